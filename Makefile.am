@@ -1,0 +1,74 @@
+# SPDX-License-Identifier: BSD-3-Clause
+ACLOCAL_AMFLAGS = -I config
+
+# Autoconf's PACKAGE_* definitions would clash with Open MPI's.
+DEFS =
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_builddir)/include $(OMPI_CPPFLAGS)
+AM_CFLAGS = $(TRI_CFLAGS) $(TRI_WERROR)
+
+# Open MPI loads the small files in plugindir, and they load the libraries above them.
+plugindir = $(pkglibdir)/mca
+pkglib_LTLIBRARIES = libmca_common_trident.la
+noinst_LTLIBRARIES =
+bin_PROGRAMS =
+dist_bin_SCRIPTS =
+dist_man_MANS =
+check_PROGRAMS =
+check_LTLIBRARIES =
+EXTRA_DIST = LICENSE README.md autogen.sh docs common/plugin/missing contrib/env.sh.in
+CLEANFILES = env.sh
+
+LIBRARY_LDFLAGS = -avoid-version -no-undefined
+# -Bsymbolic: the loader and the host may each have a symbol of the component's name.
+COMPONENT_LDFLAGS = $(LIBRARY_LDFLAGS) -Wl,-Bsymbolic
+LOADER_CPPFLAGS = $(AM_CPPFLAGS) -DTRI_CORE_LIBRARY='"libmca_common_trident.so"'
+# -rpath makes libtool build a shared object that it will not install.
+LOADER_LDFLAGS = -module -avoid-version -no-undefined -rpath $(plugindir)
+
+include common/sources.am
+libmca_common_trident_la_SOURCES = $(common_sources)
+libmca_common_trident_la_LDFLAGS = $(LIBRARY_LDFLAGS) -Wl,-Bsymbolic-functions
+libmca_common_trident_la_LIBADD = $(OPAL_LIBS)
+
+include btl_ofi/sources.am
+if BUILD_OFI
+pkglib_LTLIBRARIES += libtrident_ofi.la
+libtrident_ofi_la_SOURCES = $(ofi_sources)
+libtrident_ofi_la_CPPFLAGS = $(AM_CPPFLAGS) $(OFI_CPPFLAGS) -DTRI_NAME=$(OFI_NAME)
+libtrident_ofi_la_LDFLAGS = $(COMPONENT_LDFLAGS)
+libtrident_ofi_la_LIBADD = libmca_common_trident.la $(OFI_LIBS) $(OPAL_LIBS)
+
+noinst_LTLIBRARIES += loader_ofi.la
+loader_ofi_la_SOURCES = common/plugin/loader.c
+loader_ofi_la_CPPFLAGS = $(LOADER_CPPFLAGS) -DTRI_NAME=$(OFI_NAME) -DTRI_LIBRARY='"libtrident_ofi.so"'
+loader_ofi_la_LDFLAGS = $(LOADER_LDFLAGS)
+loader_ofi_la_LIBADD = $(DL_LIBS)
+endif
+
+# A loader's file name follows its component's name, which only configure knows.
+install-data-local: $(noinst_LTLIBRARIES)
+	$(MKDIR_P) "$(DESTDIR)$(plugindir)"
+	for pair in $(TRI_COMPONENTS); do \
+	    $(INSTALL) -m 644 ".libs/loader_$${pair%=*}.so" \
+	        "$(DESTDIR)$(plugindir)/mca_btl_$${pair#*=}.so" || exit; \
+	done
+
+uninstall-local:
+	for pair in $(TRI_COMPONENTS); do rm -f "$(DESTDIR)$(plugindir)/mca_btl_$${pair#*=}.so"; done
+	rm -f "$(DESTDIR)$(pkglibdir)"/libmca_common_trident.so "$(DESTDIR)$(pkglibdir)"/libtrident_*.so
+
+install-exec-hook:
+	rm -f "$(DESTDIR)$(pkglibdir)"/libmca_common_trident.la "$(DESTDIR)$(pkglibdir)"/libtrident_*.la
+
+pkgdata_DATA = env.sh
+env.sh: contrib/env.sh.in Makefile
+	$(AM_V_GEN)$(SED) -e 's|@bindir[@]|$(bindir)|g' -e 's|@plugindir[@]|$(plugindir)|g' \
+	    -e 's|@OMPI_PLUGIN_DIR[@]|$(OMPI_PLUGIN_DIR)|g' \
+	    -e 's|@PMIX_PLUGIN_DIR[@]|$(PMIX_PLUGIN_DIR)|g' \
+	    -e 's|@TRI_COMPONENTS[@]|$(TRI_COMPONENTS)|g' $(srcdir)/contrib/env.sh.in >$@
+
+distclean-local:
+	rm -rf include
+
+include contrib/bench/local.am
+include test/local.am

@@ -1,0 +1,102 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Everything that differs between Open MPI's release series, and what we know of ob1's tags. */
+#ifndef TRI_COMPAT_OMPI_H
+#define TRI_COMPAT_OMPI_H
+
+#include "../util/base.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "opal/class/opal_free_list.h"
+#include "opal/mca/btl/btl.h"
+#include "opal/util/proc.h"
+
+#if OPAL_MAJOR_VERSION >= 5
+#include "opal/mca/pmix/pmix-internal.h"
+#include "opal/mca/threads/mutex.h"
+#include "opal/util/event.h"
+#define TRI_MODEX_GLOBAL PMIX_GLOBAL
+#define TRI_CONVERTOR_ON_DEVICE CONVERTOR_ACCELERATOR
+#define TRI_BTL_FLAG_REMOTE_COMPLETION MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION
+#else
+#include "opal/mca/event/event.h"
+#include "opal/mca/pmix/pmix.h"
+#include "opal/threads/mutex.h"
+#define TRI_MODEX_GLOBAL OPAL_PMIX_GLOBAL
+#define TRI_CONVERTOR_ON_DEVICE CONVERTOR_CUDA
+#define TRI_BTL_FLAG_REMOTE_COMPLETION 0
+#endif
+
+/* From 6.0 a built-in component announces itself with this macro. */
+#ifdef MCA_BASE_COMPONENT_INIT
+#define TRI_COMPONENT_INIT(name) MCA_BASE_COMPONENT_INIT(opal, btl, name)
+#else
+#define TRI_COMPONENT_INIT(name)
+#endif
+
+/* ob1's headers are not installed. These values are the same from 4.1 to 6.0. */
+enum tri_ob1_tag {
+    TRI_TAG_MATCH = MCA_BTL_TAG_PML + 1,
+    TRI_TAG_RNDV = MCA_BTL_TAG_PML + 2,
+    TRI_TAG_RGET = MCA_BTL_TAG_PML + 3,
+    TRI_TAG_ACK = MCA_BTL_TAG_PML + 4,
+    TRI_TAG_PUT = MCA_BTL_TAG_PML + 8,
+    TRI_TAG_FIN = MCA_BTL_TAG_PML + 9,
+    TRI_TAG_CID = MCA_BTL_TAG_PML + 10,
+};
+
+/* ob1's handler for TRI_TAG_CID writes at offset 34, even into a 32-byte message. */
+#define TRI_CID_HANDLER_REACH 64
+
+/* Whether the completion of a message with this tag can be what ends an MPI request. */
+TRI_INLINE bool tri_tag_ends_request(mca_btl_base_tag_t tag)
+{
+    return TRI_TAG_RNDV != tag && TRI_TAG_RGET != tag && TRI_TAG_ACK != tag && TRI_TAG_PUT != tag
+           && TRI_TAG_FIN != tag;
+}
+
+TRI_INLINE bool tri_tag_has_handler(mca_btl_base_tag_t tag)
+{
+    return tag < MCA_BTL_TAG_MAX && NULL != mca_btl_base_active_message_trigger[tag].cbfunc;
+}
+
+TRI_INLINE void tri_call_handler(mca_btl_base_module_t *btl, struct mca_btl_base_endpoint_t *peer,
+                                 mca_btl_base_tag_t tag, void *data, size_t length)
+{
+    const mca_btl_active_message_callback_t *handler = &mca_btl_base_active_message_trigger[tag];
+    mca_btl_base_segment_t segment = {.seg_addr.pval = data, .seg_len = length};
+
+#if OPAL_MAJOR_VERSION >= 5
+    const mca_btl_base_receive_descriptor_t received = {peer, &segment, 1, tag, handler->cbdata};
+    handler->cbfunc(btl, &received);
+#else
+    mca_btl_base_descriptor_t received;
+    received.des_segments = &segment;
+    received.des_segment_count = 1;
+    handler->cbfunc(btl, tag, &received, handler->cbdata);
+    (void) peer;
+#endif
+}
+
+/* The convertor's next bytes, if memcpy can read them in one piece; otherwise NULL. */
+TRI_INLINE void *tri_convertor_bytes(const opal_convertor_t *convertor)
+{
+    void *bytes = NULL;
+    if (tri_likely(!opal_convertor_need_buffers(convertor)
+                   && 0 == (convertor->flags & TRI_CONVERTOR_ON_DEVICE))) {
+        opal_convertor_get_current_pointer(convertor, &bytes);
+    }
+    return bytes;
+}
+
+static inline void tri_proc_hostname(const opal_proc_t *proc, char *name, size_t size)
+{
+    char *found = opal_get_proc_hostname(proc);
+    snprintf(name, size, "%s", NULL != found ? found : "unknown");
+#if OPAL_MAJOR_VERSION >= 5
+    free(found);
+#endif
+}
+
+#endif

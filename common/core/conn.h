@@ -1,0 +1,104 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A connection: a peer's path for one context and lane.
+ *
+ * Some transports call a send finished while it still waits in user space for room in the kernel.
+ * A sender that then leaves MPI would strand it. So each side counts the bytes it has received and
+ * tells the other, on any packet going back. A message that is within the handover window of that
+ * count is on an uncongested path and completes at once. Any other waits until it is.
+ */
+#ifndef TRI_CONN_H
+#define TRI_CONN_H
+
+#include "context.h"
+#include "module.h"
+
+typedef enum tri_conn_state {
+    TRI_CONN_IDLE,
+    TRI_CONN_CONNECTING,
+    TRI_CONN_READY,
+    TRI_CONN_LEFT, /* the peer said goodbye */
+    TRI_CONN_FAILED,
+} tri_conn_state_t;
+
+struct tri_conn {
+    /* The readiness test: the largest packet that may be injected and completed right now. */
+    uint32_t room;
+    uint8_t state;
+    uint8_t lane;
+    bool is_active; /* on the context's active list */
+    bool in_burst;  /* a message just went, so those close behind it may share a packet */
+    tri_context_t *context;
+    tri_peer_t *peer;
+    uint64_t token;
+
+    tri_queue_t backlog;
+    size_t backlog_bytes;
+    uint32_t held;       /* messages held since the burst began */
+    uint32_t posted;     /* operations that the transport has yet to complete */
+    uint64_t burst_time; /* when the burst was last seen to be alive */
+    tri_conn_t *next_active;
+
+    /* Offsets in what we send. */
+    uint32_t sent;
+    uint32_t confirmed; /* the peer has received this much */
+    uint32_t awaited;   /* we wait for confirmed to get here; never behind it */
+    /* Offsets in what we receive. */
+    uint32_t received;
+    uint32_t reported;     /* the peer has been told this much */
+    uint32_t peer_awaited; /* the peer waits for reported to get here */
+    uint32_t bulk;         /* RDMA transfers that may be filling our side of the path */
+    bool said_goodbye;
+    tri_queue_t unsettled; /* sent, but waiting for confirmed */
+
+    tri_conn_t *next_of_peer;
+    tri_conn_t *next_failure;
+    char *failure;
+};
+
+/* Looks the peer up and asks the transport to reach it. */
+void tri_conn_connect(tri_conn_t *conn);
+
+/* Ends everything queued on a connection that has failed or whose peer has left. */
+void tri_conn_abandon_work(tri_conn_t *conn);
+
+/* Whether offset a lies beyond offset b. */
+TRI_INLINE bool tri_offset_after(uint32_t a, uint32_t b)
+{
+    return (int32_t) (a - b) > 0;
+}
+
+/* Asks progress to look at the connection. Progress costs nothing for the others. */
+TRI_INLINE void tri_conn_activate(tri_conn_t *conn)
+{
+    if (!conn->is_active) {
+        conn->is_active = true;
+        conn->next_active = conn->context->active;
+        conn->context->active = conn;
+    }
+}
+
+/* The largest packet that is on its way for certain once injected. */
+TRI_INLINE size_t tri_conn_inject_limit(const tri_conn_t *conn)
+{
+    const tri_module_t *module = conn->context->module;
+    const size_t unconfirmed = conn->sent - conn->confirmed;
+
+    if (!module->caps.buffers_sends) {
+        return module->caps.inject_size;
+    }
+    if (0 != conn->posted || 0 != conn->bulk || unconfirmed >= module->handover_window) {
+        return 0;
+    }
+    return tri_min(module->caps.inject_size, module->handover_window - unconfirmed);
+}
+
+/* Call after changing anything that room depends on. */
+TRI_INLINE void tri_conn_update_room(tri_conn_t *conn)
+{
+    const bool clear = TRI_CONN_READY == conn->state && !conn->in_burst
+                       && tri_queue_is_empty(&conn->backlog);
+    conn->room = clear ? (uint32_t) tri_conn_inject_limit(conn) : 0;
+}
+
+#endif

@@ -1,0 +1,156 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "context.h"
+
+#include <stdarg.h>
+
+#include "../msg/backlog.h"
+#include "../transport.h"
+#include "peer.h"
+
+/* A module that no peer uses is polled on one call in this many, to catch a first packet. */
+enum { UNUSED_POLL_INTERVAL = 16 };
+
+void tri_context_init(tri_context_t *context, tri_module_t *module)
+{
+    context->module = module;
+    OBJ_CONSTRUCT(&context->lock, opal_mutex_t);
+    tri_pools_init(&context->pools, context);
+}
+
+void tri_context_destroy(tri_context_t *context)
+{
+    tri_map_clear(&context->transfers, NULL, NULL);
+    tri_pools_destroy(&context->pools);
+    free(context->failure);
+    OBJ_DESTRUCT(&context->lock);
+}
+
+void tri_context_finish(tri_context_t *context, tri_op_t *op, int status)
+{
+    if (!tri_queue_is_empty(&op->riders)) {
+        /* Riders were queued with OPAL_SUCCESS, so only a failure needs a walk. */
+        for (tri_op_t *rider = op->riders.head; OPAL_SUCCESS != status && NULL != rider;
+             rider = rider->next) {
+            rider->status = status;
+        }
+        tri_queue_append(&context->finished, op->riders.head, op->riders.tail);
+        op->riders.head = NULL;
+    }
+    if (TRI_OP_BATCH == op->kind) {
+        tri_op_release(op);
+    } else {
+        op->status = status;
+        tri_queue_push(&context->finished, op);
+    }
+}
+
+static void fail_if_in_context(tri_conn_t *conn, void *context)
+{
+    if (conn->context == context) {
+        tri_conn_fail(conn, "%s", tri_context_failure(context));
+    }
+}
+
+void tri_context_fail(tri_context_t *context, const char *format, ...)
+{
+    va_list arguments;
+
+    if (context->failed) {
+        return;
+    }
+    va_start(arguments, format);
+    context->failure = tri_format_cause(format, arguments);
+    va_end(arguments);
+    context->failed = true;
+    tri_peers_visit_conns(context->module, fail_if_in_context, context);
+}
+
+TRI_INLINE void call_back(tri_module_t *module, tri_op_t *op)
+{
+    if (tri_unlikely(tri_op_is_rma(op))) {
+        const tri_rma_t *rma = tri_rma_of(op);
+        if (NULL != rma->callback) {
+            rma->callback(&module->btl, op->conn->peer, rma->local, rma->local_handle,
+                          rma->callback_context, rma->callback_data, op->status);
+        }
+    } else if (tri_likely(NULL != op->des.des_cbfunc)) {
+        op->des.des_cbfunc(&module->btl, op->conn->peer, &op->des, op->status);
+    }
+}
+
+static int run_callbacks(tri_context_t *context)
+{
+    tri_module_t *module = context->module;
+    const bool upper_layer_gone = module->instance->closing;
+    tri_queue_t finished = context->finished;
+    tri_queue_t ours = {NULL, NULL};
+    int count = 0;
+
+    context->finished.head = NULL;
+    tri_context_unlock(context);
+    for (; !tri_queue_is_empty(&finished); count++) {
+        /* A callback may free or resend a descriptor that is not ours, so decide first. */
+        tri_op_t *op = tri_queue_pop(&finished);
+        if (op->des.des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP) {
+            tri_queue_push_front(&ours, op);
+        }
+        if (tri_likely(!upper_layer_gone)) {
+            call_back(module, op);
+        }
+    }
+    tri_context_lock(context);
+
+    while (!tri_queue_is_empty(&ours)) {
+        tri_op_release(tri_queue_pop(&ours));
+    }
+    return count;
+}
+
+/* Before the callbacks, so that our explanation precedes any abort that they cause. */
+static TRI_COLD void announce_failures(tri_context_t *context)
+{
+    while (NULL != context->failures) {
+        tri_conn_t *conn = context->failures;
+        context->failures = conn->next_failure;
+        tri_context_unlock(context);
+        tri_report_conn_failure(conn);
+        tri_context_lock(context);
+    }
+}
+
+TRI_INLINE bool poll_is_due(tri_context_t *context)
+{
+    if (tri_unlikely(context->polling || context->failed)) {
+        return false;
+    }
+    return context->module->users > 0 || 0 == context->idle_calls++ % UNUSED_POLL_INTERVAL;
+}
+
+int tri_context_progress(tri_context_t *context)
+{
+    int events = 0;
+
+    if (OPAL_THREAD_TRYLOCK(&context->lock)) {
+        return 0;
+    }
+    if (NULL != context->active) {
+        tri_backlog_serve(context, TRI_SERVE_ALL);
+    }
+    if (tri_likely(poll_is_due(context))) {
+        context->polling = true;
+        events = context->module->transport->poll(context);
+        context->polling = false;
+        /* The caller may leave MPI now, so what the arrivals called for goes at once. */
+        if (events > 0 && NULL != context->active) {
+            tri_backlog_serve(context, TRI_SERVE_URGENT);
+        }
+    }
+    if (tri_unlikely(NULL != context->failures)) {
+        announce_failures(context);
+    }
+    if (!tri_queue_is_empty(&context->finished)) {
+        events += run_callbacks(context);
+    }
+    tri_context_unlock(context);
+    return events;
+}

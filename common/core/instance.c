@@ -1,0 +1,119 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "instance.h"
+
+#include <errno.h>
+#include <sys/random.h>
+
+#include "../transport.h"
+
+void tri_instance_init(tri_instance_t *instance, mca_btl_base_component_t *component,
+                       tri_directory_t *directory, const tri_settings_t *settings)
+{
+    *instance = (tri_instance_t){
+        .component = component, .directory = directory, .settings = *settings};
+    if (0 != getentropy(&instance->token, sizeof(instance->token))) {
+        tri_obstacle(instance, NULL, "allow the getrandom system call",
+                     "no random token could be made: %s", strerror(errno));
+        instance->closing = true;
+    }
+}
+
+size_t tri_instance_packet_size(const tri_instance_t *instance, size_t preferred,
+                                size_t transport_limit)
+{
+    const tri_settings_t *settings = &instance->settings;
+    const size_t body = tri_max(settings->eager_limit,
+                                0 != settings->max_send_size ? settings->max_send_size : preferred);
+
+    return tri_min(TRI_PACKET_OVERHEAD + tri_wire_align(body),
+                   transport_limit & ~(TRI_WIRE_ALIGN - 1));
+}
+
+bool tri_instance_add_module(tri_instance_t *instance, tri_module_t *module)
+{
+    if (!tri_module_init(module, instance) || TRI_MAX_MODULES == instance->module_count) {
+        tri_module_close(module);
+        return false;
+    }
+    module->index = (unsigned) instance->module_count;
+    instance->modules[instance->module_count++] = module;
+    tri_verbose(instance, TRI_VERBOSE_DEVICES, "using %s: eager limit %zu, put by %s, get by %s",
+                module->caps.device, module->btl.btl_eager_limit,
+                module->caps.can_put ? "RMA" : "messages",
+                module->caps.can_get ? "RMA" : "messages");
+    return true;
+}
+
+void tri_instance_remove_module(tri_instance_t *instance, tri_module_t *module)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < instance->module_count; i++) {
+        if (instance->modules[i] != module) {
+            instance->modules[kept++] = instance->modules[i];
+        }
+    }
+    instance->module_count = kept;
+    tri_module_close(module);
+    if (0 == kept) {
+        tri_prober_stop(&instance->prober);
+        tri_card_release(&instance->card);
+    }
+}
+
+static bool publish(tri_instance_t *instance)
+{
+    tri_directory_t *directory = instance->directory;
+
+    tri_prober_start(&instance->prober, instance);
+    if (tri_card_build(&instance->card, instance)
+        && directory->publish(directory, instance->card.bytes, instance->card.length)) {
+        return true;
+    }
+    tri_obstacle(instance, NULL, "check the launcher and the memory left on this host",
+                 "our address could not be published");
+    return false;
+}
+
+bool tri_instance_start(tri_instance_t *instance)
+{
+    if (instance->module_count > 0 && !instance->closing && publish(instance)) {
+        return true;
+    }
+    tri_report_obstacle(instance);
+    tri_instance_close(instance);
+    return false;
+}
+
+int tri_instance_progress(tri_instance_t *instance)
+{
+    int events = 0;
+    for (size_t i = 0; i < instance->module_count; i++) {
+        events += tri_context_progress(instance->modules[i]->context);
+    }
+    return events;
+}
+
+tri_counters_t tri_instance_counters(tri_instance_t *instance)
+{
+    tri_counters_t total = {.packets_dropped = atomic_load(&instance->prober.dropped)};
+
+    for (size_t i = 0; i < instance->module_count; i++) {
+        tri_context_t *context = instance->modules[i]->context;
+
+        tri_context_lock(context);
+#define TRI_COUNTER_ADD(name, kind, help) total.name += context->counters.name;
+        TRI_COUNTERS(TRI_COUNTER_ADD)
+#undef TRI_COUNTER_ADD
+        tri_context_unlock(context);
+    }
+    return total;
+}
+
+void tri_instance_close(tri_instance_t *instance)
+{
+    instance->closing = true;
+    while (instance->module_count > 0) {
+        tri_instance_remove_module(instance, instance->modules[0]);
+    }
+}

@@ -1,0 +1,58 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* An instance: one process's run of one component, from init to finalize. It owns all state. */
+#ifndef TRI_INSTANCE_H
+#define TRI_INSTANCE_H
+
+#include <stdatomic.h>
+
+#include "../directory.h"
+#include "../route/card.h"
+#include "../route/prober.h"
+#include "counters.h"
+#include "settings.h"
+#include "types.h"
+
+struct tri_instance {
+    size_t module_count;
+    tri_module_t *modules[TRI_MAX_MODULES];
+    tri_directory_t *directory;
+    uint64_t token;
+    bool closing;   /* the upper layer and the directory are gone */
+    bool requested; /* the user asked for this component, and so hears why it cannot run */
+    mca_btl_base_component_t *component;
+    tri_settings_t settings;
+    tri_card_t card;
+    tri_prober_t prober;
+    atomic_flag told_unreachable;
+    char obstacle[1024];    /* the first reason met for not running, as a message */
+    bool obstacle_is_users; /* it lies in a setting, so it is shown even unrequested */
+};
+
+/* Then the transport adds its modules, and then the instance is started. */
+TRI_API void tri_instance_init(tri_instance_t *instance, mca_btl_base_component_t *component,
+                               tri_directory_t *directory, const tri_settings_t *settings);
+
+/* The receive buffer size that the settings call for, given the transport's preferred and
+ * largest sizes of a message. */
+TRI_API size_t tri_instance_packet_size(const tri_instance_t *instance, size_t preferred,
+                                        size_t transport_limit);
+
+/* Takes the module over, and closes it if it cannot be used. */
+TRI_API bool tri_instance_add_module(tri_instance_t *instance, tri_module_t *module);
+void tri_instance_remove_module(tri_instance_t *instance, tri_module_t *module);
+
+/* Publishes our card. If the instance cannot run, closes it and explains why where that is due. */
+TRI_API bool tri_instance_start(tri_instance_t *instance);
+
+TRI_API int tri_instance_progress(tri_instance_t *instance);
+TRI_API tri_counters_t tri_instance_counters(tri_instance_t *instance);
+
+/* Closes whatever is still open, without draining. Safe to repeat. */
+TRI_API void tri_instance_close(tri_instance_t *instance);
+
+TRI_INLINE const char *tri_instance_name(const tri_instance_t *instance)
+{
+    return instance->component->btl_version.mca_component_name;
+}
+
+#endif

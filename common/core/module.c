@@ -1,0 +1,143 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "module.h"
+
+#include "../msg/drain.h"
+#include "../msg/send.h"
+#include "../rma/cache.h"
+#include "../rma/region.h"
+#include "../rma/rma.h"
+#include "../transport.h"
+#include "opal/mca/btl/base/base.h"
+#include "peer.h"
+
+/* Each beats the host's btl/tcp (100) and yields to its btl/sm (65536). */
+static const struct {
+    uint32_t exclusivity;
+    uint32_t latency_us;
+    uint32_t bandwidth;
+} by_medium[] = {
+    [TRI_MEDIUM_TCP] = {256, 50, 1000},
+    [TRI_MEDIUM_RDMA] = {MCA_BTL_EXCLUSIVITY_DEFAULT + 256, 2, 25000},
+    [TRI_MEDIUM_MEMORY] = {2 * MCA_BTL_EXCLUSIVITY_DEFAULT, 1, 80000},
+};
+
+static size_t or_default(size_t setting, size_t fallback)
+{
+    return 0 != setting ? setting : fallback;
+}
+
+static void set_rank(tri_module_t *module, const tri_settings_t *settings)
+{
+    mca_btl_base_module_t *btl = &module->btl;
+    const tri_medium_t medium = module->caps.medium;
+    const size_t bandwidth = or_default(module->caps.bandwidth, by_medium[medium].bandwidth);
+
+    btl->btl_exclusivity = or_default(settings->exclusivity, by_medium[medium].exclusivity);
+    btl->btl_latency = or_default(settings->latency, by_medium[medium].latency_us);
+    btl->btl_bandwidth = or_default(settings->bandwidth, bandwidth);
+}
+
+static void set_message_limits(tri_module_t *module, const tri_settings_t *settings)
+{
+    mca_btl_base_module_t *btl = &module->btl;
+    tri_caps_t *caps = &module->caps;
+    const size_t body = tri_module_max_body(module);
+
+    btl->btl_eager_limit = tri_min(or_default(settings->eager_limit, caps->eager_limit), body);
+    btl->btl_rndv_eager_limit = tri_min(or_default(settings->rndv_eager_limit, SIZE_MAX),
+                                        btl->btl_eager_limit);
+    btl->btl_max_send_size = tri_min(or_default(settings->max_send_size, body), body);
+
+    const size_t message_lane = or_default(caps->lane_packet, caps->max_packet);
+    caps->inject_size = tri_min(tri_min(caps->inject_size, TRI_INJECT_MAX), message_lane);
+    caps->batch_size = 0 != settings->coalesce_limit ? tri_min(caps->batch_size, message_lane) : 0;
+    /* Holding a message pays only if another fits beside it. */
+    module->hold_limit = tri_min(settings->coalesce_limit, caps->batch_size / 2);
+    module->handover_window = settings->handover_window;
+}
+
+static void set_rma_limits(tri_module_t *module, const tri_settings_t *settings)
+{
+    mca_btl_base_module_t *btl = &module->btl;
+    tri_caps_t *caps = &module->caps;
+    /* Several libraries count the bytes of one transfer in an int. */
+    const size_t limit = tri_min(or_default(caps->max_rma, SIZE_MAX), 1024 * TRI_MIB);
+
+    caps->can_put = caps->can_put && !settings->software_rma;
+    caps->can_get = caps->can_get && !settings->software_rma;
+    btl->btl_put_limit = tri_min(or_default(settings->put_limit, limit), limit);
+    btl->btl_get_limit = tri_min(or_default(settings->get_limit, limit), limit);
+    btl->btl_registration_handle_size = sizeof(mca_btl_base_registration_handle_t);
+
+    /* ob1 sizes its puts by the fragment size alone. */
+    btl->btl_rdma_pipeline_frag_size = tri_min(
+        or_default(settings->rdma_pipeline_frag_size, 4 * TRI_MIB), btl->btl_put_limit);
+    btl->btl_rdma_pipeline_send_length = or_default(settings->rdma_pipeline_send_length,
+                                                    btl->btl_eager_limit);
+    btl->btl_min_rdma_pipeline_size = settings->min_rdma_pipeline_size;
+}
+
+static int register_error_callback(mca_btl_base_module_t *btl,
+                                   mca_btl_base_module_error_cb_fn_t callback)
+{
+    tri_module_of(btl)->error_callback = callback;
+    return OPAL_SUCCESS;
+}
+
+/* All modules drain together: a peer may be waiting on any of them. */
+static int finalize(mca_btl_base_module_t *btl)
+{
+    tri_instance_t *instance = tri_module_of(btl)->instance;
+
+    tri_drain(instance);
+    tri_instance_remove_module(instance, tri_module_of(btl));
+    return OPAL_SUCCESS;
+}
+
+static void set_entry_points(tri_module_t *module, const tri_settings_t *settings)
+{
+    mca_btl_base_module_t *btl = &module->btl;
+
+    btl->btl_component = module->instance->component;
+    btl->btl_flags = (uint32_t) settings->flags
+                     & (MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_SEND_INPLACE | MCA_BTL_FLAGS_RDMA);
+    if (btl->btl_flags & MCA_BTL_FLAGS_RDMA) {
+        btl->btl_flags |= TRI_BTL_FLAG_REMOTE_COMPLETION;
+    }
+    btl->btl_add_procs = tri_btl_add_procs;
+    btl->btl_del_procs = tri_btl_del_procs;
+    btl->btl_register_error = register_error_callback;
+    btl->btl_finalize = finalize;
+    btl->btl_dump = mca_btl_base_dump;
+    btl->btl_put = tri_btl_put;
+    btl->btl_get = tri_btl_get;
+    btl->btl_register_mem = tri_btl_register_mem;
+    btl->btl_deregister_mem = tri_btl_deregister_mem;
+    tri_send_set_entry_points(btl);
+}
+
+bool tri_module_init(tri_module_t *module, tri_instance_t *instance)
+{
+    module->instance = instance;
+    /* Ids from an earlier run of this process must name nothing in this one. */
+    module->next_id = instance->token;
+    set_rank(module, &instance->settings);
+    set_message_limits(module, &instance->settings);
+    set_rma_limits(module, &instance->settings);
+    set_entry_points(module, &instance->settings);
+    (void) mca_btl_base_param_verify(&module->btl);
+
+    const bool usable = !module->caps.needs_registered_buffers || tri_cache_open(module);
+    tri_context_init(module->context, module);
+    return usable;
+}
+
+void tri_module_close(tri_module_t *module)
+{
+    module->transport->stop(module);
+    tri_regions_destroy(module);
+    tri_peers_destroy(module);
+    tri_context_destroy(module->context);
+    tri_cache_close(module);
+    module->transport->close(module);
+}

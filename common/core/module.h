@@ -1,0 +1,77 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A module: one port, domain or provider instance, and the BTL that Open MPI sees for it. */
+#ifndef TRI_MODULE_H
+#define TRI_MODULE_H
+
+#include "types.h"
+
+/* The largest packet that the core injects, whatever the transport allows. */
+#define TRI_INJECT_MAX (4 * TRI_KIB)
+
+/* What a transport says about a module. */
+typedef struct tri_caps {
+    char device[96];                      /* for people */
+    char protocol[TRI_PROTOCOL_NAME_MAX]; /* modules talk only if this and network are equal */
+    uint64_t network;
+    tri_medium_t medium;
+    bool host_only;
+    tri_ip_t ip;
+    uint32_t bandwidth; /* Mbit/s; 0 if unknown */
+
+    size_t max_packet;  /* what its receive buffers hold; see tri_instance_packet_size */
+    size_t lane_packet; /* larger packets and RDMA take the bulk lane; 0 with a single lane */
+    size_t inject_size;
+    size_t eager_limit; /* preferred largest message that needs no rendezvous */
+    size_t batch_size;  /* preferred largest packet of coalesced messages; 0 never to coalesce */
+    size_t max_rma;
+
+    bool can_put;
+    bool can_get;
+    bool can_gather; /* sends up to three pieces, of which only the first is in our buffers */
+    bool needs_registered_buffers;
+    bool buffers_sends; /* a finished send may still wait in user space when the path is full */
+} tri_caps_t;
+
+/* A transport embeds this at the start of its own module, zeroed, and fills the first group. */
+struct tri_module {
+    mca_btl_base_module_t btl;
+    const tri_transport_t *transport;
+    tri_context_t *context;
+    tri_caps_t caps;
+    size_t address_length;
+    uint8_t address[TRI_ADDRESS_MAX];
+
+    tri_instance_t *instance;
+    unsigned index; /* of its entry in our card */
+    mca_btl_base_module_error_cb_fn_t error_callback;
+    mca_rcache_base_module_t *rcache;
+    bool rcache_is_missing;
+    tri_map_t peers;
+    tri_map_t regions;
+    uint64_t next_id; /* of a region or a transfer */
+    size_t users;     /* added peers and connections; without any, polling is rare */
+    size_t hold_limit;
+    size_t handover_window;
+};
+
+/* Completes a module that its transport has filled in. */
+bool tri_module_init(tri_module_t *module, tri_instance_t *instance);
+void tri_module_close(tri_module_t *module);
+
+TRI_INLINE tri_module_t *tri_module_of(mca_btl_base_module_t *btl)
+{
+    return (tri_module_t *) btl;
+}
+
+TRI_INLINE size_t tri_module_max_body(const tri_module_t *module)
+{
+    return module->caps.max_packet - TRI_PACKET_OVERHEAD;
+}
+
+TRI_INLINE tri_lane_t tri_module_lane(const tri_module_t *module, size_t packet_length)
+{
+    const size_t limit = module->caps.lane_packet;
+    return 0 != limit && packet_length > limit ? TRI_LANE_BULK : TRI_LANE_MESSAGES;
+}
+
+#endif

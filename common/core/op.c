@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "op.h"
+
+#include "../rma/cache.h"
+#include "context.h"
+#include "module.h"
+
+enum { GROWTH_BYTES = 64 * 1024, GROWTH_MAX = 64, CACHE_LINE = 64 };
+
+static int init_op(opal_free_list_item_t *item, void *argument)
+{
+    tri_pool_t *pool = argument;
+    tri_op_t *op = (tri_op_t *) item;
+
+    memset((char *) op + sizeof(op->des), 0, pool->list.fl_frag_size - sizeof(op->des));
+    op->des.des_segments = op->segments;
+    op->des.order = MCA_BTL_NO_ORDER;
+    op->pool = pool;
+    if (pool->capacity > 0) {
+        op->segments[0].seg_addr.pval = tri_op_record(op) + 1;
+        op->mr = tri_cache_mr(item->registration);
+    }
+    pool->context->counters.memory += pool->list.fl_frag_size + pool->list.fl_payload_buffer_size;
+    return OPAL_SUCCESS;
+}
+
+/* A pool starts empty and grows with the work in flight. */
+static void init_pool(tri_pool_t *pool, tri_context_t *context, size_t op_size, size_t capacity)
+{
+    const tri_module_t *module = context->module;
+    const size_t buffer_size = capacity > 0 ? TRI_PACKET_OVERHEAD + capacity : 0;
+    const size_t growth = tri_min(GROWTH_MAX, 1 + GROWTH_BYTES / (op_size + buffer_size));
+
+    pool->context = context;
+    pool->capacity = capacity;
+    OBJ_CONSTRUCT(&pool->list, opal_free_list_t);
+    /* Cannot fail: the alignments are valid and nothing is allocated yet. */
+    (void) opal_free_list_init(
+        &pool->list, op_size, CACHE_LINE, OBJ_CLASS(mca_btl_base_descriptor_t), buffer_size,
+        CACHE_LINE, 0, -1, (int) growth, NULL, TRI_CACHE_OWN_BUFFER,
+        module->caps.needs_registered_buffers ? module->rcache : NULL, init_op, pool);
+}
+
+void tri_pools_init(tri_pools_t *pools, tri_context_t *context)
+{
+    /* Each holds a power of two of user data behind ob1's header. */
+    static const size_t capacities[TRI_POOL_COUNT] = {128 + 96, 1024 + 96, 8192 + 96, SIZE_MAX};
+    const size_t largest = tri_module_max_body(context->module);
+
+    for (size_t i = 0; i < TRI_POOL_COUNT; i++) {
+        init_pool(&pools->buffered[i], context, sizeof(tri_op_t), tri_min(capacities[i], largest));
+    }
+    init_pool(&pools->rma, context, sizeof(tri_rma_t), 0);
+}
+
+void tri_pools_destroy(tri_pools_t *pools)
+{
+    for (size_t i = 0; i < TRI_POOL_COUNT; i++) {
+        OBJ_DESTRUCT(&pools->buffered[i].list);
+    }
+    OBJ_DESTRUCT(&pools->rma.list);
+}

@@ -1,0 +1,168 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Operations, their queues and their pools. */
+#ifndef TRI_OP_H
+#define TRI_OP_H
+
+#include <sys/uio.h>
+
+#include "types.h"
+
+typedef enum tri_op_kind {
+    TRI_OP_RECORD, /* one record: an upper layer's message, or one of the core's own */
+    TRI_OP_BATCH,  /* copies of several records; the originals ride along */
+    TRI_OP_PUT,
+    TRI_OP_GET,
+} tri_op_kind_t;
+
+typedef struct tri_pool {
+    size_t capacity; /* bytes of a record's body */
+    tri_context_t *context;
+    opal_free_list_t list;
+} tri_pool_t;
+
+typedef struct tri_queue {
+    tri_op_t *head;
+    tri_op_t *tail; /* meaningless while empty */
+} tri_queue_t;
+
+/*
+ * An operation's buffer starts with room for a packet header and a record header, so a record
+ * that travels alone is posted where it lies.
+ */
+struct tri_op {
+    mca_btl_base_descriptor_t des;
+    mca_btl_base_segment_t segments[2]; /* our buffer, then the user's if it is not copied */
+    tri_op_t *next;
+    tri_conn_t *conn;
+    tri_pool_t *pool;
+    uint32_t length;    /* of its records on the wire, padding included */
+    uint32_t settle_at; /* completes only when the peer has received this offset */
+    int status;
+    uint8_t kind;
+    bool ends_request;
+    tri_queue_t riders; /* operations that complete with this one */
+
+    /* For the transport. These stay put until the operation completes. */
+    const tri_mr_t *mr; /* of iov[0], if the transport needs registered buffers */
+    size_t iov_count;
+    struct iovec iov[3];
+    uint64_t scratch[8];
+};
+
+typedef struct tri_rma {
+    tri_op_t op; /* op.mr is the local memory's */
+    void *local;
+    uint64_t remote;
+    size_t size;
+    struct mca_btl_base_registration_handle_t target;
+
+    mca_btl_base_rdma_completion_fn_t callback;
+    mca_btl_base_registration_handle_t *local_handle;
+    void *callback_context;
+    void *callback_data;
+
+    /* When carried over messages. */
+    tri_map_node_t transfer;
+    size_t issued;
+    size_t answered;
+
+    /* For the transport. */
+    bool started; /* false until the transport sets it, so a retry can skip work already done */
+    uint64_t scratch[24];
+} tri_rma_t;
+
+enum { TRI_POOL_COUNT = 4 };
+
+typedef struct tri_pools {
+    tri_pool_t buffered[TRI_POOL_COUNT]; /* smallest first */
+    tri_pool_t rma;
+} tri_pools_t;
+
+void tri_pools_init(tri_pools_t *pools, tri_context_t *context);
+void tri_pools_destroy(tri_pools_t *pools);
+
+/* An operation with one segment of this size, or NULL. */
+TRI_INLINE tri_op_t *tri_op_alloc(tri_pools_t *pools, size_t size, uint32_t flags)
+{
+    tri_pool_t *pool = pools->buffered;
+    while (tri_unlikely(size > pool->capacity)) {
+        if (++pool == pools->buffered + TRI_POOL_COUNT) {
+            return NULL;
+        }
+    }
+
+    tri_op_t *op = (tri_op_t *) opal_free_list_get_st(&pool->list);
+    if (tri_likely(NULL != op)) {
+        op->des.des_segment_count = 1;
+        op->des.des_cbfunc = NULL;
+        op->des.des_flags = flags;
+        op->segments[0].seg_len = size;
+        op->kind = TRI_OP_RECORD;
+    }
+    return op;
+}
+
+TRI_INLINE void tri_op_release(tri_op_t *op)
+{
+    opal_lifo_push_st(&op->pool->list.super, &op->des.super.super);
+}
+
+TRI_INLINE tri_packet_header_t *tri_op_packet(const tri_op_t *op)
+{
+    return op->des.super.ptr;
+}
+
+TRI_INLINE tri_record_header_t *tri_op_record(const tri_op_t *op)
+{
+    return (tri_record_header_t *) (tri_op_packet(op) + 1);
+}
+
+TRI_INLINE bool tri_op_is_rma(const tri_op_t *op)
+{
+    return op->kind >= TRI_OP_PUT;
+}
+
+TRI_INLINE tri_rma_t *tri_rma_of(tri_op_t *op)
+{
+    return (tri_rma_t *) op;
+}
+
+TRI_INLINE bool tri_queue_is_empty(const tri_queue_t *queue)
+{
+    return NULL == queue->head;
+}
+
+TRI_INLINE void tri_queue_append(tri_queue_t *queue, tri_op_t *first, tri_op_t *last)
+{
+    last->next = NULL;
+    if (tri_queue_is_empty(queue)) {
+        queue->head = first;
+    } else {
+        queue->tail->next = first;
+    }
+    queue->tail = last;
+}
+
+TRI_INLINE void tri_queue_push(tri_queue_t *queue, tri_op_t *op)
+{
+    tri_queue_append(queue, op, op);
+}
+
+TRI_INLINE void tri_queue_push_front(tri_queue_t *queue, tri_op_t *op)
+{
+    if (tri_queue_is_empty(queue)) {
+        queue->tail = op;
+    }
+    op->next = queue->head;
+    queue->head = op;
+}
+
+/* The queue must not be empty. */
+TRI_INLINE tri_op_t *tri_queue_pop(tri_queue_t *queue)
+{
+    tri_op_t *op = queue->head;
+    queue->head = op->next;
+    return op;
+}
+
+#endif

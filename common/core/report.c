@@ -1,0 +1,131 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "report.h"
+
+#include "instance.h"
+#include "opal/util/output.h"
+#include "peer.h"
+
+enum { TEXT_MAX = 768, MESSAGE_MAX = 1024 };
+
+static void expand_prefix(const tri_instance_t *instance, const char *text, char *message)
+{
+    static const char placeholder[] = "btl_*_";
+    size_t used = 0;
+
+    for (const char *found; used < MESSAGE_MAX && NULL != (found = strstr(text, placeholder));) {
+        used += (size_t) snprintf(message + used, MESSAGE_MAX - used, "%.*sbtl_%s_",
+                                  (int) (found - text), text, tri_instance_name(instance));
+        text = found + strlen(placeholder);
+    }
+    if (used < MESSAGE_MAX) {
+        snprintf(message + used, MESSAGE_MAX - used, "%s", text);
+    }
+}
+
+static void TRI_PRINTF(5, 0)
+    compose(char *message, const tri_instance_t *instance, const char *device, const char *remedy,
+            const char *format, va_list arguments)
+{
+    char cause[TEXT_MAX];
+    char text[2 * MESSAGE_MAX];
+
+    vsnprintf(cause, sizeof(cause), format, arguments);
+    snprintf(text, sizeof(text),
+             "Trident's %s BTL has a problem.\n"
+             "  Host:   %s\n"
+             "  Device: %s\n"
+             "  Cause:  %s\n"
+             "  Remedy: %s\n",
+             tri_instance_name(instance), instance->directory->hostname,
+             NULL != device ? device : "none opened", cause, remedy);
+    expand_prefix(instance, text, message);
+}
+
+void tri_report(const tri_instance_t *instance, const char *device, const char *remedy,
+                const char *cause, ...)
+{
+    char message[MESSAGE_MAX];
+    va_list arguments;
+
+    va_start(arguments, cause);
+    compose(message, instance, device, remedy, cause, arguments);
+    va_end(arguments);
+    instance->directory->show(instance->directory, message);
+}
+
+void tri_obstacle(tri_instance_t *instance, const char *device, const char *remedy,
+                  const char *cause, ...)
+{
+    _Static_assert(sizeof(instance->obstacle) >= MESSAGE_MAX, "an obstacle holds a message");
+    char message[MESSAGE_MAX];
+    va_list arguments;
+
+    va_start(arguments, cause);
+    compose(message, instance, device, remedy, cause, arguments);
+    va_end(arguments);
+    tri_verbose(instance, TRI_VERBOSE_DEVICES, "%s", message);
+    if ('\0' == instance->obstacle[0]) {
+        memcpy(instance->obstacle, message, sizeof(message));
+    }
+}
+
+void tri_bad_setting(tri_instance_t *instance, const char *remedy, const char *cause, ...)
+{
+    va_list arguments;
+
+    if (!instance->obstacle_is_users) {
+        va_start(arguments, cause);
+        compose(instance->obstacle, instance, NULL, remedy, cause, arguments);
+        va_end(arguments);
+        instance->obstacle_is_users = true;
+    }
+}
+
+void tri_report_obstacle(const tri_instance_t *instance)
+{
+    if ('\0' != instance->obstacle[0] && (instance->requested || instance->obstacle_is_users)) {
+        instance->directory->show(instance->directory, instance->obstacle);
+    }
+}
+
+void tri_verbose(const tri_instance_t *instance, tri_verbosity_t level, const char *format, ...)
+{
+    char text[MESSAGE_MAX];
+    va_list arguments;
+
+    if (instance->settings.verbose >= level) {
+        va_start(arguments, format);
+        vsnprintf(text, sizeof(text), format, arguments);
+        va_end(arguments);
+        opal_output(0, "btl %s, rank %u: %s", tri_instance_name(instance),
+                    tri_name_rank(instance->directory->self), text);
+    }
+}
+
+void tri_report_conn_failure(const tri_conn_t *conn)
+{
+    tri_module_t *module = conn->context->module;
+    tri_directory_t *directory = module->instance->directory;
+    const tri_name_t name = tri_peer_name(conn->peer);
+    opal_proc_t *proc = directory->find_proc(directory, name);
+    char *cause = NULL != conn->failure ? conn->failure : (char *) "out of memory";
+    char host[OPAL_MAXHOSTNAMELEN] = "unknown";
+
+    if (NULL != proc) {
+        tri_proc_hostname(proc, host, sizeof(host));
+    }
+    tri_report(module->instance, module->caps.device,
+               "check that the peer is still running, and the network between the two hosts",
+               "rank %u lost its connection to rank %u on host %s: %s",
+               tri_name_rank(directory->self), tri_name_rank(name), host, cause);
+    if (NULL != module->error_callback) {
+        module->error_callback(&module->btl, MCA_BTL_ERROR_FLAGS_FATAL, proc, cause);
+    }
+}
+
+char *tri_format_cause(const char *format, va_list arguments)
+{
+    char cause[TEXT_MAX];
+    vsnprintf(cause, sizeof(cause), format, arguments);
+    return strdup(cause);
+}

@@ -1,0 +1,43 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The one way we tell users that something is wrong: host, device, cause and remedy, said once.
+ * In a cause or a remedy, "btl_*_" stands for the component's parameter prefix.
+ */
+#ifndef TRI_REPORT_H
+#define TRI_REPORT_H
+
+#include <stdarg.h>
+
+#include "types.h"
+
+typedef enum tri_verbosity {
+    TRI_VERBOSE_DEVICES = 1,
+    TRI_VERBOSE_PEERS = 2,
+} tri_verbosity_t;
+
+/* Shows a problem now. The device may be NULL. */
+TRI_API TRI_COLD void tri_report(const tri_instance_t *instance, const char *device,
+                                 const char *remedy, const char *cause, ...) TRI_PRINTF(4, 5);
+
+/* Notes why a device cannot be used. The first one noted is shown if no module opens and the user
+ * asked for the component. */
+TRI_API TRI_COLD void tri_obstacle(tri_instance_t *instance, const char *device, const char *remedy,
+                                   const char *cause, ...) TRI_PRINTF(4, 5);
+
+/* The same for a mistake in the user's settings, which is shown whether or not we were asked for.
+ */
+TRI_API TRI_COLD void tri_bad_setting(tri_instance_t *instance, const char *remedy,
+                                      const char *cause, ...) TRI_PRINTF(3, 4);
+
+TRI_API void tri_verbose(const tri_instance_t *instance, tri_verbosity_t level, const char *format,
+                         ...) TRI_PRINTF(3, 4);
+
+void tri_report_obstacle(const tri_instance_t *instance);
+
+/* Explains the failure and calls the upper layer's error callback. Hold no lock. */
+void tri_report_conn_failure(const tri_conn_t *conn);
+
+/* Returns text for the caller to free, or NULL. */
+char *tri_format_cause(const char *format, va_list arguments) TRI_PRINTF(1, 0);
+
+#endif

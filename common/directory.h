@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A process's identity, and how it finds the others. Under MPI this is the modex (mca/modex.c);
+ * programs that run the core without MPI bring their own.
+ */
+#ifndef TRI_DIRECTORY_H
+#define TRI_DIRECTORY_H
+
+#include "compat/ompi.h"
+#include "wire.h"
+
+typedef struct tri_directory tri_directory_t;
+
+struct tri_directory {
+    tri_name_t self;
+    uint64_t host_id; /* equal where loopback and shared memory reach */
+    const char *hostname;
+    unsigned local_rank;
+
+    bool (*publish)(tri_directory_t *directory, const void *card, size_t length);
+
+    /* Returns a copy of a process's card for the caller to free, or NULL. */
+    void *(*lookup)(tri_directory_t *directory, tri_name_t name, size_t *length);
+
+    /* May return NULL. Called with no lock held. */
+    opal_proc_t *(*find_proc)(tri_directory_t *directory, tri_name_t name);
+
+    /* Shows a message to the user. */
+    void (*show)(tri_directory_t *directory, const char *message);
+};
+
+TRI_INLINE tri_name_t tri_name_of(const opal_proc_t *proc)
+{
+    return (tri_name_t) proc->proc_name.jobid << 32 | proc->proc_name.vpid;
+}
+
+TRI_INLINE uint32_t tri_name_rank(tri_name_t name)
+{
+    return (uint32_t) name;
+}
+
+TRI_INLINE opal_process_name_t tri_name_to_opal(tri_name_t name)
+{
+    return (opal_process_name_t){.jobid = (opal_jobid_t) (name >> 32), .vpid = tri_name_rank(name)};
+}
+
+#endif

@@ -1,0 +1,97 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "component.h"
+
+#include "../transport.h"
+#include "../util/text.h"
+#include "lookup.h"
+#include "opal/mca/base/mca_base_pvar.h"
+#include "opal/mca/btl/base/base.h"
+#include "opal/util/argv.h"
+
+typedef struct counter {
+    const char *name;
+    int pvar_class;
+    size_t offset;
+    const char *help;
+} counter_t;
+
+static const counter_t counters[] = {
+#define TRI_COUNTER_ENTRY(name, kind, help) \
+    {#name, MCA_BASE_PVAR_CLASS_##kind, offsetof(tri_counters_t, name), help},
+    TRI_COUNTERS(TRI_COUNTER_ENTRY)
+#undef TRI_COUNTER_ENTRY
+};
+
+static int read_counter(const mca_base_pvar_t *pvar, void *value, TRI_UNUSED void *object)
+{
+    tri_component_t *component = pvar->ctx;
+    const tri_counters_t totals = tri_instance_counters(&component->instance);
+    const char *name = pvar->name + strlen("btl__")
+                       + strlen(component->btl.btl_version.mca_component_name);
+
+    for (size_t i = 0; i < tri_count_of(counters); i++) {
+        if (0 == strcmp(name, counters[i].name)) {
+            *(unsigned long long *) value = *(const uint64_t *) ((const char *) &totals
+                                                                 + counters[i].offset);
+            return OPAL_SUCCESS;
+        }
+    }
+    return OPAL_ERR_NOT_FOUND;
+}
+
+int tri_component_register(tri_component_t *component)
+{
+    const mca_base_component_t *version = &component->btl.btl_version;
+    const tri_registrar_t registrar = {version, component->plain_name, tri_user_values_read(),
+                                       &component->param_error};
+
+    component->param_error = (tri_param_error_t){0};
+    tri_params_register(&registrar, component->params, component->param_values);
+    tri_params_register(&registrar, tri_settings_params, &component->settings);
+    opal_argv_free(registrar.user_values);
+
+    for (size_t i = 0; i < tri_count_of(counters); i++) {
+        (void) mca_base_component_pvar_register(
+            version, counters[i].name, counters[i].help, OPAL_INFO_LVL_4, counters[i].pvar_class,
+            MCA_BASE_VAR_TYPE_UNSIGNED_LONG_LONG, NULL, MCA_BASE_VAR_BIND_NO_OBJECT,
+            MCA_BASE_PVAR_FLAG_READONLY | MCA_BASE_PVAR_FLAG_CONTINUOUS, read_counter, NULL, NULL,
+            component);
+    }
+    return OPAL_SUCCESS;
+}
+
+static bool is_named_by_user(const char *name)
+{
+    const char *selection = opal_btl_base_framework.framework_selection;
+    return NULL != selection && NULL == strchr(selection, '^')
+           && tri_list_has(selection, ',', tri_word_of(name));
+}
+
+mca_btl_base_module_t **tri_component_init(tri_component_t *component, int *module_count)
+{
+    tri_instance_t *instance = &component->instance;
+    mca_btl_base_module_t **modules = calloc(TRI_MAX_MODULES, sizeof(mca_btl_base_module_t *));
+
+    *module_count = 0;
+    tri_modex_init(&component->modex, component->plain_name);
+    tri_instance_init(instance, &component->btl, &component->modex.directory, &component->settings);
+    instance->requested = is_named_by_user(tri_instance_name(instance));
+
+    if ('\0' != component->param_error.cause[0]) {
+        tri_bad_setting(instance, component->param_error.remedy, "%s",
+                        component->param_error.cause);
+    } else if (NULL == modules) {
+        tri_obstacle(instance, NULL, "free some memory on this host", "out of memory");
+    } else {
+        component->open_modules(instance, component->param_values);
+    }
+    if (!tri_instance_start(instance) || NULL == modules) {
+        free(modules);
+        return NULL;
+    }
+    for (size_t i = 0; i < instance->module_count; i++) {
+        modules[i] = &instance->modules[i]->btl;
+    }
+    *module_count = (int) instance->module_count;
+    return modules;
+}

@@ -1,0 +1,78 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "modex.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "../route/ip.h"
+#include "../util/text.h"
+#include "opal/util/error.h"
+#include "opal/util/output.h"
+
+static bool publish(tri_directory_t *directory, const void *card, size_t length)
+{
+    int rc;
+    OPAL_MODEX_SEND_STRING(rc, TRI_MODEX_GLOBAL, ((tri_modex_t *) directory)->key, card, length);
+    return OPAL_SUCCESS == rc;
+}
+
+static void *lookup(tri_directory_t *directory, tri_name_t name, size_t *length)
+{
+    opal_process_name_t opal_name = tri_name_to_opal(name);
+    uint8_t *card = NULL;
+    int rc;
+
+    OPAL_MODEX_RECV_STRING(rc, ((tri_modex_t *) directory)->key, &opal_name, &card, length);
+    return OPAL_SUCCESS == rc ? card : NULL;
+}
+
+static opal_proc_t *find_proc(TRI_UNUSED tri_directory_t *directory, tri_name_t name)
+{
+    return opal_proc_for_name(tri_name_to_opal(name));
+}
+
+/* The ranks of a host meet the same problems. The first to mark a message in the job's session
+ * directory prints it. opal_show_help would merge them too, but cannot find a plug-in's texts. */
+static bool is_first_on_host(const char *message)
+{
+    char path[OPAL_PATH_MAX];
+
+    if (NULL == opal_process_info.job_session_dir) {
+        return true;
+    }
+    snprintf(path, sizeof(path), "%s/trident-said.%016" PRIx64, opal_process_info.job_session_dir,
+             tri_hash(TRI_HASH_SEED, message, strlen(message)));
+
+    const int marker = open(path, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0600);
+    if (marker < 0) {
+        return EEXIST != errno;
+    }
+    close(marker);
+    return true;
+}
+
+static void show(TRI_UNUSED tri_directory_t *directory, const char *message)
+{
+    if (is_first_on_host(message)) {
+        opal_output(0, "%s", message);
+    }
+}
+
+void tri_modex_init(tri_modex_t *modex, const char *plain_name)
+{
+    const char *hostname = NULL != opal_process_info.nodename ? opal_process_info.nodename
+                                                              : "unknown";
+
+    modex->directory = (tri_directory_t){.self = tri_name_of(opal_proc_local_get()),
+                                         .host_id = tri_host_id(hostname),
+                                         .hostname = hostname,
+                                         .local_rank = (unsigned) opal_process_info.my_local_rank,
+                                         .publish = publish,
+                                         .lookup = lookup,
+                                         .find_proc = find_proc,
+                                         .show = show};
+    /* Not the component's own key, which the host's component of that name may use. */
+    snprintf(modex->key, sizeof(modex->key), "btl.trident.%s", plain_name);
+}

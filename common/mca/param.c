@@ -1,0 +1,211 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "param.h"
+
+#include "../util/text.h"
+#include "lookup.h"
+
+enum { NAME_MAX_LENGTH = 128 };
+
+static const mca_base_var_enum_value_t bool_choices[] = {
+    {0, "false"}, {1, "true"}, {0, "no"}, {1, "yes"},      {0, "off"},     {1, "on"}, {0, "f"},
+    {1, "t"},     {0, "n"},    {1, "y"},  {0, "disabled"}, {1, "enabled"}, {0, NULL},
+};
+
+static void *value_of(const tri_param_t *param, void *values)
+{
+    return (char *) values + param->offset;
+}
+
+static void store(const tri_param_t *param, void *values, size_t number)
+{
+    if (TRI_PARAM_BOOL == param->type) {
+        *(bool *) value_of(param, values) = 0 != number;
+    } else if (TRI_PARAM_CHOICE == param->type) {
+        *(int *) value_of(param, values) = (int) number;
+    } else {
+        *(size_t *) value_of(param, values) = number;
+    }
+}
+
+void tri_params_set_defaults(const tri_param_t *table, void *values)
+{
+    for (const tri_param_t *param = table; NULL != param->name; param++) {
+        if (TRI_PARAM_TEXT == param->type) {
+            *(const char **) value_of(param, values) = param->preset_text;
+        } else {
+            store(param, values, param->preset);
+        }
+    }
+}
+
+static bool parse_choice(const mca_base_var_enum_value_t *choices, tri_word_t word, uint64_t *value)
+{
+    const bool is_number = tri_parse_number(word, value);
+
+    for (; NULL != choices->string; choices++) {
+        if (is_number ? *value == (uint64_t) choices->value : tri_word_is(word, choices->string)) {
+            *value = (uint64_t) choices->value;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool parse_flags(const tri_param_t *param, const char *text, uint64_t *value)
+{
+    *value = 0;
+    for (tri_word_t word; tri_list_next(&text, ',', &word);) {
+        uint64_t flag;
+        if (!tri_parse_number(word, &flag) && !parse_choice(param->choices, word, &flag)) {
+            return false;
+        }
+        *value |= flag;
+    }
+    return true;
+}
+
+static bool in_range(const tri_param_t *param, uint64_t value)
+{
+    return (value >= param->min && value <= param->max) || value == param->preset;
+}
+
+static bool parse(const tri_param_t *param, const char *text, uint64_t *value)
+{
+    const tri_word_t word = tri_word_of(text);
+
+    switch (param->type) {
+    case TRI_PARAM_BOOL:
+        return tri_parse_number(word, value) || parse_choice(bool_choices, word, value);
+    case TRI_PARAM_CHOICE:
+        return parse_choice(param->choices, word, value);
+    case TRI_PARAM_FLAGS:
+        return parse_flags(param, text, value);
+    default:
+        return tri_parse_number(word, value) && in_range(param, *value);
+    }
+}
+
+static void describe_choices(const tri_param_t *param, char *text, size_t size)
+{
+    text[0] = '\0';
+    if (TRI_PARAM_BOOL == param->type) {
+        snprintf(text, size, "true or false");
+    } else if (TRI_PARAM_NUMBER == param->type) {
+        snprintf(text, size, "a number from %zu to %zu%s", param->min, param->max,
+                 param->min > 0 && 0 == param->preset ? ", or 0 to let Trident choose" : "");
+    }
+    for (const mca_base_var_enum_value_t *choice = param->choices;
+         NULL != choice && NULL != choice->string; choice++) {
+        char item[64];
+        snprintf(item, sizeof(item), "%s (%d)", choice->string, choice->value);
+        tri_list_add(text, size, item);
+    }
+}
+
+static void reject(const tri_param_t *param, const char *full_name, const char *text,
+                   tri_param_error_t *error)
+{
+    const tri_word_t word = tri_word_of(text);
+    char choices[200];
+
+    if ('\0' == error->cause[0]) {
+        describe_choices(param, choices, sizeof(choices));
+        snprintf(error->cause, sizeof(error->cause), "%s has the invalid value \"%.*s\"", full_name,
+                 (int) tri_min(word.length, 64), word.start);
+        snprintf(error->remedy, sizeof(error->remedy), "set it to %s%s",
+                 NULL != param->choices ? "one of: " : "", choices);
+    }
+}
+
+static int register_as(const mca_base_component_t *component, const tri_param_t *param,
+                       mca_base_var_type_t type, mca_base_var_enum_t *enumerator, void *storage)
+{
+    return mca_base_component_var_register(component, param->name, param->help, type, enumerator, 0,
+                                           0, OPAL_INFO_LVL_1 + param->level - 1,
+                                           MCA_BASE_VAR_SCOPE_READONLY, storage);
+}
+
+static void register_typed(const mca_base_component_t *component, const tri_param_t *param,
+                           void *storage)
+{
+    static const mca_base_var_type_t types[] = {
+        [TRI_PARAM_NUMBER] = MCA_BASE_VAR_TYPE_SIZE_T, [TRI_PARAM_BOOL] = MCA_BASE_VAR_TYPE_BOOL,
+        [TRI_PARAM_CHOICE] = MCA_BASE_VAR_TYPE_INT,    [TRI_PARAM_FLAGS] = MCA_BASE_VAR_TYPE_SIZE_T,
+        [TRI_PARAM_TEXT] = MCA_BASE_VAR_TYPE_STRING,
+    };
+    mca_base_var_enum_t *enumerator = NULL;
+
+    if (TRI_PARAM_CHOICE == param->type) {
+        (void) mca_base_var_enum_create(param->name, param->choices, &enumerator);
+    }
+    (void) register_as(component, param, types[param->type], enumerator, storage);
+    if (NULL != enumerator) {
+        OBJ_RELEASE(enumerator);
+    }
+}
+
+/* Whether MCA would take this text without a complaint of its own. It takes any for a size. */
+static bool mca_accepts(const tri_param_t *param, const char *text)
+{
+    if (TRI_PARAM_BOOL == param->type) {
+        return 0 == strcmp(text, "0") || 0 == strcmp(text, "1") || 0 == strcmp(text, "true")
+               || 0 == strcmp(text, "false");
+    }
+    for (const mca_base_var_enum_value_t *choice = param->choices;
+         TRI_PARAM_CHOICE == param->type && NULL != choice->string; choice++) {
+        char number[16];
+        snprintf(number, sizeof(number), "%d", choice->value);
+        if (0 == strcmp(text, choice->string) || 0 == strcmp(text, number)) {
+            return true;
+        }
+    }
+    return TRI_PARAM_CHOICE != param->type;
+}
+
+/* MCA reads "abc" as 0, so our reading of the text replaces its own. */
+static void register_scalar(const mca_base_component_t *component, const tri_param_t *param,
+                            void *values, const char *full_name, const char *text,
+                            tri_param_error_t *error)
+{
+    uint64_t value = param->preset;
+
+    if (NULL == text || mca_accepts(param, text)) {
+        register_typed(component, param, value_of(param, values));
+    }
+    if (NULL != text && tri_word_of(text).length > 0 && !parse(param, text, &value)) {
+        reject(param, full_name, text, error);
+        value = param->preset;
+    }
+    if (NULL != text) {
+        store(param, values, value);
+    }
+}
+
+static void register_one(const tri_registrar_t *registrar, const tri_param_t *param, void *values)
+{
+    const mca_base_component_t *component = registrar->component;
+    char full_name[NAME_MAX_LENGTH];
+
+    snprintf(full_name, sizeof(full_name), "btl_%s_%s", component->mca_component_name, param->name);
+    const char *text = tri_user_value(registrar->user_values, full_name);
+    if (NULL == text) {
+        snprintf(full_name, sizeof(full_name), "btl_%s_%s", registrar->plain_name, param->name);
+        text = tri_user_value(registrar->user_values, full_name);
+    }
+
+    if (TRI_PARAM_TEXT == param->type) {
+        /* MCA copies the value that it finds here. */
+        *(const char **) value_of(param, values) = NULL != text ? text : param->preset_text;
+        register_typed(component, param, value_of(param, values));
+    } else {
+        register_scalar(component, param, values, full_name, text, registrar->error);
+    }
+}
+
+void tri_params_register(const tri_registrar_t *registrar, const tri_param_t *table, void *values)
+{
+    tri_params_set_defaults(table, values);
+    for (const tri_param_t *param = table; NULL != param->name; param++) {
+        register_one(registrar, param, values);
+    }
+}

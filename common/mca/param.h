@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* MCA parameters, described in tables, and checked more strictly than MCA itself does. */
+#ifndef TRI_PARAM_H
+#define TRI_PARAM_H
+
+#include "../compat/ompi.h"
+
+typedef enum tri_param_type {
+    TRI_PARAM_NUMBER, /* size_t, from min to max, or 0 if that is the default */
+    TRI_PARAM_BOOL,   /* bool */
+    TRI_PARAM_CHOICE, /* int, one of the choices */
+    TRI_PARAM_FLAGS,  /* size_t, a list of the choices or their sum */
+    TRI_PARAM_TEXT,   /* char *, owned by MCA; may be NULL */
+} tri_param_type_t;
+
+/* A table ends with an entry that has no name. */
+typedef struct tri_param {
+    const char *name;
+    size_t offset; /* of its value in the owner's struct */
+    tri_param_type_t type;
+    int level; /* 1 to 9, as for ompi_info */
+    const char *help;
+    size_t preset;
+    size_t min;
+    size_t max;
+    const char *preset_text;
+    const mca_base_var_enum_value_t *choices; /* ends with a NULL string */
+} tri_param_t;
+
+typedef struct tri_param_error {
+    char cause[256]; /* empty if all is well */
+    char remedy[256];
+} tri_param_error_t;
+
+/* Text values point into the table. */
+TRI_API void tri_params_set_defaults(const tri_param_t *table, void *values);
+
+typedef struct tri_registrar {
+    const mca_base_component_t *component;
+    const char *plain_name;
+    char **user_values;       /* from tri_user_values_read */
+    tri_param_error_t *error; /* keeps the first bad value */
+} tri_registrar_t;
+
+/* Registers a table under the component's name, and reads it. A parameter that is not set under
+ * that name takes a value set under the plain name. */
+void tri_params_register(const tri_registrar_t *registrar, const tri_param_t *table, void *values);
+
+extern const tri_param_t tri_settings_params[];
+
+#endif

@@ -1,0 +1,92 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The parameters that every component has. */
+#include "../core/settings.h"
+
+#include "param.h"
+
+#define SETTING(field) offsetof(tri_settings_t, field)
+#define MESSAGE_MIN 512
+#define MESSAGE_MAX (4 * TRI_MIB)
+#define HOUR_MS 3600000
+
+static const mca_base_var_enum_value_t flag_names[] = {
+    {MCA_BTL_FLAGS_SEND, "send"},
+    {MCA_BTL_FLAGS_PUT, "put"},
+    {MCA_BTL_FLAGS_GET, "get"},
+    {MCA_BTL_FLAGS_SEND_INPLACE, "inplace"},
+    {MCA_BTL_FLAGS_NEED_ACK, "need-ack"},
+    {MCA_BTL_FLAGS_NEED_CSUM, "need-csum"},
+    {MCA_BTL_FLAGS_HETEROGENEOUS_RDMA, "hetero-rdma"},
+    {MCA_BTL_FLAGS_ATOMIC_OPS, "atomics"},
+    {MCA_BTL_FLAGS_ATOMIC_FOPS, "fetching-atomics"},
+    {0, NULL},
+};
+
+const tri_param_t tri_settings_params[] = {
+    {"verbose", SETTING(verbose), TRI_PARAM_NUMBER, 3,
+     "1 prints the devices used and passed over; 2 and above also each connection", .max = 100},
+    {"eager_limit", SETTING(eager_limit), TRI_PARAM_NUMBER, 4,
+     "Largest message sent without a rendezvous, in bytes, header included (0: by transport)",
+     .min = 128, .max = MESSAGE_MAX},
+    {"rndv_eager_limit", SETTING(rndv_eager_limit), TRI_PARAM_NUMBER, 4,
+     "Bytes of data in the first fragment of a rendezvous (0: the eager limit)",
+     .max = MESSAGE_MAX},
+    {"max_send_size", SETTING(max_send_size), TRI_PARAM_NUMBER, 4,
+     "Largest fragment of a message that is copied in pieces, in bytes; the same on all ranks "
+     "(0: by transport)",
+     .min = MESSAGE_MIN, .max = MESSAGE_MAX},
+    {"rdma_pipeline_send_length", SETTING(rdma_pipeline_send_length), TRI_PARAM_NUMBER, 4,
+     "Bytes of a pipelined message that are sent while the rest is registered (0: the eager limit)",
+     .max = SIZE_MAX / 2},
+    {"rdma_pipeline_frag_size", SETTING(rdma_pipeline_frag_size), TRI_PARAM_NUMBER, 4,
+     "Largest put of a pipelined message, in bytes (0: 4 MiB)", .max = SIZE_MAX},
+    {"min_rdma_pipeline_size", SETTING(min_rdma_pipeline_size), TRI_PARAM_NUMBER, 4,
+     "Smallest message that is pipelined by puts, in bytes", .max = SIZE_MAX},
+    {"put_limit", SETTING(put_limit), TRI_PARAM_NUMBER, 4,
+     "Largest put, in bytes (0: the transport's limit, at most 1 GiB)", .max = SIZE_MAX},
+    {"get_limit", SETTING(get_limit), TRI_PARAM_NUMBER, 4,
+     "Largest get, in bytes (0: the transport's limit, at most 1 GiB)", .max = SIZE_MAX},
+    {"put_alignment", SETTING(ignored), TRI_PARAM_NUMBER, 9,
+     "Has no effect: puts need no alignment", .max = SIZE_MAX},
+    {"get_alignment", SETTING(ignored), TRI_PARAM_NUMBER, 9,
+     "Has no effect: gets need no alignment", .max = SIZE_MAX},
+    {"exclusivity", SETTING(exclusivity), TRI_PARAM_NUMBER, 7,
+     "The BTL with the highest exclusivity carries a peer's messages (0: by transport, above "
+     "btl/tcp and below shared memory)",
+     .max = UINT32_MAX},
+    {"latency", SETTING(latency), TRI_PARAM_NUMBER, 5,
+     "Latency that ob1 assumes, in microseconds (0: by transport)", .max = UINT32_MAX},
+    {"bandwidth", SETTING(bandwidth), TRI_PARAM_NUMBER, 5,
+     "Bandwidth that ob1 assumes, in Mbit/s (0: the link's)", .max = INT32_MAX},
+    {"flags", SETTING(flags), TRI_PARAM_FLAGS, 5,
+     "Operations to offer: a list or sum of send (1), put (2), get (4) and inplace (8). Other BTL "
+     "flags have no effect",
+     MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_SEND_INPLACE, .choices = flag_names},
+    {"software_rma", SETTING(software_rma), TRI_PARAM_BOOL, 5,
+     "Carry put and get over messages even where the transport has RDMA", .preset = false},
+    {"coalesce_limit", SETTING(coalesce_limit), TRI_PARAM_NUMBER, 4,
+     "Largest message that may share a packet with others, in bytes, headers included "
+     "(0: never coalesce)",
+     8 * TRI_KIB + 64, .max = MESSAGE_MAX},
+    {"coalesce_gap", SETTING(coalesce_gap_us), TRI_PARAM_NUMBER, 5,
+     "Microseconds within which a message must follow another to be held for the next progress "
+     "call",
+     50, .max = 1000000},
+    {"handover_window", SETTING(handover_window), TRI_PARAM_NUMBER, 6,
+     "Bytes that a path is trusted to take without the sender's further help. Sends beyond this "
+     "complete when the receiver has caught up",
+     80 * TRI_KIB, .max = 256 * TRI_MIB},
+    {"probe_timeout", SETTING(probe_timeout_ms), TRI_PARAM_NUMBER, 5,
+     "Milliseconds to wait for any interface of a peer with several to answer a UDP probe "
+     "(0: send no probes and choose by subnet)",
+     10000, .max = HOUR_MS},
+    {"drain_timeout", SETTING(drain_timeout_ms), TRI_PARAM_NUMBER, 6,
+     "Milliseconds that finalize waits for peers to take what was sent to them", 10000,
+     .max = HOUR_MS},
+    {0},
+};
+
+void tri_settings_set_defaults(tri_settings_t *settings)
+{
+    tri_params_set_defaults(tri_settings_params, settings);
+}

@@ -1,0 +1,233 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "backlog.h"
+
+#include "batch.h"
+#include "packet.h"
+
+enum { PUT_RUN_MAX = 64 };
+
+static tri_op_t *take_head(tri_conn_t *conn)
+{
+    tri_op_t *op = tri_queue_pop(&conn->backlog);
+    conn->backlog_bytes -= op->length;
+    return op;
+}
+
+static void describe_packet(tri_op_t *op)
+{
+    static const uint8_t padding[TRI_WIRE_ALIGN] = {0};
+    const size_t length = tri_op_packet_length(op);
+    const size_t own = TRI_PACKET_OVERHEAD + op->segments[0].seg_len;
+
+    if (1 == op->des.des_segment_count) {
+        memset((char *) tri_op_packet(op) + own, 0, length - own);
+        op->iov[0] = (struct iovec){tri_op_packet(op), length};
+        op->iov_count = 1;
+        return;
+    }
+    op->iov[0] = (struct iovec){tri_op_packet(op), own};
+    op->iov[1] = (struct iovec){op->segments[1].seg_addr.pval, op->segments[1].seg_len};
+    op->iov[2] = (struct iovec){(void *) padding, length - own - op->segments[1].seg_len};
+    op->iov_count = op->iov[2].iov_len > 0 ? 3 : 2;
+}
+
+/* Decides what the peer must confirm before the operation completes, and asks for it. */
+static void plan_handover(tri_conn_t *conn, tri_op_t *op)
+{
+    const tri_module_t *module = conn->context->module;
+    const uint32_t end = conn->sent + (uint32_t) tri_op_packet_length(op);
+    /* Behind RDMA the path may be full whatever the window says. */
+    const bool behind_bulk = op->ends_request && 0 != conn->bulk;
+
+    op->settle_at = behind_bulk ? end : end - (uint32_t) module->handover_window;
+    if (!module->caps.buffers_sends) {
+        op->ends_request = false;
+    } else if (tri_offset_after(op->settle_at, conn->awaited)) {
+        conn->awaited = op->settle_at;
+    }
+}
+
+static tri_status_t send_op(tri_conn_t *conn, tri_op_t *op)
+{
+    describe_packet(op);
+    tri_packet_stamp(conn, tri_op_packet(op));
+
+    const tri_status_t status = conn->context->module->transport->send(conn, op);
+    conn->posted += TRI_OK == status;
+    return tri_packet_posted(conn, tri_op_packet_length(op), status);
+}
+
+static tri_status_t post_packet(tri_conn_t *conn)
+{
+    tri_batch_gather(conn);
+
+    tri_op_t *op = conn->backlog.head;
+    const bool inject = 1 == op->des.des_segment_count
+                        && tri_op_packet_length(op) <= tri_conn_inject_limit(conn);
+    if (!inject) {
+        plan_handover(conn, op);
+    }
+
+    const tri_status_t status = inject ? tri_op_inject(conn, op) : send_op(conn, op);
+    if (TRI_OK == status) {
+        take_head(conn);
+        if (inject) {
+            tri_context_finish(conn->context, op, OPAL_SUCCESS);
+        }
+    }
+    return status;
+}
+
+static tri_status_t post_rma(tri_conn_t *conn)
+{
+    const tri_transport_t *transport = conn->context->module->transport;
+    tri_op_t *op = conn->backlog.head;
+    size_t count = 1;
+    tri_status_t status;
+
+    if (TRI_OP_PUT == op->kind) {
+        for (const tri_op_t *next = op->next;
+             NULL != next && TRI_OP_PUT == next->kind && count < PUT_RUN_MAX; next = next->next) {
+            count++;
+        }
+        status = transport->put(conn, tri_rma_of(op), &count);
+    } else {
+        status = transport->get(conn, tri_rma_of(op));
+    }
+    if (TRI_OK != status) {
+        conn->context->counters.retries += TRI_AGAIN == status;
+        return status;
+    }
+
+    tri_queue_t riders = {NULL, NULL};
+    while (--count > 0) {
+        tri_queue_push(&riders, take_head(conn));
+    }
+    op = take_head(conn);
+    op->riders = riders;
+    conn->posted++;
+    conn->bulk += TRI_OP_PUT == op->kind;
+    return TRI_OK;
+}
+
+static bool is_flow_limited(const tri_conn_t *conn)
+{
+    const tri_module_t *module = conn->context->module;
+    return module->caps.buffers_sends
+           && conn->sent - conn->confirmed > module->handover_window + TRI_FLOW_WINDOW;
+}
+
+void tri_backlog_flush(tri_conn_t *conn)
+{
+    if (tri_unlikely(TRI_CONN_IDLE == conn->state)) {
+        tri_conn_connect(conn);
+    }
+    /* Past the flow window, the peer's confirmation will activate the connection. */
+    while (TRI_CONN_READY == conn->state && !tri_queue_is_empty(&conn->backlog)
+           && !is_flow_limited(conn)) {
+        if (TRI_AGAIN == (tri_op_is_rma(conn->backlog.head) ? post_rma(conn) : post_packet(conn))) {
+            tri_conn_activate(conn);
+            break;
+        }
+    }
+    if (tri_unlikely(conn->state >= TRI_CONN_LEFT)) {
+        tri_conn_abandon_work(conn);
+    }
+    tri_conn_update_room(conn);
+}
+
+/* A bare header. It passes the backlog, or two full peers would wait for each other. */
+static tri_status_t post_confirmation(tri_conn_t *conn)
+{
+    tri_context_t *context = conn->context;
+    tri_packet_header_t header;
+
+    if (context->module->caps.inject_size >= sizeof(header)) {
+        return tri_packet_inject(conn, &header, sizeof(header));
+    }
+
+    tri_op_t *op = tri_op_alloc(&context->pools, 0, MCA_BTL_DES_FLAGS_BTL_OWNERSHIP);
+    if (NULL == op) {
+        return TRI_AGAIN;
+    }
+    op->conn = conn;
+    op->ends_request = false;
+    op->iov[0] = (struct iovec){tri_op_packet(op), sizeof(header)};
+    op->iov_count = 1;
+    tri_packet_stamp(conn, tri_op_packet(op));
+
+    const tri_status_t status = context->module->transport->send(conn, op);
+    if (TRI_OK == status) {
+        conn->posted++;
+        tri_conn_update_room(conn);
+    } else {
+        tri_op_release(op);
+    }
+    return tri_packet_posted(conn, sizeof(header), status);
+}
+
+static void serve(tri_conn_t *conn, tri_serve_t what)
+{
+    conn->in_burst = false;
+    tri_backlog_flush(conn);
+
+    const bool owed = tri_conn_owes_confirmation(conn);
+    if (tri_likely(!owed && !tri_conn_should_confirm(conn))) {
+        return;
+    }
+    /* A peer that has left waits for one answer to its goodbye, or for our own. */
+    const bool goodbye_posted = conn->said_goodbye && !tri_offset_after(conn->awaited, conn->sent);
+    const bool reachable = TRI_CONN_READY == conn->state
+                           || (TRI_CONN_LEFT == conn->state && owed && !goodbye_posted);
+    if (reachable
+        && ((!owed && TRI_SERVE_URGENT == what) || TRI_AGAIN == post_confirmation(conn))) {
+        tri_conn_activate(conn);
+    }
+}
+
+void tri_backlog_serve(tri_context_t *context, tri_serve_t what)
+{
+    tri_conn_t *conn = context->active;
+
+    context->active = NULL;
+    for (tri_conn_t *next; NULL != conn; conn = next) {
+        next = conn->next_active;
+        conn->is_active = false;
+        serve(conn, what);
+    }
+}
+
+void tri_backlog_confirm(tri_conn_t *conn, uint32_t offset)
+{
+    conn->confirmed = offset;
+    while (!tri_queue_is_empty(&conn->unsettled)
+           && !tri_offset_after(conn->unsettled.head->settle_at, offset)) {
+        tri_context_finish(conn->context, tri_queue_pop(&conn->unsettled), OPAL_SUCCESS);
+    }
+    if (!tri_offset_after(conn->awaited, offset)) {
+        conn->awaited = offset;
+    }
+    if (!tri_queue_is_empty(&conn->backlog)) {
+        tri_conn_activate(conn);
+    }
+    tri_conn_update_room(conn);
+}
+
+void tri_op_complete(tri_op_t *op, int status)
+{
+    tri_conn_t *conn = op->conn;
+    const bool unsettled = op->ends_request && tri_offset_after(op->settle_at, conn->confirmed);
+
+    conn->posted--;
+    conn->bulk -= TRI_OP_PUT == op->kind;
+    if (tri_unlikely(TRI_CONN_LEFT == conn->state && !tri_op_is_rma(op))) {
+        tri_context_finish(conn->context, op, OPAL_SUCCESS);
+    } else if (tri_likely(!unsettled || OPAL_SUCCESS != status)) {
+        tri_context_finish(conn->context, op, status);
+    } else if (TRI_CONN_FAILED == conn->state) {
+        tri_context_finish(conn->context, op, OPAL_ERR_UNREACH);
+    } else {
+        tri_queue_push(&conn->unsettled, op);
+    }
+    tri_conn_update_room(conn);
+}

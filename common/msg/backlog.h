@@ -1,0 +1,91 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A connection's backlog: work that waits for the connection, for room in the transport, or for
+ * the next progress call so that it can share a packet. It is posted in order.
+ */
+#ifndef TRI_BACKLOG_H
+#define TRI_BACKLOG_H
+
+#include "../core/conn.h"
+
+/* The most that a sender runs ahead of the handover window, and so the most that a receiver's
+ * library has to buffer for one peer. */
+#define TRI_FLOW_WINDOW TRI_MIB
+
+typedef enum tri_serve {
+    TRI_SERVE_URGENT, /* leave the confirmations that nobody waits for: a reply may carry them */
+    TRI_SERVE_ALL,
+} tri_serve_t;
+
+TRI_INLINE void tri_backlog_push(tri_conn_t *conn, tri_op_t *op)
+{
+    op->conn = conn;
+    op->status = OPAL_SUCCESS;
+    tri_queue_push(&conn->backlog, op);
+    conn->backlog_bytes += op->length;
+    conn->room = 0;
+}
+
+/* Posts what the transport will take, connecting first if need be. Progress sees to the rest. */
+void tri_backlog_flush(tri_conn_t *conn);
+
+/* Ends the bursts of the context's active connections and flushes them. */
+void tri_backlog_serve(tri_context_t *context, tri_serve_t what);
+
+/* The peer has received this offset. */
+void tri_backlog_confirm(tri_conn_t *conn, uint32_t offset);
+
+/* The peer is waiting to hear what we have received. */
+TRI_INLINE bool tri_conn_owes_confirmation(const tri_conn_t *conn)
+{
+    return conn->received != conn->reported && tri_offset_after(conn->peer_awaited, conn->reported);
+}
+
+/* The peer will soon be waiting, unless it hears first. */
+TRI_INLINE bool tri_conn_should_confirm(const tri_conn_t *conn)
+{
+    const tri_module_t *module = conn->context->module;
+    return module->caps.buffers_sends
+           && conn->received - conn->reported > module->handover_window / 2;
+}
+
+/* Messages that follow this one closely may now be held for the next progress call. */
+TRI_INLINE void tri_burst_begin(tri_conn_t *conn)
+{
+    conn->in_burst = true;
+    conn->room = 0;
+    conn->held = 0;
+    conn->burst_time = tri_now_ns();
+    tri_conn_activate(conn);
+}
+
+/* Whether one more operation may be held. The clock is read at the 1st, 2nd, 4th and so on. */
+TRI_INLINE bool tri_burst_continues(tri_conn_t *conn, uint64_t gap_us)
+{
+    if (!conn->in_burst) {
+        return false;
+    }
+    conn->held++;
+    if (0 != (conn->held & (conn->held - 1))) {
+        return true;
+    }
+    const uint64_t before = conn->burst_time;
+    conn->burst_time = tri_now_ns();
+    return conn->burst_time - before <= gap_us * TRI_NS_PER_US * (1 + conn->held / 64);
+}
+
+/* Queues an operation, and posts it unless it may be held and closely follows another. */
+TRI_INLINE void tri_backlog_submit(tri_conn_t *conn, tri_op_t *op, bool may_hold, uint64_t gap_us)
+{
+    tri_backlog_push(conn, op);
+    if (may_hold && conn->backlog_bytes + op->length < conn->context->module->caps.batch_size
+        && tri_burst_continues(conn, gap_us)) {
+        return;
+    }
+    tri_backlog_flush(conn);
+    if (may_hold) {
+        tri_burst_begin(conn);
+    }
+}
+
+#endif

@@ -1,0 +1,67 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "batch.h"
+
+#include "packet.h"
+
+TRI_INLINE char *copy_record(char *to, const tri_op_t *op)
+{
+    const size_t own = sizeof(tri_record_header_t) + op->segments[0].seg_len;
+
+    tri_clear_padding(to, op->length);
+    memcpy(to, tri_op_record(op), own);
+    if (tri_unlikely(op->des.des_segment_count > 1)) {
+        memcpy(to + own, op->segments[1].seg_addr.pval, op->segments[1].seg_len);
+    }
+    return to + op->length;
+}
+
+/* Returns the last record of the run, and the run's length. */
+static tri_op_t *measure_run(const tri_conn_t *conn, size_t *length)
+{
+    const tri_module_t *module = conn->context->module;
+    tri_op_t *last = NULL;
+
+    *length = 0;
+    for (tri_op_t *op = conn->backlog.head;
+         NULL != op && TRI_OP_RECORD == op->kind && op->length <= module->hold_limit
+         && *length + tri_op_packet_length(op) <= module->caps.batch_size;
+         op = op->next) {
+        *length += op->length;
+        last = op;
+    }
+    return last;
+}
+
+void tri_batch_gather(tri_conn_t *conn)
+{
+    tri_op_t *first = conn->backlog.head;
+    size_t length;
+
+    if (NULL == first->next) {
+        return;
+    }
+    tri_op_t *last = measure_run(conn, &length);
+    if (NULL == last || first == last) {
+        return;
+    }
+    /* Without a buffer the records go one by one. */
+    tri_op_t *batch = tri_op_alloc(&conn->context->pools, length - sizeof(tri_record_header_t), 0);
+    if (NULL == batch) {
+        return;
+    }
+
+    conn->backlog.head = last->next;
+    tri_queue_append(&batch->riders, first, last);
+    batch->kind = TRI_OP_BATCH;
+    batch->conn = conn;
+    batch->length = (uint32_t) length;
+    tri_queue_push_front(&conn->backlog, batch);
+
+    char *to = (char *) tri_op_record(batch);
+    bool ends_request = false;
+    for (const tri_op_t *op = first; NULL != op; op = op->next) {
+        to = copy_record(to, op);
+        ends_request |= op->ends_request;
+    }
+    batch->ends_request = ends_request;
+}

@@ -1,0 +1,116 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Closing a socket that holds unread data resets it, and can destroy what we sent last. So each
+ * side says goodbye, and closes once the peer has confirmed that or said goodbye itself.
+ */
+#include "drain.h"
+
+#include <sched.h>
+
+#include "../core/peer.h"
+#include "backlog.h"
+#include "packet.h"
+
+/* How long a peer that has everything but our goodbye gets to answer. It may be outside MPI. */
+#define GOODBYE_WAIT_NS (1000 * TRI_NS_PER_MS)
+#define GOODBYE_PACKET_LENGTH ((uint32_t) TRI_PACKET_OVERHEAD)
+
+typedef struct unfinished {
+    size_t goodbyes;          /* connections that wait for an answer */
+    const tri_conn_t *unsure; /* one that may not have delivered all its data */
+    const tri_conn_t *unsent; /* one that has not even posted it all */
+} unfinished_t;
+
+static bool has_work(const tri_conn_t *conn)
+{
+    return !tri_queue_is_empty(&conn->backlog) || conn->posted > 0;
+}
+
+/* Only after all else is complete, since the peer ignores us from the goodbye on. */
+static void say_goodbye(tri_conn_t *conn)
+{
+    tri_op_t *op = tri_op_alloc(&conn->context->pools, 0, MCA_BTL_DES_FLAGS_BTL_OWNERSHIP);
+
+    if (NULL != op) {
+        tri_record_seal(op, TRI_RECORD_GOODBYE, 0);
+        conn->said_goodbye = true;
+        conn->awaited = conn->sent + GOODBYE_PACKET_LENGTH;
+        tri_backlog_submit(conn, op, false, 0);
+    }
+}
+
+static void advance(tri_conn_t *conn, void *argument)
+{
+    unfinished_t *unfinished = argument;
+
+    if (TRI_CONN_LEFT == conn->state) {
+        /* Our answer to its goodbye may not have left yet. */
+        unfinished->goodbyes += conn->is_active || conn->posted > 0;
+        return;
+    }
+    if (TRI_CONN_READY != conn->state && TRI_CONN_CONNECTING != conn->state) {
+        return;
+    }
+    if (!conn->said_goodbye && has_work(conn)) {
+        unfinished->unsent = conn;
+        return;
+    }
+    if (!conn->said_goodbye) {
+        say_goodbye(conn);
+    }
+    unfinished->goodbyes += has_work(conn) || conn->confirmed != conn->sent;
+    if (conn->context->module->caps.buffers_sends
+        && conn->sent - conn->confirmed > GOODBYE_PACKET_LENGTH) {
+        unfinished->unsure = conn;
+    }
+}
+
+static unfinished_t advance_all(tri_instance_t *instance)
+{
+    unfinished_t unfinished = {0};
+
+    tri_instance_progress(instance);
+    for (size_t i = 0; i < instance->module_count; i++) {
+        tri_module_t *module = instance->modules[i];
+
+        tri_context_lock(module->context);
+        tri_peers_visit_conns(module, advance, &unfinished);
+        tri_context_unlock(module->context);
+    }
+    return unfinished;
+}
+
+static bool should_wait(const unfinished_t *unfinished, uint64_t waited_ns, uint64_t limit_ns)
+{
+    if (waited_ns >= limit_ns) {
+        return false;
+    }
+    return NULL != unfinished->unsent || NULL != unfinished->unsure
+           || (unfinished->goodbyes > 0 && waited_ns < GOODBYE_WAIT_NS);
+}
+
+void tri_drain(tri_instance_t *instance)
+{
+    const uint64_t limit_ns = instance->settings.drain_timeout_ms * TRI_NS_PER_MS;
+    const uint64_t start = tri_now_ns();
+    unfinished_t unfinished;
+
+    if (instance->closing) {
+        return;
+    }
+    instance->closing = true;
+    for (unfinished = advance_all(instance);
+         should_wait(&unfinished, tri_now_ns() - start, limit_ns);
+         unfinished = advance_all(instance)) {
+        sched_yield();
+    }
+
+    const tri_conn_t *conn = unfinished.unsent;
+    if (NULL != conn) {
+        tri_report(instance, conn->context->module->caps.device,
+                   "complete all communication before finalizing, or raise btl_*_drain_timeout",
+                   "rank %u finalized with data that rank %u had not taken after %zu ms",
+                   tri_name_rank(instance->directory->self),
+                   tri_name_rank(tri_peer_name(conn->peer)), instance->settings.drain_timeout_ms);
+    }
+}

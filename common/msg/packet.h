@@ -1,0 +1,76 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Writing packets, and the bookkeeping that goes with posting one. */
+#ifndef TRI_PACKET_H
+#define TRI_PACKET_H
+
+#include "../transport.h"
+
+/* Memory that is a multiple of TRI_WIRE_ALIGN long and holds `length` bytes is cleared at its end
+ * before it is filled, so that padding shows nothing of what was there. */
+TRI_INLINE void tri_clear_padding(void *body, size_t length)
+{
+    if (tri_likely(length > 0)) {
+        memset((char *) body + tri_wire_align(length) - TRI_WIRE_ALIGN, 0, TRI_WIRE_ALIGN);
+    }
+}
+
+/* Makes an operation whose segments are filled into a record. */
+TRI_INLINE void tri_record_seal(tri_op_t *op, tri_record_kind_t kind, uint8_t tag)
+{
+    const size_t length = op->segments[0].seg_len
+                          + (op->des.des_segment_count > 1 ? op->segments[1].seg_len : 0);
+
+    *tri_op_record(op) = (tri_record_header_t){(uint32_t) length, (uint8_t) kind, tag, 0};
+    op->length = (uint32_t) (sizeof(tri_record_header_t) + tri_wire_align(length));
+    op->ends_request = TRI_RECORD_MESSAGE == kind && tri_tag_ends_request(tag);
+}
+
+TRI_INLINE size_t tri_op_packet_length(const tri_op_t *op)
+{
+    return sizeof(tri_packet_header_t) + op->length;
+}
+
+TRI_INLINE void tri_packet_stamp(const tri_conn_t *conn, tri_packet_header_t *header)
+{
+    const tri_instance_t *instance = conn->context->module->instance;
+
+    header->token = conn->token;
+    header->source = instance->directory->self;
+    header->received = conn->received;
+    header->awaited = conn->awaited;
+}
+
+/* Accounts for the outcome of posting a packet, and returns it. */
+TRI_INLINE tri_status_t tri_packet_posted(tri_conn_t *conn, size_t length, tri_status_t status)
+{
+    tri_counters_t *counters = &conn->context->counters;
+
+    if (tri_likely(TRI_OK == status)) {
+        conn->sent += length > sizeof(tri_packet_header_t) ? (uint32_t) length : 0;
+        conn->reported = conn->received;
+        counters->packets_sent++;
+        counters->bytes_sent += length;
+    } else if (TRI_AGAIN == status) {
+        counters->retries++;
+    }
+    return status;
+}
+
+TRI_INLINE tri_status_t tri_packet_inject(tri_conn_t *conn, tri_packet_header_t *packet,
+                                          size_t length)
+{
+    tri_packet_stamp(conn, packet);
+    return tri_packet_posted(conn, length,
+                             conn->context->module->transport->inject(conn, packet, length));
+}
+
+/* Injects a sealed operation that has one segment. */
+TRI_INLINE tri_status_t tri_op_inject(tri_conn_t *conn, tri_op_t *op)
+{
+    const size_t used = op->segments[0].seg_len;
+
+    memset((char *) op->segments[0].seg_addr.pval + used, 0, tri_wire_align(used) - used);
+    return tri_packet_inject(conn, tri_op_packet(op), tri_op_packet_length(op));
+}
+
+#endif

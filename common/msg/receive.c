@@ -1,0 +1,156 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Arriving packets: checked whole, then dispatched record by record. */
+#include "../core/peer.h"
+#include "../rma/software.h"
+#include "../transport.h"
+#include "backlog.h"
+
+TRI_INLINE const tri_record_header_t *next_record(const tri_record_header_t *record)
+{
+    return (const tri_record_header_t *) ((const char *) (record + 1)
+                                          + tri_wire_align(record->length));
+}
+
+TRI_INLINE bool record_is_valid(const tri_module_t *module, const tri_record_header_t *record)
+{
+    if (tri_likely(TRI_RECORD_MESSAGE == record->kind)) {
+        /* The upper layer unregisters its handlers before we close. */
+        return tri_tag_has_handler(record->tag) || module->instance->closing;
+    }
+    return TRI_RECORD_GOODBYE == record->kind ? 0 == record->length
+                                              : tri_software_record_is_valid(module, record);
+}
+
+TRI_INLINE bool packet_is_valid(const tri_module_t *module, const tri_packet_header_t *header,
+                                size_t length)
+{
+    if (length < sizeof(*header) || length > module->caps.max_packet || 0 != length % TRI_WIRE_ALIGN
+        || header->token != module->instance->token) {
+        return false;
+    }
+    const char *end = (const char *) header + length;
+    for (const tri_record_header_t *record = (const tri_record_header_t *) (header + 1);
+         (const char *) record != end; record = next_record(record)) {
+        if (record->length > (size_t) (end - (const char *) (record + 1))
+            || !record_is_valid(module, record)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+TRI_INLINE tri_conn_t *find_source(tri_context_t *context, tri_name_t source, tri_lane_t lane)
+{
+    tri_conn_t *conn = context->last_source;
+
+    if (tri_unlikely(NULL == conn || tri_peer_name(conn->peer) != source || conn->lane != lane
+                     || TRI_CONN_IDLE == conn->state)) {
+        conn = tri_conn_accept(context, source, lane);
+        context->last_source = conn;
+    }
+    return conn;
+}
+
+/* Packets may overtake each other, so an offset is believed only if it moves forward. */
+TRI_INLINE void note_offsets(tri_conn_t *conn, const tri_packet_header_t *header, size_t length)
+{
+    conn->received += length > sizeof(*header) ? (uint32_t) length : 0;
+    if (tri_offset_after(header->awaited, conn->peer_awaited)) {
+        conn->peer_awaited = header->awaited;
+    } else if (tri_offset_after(conn->reported, conn->peer_awaited)) {
+        /* Keeps the two near each other as they wrap around. */
+        conn->peer_awaited = conn->reported;
+    }
+    if (header->received - conn->confirmed - 1 < conn->sent - conn->confirmed) {
+        tri_backlog_confirm(conn, header->received);
+    }
+    if (tri_unlikely(tri_conn_owes_confirmation(conn) || tri_conn_should_confirm(conn))) {
+        tri_conn_activate(conn);
+    }
+}
+
+static TRI_COLD void deliver_with_slack(tri_conn_t *conn, const tri_record_header_t *record)
+{
+    uint64_t copy[TRI_CID_HANDLER_REACH / sizeof(uint64_t)] = {0};
+
+    memcpy(copy, record + 1, record->length);
+    tri_call_handler(&conn->context->module->btl, conn->peer, record->tag, copy, record->length);
+}
+
+TRI_INLINE void deliver(tri_context_t *context, tri_conn_t *conn, const tri_record_header_t *record)
+{
+    context->counters.messages_received++;
+    tri_context_unlock(context);
+    if (tri_unlikely(TRI_TAG_CID == record->tag && record->length < TRI_CID_HANDLER_REACH)) {
+        deliver_with_slack(conn, record);
+    } else {
+        tri_call_handler(&context->module->btl, conn->peer, record->tag, (void *) (record + 1),
+                         record->length);
+    }
+    tri_context_lock(context);
+}
+
+static TRI_COLD void note_goodbye(tri_conn_t *conn)
+{
+    if (TRI_CONN_IDLE == conn->state) {
+        tri_conn_connect(conn);
+    }
+    if (TRI_CONN_READY == conn->state) {
+        conn->state = TRI_CONN_LEFT;
+        conn->room = 0;
+        tri_conn_activate(conn);
+    }
+}
+
+TRI_INLINE void accept_packet(tri_context_t *context, tri_lane_t lane,
+                              const tri_packet_header_t *header, size_t length)
+{
+    if (tri_unlikely(!packet_is_valid(context->module, header, length))) {
+        context->counters.packets_dropped++;
+        return;
+    }
+    tri_conn_t *conn = find_source(context, header->source, lane);
+    if (tri_unlikely(NULL == conn)) {
+        tri_context_fail(context, "out of memory for a new peer");
+        return;
+    }
+    context->counters.packets_received++;
+    context->counters.bytes_received += length;
+    note_offsets(conn, header, length);
+
+    const bool closing = context->module->instance->closing;
+    const char *end = (const char *) header + length;
+    for (const tri_record_header_t *record = (const tri_record_header_t *) (header + 1);
+         (const char *) record != end; record = next_record(record)) {
+        if (tri_unlikely(TRI_RECORD_GOODBYE == record->kind)) {
+            note_goodbye(conn);
+        } else if (tri_unlikely(TRI_RECORD_MESSAGE != record->kind)) {
+            tri_software_receive(conn, record);
+        } else if (tri_likely(!closing)) {
+            deliver(context, conn, record);
+        }
+    }
+}
+
+/* One stray packet of an odd length misaligns all that follow it in a shared buffer. */
+static TRI_COLD void accept_aligned_copy(tri_context_t *context, tri_lane_t lane,
+                                         const void *packet, size_t length)
+{
+    void *copy = malloc(length + 1);
+
+    if (NULL == copy) {
+        tri_context_fail(context, "out of memory for an arriving packet");
+        return;
+    }
+    accept_packet(context, lane, memcpy(copy, packet, length), length);
+    free(copy);
+}
+
+void tri_packet_arrived(tri_context_t *context, tri_lane_t lane, void *packet, size_t length)
+{
+    if (tri_unlikely(0 != (uintptr_t) packet % TRI_WIRE_ALIGN)) {
+        accept_aligned_copy(context, lane, packet, length);
+    } else {
+        accept_packet(context, lane, packet, length);
+    }
+}

@@ -1,0 +1,244 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "send.h"
+
+#include "../core/peer.h"
+#include "backlog.h"
+#include "packet.h"
+
+enum {
+    SEND_QUEUED = 0,
+    SEND_COMPLETE = 1,
+    /* Below this, a copy costs less than a second piece. */
+    GATHER_MIN = 2048,
+};
+
+TRI_INLINE mca_btl_base_descriptor_t *alloc(mca_btl_base_module_t *btl, size_t size, uint32_t flags)
+{
+    return (mca_btl_base_descriptor_t *) tri_op_alloc(&tri_module_of(btl)->context->pools, size,
+                                                      flags);
+}
+
+TRI_INLINE int release(mca_btl_base_descriptor_t *des)
+{
+    tri_op_release((tri_op_t *) des);
+    return OPAL_SUCCESS;
+}
+
+static TRI_NOINLINE tri_op_t *pack(tri_op_t *op, opal_convertor_t *convertor, size_t reserve,
+                                   size_t *size)
+{
+    struct iovec iov = {(char *) op->segments[0].seg_addr.pval + reserve, *size};
+    uint32_t iov_count = 1;
+
+    if (opal_convertor_pack(convertor, &iov, &iov_count, size) < 0) {
+        tri_op_release(op);
+        return NULL;
+    }
+    op->segments[0].seg_len = reserve + *size;
+    return op;
+}
+
+/* ob1 prepares the fragments of a large message until it is refused, and resumes at a completion.
+ * A long backlog means that one will come. */
+static TRI_NOINLINE bool has_enough_fragments(tri_module_t *module, const tri_peer_t *peer)
+{
+    for (const tri_conn_t *conn = peer->conns; NULL != conn; conn = conn->next_of_peer) {
+        if (conn->context == module->context && conn->backlog_bytes >= TRI_FLOW_WINDOW) {
+            return true;
+        }
+    }
+    return false;
+}
+
+TRI_INLINE tri_op_t *prepare(tri_module_t *module, const tri_peer_t *peer,
+                             opal_convertor_t *convertor, size_t reserve, size_t *size,
+                             uint32_t flags)
+{
+    if (tri_unlikely(!(flags & MCA_BTL_DES_FLAGS_PRIORITY) && has_enough_fragments(module, peer))) {
+        return NULL;
+    }
+    *size = tri_min(*size, tri_module_max_body(module) - reserve);
+
+    void *bytes = tri_convertor_bytes(convertor);
+    const bool in_place = *size >= GATHER_MIN && NULL != bytes && module->caps.can_gather
+                          && TRI_PACKET_OVERHEAD + reserve + *size > module->caps.inject_size;
+    tri_op_t *op = tri_op_alloc(&module->context->pools, reserve + (in_place ? 0 : *size), flags);
+
+    if (tri_unlikely(NULL == op)) {
+        return NULL;
+    }
+    if (in_place) {
+        op->segments[1] = (mca_btl_base_segment_t){.seg_addr.pval = bytes, .seg_len = *size};
+        op->des.des_segment_count = 2;
+    } else if (tri_likely(NULL != bytes)) {
+        memcpy((char *) op->segments[0].seg_addr.pval + reserve, bytes, *size);
+    } else {
+        return pack(op, convertor, reserve, size);
+    }
+    return op;
+}
+
+/* Only eager messages wait for company: their requests keep the sender in MPI. A held control
+ * message would stall the peer after we have left. */
+TRI_INLINE bool may_hold(const tri_module_t *module, mca_btl_base_tag_t tag, size_t length)
+{
+    return TRI_TAG_MATCH == tag && length <= module->hold_limit;
+}
+
+TRI_INLINE void after_inject(tri_module_t *module, tri_conn_t *conn, bool holdable)
+{
+    module->context->counters.messages_sent++;
+    if (holdable) {
+        tri_burst_begin(conn);
+    } else {
+        tri_conn_update_room(conn);
+    }
+}
+
+static TRI_NOINLINE bool try_inject_op(tri_module_t *module, tri_conn_t *conn, tri_op_t *op)
+{
+    if (op->des.des_segment_count > 1 || (op->des.des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK)
+        || TRI_OK != tri_op_inject(conn, op)) {
+        return false;
+    }
+    after_inject(module, conn, may_hold(module, tri_op_record(op)->tag, op->length));
+    if (op->des.des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP) {
+        tri_op_release(op);
+    }
+    return true;
+}
+
+TRI_INLINE int send_message(tri_module_t *module, tri_peer_t *peer, tri_op_t *op,
+                            mca_btl_base_tag_t tag)
+{
+    tri_conn_t *conn = peer->messages;
+
+    tri_record_seal(op, TRI_RECORD_MESSAGE, tag);
+    const size_t length = tri_op_packet_length(op);
+    if (length <= conn->room && try_inject_op(module, conn, op)) {
+        return SEND_COMPLETE;
+    }
+
+    const tri_lane_t lane = tri_module_lane(module, length);
+    if (tri_unlikely(TRI_LANE_MESSAGES != lane || NULL == conn->context)) {
+        conn = tri_peer_conn(peer, module->context, lane);
+        if (NULL == conn) {
+            return OPAL_ERR_OUT_OF_RESOURCE;
+        }
+    }
+    module->context->counters.messages_sent++;
+    tri_backlog_submit(conn, op, may_hold(module, tag, op->length),
+                       module->instance->settings.coalesce_gap_us);
+    return SEND_QUEUED;
+}
+
+/* Leaves the convertor as it was, since the caller starts again from it if this fails. */
+static TRI_NOINLINE bool try_inject(tri_module_t *module, tri_conn_t *conn,
+                                    const opal_convertor_t *convertor, const void *header,
+                                    size_t header_size, size_t payload_size, mca_btl_base_tag_t tag)
+{
+    struct {
+        tri_packet_header_t header;
+        tri_record_header_t record;
+        char body[TRI_INJECT_MAX - TRI_PACKET_OVERHEAD];
+    } packet;
+    const size_t size = header_size + payload_size;
+    const size_t record_length = sizeof(packet.record) + tri_wire_align(size);
+
+    packet.record = (tri_record_header_t){(uint32_t) size, TRI_RECORD_MESSAGE, tag, 0};
+    tri_clear_padding(packet.body, size);
+    if (header_size > 0) {
+        memcpy(packet.body, header, header_size);
+    }
+    if (payload_size > 0) {
+        const void *bytes = tri_convertor_bytes(convertor);
+        if (tri_unlikely(NULL == bytes)) {
+            return false;
+        }
+        memcpy(packet.body + header_size, bytes, payload_size);
+    }
+    if (TRI_OK != tri_packet_inject(conn, &packet.header, sizeof(packet.header) + record_length)) {
+        return false;
+    }
+    after_inject(module, conn, may_hold(module, tag, record_length));
+    return true;
+}
+
+TRI_INLINE int send_now(mca_btl_base_module_t *btl, const tri_peer_t *peer,
+                        const opal_convertor_t *convertor, const void *header, size_t header_size,
+                        size_t payload_size, uint32_t flags, mca_btl_base_tag_t tag,
+                        mca_btl_base_descriptor_t **des)
+{
+    const size_t size = header_size + payload_size;
+
+    if (TRI_PACKET_OVERHEAD + tri_wire_align(size) <= peer->messages->room
+        && try_inject(tri_module_of(btl), peer->messages, convertor, header, header_size,
+                      payload_size, tag)) {
+        return OPAL_SUCCESS;
+    }
+    /* ob1 does not fall back on btl_alloc. */
+    if (NULL != des) {
+        *des = alloc(btl, size, flags);
+    }
+    return OPAL_ERR_OUT_OF_RESOURCE;
+}
+
+/*
+ * Defines both forms of an entry point. Nobody tells a BTL when a later MPI Session raises the
+ * thread level, so the unlocked form watches for that and installs the locked ones.
+ */
+#define ENTRY_POINT(type, name, parameters, arguments, body)   \
+    static TRI_NOINLINE type name##_locked parameters          \
+    {                                                          \
+        opal_mutex_lock(&tri_module_of(btl)->context->lock);   \
+        type result = (type) (body);                           \
+        opal_mutex_unlock(&tri_module_of(btl)->context->lock); \
+        return result;                                         \
+    }                                                          \
+    static type name##_unlocked parameters                     \
+    {                                                          \
+        if (tri_unlikely(opal_using_threads())) {              \
+            tri_send_set_entry_points(btl);                    \
+            return name##_locked arguments;                    \
+        }                                                      \
+        return (type) (body);                                  \
+    }
+
+typedef mca_btl_base_descriptor_t *descriptor_t;
+
+ENTRY_POINT(descriptor_t, btl_alloc,
+            (mca_btl_base_module_t * btl, TRI_UNUSED tri_peer_t *peer, TRI_UNUSED uint8_t order,
+             size_t size, uint32_t flags),
+            (btl, peer, order, size, flags), alloc(btl, size, flags))
+
+ENTRY_POINT(int, btl_free, (mca_btl_base_module_t * btl, descriptor_t des), (btl, des),
+            release(des))
+
+ENTRY_POINT(descriptor_t, btl_prepare_src,
+            (mca_btl_base_module_t * btl, tri_peer_t *peer, opal_convertor_t *convertor,
+             TRI_UNUSED uint8_t order, size_t reserve, size_t *size, uint32_t flags),
+            (btl, peer, convertor, order, reserve, size, flags),
+            prepare(tri_module_of(btl), peer, convertor, reserve, size, flags))
+
+ENTRY_POINT(int, btl_send,
+            (mca_btl_base_module_t * btl, tri_peer_t *peer, descriptor_t des,
+             mca_btl_base_tag_t tag),
+            (btl, peer, des, tag), send_message(tri_module_of(btl), peer, (tri_op_t *) des, tag))
+
+ENTRY_POINT(int, btl_sendi,
+            (mca_btl_base_module_t * btl, tri_peer_t *peer, opal_convertor_t *convertor,
+             void *header, size_t header_size, size_t payload_size, TRI_UNUSED uint8_t order,
+             uint32_t flags, mca_btl_base_tag_t tag, descriptor_t *des),
+            (btl, peer, convertor, header, header_size, payload_size, order, flags, tag, des),
+            send_now(btl, peer, convertor, header, header_size, payload_size, flags, tag, des))
+
+void tri_send_set_entry_points(mca_btl_base_module_t *btl)
+{
+    const bool locked = opal_using_threads();
+
+    btl->btl_alloc = locked ? btl_alloc_locked : btl_alloc_unlocked;
+    btl->btl_free = locked ? btl_free_locked : btl_free_unlocked;
+    btl->btl_prepare_src = locked ? btl_prepare_src_locked : btl_prepare_src_unlocked;
+    btl->btl_send = locked ? btl_send_locked : btl_send_unlocked;
+    btl->btl_sendi = locked ? btl_sendi_locked : btl_sendi_unlocked;
+}

@@ -1,0 +1,86 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "card.h"
+
+#include "../core/instance.h"
+#include "../core/module.h"
+
+static size_t entry_length(size_t address_length)
+{
+    return sizeof(tri_card_entry_t) + tri_wire_align(address_length);
+}
+
+static void write_entry(tri_card_entry_t *entry, const tri_module_t *module, uint16_t probe_port)
+{
+    const tri_caps_t *caps = &module->caps;
+
+    *entry = (tri_card_entry_t){.network = caps->network,
+                                .bandwidth = module->btl.btl_bandwidth,
+                                .max_packet = (uint32_t) caps->max_packet,
+                                .address_length = (uint16_t) module->address_length,
+                                .probe_port = probe_port,
+                                .medium = (uint8_t) caps->medium,
+                                .host_only = caps->host_only,
+                                .ip = caps->ip};
+    snprintf(entry->protocol, sizeof(entry->protocol), "%s", caps->protocol);
+    memcpy(entry + 1, module->address, module->address_length);
+}
+
+bool tri_card_build(tri_card_t *card, const tri_instance_t *instance)
+{
+    size_t length = sizeof(tri_card_header_t);
+
+    for (size_t i = 0; i < instance->module_count; i++) {
+        length += entry_length(instance->modules[i]->address_length);
+    }
+    tri_card_header_t *header = calloc(1, length);
+    if (NULL == header) {
+        return false;
+    }
+    *header = (tri_card_header_t){TRI_WIRE_VERSION, (uint32_t) instance->module_count,
+                                  instance->token, instance->directory->host_id};
+
+    char *next = (char *) (header + 1);
+    for (size_t i = 0; i < instance->module_count; i++) {
+        write_entry((tri_card_entry_t *) next, instance->modules[i],
+                    instance->prober.listeners[i].port);
+        next += entry_length(instance->modules[i]->address_length);
+    }
+    return tri_card_parse(card, header, length);
+}
+
+static bool entry_is_valid(const tri_card_entry_t *entry, size_t available)
+{
+    return available >= sizeof(*entry) && entry->address_length <= TRI_ADDRESS_MAX
+           && available >= entry_length(entry->address_length)
+           && NULL != memchr(entry->protocol, '\0', sizeof(entry->protocol))
+           && entry->medium >= TRI_MEDIUM_TCP && entry->medium <= TRI_MEDIUM_MEMORY
+           && (0 == entry->ip.version || 4 == entry->ip.version || 6 == entry->ip.version);
+}
+
+bool tri_card_parse(tri_card_t *card, void *bytes, size_t length)
+{
+    size_t used = sizeof(card->header);
+
+    *card = (tri_card_t){.bytes = bytes, .length = length};
+    if (length < used) {
+        return false;
+    }
+    memcpy(&card->header, bytes, used);
+    if (TRI_WIRE_VERSION != card->header.version || card->header.module_count > TRI_MAX_MODULES) {
+        return false;
+    }
+    for (size_t i = 0; i < card->header.module_count; i++) {
+        card->entries[i] = (const tri_card_entry_t *) ((const char *) bytes + used);
+        if (!entry_is_valid(card->entries[i], length - used)) {
+            return false;
+        }
+        used += entry_length(card->entries[i]->address_length);
+    }
+    return used == length;
+}
+
+void tri_card_release(tri_card_t *card)
+{
+    free(card->bytes);
+    *card = (tri_card_t){0};
+}

@@ -1,0 +1,120 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "paths.h"
+
+#include "ip.h"
+
+static bool holds_address(const tri_card_t *card, const tri_ip_t *ip)
+{
+    for (size_t i = 0; i < card->header.module_count; i++) {
+        if (tri_ip_equal(&card->entries[i]->ip, ip)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool can_talk(const tri_card_t *lower, const tri_card_entry_t *a, const tri_card_t *higher,
+                     const tri_card_entry_t *b)
+{
+    if (0 != strcmp(a->protocol, b->protocol) || a->network != b->network
+        || a->ip.version != b->ip.version) {
+        return false;
+    }
+    if (lower->header.host_id == higher->header.host_id) {
+        return true;
+    }
+    /* An address that both hosts hold, as container bridges do, leads back to the sender. */
+    return !a->host_only && !b->host_only
+           && (0 == a->ip.version
+               || !(holds_address(higher, &a->ip) || holds_address(lower, &b->ip)));
+}
+
+/* The faster medium wins, then a shared subnet, then the faster link. */
+static tri_path_t rate(const tri_paths_t *paths, const tri_card_entry_t *a,
+                       const tri_card_entry_t *b)
+{
+    tri_path_t path = {.works = true, .over_ip = 0 != a->ip.version && !paths->same_host};
+
+    path.in_subnet = path.over_ip ? tri_ip_same_subnet(&a->ip, &b->ip)
+                                  : tri_ip_equal(&a->ip, &b->ip);
+    path.merit = (uint64_t) tri_min(a->medium, b->medium) << 33 | (uint64_t) path.in_subnet << 32
+                 | tri_min(a->bandwidth, b->bandwidth);
+    return path;
+}
+
+void tri_paths_list(tri_paths_t *paths, const tri_card_t *lower, const tri_card_t *higher)
+{
+    paths->count = 0;
+    paths->same_host = lower->header.host_id == higher->header.host_id;
+    paths->clashing_packets[0] = paths->clashing_packets[1] = 0;
+
+    for (size_t i = 0; i < lower->header.module_count; i++) {
+        for (size_t j = 0; j < higher->header.module_count; j++) {
+            const tri_card_entry_t *a = lower->entries[i];
+            const tri_card_entry_t *b = higher->entries[j];
+
+            if (!can_talk(lower, a, higher, b)) {
+                continue;
+            }
+            /* ob1 cuts messages by the sender's limits alone. */
+            if (a->max_packet != b->max_packet) {
+                paths->clashing_packets[0] = a->max_packet;
+                paths->clashing_packets[1] = b->max_packet;
+                continue;
+            }
+            tri_path_t *path = &paths->all[paths->count++];
+            *path = rate(paths, a, b);
+            path->lower = (uint8_t) i;
+            path->higher = (uint8_t) j;
+        }
+    }
+}
+
+uint64_t tri_paths_best(const tri_paths_t *paths, bool working_only)
+{
+    uint64_t best = 0;
+
+    for (size_t i = 0; i < paths->count; i++) {
+        if (paths->all[i].merit > best && (paths->all[i].works || !working_only)) {
+            best = paths->all[i].merit;
+        }
+    }
+    return best;
+}
+
+bool tri_paths_need_probes(const tri_paths_t *paths)
+{
+    const uint64_t best = tri_paths_best(paths, false);
+
+    for (size_t i = 0; i < paths->count; i++) {
+        const tri_path_t *path = &paths->all[i];
+        if (path->merit == best && path->over_ip && (paths->count > 1 || !path->in_subnet)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+tri_pairing_t tri_paths_choose(const tri_paths_t *paths)
+{
+    const uint64_t best = tri_paths_best(paths, true);
+    bool taken[TRI_MAX_MODULES] = {false};
+    tri_pairing_t pairing;
+
+    memset(&pairing, TRI_NO_MODULE, sizeof(pairing));
+    for (size_t i = 0; i < paths->count; i++) {
+        const tri_path_t *path = &paths->all[i];
+
+        if (!path->works || path->merit != best || taken[path->higher]
+            || TRI_NO_MODULE != pairing.partner[path->lower]) {
+            continue;
+        }
+        pairing.partner[path->lower] = path->higher;
+        taken[path->higher] = true;
+        /* Within a host, or through a router, further paths share one wire. */
+        if (paths->same_host || !path->in_subnet) {
+            break;
+        }
+    }
+    return pairing;
+}

@@ -1,0 +1,77 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The one interface between the core and a transport.
+ *
+ * A transport finds devices, says what they can do, connects, posts and polls. It keeps no
+ * backlog: when it is full it returns TRI_AGAIN and the core tries again. The core holds the
+ * context's lock across every call down, and the transport makes its calls up from within one.
+ */
+#ifndef TRI_TRANSPORT_H
+#define TRI_TRANSPORT_H
+
+#include "core/conn.h"
+#include "core/context.h"
+#include "core/instance.h"
+#include "core/module.h"
+#include "core/op.h"
+#include "core/report.h"
+
+struct tri_transport {
+    /* Size of the transport's connection, which starts with a tri_conn_t and is zeroed. */
+    size_t conn_size;
+
+    /* Starts to reach a published address. Ends, now or in a later poll, in tri_conn_ready or
+     * tri_conn_fail. The peer may be connecting to us at the same time. */
+    void (*connect)(tri_conn_t *conn, const void *address, size_t length);
+
+    /* Optional. Releases what the transport holds for a connection in any state. */
+    void (*disconnect)(tri_conn_t *conn);
+
+    /* Sends at most caps.inject_size bytes. The buffer is free on return; nothing completes. */
+    tri_status_t (*inject)(tri_conn_t *conn, const void *packet, size_t length);
+
+    /* Sends op->iov as one packet. TRI_OK owes one tri_op_complete, from a later poll. */
+    tri_status_t (*send)(tri_conn_t *conn, tri_op_t *op);
+
+    /* Takes the first of *count puts linked through op.next, and as many more as is cheap. Sets
+     * *count to the number taken. Completes only the last, once all are visible at the target. */
+    tri_status_t (*put)(tri_conn_t *conn, tri_rma_t *first, size_t *count);
+    tri_status_t (*get)(tri_conn_t *conn, tri_rma_t *get);
+
+    /* Returns the number of events. Never entered twice at once for one context. */
+    int (*poll)(tri_context_t *context);
+
+    /* NULL without registration. Access is MCA_BTL_REG_FLAG_*. TRI_AGAIN asks for an eviction. */
+    tri_status_t (*reg)(tri_module_t *module, void *base, size_t size, uint32_t access,
+                        tri_mr_t *mr);
+    void (*dereg)(tri_module_t *module, tri_mr_t *mr);
+
+    /* After stop the transport touches no operation. After close the module is gone. Between the
+     * two, the core disconnects and deregisters. */
+    void (*stop)(tri_module_t *module);
+    void (*close)(tri_module_t *module);
+};
+
+/* ---- Calls up ---- */
+
+/* A packet arrived, aligned to TRI_WIRE_ALIGN or not. This drops the lock around the upper
+ * layer's handlers, so any call down but poll can come before it returns. */
+TRI_API void tri_packet_arrived(tri_context_t *context, tri_lane_t lane, void *packet,
+                                size_t length);
+
+/* A posted operation ended with an OPAL status. For an error, call tri_conn_fail as well. */
+TRI_API void tri_op_complete(tri_op_t *op, int status);
+
+TRI_API void tri_conn_ready(tri_conn_t *conn);
+
+/* Fails the connection's queued and future work. The transport still completes what it holds. */
+TRI_API TRI_COLD void tri_conn_fail(tri_conn_t *conn, const char *format, ...) TRI_PRINTF(2, 3);
+
+/* The context can carry nothing more: fails all its connections. */
+TRI_API TRI_COLD void tri_context_fail(tri_context_t *context, const char *format, ...)
+    TRI_PRINTF(2, 3);
+
+/* The connection for a peer that reached us first, or NULL without memory. */
+TRI_API tri_conn_t *tri_conn_accept(tri_context_t *context, tri_name_t peer, tri_lane_t lane);
+
+#endif

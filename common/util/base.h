@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Compiler hints and the few helpers that every layer uses. */
+#ifndef TRI_BASE_H
+#define TRI_BASE_H
+
+#include "opal_config.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+#include <time.h>
+
+/* Exported from the core library to the components. */
+#define TRI_API __attribute__((visibility("default")))
+#define TRI_INLINE static inline __attribute__((always_inline))
+#define TRI_NOINLINE __attribute__((noinline))
+#define TRI_COLD __attribute__((cold, noinline))
+#define TRI_UNUSED __attribute__((unused))
+#define TRI_PRINTF(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
+
+#define tri_likely(condition) __builtin_expect(!!(condition), 1)
+#define tri_unlikely(condition) __builtin_expect(!!(condition), 0)
+#define tri_count_of(array) (sizeof(array) / sizeof((array)[0]))
+#define tri_container_of(pointer, type, member) \
+    ((type *) (void *) ((char *) (pointer) - (offsetof(type, member))))
+
+#define TRI_KIB ((size_t) 1024)
+#define TRI_MIB (1024 * TRI_KIB)
+#define TRI_NS_PER_US UINT64_C(1000)
+#define TRI_NS_PER_MS UINT64_C(1000000)
+
+TRI_INLINE size_t tri_min(size_t a, size_t b)
+{
+    return a < b ? a : b;
+}
+
+TRI_INLINE size_t tri_max(size_t a, size_t b)
+{
+    return a > b ? a : b;
+}
+
+TRI_INLINE uint64_t tri_now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t) now.tv_sec * 1000 * TRI_NS_PER_MS + (uint64_t) now.tv_nsec;
+}
+
+#endif

@@ -1,0 +1,138 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Every byte that one process shows to another. Fields are in the host's byte order; a card in
+ * another order fails its version check. Any change here raises TRI_WIRE_VERSION.
+ */
+#ifndef TRI_WIRE_H
+#define TRI_WIRE_H
+
+#include "util/base.h"
+
+#define TRI_WIRE_VERSION UINT32_C(1)
+#define TRI_WIRE_ALIGN ((size_t) 8)
+
+enum {
+    TRI_MAX_MODULES = 16,
+    TRI_NO_MODULE = 0xff,
+    TRI_PROTOCOL_NAME_MAX = 24,
+    TRI_ADDRESS_MAX = 1024,
+    TRI_RKEY_MAX = 16,
+};
+
+/* A process: its job in the high half, its rank in the low. */
+typedef uint64_t tri_name_t;
+
+TRI_INLINE size_t tri_wire_align(size_t length)
+{
+    return (length + TRI_WIRE_ALIGN - 1) & ~(TRI_WIRE_ALIGN - 1);
+}
+
+/* ---- Packets: a header, then records, each padded to TRI_WIRE_ALIGN ---- */
+
+/* Offsets count the bytes of a connection's packets, modulo 2^32. A bare header counts none. */
+typedef struct tri_packet_header {
+    uint64_t token; /* the receiver's, from its card */
+    tri_name_t source;
+    uint32_t received; /* offset that the source has received from us */
+    uint32_t awaited;  /* offset that the source waits to hear we have received */
+} tri_packet_header_t;
+
+typedef enum tri_record_kind {
+    TRI_RECORD_MESSAGE = 1,
+    TRI_RECORD_PUT,       /* tri_rma_header_t, then the data */
+    TRI_RECORD_PUT_REPLY, /* tri_rma_header_t */
+    TRI_RECORD_GET,       /* tri_rma_header_t */
+    TRI_RECORD_GET_REPLY, /* tri_rma_header_t, then the data unless refused */
+    TRI_RECORD_GOODBYE,   /* empty: the source is finalizing */
+} tri_record_kind_t;
+
+typedef struct tri_record_header {
+    uint32_t length; /* of the body, without padding */
+    uint8_t kind;
+    uint8_t tag; /* the BTL tag of a message */
+    uint16_t reserved;
+} tri_record_header_t;
+
+#define TRI_PACKET_OVERHEAD (sizeof(tri_packet_header_t) + sizeof(tri_record_header_t))
+
+/* One chunk of a put or get carried over messages. It names the whole range, so that a target
+ * which refuses one chunk refuses all. */
+typedef struct tri_rma_header {
+    uint64_t transfer; /* the origin's id, echoed in the reply */
+    uint64_t region;
+    uint64_t address;
+    uint64_t size;
+    uint64_t offset;
+    uint32_t length;
+    uint32_t refused;
+} tri_rma_header_t;
+
+/* ---- Registration handles, which ob1 and osc/rdma copy between processes ---- */
+
+struct mca_btl_base_registration_handle_t {
+    uint64_t region;
+    uint64_t has_rkey; /* otherwise only messages reach this memory */
+    uint8_t rkey[TRI_RKEY_MAX];
+};
+
+/* ---- Cards: what a process publishes. A header, then each module's entry and address. ---- */
+
+typedef struct tri_card_header {
+    uint32_t version;
+    uint32_t module_count;
+    uint64_t token;
+    uint64_t host_id;
+} tri_card_header_t;
+
+/* Slowest first. */
+typedef enum tri_medium {
+    TRI_MEDIUM_TCP = 1,
+    TRI_MEDIUM_RDMA,
+    TRI_MEDIUM_MEMORY,
+} tri_medium_t;
+
+typedef struct tri_ip {
+    uint8_t version; /* 4, 6, or 0 for a device that IP does not address */
+    uint8_t prefix;
+    uint8_t bytes[16];
+} tri_ip_t;
+
+typedef struct tri_card_entry {
+    char protocol[TRI_PROTOCOL_NAME_MAX];
+    uint64_t network; /* entries talk only if protocol and network are equal */
+    uint32_t bandwidth;
+    uint32_t max_packet;
+    uint16_t address_length; /* the address follows, padded to TRI_WIRE_ALIGN */
+    uint16_t probe_port;     /* 0: answers no probes */
+    uint8_t medium;
+    uint8_t host_only;
+    tri_ip_t ip;
+} tri_card_entry_t;
+
+/* ---- Probes: UDP datagrams that find which interfaces connect two processes ---- */
+
+/* For each module of the process with the lower name, its partner or TRI_NO_MODULE. */
+typedef struct tri_pairing {
+    uint8_t partner[TRI_MAX_MODULES];
+} tri_pairing_t;
+
+typedef enum tri_probe_kind {
+    TRI_PROBE_PING = 1,
+    TRI_PROBE_PROPOSAL, /* the answer holds the pairing in force */
+    TRI_PROBE_ANSWER = 0x80,
+} tri_probe_kind_t;
+
+typedef struct tri_probe {
+    uint64_t token; /* the answering process's */
+    tri_name_t source;
+    uint32_t kind;
+    uint32_t path; /* the asker's index of this pair of interfaces */
+    tri_pairing_t pairing;
+} tri_probe_t;
+
+_Static_assert(24 == sizeof(tri_packet_header_t) && 8 == sizeof(tri_record_header_t)
+                   && 48 == sizeof(tri_rma_header_t) && 24 == sizeof(tri_card_header_t)
+                   && 64 == sizeof(tri_card_entry_t) && 40 == sizeof(tri_probe_t),
+               "wire structures have no hidden padding");
+
+#endif

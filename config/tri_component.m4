@@ -1,0 +1,75 @@
+dnl SPDX-License-Identifier: BSD-3-Clause
+
+AC_DEFUN([TRI_COMPONENT_PREFIX], [
+    AC_ARG_WITH([component-prefix], [AS_HELP_STRING([--with-component-prefix=auto|none|STR],
+        [put STR before each component's name; auto (the default) puts "tri" before a name that
+         Open MPI has built in])], [], [with_component_prefix=auto])
+    AS_CASE([$with_component_prefix],
+        [no|none], [with_component_prefix=none],
+        [yes|""|*@<:@!a-z0-9@:>@*|@<:@0-9@:>@*],
+        [AC_MSG_ERROR([--with-component-prefix is "$with_component_prefix"; give auto, none, or lower-case letters and digits that start with a letter])])
+])
+
+dnl TRI_COMPONENT_NAME(name): sets tri_name, and tri_note if the name cannot load.
+AC_DEFUN([TRI_COMPONENT_NAME], [
+    dnl With no plug-in directory to search, only built-in components are listed.
+    tri_built_in=no
+    OMPI_MCA_mca_base_component_path=/nonexistent "$OMPI_INFO" --parsable 2>/dev/null |
+        grep '^mca:btl:$1:' >/dev/null && tri_built_in=yes
+    tri_note=
+    AS_CASE([$with_component_prefix:$tri_built_in],
+        [auto:yes], [tri_name=tri$1],
+        [auto:no|none:no], [tri_name=$1],
+        [none:yes], [tri_name=$1 tri_note=" (hidden by Open MPI's built-in $1 unless preloaded)"],
+        [tri_name=$with_component_prefix$1])
+])
+
+dnl TRI_COMPONENT(name, option, library, check)
+dnl
+dnl Adds --with-option[=DIR]. The check macro sets tri_found and tri_libs. Defines the conditional
+dnl BUILD_NAME, and NAME_NAME, NAME_CPPFLAGS and NAME_LIBS.
+AC_DEFUN([TRI_COMPONENT], [
+    AC_ARG_WITH([$2], [AS_HELP_STRING([--with-$2@<:@=DIR@:>@],
+        [insist on btl_$1, with $3 installed in DIR (default: build it if $3 is found)])])
+    tri_found=no tri_cppflags= tri_ldflags= tri_libs=
+    AS_CASE([$with_$2], [""|yes|no], [],
+        [tri_cppflags="-isystem $with_$2/include"
+         tri_libdir=$with_$2/lib
+         AS_IF([test -d "$with_$2/lib64"], [tri_libdir=$with_$2/lib64])
+         tri_ldflags="-L$tri_libdir -Wl,-rpath,$tri_libdir"
+         AS_IF([test ! -d "$with_$2/include"],
+             [AC_MSG_ERROR([--with-$2 is "$with_$2", which has no include directory])])])
+    AS_IF([test "$with_$2" != no], [
+        tri_saved_cppflags=$CPPFLAGS tri_saved_ldflags=$LDFLAGS
+        CPPFLAGS="$CPPFLAGS $tri_cppflags" LDFLAGS="$LDFLAGS $tri_ldflags"
+        $4
+        CPPFLAGS=$tri_saved_cppflags LDFLAGS=$tri_saved_ldflags
+        AS_IF([test "$tri_found" = no && test -n "$with_$2"],
+            [AC_MSG_ERROR([--with-$2 was given, but $tri_needs])])
+    ], [tri_needs="--without-$2 was given"])
+
+    TRI_COMPONENT_NAME([$1])
+    AS_IF([test "$tri_found" = yes],
+        [TRI_COMPONENTS="${TRI_COMPONENTS:+$TRI_COMPONENTS }$1=$tri_name"
+         tri_line="--mca btl self,$tri_name$tri_note"],
+        [tri_line="not built: $tri_needs"])
+    tri_summary="$tri_summary$(printf '\n  %-11s %s' btl_$1 "$tri_line")"
+    AM_CONDITIONAL(m4_toupper([BUILD_$1]), [test "$tri_found" = yes])
+    AC_SUBST(m4_toupper([$1_NAME]), [$tri_name])
+    AC_SUBST(m4_toupper([$1_CPPFLAGS]), [$tri_cppflags])
+    AC_SUBST(m4_toupper([$1_LIBS]), ["$tri_ldflags $tri_libs"])
+])
+
+AC_DEFUN([TRI_REQUIRE_A_COMPONENT], [
+    AC_SUBST([TRI_COMPONENTS])
+    AS_IF([test -z "$TRI_COMPONENTS"], [AC_MSG_ERROR([no component can be built:$tri_summary])])
+])
+
+AC_DEFUN([TRI_SUMMARY], [
+    cat <<EOF
+
+Trident $PACKAGE_VERSION for Open MPI $OMPI_VERSION ($MPICC)$tri_summary
+
+After "make install": . $prefix/share/trident/env.sh
+EOF
+])
