@@ -1,0 +1,67 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Reading completions. */
+#include "btl_ofi.h"
+
+static tri_op_t *take_op(tri_ofi_context_t *context, void *op_context)
+{
+    context->send_slots++;
+    return tri_container_of(op_context, tri_op_t, scratch);
+}
+
+static void fail_op(tri_ofi_context_t *context, const struct fi_cq_err_entry *error)
+{
+    static const char *const names[] = {[TRI_OP_RECORD] = "send",
+                                        [TRI_OP_BATCH] = "send",
+                                        [TRI_OP_PUT] = "put",
+                                        [TRI_OP_GET] = "get"};
+    tri_op_t *op = take_op(context, error->op_context);
+
+    tri_conn_fail(op->conn, "a %s failed: %s (provider's code %d)", names[op->kind],
+                  fi_strerror(abs(error->err)), error->prov_errno);
+    tri_op_complete(op, OPAL_ERR_UNREACH);
+}
+
+static TRI_COLD int read_error(tri_ofi_context_t *context, ssize_t rc)
+{
+    struct fi_cq_err_entry error = {0};
+
+    rc = -FI_EAVAIL == rc ? fi_cq_readerr(context->cq, &error, 0) : rc;
+    if (-FI_EAGAIN == rc || -FI_EINTR == rc || 0 == rc) {
+        return 0;
+    }
+    if (rc < 0) {
+        tri_context_fail(&context->core, "reading completions failed: %s", fi_strerror((int) -rc));
+    } else if (NULL == error.op_context) {
+        /* An inject, whose peer we cannot name: a message is lost, and nobody would know whose. */
+        tri_context_fail(&context->core, "a small send to some peer failed: %s",
+                         fi_strerror(abs(error.err)));
+    } else if (tri_ofi_is_buffer(context, error.op_context)) {
+        tri_ofi_receive_failed(context, &error);
+    } else {
+        fail_op(context, &error);
+    }
+    return 1;
+}
+
+int tri_ofi_poll(tri_context_t *core)
+{
+    tri_ofi_context_t *context = tri_ofi_context_of(core);
+    ssize_t count = fi_cq_read(context->cq, context->completions, context->cq_read_count);
+
+    for (ssize_t i = 0; i < count; i++) {
+        const struct fi_cq_data_entry *completion = &context->completions[i];
+
+        if (tri_ofi_is_buffer(context, completion->op_context)) {
+            tri_ofi_received(context, completion);
+        } else if (tri_likely(NULL != completion->op_context)) {
+            tri_op_complete(take_op(context, completion->op_context), OPAL_SUCCESS);
+        }
+    }
+    if (count < 0) {
+        count = tri_likely(-FI_EAGAIN == count) ? 0 : read_error(context, count);
+    }
+    if (NULL != context->unposted || 0 == context->buffers_in_service) {
+        tri_ofi_post_buffers(context);
+    }
+    return (int) count;
+}

@@ -1,0 +1,106 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What we ask of libfabric, and what its answers mean. */
+#include "btl_ofi.h"
+
+#include "opal/mca/common/trident/util/text.h"
+
+typedef struct wish {
+    uint64_t caps;
+    uint64_t op_flags;
+} wish_t;
+
+static uint32_t api_version(void)
+{
+    const uint32_t compiled = FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION);
+    return FI_VERSION_LT(fi_version(), compiled) ? fi_version() : compiled;
+}
+
+static struct fi_info *query(const tri_ofi_params_t *params, const char *provider, wish_t wish)
+{
+    struct fi_info *hints = fi_allocinfo();
+    struct fi_info *found = NULL;
+
+    if (NULL == hints) {
+        return NULL;
+    }
+    hints->caps = wish.caps;
+    hints->mode = FI_CONTEXT | FI_CONTEXT2 | FI_ASYNC_IOV | FI_RX_CQ_DATA;
+    hints->ep_attr->type = FI_EP_RDM;
+    hints->tx_attr->op_flags = wish.op_flags;
+    hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY
+                                  | FI_MR_ENDPOINT;
+    /* The context's lock covers every call on the domain. */
+    hints->domain_attr->threading = FI_THREAD_DOMAIN;
+    hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
+    hints->domain_attr->data_progress = (enum fi_progress) params->progress_mode;
+    hints->fabric_attr->prov_name = (char *) provider;
+
+    const int rc = fi_getinfo(api_version(), NULL, NULL, 0, hints, &found);
+    hints->fabric_attr->prov_name = NULL;
+    fi_freeinfo(hints);
+    return 0 == rc ? found : NULL;
+}
+
+struct fi_info *tri_ofi_query_all(const tri_ofi_params_t *params)
+{
+    return query(params, NULL, (wish_t){FI_MSG, 0});
+}
+
+static bool lists_provider(const struct fi_info *info, const char *provider)
+{
+    while (NULL != info && 0 != strcmp(info->fabric_attr->prov_name, provider)) {
+        info = info->next;
+    }
+    return NULL != info;
+}
+
+/* The list may hold the provider's layered forms as well. */
+struct fi_info *tri_ofi_query_best(const tri_ofi_params_t *params, const char *provider)
+{
+    /* Without delivery completions a write cannot serve as a put, but a read is still a get. */
+    static const wish_t wishes[] = {
+        {FI_MSG | FI_RMA, FI_DELIVERY_COMPLETE},
+        {FI_MSG | FI_RMA, 0},
+        {FI_MSG, 0},
+    };
+    const size_t first = TRI_OFI_TWO_SIDED == params->mode ? tri_count_of(wishes) - 1 : 0;
+
+    for (size_t i = first; i < tri_count_of(wishes); i++) {
+        for (int multi = !params->disable_multi_recv; multi >= 0; multi--) {
+            const wish_t wish = {wishes[i].caps | (multi ? FI_MULTI_RECV : 0), wishes[i].op_flags};
+            struct fi_info *found = query(params, provider, wish);
+
+            if (lists_provider(found, provider)) {
+                return found;
+            }
+            fi_freeinfo(found);
+        }
+    }
+    return NULL;
+}
+
+struct fi_info *tri_ofi_query_names(void)
+{
+    struct fi_info *found = NULL;
+    return 0 == fi_getinfo(api_version(), NULL, NULL, FI_PROV_ATTR_ONLY, NULL, &found) ? found
+                                                                                       : NULL;
+}
+
+/* No attribute says that a provider runs over the kernel's sockets or in memory. The answer only
+ * ranks providers and sets default sizes. */
+tri_medium_t tri_ofi_medium(const struct fi_info *info)
+{
+    const char *name = info->fabric_attr->prov_name;
+    const tri_word_t core = {name, strcspn(name, ";")};
+
+    if (tri_list_has("shm,sm2", ',', core)) {
+        return TRI_MEDIUM_MEMORY;
+    }
+    return tri_list_has("tcp,net,sockets,udp", ',', core) ? TRI_MEDIUM_TCP : TRI_MEDIUM_RDMA;
+}
+
+void tri_ofi_device_name(const struct fi_info *info, char *name, size_t size)
+{
+    snprintf(name, size, "%s (provider %s, fabric %s)", info->domain_attr->name,
+             info->fabric_attr->prov_name, info->fabric_attr->name);
+}

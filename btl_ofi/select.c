@@ -1,0 +1,212 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Which providers to open: the best that reaches other hosts, and one in memory beside it. */
+#include "btl_ofi.h"
+
+#include "opal/mca/common/trident/util/text.h"
+
+enum { LIST_MAX = 400, PROVIDERS_MAX = 32 };
+
+typedef struct candidate {
+    const char *name;
+    tri_medium_t medium;
+    size_t rank; /* lowest first */
+} candidate_t;
+
+static bool name_matches(const char *provider, tri_word_t item)
+{
+    return tri_word_is(item, provider) || tri_list_has(provider, ';', item);
+}
+
+/* The position of the first item that matches the provider, or SIZE_MAX. */
+static size_t position_in(const char *list, const char *provider)
+{
+    size_t position = 0;
+
+    for (tri_word_t item; tri_list_next(&list, ',', &item); position++) {
+        if (name_matches(provider, item)) {
+            return position;
+        }
+    }
+    return SIZE_MAX;
+}
+
+static bool has_own_exclude(const tri_ofi_params_t *params)
+{
+    return !tri_list_is_empty(params->provider_exclude)
+           && 0 != strcmp(params->provider_exclude, tri_ofi_default_exclude);
+}
+
+static bool only_one_list(tri_instance_t *instance, const char *what, const char *include,
+                          const char *exclude)
+{
+    if (tri_list_is_empty(include) || tri_list_is_empty(exclude)) {
+        return true;
+    }
+    tri_bad_setting(instance, "set only one of the two",
+                    "btl_*_%s_include is \"%s\" and btl_*_%s_exclude is \"%s\"", what, include,
+                    what, exclude);
+    return false;
+}
+
+static void list_providers(const struct fi_info *info, char *list)
+{
+    for (list[0] = '\0'; NULL != info; info = info->next) {
+        tri_list_add(list, LIST_MAX, info->fabric_attr->prov_name);
+    }
+    if ('\0' == list[0]) {
+        tri_list_add(list, LIST_MAX, "none");
+    }
+}
+
+/* A site's lists name providers that other hosts' builds of libfabric have. */
+static bool is_known_layer(const struct fi_info *built, tri_word_t layer)
+{
+    static const char elsewhere[] = "bgq,cxi,efa,gni,lpp,mlx,mxm,opx,psm,psm2,psm3,ucx,verbs";
+
+    for (; NULL != built; built = built->next) {
+        if (tri_word_is(layer, built->fabric_attr->prov_name)) {
+            return true;
+        }
+    }
+    return tri_list_has(elsewhere, ',', layer) || tri_list_has(tri_ofi_default_exclude, ',', layer);
+}
+
+static bool find_unknown_name(const char *list, tri_word_t *item)
+{
+    struct fi_info *built = tri_ofi_query_names();
+    bool found = false;
+
+    while (!found && tri_list_next(&list, ',', item)) {
+        char name[LIST_MAX];
+        const char *layers = name;
+
+        snprintf(name, sizeof(name), "%.*s", (int) item->length, item->start);
+        for (tri_word_t layer; !found && tri_list_next(&layers, ';', &layer);) {
+            found = !is_known_layer(built, layer);
+        }
+    }
+    fi_freeinfo(built);
+    return found;
+}
+
+static bool names_are_known(tri_instance_t *instance, const char *parameter, const char *list,
+                            const struct fi_info *usable)
+{
+    char remedy[LIST_MAX + 64];
+    char choices[LIST_MAX];
+    tri_word_t item;
+
+    if (tri_list_is_empty(list) || !find_unknown_name(list, &item)) {
+        return true;
+    }
+    list_providers(usable, choices);
+    snprintf(remedy, sizeof(remedy), "choose among the providers usable on this host: %s", choices);
+    tri_bad_setting(instance, remedy, "btl_*_%s is \"%s\", but libfabric has no provider \"%.*s\"",
+                    parameter, list, (int) item.length, item.start);
+    return false;
+}
+
+static bool is_allowed(const tri_instance_t *instance, const tri_ofi_params_t *params,
+                       const struct fi_info *info)
+{
+    const char *name = info->fabric_attr->prov_name;
+
+    if (!tri_list_is_empty(params->provider_include)) {
+        return SIZE_MAX != position_in(params->provider_include, name);
+    }
+    /* Unless the user names us, the host's own shared-memory BTL serves a node. */
+    return SIZE_MAX == position_in(params->provider_exclude, name)
+           && (instance->requested || TRI_MEDIUM_MEMORY != tri_ofi_medium(info));
+}
+
+/* In the user's order, or else hardware first; libfabric's order settles the rest. */
+static size_t rank_providers(const tri_instance_t *instance, const tri_ofi_params_t *params,
+                             const struct fi_info *info, candidate_t *ranked)
+{
+    size_t count = 0;
+
+    for (; NULL != info && count < PROVIDERS_MAX; info = info->next) {
+        candidate_t next = {info->fabric_attr->prov_name, tri_ofi_medium(info), 0};
+        bool wanted = is_allowed(instance, params, info);
+
+        for (size_t i = 0; wanted && i < count; i++) {
+            wanted = 0 != strcmp(ranked[i].name, next.name);
+        }
+        if (!wanted) {
+            continue;
+        }
+        next.rank = tri_list_is_empty(params->provider_include)
+                        ? (size_t) (TRI_MEDIUM_MEMORY - next.medium)
+                        : position_in(params->provider_include, next.name);
+        size_t at = count++;
+        for (; at > 0 && ranked[at - 1].rank > next.rank; at--) {
+            ranked[at] = ranked[at - 1];
+        }
+        ranked[at] = next;
+    }
+    return count;
+}
+
+static void explain_no_provider(tri_instance_t *instance, const tri_ofi_params_t *params,
+                                const struct fi_info *usable)
+{
+    const bool included = !tri_list_is_empty(params->provider_include);
+    char remedy[LIST_MAX + 128];
+    char choices[LIST_MAX];
+
+    if (NULL == usable) {
+        tri_obstacle(instance, NULL,
+                     "bring up a network interface, and check FI_PROVIDER, btl_*_progress_mode and "
+                     "the output of fi_info",
+                     "libfabric offers no provider with reliable datagram endpoints");
+        return;
+    }
+    list_providers(usable, choices);
+    snprintf(remedy, sizeof(remedy),
+             "check that the device is up and has an address, or allow one of the providers usable "
+             "on this host: %s",
+             choices);
+    tri_obstacle(instance, NULL, remedy,
+                 "btl_*_provider_%s is \"%s\", which leaves no usable provider",
+                 included ? "include" : "exclude",
+                 included ? params->provider_include : params->provider_exclude);
+}
+
+static void open_best(tri_instance_t *instance, const tri_ofi_params_t *params,
+                      const struct fi_info *usable)
+{
+    candidate_t ranked[PROVIDERS_MAX];
+    const size_t count = rank_providers(instance, params, usable, ranked);
+    bool have_memory = false;
+    bool have_network = false;
+
+    if (0 == count) {
+        explain_no_provider(instance, params, usable);
+    }
+    for (size_t i = 0; i < count; i++) {
+        bool *have = TRI_MEDIUM_MEMORY == ranked[i].medium ? &have_memory : &have_network;
+        *have = *have || tri_ofi_open_domains(instance, params, ranked[i].name);
+    }
+}
+
+void tri_ofi_open_modules(tri_instance_t *instance, const void *param_values)
+{
+    const tri_ofi_params_t *params = param_values;
+    const char *exclude = has_own_exclude(params) ? params->provider_exclude : NULL;
+
+    if (!only_one_list(instance, "provider", params->provider_include, exclude)
+        || !only_one_list(instance, "domain", params->domain_include, params->domain_exclude)) {
+        return;
+    }
+    if (TRI_OFI_BOTH_SIDES != params->mode) {
+        instance->settings.flags &= ~(
+            size_t) (TRI_OFI_ONE_SIDED == params->mode ? MCA_BTL_FLAGS_SEND : MCA_BTL_FLAGS_RDMA);
+    }
+
+    struct fi_info *usable = tri_ofi_query_all(params);
+    if (names_are_known(instance, "provider_include", params->provider_include, usable)
+        && names_are_known(instance, "provider_exclude", exclude, usable)) {
+        open_best(instance, params, usable);
+    }
+    fi_freeinfo(usable);
+}

@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Reaching a peer, and sending to it. */
+#include "btl_ofi.h"
+
+tri_status_t tri_ofi_post_failed(tri_conn_t *conn, const char *call, ssize_t rc)
+{
+    tri_conn_fail(conn, "%s failed: %s", call, fi_strerror((int) -rc));
+    return TRI_FAILED;
+}
+
+/* A provider that has connections makes them at the first post, and refuses posts until then. */
+void tri_ofi_connect(tri_conn_t *conn, const void *address, size_t length)
+{
+    tri_ofi_module_t *module = tri_ofi_module_of(conn->context->module);
+    /* The provider decides how much to read, and a string must end. */
+    _Alignas(uint64_t) char padded[TRI_ADDRESS_MAX + 1] = {0};
+
+    memcpy(padded, address, length);
+    const int rc = fi_av_insert(module->av, padded, 1, &((tri_ofi_conn_t *) conn)->address, 0,
+                                NULL);
+    if (1 == rc) {
+        tri_conn_ready(conn);
+    } else {
+        tri_ofi_post_failed(conn, "fi_av_insert", rc < 0 ? rc : -FI_EADDRNOTAVAIL);
+    }
+}
+
+tri_status_t tri_ofi_inject(tri_conn_t *conn, const void *packet, size_t length)
+{
+    return tri_ofi_injected(conn, "fi_inject",
+                            fi_inject(tri_ofi_context_of(conn->context)->endpoint, packet, length,
+                                      tri_ofi_address_of(conn)));
+}
+
+/* The endpoint's default flags serve puts, and would make each send wait for the receiver. */
+tri_status_t tri_ofi_send(tri_conn_t *conn, tri_op_t *op)
+{
+    tri_ofi_context_t *context = tri_ofi_context_of(conn->context);
+    /* With a descriptor there is one piece, and the registration outlives the operation. */
+    const struct fi_msg message = {.msg_iov = op->iov,
+                                   .desc = NULL != op->mr ? (void **) &op->mr->descriptor : NULL,
+                                   .iov_count = op->iov_count,
+                                   .addr = tri_ofi_address_of(conn),
+                                   .context = op->scratch};
+
+    if (tri_unlikely(0 == context->send_slots)) {
+        return TRI_AGAIN;
+    }
+    return tri_ofi_posted(
+        conn, "fi_sendmsg",
+        fi_sendmsg(context->endpoint, &message, FI_COMPLETION | FI_INJECT_COMPLETE));
+}
