@@ -1,0 +1,135 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "options.h"
+
+#include <ctype.h>
+#include <getopt.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define SIZE_LIMIT ((size_t) 1 << 30)
+#define DEFAULT_SIZES "8,64,512,4k,32k,256k,1m"
+
+enum { WINDOW_LIMIT = 65536, SECONDS_LIMIT = 3600 };
+
+const char *const test_names[TEST_COUNT] = {"latency", "rate", "bandwidth"};
+
+const char usage[] =
+    "Usage: mpirun -np 2 [MPI options] trident-bench [options] [TEST[:SIZES]]...\n"
+    "Measures between the first rank and the last, and checks every payload.\n"
+    "\n"
+    "  TEST            latency, rate or bandwidth (default: all three)\n"
+    "  SIZES           a list such as 8,4k,1m; 1-64k is every power of two between\n"
+    "  --sizes SIZES   for tests that name none (default: " DEFAULT_SIZES ")\n"
+    "  --seconds S     time for each figure (default: 0.25)\n"
+    "  --window N      messages in flight for rate and bandwidth (default: 64)\n"
+    "  --json          print one JSON object in place of the table\n"
+    "  --help          print this text\n";
+
+static bool parse_size(const char **cursor, size_t *size)
+{
+    char *end;
+
+    *cursor += strspn(*cursor, " ");
+    if (!isdigit((unsigned char) **cursor)) {
+        return false;
+    }
+    const unsigned long long number = strtoull(*cursor, &end, 10);
+    const char *unit = '\0' != *end ? strchr("kmg", tolower((unsigned char) *end)) : NULL;
+    const int shift = NULL == unit ? 0 : 'k' == *unit ? 10 : 'm' == *unit ? 20 : 30;
+
+    *cursor = end + (NULL != unit);
+    *cursor += strspn(*cursor, " ");
+    *size = (size_t) number << shift;
+    return number <= SIZE_LIMIT >> shift;
+}
+
+static bool add_sizes(options_t *options, test_t test, const char *cursor)
+{
+    do {
+        size_t size;
+        size_t last;
+
+        if (!parse_size(&cursor, &size)) {
+            return false;
+        }
+        last = size;
+        if ('-' == *cursor && (cursor++, !parse_size(&cursor, &last) || last < size)) {
+            return false;
+        }
+        for (; size <= last; size = size > 0 ? 2 * size : 1) {
+            if (CASES_MAX == options->case_count) {
+                return false;
+            }
+            options->cases[options->case_count++] = (bench_case_t){test, size};
+        }
+    } while (',' == *cursor && '\0' != *++cursor);
+    return '\0' == *cursor;
+}
+
+static void add_test(options_t *options, const char *argument, const char *default_sizes)
+{
+    const size_t length = strcspn(argument, ":");
+    const char *sizes = ':' == argument[length] ? argument + length + 1 : default_sizes;
+
+    for (test_t test = 0; test < TEST_COUNT; test++) {
+        if (strlen(test_names[test]) == length
+            && 0 == strncmp(argument, test_names[test], length)) {
+            if (!add_sizes(options, test, sizes)) {
+                snprintf(options->error, sizeof(options->error),
+                         "bad sizes \"%s\"; give up to %d sizes of at most 1g, such as 8,4k,1m",
+                         sizes, CASES_MAX);
+            }
+            return;
+        }
+    }
+    snprintf(options->error, sizeof(options->error),
+             "unknown test \"%s\"; choose latency, rate or bandwidth", argument);
+}
+
+static double parse_amount(options_t *options, const char *name, double least, double most)
+{
+    char *end;
+    const double value = strtod(optarg, &end);
+
+    if ('\0' != *end || !(value >= least && value <= most)) {
+        snprintf(options->error, sizeof(options->error),
+                 "--%s is \"%s\"; give a number from %g to %g", name, optarg, least, most);
+        return least;
+    }
+    return value;
+}
+
+void options_parse(options_t *options, int argc, char **argv)
+{
+    static const struct option known[] = {
+        {"sizes", required_argument, NULL, 's'},  {"seconds", required_argument, NULL, 't'},
+        {"window", required_argument, NULL, 'w'}, {"json", no_argument, NULL, 'j'},
+        {"help", no_argument, NULL, 'h'},         {NULL, 0, NULL, 0},
+    };
+    const char *sizes = DEFAULT_SIZES;
+
+    *options = (options_t){.window = 64, .seconds = 0.25};
+    opterr = 0;
+    for (int letter; (letter = getopt_long(argc, argv, "h", known, NULL)) >= 0;) {
+        if ('s' == letter) {
+            sizes = optarg;
+        } else if ('t' == letter) {
+            options->seconds = parse_amount(options, "seconds", 0.001, SECONDS_LIMIT);
+        } else if ('w' == letter) {
+            options->window = (int) parse_amount(options, "window", 1, WINDOW_LIMIT);
+        } else if ('?' == letter) {
+            snprintf(options->error, sizeof(options->error),
+                     "unknown or incomplete option \"%s\"; see --help", argv[optind - 1]);
+        }
+        options->json |= 'j' == letter;
+        options->help |= 'h' == letter;
+    }
+    for (int i = optind; i < argc; i++) {
+        add_test(options, argv[i], sizes);
+    }
+    for (test_t test = 0; optind == argc && test < TEST_COUNT; test++) {
+        add_test(options, test_names[test], sizes);
+    }
+}
