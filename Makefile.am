@@ -26,17 +26,22 @@ LOADER_CPPFLAGS = $(AM_CPPFLAGS) -DTRI_CORE_LIBRARY='"libmca_common_trident.so"'
 LOADER_LDFLAGS = -module -avoid-version -no-undefined -rpath $(plugindir)
 
 include common/sources.am
-libmca_common_trident_la_SOURCES = $(common_sources)
+# Each library is made from an archive, which the tests link to reach what is not exported.
+noinst_LTLIBRARIES += libcore.la
+libcore_la_SOURCES = $(common_sources)
+libmca_common_trident_la_SOURCES =
 libmca_common_trident_la_LDFLAGS = $(LIBRARY_LDFLAGS) -Wl,-Bsymbolic-functions
-libmca_common_trident_la_LIBADD = $(OPAL_LIBS)
+libmca_common_trident_la_LIBADD = libcore.la $(OPAL_LIBS)
 
 include btl_ofi/sources.am
 if BUILD_OFI
 pkglib_LTLIBRARIES += libtrident_ofi.la
-libtrident_ofi_la_SOURCES = $(ofi_sources)
-libtrident_ofi_la_CPPFLAGS = $(AM_CPPFLAGS) $(OFI_CPPFLAGS) -DTRI_NAME=$(OFI_NAME)
+noinst_LTLIBRARIES += libofi.la
+libofi_la_SOURCES = $(ofi_sources)
+libofi_la_CPPFLAGS = $(AM_CPPFLAGS) $(OFI_CPPFLAGS) -DTRI_NAME=$(OFI_NAME)
+libtrident_ofi_la_SOURCES =
 libtrident_ofi_la_LDFLAGS = $(COMPONENT_LDFLAGS)
-libtrident_ofi_la_LIBADD = libmca_common_trident.la $(OFI_LIBS) $(OPAL_LIBS)
+libtrident_ofi_la_LIBADD = libofi.la libmca_common_trident.la $(OFI_LIBS) $(OPAL_LIBS)
 
 noinst_LTLIBRARIES += loader_ofi.la
 loader_ofi_la_SOURCES = common/plugin/loader.c

@@ -30,15 +30,16 @@ static void init_pool(tri_pool_t *pool, tri_context_t *context, size_t op_size, 
     const tri_module_t *module = context->module;
     const size_t buffer_size = capacity > 0 ? TRI_PACKET_OVERHEAD + capacity : 0;
     const size_t growth = tri_min(GROWTH_MAX, 1 + GROWTH_BYTES / (op_size + buffer_size));
+    const bool registered = capacity > 0 && module->caps.needs_registered_buffers;
 
     pool->context = context;
     pool->capacity = capacity;
     OBJ_CONSTRUCT(&pool->list, opal_free_list_t);
     /* Cannot fail: the alignments are valid and nothing is allocated yet. */
-    (void) opal_free_list_init(
-        &pool->list, op_size, CACHE_LINE, OBJ_CLASS(mca_btl_base_descriptor_t), buffer_size,
-        CACHE_LINE, 0, -1, (int) growth, NULL, TRI_CACHE_OWN_BUFFER,
-        module->caps.needs_registered_buffers ? module->rcache : NULL, init_op, pool);
+    (void) opal_free_list_init(&pool->list, op_size, CACHE_LINE,
+                               OBJ_CLASS(mca_btl_base_descriptor_t), buffer_size, CACHE_LINE, 0, -1,
+                               (int) growth, NULL, TRI_CACHE_OWN_BUFFER,
+                               registered ? module->rcache : NULL, init_op, pool);
 }
 
 void tri_pools_init(tri_pools_t *pools, tri_context_t *context)

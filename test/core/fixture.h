@@ -1,0 +1,43 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What the core's tests share. */
+#ifndef TEST_FIXTURE_H
+#define TEST_FIXTURE_H
+
+#include "../sim/memory.h"
+#include "../sim/traffic.h"
+
+enum { NEVER_A_GAP_US = 1000000, SOCKET_CAPACITY = 80 * 1024 };
+
+/* A transport that behaves like a socket. */
+#define SOCKET_LIKE .inject_size = 128, .path_capacity = SOCKET_CAPACITY, .gather = true
+
+/* Bursts end only at a progress call, so that no test depends on the machine's speed. */
+static inline void prepare(unsigned size)
+{
+    world_prepare(size);
+    world.settings.coalesce_gap_us = NEVER_A_GAP_US;
+    traffic_begin();
+}
+
+static inline void start(unsigned size, const memory_config_t *config)
+{
+    prepare(size);
+    world_start_all(memory_open_modules, config);
+}
+
+/* Leaves ranks 0 and 1 connected and idle. */
+static inline void connect_pair(void)
+{
+    isend(0, 1, 0);
+    isend(1, 0, 0);
+    settle();
+    progress_all(2);
+}
+
+static inline void finish(void)
+{
+    traffic_end();
+    world_destroy();
+}
+
+#endif

@@ -1,0 +1,100 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Put and get, by the transport and over messages. */
+#include "fixture.h"
+
+static void transfer_all_sizes(void)
+{
+    static const size_t sizes[] = {0, 1, 7, 8, 100, 16335, 16336, 16337, 32672, 200000, 3000001};
+
+    for (size_t i = 0; i < tri_count_of(sizes); i++) {
+        transfer(0, 1, true, sizes[i]);
+        transfer(0, 1, false, sizes[i]);
+    }
+    settle();
+    CHECK(tri_count_of(sizes) == counters_of(0).puts && tri_count_of(sizes) == counters_of(0).gets);
+}
+
+TEST(put_and_get_use_rdma_where_there_is_some)
+{
+    const memory_config_t config = {.rdma = true, .registered_buffers = true};
+
+    start(2, &config);
+    transfer_all_sizes();
+    CHECK_EQUAL(counters_of(0).packets_sent, 0);
+    finish();
+}
+
+TEST(put_and_get_work_without_rdma)
+{
+    const memory_config_t config = {SOCKET_LIKE, .reorder = true, .lane_packet = 2048};
+
+    start(2, &config);
+    transfer_all_sizes();
+    CHECK_EQUAL(counters_of(0).software_puts, counters_of(0).puts);
+    CHECK_EQUAL(counters_of(0).software_gets, counters_of(0).gets);
+    CHECK(NULL == tri_module_of(btl_of(0))->rcache);
+    finish();
+}
+
+TEST(memory_that_cannot_be_registered_is_reached_over_messages)
+{
+    const memory_config_t config = {
+        .rdma = true, .registered_buffers = true, .refuse_registration = true};
+
+    start(2, &config);
+    transfer_all_sizes();
+    CHECK_EQUAL(counters_of(0).software_gets, counters_of(0).gets);
+    finish();
+}
+
+static void check_refused(transfer_t *t, const char *untouched, size_t size)
+{
+    start_transfer(t);
+    PROGRESS_UNTIL(all_completed());
+    progress_all(10);
+    CHECK_EQUAL(t->status, OPAL_ERR_BAD_PARAM);
+    for (size_t i = 0; i < size; i++) {
+        CHECK_EQUAL(untouched[i], 0);
+    }
+}
+
+TEST(a_bad_access_fails_at_the_origin_and_touches_nothing)
+{
+    const memory_config_t config = {SOCKET_LIKE};
+    enum { SIZE = 100000 };
+
+    start(2, &config);
+    mca_btl_base_module_t *target = btl_of(1);
+    for (int fault = 0; fault < 8; fault++) {
+        const bool is_put = fault % 2;
+        const uint32_t access = is_put ? MCA_BTL_REG_FLAG_REMOTE_WRITE
+                                       : MCA_BTL_REG_FLAG_REMOTE_READ;
+        transfer_t *t = prepare_transfer(0, 1, is_put, SIZE);
+
+        /* The region starts late, ends early, is open for the other access, or has another key. */
+        target->btl_deregister_mem(target, t->remote_handle);
+        t->remote_handle = target->btl_register_mem(target, NULL, t->remote + (0 == fault / 2),
+                                                    SIZE - (fault / 2 <= 1),
+                                                    2 == fault / 2 ? ~access : access);
+        t->remote_handle->region += 3 == fault / 2 ? 1000 : 0;
+        check_refused(t, is_put ? t->remote : t->local, SIZE);
+    }
+    CHECK_EQUAL(world.ranks[0].errors, 0);
+    finish();
+}
+
+TEST(a_transfer_past_the_limit_is_rejected)
+{
+    const memory_config_t config = {.rdma = true};
+
+    prepare(2);
+    world.settings.put_limit = 1000;
+    world_start_all(memory_open_modules, &config);
+    transfer_t *t = prepare_transfer(0, 1, true, 1001);
+    CHECK_EQUAL(btl_of(0)->btl_put(btl_of(0), endpoint_of(0, 1), t->local, (uintptr_t) t->remote,
+                                   t->local_handle, t->remote_handle, t->size, 0, 0, NULL, NULL,
+                                   NULL),
+                OPAL_ERR_BAD_PARAM);
+    CHECK(btl_of(0)->btl_rdma_pipeline_frag_size <= 1000);
+    finish();
+}

@@ -1,0 +1,132 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What arrives is not trusted. */
+#include "fixture.h"
+
+typedef struct packet {
+    tri_packet_header_t header;
+    tri_record_header_t first;
+    uint64_t id;
+    tri_record_header_t second;
+    tri_rma_header_t rma;
+    char data[8];
+} packet_t;
+
+static const memory_config_t config = {SOCKET_LIKE, .connect_polls = 1};
+
+/* Carries the message that rank 0 has queued and cannot post yet, then a put to no region. */
+static packet_t good_packet(void)
+{
+    return (packet_t){{world.ranks[1].instance.token, world.ranks[0].directory.self, 0, 0},
+                      {sizeof(uint64_t), TRI_RECORD_MESSAGE, TRI_TAG_MATCH, 0},
+                      0,
+                      {sizeof(tri_rma_header_t) + 8, TRI_RECORD_PUT, 0, 0},
+                      {.size = 8, .length = 8}};
+}
+
+/* In a block of its own size, so that a sanitizer sees any read past it. */
+static void feed(const void *packet, size_t length, size_t misalignment)
+{
+    char *block = malloc(length + misalignment + (0 == length));
+
+    CHECK(NULL != block);
+    memcpy(block + misalignment, packet, length);
+    tri_packet_arrived(tri_module_of(btl_of(1))->context, TRI_LANE_MESSAGES, block + misalignment,
+                       length);
+    free(block);
+}
+
+static void check_dropped(const void *packet, size_t length)
+{
+    const uint64_t before = counters_of(1).packets_dropped;
+
+    feed(packet, length, 0);
+    CHECK_EQUAL(counters_of(1).packets_dropped, before + 1);
+    CHECK_EQUAL(traffic.arrived, 0);
+    CHECK_EQUAL(counters_of(1).memory, 0);
+}
+
+#define CHECK_DROPPED_WITH(change)              \
+    do {                                        \
+        packet_t packet = good_packet();        \
+        packet.change;                          \
+        check_dropped(&packet, sizeof(packet)); \
+    } while (0)
+
+TEST(a_malformed_packet_is_dropped_whole_and_counted)
+{
+    start(2, &config);
+    isend(0, 1, 0);
+    CHECK_DROPPED_WITH(header.token++);
+    CHECK_DROPPED_WITH(first.length = UINT32_MAX);
+    CHECK_DROPPED_WITH(first.length = sizeof(packet_t));
+    CHECK_DROPPED_WITH(first.tag = MCA_BTL_TAG_MAX);
+    CHECK_DROPPED_WITH(first.tag = MCA_BTL_TAG_USR + 1);
+    CHECK_DROPPED_WITH(second.kind = 0);
+    CHECK_DROPPED_WITH(second.kind = 200);
+    CHECK_DROPPED_WITH(second.kind = TRI_RECORD_GOODBYE);
+    CHECK_DROPPED_WITH(second.kind = TRI_RECORD_GET);
+    CHECK_DROPPED_WITH(second.length++);
+    CHECK_DROPPED_WITH(rma.length++);
+    CHECK_DROPPED_WITH(rma.offset = 1);
+    CHECK_DROPPED_WITH(rma.offset = UINT64_MAX);
+
+    const packet_t good = good_packet();
+    for (size_t length = 0; length < sizeof(good); length++) {
+        if (length != offsetof(packet_t, first) && length != offsetof(packet_t, second)) {
+            check_dropped(&good, length);
+        }
+    }
+    const size_t oversize = tri_module_of(btl_of(1))->caps.max_packet + TRI_WIRE_ALIGN;
+    packet_t *large = memcpy(test_alloc(oversize), &good, sizeof(good));
+    large->first.length = (uint32_t) (oversize - TRI_PACKET_OVERHEAD);
+    check_dropped(large, oversize);
+    free(large);
+
+    /* The packet that all these were made from is good, at any alignment. */
+    feed(&good, sizeof(good), 3);
+    CHECK_EQUAL(traffic.arrived, 1);
+    finish();
+}
+
+TEST(random_damage_to_the_cores_records_harms_nothing)
+{
+    uint64_t seed = test_setting("TEST_SEED", 1);
+
+    start(2, &config);
+    const transfer_t *get = transfer(1, 0, false, 8);
+    for (int i = 0; i < 200000; i++) {
+        packet_t packet = good_packet();
+        unsigned char *bytes = (unsigned char *) &packet.second;
+
+        packet.second.kind = (uint8_t) (TRI_RECORD_PUT + random_below(&seed, 4));
+        for (size_t n = random_below(&seed, 4); n > 0; n--) {
+            bytes[random_below(&seed, sizeof(packet) - offsetof(packet_t, second))] =
+                (unsigned char) random_next(&seed);
+        }
+        packet.second.tag = 0;
+        char *start_at = (char *) &packet.second - sizeof(packet.header);
+        memmove(start_at, &packet.header, sizeof(packet.header));
+        feed(start_at,
+             sizeof(packet.header) + sizeof(packet.second) + 8 * (6 + random_below(&seed, 2)), 0);
+    }
+    CHECK(counters_of(1).packets_dropped > 0 && counters_of(1).packets_received > 0);
+    CHECK_EQUAL(get->completions, 0);
+    finish();
+}
+
+TEST(a_damaged_card_is_refused)
+{
+    tri_card_t card;
+
+    start(2, &config);
+    rank_t *rank = &world.ranks[1];
+    for (size_t length = 0; length <= rank->card_length + 1; length++) {
+        void *bytes = memcpy(test_alloc(length), rank->card, tri_min(length, rank->card_length));
+        CHECK_EQUAL(tri_card_parse(&card, bytes, length), length == rank->card_length);
+        tri_card_release(&card);
+    }
+    ((tri_card_header_t *) rank->card)->version++;
+    CHECK(NULL == add_peer(btl_of(0), 1));
+    CHECK(NULL != strstr(world.ranks[0].last_shown, "wire version"));
+    finish();
+}

@@ -1,0 +1,118 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "job.h"
+
+#include <fcntl.h>
+
+enum { SIGNAL_LIMIT_MS = 30000, GUARD = 64 };
+
+int rank;
+int ranks;
+char **job_argv;
+int partner;
+bool leads;
+
+void job_start(int thread_level)
+{
+    int provided;
+
+    MPI_Init_thread(NULL, NULL, thread_level, &provided);
+    CHECK(provided >= thread_level);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    partner = ranks - 1 - rank != rank ? ranks - 1 - rank : MPI_PROC_NULL;
+    leads = rank < ranks / 2;
+    counters_open();
+}
+
+void job_check_carrier(void)
+{
+    const char *expected = getenv("TEST_COMPONENT");
+    const char *carrier = counters_carrier();
+
+    CHECK(NULL != expected && NULL != carrier && 0 == strcmp(carrier, expected));
+    CHECK_EQUAL(counter_read("packets_dropped"), 0);
+    CHECK_EQUAL(counter_read("connection_failures"), 0);
+}
+
+void job_passed(void)
+{
+    printf("rank passed\n");
+    fflush(stdout);
+}
+
+void job_end(void)
+{
+    counters_close();
+    MPI_Finalize();
+    job_passed();
+}
+
+void send_pattern(size_t size, uint64_t seed, int to, MPI_Comm comm)
+{
+    char *buffer = test_alloc(size);
+
+    pattern_fill(buffer, size, seed);
+    MPI_Send(buffer, (int) size, MPI_BYTE, to, 0, comm);
+    free(buffer);
+}
+
+void receive_pattern(size_t size, uint64_t seed, int from, MPI_Comm comm)
+{
+    static const char untouched[GUARD];
+    char *buffer = test_alloc(size + GUARD);
+    MPI_Status status;
+    int count;
+
+    MPI_Recv(buffer, (int) (size + GUARD), MPI_BYTE, from, 0, comm, &status);
+    MPI_Get_count(&status, MPI_BYTE, &count);
+    if (MPI_PROC_NULL != from) {
+        CHECK_EQUAL(count, size);
+        CHECK(pattern_matches(buffer, size, seed) && 0 == memcmp(buffer + size, untouched, GUARD));
+    }
+    free(buffer);
+}
+
+void exchange(size_t size, uint64_t seed)
+{
+    if (leads) {
+        send_pattern(size, seed, partner, MPI_COMM_WORLD);
+    }
+    receive_pattern(size, seed + leads, partner, MPI_COMM_WORLD);
+    if (!leads) {
+        send_pattern(size, seed + 1, partner, MPI_COMM_WORLD);
+    }
+}
+
+static const char *signal_path(const char *name, int number)
+{
+    static char path[4096];
+
+    CHECK(NULL != getenv("TEST_SCRATCH"));
+    snprintf(path, sizeof(path), "%s/%s.%d", getenv("TEST_SCRATCH"), name, number);
+    return path;
+}
+
+void signal_raise(const char *name, int number)
+{
+    const int file = creat(signal_path(name, number), 0600);
+
+    CHECK(file >= 0);
+    close(file);
+}
+
+void signal_await(const char *name, int number)
+{
+    for (int waited = 0; 0 != access(signal_path(name, number), F_OK); waited++) {
+        if (waited > SIGNAL_LIMIT_MS) {
+            test_fail(__FILE__, __LINE__, "the signal %s.%d never came", name, number);
+        }
+        usleep(1000);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    job_argv = argv;
+    test_select(argc, argv)();
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,193 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Starting, stopping, and what a process does to its memory and its children in between. */
+#include <dirent.h>
+#include <sys/mman.h>
+
+#include "job.h"
+
+TEST(no_traffic)
+{
+    job_start(MPI_THREAD_SINGLE);
+    CHECK(counter_read("memory") > 0 && 0 == counter_read("connections"));
+    job_end();
+}
+
+MPI_TEST(one_barrier)
+{
+    MPI_Barrier(MPI_COMM_WORLD);
+}
+
+/* The last rank makes its first MPI call only when the others have begun to connect to it. */
+MPI_TEST(late_rank)
+{
+    uint64_t value;
+    MPI_Request request;
+
+    if (rank < ranks - 1) {
+        pattern_fill(&value, sizeof(value), (uint64_t) rank);
+        MPI_Isend(&value, sizeof(value), MPI_BYTE, ranks - 1, 0, MPI_COMM_WORLD, &request);
+        signal_raise("sent", rank);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+    }
+    for (int from = 0; rank == ranks - 1 && from < rank; from++) {
+        signal_await("sent", from);
+    }
+    for (int i = 0; rank == ranks - 1 && i < rank; i++) {
+        MPI_Status status;
+        MPI_Recv(&value, sizeof(value), MPI_BYTE, MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, &status);
+        CHECK(pattern_matches(&value, sizeof(value), (uint64_t) status.MPI_SOURCE));
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+}
+
+/* For jobs in which Trident must stay out of the way. */
+TEST(carried_by_another)
+{
+    job_start(MPI_THREAD_SINGLE);
+    exchange(8, 1);
+    exchange(MIB, 2);
+    CHECK(NULL == counters_carrier());
+    CHECK(0 == counter_read("connections") && 0 == counter_read("registrations"));
+    CHECK(counter_read("memory") <= test_setting("TEST_IDLE_MEMORY", 0));
+    job_end();
+}
+
+static void pass(char *buffer, size_t size, uint64_t seed)
+{
+    if (leads) {
+        pattern_fill(buffer, size, seed);
+        MPI_Send(buffer, (int) size, MPI_BYTE, partner, 0, MPI_COMM_WORLD);
+    } else {
+        MPI_Recv(buffer, (int) size, MPI_BYTE, partner, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        CHECK(pattern_matches(buffer, size, seed));
+    }
+}
+
+MPI_TEST(remapped_buffer)
+{
+    const size_t size = MIB;
+    char *buffer = NULL;
+
+    exchange(8, 0);
+    for (uint64_t round = 0; round < 8; round++) {
+        char *mapped = mmap(buffer, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1,
+                            0);
+        CHECK(MAP_FAILED != mapped);
+        buffer = mapped;
+
+        /* New memory is registered anew, and then comes from the cache. */
+        const uint64_t before = counter_read("registrations");
+        pass(buffer, size, 2 * round);
+        const uint64_t after = counter_read("registrations");
+        pass(buffer, size, 2 * round + 1);
+        CHECK(after > before);
+        CHECK(0 == round || counter_read("registrations") == after);
+        CHECK_EQUAL(munmap(buffer, size), 0);
+    }
+}
+
+MPI_TEST(read_only_send_buffer)
+{
+    char *buffer = mmap(NULL, MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    CHECK(MAP_FAILED != buffer);
+    if (leads) {
+        pattern_fill(buffer, MIB, 3);
+        CHECK_EQUAL(mprotect(buffer, MIB, PROT_READ), 0);
+        MPI_Send(buffer, MIB, MPI_BYTE, partner, 0, MPI_COMM_WORLD);
+    } else {
+        receive_pattern(MIB, 3, partner, MPI_COMM_WORLD);
+    }
+    munmap(buffer, MIB);
+}
+
+MPI_TEST(popen_between_transfers)
+{
+    char *buffer = test_alloc(2 * MIB);
+
+    for (uint64_t round = 0; round < 4; round++) {
+        char line[16] = "";
+
+        pass(buffer, 2 * MIB, round);
+        FILE *child = popen("echo child", "r"); /* NOLINT(cert-env33-c): the case under test */
+        CHECK(NULL != child && NULL != fgets(line, sizeof(line), child));
+        CHECK(0 == pclose(child) && 0 == strcmp(line, "child\n"));
+        CHECK(pattern_matches(buffer, 2 * MIB, round));
+    }
+    free(buffer);
+}
+
+MPI_TEST(spawn)
+{
+    MPI_Comm others;
+
+    MPI_Comm_get_parent(&others);
+    const bool is_parent = MPI_COMM_NULL == others;
+    if (is_parent) {
+        MPI_Comm_spawn(job_argv[0], job_argv + 1, ranks, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &others,
+                       MPI_ERRCODES_IGNORE);
+    }
+    for (size_t size = 8; size <= 4 * MIB; size *= 16) {
+        (is_parent ? send_pattern : receive_pattern)(size, size, rank, others);
+        (is_parent ? receive_pattern : send_pattern)(size, size + 1, ranks - 1 - rank, others);
+    }
+    MPI_Comm_disconnect(&others);
+}
+
+#ifdef MPI_SESSION_NULL
+/* Counts a directory's entries, or only the links whose target starts with `kind`. */
+static int count_entries(const char *path, const char *kind)
+{
+    DIR *directory = opendir(path);
+    int count = 0;
+
+    CHECK(NULL != directory);
+    for (const struct dirent *entry; NULL != (entry = readdir(directory));) {
+        char target[64] = "";
+        count += NULL == kind
+                 || (readlinkat(dirfd(directory), entry->d_name, target, sizeof(target) - 1) > 0
+                     && 0 == strncmp(target, kind, strlen(kind)));
+    }
+    closedir(directory);
+    return count;
+}
+
+static void run_session(uint64_t round)
+{
+    MPI_Session session;
+    MPI_Group group;
+    MPI_Comm comm;
+
+    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
+    counters_open();
+    MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
+    MPI_Comm_create_from_group(group, "trident", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
+    MPI_Comm_rank(comm, &rank);
+    for (size_t size = 8; size <= 4 * MIB; size *= 16) {
+        (0 == rank ? send_pattern : receive_pattern)(size, round, 1 - rank, comm);
+        (0 == rank ? receive_pattern : send_pattern)(size, round + 1, 1 - rank, comm);
+    }
+    job_check_carrier();
+    /* Each round starts from nothing. */
+    CHECK_EQUAL(counter_read("connections"), 1);
+    counters_close();
+    MPI_Comm_free(&comm);
+    MPI_Group_free(&group);
+    MPI_Session_finalize(&session);
+}
+
+TEST(sessions)
+{
+    const int sockets = count_entries("/proc/self/fd", "socket:");
+
+    for (int round = 1; round <= 3; round++) {
+        run_session((uint64_t) round);
+        CHECK_EQUAL(count_entries("/proc/self/fd", "socket:"), sockets);
+        CHECK_EQUAL(count_entries("/proc/self/map_files", "/dev/shm/"), 0);
+        /* Open MPI 5.0 itself leaves one event base behind in each round. */
+        CHECK(count_entries("/proc/self/fd", "anon_inode:[eventpoll]") <= round);
+        CHECK_EQUAL(count_entries("/proc/self/task", NULL), 1 + 2 /* dots */);
+    }
+    job_passed();
+}
+#endif

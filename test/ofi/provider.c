@@ -1,0 +1,183 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The real btl_ofi and the real core in one process, on the provider that TEST_PROVIDER names. */
+#include <dlfcn.h>
+
+#include "../../btl_ofi/btl_ofi.h"
+#include "../sim/traffic.h"
+
+static tri_ofi_params_t params;
+
+static void prepare(unsigned size)
+{
+    tri_params_set_defaults(tri_ofi_param_table, &params);
+    params.provider_include = getenv("TEST_PROVIDER");
+    params.domain_include = (char *) "lo";
+    world_prepare(size);
+    world.settings.coalesce_gap_us = 1000000;
+    traffic_begin();
+}
+
+static void start(unsigned size)
+{
+    prepare(size);
+    world_start_all(tri_ofi_open_modules, &params);
+}
+
+static void run_random_traffic(void)
+{
+    uint64_t seed = test_setting("TEST_SEED", 1);
+
+    random_traffic(&seed, 3000);
+    settle();
+    for (unsigned rank = 0; rank < world.size; rank++) {
+        CHECK_EQUAL(counters_of(rank).packets_dropped, 0);
+    }
+    traffic_end();
+}
+
+TEST(random_traffic)
+{
+    start(3);
+    run_random_traffic();
+}
+
+TEST(random_traffic_with_plain_calls_and_one_buffer)
+{
+    prepare(3);
+    params.disable_inject = true;
+    params.disable_multi_recv = true;
+    params.rd_num = 1;
+    params.num_cq_read = 1;
+    world_start_all(tri_ofi_open_modules, &params);
+    run_random_traffic();
+}
+
+/* One sender stalls in the middle of a large packet while another's small ones fill the buffer. */
+TEST(a_slow_large_packet_is_not_overwritten)
+{
+    prepare(3);
+    params.rd_num = 1;
+    world.settings.eager_limit = 64 * TRI_KIB;
+    world_start_all(tri_ofi_open_modules, &params);
+    isend(1, 0, 8);
+    isend(2, 0, 8);
+    settle();
+
+    for (int round = 0; round < 3; round++) {
+        isend(1, 0, 60000);
+        for (int i = 0; i < 1000; i++) {
+            const message_t *message = isend(2, 0, 1000);
+            for (const uint64_t limit = world_deadline(); 0 == message->arrivals && i % 50 == 49;) {
+                CHECK(tri_now_ns() < limit);
+                progress(2);
+                progress(0);
+            }
+        }
+        settle();
+    }
+    traffic_end();
+}
+
+TEST(strangers_packets_are_dropped_and_traffic_goes_on)
+{
+    static const size_t lengths[] = {1, 7, 24, 33, 64};
+    const char junk[64] = {1, 2, 3};
+
+    start(2);
+    isend(0, 1, 8);
+    settle();
+    tri_conn_t *conn = endpoint_of(0, 1)->messages;
+    for (size_t i = 0; i < tri_count_of(lengths); i++) {
+        PROGRESS_UNTIL(TRI_OK == tri_ofi_inject(conn, junk, lengths[i]));
+        isend(0, 1, 100 * i);
+    }
+    settle();
+    PROGRESS_UNTIL(tri_count_of(lengths) == counters_of(1).packets_dropped);
+    traffic_end();
+}
+
+static unsigned calls_of(const char *name)
+{
+    unsigned (*count)(const char *) = (unsigned (*)(const char *)) dlsym(RTLD_DEFAULT,
+                                                                         "shim_calls");
+
+    CHECK(NULL != count);
+    return count(name);
+}
+
+static void count_put(TRI_UNUSED mca_btl_base_module_t *btl, TRI_UNUSED tri_peer_t *peer,
+                      TRI_UNUSED void *local, TRI_UNUSED mca_btl_base_registration_handle_t *handle,
+                      void *remaining, TRI_UNUSED void *data, int status)
+{
+    CHECK_EQUAL(status, OPAL_SUCCESS);
+    --*(size_t *) remaining;
+}
+
+/* Puts pieces of a buffer, `stride` apart, and checks them when the last completes. */
+static void put_run(size_t count, size_t size, size_t stride)
+{
+    transfer_t *t = prepare_transfer(0, 1, true, count * stride);
+    mca_btl_base_module_t *btl = btl_of(0);
+    size_t remaining = count;
+
+    progress_all(2);
+    for (size_t at = 0; at < count * stride; at += stride) {
+        CHECK_EQUAL(btl->btl_put(btl, endpoint_of(0, 1), t->local + at, (uintptr_t) t->remote + at,
+                                 t->local_handle, t->remote_handle, size, 0, 0, count_put,
+                                 &remaining, NULL),
+                    OPAL_SUCCESS);
+    }
+    PROGRESS_UNTIL(0 == remaining);
+    for (size_t at = 0; at < count * stride; at++) {
+        CHECK_EQUAL(t->remote[at], at % stride < size ? t->local[at] : 0);
+    }
+}
+
+TEST(each_put_takes_the_cheapest_call)
+{
+    start(2);
+    const struct fi_info *info = tri_ofi_module_of(tri_module_of(btl_of(0)))->info;
+    isend(0, 1, 8);
+    settle();
+
+    put_run(1, 100000, 100000);
+    CHECK(1 == calls_of("write") && 0 == calls_of("writemsg"));
+    put_run(1, 8, 8);
+    CHECK_EQUAL(calls_of("writemsg"), 1);
+    /* The first of a run goes at once; the rest share a call. */
+    put_run(5, 1500, 1500);
+    CHECK_EQUAL(calls_of("writev"), 1);
+    const unsigned before = calls_of("writemsg") + calls_of("write");
+    put_run(5, 1500, 2000);
+    CHECK_EQUAL(calls_of("writemsg") + calls_of("write") - before, 2);
+
+    put_run(41, 8, 16);
+    const bool ordered = (info->tx_attr->msg_order & (FI_ORDER_WAW | FI_ORDER_RMA_WAW))
+                         && info->ep_attr->max_order_waw_size >= 8;
+    CHECK_EQUAL(calls_of("inject_write"), ordered ? 36 : 0);
+
+    transfer(0, 1, false, 5000);
+    settle();
+    CHECK_EQUAL(calls_of("read"), 1);
+    CHECK_EQUAL(counters_of(0).software_puts + counters_of(0).software_gets, 0);
+    traffic_end();
+}
+
+TEST(small_sends_are_injected_and_large_ones_not_copied)
+{
+    prepare(2);
+    world.settings.eager_limit = 64 * TRI_KIB;
+    world_start_all(tri_ofi_open_modules, &params);
+    isend(0, 1, 8);
+    settle();
+    progress_all(2);
+
+    const unsigned injects = calls_of("inject");
+    CHECK_EQUAL(isend(0, 1, 8)->completions, 1);
+    CHECK_EQUAL(calls_of("inject"), injects + 1);
+    isend(0, 1, 30000);
+    settle();
+    CHECK_EQUAL(calls_of("gathered send"), 1);
+    CHECK(calls_of("multi-receive") > 0);
+    traffic_end();
+}

@@ -1,0 +1,116 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""A staged build, and MPI jobs on it."""
+
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .process import Skip, can_isolate, run, unshare
+
+SOURCE = Path(__file__).resolve().parents[2]
+HOSTS = ("host-a", "host-b")
+
+
+@dataclass(frozen=True)
+class Transport:
+    """One way to run a component. Parameters are named without their btl_NAME_ prefix."""
+
+    label: str
+    component: str
+    params: dict = field(default_factory=dict)
+    env: dict = field(default_factory=dict)
+    between_hosts: bool = True
+    slow: bool = False  # gets fewer messages
+    missing: str = ""  # why it cannot run here
+
+    def but(self, env=None, **params):
+        merged = {k: v for k, v in {**self.params, **params}.items() if v is not None}
+        return Transport(
+            self.label, self.component, merged, {**self.env, **(env or {})},
+            self.between_hosts, self.slow, self.missing,
+        )  # fmt: skip
+
+    def require(self):
+        if self.missing:
+            raise Skip(self.missing)
+
+
+class Build:
+    def __init__(self, directory, full, foreign_plugins):
+        self.directory, self.full, self.foreign_plugins = directory, full, foreign_plugins
+        script = directory / "stage" / "env.sh"
+        if not script.exists():
+            sys.exit(f"test/run: {script} is missing; run \"make stage\" in {directory}")
+        clean = {k: v for k, v in os.environ.items() if "_MCA_" not in k and k != "FI_PROVIDER"}
+        dump = subprocess.check_output(["sh", "-c", '. "$0" && env -0', script], env=clean, text=True)
+        self.env = dict(item.split("=", 1) for item in dump.split("\0") if item)
+        self.env.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
+        self.names = dict(pair.split("=") for pair in self.env["TRIDENT_COMPONENTS"].split())
+        self.mpirun = self.env["TEST_MPIRUN"]
+        self.series = int(self.env["TEST_OMPI_VERSION"].split(".")[0])
+        self.plugins = Path(self.env["OMPI_MCA_mca_base_component_path"].split(":")[0])
+
+    def program(self, name):
+        return self.directory / "test" / "bin" / name
+
+    def shim(self, name):
+        return str(self.program(".libs") / f"{name}-shim.so")
+
+    def cases_of(self, program):
+        return subprocess.check_output([self.program(program), "--list"], text=True).split()
+
+    def tool(self, name):
+        path = shutil.which(name, path=self.env["PATH"])
+        if not path:
+            raise Skip(f"{name} is not installed")
+        return path
+
+    def mca_for(self, transport):
+        name = self.names[transport.component]
+        params = {f"btl_{name}_{key}": value for key, value in transport.params.items()}
+        return {"pml": "ob1", "btl": f"self,{name}", **params}
+
+    def launch(self, log, command, ranks, mca, env=None, network=None, limit=120, **options):
+        """The variables in env reach the ranks alone. A network names a layout of test/two-hosts."""
+        launcher = [self.mpirun, "-np", ranks, "--oversubscribe", "--bind-to", "none"]
+        for key, value in {"mpi_yield_when_idle": 1, **mca}.items():
+            launcher += ["--mca", key, value]
+        for key, value in (env or {}).items():
+            launcher += ["-x", f"{key}={value}"]
+        if network:
+            if not can_isolate():
+                raise Skip("this user may not make network namespaces")
+            launcher = self.across_hosts(launcher, ranks, network)
+        launcher_env = {**self.env, **options.pop("launcher_env", {})}
+        return run(log, [*launcher, *command], launcher_env, limit, isolate=not network, **options)
+
+    def across_hosts(self, launcher, ranks, network):
+        script = SOURCE / "test" / "two-hosts"
+        runtime = "--prtemca" if self.series >= 5 else "--mca"
+        agent = "plm_ssh_agent" if self.series >= 5 else "plm_rsh_agent"
+        return [
+            *unshare("--net", "--uts"), script, network, *launcher,
+            "--host", ",".join(f"{host}:{ranks // 2}" for host in HOSTS),
+            runtime, agent, f"{script} --agent",
+            runtime, "oob_tcp_if_include", "launch",
+            "-x", "TEST_SCRATCH",
+        ]  # fmt: skip
+
+    def job(self, log, case, transport, ranks=2, mca=None, env=None, spawned=0, **options):
+        """Runs a case of mpi-tests. Every rank must pass, and nothing else may be printed."""
+        transport.require()
+        env = {"TEST_COMPONENT": self.names[transport.component], **transport.env, **(env or {})}
+        if transport.slow:
+            env.setdefault("TEST_MESSAGES", 8000)
+        mca = {k: v for k, v in {**self.mca_for(transport), **(mca or {})}.items() if v is not None}
+        # Open MPI 5 gives spawned ranks the launcher's environment, not what -x names.
+        options["launcher_env"] = {"TEST_COMPONENT": env["TEST_COMPONENT"]}
+        quiet = options.pop("quiet", True)
+        result = self.launch(log, [self.program("mpi-tests"), case], ranks, mca, env, **options)
+        if options.get("expect_success", True):
+            assert result.out.count("rank passed") == ranks + spawned, "not every rank passed"
+            assert not quiet or not result.err.strip(), "the job printed to standard error"
+        return result

@@ -1,0 +1,103 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Running one command: in a network of its own, under a time limit, with a log."""
+
+import contextlib
+import functools
+import os
+import shlex
+import signal
+import subprocess
+import tempfile
+from dataclasses import dataclass
+
+EXIT_SKIP = 77
+
+
+class Failure(Exception):
+    pass
+
+
+class Skip(Exception):
+    pass
+
+
+class Log:
+    def __init__(self, path):
+        self.path = path
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("")
+
+    def write(self, text):
+        with self.path.open("a") as file:
+            file.write(text)
+
+    def tail(self):
+        lines = [line for line in self.path.read_text().splitlines() if not line.startswith("environment:")]
+        return "\n".join("    " + line for line in lines[-20:])
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+
+def unshare(*kinds):
+    return ["unshare", *kinds] + ([] if os.geteuid() == 0 else ["--map-root-user"])
+
+
+@functools.cache
+def can_isolate():
+    try:
+        probe = subprocess.run([*unshare("--net"), "ip", "link", "set", "lo", "up"], capture_output=True)
+    except FileNotFoundError:
+        return False
+    return probe.returncode == 0
+
+
+def isolated(command):
+    """Without namespaces the tests still name loopback as their only interface."""
+    if not can_isolate():
+        return command
+    return [*unshare("--net"), "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *command]
+
+
+def end(job):
+    """mpirun ends its ranks on the first signal; the second is for whatever is left."""
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(job.pid, number)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            job.wait(5)
+
+
+def run(log, command, env, limit=60, expect_success=True, isolate=True, cwd=None):
+    command = [str(word) for word in command]
+    changed = [f"{k}={shlex.quote(v)}" for k, v in env.items() if os.environ.get(k) != v]
+    log.write(f"environment: {' '.join(changed)}\n$ {shlex.join(command)}\n")
+    with contextlib.ExitStack() as stack:
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="trident-test."))
+        out, err = (stack.enter_context(tempfile.TemporaryFile("w+", errors="replace")) for _ in "12")
+        job = subprocess.Popen(
+            isolated(command) if isolate else command,
+            env={**env, "TEST_SCRATCH": scratch, "TMPDIR": scratch},
+            stdin=subprocess.DEVNULL, stdout=out, stderr=err, cwd=cwd, start_new_session=True,
+        )  # fmt: skip
+        try:
+            status = job.wait(limit)
+        except subprocess.TimeoutExpired:
+            status = None
+        finally:
+            end(job)
+        out.seek(0)
+        err.seek(0)
+        result = Result(status, out.read(), err.read())
+    log.write(result.out + result.err)
+    if status is None:
+        raise Failure(f"still running after {limit} s")
+    if status == EXIT_SKIP and "SKIP: " in result.err:
+        raise Skip(result.err.split("SKIP: ")[1].splitlines()[0])
+    if (status == 0) != expect_success:
+        raise Failure(f"exit status {status}")
+    return result

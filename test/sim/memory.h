@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A transport in memory, for running the real core in one process. It can have or lack each thing
+ * that the transport interface allows, and misbehaves in the ways that interface allows, by seed.
+ */
+#ifndef TEST_MEMORY_H
+#define TEST_MEMORY_H
+
+#include "opal/mca/common/trident/transport.h"
+
+typedef struct memory_config {
+    uint64_t seed;
+    size_t message_size; /* 0: 16 KiB */
+    size_t inject_size;
+    size_t lane_packet;
+    /* If not 0, a path holds this many bytes. Further sends complete, but move only when their
+     * sender polls, as on a full socket. */
+    size_t path_capacity;
+    unsigned connect_polls;  /* that a connection takes at most */
+    unsigned refuse_percent; /* of posts */
+    bool reorder;
+    bool rdma;
+    bool gather;
+    bool registered_buffers;
+    bool refuse_registration; /* of the user's memory */
+    bool no_coalescing;
+    const tri_ip_t *ips; /* a module for each, until one of version 0; NULL: one module */
+} memory_config_t;
+
+/* For world_create. The configuration is read while the world lasts. */
+void memory_open_modules(tri_instance_t *instance, const void *config);
+
+/* Everything from now on between these two ranks fails. */
+void memory_cut(unsigned a, unsigned b);
+
+/* Called at the start of each poll, with none of the transport's own locks held. */
+extern void (*memory_poll_hook)(tri_context_t *context);
+
+/* Frees what is in flight, once all modules are closed. */
+void memory_reset(void);
+
+#endif

@@ -1,0 +1,89 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * An upper layer that uses the BTL calls as ob1 does. It checks that each message arrives once and
+ * intact, and that each operation completes once.
+ */
+#ifndef TEST_TRAFFIC_H
+#define TEST_TRAFFIC_H
+
+#include <stdatomic.h>
+
+#include "world.h"
+
+typedef enum send_way {
+    BY_SENDI,   /* sendi, then send if that returns a descriptor */
+    BY_ALLOC,   /* alloc and send, asking for a callback */
+    BY_PREPARE, /* prepare_src and send */
+    BY_STRIDED, /* the same, from every other byte */
+    WAY_COUNT,
+} send_way_t;
+
+typedef struct message {
+    unsigned from;
+    unsigned to;
+    size_t size; /* behind our 8-byte header */
+    char *payload;
+    _Atomic unsigned completions;
+    _Atomic unsigned arrivals;
+    _Atomic int status;
+} message_t;
+
+typedef struct transfer {
+    unsigned from;
+    unsigned to;
+    bool is_put;
+    size_t size;
+    char *local;
+    char *remote;
+    mca_btl_base_registration_handle_t *local_handle;
+    mca_btl_base_registration_handle_t *remote_handle;
+    _Atomic unsigned completions;
+    _Atomic int status;
+} transfer_t;
+
+typedef struct traffic {
+    _Atomic size_t sent;
+    _Atomic size_t completed;
+    _Atomic size_t arrived;
+    _Atomic size_t transfers_started;
+    _Atomic size_t transfers_completed;
+    /* Optional. Runs inside the receive callback. */
+    void (*on_arrival)(const message_t *message);
+} traffic_t;
+
+#define MESSAGE_HEADER sizeof(uint64_t)
+
+extern traffic_t traffic;
+extern opal_convertor_t *local_convertor;
+
+void traffic_begin(void);
+
+/* Frees the messages and transfers. Call before world_destroy. */
+void traffic_end(void);
+
+/* Adds the peer the first time. */
+tri_peer_t *endpoint_of(unsigned from, unsigned to);
+
+message_t *send_message(unsigned from, unsigned to, size_t size, send_way_t way, uint8_t tag);
+
+/* An eager message, as MPI_Isend would send it. */
+message_t *isend(unsigned from, unsigned to, size_t size);
+
+/* Registers both sides. The completion checks that the data is in place. */
+transfer_t *prepare_transfer(unsigned from, unsigned to, bool is_put, size_t size);
+void start_transfer(transfer_t *transfer);
+transfer_t *transfer(unsigned from, unsigned to, bool is_put, size_t size);
+
+bool all_completed(void);
+
+/* Progresses all ranks until everything has completed and arrived, and checks that nothing failed.
+ */
+void settle(void);
+
+/* After a cut between these ranks: nothing else may have failed or been lost. */
+void check_only_failures_between(unsigned a, unsigned b);
+
+/* Random messages and transfers between random ranks, with random progress between them. */
+void random_traffic(uint64_t *seed, unsigned steps);
+
+#endif

@@ -1,0 +1,184 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "world.h"
+
+#include "memory.h"
+#include "opal/mca/rcache/base/base.h"
+#include "opal/runtime/opal.h"
+
+enum { JOB = 7, TIME_LIMIT_MS = 30000 };
+
+world_t world;
+
+static mca_btl_base_component_t component = {.btl_version = {.mca_component_name = "test"}};
+
+static rank_t *find(tri_name_t name)
+{
+    const bool known = JOB == name >> 32 && tri_name_rank(name) < world.size;
+    return known ? &world.ranks[tri_name_rank(name)] : NULL;
+}
+
+static bool publish(tri_directory_t *directory, const void *card, size_t length)
+{
+    rank_t *rank = (rank_t *) directory;
+
+    rank->card = memcpy(test_alloc(length), card, length);
+    rank->card_length = length;
+    return true;
+}
+
+static void *lookup(TRI_UNUSED tri_directory_t *directory, tri_name_t name, size_t *length)
+{
+    const rank_t *rank = find(name);
+
+    if (NULL == rank || NULL == rank->card || rank->hidden) {
+        return NULL;
+    }
+    *length = rank->card_length;
+    return memcpy(test_alloc(*length), rank->card, *length);
+}
+
+static opal_proc_t *find_proc(TRI_UNUSED tri_directory_t *directory, tri_name_t name)
+{
+    return NULL != find(name) ? &find(name)->proc : NULL;
+}
+
+static void show(tri_directory_t *directory, const char *message)
+{
+    rank_t *rank = (rank_t *) directory;
+
+    rank->shown++;
+    snprintf(rank->last_shown, sizeof(rank->last_shown), "%s", message);
+    if (test_setting("TEST_SHOW", 0)) {
+        fputs(message, stderr);
+    }
+}
+
+static void note_error(mca_btl_base_module_t *btl, int32_t flags, opal_proc_t *proc, char *cause)
+{
+    rank_t *rank = (rank_t *) tri_module_of(btl)->instance->directory;
+
+    CHECK(MCA_BTL_ERROR_FLAGS_FATAL == flags && NULL != cause);
+    rank->errors++;
+    rank->blamed = proc;
+}
+
+#if OPAL_MAJOR_VERSION >= 5
+/* OPAL's own would ask PMIx, which is not running. */
+static char *peer_hostname(TRI_UNUSED const opal_proc_t *proc)
+{
+    return strdup("peerhost");
+}
+#endif
+
+void world_prepare(unsigned size)
+{
+    world = (world_t){.size = size, .ranks = test_alloc(size * sizeof(rank_t))};
+    tri_settings_set_defaults(&world.settings);
+    for (unsigned i = 0; i < size; i++) {
+        world.ranks[i].proc.proc_name = (opal_process_name_t){.jobid = JOB, .vpid = i};
+#if OPAL_MAJOR_VERSION >= 5
+        opal_get_proc_hostname = peer_hostname;
+#else
+        world.ranks[i].proc.proc_hostname = (char *) "peerhost";
+#endif
+    }
+}
+
+bool world_start(unsigned index, open_modules_fn_t open_modules, const void *config)
+{
+    rank_t *rank = &world.ranks[index];
+
+    rank->directory = (tri_directory_t){tri_name_of(&rank->proc),
+                                        world.host_for_each ? index : 0,
+                                        "testhost",
+                                        index,
+                                        publish,
+                                        lookup,
+                                        find_proc,
+                                        show};
+    tri_instance_init(&rank->instance, &component, &rank->directory, &world.settings);
+    rank->instance.requested = true;
+    open_modules(&rank->instance, config);
+    if (!tri_instance_start(&rank->instance)) {
+        return false;
+    }
+    for (size_t i = 0; i < rank->instance.module_count; i++) {
+        mca_btl_base_module_t *btl = &rank->instance.modules[i]->btl;
+        btl->btl_register_error(btl, note_error);
+    }
+    return true;
+}
+
+void world_start_all(open_modules_fn_t open_modules, const void *config)
+{
+    for (unsigned i = 0; i < world.size; i++) {
+        if (!world_start(i, open_modules, config)) {
+            test_fail(__FILE__, __LINE__, "rank %u did not start: %s", i,
+                      world.ranks[i].last_shown);
+        }
+    }
+}
+
+void world_create(unsigned size, open_modules_fn_t open_modules, const void *config)
+{
+    world_prepare(size);
+    world_start_all(open_modules, config);
+}
+
+void world_destroy(void)
+{
+    for (unsigned i = 0; i < world.size; i++) {
+        tri_instance_close(&world.ranks[i].instance);
+        free(world.ranks[i].card);
+    }
+    free(world.ranks);
+    world = (world_t){0};
+    memory_reset();
+}
+
+mca_btl_base_module_t *btl_of(unsigned rank)
+{
+    return &world.ranks[rank].instance.modules[0]->btl;
+}
+
+tri_counters_t counters_of(unsigned rank)
+{
+    return tri_instance_counters(&world.ranks[rank].instance);
+}
+
+tri_peer_t *add_peer(mca_btl_base_module_t *btl, unsigned peer)
+{
+    opal_proc_t *proc = &world.ranks[peer].proc;
+    tri_peer_t *endpoint = NULL;
+
+    CHECK_EQUAL(btl->btl_add_procs(btl, 1, &proc, &endpoint, NULL), OPAL_SUCCESS);
+    return endpoint;
+}
+
+int progress(unsigned rank)
+{
+    return tri_instance_progress(&world.ranks[rank].instance);
+}
+
+void progress_all(unsigned times)
+{
+    for (unsigned i = 0; i < times * world.size; i++) {
+        progress(i % world.size);
+    }
+}
+
+uint64_t world_deadline(void)
+{
+    return tri_now_ns() + TIME_LIMIT_MS * TRI_NS_PER_MS;
+}
+
+int main(int argc, char **argv)
+{
+    const test_fn_t run = test_select(argc, argv);
+
+    CHECK_EQUAL(opal_init(&argc, &argv), OPAL_SUCCESS);
+    CHECK_EQUAL(mca_base_framework_open(&opal_rcache_base_framework, 0), OPAL_SUCCESS);
+    run();
+    world_destroy();
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,6 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Each suite takes a Build and yields (name, function of a Log)."""
+
+from . import core, hosts, install, mpi, ofi, settings, tools
+
+SUITES = [core.cases, ofi.cases, mpi.cases, hosts.cases, settings.cases, install.cases, tools.cases]

@@ -1,0 +1,68 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Jobs across two network namespaces that act as hosts; test/two-hosts describes them."""
+
+import re
+from functools import partial
+
+from .mpi import repeated
+from .transports import ofi, transports
+
+
+def on_every_interface(transport, **params):
+    return transport.but(domain_include=None, domain_exclude="launch", **params)
+
+
+def interfaces_used(result, rank, peer):
+    return set(re.findall(rf"rank {rank}: connected to rank {peer} over (\S+)", result.err))
+
+
+def finds(build, transport, network, interfaces, log):
+    verbose = on_every_interface(transport, verbose=2)
+    result = build.job(log, "collectives", verbose, 4, network=network, quiet=False)
+    used = interfaces_used(result, 0, 2)
+    assert used and used <= interfaces and used == interfaces_used(result, 2, 0)
+
+
+def untuned(build, log):
+    """Nothing but the component's name: memory within a host, the network between them."""
+    transport = ofi("").but(provider_include=None, domain_include=None, verbose=2)
+    result = build.job(log, "collectives", transport, 4, network="direct", quiet=False)
+    assert interfaces_used(result, 0, 1) == {"shm"}
+    assert interfaces_used(result, 0, 2) <= {"launch", "lan1"} and interfaces_used(result, 0, 2)
+
+
+def unnamed(build, log):
+    """With Trident merely allowed, it carries the traffic between hosts in place of btl/tcp."""
+    transport = ofi("").but(provider_include=None, domain_include=None)
+    build.job(log, "sizes", transport, network="direct", mca={"btl": "^uct,openib"})
+
+
+def nothing_connects(build, log):
+    transport = on_every_interface(ofi("tcp"), probe_timeout=300)
+    errors = build.job(log, "one_barrier", transport, network="none", expect_success=False).err
+    assert "answered on none of the" in errors and "Host:   host-" in errors
+
+
+def memory_alone(build, log):
+    errors = build.job(log, "one_barrier", ofi("shm"), network="direct", expect_success=False).err
+    assert "which offers shm (within its host)" in errors
+
+
+def cases(build):
+    for transport in transports(build):
+        if not transport.between_hosts or transport.component != "ofi":
+            continue
+        prefix = f"hosts/{transport.label}"
+        yield f"{prefix}/direct", partial(finds, build, transport, "direct", {"lan1"})
+        yield f"{prefix}/routed", partial(finds, build, transport, "routed", {"lan1"})
+        yield f"{prefix}/rails", partial(finds, build, transport, "rails", {"lan1", "lan2"})
+        job = partial(build.job, transport=on_every_interface(transport))
+        yield f"{prefix}/sizes_on_rails", partial(job, case="sizes", network="rails")
+        yield f"{prefix}/full_path", partial(job, case="prompt_delivery_on_a_full_path", network="direct")
+        yield f"{prefix}/late_rank", partial(
+            repeated, build, on_every_interface(transport), "late_rank", 4,
+            100 if build.full else 5, network="direct",
+        )  # fmt: skip
+    if "ofi" in build.names:
+        for case in (untuned, unnamed, nothing_connects, memory_alone):
+            yield f"hosts/ofi/{case.__name__}", partial(case, build)

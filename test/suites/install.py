@@ -1,0 +1,58 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""What is installed, and how Open MPI sees it."""
+
+import re
+from functools import partial
+from pathlib import Path
+
+from runner.build import SOURCE
+from runner.process import Skip, run
+
+
+def exported(build, library, log):
+    listing = run(log, [build.tool("nm"), "-D", "--defined-only", library], build.env).out
+    return {line.split()[-1] for line in listing.splitlines()}
+
+
+def exports_only_the_component(build, log):
+    for plain, name in build.names.items():
+        for library in (f"mca_btl_{name}.so", f"../libtrident_{plain}.so"):
+            assert exported(build, build.plugins / library, log) == {f"mca_btl_{name}_component"}
+    core = exported(build, build.plugins / "../libmca_common_trident.so", log)
+    assert core and all(symbol.startswith("tri_") for symbol in core)
+
+
+def manual_lists_every_parameter_and_counter(build, log):
+    manual = (SOURCE / "docs" / "parameters.md").read_text()
+    for name in build.names.values():
+        command = [Path(build.mpirun).with_name("ompi_info"), "--param", "btl", name, "--level", "9", "--parsable"]
+        result = run(log, command, build.env)
+        assert not result.err.strip()
+        described = set(re.findall(rf":(?:param|pvar):btl_{name}_(\w+):help:\S", result.out))
+        assert {"eager_limit", "messages_sent", "memory"} <= described
+        assert not [entry for entry in described if f"`{entry}`" not in manual]
+
+
+def env_script_is_quiet_and_repeatable(build, log):
+    script = build.directory / "stage" / "env.sh"
+    result = run(log, ["sh", "-uc", '. "$0"; env; echo =====; . "$0"; env', script], {"PATH": "/usr/bin:/bin"})
+    first, second = result.out.split("=====\n")
+    assert first == second and "OMPI_MCA_btl=" not in first and not result.err
+
+
+def wrong_series_declines(build, log):
+    if not build.foreign_plugins:
+        raise Skip("needs a build for the other series; contrib/check supplies one")
+    variable = "OMPI_MCA_mca_base_component_path"
+    env = {variable: build.env[variable].replace(str(build.plugins), str(build.foreign_plugins))}
+    case = [build.program("mpi-tests"), "carried_by_another"]
+    result = build.launch(log, case, 2, {"pml": "ob1", "btl": "^openib,uct,ofi"}, launcher_env=env)
+    assert result.out.count("rank passed") == 2
+    said = re.findall(r"was built for Open MPI (\d)\.\d, and this is Open MPI (\d)\.\d", result.err)
+    assert said and all(int(built) != int(host) == build.series for built, host in said)
+    assert len(said) == len(list(build.foreign_plugins.glob("mca_btl_tri*.so")))
+
+
+def cases(build):
+    for case in (exports_only_the_component, manual_lists_every_parameter_and_counter, env_script_is_quiet_and_repeatable, wrong_series_declines):
+        yield f"install/{case.__name__}", partial(case, build)

@@ -1,0 +1,92 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""The MPI suite, on every transport."""
+
+import re
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from runner.process import Skip
+
+from .transports import transports
+
+PAIR_CASES = [
+    "sizes", "alignment", "datatypes", "send_modes", "probes", "ordering",
+    "both_post_before_waiting", "prompt_delivery", "prompt_delivery_on_a_full_path",
+    "a_lone_isend_needs_no_wait_to_arrive", "threads",
+    "remapped_buffer", "read_only_send_buffer", "popen_between_transfers",
+]  # fmt: skip
+
+# Settings that lead large messages down each protocol, and the counter that shows it.
+PROTOCOLS = {
+    "puts": {"flags": "send,put"},
+    "software_puts": {"flags": "send,put", "software_rma": 1},
+    "software_gets": {"software_rma": 1},
+    "packets_sent": {"flags": "send,inplace"},
+}
+
+# HPL.dat's layout: a 2 x 2 grid and a problem small enough for seconds.
+HPCC_INPUT = "\n".join(
+    ["title", "title", "HPL.out", "8", "1", "400", "1", "40", "0", "1", "2", "2", "16.0"]
+    + ["1", "2", "1", "4", "1", "2", "1", "1", "1", "1", "1", "1", "2", "64", "0", "0", "1", "8"]
+    + ["#", "0", "1200", "0", "40", ""]
+)
+
+
+def over_4_gib(build, transport, log):
+    available_kib = int(re.search(r"MemAvailable: *(\d+)", Path("/proc/meminfo").read_text())[1])
+    if available_kib < 10 << 20:
+        raise Skip("needs 10 GiB of free memory")
+    build.job(log, "over_4_gib", transport, limit=300)
+
+
+def repeated(build, transport, case, ranks, launches, log, **options):
+    for _ in range(launches):
+        build.job(log, case, transport, ranks, limit=60, **options)
+
+
+def hpcc(build, transport, log):
+    transport.require()
+    with tempfile.TemporaryDirectory() as directory:
+        Path(directory, "hpccinf.txt").write_text(HPCC_INPUT)
+        mca = build.mca_for(transport.but(verbose=2))
+        result = build.launch(log, [build.tool("hpcc")], 4, mca, transport.env, cwd=directory, limit=900)
+        report = Path(directory, "hpccoutf.txt").read_text()
+    log.write(report[report.find("Begin of Summary") :])
+    assert len(re.findall(rf"btl {build.names[transport.component]}, .*connected to", result.err)) >= 12
+    assert "\nSuccess=1\n" in report and "PASSED" in report and "FAILED" not in report
+    assert re.search(r"\nMPIRandomAccess_Errors=0\n", report)
+    assert float(re.search(r"\nPTRANS_residual=(\S+)", report)[1]) < 16
+
+
+def cases_on(build, transport):
+    job = partial(build.job, transport=transport)
+    for case in PAIR_CASES:
+        yield case, partial(job, case=case)
+    yield "over_4_gib", partial(over_4_gib, build, transport)
+    for counter, params in PROTOCOLS.items():
+        yield f"large_messages/{counter}", partial(
+            build.job, case="large_messages_by_the_expected_protocol",
+            transport=transport.but(**params), env={"TEST_COUNTER": counter},
+        )  # fmt: skip
+    patient = transport.but(coalesce_gap=1000000)
+    yield "bursts_share_packets", partial(build.job, case="bursts_share_packets", transport=patient)
+    yield "unexpected_flood", partial(job, case="unexpected_flood", ranks=4)
+    for ranks in range(2, 9):
+        yield f"collectives/{ranks}", partial(job, case="collectives", ranks=ranks)
+    yield "a_ring_connects_only_neighbours", partial(job, case="a_ring_connects_only_neighbours", ranks=8)
+    yield "spawn", partial(job, case="spawn", spawned=2)
+    if build.series >= 5:
+        yield "sessions", partial(job, case="sessions")
+    again = partial(repeated, build, transport)
+    yield "late_rank", partial(again, "late_rank", 4, 100 if build.full else 5)
+    yield "no_traffic", partial(again, "no_traffic", 8, 150 if build.full else 3)
+    yield "one_barrier", partial(again, "one_barrier", 8, 150 if build.full else 5)
+    if build.full or not transport.slow:
+        yield "hpcc", partial(hpcc, build, transport)
+
+
+def cases(build):
+    for transport in transports(build):
+        for name, case in cases_on(build, transport):
+            yield f"mpi/{transport.label}/{name}", case

@@ -1,0 +1,46 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""btl_ofi on real providers without MPI, and on providers made stricter or poorer by the shim."""
+
+from functools import partial
+
+from runner.process import run
+
+from .transports import ofi, transports
+
+NEED_THE_SHIM = ("each_put", "small_sends")
+SHAPES = ["strict", "no-rma", "no-delivery", "no-inject,one-iov", "no-multi-recv", "small-messages", "again"]
+
+
+def shimmed(build, shape):
+    return {"LD_PRELOAD": build.shim("ofi"), "TEST_SHIM": shape}
+
+
+def direct(build, case, provider, shape, log):
+    env = {**build.env, "TEST_PROVIDER": provider, **(shimmed(build, shape) if shape is not None else {})}
+    run(log, [build.program("ofi-tests"), case], env, limit=120)
+
+
+def failed_send(build, log):
+    transport = ofi("tcp").but(shimmed(build, "broken-send"))
+    errors = build.job(log, "sizes", transport, expect_success=False).err
+    assert errors.count("rank 0 lost its connection to rank 1") == 1
+    assert "fi_sendmsg failed: Invalid argument" in errors and "Signal" not in errors
+
+
+def cases(build):
+    if "ofi" not in build.names:
+        return
+    for transport in transports(build):
+        provider = transport.params.get("provider_include")
+        for case in build.cases_of("ofi-tests") if transport.component == "ofi" else []:
+            shape = "" if case.startswith(NEED_THE_SHIM) else None
+            yield f"ofi/{provider}/{case}", partial(direct, build, case, provider, shape)
+    for shape in SHAPES:
+        for provider in ("tcp", "shm"):
+            yield f"ofi/{provider}/{shape}", partial(direct, build, "random_traffic", provider, shape)
+        transport = ofi("tcp").but(shimmed(build, shape))
+        yield f"mpi/ofi:{shape}/sizes", partial(build.job, case="sizes", transport=transport, env={"TEST_LARGEST": 4 << 20})
+    strict = ofi("tcp").but(shimmed(build, "strict"))
+    yield "ofi/tcp/strict/puts", partial(direct, build, "each_put_takes_the_cheapest_call", "tcp", "strict")
+    yield "mpi/ofi:strict/remapped_buffer", partial(build.job, case="remapped_buffer", transport=strict)
+    yield "mpi/ofi/a_failed_send_ends_the_job_with_its_cause", partial(failed_send, build)
