@@ -15,7 +15,8 @@ dist_bin_SCRIPTS =
 dist_man_MANS =
 check_PROGRAMS =
 check_LTLIBRARIES =
-EXTRA_DIST = LICENSE README.md autogen.sh docs common/plugin/missing contrib/env.sh.in
+EXTRA_DIST = LICENSE README.md autogen.sh docs common/plugin/missing contrib/env.sh.in \
+	contrib/check contrib/quickstart contrib/lib .clang-format .clang-tidy
 CLEANFILES = env.sh
 
 LIBRARY_LDFLAGS = -avoid-version -no-undefined
@@ -77,3 +78,4 @@ distclean-local:
 
 include contrib/bench/local.am
 include test/local.am
+include config/tidy.am

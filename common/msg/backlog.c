@@ -142,7 +142,8 @@ static tri_status_t post_confirmation(tri_conn_t *conn)
     tri_context_t *context = conn->context;
     tri_packet_header_t header;
 
-    if (context->module->caps.inject_size >= sizeof(header)) {
+    /* The answer to a goodbye needs a completion, as we may close right after it. */
+    if (context->module->caps.inject_size >= sizeof(header) && TRI_CONN_LEFT != conn->state) {
         return tri_packet_inject(conn, &header, sizeof(header));
     }
 

@@ -99,6 +99,10 @@ void tri_drain(tri_instance_t *instance)
         return;
     }
     instance->closing = true;
+    /* A provider with a thread of its own may not have sent an inject by the time we close. */
+    for (size_t i = 0; i < instance->module_count; i++) {
+        instance->modules[i]->caps.inject_size = 0;
+    }
     for (unfinished = advance_all(instance);
          should_wait(&unfinished, tri_now_ns() - start, limit_ns);
          unfinished = advance_all(instance)) {

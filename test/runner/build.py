@@ -70,7 +70,9 @@ class Build:
 
     def mca_for(self, transport):
         name = self.names[transport.component]
-        params = {f"btl_{name}_{key}": value for key, value in transport.params.items()}
+        # A finalize that waits in vain must show as a hang, not pass after a pause.
+        settings = {"drain_timeout": 3600000, **transport.params}
+        params = {f"btl_{name}_{key}": value for key, value in settings.items()}
         return {"pml": "ob1", "btl": f"self,{name}", **params}
 
     def launch(self, log, command, ranks, mca, env=None, network=None, limit=120, **options):
