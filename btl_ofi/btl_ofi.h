@@ -149,7 +149,7 @@ void tri_ofi_received(tri_ofi_context_t *context, const struct fi_cq_data_entry 
 void tri_ofi_receive_failed(tri_ofi_context_t *context, const struct fi_cq_err_entry *error);
 
 /* poll.c */
-int tri_ofi_poll(tri_context_t *context);
+int tri_ofi_poll(tri_context_t *core);
 
 TRI_INLINE tri_ofi_module_t *tri_ofi_module_of(tri_module_t *module)
 {

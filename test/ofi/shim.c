@@ -351,7 +351,7 @@ static void restrict_offer(struct fi_info *info)
 }
 
 EXPORTED int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
-                        const struct fi_info *hints, struct fi_info **found)
+                        const struct fi_info *hints, struct fi_info **info)
 {
     const bool changes = NULL != hints && !called_by_libfabric(__builtin_return_address(0));
 
@@ -360,11 +360,11 @@ EXPORTED int fi_getinfo(uint32_t version, const char *node, const char *service,
     }
     depth++;
     const int rc = ((__typeof__(&fi_getinfo)) find_real("fi_getinfo"))(version, node, service,
-                                                                       flags, hints, found);
+                                                                       flags, hints, info);
     depth--;
-    for (struct fi_info *info = 0 == rc && changes ? *found : NULL; NULL != info;
-         info = info->next) {
-        restrict_offer(info);
+    for (struct fi_info *offer = 0 == rc && changes ? *info : NULL; NULL != offer;
+         offer = offer->next) {
+        restrict_offer(offer);
     }
     return rc;
 }

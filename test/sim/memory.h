@@ -28,7 +28,7 @@ typedef struct memory_config {
 } memory_config_t;
 
 /* For world_create. The configuration is read while the world lasts. */
-void memory_open_modules(tri_instance_t *instance, const void *config);
+void memory_open_modules(tri_instance_t *instance, const void *argument);
 
 /* Everything from now on between these two ranks fails. */
 void memory_cut(unsigned a, unsigned b);
