@@ -59,7 +59,8 @@ typedef struct tri_ofi_context {
     tri_context_t core;
     struct fid_ep *endpoint;
     struct fid_cq *cq;
-    size_t send_slots; /* operations with a completion that may still be posted */
+    size_t send_slots;  /* operations with a completion that may still be posted */
+    size_t spare_slots; /* the last of them, kept for peers that hold hardly any */
     size_t cq_read_count;
     struct fi_cq_data_entry *completions;
     tri_ofi_buffer_t *unposted;
@@ -180,7 +181,14 @@ TRI_INLINE tri_status_t tri_ofi_injected(tri_conn_t *conn, const char *call, ssi
     return -FI_EAGAIN == rc ? TRI_AGAIN : tri_ofi_post_failed(conn, call, rc);
 }
 
-/* The status of a call that makes one. Check send_slots before the call. */
+/* A peer that is outside MPI completes nothing, and must not take the slots that others need. */
+TRI_INLINE bool tri_ofi_has_slot(const tri_conn_t *conn)
+{
+    const tri_ofi_context_t *context = tri_ofi_context_of(conn->context);
+    return context->send_slots > (conn->posted < 2 ? 0 : context->spare_slots);
+}
+
+/* The status of a call that makes one. Check tri_ofi_has_slot before the call. */
 TRI_INLINE tri_status_t tri_ofi_posted(tri_conn_t *conn, const char *call, ssize_t rc)
 {
     tri_ofi_context_of(conn->context)->send_slots -= 0 == rc;

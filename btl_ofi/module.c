@@ -204,6 +204,7 @@ static tri_ofi_module_t *create(const tri_instance_t *instance, const tri_ofi_pa
     module->context.core.module = &module->core;
     module->context.cq_read_count = params->num_cq_read;
     module->context.send_slots = tri_max(1, tri_min(info->tx_attr->size, SEND_SLOTS_MAX));
+    module->context.spare_slots = module->context.send_slots / 2;
     module->rd_num = params->rd_num;
     /* Where we choose the keys, a stranger should not guess them. */
     module->next_key = instance->token;

@@ -140,11 +140,16 @@ void tri_ofi_received(tri_ofi_context_t *context, const struct fi_cq_data_entry 
     account(context, buffer, packet, completion->len, completion->flags);
 }
 
-/* An oversized packet, or one cut short by its sender's death. Who sent it is not known; a peer
- * learns of the loss from its own completion. */
+/* An oversized packet is a stranger's. Any other error has lost a packet that its sender may
+ * think delivered, and does not say whose. */
 void tri_ofi_receive_failed(tri_ofi_context_t *context, const struct fi_cq_err_entry *error)
 {
-    context->core.counters.packets_dropped++;
+    if (FI_ETRUNC == abs(error->err)) {
+        context->core.counters.packets_dropped++;
+    } else if (!context->core.module->instance->closing) {
+        tri_context_fail(&context->core, "a packet from some peer was lost: %s",
+                         fi_strerror(abs(error->err)));
+    }
     account(context, error->op_context, NULL, 0, error->flags);
 }
 

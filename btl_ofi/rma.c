@@ -124,7 +124,7 @@ tri_status_t tri_ofi_put(tri_conn_t *conn, tri_rma_t *first, size_t *count)
     plan_t plan = {.local_count = 0};
     size_t taken = 0;
 
-    if (0 == tri_ofi_context_of(conn->context)->send_slots) {
+    if (!tri_ofi_has_slot(conn)) {
         return TRI_AGAIN;
     }
     /* Small puts that the closing write has no room for go ahead of it, with no completion. */
@@ -149,7 +149,7 @@ tri_status_t tri_ofi_get(tri_conn_t *conn, tri_rma_t *get)
     tri_ofi_context_t *context = tri_ofi_context_of(conn->context);
     const struct fi_rma_iov source = target_of(get);
 
-    if (0 == context->send_slots) {
+    if (!tri_ofi_has_slot(conn)) {
         return TRI_AGAIN;
     }
     return tri_ofi_posted(conn, "fi_read",

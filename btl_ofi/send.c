@@ -43,7 +43,7 @@ tri_status_t tri_ofi_send(tri_conn_t *conn, tri_op_t *op)
                                    .addr = tri_ofi_address_of(conn),
                                    .context = op->scratch};
 
-    if (tri_unlikely(0 == context->send_slots)) {
+    if (tri_unlikely(!tri_ofi_has_slot(conn))) {
         return TRI_AGAIN;
     }
     return tri_ofi_posted(

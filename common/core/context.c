@@ -138,6 +138,7 @@ int tri_context_progress(tri_context_t *context)
     }
     if (tri_likely(poll_is_due(context))) {
         context->polling = true;
+        context->polls++;
         events = context->module->transport->poll(context);
         context->polling = false;
         /* The caller may leave MPI now, so what the arrivals called for goes at once. */

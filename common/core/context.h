@@ -20,6 +20,7 @@ struct tri_context {
     tri_queue_t finished;
     tri_conn_t *last_source; /* packets come in runs, so this saves most lookups */
     bool polling;
+    uint32_t polls;
     unsigned idle_calls;
     char *failure; /* why the whole context failed; NULL without memory to say */
     bool failed;

@@ -37,9 +37,11 @@ struct tri_op {
     tri_pool_t *pool;
     uint32_t length;    /* of its records on the wire, padding included */
     uint32_t settle_at; /* completes only when the peer has received this offset */
+    uint32_t posted_at; /* the context's poll count */
     int status;
     uint8_t kind;
     bool ends_request;
+    bool behind_bulk;
     tri_queue_t riders; /* operations that complete with this one */
 
     /* For the transport. These stay put until the operation completes. */

@@ -110,10 +110,6 @@ static tri_peer_t *add_peer(tri_module_t *module, tri_name_t name)
     if (NULL != peer) {
         peer->references++;
         module->users++;
-        /* It may have written to us before its address could be looked up. */
-        for (tri_conn_t *conn = peer->conns; NULL != conn; conn = conn->next_of_peer) {
-            tri_conn_activate(conn);
-        }
     }
     tri_context_unlock(module->context);
     return peer;

@@ -36,10 +36,11 @@ static void plan_handover(tri_conn_t *conn, tri_op_t *op)
 {
     const tri_module_t *module = conn->context->module;
     const uint32_t end = conn->sent + (uint32_t) tri_op_packet_length(op);
-    /* Behind RDMA the path may be full whatever the window says. */
-    const bool behind_bulk = op->ends_request && 0 != conn->bulk;
 
-    op->settle_at = behind_bulk ? end : end - (uint32_t) module->handover_window;
+    /* Behind RDMA the path may be full whatever the window says. */
+    op->behind_bulk = op->ends_request && 0 != conn->bulk;
+    op->posted_at = conn->context->polls;
+    op->settle_at = op->behind_bulk ? end : end - (uint32_t) module->handover_window;
     if (!module->caps.buffers_sends) {
         op->ends_request = false;
     } else if (tri_offset_after(op->settle_at, conn->awaited)) {
@@ -176,6 +177,10 @@ static void serve(tri_conn_t *conn, tri_serve_t what)
     if (tri_likely(!owed && !tri_conn_should_confirm(conn))) {
         return;
     }
+    /* Its address was not to be had, and it will send nothing more until it hears from us. */
+    if (owed && TRI_CONN_IDLE == conn->state) {
+        tri_conn_activate(conn);
+    }
     /* A peer that has left waits for one answer to its goodbye, or for our own. */
     const bool goodbye_posted = conn->said_goodbye && !tri_offset_after(conn->awaited, conn->sent);
     const bool reachable = TRI_CONN_READY == conn->state
@@ -217,6 +222,11 @@ void tri_backlog_confirm(tri_conn_t *conn, uint32_t offset)
 void tri_op_complete(tri_op_t *op, int status)
 {
     tri_conn_t *conn = op->conn;
+
+    /* A send that ends by the very next poll had no RDMA ahead of it after all. */
+    if (op->behind_bulk && conn->context->polls - op->posted_at <= 1) {
+        op->settle_at -= (uint32_t) conn->context->module->handover_window;
+    }
     const bool unsettled = op->ends_request && tri_offset_after(op->settle_at, conn->confirmed);
 
     conn->posted--;

@@ -109,6 +109,11 @@ void tri_drain(tri_instance_t *instance)
         sched_yield();
     }
 
+    /* No cause for alarm: the system has the data, and the peer may simply be outside MPI. */
+    if (NULL != unfinished.unsure) {
+        tri_verbose(instance, TRI_VERBOSE_DEVICES, "rank %u has not confirmed our last messages",
+                    tri_name_rank(tri_peer_name(unfinished.unsure->peer)));
+    }
     const tri_conn_t *conn = unfinished.unsent;
     if (NULL != conn) {
         tri_report(instance, conn->context->module->caps.device,

@@ -116,9 +116,9 @@ TEST(complete_means_handed_over)
     }
 }
 
-TEST(a_send_beside_readable_memory_waits_for_the_receiver)
+TEST(a_send_that_rdma_delays_waits_for_the_receiver)
 {
-    const memory_config_t config = {SOCKET_LIKE, .rdma = true};
+    memory_config_t config = {SOCKET_LIKE, .rdma = true};
     static char buffer[4096];
 
     start(2, &config);
@@ -126,11 +126,15 @@ TEST(a_send_beside_readable_memory_waits_for_the_receiver)
     mca_btl_base_module_t *btl = btl_of(0);
     mca_btl_base_registration_handle_t *handle = btl->btl_register_mem(
         btl, endpoint_of(0, 1), buffer, sizeof(buffer), MCA_BTL_REG_FLAG_REMOTE_READ);
-    const message_t *message = isend(0, 1, 8);
-    progress(0);
-    progress(0);
-    CHECK_EQUAL(message->completions, 0);
-    settle();
+    for (config.completion_polls = 0; config.completion_polls <= 2; config.completion_polls += 2) {
+        const message_t *message = isend(0, 1, 8);
+        CHECK_EQUAL(message->completions, 0);
+        for (int i = 0; i < 5; i++) {
+            progress(0);
+        }
+        CHECK_EQUAL(message->completions, 0 == config.completion_polls);
+        settle();
+    }
 
     btl->btl_deregister_mem(btl, handle);
     CHECK_EQUAL(isend(0, 1, 8)->completions, 1);

@@ -82,7 +82,6 @@ TEST(a_packet_may_outrun_its_senders_address)
     PROGRESS_UNTIL(traffic.arrived == traffic.sent);
     CHECK(!all_completed());
     world.ranks[0].hidden = false;
-    endpoint_of(1, 0);
     settle();
     finish();
 }

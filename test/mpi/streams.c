@@ -205,6 +205,45 @@ MPI_TEST(prompt_delivery_on_a_full_path)
     }
 }
 
+/* Rank 1 leaves MPI with thousands of large sends that rank 0 has begun to fetch. */
+MPI_TEST(a_busy_peer_does_not_stall_the_others)
+{
+    enum { SIZE = 70000, OTHER = 32000 };
+    const size_t count = test_setting("TEST_MESSAGES", 140000) / 50;
+    char *buffers = test_alloc(count * SIZE);
+    MPI_Request *requests = test_alloc(count * sizeof(MPI_Request));
+
+    for (int peer = 1; 0 == rank && peer < 3; peer++) {
+        send_pattern(OTHER, 0, peer, MPI_COMM_WORLD);
+    }
+    if (0 != rank) {
+        receive_pattern(OTHER, 0, 0, MPI_COMM_WORLD);
+    }
+    if (2 == rank) {
+        receive_pattern(OTHER, 1, 0, MPI_COMM_WORLD);
+        signal_raise("received", 0);
+    } else if (1 == rank) {
+        pattern_fill(buffers, count * SIZE, 2);
+        for (size_t i = 0; i < count; i++) {
+            MPI_Isend(buffers + i * SIZE, SIZE, MPI_BYTE, 0, 1, MPI_COMM_WORLD, &requests[i]);
+        }
+        MPI_Ssend(NULL, 0, MPI_BYTE, 0, 2, MPI_COMM_WORLD);
+        signal_raise("left", 0);
+        signal_await("received", 0);
+    } else {
+        MPI_Recv(NULL, 0, MPI_BYTE, 1, 2, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        signal_await("left", 0);
+        for (size_t i = 0; i < count; i++) {
+            MPI_Irecv(buffers + i * SIZE, SIZE, MPI_BYTE, 1, 1, MPI_COMM_WORLD, &requests[i]);
+        }
+        send_pattern(OTHER, 1, 2, MPI_COMM_WORLD);
+    }
+    MPI_Waitall(2 == rank ? 0 : (int) count, requests, MPI_STATUSES_IGNORE);
+    CHECK(2 == rank || pattern_matches(buffers, count * SIZE, 2));
+    free(requests);
+    free(buffers);
+}
+
 static void *play_ping_pong(void *argument)
 {
     MPI_Comm comm = *(MPI_Comm *) argument;

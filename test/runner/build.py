@@ -48,6 +48,8 @@ class Build:
         dump = subprocess.check_output(["sh", "-c", '. "$0" && env -0', script], env=clean, text=True)
         self.env = dict(item.split("=", 1) for item in dump.split("\0") if item)
         self.env.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
+        # Debian 12's libfabric loads libraries that would write a file on each crash.
+        self.env.update(IPATH_NO_BACKTRACE="1", HFI_NO_BACKTRACE="1")
         self.names = dict(pair.split("=") for pair in self.env["TRIDENT_COMPONENTS"].split())
         self.mpirun = self.env["TEST_MPIRUN"]
         self.series = int(self.env["TEST_OMPI_VERSION"].split(".")[0])

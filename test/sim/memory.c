@@ -92,6 +92,7 @@ static event_t *new_event(event_kind_t kind, tri_conn_t *conn, tri_op_t *op, siz
     *event = (event_t){.kind = kind, .conn = conn, .op = op, .length = length};
     event->path = ((conn_t *) conn)->path;
     event->delay = module->config->reorder ? (unsigned) random_below(&module->random, 4) : 0;
+    event->delay += SEND_DONE == kind ? module->config->completion_polls : 0;
     return event;
 }
 

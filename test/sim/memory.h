@@ -16,8 +16,9 @@ typedef struct memory_config {
     /* If not 0, a path holds this many bytes. Further sends complete, but move only when their
      * sender polls, as on a full socket. */
     size_t path_capacity;
-    unsigned connect_polls;  /* that a connection takes at most */
-    unsigned refuse_percent; /* of posts */
+    unsigned connect_polls;    /* that a connection takes at most */
+    unsigned completion_polls; /* that a send takes */
+    unsigned refuse_percent;   /* of posts */
     bool reorder;
     bool rdma;
     bool gather;
