@@ -34,6 +34,23 @@ libmca_common_trident_la_SOURCES =
 libmca_common_trident_la_LDFLAGS = $(LIBRARY_LDFLAGS) -Wl,-Bsymbolic-functions
 libmca_common_trident_la_LIBADD = libcore.la $(OPAL_LIBS)
 
+include btl_openib/sources.am
+if BUILD_OPENIB
+pkglib_LTLIBRARIES += libtrident_openib.la
+noinst_LTLIBRARIES += libopenib.la
+libopenib_la_SOURCES = $(openib_sources)
+libopenib_la_CPPFLAGS = $(AM_CPPFLAGS) $(OPENIB_CPPFLAGS) -DTRI_NAME=$(OPENIB_NAME)
+libtrident_openib_la_SOURCES =
+libtrident_openib_la_LDFLAGS = $(COMPONENT_LDFLAGS)
+libtrident_openib_la_LIBADD = libopenib.la libmca_common_trident.la $(OPENIB_LIBS) $(OPAL_LIBS)
+
+noinst_LTLIBRARIES += loader_openib.la
+loader_openib_la_SOURCES = common/plugin/loader.c
+loader_openib_la_CPPFLAGS = $(LOADER_CPPFLAGS) -DTRI_NAME=$(OPENIB_NAME) -DTRI_LIBRARY='"libtrident_openib.so"'
+loader_openib_la_LDFLAGS = $(LOADER_LDFLAGS)
+loader_openib_la_LIBADD = $(DL_LIBS)
+endif
+
 include btl_ofi/sources.am
 if BUILD_OFI
 pkglib_LTLIBRARIES += libtrident_ofi.la

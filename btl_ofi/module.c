@@ -96,6 +96,7 @@ static void describe_limits(tri_caps_t *caps, const struct fi_info *info,
     caps->can_get = has_rma;
     caps->can_put = has_rma && (info->tx_attr->op_flags & FI_DELIVERY_COMPLETE);
     caps->needs_registered_buffers = info->domain_attr->mr_mode & FI_MR_LOCAL;
+    caps->rma_needs_local_mr = caps->needs_registered_buffers;
     caps->can_gather = !caps->needs_registered_buffers && info->tx_attr->iov_limit >= 3;
     /* Even some providers that report automatic progress move data only when polled. */
     caps->buffers_sends = true;

@@ -36,18 +36,6 @@ static bool has_own_exclude(const tri_ofi_params_t *params)
            && 0 != strcmp(params->provider_exclude, tri_ofi_default_exclude);
 }
 
-static bool only_one_list(tri_instance_t *instance, const char *what, const char *include,
-                          const char *exclude)
-{
-    if (tri_list_is_empty(include) || tri_list_is_empty(exclude)) {
-        return true;
-    }
-    tri_bad_setting(instance, "set only one of the two",
-                    "btl_*_%s_include is \"%s\" and btl_*_%s_exclude is \"%s\"", what, include,
-                    what, exclude);
-    return false;
-}
-
 static void list_providers(const struct fi_info *info, char *list)
 {
     for (list[0] = '\0'; NULL != info; info = info->next) {
@@ -194,8 +182,8 @@ void tri_ofi_open_modules(tri_instance_t *instance, const void *param_values)
     const tri_ofi_params_t *params = param_values;
     const char *exclude = has_own_exclude(params) ? params->provider_exclude : NULL;
 
-    if (!only_one_list(instance, "provider", params->provider_include, exclude)
-        || !only_one_list(instance, "domain", params->domain_include, params->domain_exclude)) {
+    if (!tri_only_one_list(instance, "provider", params->provider_include, exclude)
+        || !tri_only_one_list(instance, "domain", params->domain_include, params->domain_exclude)) {
         return;
     }
     if (TRI_OFI_BOTH_SIDES != params->mode) {

@@ -67,6 +67,10 @@ TRI_API void tri_conn_ready(tri_conn_t *conn);
 /* Fails the connection's queued and future work. The transport still completes what it holds. */
 TRI_API TRI_COLD void tri_conn_fail(tri_conn_t *conn, const char *format, ...) TRI_PRINTF(2, 3);
 
+/* The other side has closed the connection. That is a failure only if work is under way; the
+ * transport fails any later post itself. */
+TRI_API TRI_COLD void tri_conn_closed(tri_conn_t *conn, const char *cause);
+
 /* The context can carry nothing more: fails all its connections. */
 TRI_API TRI_COLD void tri_context_fail(tri_context_t *context, const char *format, ...)
     TRI_PRINTF(2, 3);

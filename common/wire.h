@@ -130,6 +130,75 @@ typedef struct tri_probe {
     tri_pairing_t pairing;
 } tri_probe_t;
 
+/* ---- Verbs: a module's address, the handshake, and flow control ---- */
+
+enum { TRI_VERBS_HOST_ADDRESSES = 6 };
+
+typedef struct tri_verbs_address {
+    uint16_t rdmacm_port; /* at `ip`; 0 if the module does not use rdmacm */
+    uint16_t direct_port; /* UDP, at each of `hosts`; 0 if it takes no direct handshakes */
+    tri_ip_t ip;
+    tri_ip_t hosts[TRI_VERBS_HOST_ADDRESSES];
+} tri_verbs_address_t;
+
+typedef enum tri_hello_kind {
+    TRI_HELLO_REQUEST = 1,
+    TRI_HELLO_ACCEPT,
+    TRI_HELLO_CROSSED, /* refused: the other side's own request stands */
+    TRI_HELLO_OTHER_SIZE,
+    TRI_HELLO_NO_RESOURCES,
+} tri_hello_kind_t;
+
+/* Fits the 56 bytes that rdmacm carries in a request over InfiniBand. */
+typedef struct tri_hello {
+    uint32_t version;
+    uint8_t kind;
+    uint8_t lane;
+    uint8_t needs_credits; /* the source may be sent only what it has granted */
+    uint8_t reads;         /* RDMA reads that the source serves at once */
+    uint64_t token;        /* the receiver's */
+    uint64_t source_token;
+    tri_name_t source;
+    uint64_t mailbox;
+    uint32_t mailbox_key;
+    uint32_t buffer_size;
+    uint32_t granted;
+    uint32_t reserved;
+} tri_hello_t;
+
+/* The handshake without rdmacm, as one UDP datagram. */
+typedef struct tri_direct_hello {
+    tri_hello_t hello;
+    uint32_t qp_number;
+    uint16_t lid;
+    uint8_t mtu;
+    uint8_t reserved;
+    uint8_t gid[16];
+} tri_direct_hello_t;
+
+/* Precedes every packet. Both are totals of packets on this connection, modulo 2^32. */
+typedef struct tri_credit_header {
+    uint32_t granted; /* that the source has room for */
+    uint32_t wanted;  /* that the source would send */
+} tri_credit_header_t;
+
+/* Sent on the message lane in place of a packet, by a sender with no credit on the bulk lane. */
+typedef struct tri_credit_request {
+    tri_credit_header_t header;
+    uint32_t bulk_wanted;
+    uint32_t reserved;
+} tri_credit_request_t;
+
+/* A grant that is written into the peer's mailbox. It may land in pieces, so it counts only when
+ * its halves agree. */
+typedef struct tri_grant {
+    uint32_t granted;
+    uint32_t inverted;
+} tri_grant_t;
+
+_Static_assert(56 == sizeof(tri_hello_t) && 80 == sizeof(tri_direct_hello_t)
+                   && 130 == sizeof(tri_verbs_address_t),
+               "the verbs structures have no hidden padding");
 _Static_assert(24 == sizeof(tri_packet_header_t) && 8 == sizeof(tri_record_header_t)
                    && 48 == sizeof(tri_rma_header_t) && 24 == sizeof(tri_card_header_t)
                    && 64 == sizeof(tri_card_entry_t) && 40 == sizeof(tri_probe_t),

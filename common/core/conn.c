@@ -25,6 +25,11 @@ void tri_conn_connect(tri_conn_t *conn)
         }
         return;
     }
+    /* The message lane comes with first contact: goodbyes and flow control travel there. */
+    tri_conn_t *messages = tri_peer_conn(conn->peer, conn->context, TRI_LANE_MESSAGES);
+    if (NULL != messages && messages != conn) {
+        tri_conn_activate(messages);
+    }
     conn->token = route.token;
     conn->state = TRI_CONN_CONNECTING;
     module->transport->connect(conn, route.address, route.address_length);
@@ -49,6 +54,7 @@ void tri_conn_fail(tri_conn_t *conn, const char *format, ...)
 
     /* A peer that has left is expected to stop answering. */
     if (conn->state >= TRI_CONN_LEFT) {
+        conn->can_answer = false;
         return;
     }
     conn->state = TRI_CONN_FAILED;
@@ -64,6 +70,26 @@ void tri_conn_fail(tri_conn_t *conn, const char *format, ...)
     conn->next_failure = context->failures;
     context->failures = conn;
     context->counters.connection_failures++;
+}
+
+void tri_conn_leave(tri_conn_t *conn)
+{
+    if (conn->state < TRI_CONN_LEFT) {
+        conn->can_answer = TRI_CONN_READY == conn->state;
+        conn->state = TRI_CONN_LEFT;
+        conn->room = 0;
+        tri_conn_activate(conn);
+    }
+}
+
+void tri_conn_closed(tri_conn_t *conn, const char *cause)
+{
+    const tri_context_t *context = conn->context;
+
+    if (TRI_CONN_READY != conn->state || conn->posted > 0 || !tri_queue_is_empty(&conn->backlog)
+        || context->transfers.count > 0 || context->module->instance->closing) {
+        tri_conn_fail(conn, "%s", cause);
+    }
 }
 
 static void abandon_queue(tri_conn_t *conn, tri_queue_t *queue)

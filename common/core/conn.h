@@ -49,6 +49,7 @@ struct tri_conn {
     uint32_t peer_awaited; /* the peer waits for reported to get here */
     uint32_t bulk;         /* RDMA transfers that may be filling our side of the path */
     bool said_goodbye;
+    bool can_answer;       /* after the peer has left */
     tri_queue_t unsettled; /* sent, but waiting for confirmed */
 
     tri_conn_t *next_of_peer;
@@ -58,6 +59,9 @@ struct tri_conn {
 
 /* Looks the peer up and asks the transport to reach it. */
 void tri_conn_connect(tri_conn_t *conn);
+
+/* The peer has said goodbye. */
+void tri_conn_leave(tri_conn_t *conn);
 
 /* Ends everything queued on a connection that has failed or whose peer has left. */
 void tri_conn_abandon_work(tri_conn_t *conn);

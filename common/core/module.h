@@ -28,7 +28,8 @@ typedef struct tri_caps {
     bool can_put;
     bool can_get;
     bool can_gather; /* sends up to three pieces, of which only the first is in our buffers */
-    bool needs_registered_buffers;
+    bool needs_registered_buffers; /* for the packets that it sends */
+    bool rma_needs_local_mr;
     bool buffers_sends; /* a finished send may still wait in user space when the path is full */
 } tri_caps_t;
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "report.h"
 
+#include "../util/text.h"
 #include "instance.h"
 #include "opal/util/output.h"
 #include "peer.h"
@@ -79,6 +80,18 @@ void tri_bad_setting(tri_instance_t *instance, const char *remedy, const char *c
         va_end(arguments);
         instance->obstacle_is_users = true;
     }
+}
+
+bool tri_only_one_list(tri_instance_t *instance, const char *what, const char *include,
+                       const char *exclude)
+{
+    if (tri_list_is_empty(include) || tri_list_is_empty(exclude)) {
+        return true;
+    }
+    tri_bad_setting(instance, "set only one of the two",
+                    "btl_*_%s_include is \"%s\" and btl_*_%s_exclude is \"%s\"", what, include,
+                    what, exclude);
+    return false;
 }
 
 void tri_report_obstacle(const tri_instance_t *instance)

@@ -29,6 +29,10 @@ TRI_API TRI_COLD void tri_obstacle(tri_instance_t *instance, const char *device,
 TRI_API TRI_COLD void tri_bad_setting(tri_instance_t *instance, const char *remedy,
                                       const char *cause, ...) TRI_PRINTF(3, 4);
 
+/* Whether at most one of WHAT_include and WHAT_exclude is set. Notes a bad setting if both are. */
+TRI_API bool tri_only_one_list(tri_instance_t *instance, const char *what, const char *include,
+                               const char *exclude);
+
 TRI_API void tri_verbose(const tri_instance_t *instance, tri_verbosity_t level, const char *format,
                          ...) TRI_PRINTF(3, 4);
 
@@ -38,6 +42,6 @@ void tri_report_obstacle(const tri_instance_t *instance);
 void tri_report_conn_failure(const tri_conn_t *conn);
 
 /* Returns text for the caller to free, or NULL. */
-char *tri_format_cause(const char *format, va_list arguments) TRI_PRINTF(1, 0);
+TRI_API char *tri_format_cause(const char *format, va_list arguments) TRI_PRINTF(1, 0);
 
 #endif

@@ -16,11 +16,16 @@ static void *value_of(const tri_param_t *param, void *values)
     return (char *) values + param->offset;
 }
 
+static size_t preset_of(const tri_param_t *param)
+{
+    return TRI_PARAM_OPTIONAL == param->type ? SIZE_MAX : param->preset;
+}
+
 static void store(const tri_param_t *param, void *values, size_t number)
 {
     if (TRI_PARAM_BOOL == param->type) {
         *(bool *) value_of(param, values) = 0 != number;
-    } else if (TRI_PARAM_CHOICE == param->type) {
+    } else if (TRI_PARAM_CHOICE == param->type || TRI_PARAM_OPTIONAL == param->type) {
         *(int *) value_of(param, values) = (int) number;
     } else {
         *(size_t *) value_of(param, values) = number;
@@ -33,7 +38,7 @@ void tri_params_set_defaults(const tri_param_t *table, void *values)
         if (TRI_PARAM_TEXT == param->type) {
             *(const char **) value_of(param, values) = param->preset_text;
         } else {
-            store(param, values, param->preset);
+            store(param, values, preset_of(param));
         }
     }
 }
@@ -66,7 +71,7 @@ static bool parse_flags(const tri_param_t *param, const char *text, uint64_t *va
 
 static bool in_range(const tri_param_t *param, uint64_t value)
 {
-    return (value >= param->min && value <= param->max) || value == param->preset;
+    return (value >= param->min && value <= param->max) || value == preset_of(param);
 }
 
 static bool parse(const tri_param_t *param, const char *text, uint64_t *value)
@@ -81,6 +86,10 @@ static bool parse(const tri_param_t *param, const char *text, uint64_t *value)
     case TRI_PARAM_FLAGS:
         return parse_flags(param, text, value);
     default:
+        if (TRI_PARAM_OPTIONAL == param->type && tri_word_is(word, "-1")) {
+            *value = preset_of(param);
+            return true;
+        }
         return tri_parse_number(word, value) && in_range(param, *value);
     }
 }
@@ -90,6 +99,9 @@ static void describe_choices(const tri_param_t *param, char *text, size_t size)
     text[0] = '\0';
     if (TRI_PARAM_BOOL == param->type) {
         snprintf(text, size, "true or false");
+    } else if (TRI_PARAM_OPTIONAL == param->type) {
+        snprintf(text, size, "a number from %zu to %zu, or -1 to let Trident choose", param->min,
+                 param->max);
     } else if (TRI_PARAM_NUMBER == param->type) {
         snprintf(text, size, "a number from %zu to %zu%s", param->min, param->max,
                  param->min > 0 && 0 == param->preset ? ", or 0 to let Trident choose" : "");
@@ -131,7 +143,7 @@ static void register_typed(const mca_base_component_t *component, const tri_para
     static const mca_base_var_type_t types[] = {
         [TRI_PARAM_NUMBER] = MCA_BASE_VAR_TYPE_SIZE_T, [TRI_PARAM_BOOL] = MCA_BASE_VAR_TYPE_BOOL,
         [TRI_PARAM_CHOICE] = MCA_BASE_VAR_TYPE_INT,    [TRI_PARAM_FLAGS] = MCA_BASE_VAR_TYPE_SIZE_T,
-        [TRI_PARAM_TEXT] = MCA_BASE_VAR_TYPE_STRING,
+        [TRI_PARAM_TEXT] = MCA_BASE_VAR_TYPE_STRING,   [TRI_PARAM_OPTIONAL] = MCA_BASE_VAR_TYPE_INT,
     };
     mca_base_var_enum_t *enumerator = NULL;
 
@@ -147,6 +159,11 @@ static void register_typed(const mca_base_component_t *component, const tri_para
 /* Whether MCA would take this text without a complaint of its own. It takes any for a size. */
 static bool mca_accepts(const tri_param_t *param, const char *text)
 {
+    uint64_t value;
+
+    if (TRI_PARAM_OPTIONAL == param->type) {
+        return parse(param, text, &value);
+    }
     if (TRI_PARAM_BOOL == param->type) {
         return 0 == strcmp(text, "0") || 0 == strcmp(text, "1") || 0 == strcmp(text, "true")
                || 0 == strcmp(text, "false");
@@ -167,14 +184,14 @@ static void register_scalar(const mca_base_component_t *component, const tri_par
                             void *values, const char *full_name, const char *text,
                             tri_param_error_t *error)
 {
-    uint64_t value = param->preset;
+    uint64_t value = preset_of(param);
 
     if (NULL == text || mca_accepts(param, text)) {
         register_typed(component, param, value_of(param, values));
     }
     if (NULL != text && tri_word_of(text).length > 0 && !parse(param, text, &value)) {
         reject(param, full_name, text, error);
-        value = param->preset;
+        value = preset_of(param);
     }
     if (NULL != text) {
         store(param, values, value);

@@ -6,11 +6,12 @@
 #include "../compat/ompi.h"
 
 typedef enum tri_param_type {
-    TRI_PARAM_NUMBER, /* size_t, from min to max, or 0 if that is the default */
-    TRI_PARAM_BOOL,   /* bool */
-    TRI_PARAM_CHOICE, /* int, one of the choices */
-    TRI_PARAM_FLAGS,  /* size_t, a list of the choices or their sum */
-    TRI_PARAM_TEXT,   /* char *, owned by MCA; may be NULL */
+    TRI_PARAM_NUMBER,   /* size_t, from min to max, or 0 if that is the default */
+    TRI_PARAM_OPTIONAL, /* int, from min to max, or -1, its default, to leave the choice to us */
+    TRI_PARAM_BOOL,     /* bool */
+    TRI_PARAM_CHOICE,   /* int, one of the choices */
+    TRI_PARAM_FLAGS,    /* size_t, a list of the choices or their sum */
+    TRI_PARAM_TEXT,     /* char *, owned by MCA; may be NULL */
 } tri_param_type_t;
 
 /* A table ends with an entry that has no name. */

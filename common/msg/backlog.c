@@ -184,7 +184,7 @@ static void serve(tri_conn_t *conn, tri_serve_t what)
     /* A peer that has left waits for one answer to its goodbye, or for our own. */
     const bool goodbye_posted = conn->said_goodbye && !tri_offset_after(conn->awaited, conn->sent);
     const bool reachable = TRI_CONN_READY == conn->state
-                           || (TRI_CONN_LEFT == conn->state && owed && !goodbye_posted);
+                           || (conn->can_answer && owed && !goodbye_posted);
     if (reachable
         && ((!owed && TRI_SERVE_URGENT == what) || TRI_AGAIN == post_confirmation(conn))) {
         tri_conn_activate(conn);

@@ -26,6 +26,16 @@ static bool has_work(const tri_conn_t *conn)
     return !tri_queue_is_empty(&conn->backlog) || conn->posted > 0;
 }
 
+static bool peer_has_work(const tri_peer_t *peer)
+{
+    for (const tri_conn_t *conn = peer->conns; NULL != conn; conn = conn->next_of_peer) {
+        if (!conn->said_goodbye && conn->state < TRI_CONN_LEFT && has_work(conn)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* Only after all else is complete, since the peer ignores us from the goodbye on. */
 static void say_goodbye(tri_conn_t *conn)
 {
@@ -51,8 +61,12 @@ static void advance(tri_conn_t *conn, void *argument)
     if (TRI_CONN_READY != conn->state && TRI_CONN_CONNECTING != conn->state) {
         return;
     }
-    if (!conn->said_goodbye && has_work(conn)) {
+    if (!conn->said_goodbye && peer_has_work(conn->peer)) {
         unfinished->unsent = conn;
+        return;
+    }
+    /* A lane that carried only RDMA has nothing to lose. */
+    if (TRI_LANE_MESSAGES != conn->lane && conn->confirmed == conn->sent) {
         return;
     }
     if (!conn->said_goodbye) {

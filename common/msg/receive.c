@@ -90,15 +90,16 @@ TRI_INLINE void deliver(tri_context_t *context, tri_conn_t *conn, const tri_reco
     tri_context_lock(context);
 }
 
-static TRI_COLD void note_goodbye(tri_conn_t *conn)
+/* A goodbye on the message lane speaks for all lanes. */
+static TRI_COLD void note_goodbye(tri_conn_t *source)
 {
-    if (TRI_CONN_IDLE == conn->state) {
-        tri_conn_connect(conn);
+    if (TRI_CONN_IDLE == source->state) {
+        tri_conn_connect(source);
     }
-    if (TRI_CONN_READY == conn->state) {
-        conn->state = TRI_CONN_LEFT;
-        conn->room = 0;
-        tri_conn_activate(conn);
+    for (tri_conn_t *conn = source->peer->conns; NULL != conn; conn = conn->next_of_peer) {
+        if (conn == source || TRI_LANE_MESSAGES == source->lane) {
+            tri_conn_leave(conn);
+        }
     }
 }
 

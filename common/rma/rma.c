@@ -44,7 +44,7 @@ static tri_rma_t *create(tri_context_t *context, const request_t *request)
 static bool transport_can_carry(const tri_caps_t *caps, const tri_rma_t *rma)
 {
     return (TRI_OP_PUT == rma->op.kind ? caps->can_put : caps->can_get) && rma->target.has_rkey
-           && (NULL != rma->op.mr || !caps->needs_registered_buffers) && rma->size > 0;
+           && (NULL != rma->op.mr || !caps->rma_needs_local_mr) && rma->size > 0;
 }
 
 static void count(tri_counters_t *counters, const tri_rma_t *rma, bool in_software)

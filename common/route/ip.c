@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "ip.h"
 
+#include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-
-#include "../util/text.h"
+#include <unistd.h>
 
 enum { IPV4_BYTES = 4, IPV6_BYTES = 16 };
 
@@ -64,10 +64,8 @@ static void describe(const struct ifaddrs *entry, tri_interface_t *interface)
     interface->has_carrier = entry->ifa_flags & IFF_RUNNING;
 }
 
-bool tri_interface_of(const struct sockaddr *address, tri_interface_t *interface)
+static bool identify(const struct sockaddr *address, tri_interface_t *interface)
 {
-    struct ifaddrs *entries;
-
     *interface = (tri_interface_t){.has_carrier = true};
     if (!from_socket(address, &interface->ip)) {
         return false;
@@ -75,6 +73,16 @@ bool tri_interface_of(const struct sockaddr *address, tri_interface_t *interface
     interface->is_link_local = AF_INET6 == address->sa_family
                                && IN6_IS_ADDR_LINKLOCAL(
                                    &((const struct sockaddr_in6 *) address)->sin6_addr);
+    return true;
+}
+
+bool tri_interface_of(const struct sockaddr *address, tri_interface_t *interface)
+{
+    struct ifaddrs *entries;
+
+    if (!identify(address, interface)) {
+        return false;
+    }
     /* OPAL's own list leaves out loopback, and IPv6 in most builds. */
     if (0 == getifaddrs(&entries)) {
         for (const struct ifaddrs *entry = entries; NULL != entry; entry = entry->ifa_next) {
@@ -118,6 +126,85 @@ bool tri_ip_same_subnet(const tri_ip_t *a, const tri_ip_t *b)
 
     return a->version == b->version && 0 == memcmp(a->bytes, b->bytes, whole)
            && (0 == bits % 8 || 0 == (a->bytes[whole] ^ b->bytes[whole]) >> (8 - bits % 8));
+}
+
+size_t tri_interfaces_list(tri_interface_t *interfaces, size_t limit)
+{
+    static const sa_family_t families[] = {AF_INET, AF_INET6};
+    struct ifaddrs *entries;
+    size_t count = 0;
+
+    if (0 != getifaddrs(&entries)) {
+        return 0;
+    }
+    for (size_t i = 0; i < tri_count_of(families); i++) {
+        for (const struct ifaddrs *entry = entries; NULL != entry && count < limit;
+             entry = entry->ifa_next) {
+            if (NULL != entry->ifa_addr && families[i] == entry->ifa_addr->sa_family
+                && (entry->ifa_flags & IFF_UP) && identify(entry->ifa_addr, &interfaces[count])) {
+                describe(entry, &interfaces[count++]);
+            }
+        }
+    }
+    freeifaddrs(entries);
+    return count;
+}
+
+bool tri_ip_parse(tri_word_t word, tri_ip_t *ip)
+{
+    char text[INET6_ADDRSTRLEN + 8];
+    uint64_t prefix;
+
+    snprintf(text, sizeof(text), "%.*s", (int) word.length, word.start);
+    char *slash = strchr(text, '/');
+    if (NULL != slash) {
+        *slash = '\0';
+    }
+    *ip = (tri_ip_t){.version = NULL != strchr(text, ':') ? 6 : 4};
+    const uint64_t bits = 4 == ip->version ? 8 * IPV4_BYTES : 8 * IPV6_BYTES;
+    prefix = bits;
+    if (1 != inet_pton(4 == ip->version ? AF_INET : AF_INET6, text, ip->bytes)
+        || (NULL != slash && !tri_parse_number(tri_word_of(slash + 1), &prefix))) {
+        return false;
+    }
+    ip->prefix = (uint8_t) prefix;
+    return prefix <= bits;
+}
+
+void tri_ip_format(const tri_ip_t *ip, char *text, size_t size)
+{
+    if (0 == ip->version
+        || NULL
+               == inet_ntop(4 == ip->version ? AF_INET : AF_INET6, ip->bytes, text,
+                            (socklen_t) size)) {
+        snprintf(text, size, "no address");
+    }
+}
+
+int tri_udp_socket(const tri_ip_t *ip)
+{
+    struct sockaddr_storage address;
+    const socklen_t length = tri_ip_to_socket(ip, 0, &address);
+    const int fd = socket(address.ss_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+    if (fd >= 0 && 0 != bind(fd, (struct sockaddr *) &address, length)) {
+        close(fd);
+        return -1;
+    }
+    return fd;
+}
+
+uint16_t tri_socket_port(int socket)
+{
+    struct sockaddr_in6 address = {0};
+    socklen_t length = sizeof(address);
+
+    _Static_assert(offsetof(struct sockaddr_in, sin_port)
+                       == offsetof(struct sockaddr_in6, sin6_port),
+                   "both families keep the port in one place");
+    return 0 == getsockname(socket, (struct sockaddr *) &address, &length)
+               ? ntohs(address.sin6_port)
+               : 0;
 }
 
 uint64_t tri_host_id(const char *hostname)

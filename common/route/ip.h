@@ -5,6 +5,7 @@
 
 #include <sys/socket.h>
 
+#include "../util/text.h"
 #include "../wire.h"
 
 typedef struct tri_interface {
@@ -18,11 +19,23 @@ typedef struct tri_interface {
 /* Describes the interface that holds a local address. False if it is not an IP address. */
 TRI_API bool tri_interface_of(const struct sockaddr *address, tri_interface_t *interface);
 
-socklen_t tri_ip_to_socket(const tri_ip_t *ip, uint16_t port, struct sockaddr_storage *address);
-bool tri_ip_equal(const tri_ip_t *a, const tri_ip_t *b);
+TRI_API socklen_t tri_ip_to_socket(const tri_ip_t *ip, uint16_t port,
+                                   struct sockaddr_storage *address);
+TRI_API bool tri_ip_equal(const tri_ip_t *a, const tri_ip_t *b);
 
 /* Symmetric: each must lie in the other's subnet. */
-bool tri_ip_same_subnet(const tri_ip_t *a, const tri_ip_t *b);
+TRI_API bool tri_ip_same_subnet(const tri_ip_t *a, const tri_ip_t *b);
+
+/* Fills in up to `limit` of this host's addresses that are up, IPv4 first. Returns how many. */
+TRI_API size_t tri_interfaces_list(tri_interface_t *interfaces, size_t limit);
+
+/* An address with an optional /prefix. */
+TRI_API bool tri_ip_parse(tri_word_t word, tri_ip_t *ip);
+TRI_API void tri_ip_format(const tri_ip_t *ip, char *text, size_t size);
+
+/* A non-blocking UDP socket bound to this address and any port, or -1. */
+TRI_API int tri_udp_socket(const tri_ip_t *ip);
+TRI_API uint16_t tri_socket_port(int socket);
 
 /* A number shared by the processes that loopback and shared memory join. */
 TRI_API uint64_t tri_host_id(const char *hostname);

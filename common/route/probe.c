@@ -114,7 +114,7 @@ static void open_sockets(survey_t *survey)
 
     for (size_t i = 0; i < TRI_MAX_MODULES; i++) {
         const bool probes = i < card->header.module_count && 0 != card->entries[i]->probe_port;
-        survey->sockets[i] = (struct pollfd){probes ? tri_probe_socket(&card->entries[i]->ip) : -1,
+        survey->sockets[i] = (struct pollfd){probes ? tri_udp_socket(&card->entries[i]->ip) : -1,
                                              POLLIN, 0};
     }
 }

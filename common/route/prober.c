@@ -77,32 +77,6 @@ static void answer(int socket, TRI_UNUSED short events, void *argument)
     }
 }
 
-int tri_probe_socket(const tri_ip_t *ip)
-{
-    struct sockaddr_storage address;
-    const socklen_t length = tri_ip_to_socket(ip, 0, &address);
-    const int fd = socket(address.ss_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-
-    if (fd >= 0 && 0 != bind(fd, (struct sockaddr *) &address, length)) {
-        close(fd);
-        return -1;
-    }
-    return fd;
-}
-
-static uint16_t bound_port(int socket)
-{
-    struct sockaddr_in6 address = {0};
-    socklen_t length = sizeof(address);
-
-    _Static_assert(offsetof(struct sockaddr_in, sin_port)
-                       == offsetof(struct sockaddr_in6, sin6_port),
-                   "both families keep the port in one place");
-    return 0 == getsockname(socket, (struct sockaddr *) &address, &length)
-               ? ntohs(address.sin6_port)
-               : 0;
-}
-
 static void stop_listening(tri_listener_t *listener)
 {
     if (NULL != listener->event) {
@@ -118,7 +92,7 @@ static void listen_at(tri_prober_t *prober, tri_listener_t *listener, const tri_
     if (NULL == prober->events) {
         prober->events = opal_progress_thread_init(NULL);
     }
-    listener->socket = NULL != prober->events ? tri_probe_socket(ip) : -1;
+    listener->socket = NULL != prober->events ? tri_udp_socket(ip) : -1;
     if (listener->socket < 0) {
         return;
     }
@@ -127,7 +101,7 @@ static void listen_at(tri_prober_t *prober, tri_listener_t *listener, const tri_
     if (NULL == listener->event) {
         close(listener->socket);
     } else if (0 == opal_event_add(listener->event, NULL)) {
-        listener->port = bound_port(listener->socket);
+        listener->port = tri_socket_port(listener->socket);
     }
 }
 

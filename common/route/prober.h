@@ -40,7 +40,4 @@ bool tri_prober_recall(tri_prober_t *prober, tri_name_t peer, tri_pairing_t *pai
 /* Records the pairing, or replaces it with the one recorded before. False without memory. */
 bool tri_prober_settle(tri_prober_t *prober, tri_name_t peer, tri_pairing_t *pairing);
 
-/* A non-blocking UDP socket bound to this address and any port, or -1. */
-int tri_probe_socket(const tri_ip_t *ip);
-
 #endif

@@ -403,6 +403,7 @@ static void open_module(tri_instance_t *instance, const memory_config_t *config,
                                      .can_get = config->rdma,
                                      .can_gather = config->gather && !config->registered_buffers,
                                      .needs_registered_buffers = config->registered_buffers,
+                                     .rma_needs_local_mr = config->registered_buffers,
                                      .buffers_sends = 0 != config->path_capacity};
     CHECK(tri_instance_add_module(instance, &module->core));
 }

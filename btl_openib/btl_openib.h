@@ -1,0 +1,349 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The verbs transport: reliable connected queue pairs, one for each peer and lane.
+ *
+ * Two threads work here. OPAL's event thread makes links, so that a rank outside MPI still accepts
+ * them, and grows the queues that they need. It does so under the module's setup lock, and hands
+ * each link over through the news list. From then on the link's traffic belongs to whoever holds
+ * the context, who takes the setup lock only to start a link, collect news or add send buffers.
+ */
+#ifndef TRI_BTL_OPENIB_H
+#define TRI_BTL_OPENIB_H
+
+#include "opal/mca/common/trident/core/peer.h"
+#include "opal/mca/common/trident/route/ip.h"
+#include "params.h"
+
+#include <errno.h>
+#include <infiniband/verbs.h>
+#include <pthread.h>
+#include <rdma/rdma_cma.h>
+#include <stdatomic.h>
+
+typedef struct tri_ib_module tri_ib_module_t;
+typedef struct tri_ib_link tri_ib_link_t;
+
+enum {
+    TRI_IB_RNR_FOREVER = 7,
+    TRI_IB_RNR_TIMER = 12,      /* 0.64 ms */
+    TRI_IB_POST_ATTEMPTS = 100, /* on the event thread, which cannot come back later */
+};
+
+typedef struct tri_ib_devices {
+    size_t users;
+    size_t count;
+    struct ibv_context **contexts;
+    bool from_rdmacm;
+} tri_ib_devices_t;
+
+/* A port as one module uses it. */
+typedef struct tri_ib_port {
+    tri_ib_devices_t *devices;
+    struct ibv_context *verbs;
+    uint8_t number;
+    struct ibv_device_attr device;
+    struct ibv_port_attr attributes;
+    bool is_iwarp;
+    tri_ip_t ip; /* version 0 if it has none */
+    bool by_rdmacm;
+    bool directly;
+    uint8_t gid_index; /* these three serve direct connections */
+    uint16_t pkey_index;
+    union ibv_gid gid;
+} tri_ib_port_t;
+
+/* A registered buffer for one packet. */
+typedef struct tri_ib_buffer {
+    struct tri_ib_buffer *next;
+    char *data;
+    uint32_t lkey;
+    uint32_t retires;    /* send queue slots that its completion frees */
+    tri_ib_link_t *link; /* that is sending it */
+    tri_op_t *op;
+} tri_ib_buffer_t;
+
+/* Buffers registered together. They last as long as the module. */
+typedef struct tri_ib_block {
+    struct tri_ib_block *next;
+    struct ibv_mr *mr;
+    tri_ib_buffer_t buffers[];
+} tri_ib_block_t;
+
+/* A completion queue, with the shared receive queue that feeds it, if any. A lane gets a further
+ * shard when the device will not let the last one grow. */
+typedef struct tri_ib_shard {
+    struct tri_ib_shard *next;
+    tri_lane_t lane;
+    struct ibv_cq *cq;
+    struct ibv_srq *srq;
+
+    /* Under the setup lock. */
+    size_t cq_size;
+    size_t srq_size;
+    size_t receives; /* all that can complete here */
+    size_t links;
+    _Atomic size_t shared_depth; /* receives that are in no peer's reserve */
+    _Atomic size_t send_limit;
+
+    /* Under the context. */
+    size_t sends; /* outstanding */
+    size_t lent;  /* of shared_depth, granted to peers */
+    tri_ib_buffer_t *unposted;
+    size_t unposted_count;
+} tri_ib_shard_t;
+
+/* Memory that the peer writes and reads. */
+typedef struct tri_ib_mailbox {
+    tri_grant_t incoming; /* first: the handshake gives its address */
+    tri_grant_t outgoing;
+    tri_credit_request_t request;
+    uint64_t sink; /* of the read that follows a write on iWARP */
+} tri_ib_mailbox_t;
+
+typedef enum tri_ib_link_state {
+    TRI_IB_LINK_CONNECTING,
+    TRI_IB_LINK_CROSSED, /* our request gave way to the peer's, which has yet to arrive */
+    TRI_IB_LINK_UP,
+    TRI_IB_LINK_DOWN,
+} tri_ib_link_state_t;
+
+/* Work request ids keep a kind and a count in a pointer's low bits. */
+enum { TRI_IB_LINK_ALIGN = 64 };
+
+/* A queue pair to a peer. */
+struct tri_ib_link {
+    /* Under the context, once handed over. */
+    _Alignas(TRI_IB_LINK_ALIGN) struct ibv_qp *qp;
+    tri_ib_shard_t *shard;
+    tri_conn_t *conn;
+    bool is_open; /* the side that connected has been heard from */
+    bool is_dead;
+    bool needs_credits; /* the peer does */
+    bool grants;        /* we do */
+    bool is_touched;
+    uint32_t queued;      /* send queue slots in use */
+    uint32_t unsignalled; /* of them, those since the last that asked for a completion */
+    uint32_t buffers;     /* send buffers held */
+    /* Totals of packets: ours, */
+    uint32_t sent;
+    uint32_t allowed;
+    uint32_t asked;
+    /* and the peer's. */
+    uint32_t consumed;
+    uint32_t granted;
+    uint32_t told;
+    uint32_t wanted;
+    uint32_t reserve;  /* receives that are this peer's alone */
+    uint32_t borrowed; /* granted beyond them */
+    tri_ib_buffer_t *unposted;
+    tri_ib_link_t *next_touched;
+    tri_map_node_t by_qp;
+    tri_ib_mailbox_t *mailbox;
+    const struct ibv_mr *mailbox_mr;
+    uint64_t peer_mailbox;
+    uint32_t peer_mailbox_key;
+
+    /* Under the setup lock. */
+    tri_ib_module_t *module;
+    tri_map_node_t by_name;
+    tri_lane_t lane;
+    tri_ib_link_state_t state;
+    bool has_news;
+    bool is_direct;
+    bool is_connected; /* or once was */
+    bool loss_is_known;
+    tri_ib_link_t *next_news;
+    struct rdma_cm_id *id;
+    uint64_t peer_token;
+    uint32_t peer_qp_number;
+    uint64_t deadline;
+    tri_verbs_address_t *peer_address; /* while a direct request is repeated */
+    char *failure;
+};
+
+typedef struct tri_ib_conn {
+    tri_conn_t core;
+    tri_ib_link_t *link;
+} tri_ib_conn_t;
+
+typedef struct tri_ib_lane {
+    /* Under the setup lock. */
+    tri_ib_class_t settings;
+    tri_map_t links; /* by the peer's name */
+    tri_ib_shard_t *newest;
+    /* Under the context. */
+    tri_ib_buffer_t *free_buffers;
+    size_t send_buffers;
+} tri_ib_lane_t;
+
+struct tri_ib_module {
+    tri_module_t core;
+    tri_context_t context;
+
+    /* Fixed once open. */
+    tri_ib_params_t params;
+    tri_ib_port_t port;
+    tri_ib_limits_t limits;
+    struct ibv_pd *pd;
+    uint32_t max_inline;
+    uint8_t max_reads;
+    uint64_t token;
+    tri_name_t self;
+    size_t user_budget; /* locked memory that the registration cache may hold */
+
+    /* Under the context. */
+    _Atomic(tri_ib_shard_t *) shards; /* the event thread adds at the head */
+    tri_map_t links_by_qp;
+    tri_ib_link_t *last_source;
+    tri_ib_link_t *touched; /* links with receives to post or credits to grant */
+    size_t user_bytes;
+    atomic_bool has_news;
+
+    tri_ib_lane_t lanes[TRI_IB_LANES];
+
+    /* Under the setup lock. */
+    pthread_mutex_t setup_lock;
+    tri_ib_link_t *news;
+    const char *device_failure;
+    tri_ib_block_t *blocks;
+    tri_ib_mailbox_t *free_mailbox;
+    size_t free_mailboxes;
+    const struct ibv_mr *mailbox_mr;
+    size_t uncounted_memory;
+    uint64_t uncounted_strangers;
+    bool timer_is_armed;
+    bool is_stopping;
+    struct rdma_event_channel *channel;
+    struct rdma_cm_id *listener;
+    int direct_socket;
+    opal_event_base_t *events;
+    opal_event_t *channel_event;
+    opal_event_t *direct_event;
+    opal_event_t *device_event;
+    opal_event_t *timer;
+};
+
+/* What a work request's id says. */
+typedef enum tri_ib_request {
+    TRI_IB_RECEIVE, /* a buffer */
+    TRI_IB_SEND,    /* a buffer */
+    TRI_IB_RDMA,    /* an operation */
+    TRI_IB_INLINE,  /* a link, and the slots that it frees times TRI_IB_REQUEST_KINDS */
+    TRI_IB_REQUEST_KINDS,
+} tri_ib_request_t;
+
+/* ports.c: opens a module for each port and address that the parameters select. */
+void tri_ib_open_modules(tri_instance_t *instance, const void *param_values);
+
+/* devices.c: open returns NULL, with an obstacle noted, if there are none. */
+tri_ib_devices_t *tri_ib_devices_open(tri_instance_t *instance);
+void tri_ib_devices_release(tri_ib_devices_t *devices);
+
+/* module.c */
+bool tri_ib_module_open(tri_instance_t *instance, const tri_ib_params_t *params,
+                        const tri_ib_class_t *classes, const tri_ib_port_t *port,
+                        size_t port_count);
+void tri_ib_port_name(const tri_ib_port_t *port, char *name, size_t size);
+
+/* memory.c: the first three need the setup lock, and return NULL with errno set. */
+tri_ib_buffer_t *tri_ib_buffers_add(tri_ib_module_t *module, size_t size, size_t count);
+tri_ib_mailbox_t *tri_ib_mailbox_take(tri_ib_module_t *module);
+void tri_ib_blocks_free(tri_ib_module_t *module);
+bool tri_ib_plan_memory(tri_instance_t *instance, tri_ib_module_t *module, size_t port_count);
+void tri_ib_explain_errno(int error, char *text, size_t size);
+tri_status_t tri_ib_register(tri_module_t *core, void *base, size_t size, uint32_t access,
+                             tri_mr_t *mr);
+void tri_ib_deregister(tri_module_t *core, tri_mr_t *mr);
+
+/* queues.c: admit needs the setup lock. It returns NULL, or what failed with errno set. */
+const char *tri_ib_queues_admit(tri_ib_link_t *link);
+int tri_ib_post_receives(struct ibv_srq *srq, struct ibv_qp *qp, tri_ib_buffer_t **buffers,
+                         size_t size);
+int tri_ib_post_first_receives(struct ibv_srq *srq, struct ibv_qp *qp, tri_ib_buffer_t **buffers,
+                               size_t size);
+void tri_ib_queues_destroy(tri_ib_module_t *module);
+
+/* link.c: the handshake, whichever way it travels. All but connect need the setup lock. */
+void tri_ib_connect(tri_conn_t *conn, const void *address, size_t length);
+struct ibv_qp_init_attr tri_ib_qp_attributes(const tri_ib_link_t *link);
+tri_hello_t tri_ib_hello(const tri_ib_link_t *link, tri_hello_kind_t kind);
+bool tri_ib_hello_is_for_us(tri_ib_module_t *module, const tri_hello_t *hello);
+tri_ib_link_t *tri_ib_link_find(tri_ib_module_t *module, const tri_hello_t *hello);
+tri_ib_link_t *tri_ib_link_requested(tri_ib_module_t *module, const tri_hello_t *request,
+                                     tri_hello_t *refusal);
+void tri_ib_link_refused(tri_ib_link_t *link, const tri_hello_t *refusal);
+bool tri_ib_link_up(tri_ib_link_t *link, const tri_hello_t *hello);
+void tri_ib_link_down(tri_ib_link_t *link, const char *format, ...) TRI_PRINTF(2, 3);
+void tri_ib_link_failed(tri_ib_link_t *link, const char *what);
+void tri_ib_links_visit(tri_ib_module_t *module, tri_map_visit_fn_t visit, void *argument);
+void tri_ib_links_destroy(tri_ib_module_t *module);
+
+/* rdmacm.c and direct.c: listen returns NULL or what failed; the rest need the setup lock. */
+const char *tri_ib_rdmacm_listen(tri_ib_module_t *module, tri_verbs_address_t *address);
+void tri_ib_rdmacm_connect(tri_ib_link_t *link, const tri_verbs_address_t *address);
+void tri_ib_rdmacm_serve(tri_ib_module_t *module);
+const char *tri_ib_direct_listen(tri_ib_module_t *module, tri_verbs_address_t *address);
+void tri_ib_direct_connect(tri_ib_link_t *link, const tri_verbs_address_t *address);
+void tri_ib_direct_repeat(const tri_ib_link_t *link);
+void tri_ib_direct_serve(tri_ib_module_t *module);
+
+/* events.c */
+bool tri_ib_events_start(tri_ib_module_t *module);
+void tri_ib_events_stop(tri_ib_module_t *module);
+void tri_ib_timer_arm(tri_ib_module_t *module);
+
+/* send.c and rma.c */
+tri_status_t tri_ib_inject(tri_conn_t *conn, const void *packet, size_t length);
+tri_status_t tri_ib_send(tri_conn_t *conn, tri_op_t *op);
+tri_status_t tri_ib_put(tri_conn_t *conn, tri_rma_t *first, size_t *count);
+tri_status_t tri_ib_get(tri_conn_t *conn, tri_rma_t *get);
+
+/* credits.c */
+bool tri_ib_find_credit(tri_ib_link_t *link);
+uint32_t tri_ib_credits_wanted(const tri_ib_link_t *link);
+void tri_ib_serve_touched(tri_ib_module_t *module);
+bool tri_ib_read_mailbox(tri_ib_link_t *link);
+int tri_ib_open_peer(tri_ib_link_t *link);
+
+/* news.c: takes over the event thread's links. Returns how many had news. */
+int tri_ib_collect_news(tri_ib_module_t *module, bool with_losses);
+
+/* poll.c */
+int tri_ib_poll(tri_context_t *context);
+
+TRI_INLINE tri_ib_module_t *tri_ib_module_of(tri_module_t *module)
+{
+    return (tri_ib_module_t *) module;
+}
+
+TRI_INLINE tri_ib_link_t *tri_ib_link_of(const tri_conn_t *conn)
+{
+    return ((const tri_ib_conn_t *) conn)->link;
+}
+
+TRI_INLINE size_t tri_ib_buffer_size(const tri_ib_module_t *module, tri_lane_t lane)
+{
+    return module->lanes[lane].settings.buffer_size;
+}
+
+TRI_INLINE bool tri_ib_is_temporary(int error)
+{
+    return ENOMEM == error || EAGAIN == error;
+}
+
+/* Of a link that is down. */
+static inline const char *tri_ib_failure_of(const tri_ib_link_t *link)
+{
+    return NULL != link->failure ? link->failure : "out of memory";
+}
+
+TRI_INLINE void tri_ib_touch(tri_ib_link_t *link)
+{
+    if (!link->is_touched) {
+        link->is_touched = true;
+        link->next_touched = link->module->touched;
+        link->module->touched = link;
+    }
+}
+
+#endif

@@ -1,0 +1,200 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Flow control, for receivers that must not be overrun: any on iWARP, and any with a queue for each
+ * peer. A sender sends only what it has been granted, and a receiver grants only posted receives.
+ *
+ * A peer always has its reserve. More is lent from the shared queue for packets that the peer says
+ * are waiting. Grants ride on packets going back, or else are written into the peer's mailbox,
+ * which takes no receive and so needs no credit itself.
+ */
+#include "post.h"
+
+enum { LOAN_SHARE = 4, BULK_REQUEST_MAX = 16 };
+
+static uint32_t later_of(uint32_t a, uint32_t b)
+{
+    return tri_offset_after(a, b) ? a : b;
+}
+
+/* ---- The sender ---- */
+
+bool tri_ib_read_mailbox(tri_ib_link_t *link)
+{
+    const volatile tri_grant_t *grant = &link->mailbox->incoming;
+    const uint32_t granted = grant->granted;
+
+    if (granted != ~grant->inverted) {
+        return false;
+    }
+    link->allowed = later_of(granted, link->allowed);
+    return true;
+}
+
+/* Never more than will be sent, since what is lent comes back only by being used. */
+uint32_t tri_ib_credits_wanted(const tri_ib_link_t *link)
+{
+    size_t waiting = 0;
+
+    if (TRI_LANE_MESSAGES == link->lane) {
+        waiting = link->conn->backlog_bytes / tri_ib_buffer_size(link->module, link->lane);
+    }
+    for (const tri_op_t *op = link->conn->backlog.head;
+         TRI_LANE_BULK == link->lane && NULL != op && !tri_op_is_rma(op)
+         && waiting < BULK_REQUEST_MAX;
+         op = op->next) {
+        waiting++;
+    }
+    return link->sent + (uint32_t) tri_max(waiting, 1);
+}
+
+static bool has_credit(tri_ib_link_t *link)
+{
+    return !link->needs_credits || link->sent != link->allowed
+           || (tri_ib_read_mailbox(link) && link->sent != link->allowed);
+}
+
+static unsigned small_send_flags(const tri_ib_link_t *link, size_t length)
+{
+    return length <= link->module->max_inline ? IBV_SEND_INLINE : 0;
+}
+
+/* The bulk lane may have no reserve, so the request travels on the message lane. */
+static void request_bulk_credit(tri_ib_link_t *bulk)
+{
+    const tri_conn_t *messages = bulk->conn->peer->messages;
+    tri_ib_link_t *link = NULL != messages->context ? tri_ib_link_of(messages) : NULL;
+
+    if (NULL == link || TRI_OK != tri_ib_can_post(link, 1, 0) || !has_credit(link)) {
+        return;
+    }
+    tri_credit_request_t *request = &link->mailbox->request;
+    const bool signalled = tri_ib_must_signal(link);
+    struct ibv_sge piece = {(uintptr_t) request, sizeof(*request), link->mailbox_mr->lkey};
+    struct ibv_send_wr send = {.wr_id = tri_ib_inline_id(link, signalled),
+                               .sg_list = &piece,
+                               .num_sge = 1,
+                               .opcode = IBV_WR_SEND,
+                               .send_flags = small_send_flags(link, sizeof(*request))
+                                             | (signalled ? IBV_SEND_SIGNALED : 0)};
+
+    *request = (tri_credit_request_t){{link->granted, link->sent}, tri_ib_credits_wanted(bulk), 0};
+    if (TRI_OK == tri_ib_post(link, &send, tri_ib_retires_of(send.wr_id))) {
+        link->sent++;
+        link->told = request->header.granted;
+        bulk->asked = request->bulk_wanted;
+    }
+}
+
+bool tri_ib_find_credit(tri_ib_link_t *link)
+{
+    if (has_credit(link)) {
+        return true;
+    }
+    if (TRI_LANE_BULK == link->lane && !tri_offset_after(link->asked, link->sent)) {
+        request_bulk_credit(link);
+    }
+    return false;
+}
+
+/* ---- The receiver ---- */
+
+static int write_grant(tri_ib_link_t *link, uint64_t id, unsigned flags)
+{
+    tri_grant_t *grant = &link->mailbox->outgoing;
+    struct ibv_sge piece = {(uintptr_t) grant, sizeof(*grant), link->mailbox_mr->lkey};
+    struct ibv_send_wr write = {.wr_id = id,
+                                .sg_list = &piece,
+                                .num_sge = 1,
+                                .opcode = IBV_WR_RDMA_WRITE,
+                                .send_flags = flags | small_send_flags(link, sizeof(*grant)),
+                                .wr.rdma = {link->peer_mailbox, link->peer_mailbox_key}};
+    struct ibv_send_wr *refused;
+
+    *grant = (tri_grant_t){link->granted, ~link->granted};
+    return abs(ibv_post_send(link->qp, &write, &refused));
+}
+
+/* On the event thread, so not counted among the sends: both queues keep a slot for it. */
+int tri_ib_open_peer(tri_ib_link_t *link)
+{
+    int error = ENOMEM;
+
+    for (int attempt = 0; tri_ib_is_temporary(error) && attempt < TRI_IB_POST_ATTEMPTS; attempt++) {
+        error = write_grant(link, tri_ib_inline_id(link, false), 0);
+    }
+    return error;
+}
+
+/* Call when all that the link has consumed is posted again. */
+static void raise_grant(tri_ib_link_t *link)
+{
+    tri_ib_shard_t *shard = link->shard;
+    const size_t depth = atomic_load(&shard->shared_depth);
+    const uint32_t base = link->consumed + link->reserve;
+    const uint32_t still_borrowed = later_of(link->granted, base) - base;
+    const size_t needed = later_of(link->wanted, base) - base;
+
+    shard->lent -= link->borrowed - still_borrowed;
+    const size_t limit = tri_min((depth + LOAN_SHARE - 1) / LOAN_SHARE,
+                                 still_borrowed + depth - shard->lent);
+    link->borrowed = (uint32_t) tri_max(still_borrowed, tri_min(needed, limit));
+    shard->lent += link->borrowed - still_borrowed;
+    link->granted = base + link->borrowed;
+}
+
+/* Returns whether the peer has all that it needs for now. */
+static bool tell_grant(tri_ib_link_t *link)
+{
+    const bool is_short = link->told - link->consumed <= link->reserve / 3
+                          || tri_offset_after(link->wanted, link->told);
+
+    if (is_short && link->told != link->granted) {
+        const bool signalled = tri_ib_must_signal(link);
+
+        if (TRI_OK != tri_ib_can_post(link, 1, 0)) {
+            return link->is_dead;
+        }
+        const int error = write_grant(link, tri_ib_inline_id(link, signalled),
+                                      signalled ? IBV_SEND_SIGNALED : 0);
+        if (0 != error) {
+            return TRI_FAILED == tri_ib_post_failed(link, error);
+        }
+        tri_ib_count_posted(link, 1, signalled ? tri_ib_inline_retires(link) : 0);
+        link->told = link->granted;
+    }
+    /* A peer with no credit will send nothing that brings us back here. */
+    return link->granted != link->consumed || !tri_offset_after(link->wanted, link->granted);
+}
+
+static bool serve(tri_ib_link_t *link)
+{
+    if (link->is_dead) {
+        link->shard->lent -= link->borrowed;
+        link->borrowed = 0;
+        return true;
+    }
+    const int error = tri_ib_post_receives(NULL, link->qp, &link->unposted,
+                                           tri_ib_buffer_size(link->module, link->lane));
+    if (0 != error) {
+        return TRI_FAILED == tri_ib_post_failed(link, error);
+    }
+    if (NULL != link->shard->unposted) {
+        return false;
+    }
+    raise_grant(link);
+    return tell_grant(link);
+}
+
+void tri_ib_serve_touched(tri_ib_module_t *module)
+{
+    tri_ib_link_t *link = module->touched;
+
+    module->touched = NULL;
+    for (tri_ib_link_t *next; NULL != link; link = next) {
+        next = link->next_touched;
+        link->is_touched = false;
+        if (!serve(link)) {
+            tri_ib_touch(link);
+        }
+    }
+}

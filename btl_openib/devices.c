@@ -1,0 +1,74 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The host's devices, open for as long as any module uses one. */
+#include "btl_openib.h"
+
+/* rdmacm makes queue pairs only on contexts of its own. Without it, InfiniBand still works. */
+static void open_contexts(tri_ib_devices_t *devices, struct ibv_device **list, int count)
+{
+    struct rdma_event_channel *channel = rdma_create_event_channel();
+    int opened = 0;
+
+    if (NULL != channel) {
+        devices->contexts = rdma_get_devices(&opened);
+        rdma_destroy_event_channel(channel);
+    }
+    devices->from_rdmacm = NULL != devices->contexts;
+    if (devices->from_rdmacm) {
+        devices->count = (size_t) opened;
+        return;
+    }
+    devices->contexts = calloc((size_t) count, sizeof(struct ibv_context *));
+    for (int i = 0; NULL != devices->contexts && i < count; i++) {
+        devices->contexts[devices->count] = ibv_open_device(list[i]);
+        devices->count += NULL != devices->contexts[devices->count];
+    }
+}
+
+tri_ib_devices_t *tri_ib_devices_open(tri_instance_t *instance)
+{
+    int count = 0;
+    struct ibv_device **list = ibv_get_device_list(&count);
+    tri_ib_devices_t *devices = NULL != list && count > 0 ? calloc(1, sizeof(*devices)) : NULL;
+
+    if (NULL != devices) {
+        /* On older kernels a child would take registered pages from under the device. */
+        if (IBV_FORK_DISABLED == ibv_is_fork_initialized()) {
+            (void) ibv_fork_init();
+        }
+        devices->users = 1;
+        open_contexts(devices, list, count);
+    }
+    if (NULL != list) {
+        ibv_free_device_list(list);
+    }
+    if (NULL != devices && devices->count > 0) {
+        return devices;
+    }
+    if (count > 0) {
+        tri_obstacle(instance, NULL, "check the permissions of /dev/infiniband",
+                     "no RDMA device could be opened");
+    } else {
+        tri_obstacle(instance, NULL,
+                     "load the card's driver and install its rdma-core provider (ibv_devices "
+                     "should list it), or choose another BTL",
+                     "this host has no RDMA device");
+    }
+    tri_ib_devices_release(devices);
+    return NULL;
+}
+
+void tri_ib_devices_release(tri_ib_devices_t *devices)
+{
+    if (NULL == devices || --devices->users > 0) {
+        return;
+    }
+    if (devices->from_rdmacm) {
+        rdma_free_devices(devices->contexts);
+    } else {
+        for (size_t i = 0; i < devices->count; i++) {
+            ibv_close_device(devices->contexts[i]);
+        }
+        free(devices->contexts);
+    }
+    free(devices);
+}

@@ -1,0 +1,206 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The handshake without rdmacm, for InfiniBand ports that have no IP address and for settings that
+ * rdmacm cannot obey. The two sides swap queue pair details in UDP datagrams, over any network that
+ * joins the hosts. A request goes to all of the peer's addresses, and is repeated until answered.
+ */
+#include <errno.h>
+
+#include "btl_openib.h"
+
+enum { INTERFACES_MAX = 64, DATAGRAMS_PER_CALL = 64, HOP_LIMIT = 64, PSN_MASK = 0xffffff };
+
+const char *tri_ib_direct_listen(tri_ib_module_t *module, tri_verbs_address_t *address)
+{
+    tri_interface_t interfaces[INTERFACES_MAX];
+    const size_t count = tri_interfaces_list(interfaces, INTERFACES_MAX);
+    size_t listed = 0;
+
+    module->direct_socket = tri_udp_socket(&(tri_ip_t){.version = 4});
+    if (module->direct_socket < 0) {
+        return "opening a UDP socket";
+    }
+    address->direct_port = tri_socket_port(module->direct_socket);
+    for (size_t i = 0; i < count && listed < TRI_VERBS_HOST_ADDRESSES; i++) {
+        if (4 == interfaces[i].ip.version && interfaces[i].has_carrier
+            && !interfaces[i].is_loopback) {
+            address->hosts[listed++] = interfaces[i].ip;
+        }
+    }
+    if (0 == listed) {
+        address->hosts[0] = (tri_ip_t){4, 8, {127, 0, 0, 1}};
+    }
+    return NULL;
+}
+
+static uint8_t own_mtu(const tri_ib_module_t *module)
+{
+    return (uint8_t) tri_min(0 != module->params.mtu ? module->params.mtu : IBV_MTU_4096,
+                             module->port.attributes.active_mtu);
+}
+
+static tri_direct_hello_t describe(const tri_ib_link_t *link, tri_hello_kind_t kind)
+{
+    const tri_ib_module_t *module = link->module;
+    tri_direct_hello_t datagram = {tri_ib_hello(link, kind), link->qp->qp_num,
+                                   module->port.attributes.lid, own_mtu(module)};
+
+    memcpy(datagram.gid, module->port.gid.raw, sizeof(datagram.gid));
+    return datagram;
+}
+
+static bool create_queue_pair(tri_ib_link_t *link)
+{
+    const tri_ib_port_t *port = &link->module->port;
+    struct ibv_qp_init_attr attributes = tri_ib_qp_attributes(link);
+    struct ibv_qp_attr initial = {.qp_state = IBV_QPS_INIT,
+                                  .pkey_index = port->pkey_index,
+                                  .port_num = port->number,
+                                  .qp_access_flags = IBV_ACCESS_REMOTE_READ
+                                                     | IBV_ACCESS_REMOTE_WRITE};
+
+    link->is_direct = true;
+    link->qp = ibv_create_qp(link->module->pd, &attributes);
+    if (NULL != link->qp) {
+        errno = ibv_modify_qp(link->qp, &initial,
+                              IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+    }
+    if (NULL == link->qp || 0 != errno) {
+        tri_ib_link_failed(link, "making a queue pair");
+        return false;
+    }
+    return true;
+}
+
+static struct ibv_ah_attr path_to(const tri_ib_module_t *module, const tri_direct_hello_t *peer)
+{
+    const tri_ib_port_t *port = &module->port;
+    struct ibv_ah_attr path = {.grh = {.sgid_index = port->gid_index,
+                                       .hop_limit = HOP_LIMIT,
+                                       .traffic_class = (uint8_t) module->params.traffic_class},
+                               .dlid = peer->lid,
+                               .sl = (uint8_t) module->params.ib_service_level,
+                               .is_global = IBV_LINK_LAYER_ETHERNET == port->attributes.link_layer
+                                            || (port->attributes.flags & IBV_QPF_GRH_REQUIRED)
+                                            || module->params.gid_index >= 0,
+                               .port_num = port->number};
+
+    memcpy(path.grh.dgid.raw, peer->gid, sizeof(peer->gid));
+    return path;
+}
+
+static bool join(tri_ib_link_t *link, const tri_direct_hello_t *peer)
+{
+    const tri_ib_module_t *module = link->module;
+    /* Numbers that differ from run to run keep an old connection's packets out. */
+    struct ibv_qp_attr attributes = {
+        .qp_state = IBV_QPS_RTR,
+        .path_mtu = (enum ibv_mtu) tri_min(own_mtu(module), peer->mtu),
+        .rq_psn = (peer->hello.source_token >> 40) & PSN_MASK,
+        .sq_psn = (module->token >> 40) & PSN_MASK,
+        .dest_qp_num = peer->qp_number,
+        .ah_attr = path_to(module, peer),
+        .max_rd_atomic = (uint8_t) tri_min(module->max_reads, peer->hello.reads),
+        .max_dest_rd_atomic = module->max_reads,
+        .min_rnr_timer = TRI_IB_RNR_TIMER,
+        .timeout = (uint8_t) module->params.ib_timeout,
+        .retry_cnt = (uint8_t) module->params.ib_retry_count,
+        .rnr_retry = TRI_IB_RNR_FOREVER};
+
+    errno = ibv_modify_qp(link->qp, &attributes,
+                          IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN
+                              | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+    attributes.qp_state = IBV_QPS_RTS;
+    if (0 == errno) {
+        errno = ibv_modify_qp(link->qp, &attributes,
+                              IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT
+                                  | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
+    }
+    if (0 != errno) {
+        tri_ib_link_failed(link, "connecting the queue pair");
+        return false;
+    }
+    link->peer_qp_number = peer->qp_number;
+    return tri_ib_link_up(link, &peer->hello);
+}
+
+void tri_ib_direct_repeat(const tri_ib_link_t *link)
+{
+    const tri_direct_hello_t request = describe(link, TRI_HELLO_REQUEST);
+    const tri_verbs_address_t *peer = link->peer_address;
+
+    for (size_t i = 0; i < TRI_VERBS_HOST_ADDRESSES && 4 == peer->hosts[i].version; i++) {
+        struct sockaddr_storage to;
+        const socklen_t length = tri_ip_to_socket(&peer->hosts[i], peer->direct_port, &to);
+
+        (void) sendto(link->module->direct_socket, &request, sizeof(request), 0,
+                      (struct sockaddr *) &to, length);
+    }
+}
+
+void tri_ib_direct_connect(tri_ib_link_t *link, const tri_verbs_address_t *address)
+{
+    link->peer_address = malloc(sizeof(*address));
+    if (NULL == link->peer_address) {
+        tri_ib_link_down(link, "out of memory");
+    } else if (create_queue_pair(link)) {
+        *link->peer_address = *address;
+        tri_ib_direct_repeat(link);
+    }
+}
+
+static tri_direct_hello_t answer_request(tri_ib_module_t *module, const tri_direct_hello_t *request)
+{
+    tri_ib_link_t *link = tri_ib_link_find(module, &request->hello);
+    tri_direct_hello_t refusal = {.qp_number = 0};
+
+    /* A copy of a request that we accepted gets the same answer. */
+    if (NULL != link && link->is_direct && TRI_IB_LINK_UP == link->state
+        && link->peer_qp_number == request->qp_number) {
+        return describe(link, TRI_HELLO_ACCEPT);
+    }
+    link = tri_ib_link_requested(module, &request->hello, &refusal.hello);
+    if (NULL != link && create_queue_pair(link) && join(link, request)) {
+        return describe(link, TRI_HELLO_ACCEPT);
+    }
+    return refusal;
+}
+
+static void take_answer(tri_ib_module_t *module, const tri_direct_hello_t *answer)
+{
+    tri_ib_link_t *link = tri_ib_link_find(module, &answer->hello);
+
+    if (NULL == link || !link->is_direct || TRI_IB_LINK_CONNECTING != link->state) {
+        return;
+    }
+    if (TRI_HELLO_ACCEPT == answer->hello.kind) {
+        join(link, answer);
+    } else {
+        tri_ib_link_refused(link, &answer->hello);
+    }
+}
+
+void tri_ib_direct_serve(tri_ib_module_t *module)
+{
+    for (int i = 0; i < DATAGRAMS_PER_CALL; i++) {
+        struct sockaddr_storage from;
+        socklen_t from_length = sizeof(from);
+        tri_direct_hello_t datagram;
+        const ssize_t length = recvfrom(module->direct_socket, &datagram, sizeof(datagram),
+                                        MSG_TRUNC, (struct sockaddr *) &from, &from_length);
+
+        if (length < 0) {
+            return;
+        }
+        if (!tri_ib_hello_is_for_us(module, sizeof(datagram) == length ? &datagram.hello : NULL)) {
+            continue;
+        }
+        if (TRI_HELLO_REQUEST != datagram.hello.kind) {
+            take_answer(module, &datagram);
+            continue;
+        }
+        datagram = answer_request(module, &datagram);
+        (void) sendto(module->direct_socket, &datagram, sizeof(datagram), 0,
+                      (struct sockaddr *) &from, from_length);
+    }
+}

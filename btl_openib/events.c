@@ -1,0 +1,147 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What OPAL's event thread does for a module: handshakes, their deadlines, and device events. */
+#include <fcntl.h>
+
+#include "btl_openib.h"
+#include "opal/runtime/opal_progress_threads.h"
+
+enum { TICK_US = 200000 };
+
+static tri_ib_link_t *link_of(tri_map_node_t *node)
+{
+    return tri_container_of(node, tri_ib_link_t, by_name);
+}
+
+void tri_ib_timer_arm(tri_ib_module_t *module)
+{
+    if (!module->timer_is_armed) {
+        module->timer_is_armed = 0
+                                 == opal_event_add(module->timer, (&(struct timeval){0, TICK_US}));
+    }
+}
+
+static void check_deadline(tri_map_node_t *node, TRI_UNUSED void *argument)
+{
+    tri_ib_link_t *link = link_of(node);
+
+    if (link->state >= TRI_IB_LINK_UP) {
+        return;
+    }
+    if (tri_now_ns() > link->deadline) {
+        tri_ib_link_down(link, "it did not answer within %zu ms (btl_*_connect_timeout)",
+                         link->module->params.connect_timeout);
+        return;
+    }
+    if (link->is_direct && TRI_IB_LINK_CONNECTING == link->state) {
+        tri_ib_direct_repeat(link);
+    }
+    tri_ib_timer_arm(link->module);
+}
+
+/* The context may be another library's too, so the event's pointers are compared, not followed. */
+static void fail_if_named(tri_map_node_t *node, void *argument)
+{
+    const struct ibv_async_event *event = argument;
+
+    if (link_of(node)->qp == event->element.qp && link_of(node)->is_connected) {
+        tri_ib_link_down(link_of(node), "the device reported: %s",
+                         ibv_event_type_str(event->event_type));
+    }
+}
+
+static bool is_our_queue(tri_ib_module_t *module, const struct ibv_async_event *event)
+{
+    for (const tri_ib_shard_t *shard = module->shards; NULL != shard; shard = shard->next) {
+        if (IBV_EVENT_CQ_ERR == event->event_type ? shard->cq == event->element.cq
+                                                  : shard->srq == event->element.srq) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* A port that goes down needs nothing: its links ride it out, or run out of retries. */
+static void serve_device(tri_ib_module_t *module)
+{
+    struct ibv_async_event event;
+
+    while (0 == ibv_get_async_event(module->port.verbs, &event)) {
+        const enum ibv_event_type type = event.event_type;
+
+        if (IBV_EVENT_QP_FATAL == type || IBV_EVENT_QP_REQ_ERR == type
+            || IBV_EVENT_QP_ACCESS_ERR == type) {
+            tri_ib_links_visit(module, fail_if_named, &event);
+        } else if (IBV_EVENT_DEVICE_FATAL == type
+                   || ((IBV_EVENT_CQ_ERR == type || IBV_EVENT_SRQ_ERR == type)
+                       && is_our_queue(module, &event))) {
+            module->device_failure = ibv_event_type_str(type);
+            atomic_store(&module->has_news, true);
+        }
+        ibv_ack_async_event(&event);
+    }
+}
+
+static void serve(int descriptor, short what, void *argument)
+{
+    tri_ib_module_t *module = argument;
+
+    pthread_mutex_lock(&module->setup_lock);
+    if (module->is_stopping) {
+        /* The timer must not be armed again. */
+    } else if (what & OPAL_EV_TIMEOUT) {
+        module->timer_is_armed = false;
+        tri_ib_links_visit(module, check_deadline, NULL);
+    } else if (descriptor == module->direct_socket) {
+        tri_ib_direct_serve(module);
+    } else if (descriptor == module->port.verbs->async_fd) {
+        serve_device(module);
+    } else {
+        tri_ib_rdmacm_serve(module);
+    }
+    pthread_mutex_unlock(&module->setup_lock);
+}
+
+static bool watch(tri_ib_module_t *module, opal_event_t **event, int descriptor)
+{
+    if (descriptor < 0) {
+        return true;
+    }
+    *event = opal_event_new(module->events, descriptor, OPAL_EV_READ | OPAL_EV_PERSIST, serve,
+                            module);
+    return NULL != *event
+           && 0 == fcntl(descriptor, F_SETFL, fcntl(descriptor, F_GETFL) | O_NONBLOCK)
+           && 0 == opal_event_add(*event, NULL);
+}
+
+bool tri_ib_events_start(tri_ib_module_t *module)
+{
+    module->events = opal_progress_thread_init(NULL);
+    if (NULL == module->events) {
+        return false;
+    }
+    module->timer = opal_event_new(module->events, -1, 0, serve, module);
+    return NULL != module->timer
+           && watch(module, &module->channel_event,
+                    NULL != module->channel ? module->channel->fd : -1)
+           && watch(module, &module->direct_event, module->direct_socket)
+           && watch(module, &module->device_event, module->port.verbs->async_fd);
+}
+
+void tri_ib_events_stop(tri_ib_module_t *module)
+{
+    opal_event_t *const events[] = {module->channel_event, module->direct_event,
+                                    module->device_event, module->timer};
+
+    pthread_mutex_lock(&module->setup_lock);
+    module->is_stopping = true;
+    pthread_mutex_unlock(&module->setup_lock);
+    /* Not under the lock: each waits for a callback that is running. */
+    for (size_t i = 0; i < tri_count_of(events); i++) {
+        if (NULL != events[i]) {
+            opal_event_free(events[i]);
+        }
+    }
+    if (NULL != module->events) {
+        opal_progress_thread_finalize(NULL);
+    }
+}

@@ -1,0 +1,130 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "filter.h"
+
+#define DIRECT_NAMES "direct,udcm,oob"
+
+static bool subnets_are_valid(tri_instance_t *instance, const char *parameter, const char *list)
+{
+    const char *cursor = list;
+    tri_ip_t subnet;
+
+    for (tri_word_t item; tri_list_next(&cursor, ',', &item);) {
+        if (!tri_ip_parse(item, &subnet)) {
+            tri_bad_setting(instance, "give subnets such as 10.1.0.0/16",
+                            "btl_*_%s is \"%s\", in which \"%.*s\" is no subnet", parameter, list,
+                            (int) item.length, item.start);
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool methods_are_valid(tri_instance_t *instance, const char *list)
+{
+    const char *cursor = list;
+
+    for (tri_word_t item; tri_list_next(&cursor, ',', &item);) {
+        if (!tri_list_has("rdmacm," DIRECT_NAMES, ',', item)) {
+            tri_bad_setting(instance, "choose among rdmacm and direct",
+                            "btl_*_cpc_include is \"%s\", in which \"%.*s\" is unknown", list,
+                            (int) item.length, item.start);
+            return false;
+        }
+    }
+    return true;
+}
+
+bool tri_ib_filters_are_valid(tri_instance_t *instance, const tri_ib_params_t *params)
+{
+    if (tri_ib_needs_direct(params) && !tri_ib_direct_is_allowed(params)) {
+        tri_bad_setting(instance, "add direct to it, or unset those",
+                        "btl_*_cpc_include is \"%s\", but rdmacm cannot obey btl_*_gid_index, "
+                        "btl_*_pkey, btl_*_ib_service_level or btl_*_mtu",
+                        params->cpc_include);
+        return false;
+    }
+    return tri_only_one_list(instance, "if", params->if_include, params->if_exclude)
+           && tri_only_one_list(instance, "ipaddr", params->ipaddr_include, params->ipaddr_exclude)
+           && subnets_are_valid(instance, "ipaddr_include", params->ipaddr_include)
+           && subnets_are_valid(instance, "ipaddr_exclude", params->ipaddr_exclude)
+           && methods_are_valid(instance, params->cpc_include);
+}
+
+static bool lists_port(const char *list, const char *device, unsigned port)
+{
+    char name[IBV_SYSFS_NAME_MAX + 8];
+
+    snprintf(name, sizeof(name), "%s:%u", device, port);
+    return tri_list_has(list, ',', tri_word_of(device))
+           || tri_list_has(list, ',', tri_word_of(name));
+}
+
+bool tri_ib_port_is_allowed(const tri_ib_params_t *params, const char *device, unsigned port)
+{
+    return tri_list_is_empty(params->if_include) ? !lists_port(params->if_exclude, device, port)
+                                                 : lists_port(params->if_include, device, port);
+}
+
+static bool lists_address(const char *list, tri_ip_t ip)
+{
+    tri_ip_t subnet;
+
+    ip.prefix = 0;
+    for (tri_word_t item; tri_list_next(&list, ',', &item);) {
+        if (tri_ip_parse(item, &subnet) && tri_ip_same_subnet(&subnet, &ip)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool tri_ib_address_is_allowed(const tri_ib_params_t *params, const tri_ip_t *ip)
+{
+    return tri_list_is_empty(params->ipaddr_include) ? !lists_address(params->ipaddr_exclude, *ip)
+                                                     : lists_address(params->ipaddr_include, *ip);
+}
+
+bool tri_ib_rdmacm_is_allowed(const tri_ib_params_t *params)
+{
+    return tri_list_is_empty(params->cpc_include)
+           || tri_list_has(params->cpc_include, ',', tri_word_of("rdmacm"));
+}
+
+bool tri_ib_direct_is_allowed(const tri_ib_params_t *params)
+{
+    const char *cursor = params->cpc_include;
+
+    for (tri_word_t item; tri_list_next(&cursor, ',', &item);) {
+        if (tri_list_has(DIRECT_NAMES, ',', item)) {
+            return true;
+        }
+    }
+    return tri_list_is_empty(params->cpc_include);
+}
+
+bool tri_ib_needs_direct(const tri_ib_params_t *params)
+{
+    return params->gid_index >= 0 || 0 != params->pkey || 0 != params->ib_service_level
+           || 0 != params->mtu;
+}
+
+bool tri_ib_find_absent_device(const tri_ib_params_t *params, const char *present, tri_word_t *item)
+{
+    const char *list = tri_list_is_empty(params->if_include) ? params->if_exclude
+                                                             : params->if_include;
+
+    while (tri_list_next(&list, ',', item)) {
+        const char *cursor = present;
+        bool found = false;
+
+        for (tri_word_t port; !found && tri_list_next(&cursor, ',', &port);) {
+            found = port.length >= item->length
+                    && 0 == strncasecmp(port.start, item->start, item->length)
+                    && (port.length == item->length || ':' == port.start[item->length]);
+        }
+        if (!found) {
+            return true;
+        }
+    }
+    return false;
+}

@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The parameters that select ports, addresses and ways to connect. */
+#ifndef TRI_IB_FILTER_H
+#define TRI_IB_FILTER_H
+
+#include "btl_openib.h"
+
+/* Reports the first mistake and returns false. */
+bool tri_ib_filters_are_valid(tri_instance_t *instance, const tri_ib_params_t *params);
+
+bool tri_ib_port_is_allowed(const tri_ib_params_t *params, const char *device, unsigned port);
+bool tri_ib_address_is_allowed(const tri_ib_params_t *params, const tri_ip_t *ip);
+bool tri_ib_rdmacm_is_allowed(const tri_ib_params_t *params);
+bool tri_ib_direct_is_allowed(const tri_ib_params_t *params);
+
+/* Whether a setting is in force that rdmacm gives no way to obey. */
+bool tri_ib_needs_direct(const tri_ib_params_t *params);
+
+/* The first item of the device lists that is not among these "device:port" names, if any. */
+bool tri_ib_find_absent_device(const tri_ib_params_t *params, const char *present,
+                               tri_word_t *item);
+
+#endif

@@ -1,0 +1,292 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A link's life, whichever way its handshake travels.
+ *
+ * When requests cross, the one from the lower name stands. The side that connected speaks first,
+ * as iWARP requires, by writing a grant into the other's mailbox. Only then does the other post.
+ */
+#include <errno.h>
+#include <stdarg.h>
+
+#include "post.h"
+
+static tri_ib_link_t *link_of(tri_map_node_t *node)
+{
+    return NULL != node ? tri_container_of(node, tri_ib_link_t, by_name) : NULL;
+}
+
+static void announce(tri_ib_link_t *link)
+{
+    if (!link->has_news) {
+        link->has_news = true;
+        link->next_news = link->module->news;
+        link->module->news = link;
+    }
+    atomic_store(&link->module->has_news, true);
+}
+
+static void forget_address(tri_ib_link_t *link)
+{
+    free(link->peer_address);
+    link->peer_address = NULL;
+}
+
+void tri_ib_link_down(tri_ib_link_t *link, const char *format, ...)
+{
+    va_list arguments;
+
+    if (TRI_IB_LINK_DOWN == link->state) {
+        return;
+    }
+    va_start(arguments, format);
+    link->failure = tri_format_cause(format, arguments);
+    va_end(arguments);
+    link->state = TRI_IB_LINK_DOWN;
+    forget_address(link);
+    announce(link);
+}
+
+void tri_ib_link_failed(tri_ib_link_t *link, const char *what)
+{
+    char cause[256];
+
+    tri_ib_explain_errno(errno, cause, sizeof(cause));
+    tri_ib_link_down(link, "%s failed: %s", what, cause);
+}
+
+/* Returns NULL without memory. A link whose queues could not be had is returned down. */
+static tri_ib_link_t *create(tri_ib_module_t *module, tri_name_t peer, tri_lane_t lane,
+                             uint64_t token)
+{
+    tri_ib_link_t *link = aligned_alloc(TRI_IB_LINK_ALIGN, sizeof(*link));
+
+    if (NULL == link) {
+        return NULL;
+    }
+    *link = (tri_ib_link_t){.module = module, .lane = lane, .peer_token = token};
+    tri_map_insert(&module->lanes[lane].links, &link->by_name, peer);
+    module->uncounted_memory += sizeof(*link);
+
+    link->mailbox = tri_ib_mailbox_take(module);
+    link->mailbox_mr = module->mailbox_mr;
+    const char *failed = NULL != link->mailbox ? tri_ib_queues_admit(link)
+                                               : "registering a mailbox";
+    if (NULL != failed) {
+        tri_ib_link_failed(link, failed);
+    }
+    return link;
+}
+
+static void drop_queue_pair(tri_ib_link_t *link)
+{
+    if (NULL != link->qp) {
+        ibv_destroy_qp(link->qp);
+    }
+    if (NULL != link->id) {
+        link->id->qp = NULL;
+        rdma_destroy_id(link->id);
+    }
+    link->qp = NULL;
+    link->id = NULL;
+    forget_address(link);
+}
+
+static void start(tri_ib_link_t *link, const tri_verbs_address_t *peer)
+{
+    const tri_ib_port_t *port = &link->module->port;
+    const bool both_direct = port->directly && 0 != peer->direct_port;
+
+    link->deadline = tri_now_ns() + link->module->params.connect_timeout * TRI_NS_PER_MS;
+    tri_ib_timer_arm(link->module);
+    if (port->by_rdmacm && 0 != peer->rdmacm_port
+        && (!both_direct || tri_ip_same_subnet(&port->ip, &peer->ip))) {
+        tri_ib_rdmacm_connect(link, peer);
+    } else if (both_direct) {
+        tri_ib_direct_connect(link, peer);
+    } else {
+        tri_ib_link_down(
+            link, "one side connects only by rdmacm and the other only directly; give "
+                  "both the same btl_*_cpc_include, gid_index, pkey, ib_service_level and mtu");
+    }
+}
+
+void tri_ib_connect(tri_conn_t *conn, const void *address, size_t length)
+{
+    tri_ib_module_t *module = tri_ib_module_of(conn->context->module);
+    const tri_name_t name = tri_peer_name(conn->peer);
+
+    if (sizeof(tri_verbs_address_t) != length) {
+        tri_conn_fail(conn, "the peer's address is damaged");
+        return;
+    }
+    pthread_mutex_lock(&module->setup_lock);
+    tri_ib_link_t *link = link_of(tri_map_find(&module->lanes[conn->lane].links, name));
+    if (NULL != link) {
+        /* The peer was first. */
+        announce(link);
+    } else {
+        link = create(module, name, conn->lane, conn->token);
+        if (NULL != link && TRI_IB_LINK_DOWN != link->state) {
+            start(link, address);
+        }
+    }
+    pthread_mutex_unlock(&module->setup_lock);
+
+    if (NULL == link) {
+        tri_conn_fail(conn, "out of memory");
+    } else if (NULL != tri_ib_link_of(conn)) {
+        tri_conn_ready(conn);
+    }
+}
+
+struct ibv_qp_init_attr tri_ib_qp_attributes(const tri_ib_link_t *link)
+{
+    const tri_ib_shard_t *shard = link->shard;
+    const bool own_queue = NULL == shard->srq;
+
+    return (struct ibv_qp_init_attr){.send_cq = shard->cq,
+                                     .recv_cq = shard->cq,
+                                     .srq = shard->srq,
+                                     /* One more for the write that opens the link. */
+                                     .cap = {TRI_IB_SEND_DEPTH + 1, own_queue ? link->reserve : 0,
+                                             2, own_queue, link->module->max_inline},
+                                     .qp_type = IBV_QPT_RC};
+}
+
+static tri_hello_t hello_to(const tri_ib_module_t *module, uint64_t token, tri_lane_t lane,
+                            tri_hello_kind_t kind)
+{
+    return (tri_hello_t){.version = TRI_WIRE_VERSION,
+                         .kind = (uint8_t) kind,
+                         .lane = (uint8_t) lane,
+                         .reads = module->max_reads,
+                         .token = token,
+                         .source_token = module->token,
+                         .source = module->self,
+                         .buffer_size = (uint32_t) tri_ib_buffer_size(module, lane)};
+}
+
+tri_hello_t tri_ib_hello(const tri_ib_link_t *link, tri_hello_kind_t kind)
+{
+    tri_hello_t hello = hello_to(link->module, link->peer_token, link->lane, kind);
+
+    hello.needs_credits = link->grants;
+    hello.granted = link->reserve;
+    hello.mailbox = (uintptr_t) link->mailbox;
+    hello.mailbox_key = link->mailbox_mr->rkey;
+    return hello;
+}
+
+bool tri_ib_hello_is_for_us(tri_ib_module_t *module, const tri_hello_t *hello)
+{
+    if (NULL != hello && TRI_WIRE_VERSION == hello->version && module->token == hello->token
+        && hello->lane < TRI_IB_LANES) {
+        return true;
+    }
+    module->uncounted_strangers++;
+    atomic_store(&module->has_news, true);
+    return false;
+}
+
+tri_ib_link_t *tri_ib_link_find(tri_ib_module_t *module, const tri_hello_t *hello)
+{
+    return link_of(tri_map_find(&module->lanes[hello->lane].links, hello->source));
+}
+
+/* Returns a link with no queue pair, ready to be given one; or NULL, and the answer to send. */
+tri_ib_link_t *tri_ib_link_requested(tri_ib_module_t *module, const tri_hello_t *request,
+                                     tri_hello_t *refusal)
+{
+    tri_ib_link_t *link = tri_ib_link_find(module, request);
+
+    *refusal = hello_to(module, request->source_token, request->lane, TRI_HELLO_NO_RESOURCES);
+    if (request->buffer_size != refusal->buffer_size) {
+        refusal->kind = TRI_HELLO_OTHER_SIZE;
+        return NULL;
+    }
+    if (NULL == link) {
+        link = create(module, request->source, request->lane, request->source_token);
+    } else if (TRI_IB_LINK_UP == link->state
+               || (TRI_IB_LINK_DOWN != link->state && module->self < request->source)) {
+        refusal->kind = TRI_HELLO_CROSSED;
+        return NULL;
+    }
+    if (NULL == link || TRI_IB_LINK_DOWN == link->state) {
+        return NULL;
+    }
+    drop_queue_pair(link);
+    return link;
+}
+
+void tri_ib_link_refused(tri_ib_link_t *link, const tri_hello_t *refusal)
+{
+    const size_t headers = sizeof(tri_credit_header_t) + TRI_PACKET_OVERHEAD;
+
+    if (TRI_HELLO_CROSSED == refusal->kind) {
+        link->state = TRI_IB_LINK_CROSSED;
+    } else if (TRI_HELLO_OTHER_SIZE == refusal->kind) {
+        tri_ib_link_down(link,
+                         "its receive buffers hold %zu bytes and ours %zu; give all ranks the same "
+                         "sizes in btl_*_receive_queues",
+                         refusal->buffer_size - headers,
+                         tri_ib_buffer_size(link->module, link->lane) - headers);
+    } else {
+        tri_ib_link_down(link, "it has no memory or queues for another connection; check its "
+                               "locked-memory limit");
+    }
+}
+
+/* The queue pair is connected, or is about to be accepted. Returns false if the link went down. */
+bool tri_ib_link_up(tri_ib_link_t *link, const tri_hello_t *hello)
+{
+    const bool we_connected = TRI_HELLO_ACCEPT == hello->kind;
+
+    link->needs_credits = hello->needs_credits;
+    link->allowed = hello->granted;
+    link->peer_mailbox = hello->mailbox;
+    link->peer_mailbox_key = hello->mailbox_key;
+    forget_address(link);
+
+    /* Not earlier: a request that loses a crossing flushes its queue pair. */
+    errno = tri_ib_post_first_receives(NULL, link->qp, &link->unposted,
+                                       tri_ib_buffer_size(link->module, link->lane));
+    if (0 == errno && we_connected) {
+        errno = tri_ib_open_peer(link);
+    }
+    if (0 != errno) {
+        tri_ib_link_failed(link, "the first post");
+        return false;
+    }
+    link->is_open = we_connected;
+    link->is_connected = true;
+    link->state = TRI_IB_LINK_UP;
+    announce(link);
+    return true;
+}
+
+void tri_ib_links_visit(tri_ib_module_t *module, tri_map_visit_fn_t visit, void *argument)
+{
+    for (size_t lane = 0; lane < TRI_IB_LANES; lane++) {
+        tri_map_visit(&module->lanes[lane].links, visit, argument);
+    }
+}
+
+static void destroy(tri_map_node_t *node, TRI_UNUSED void *argument)
+{
+    tri_ib_link_t *link = link_of(node);
+
+    if (NULL != link->id && link->is_connected) {
+        (void) rdma_disconnect(link->id);
+    }
+    drop_queue_pair(link);
+    free(link->failure);
+    free(link);
+}
+
+void tri_ib_links_destroy(tri_ib_module_t *module)
+{
+    tri_map_clear(&module->links_by_qp, NULL, NULL);
+    for (size_t lane = 0; lane < TRI_IB_LANES; lane++) {
+        tri_map_clear(&module->lanes[lane].links, destroy, NULL);
+    }
+}

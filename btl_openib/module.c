@@ -1,0 +1,230 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Opening and closing one port. */
+#include <endian.h>
+#include <errno.h>
+#include <unistd.h>
+
+#include "btl_openib.h"
+
+#define EAGER_LIMIT (12 * TRI_KIB)
+#define EAGER_LIMIT_MIN (4 * TRI_KIB)
+
+enum { INLINE_WISH = 256, INLINE_STEP = 16, READS_MAX = 16 };
+
+static void stop_module(tri_module_t *core)
+{
+    tri_ib_module_t *module = tri_ib_module_of(core);
+
+    tri_ib_events_stop(module);
+    tri_ib_links_destroy(module);
+    tri_ib_queues_destroy(module);
+    tri_ib_blocks_free(module);
+}
+
+static void close_module(tri_module_t *core)
+{
+    tri_ib_module_t *module = tri_ib_module_of(core);
+
+    if (NULL != module->listener) {
+        rdma_destroy_id(module->listener);
+    }
+    if (NULL != module->channel) {
+        rdma_destroy_event_channel(module->channel);
+    }
+    if (module->direct_socket >= 0) {
+        close(module->direct_socket);
+    }
+    if (NULL != module->pd) {
+        ibv_dealloc_pd(module->pd);
+    }
+    tri_ib_devices_release(module->port.devices);
+    pthread_mutex_destroy(&module->setup_lock);
+    free(module);
+}
+
+static const tri_transport_t transport = {
+    .conn_size = sizeof(tri_ib_conn_t),
+    .connect = tri_ib_connect,
+    .inject = tri_ib_inject,
+    .send = tri_ib_send,
+    .put = tri_ib_put,
+    .get = tri_ib_get,
+    .poll = tri_ib_poll,
+    .reg = tri_ib_register,
+    .dereg = tri_ib_deregister,
+    .stop = stop_module,
+    .close = close_module,
+};
+
+static const char *kind_of(const tri_ib_port_t *port)
+{
+    if (port->is_iwarp) {
+        return "iWARP";
+    }
+    return IBV_LINK_LAYER_ETHERNET == port->attributes.link_layer ? "RoCE" : "InfiniBand";
+}
+
+void tri_ib_port_name(const tri_ib_port_t *port, char *name, size_t size)
+{
+    char address[64];
+
+    tri_ip_format(&port->ip, address, sizeof(address));
+    snprintf(name, size, "%s:%u (%s, %s)", ibv_get_device_name(port->verbs->device), port->number,
+             kind_of(port), address);
+}
+
+/* Mbit/s, or 0 for a speed or a width that is newer than these tables. */
+static uint32_t link_bandwidth(const struct ibv_port_attr *port)
+{
+    static const uint32_t lane_speeds[] = {2000, 4000, 8000, 10000, 13640, 25000, 50000, 100000};
+    static const uint32_t widths[] = {1, 4, 8, 12, 2};
+    uint32_t speed = 0;
+    uint32_t width = 0;
+
+    for (size_t bit = 0; bit < tri_count_of(lane_speeds); bit++) {
+        speed = port->active_speed == 1U << bit ? lane_speeds[bit] : speed;
+        width = bit < tri_count_of(widths) && port->active_width == 1U << bit ? widths[bit] : width;
+    }
+    return speed * width;
+}
+
+static void describe_network(tri_caps_t *caps, const tri_ib_module_t *module)
+{
+    const tri_ib_port_t *port = &module->port;
+
+    tri_ib_port_name(port, caps->device, sizeof(caps->device));
+    snprintf(caps->protocol, sizeof(caps->protocol), "%s", kind_of(port));
+    caps->medium = TRI_MEDIUM_RDMA;
+    caps->bandwidth = link_bandwidth(&port->attributes);
+    /* An InfiniBand subnet joins its ports whatever addresses they have. */
+    if (port->is_iwarp || IBV_LINK_LAYER_ETHERNET == port->attributes.link_layer) {
+        caps->ip = port->ip;
+    } else {
+        union ibv_gid gid = {.raw = {0}};
+        (void) ibv_query_gid(port->verbs, port->number, 0, &gid);
+        caps->network = be64toh(gid.global.subnet_prefix);
+    }
+}
+
+static void describe_limits(tri_caps_t *caps, const tri_ib_module_t *module)
+{
+    caps->max_packet = tri_ib_buffer_size(module, TRI_LANE_BULK) - sizeof(tri_credit_header_t);
+    caps->lane_packet = tri_ib_buffer_size(module, TRI_LANE_MESSAGES) - sizeof(tri_credit_header_t);
+    /* Every packet is copied, into its work request or into a registered buffer. */
+    caps->inject_size = caps->lane_packet;
+    caps->can_gather = true;
+    caps->batch_size = caps->lane_packet;
+    /* On iWARP the bulk lane costs a round trip for a credit, as a rendezvous does. */
+    caps->eager_limit = tri_max(caps->lane_packet - TRI_PACKET_OVERHEAD,
+                                module->port.is_iwarp ? EAGER_LIMIT_MIN : EAGER_LIMIT);
+    caps->max_rma = module->port.attributes.max_msg_sz;
+    caps->can_get = module->max_reads > 0;
+    caps->can_put = caps->can_get || !module->port.is_iwarp;
+    caps->rma_needs_local_mr = true;
+}
+
+/* No attribute gives the inline size. A queue pair is refused if it asks for too much. */
+static const char *probe_inline(tri_ib_module_t *module)
+{
+    const int wish = module->params.max_inline_data < 0 ? INLINE_WISH
+                                                        : module->params.max_inline_data;
+    struct ibv_cq *cq = ibv_create_cq(module->port.verbs, 2, NULL, NULL, 0);
+    struct ibv_qp *qp = NULL;
+
+    if (NULL == cq) {
+        return "ibv_create_cq";
+    }
+    for (int size = wish; NULL == qp && size > -INLINE_STEP; size -= INLINE_STEP) {
+        module->max_inline = size > 0 ? (uint32_t) size : 0;
+        struct ibv_qp_init_attr attributes = {.send_cq = cq,
+                                              .recv_cq = cq,
+                                              .cap = {1, 1, 2, 1, module->max_inline},
+                                              .qp_type = IBV_QPT_RC};
+        qp = ibv_create_qp(module->pd, &attributes);
+    }
+    const int error = errno;
+    if (NULL != qp) {
+        ibv_destroy_qp(qp);
+    }
+    ibv_destroy_cq(cq);
+    errno = error;
+    return NULL == qp ? "ibv_create_qp" : NULL;
+}
+
+/* Returns NULL, or what failed with errno set. */
+static const char *open_port(tri_ib_module_t *module)
+{
+    tri_verbs_address_t address = {.ip = module->port.ip};
+
+    module->pd = ibv_alloc_pd(module->port.verbs);
+    const char *failed = NULL != module->pd ? probe_inline(module) : "ibv_alloc_pd";
+    if (NULL == failed && module->port.by_rdmacm) {
+        failed = tri_ib_rdmacm_listen(module, &address);
+    }
+    if (NULL == failed && module->port.directly) {
+        failed = tri_ib_direct_listen(module, &address);
+    }
+    if (NULL == failed && !tri_ib_events_start(module)) {
+        failed = "starting the event thread";
+    }
+    module->core.address_length = sizeof(address);
+    memcpy(module->core.address, &address, sizeof(address));
+    return failed;
+}
+
+static void init_module(tri_ib_module_t *module, const tri_instance_t *instance,
+                        const tri_ib_class_t *classes)
+{
+    const struct ibv_device_attr *device = &module->port.device;
+
+    module->port.devices->users++;
+    pthread_mutex_init(&module->setup_lock, NULL);
+    module->direct_socket = -1;
+    module->token = instance->token;
+    module->self = instance->directory->self;
+    module->limits = (tri_ib_limits_t){(size_t) device->max_srq_wr, (size_t) device->max_cqe,
+                                       !module->port.is_iwarp};
+    module->max_reads = (uint8_t) tri_min(
+        READS_MAX, tri_min((size_t) device->max_qp_rd_atom, (size_t) device->max_qp_init_rd_atom));
+    for (size_t lane = 0; lane < TRI_IB_LANES; lane++) {
+        tri_ib_class_t *settings = &module->lanes[lane].settings;
+
+        *settings = classes[lane];
+        settings->shared = settings->shared && device->max_srq > 0 && device->max_srq_wr > 0;
+        settings->peer_depth = tri_min(
+            settings->peer_depth, tri_min((size_t) device->max_qp_wr, module->limits.max_cqe / 2));
+    }
+    module->core.transport = &transport;
+    module->core.context = &module->context;
+    describe_network(&module->core.caps, module);
+    describe_limits(&module->core.caps, module);
+}
+
+bool tri_ib_module_open(tri_instance_t *instance, const tri_ib_params_t *params,
+                        const tri_ib_class_t *classes, const tri_ib_port_t *port, size_t port_count)
+{
+    tri_ib_module_t *module = calloc(1, sizeof(*module));
+    char cause[256];
+
+    if (NULL == module) {
+        tri_obstacle(instance, NULL, "free some memory on this host", "out of memory");
+        return false;
+    }
+    module->params = *params;
+    module->port = *port;
+    init_module(module, instance, classes);
+
+    if (tri_ib_plan_memory(instance, module, port_count)) {
+        const char *failed = open_port(module);
+        if (NULL == failed) {
+            return tri_instance_add_module(instance, &module->core);
+        }
+        tri_ib_explain_errno(errno, cause, sizeof(cause));
+        tri_obstacle(instance, module->core.caps.device,
+                     "check the kernel's log, or exclude the port with btl_*_if_exclude",
+                     "%s failed: %s", failed, cause);
+    }
+    stop_module(&module->core);
+    close_module(&module->core);
+    return false;
+}

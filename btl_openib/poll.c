@@ -1,0 +1,201 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Reading completions. */
+#include "post.h"
+
+enum { POLL_BATCH = 16, REFILL_SHARE = 4 };
+
+static TRI_COLD void fail(tri_ib_link_t *link, const char *what, enum ibv_wc_status status)
+{
+    /* A flush only follows the real error, or the end of the connection. */
+    if (IBV_WC_WR_FLUSH_ERR == status) {
+        tri_conn_fail(link->conn, "%s",
+                      link->is_dead ? tri_ib_failure_of(link) : "the connection broke");
+    } else {
+        tri_conn_fail(link->conn, "%s failed: %s", what, ibv_wc_status_str(status));
+    }
+}
+
+TRI_INLINE void retire(tri_ib_link_t *link, size_t slots, const struct ibv_wc *completion,
+                       const char *what)
+{
+    link->queued -= (uint32_t) slots;
+    link->shard->sends -= slots;
+    if (tri_unlikely(IBV_WC_SUCCESS != completion->status)) {
+        /* The event thread's first write can fail before its link has been collected. */
+        tri_ib_collect_news(link->module, false);
+        fail(link, what, completion->status);
+    }
+}
+
+TRI_INLINE void complete_op(tri_op_t *op, const struct ibv_wc *completion)
+{
+    tri_op_complete(op, IBV_WC_SUCCESS == completion->status ? OPAL_SUCCESS : OPAL_ERR_UNREACH);
+}
+
+TRI_INLINE void complete_send(tri_ib_module_t *module, tri_ib_buffer_t *buffer,
+                              const struct ibv_wc *completion)
+{
+    tri_ib_link_t *link = buffer->link;
+    tri_ib_lane_t *lane = &module->lanes[link->lane];
+
+    retire(link, buffer->retires, completion, "a send");
+    link->buffers--;
+    buffer->next = lane->free_buffers;
+    lane->free_buffers = buffer;
+    if (NULL != buffer->op) {
+        complete_op(buffer->op, completion);
+    }
+}
+
+/* A packet can arrive before we have collected its link. */
+static TRI_NOINLINE tri_ib_link_t *look_up_source(tri_ib_module_t *module, uint32_t qp_number)
+{
+    tri_map_node_t *node = tri_map_find(&module->links_by_qp, qp_number);
+
+    if (NULL == node) {
+        tri_ib_collect_news(module, false);
+        node = tri_map_find(&module->links_by_qp, qp_number);
+    }
+    module->last_source = NULL != node ? tri_container_of(node, tri_ib_link_t, by_qp) : NULL;
+    return module->last_source;
+}
+
+static void note_wanted(tri_ib_link_t *link, uint32_t wanted)
+{
+    /* Never behind what has been consumed, or it would in time wrap around and look new. */
+    if (tri_offset_after(wanted, link->wanted)) {
+        link->wanted = wanted;
+    }
+    if (tri_offset_after(link->consumed, link->wanted)) {
+        link->wanted = link->consumed;
+    }
+    tri_ib_touch(link);
+}
+
+static TRI_NOINLINE void note_bulk_request(tri_ib_link_t *link, const tri_credit_request_t *request)
+{
+    tri_ib_collect_news(link->module, false);
+    for (const tri_conn_t *conn = link->conn->peer->conns; NULL != conn;
+         conn = conn->next_of_peer) {
+        tri_ib_link_t *bulk = TRI_LANE_BULK == conn->lane ? tri_ib_link_of(conn) : NULL;
+        if (NULL != bulk && bulk->grants) {
+            note_wanted(bulk, request->bulk_wanted);
+        }
+    }
+}
+
+TRI_INLINE void take_packet(tri_ib_module_t *module, tri_ib_link_t *link, char *data, size_t length)
+{
+    const tri_credit_header_t *header = (const tri_credit_header_t *) data;
+
+    if (tri_unlikely(length < sizeof(*header))) {
+        module->context.counters.packets_dropped++;
+        return;
+    }
+    link->is_open = true;
+    if (link->needs_credits && tri_offset_after(header->granted, link->allowed)) {
+        link->allowed = header->granted;
+    }
+    if (link->grants) {
+        link->consumed++;
+        note_wanted(link, header->wanted);
+    }
+    if (tri_unlikely(sizeof(tri_credit_request_t) == length)) {
+        note_bulk_request(link, (const tri_credit_request_t *) data);
+    } else {
+        tri_packet_arrived(&module->context, link->lane, data + sizeof(*header),
+                           length - sizeof(*header));
+    }
+}
+
+TRI_INLINE void complete_receive(tri_ib_module_t *module, tri_ib_shard_t *shard,
+                                 tri_ib_buffer_t *buffer, const struct ibv_wc *completion)
+{
+    tri_ib_link_t *link = module->last_source;
+
+    if (tri_unlikely(NULL == link || link->by_qp.key != completion->qp_num)) {
+        link = look_up_source(module, completion->qp_num);
+    }
+    if (tri_likely(NULL != link && IBV_WC_SUCCESS == completion->status)) {
+        take_packet(module, link, buffer->data, completion->byte_len);
+    } else if (NULL != link && IBV_WC_WR_FLUSH_ERR != completion->status) {
+        fail(link, "a receive", completion->status);
+    }
+
+    if (NULL != shard->srq) {
+        buffer->next = shard->unposted;
+        shard->unposted = buffer;
+        shard->unposted_count++;
+    } else if (NULL != link && IBV_WC_SUCCESS == completion->status) {
+        buffer->next = link->unposted;
+        link->unposted = buffer;
+    }
+}
+
+/* In batches, at a low watermark; but at once where the receives must be granted again. */
+static void refill(tri_ib_module_t *module, tri_ib_shard_t *shard)
+{
+    const size_t depth = atomic_load_explicit(&shard->shared_depth, memory_order_relaxed);
+
+    if (module->limits.retries_unready && shard->unposted_count < depth / REFILL_SHARE) {
+        return;
+    }
+    const int error = tri_ib_post_receives(shard->srq, NULL, &shard->unposted,
+                                           tri_ib_buffer_size(module, shard->lane));
+    if (0 == error) {
+        shard->unposted_count = 0;
+    } else if (tri_ib_is_temporary(error)) {
+        module->context.counters.retries++;
+    } else {
+        tri_context_fail(&module->context, "posting a receive failed: %s", strerror(error));
+    }
+}
+
+TRI_INLINE void dispatch(tri_ib_module_t *module, tri_ib_shard_t *shard,
+                         const struct ibv_wc *completion)
+{
+    const tri_ib_request_t kind = completion->wr_id % TRI_IB_REQUEST_KINDS;
+    const uintptr_t object = (uintptr_t) completion->wr_id - kind;
+
+    if (TRI_IB_RECEIVE == kind) {
+        complete_receive(module, shard, (tri_ib_buffer_t *) object, completion);
+    } else if (TRI_IB_SEND == kind) {
+        complete_send(module, (tri_ib_buffer_t *) object, completion);
+    } else if (TRI_IB_INLINE == kind) {
+        retire((tri_ib_link_t *) (object - object % TRI_IB_LINK_ALIGN), tri_ib_retires_of(object),
+               completion, "a send");
+    } else {
+        tri_op_t *op = (tri_op_t *) object;
+        retire(tri_ib_link_of(op->conn), op->scratch[0], completion,
+               TRI_OP_PUT == op->kind ? "a put" : "a get");
+        complete_op(op, completion);
+    }
+}
+
+int tri_ib_poll(tri_context_t *context)
+{
+    tri_ib_module_t *module = tri_ib_module_of(context->module);
+    struct ibv_wc completions[POLL_BATCH];
+    int events = 0;
+
+    for (tri_ib_shard_t *shard = atomic_load(&module->shards); NULL != shard; shard = shard->next) {
+        const int count = ibv_poll_cq(shard->cq, POLL_BATCH, completions);
+
+        for (int i = 0; i < count; i++, events++) {
+            dispatch(module, shard, &completions[i]);
+        }
+        if (tri_unlikely(count < 0)) {
+            tri_context_fail(context, "reading completions failed");
+        }
+        if (NULL != shard->unposted) {
+            refill(module, shard);
+        }
+    }
+    if (NULL != module->touched) {
+        tri_ib_serve_touched(module);
+    }
+    if (tri_unlikely(atomic_load_explicit(&module->has_news, memory_order_relaxed))) {
+        events += tri_ib_collect_news(module, 0 == events);
+    }
+    return events;
+}

@@ -1,0 +1,276 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Finding the ports to use, and the address and GID of each, by asking the devices. */
+#include <endian.h>
+#include <errno.h>
+
+#include "filter.h"
+
+enum { ADDRESSES_MAX = 64, LIST_MAX = 400, PKEY_MASK = 0x7fff };
+
+/* A local address, and the port that rdmacm puts it on. */
+typedef struct address {
+    tri_ip_t ip;
+    const struct ibv_context *verbs;
+    uint8_t port;
+} address_t;
+
+typedef struct survey {
+    tri_instance_t *instance;
+    const tri_ib_params_t *params;
+    address_t addresses[ADDRESSES_MAX];
+    size_t address_count;
+    tri_ib_port_t ports[TRI_MAX_MODULES];
+    size_t port_count;
+    char present[LIST_MAX];
+    bool any_allowed;
+} survey_t;
+
+static void locate(survey_t *survey, struct rdma_event_channel *channel, const tri_ip_t *ip)
+{
+    struct sockaddr_storage address;
+    struct rdma_cm_id *id;
+
+    tri_ip_to_socket(ip, 0, &address);
+    if (0 != rdma_create_id(channel, &id, NULL, RDMA_PS_TCP)) {
+        return;
+    }
+    if (0 == rdma_bind_addr(id, (struct sockaddr *) &address) && NULL != id->verbs) {
+        survey->addresses[survey->address_count++] = (address_t){*ip, id->verbs, id->port_num};
+    }
+    rdma_destroy_id(id);
+}
+
+static void locate_addresses(survey_t *survey)
+{
+    tri_interface_t interfaces[ADDRESSES_MAX];
+    const size_t count = tri_interfaces_list(interfaces, ADDRESSES_MAX);
+    struct rdma_event_channel *channel = rdma_create_event_channel();
+
+    for (size_t i = 0; NULL != channel && i < count; i++) {
+        if (!interfaces[i].is_loopback && !interfaces[i].is_link_local
+            && tri_ib_address_is_allowed(survey->params, &interfaces[i].ip)) {
+            locate(survey, channel, &interfaces[i].ip);
+        }
+    }
+    if (NULL != channel) {
+        rdma_destroy_event_channel(channel);
+    }
+}
+
+static union ibv_gid gid_of(const tri_ip_t *ip)
+{
+    union ibv_gid gid = {.raw = {[10] = 0xff, [11] = 0xff}};
+    memcpy(gid.raw + (4 == ip->version ? 12 : 0), ip->bytes,
+           4 == ip->version ? 4 : sizeof(gid.raw));
+    return gid;
+}
+
+/* RoCE lists an address once for each version. Version 2 crosses routers, so it wins. */
+static int find_gid(const tri_ib_port_t *port)
+{
+    const union ibv_gid wanted = gid_of(&port->ip);
+    int found = -1;
+
+    for (int index = 0; index < port->attributes.gid_tbl_len && index <= UINT8_MAX; index++) {
+        struct ibv_gid_entry entry;
+
+        if (0 == ibv_query_gid_ex(port->verbs, port->number, (uint32_t) index, &entry, 0)
+            && 0 == memcmp(entry.gid.raw, wanted.raw, sizeof(wanted.raw))
+            && (found < 0 || IBV_GID_TYPE_ROCE_V2 == entry.gid_type)) {
+            found = index;
+        }
+    }
+    return found;
+}
+
+static int find_pkey(const tri_ib_port_t *port, size_t wanted)
+{
+    for (int index = 0; 0 != wanted && index < port->attributes.pkey_tbl_len; index++) {
+        __be16 pkey;
+        if (0 == ibv_query_pkey(port->verbs, port->number, index, &pkey)
+            && (be16toh(pkey) & PKEY_MASK) == (wanted & PKEY_MASK)) {
+            return index;
+        }
+    }
+    return 0 != wanted ? -1 : 0;
+}
+
+static bool is_infiniband(const tri_ib_port_t *port)
+{
+    return !port->is_iwarp && IBV_LINK_LAYER_ETHERNET != port->attributes.link_layer;
+}
+
+static bool prepare_direct(survey_t *survey, tri_ib_port_t *port, const char *name)
+{
+    const tri_ib_params_t *params = survey->params;
+    const int pkey_index = find_pkey(port, params->pkey);
+    int gid_index = params->gid_index;
+
+    if (gid_index < 0) {
+        gid_index = is_infiniband(port) ? 0 : find_gid(port);
+    }
+    if (gid_index < 0 || 0 != ibv_query_gid(port->verbs, port->number, gid_index, &port->gid)
+        || (0 == port->gid.global.subnet_prefix && 0 == port->gid.global.interface_id)) {
+        tri_obstacle(survey->instance, name,
+                     "unset btl_*_gid_index, or choose an entry that ibv_devinfo -v lists",
+                     "the port has no GID at index %d", gid_index);
+        return false;
+    }
+    if (pkey_index < 0) {
+        tri_obstacle(survey->instance, name,
+                     "unset btl_*_pkey, or have the port added to that partition",
+                     "the port is not in partition 0x%zx", params->pkey);
+        return false;
+    }
+    port->gid_index = (uint8_t) gid_index;
+    port->pkey_index = (uint16_t) pkey_index;
+    return true;
+}
+
+static void add_port(survey_t *survey, tri_ib_port_t port)
+{
+    const tri_ib_params_t *params = survey->params;
+    const size_t limit = params->max_btls < 0 ? SIZE_MAX : (size_t) params->max_btls;
+    char name[128];
+
+    tri_ib_port_name(&port, name, sizeof(name));
+    /* iWARP has no other way, and none of the settings that need one. */
+    port.by_rdmacm = port.is_iwarp
+                     || (0 != port.ip.version && tri_ib_rdmacm_is_allowed(params)
+                         && !tri_ib_needs_direct(params));
+    /* On InfiniBand some hosts may have an address and others not. */
+    port.directly = !port.is_iwarp && (!port.by_rdmacm || is_infiniband(&port))
+                    && tri_ib_direct_is_allowed(params);
+    if (!port.by_rdmacm && !port.directly) {
+        tri_obstacle(survey->instance, name,
+                     "give the port an IP address, or unset btl_*_cpc_include",
+                     "rdmacm needs an IP address, and the port has none");
+    } else if ((!port.directly || prepare_direct(survey, &port, name))
+               && survey->port_count < tri_min(limit, TRI_MAX_MODULES)) {
+        survey->ports[survey->port_count++] = port;
+    }
+}
+
+static bool gid_is_chosen(const survey_t *survey, const tri_ib_port_t *port, const tri_ip_t *ip)
+{
+    const union ibv_gid wanted = gid_of(ip);
+    union ibv_gid gid;
+
+    return survey->params->gid_index < 0 || port->is_iwarp || is_infiniband(port)
+           || (0 == ibv_query_gid(port->verbs, port->number, survey->params->gid_index, &gid)
+               && 0 == memcmp(gid.raw, wanted.raw, sizeof(gid.raw)));
+}
+
+/* Which of an Ethernet port's addresses reaches a peer is known only later, so each is a module. */
+static void add_addresses(survey_t *survey, tri_ib_port_t *port, const char *name)
+{
+    for (size_t i = 0; i < survey->address_count; i++) {
+        const address_t *address = &survey->addresses[i];
+        const bool is_first = 0 == port->ip.version;
+
+        if (address->verbs == port->verbs && address->port == port->number
+            && (is_first || (address->ip.version == port->ip.version && !is_infiniband(port)))
+            && gid_is_chosen(survey, port, &address->ip)) {
+            port->ip = address->ip;
+            add_port(survey, *port);
+        }
+    }
+    if (0 != port->ip.version) {
+        return;
+    }
+    if (!port->is_iwarp && tri_list_is_empty(survey->params->ipaddr_include)
+        && (is_infiniband(port) || survey->params->gid_index >= 0)) {
+        add_port(survey, *port);
+    } else {
+        tri_obstacle(survey->instance, name,
+                     "give its network interface an address that btl_*_ipaddr_include and "
+                     "btl_*_ipaddr_exclude allow, and load the rdma_ucm kernel module",
+                     "the port has no usable IP address");
+    }
+}
+
+static void examine_port(survey_t *survey, tri_ib_port_t port)
+{
+    const char *device = ibv_get_device_name(port.verbs->device);
+    char name[128];
+
+    snprintf(name, sizeof(name), "%s:%u", device, port.number);
+    tri_list_add(survey->present, sizeof(survey->present), name);
+    if (!tri_ib_port_is_allowed(survey->params, device, port.number)) {
+        return;
+    }
+    survey->any_allowed = true;
+    if (0 != ibv_query_port(port.verbs, port.number, &port.attributes)
+        || IBV_PORT_ACTIVE != port.attributes.state) {
+        tri_obstacle(survey->instance, name,
+                     "check the cable, and that the interface or the subnet manager is up",
+                     "the port is not active");
+    } else if (is_infiniband(&port) && !survey->params->allow_ib) {
+        tri_obstacle(survey->instance, name, "set btl_*_allow_ib to true",
+                     "it is an InfiniBand port, and btl_*_allow_ib is false");
+    } else {
+        add_addresses(survey, &port, name);
+    }
+}
+
+static void examine_device(survey_t *survey, struct ibv_context *verbs)
+{
+    tri_ib_port_t port = {.verbs = verbs,
+                          .is_iwarp = IBV_TRANSPORT_IWARP == verbs->device->transport_type};
+
+    if (0 != ibv_query_device(verbs, &port.device)) {
+        tri_obstacle(survey->instance, ibv_get_device_name(verbs->device), "check the kernel's log",
+                     "ibv_query_device failed");
+        return;
+    }
+    for (unsigned number = 1; number <= port.device.phys_port_cnt; number++) {
+        port.number = (uint8_t) number;
+        examine_port(survey, port);
+    }
+}
+
+static void explain_lists(survey_t *survey)
+{
+    const tri_ib_params_t *params = survey->params;
+    const bool included = !tri_list_is_empty(params->if_include);
+    const char *list = included ? params->if_include : params->if_exclude;
+    char remedy[LIST_MAX + 64];
+    tri_word_t absent;
+
+    snprintf(remedy, sizeof(remedy), "choose among this host's ports: %s", survey->present);
+    if (!survey->any_allowed && !tri_list_is_empty(list)) {
+        tri_obstacle(survey->instance, NULL, remedy, "btl_*_if_%s is \"%s\", which leaves no port",
+                     included ? "include" : "exclude", list);
+    } else if (survey->port_count > 0 && params->warn_nonexistent_if
+               && tri_ib_find_absent_device(params, survey->present, &absent)) {
+        tri_report(survey->instance, NULL, remedy,
+                   "btl_*_if_%s names \"%.*s\", which this host lacks (btl_*_warn_nonexistent_if=0 "
+                   "hides this)",
+                   included ? "include" : "exclude", (int) absent.length, absent.start);
+    }
+}
+
+void tri_ib_open_modules(tri_instance_t *instance, const void *param_values)
+{
+    survey_t survey = {.instance = instance, .params = param_values};
+    tri_ib_class_t classes[TRI_IB_LANES];
+
+    if (!tri_ib_filters_are_valid(instance, survey.params)
+        || !tri_ib_classes_make(instance, survey.params, classes)) {
+        return;
+    }
+    tri_ib_devices_t *devices = tri_ib_devices_open(instance);
+    if (NULL == devices) {
+        return;
+    }
+    locate_addresses(&survey);
+    for (size_t i = 0; i < devices->count; i++) {
+        examine_device(&survey, devices->contexts[i]);
+    }
+    explain_lists(&survey);
+    for (size_t i = 0; i < survey.port_count; i++) {
+        survey.ports[i].devices = devices;
+        tri_ib_module_open(instance, survey.params, classes, &survey.ports[i], survey.port_count);
+    }
+    tri_ib_devices_release(devices);
+}

@@ -1,0 +1,227 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Completion and receive queues: made on first use, and grown as links are added. */
+#include <errno.h>
+
+#include "btl_openib.h"
+
+enum {
+    CHAIN_MAX = 32,
+    /* A shared queue that cannot be resized is made with slots, not buffers, for this many. */
+    FIXED_QUEUE_PEERS = 64,
+};
+
+/* Posts a list to one of the two queues. On an error the list keeps what was not posted. */
+int tri_ib_post_receives(struct ibv_srq *srq, struct ibv_qp *qp, tri_ib_buffer_t **buffers,
+                         size_t size)
+{
+    struct ibv_recv_wr requests[CHAIN_MAX];
+    struct ibv_sge pieces[CHAIN_MAX];
+
+    while (NULL != *buffers) {
+        struct ibv_recv_wr *refused = requests;
+        tri_ib_buffer_t *buffer = *buffers;
+        size_t count = 0;
+
+        for (; NULL != buffer && count < CHAIN_MAX; buffer = buffer->next, count++) {
+            pieces[count] = (struct ibv_sge){(uintptr_t) buffer->data, (uint32_t) size,
+                                             buffer->lkey};
+            requests[count] = (struct ibv_recv_wr){(uintptr_t) buffer + TRI_IB_RECEIVE,
+                                                   &requests[count + 1], &pieces[count], 1};
+        }
+        requests[count - 1].next = NULL;
+
+        const int error = NULL != srq ? ibv_post_srq_recv(srq, requests, &refused)
+                                      : ibv_post_recv(qp, requests, &refused);
+        *buffers = 0 == error ? buffer : (tri_ib_buffer_t *) (uintptr_t) refused->wr_id;
+        if (0 != error) {
+            return abs(error);
+        }
+    }
+    return 0;
+}
+
+/* The queue has room for them, so a refusal can only be a passing one. */
+int tri_ib_post_first_receives(struct ibv_srq *srq, struct ibv_qp *qp, tri_ib_buffer_t **buffers,
+                               size_t size)
+{
+    int error = ENOMEM;
+
+    for (int attempt = 0; tri_ib_is_temporary(error) && attempt < TRI_IB_POST_ATTEMPTS; attempt++) {
+        error = tri_ib_post_receives(srq, qp, buffers, size);
+    }
+    return error;
+}
+
+static void create_srq(tri_ib_module_t *module, tri_ib_shard_t *shard, size_t peers)
+{
+    tri_ib_class_t *settings = &module->lanes[shard->lane].settings;
+    const bool resizable = module->port.device.device_cap_flags & IBV_DEVICE_SRQ_RESIZE;
+    const size_t room_for = resizable ? 1 : tri_max(FIXED_QUEUE_PEERS, peers);
+    const size_t size = tri_ib_shared_depth(settings, &module->limits, peers * room_for)
+                        + room_for * tri_ib_peer_receives(settings, &module->limits);
+    struct ibv_srq_init_attr attributes = {
+        .attr = {(uint32_t) tri_min(size, module->limits.max_srq_wr), 1, 0}};
+
+    shard->srq_size = attributes.attr.max_wr;
+    shard->srq = ibv_create_srq(module->pd, &attributes);
+    settings->shared = NULL != shard->srq;
+}
+
+static tri_ib_shard_t *create_shard(tri_ib_module_t *module, tri_lane_t lane, size_t peers)
+{
+    const tri_ib_class_t *settings = &module->lanes[lane].settings;
+    tri_ib_shard_t *shard = calloc(1, sizeof(*shard));
+
+    if (NULL == shard) {
+        return NULL;
+    }
+    shard->lane = lane;
+    if (settings->shared) {
+        create_srq(module, shard, peers);
+    }
+    const size_t receives = tri_ib_shared_depth(settings, &module->limits, peers)
+                            + tri_ib_peer_receives(settings, &module->limits);
+    shard->cq_size = tri_ib_cq_wanted(settings, &module->limits, receives + 1, 1);
+    shard->cq = ibv_create_cq(module->port.verbs, (int) shard->cq_size, NULL, NULL, 0);
+    if (NULL == shard->cq) {
+        const int error = errno;
+        if (NULL != shard->srq) {
+            ibv_destroy_srq(shard->srq);
+        }
+        free(shard);
+        errno = error;
+        return NULL;
+    }
+    shard->next = atomic_load(&module->shards);
+    atomic_store(&module->shards, shard);
+    module->lanes[lane].newest = shard;
+    return shard;
+}
+
+/* Doubles, since a resize moves the whole queue. */
+static void grow_cq(const tri_ib_module_t *module, tri_ib_shard_t *shard, size_t wanted)
+{
+    const size_t size = tri_min(tri_max(wanted, 2 * shard->cq_size), module->limits.max_cqe);
+
+    if (wanted > shard->cq_size && 0 == ibv_resize_cq(shard->cq, (int) size)) {
+        shard->cq_size = size;
+    }
+}
+
+static bool grow_srq(const tri_ib_module_t *module, tri_ib_shard_t *shard, size_t wanted)
+{
+    struct ibv_srq_attr attributes = {.max_wr = (uint32_t) wanted};
+
+    if (wanted > shard->srq_size && wanted <= module->limits.max_srq_wr
+        && (module->port.device.device_cap_flags & IBV_DEVICE_SRQ_RESIZE)
+        && 0 == ibv_modify_srq(shard->srq, &attributes, IBV_SRQ_MAX_WR)) {
+        shard->srq_size = wanted;
+    }
+    return shard->srq_size >= wanted;
+}
+
+/* Grows the shard for this many more receives and this many links in all. Returns the limit on
+ * sends that would then hold, or 0 if they do not fit. */
+static size_t make_room(const tri_ib_module_t *module, tri_ib_shard_t *shard, size_t more,
+                        size_t links)
+{
+    const tri_ib_class_t *settings = &module->lanes[shard->lane].settings;
+    const size_t receives = shard->receives + more;
+
+    if (NULL != shard->srq && !grow_srq(module, shard, receives)) {
+        return 0;
+    }
+    /* The write that opens a link completes only if it fails, but then needs an entry too. */
+    grow_cq(module, shard, tri_ib_cq_wanted(settings, &module->limits, receives + links, links));
+    return tri_ib_send_limit(shard->cq_size, receives + links, links, shard->send_limit);
+}
+
+/* Posts them to the shared queue, or leaves them with the link until its queue pair is ready. */
+static bool add_receives(tri_ib_link_t *link, size_t count)
+{
+    tri_ib_shard_t *shard = link->shard;
+    const size_t size = tri_ib_buffer_size(link->module, link->lane);
+    tri_ib_buffer_t *buffers = tri_ib_buffers_add(link->module, size, count);
+
+    if (NULL == buffers) {
+        return false;
+    }
+    shard->receives += count;
+    if (NULL == shard->srq) {
+        link->unposted = buffers;
+        return true;
+    }
+    errno = tri_ib_post_first_receives(shard->srq, NULL, &buffers, size);
+    return 0 == errno;
+}
+
+/* Where the device or the memory limit says no, the queue goes on at its old depth. */
+static bool deepen(tri_ib_link_t *link, size_t peers)
+{
+    const tri_ib_module_t *module = link->module;
+    tri_ib_shard_t *shard = link->shard;
+    const size_t wanted = tri_ib_shared_depth(&module->lanes[link->lane].settings, &module->limits,
+                                              peers);
+    const size_t more = wanted > shard->shared_depth ? wanted - shard->shared_depth : 0;
+
+    if (more > 0 && 0 != make_room(module, shard, more + link->reserve, shard->links + 1)
+        && add_receives(link, more)) {
+        shard->shared_depth += more;
+    }
+    return shard->shared_depth > 0;
+}
+
+static bool can_join(const tri_ib_module_t *module, tri_ib_shard_t *shard)
+{
+    const tri_ib_class_t *settings = &module->lanes[shard->lane].settings;
+    return 0
+           != make_room(module, shard, tri_ib_peer_receives(settings, &module->limits),
+                        shard->links + 1);
+}
+
+const char *tri_ib_queues_admit(tri_ib_link_t *link)
+{
+    tri_ib_module_t *module = link->module;
+    tri_ib_lane_t *lane = &module->lanes[link->lane];
+    tri_ib_shard_t *shard = lane->newest;
+
+    if (NULL == shard || !can_join(module, shard)) {
+        shard = create_shard(module, link->lane, lane->links.count);
+    }
+    if (NULL == shard) {
+        return "making a completion queue";
+    }
+    link->shard = shard;
+    link->grants = NULL == shard->srq || !module->limits.retries_unready;
+    link->reserve = (uint32_t) tri_ib_peer_receives(&lane->settings, &module->limits);
+    link->granted = link->told = link->reserve;
+
+    errno = ENOSPC;
+    if (NULL != shard->srq && !deepen(link, lane->links.count)) {
+        return "registering receive buffers";
+    }
+    const size_t send_limit = make_room(module, shard, link->reserve, shard->links + 1);
+    if (0 == send_limit) {
+        errno = ENOSPC;
+        return "fitting a connection into the device's queues";
+    }
+    if (link->reserve > 0 && !add_receives(link, link->reserve)) {
+        return "registering receive buffers";
+    }
+    shard->send_limit = send_limit;
+    shard->links++;
+    return NULL;
+}
+
+void tri_ib_queues_destroy(tri_ib_module_t *module)
+{
+    for (tri_ib_shard_t *shard = atomic_exchange(&module->shards, NULL), *next; NULL != shard;
+         shard = next) {
+        next = shard->next;
+        if (NULL != shard->srq) {
+            ibv_destroy_srq(shard->srq);
+        }
+        ibv_destroy_cq(shard->cq);
+        free(shard);
+    }
+}

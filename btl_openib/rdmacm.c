@@ -1,0 +1,240 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The handshake over rdmacm. */
+#include <arpa/inet.h>
+#include <errno.h>
+
+#include "btl_openib.h"
+
+enum { BACKLOG = 4096, RESOLVE_MS = 20000, EVENTS_PER_CALL = 64 };
+
+/* An event's details, kept past its acknowledgement: an id cannot be destroyed before that. */
+typedef struct notice {
+    enum rdma_cm_event_type type;
+    int status;
+    struct rdma_cm_id *id;
+    bool has_hello;
+    tri_hello_t hello;
+} notice_t;
+
+/* Older kernels and iWARP lack these options, and work without them. */
+static void set_options(const tri_ib_module_t *module, struct rdma_cm_id *id)
+{
+    uint8_t traffic_class = (uint8_t) module->params.traffic_class;
+    uint8_t timeout = (uint8_t) module->params.ib_timeout;
+
+    if (0 != traffic_class) {
+        (void) rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &traffic_class,
+                               sizeof(traffic_class));
+    }
+    (void) rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout,
+                           sizeof(timeout));
+}
+
+const char *tri_ib_rdmacm_listen(tri_ib_module_t *module, tri_verbs_address_t *address)
+{
+    struct sockaddr_storage local;
+
+    module->channel = rdma_create_event_channel();
+    if (NULL == module->channel) {
+        return "rdma_create_event_channel";
+    }
+    if (0 != rdma_create_id(module->channel, &module->listener, NULL, RDMA_PS_TCP)) {
+        return "rdma_create_id";
+    }
+    set_options(module, module->listener);
+    tri_ip_to_socket(&module->port.ip, 0, &local);
+    if (0 != rdma_bind_addr(module->listener, (struct sockaddr *) &local)) {
+        return "rdma_bind_addr";
+    }
+    if (0 != rdma_listen(module->listener, BACKLOG)) {
+        return "rdma_listen";
+    }
+    address->rdmacm_port = ntohs(rdma_get_src_port(module->listener));
+    return NULL;
+}
+
+void tri_ib_rdmacm_connect(tri_ib_link_t *link, const tri_verbs_address_t *address)
+{
+    tri_ib_module_t *module = link->module;
+    struct sockaddr_storage local;
+    struct sockaddr_storage remote;
+
+    if (0 != rdma_create_id(module->channel, &link->id, link, RDMA_PS_TCP)) {
+        tri_ib_link_failed(link, "rdma_create_id");
+        return;
+    }
+    set_options(module, link->id);
+    tri_ip_to_socket(&module->port.ip, 0, &local);
+    tri_ip_to_socket(&address->ip, address->rdmacm_port, &remote);
+    if (0
+        != rdma_resolve_addr(link->id, (struct sockaddr *) &local, (struct sockaddr *) &remote,
+                             RESOLVE_MS)) {
+        tri_ib_link_failed(link, "rdma_resolve_addr");
+    }
+}
+
+static bool create_queue_pair(tri_ib_link_t *link)
+{
+    struct ibv_qp_init_attr attributes = tri_ib_qp_attributes(link);
+
+    if (link->id->verbs != link->module->port.verbs) {
+        tri_ib_link_down(link, "the route to the peer leaves by another device");
+        return false;
+    }
+    if (0 != rdma_create_qp(link->id, link->module->pd, &attributes)) {
+        tri_ib_link_failed(link, "rdma_create_qp");
+        return false;
+    }
+    link->qp = link->id->qp;
+    return true;
+}
+
+static struct rdma_conn_param parameters(const tri_ib_module_t *module, const tri_hello_t *hello,
+                                         uint8_t reads)
+{
+    return (struct rdma_conn_param){.private_data = hello,
+                                    .private_data_len = sizeof(*hello),
+                                    .responder_resources = reads,
+                                    .initiator_depth = reads,
+                                    .retry_count = (uint8_t) module->params.ib_retry_count,
+                                    .rnr_retry_count = TRI_IB_RNR_FOREVER};
+}
+
+/* rdmacm leaves it at 655 ms, which a sender would wait each time the shared queue ran dry. */
+static void shorten_rnr_timer(const tri_ib_link_t *link)
+{
+    struct ibv_qp_attr attributes = {.min_rnr_timer = TRI_IB_RNR_TIMER};
+
+    if (!link->module->port.is_iwarp) {
+        (void) ibv_modify_qp(link->qp, &attributes, IBV_QP_MIN_RNR_TIMER);
+    }
+}
+
+static void send_request(tri_ib_link_t *link)
+{
+    const tri_hello_t hello = tri_ib_hello(link, TRI_HELLO_REQUEST);
+    struct rdma_conn_param request = parameters(link->module, &hello, link->module->max_reads);
+
+    if (create_queue_pair(link) && 0 != rdma_connect(link->id, &request)) {
+        tri_ib_link_failed(link, "rdma_connect");
+    }
+}
+
+static bool accept_request(tri_ib_link_t *link, const tri_hello_t *request)
+{
+    const tri_hello_t hello = tri_ib_hello(link, TRI_HELLO_ACCEPT);
+    struct rdma_conn_param answer = parameters(
+        link->module, &hello, (uint8_t) tri_min(request->reads, link->module->max_reads));
+
+    set_options(link->module, link->id);
+    if (!create_queue_pair(link) || !tri_ib_link_up(link, request)) {
+        return false;
+    }
+    if (0 != rdma_accept(link->id, &answer)) {
+        tri_ib_link_failed(link, "rdma_accept");
+        return false;
+    }
+    shorten_rnr_timer(link);
+    return true;
+}
+
+static void serve_request(tri_ib_module_t *module, const notice_t *notice)
+{
+    const tri_hello_t *request = notice->has_hello ? &notice->hello : NULL;
+    const bool known = tri_ib_hello_is_for_us(module, request);
+    tri_hello_t refusal;
+    tri_ib_link_t *link = known ? tri_ib_link_requested(module, request, &refusal) : NULL;
+
+    if (NULL != link) {
+        link->id = notice->id;
+        link->id->context = link;
+        link->is_direct = false;
+    }
+    if (NULL == link || !accept_request(link, request)) {
+        /* A stranger is told nothing. */
+        (void) rdma_reject(notice->id, known ? &refusal : NULL, known ? sizeof(refusal) : 0);
+    }
+    if (NULL == link) {
+        rdma_destroy_id(notice->id);
+    }
+}
+
+static void serve_answer(tri_ib_link_t *link, const notice_t *notice)
+{
+    const bool rejected = RDMA_CM_EVENT_REJECTED == notice->type;
+
+    if (!notice->has_hello || notice->hello.token != link->module->token
+        || rejected == (TRI_HELLO_ACCEPT == notice->hello.kind)) {
+        tri_ib_link_down(link, "the connection was refused (status %d); the peer may have ended",
+                         notice->status);
+    } else if (rejected) {
+        tri_ib_link_refused(link, &notice->hello);
+    } else {
+        shorten_rnr_timer(link);
+        tri_ib_link_up(link, &notice->hello);
+    }
+}
+
+static void serve_link(tri_ib_link_t *link, const notice_t *notice)
+{
+    const bool connecting = TRI_IB_LINK_CONNECTING == link->state;
+
+    switch (notice->type) {
+    case RDMA_CM_EVENT_ADDR_RESOLVED:
+        if (connecting && 0 != rdma_resolve_route(link->id, RESOLVE_MS)) {
+            tri_ib_link_failed(link, "rdma_resolve_route");
+        }
+        break;
+    case RDMA_CM_EVENT_ROUTE_RESOLVED:
+        if (connecting) {
+            send_request(link);
+        }
+        break;
+    case RDMA_CM_EVENT_ESTABLISHED:
+    case RDMA_CM_EVENT_REJECTED:
+        if (connecting) {
+            serve_answer(link, notice);
+        } else if (RDMA_CM_EVENT_REJECTED == notice->type) {
+            tri_ib_link_down(link, "the peer withdrew its request");
+        }
+        break;
+    case RDMA_CM_EVENT_DISCONNECTED:
+        tri_ib_link_down(link, "the peer closed the connection");
+        break;
+    case RDMA_CM_EVENT_ADDR_CHANGE:
+    case RDMA_CM_EVENT_TIMEWAIT_EXIT:
+        break;
+    default:
+        tri_ib_link_down(link, "rdmacm reported %s (status %d)", rdma_event_str(notice->type),
+                         notice->status);
+    }
+}
+
+static notice_t take_notice(struct rdma_cm_event *event)
+{
+    const struct rdma_conn_param *conn = &event->param.conn;
+    notice_t notice = {event->event, event->status, event->id};
+
+    /* The transport pads what was sent, so it may be longer. */
+    notice.has_hello = NULL != conn->private_data && conn->private_data_len >= sizeof(notice.hello);
+    if (notice.has_hello) {
+        memcpy(&notice.hello, conn->private_data, sizeof(notice.hello));
+    }
+    rdma_ack_cm_event(event);
+    return notice;
+}
+
+void tri_ib_rdmacm_serve(tri_ib_module_t *module)
+{
+    struct rdma_cm_event *event;
+
+    for (int i = 0; i < EVENTS_PER_CALL && 0 == rdma_get_cm_event(module->channel, &event); i++) {
+        const notice_t notice = take_notice(event);
+
+        if (RDMA_CM_EVENT_CONNECT_REQUEST == notice.type) {
+            serve_request(module, &notice);
+        } else if (NULL != notice.id->context) {
+            serve_link(notice.id->context, &notice);
+        }
+    }
+}
