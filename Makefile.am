@@ -16,7 +16,7 @@ dist_man_MANS =
 check_PROGRAMS =
 check_LTLIBRARIES =
 EXTRA_DIST = LICENSE README.md autogen.sh docs common/plugin/missing contrib/env.sh.in \
-	contrib/check contrib/quickstart contrib/lib .clang-format .clang-tidy
+	contrib/check contrib/quickstart contrib/lib contrib/lab contrib/guest .clang-format .clang-tidy
 CLEANFILES = env.sh
 
 LIBRARY_LDFLAGS = -avoid-version -no-undefined

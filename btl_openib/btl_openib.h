@@ -154,6 +154,7 @@ struct tri_ib_link {
     bool loss_is_known;
     tri_ib_link_t *next_news;
     struct rdma_cm_id *id;
+    struct rdma_cm_id *abandoned; /* our request that gave way, until its next event */
     uint64_t peer_token;
     uint32_t peer_qp_number;
     uint64_t deadline;
@@ -271,6 +272,7 @@ bool tri_ib_hello_is_for_us(tri_ib_module_t *module, const tri_hello_t *hello);
 tri_ib_link_t *tri_ib_link_find(tri_ib_module_t *module, const tri_hello_t *hello);
 tri_ib_link_t *tri_ib_link_requested(tri_ib_module_t *module, const tri_hello_t *request,
                                      tri_hello_t *refusal);
+void tri_ib_link_drop_abandoned(tri_ib_link_t *link);
 void tri_ib_link_refused(tri_ib_link_t *link, const tri_hello_t *refusal);
 bool tri_ib_link_up(tri_ib_link_t *link, const tri_hello_t *hello);
 void tri_ib_link_down(tri_ib_link_t *link, const char *format, ...) TRI_PRINTF(2, 3);

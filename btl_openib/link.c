@@ -77,6 +77,17 @@ static tri_ib_link_t *create(tri_ib_module_t *module, tri_name_t peer, tri_lane_
     return link;
 }
 
+void tri_ib_link_drop_abandoned(tri_ib_link_t *link)
+{
+    if (NULL != link->abandoned && NULL != link->abandoned->qp) {
+        rdma_destroy_qp(link->abandoned);
+    }
+    if (NULL != link->abandoned) {
+        rdma_destroy_id(link->abandoned);
+    }
+    link->abandoned = NULL;
+}
+
 static void drop_queue_pair(tri_ib_link_t *link)
 {
     if (NULL != link->qp) {
@@ -214,6 +225,12 @@ tri_ib_link_t *tri_ib_link_requested(tri_ib_module_t *module, const tri_hello_t 
     if (NULL == link || TRI_IB_LINK_DOWN == link->state) {
         return NULL;
     }
+    /* On iWARP, destroying an unanswered request blocks until the peer answers it. */
+    if (TRI_IB_LINK_CONNECTING == link->state && NULL != link->id) {
+        link->abandoned = link->id;
+        link->id = NULL;
+        link->qp = NULL;
+    }
     drop_queue_pair(link);
     return link;
 }
@@ -279,6 +296,7 @@ static void destroy(tri_map_node_t *node, TRI_UNUSED void *argument)
         (void) rdma_disconnect(link->id);
     }
     drop_queue_pair(link);
+    tri_ib_link_drop_abandoned(link);
     free(link->failure);
     free(link);
 }

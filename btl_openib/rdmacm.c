@@ -179,6 +179,10 @@ static void serve_link(tri_ib_link_t *link, const notice_t *notice)
 {
     const bool connecting = TRI_IB_LINK_CONNECTING == link->state;
 
+    if (notice->id == link->abandoned) {
+        tri_ib_link_drop_abandoned(link);
+        return;
+    }
     switch (notice->type) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
         if (connecting && 0 != rdma_resolve_route(link->id, RESOLVE_MS)) {

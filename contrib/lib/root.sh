@@ -32,15 +32,18 @@ make_root() {
         as_root mv -T "$root.$$" "$root"
 }
 
-# in_root COMMAND...: runs it in $root as root, with the sources at the same path.
+# in_root COMMAND...: runs it in $root as root, with the sources and the cache at their own paths.
 in_root() {
     # shellcheck disable=SC2016
     as_root unshare --mount sh -ec '
-        root=$1 top=$2
-        shift 2
-        mkdir -p "$root$top"
-        mount --bind "$top" "$root$top"
+        root=$1 top=$2 cache=$3
+        shift 3
+        for directory in "$top" "$cache"; do
+            mkdir -p "$root$directory"
+            mount --bind "$directory" "$root$directory"
+        done
         for directory in /proc /sys /dev; do mount --rbind "$directory" "$root$directory"; done
-        exec chroot "$root" env -i -C "$top" PATH=/usr/sbin:/usr/bin HOME=/root LANG=C.UTF-8 "$@"
-    ' sh "$root" "$top" "$@"
+        exec chroot "$root" env -i -C "$top" PATH=/usr/sbin:/usr/bin HOME=/root LANG=C.UTF-8 \
+            TRIDENT_CACHE="$cache" "$@"
+    ' sh "$root" "$top" "$root_cache" "$@"
 }

@@ -68,6 +68,35 @@ MPI_TEST(collectives)
     }
 }
 
+MPI_TEST(all_to_all)
+{
+    for (size_t size = 8; size < 100000; size *= 20) {
+        check_all_to_all(size);
+    }
+}
+
+/* Buffers that fit the limit, more of them than fit together, and one that can never fit. */
+MPI_TEST(large_messages_under_a_memlock_limit)
+{
+    char *buffers = test_alloc(16 * MIB);
+
+    check_all_to_all(70000);
+    for (size_t i = 0; i <= 12; i++) {
+        char *buffer = buffers + i % 12 * MIB;
+        const size_t size = 12 == i ? 16 * MIB : MIB / 2;
+
+        pattern_fill(buffer, size, leads ? i : 99);
+        if (leads) {
+            MPI_Send(buffer, (int) size, MPI_BYTE, partner, 0, MPI_COMM_WORLD);
+        } else {
+            MPI_Recv(buffer, (int) size, MPI_BYTE, partner, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        }
+        CHECK(pattern_matches(buffer, size, i));
+    }
+    CHECK_EQUAL(counter_read("software_gets"), !leads);
+    free(buffers);
+}
+
 MPI_TEST(a_ring_connects_only_neighbours)
 {
     int token = rank;

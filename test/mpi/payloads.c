@@ -40,7 +40,7 @@ MPI_TEST(sizes)
 
     sweep(0, 300, 1);
     for (size_t i = 0; i < COUNT_OF(boundaries); i++) {
-        sweep(boundaries[i] - 130, boundaries[i] + 130, 1);
+        sweep(boundaries[i] - 130, boundaries[i] + 130, test_setting("TEST_SWEEP_STEP", 1));
     }
     /* One at a time, each message finds the connection idle. */
     for (size_t size = 0; size <= 100; size++) {

@@ -1,17 +1,29 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """A staged build, and MPI jobs on it."""
 
+from __future__ import annotations
+
 import os
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from .lab import Layout, run_in_lab
 from .process import Skip, can_isolate, run, unshare
 
 SOURCE = Path(__file__).resolve().parents[2]
 HOSTS = ("host-a", "host-b")
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where jobs run: in a namespace of their own, unless they need a real device or the lab."""
+
+    layout: Layout | None = None
+    spread: bool = False  # over the lab's two guests
+    real_device: bool = False
 
 
 @dataclass(frozen=True)
@@ -22,20 +34,13 @@ class Transport:
     component: str
     params: dict = field(default_factory=dict)
     env: dict = field(default_factory=dict)
+    place: Place = Place()
     between_hosts: bool = True
-    slow: bool = False  # gets fewer messages
-    missing: str = ""  # why it cannot run here
+    only: tuple = ()  # if given, the cases that run unless all are asked for
 
     def but(self, env=None, **params):
         merged = {k: v for k, v in {**self.params, **params}.items() if v is not None}
-        return Transport(
-            self.label, self.component, merged, {**self.env, **(env or {})},
-            self.between_hosts, self.slow, self.missing,
-        )  # fmt: skip
-
-    def require(self):
-        if self.missing:
-            raise Skip(self.missing)
+        return replace(self, params=merged, env={**self.env, **(env or {})})
 
 
 class Build:
@@ -77,9 +82,14 @@ class Build:
         params = {f"btl_{name}_{key}": value for key, value in settings.items()}
         return {"pml": "ob1", "btl": f"self,{name}", **params}
 
-    def launch(self, log, command, ranks, mca, env=None, network=None, limit=120, **options):
+    def execute(self, log, place, command, env, limit, isolate=True, **options):
+        if place.layout:
+            return run_in_lab(log, place.layout, command, env, limit, **options)
+        return run(log, command, env, limit, isolate=isolate and not place.real_device, **options)
+
+    def launch(self, log, command, ranks, mca, env=None, network=None, place=Place(), limit=120, wrapper=(), **options):
         """The variables in env reach the ranks alone. A network names a layout of test/two-hosts."""
-        launcher = [self.mpirun, "-np", ranks, "--oversubscribe", "--bind-to", "none"]
+        launcher = [*wrapper, self.mpirun, "-np", ranks, "--oversubscribe", "--bind-to", "none"]
         for key, value in {"mpi_yield_when_idle": 1, **mca}.items():
             launcher += ["--mca", key, value]
         for key, value in (env or {}).items():
@@ -88,8 +98,13 @@ class Build:
             if not can_isolate():
                 raise Skip("this user may not make network namespaces")
             launcher = self.across_hosts(launcher, ranks, network)
+        if place.layout:
+            first = (ranks + 1) // 2 if place.spread else ranks
+            hosts = f"guest1:{first}" + (f",guest2:{ranks - first}" if ranks > first else "")
+            launcher += ["--host", hosts, "-x", "TEST_SCRATCH"]
+            limit *= 2
         launcher_env = {**self.env, **options.pop("launcher_env", {})}
-        return run(log, [*launcher, *command], launcher_env, limit, isolate=not network, **options)
+        return self.execute(log, place, [*launcher, *command], launcher_env, limit, not network, **options)
 
     def across_hosts(self, launcher, ranks, network):
         script = SOURCE / "test" / "two-hosts"
@@ -105,15 +120,12 @@ class Build:
 
     def job(self, log, case, transport, ranks=2, mca=None, env=None, spawned=0, **options):
         """Runs a case of mpi-tests. Every rank must pass, and nothing else may be printed."""
-        transport.require()
         env = {"TEST_COMPONENT": self.names[transport.component], **transport.env, **(env or {})}
-        if transport.slow:
-            env.setdefault("TEST_MESSAGES", 8000)
         mca = {k: v for k, v in {**self.mca_for(transport), **(mca or {})}.items() if v is not None}
         # Open MPI 5 gives spawned ranks the launcher's environment, not what -x names.
         options["launcher_env"] = {"TEST_COMPONENT": env["TEST_COMPONENT"]}
         quiet = options.pop("quiet", True)
-        result = self.launch(log, [self.program("mpi-tests"), case], ranks, mca, env, **options)
+        result = self.launch(log, [self.program("mpi-tests"), case], ranks, mca, env, place=transport.place, **options)
         if options.get("expect_success", True):
             assert result.out.count("rank passed") == ranks + spawned, "not every rank passed"
             assert not quiet or not result.err.strip(), "the job printed to standard error"

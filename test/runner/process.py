@@ -94,10 +94,15 @@ def run(log, command, env, limit=60, expect_success=True, isolate=True, cwd=None
         err.seek(0)
         result = Result(status, out.read(), err.read())
     log.write(result.out + result.err)
-    if status is None:
+    return judge(result, limit, expect_success)
+
+
+def judge(result, limit, expect_success):
+    """A status of None means that the time ran out."""
+    if result.status is None:
         raise Failure(f"still running after {limit} s")
-    if status == EXIT_SKIP and "SKIP: " in result.err:
+    if result.status == EXIT_SKIP and "SKIP: " in result.err:
         raise Skip(result.err.split("SKIP: ")[1].splitlines()[0])
-    if (status == 0) != expect_success:
-        raise Failure(f"exit status {status}")
+    if (result.status == 0) != expect_success:
+        raise Failure(f"exit status {result.status}")
     return result

@@ -34,7 +34,7 @@ def untuned(build, log):
 def unnamed(build, log):
     """With Trident merely allowed, it carries the traffic between hosts in place of btl/tcp."""
     transport = ofi("").but(provider_include=None, domain_include=None)
-    build.job(log, "sizes", transport, network="direct", mca={"btl": "^uct,openib"})
+    build.job(log, "sizes", transport, network="direct", mca={"btl": "^uct"})
 
 
 def nothing_connects(build, log):

@@ -46,11 +46,11 @@ def wrong_series_declines(build, log):
     variable = "OMPI_MCA_mca_base_component_path"
     env = {variable: build.env[variable].replace(str(build.plugins), str(build.foreign_plugins))}
     case = [build.program("mpi-tests"), "carried_by_another"]
-    result = build.launch(log, case, 2, {"pml": "ob1", "btl": "^openib,uct,ofi"}, launcher_env=env)
+    result = build.launch(log, case, 2, {"pml": "ob1", "btl": "^uct,ofi"}, launcher_env=env)
     assert result.out.count("rank passed") == 2
     said = re.findall(r"was built for Open MPI (\d)\.\d, and this is Open MPI (\d)\.\d", result.err)
     assert said and all(int(built) != int(host) == build.series for built, host in said)
-    assert len(said) == len(list(build.foreign_plugins.glob("mca_btl_tri*.so")))
+    assert len(said) == len([p for p in build.foreign_plugins.glob("*.so") if "_tri" in p.name or "openib" in p.name])
 
 
 def cases(build):

@@ -2,13 +2,14 @@
 """The MPI suite, on every transport."""
 
 import re
-import tempfile
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from runner.lab import work_directory
 from runner.process import Skip
 
-from .transports import transports
+from .transports import rdma_transports, transports
 
 PAIR_CASES = [
     "sizes", "alignment", "datatypes", "send_modes", "probes", "ordering",
@@ -37,7 +38,10 @@ def over_4_gib(build, transport, log):
     available_kib = int(re.search(r"MemAvailable: *(\d+)", Path("/proc/meminfo").read_text())[1])
     if available_kib < 10 << 20:
         raise Skip("needs 10 GiB of free memory")
-    build.job(log, "over_4_gib", transport, limit=300)
+    if transport.place.layout:
+        layout = replace(transport.place.layout, memory_mib=5120 if transport.place.spread else 9728)
+        transport = replace(transport, place=replace(transport.place, layout=layout))
+    build.job(log, "over_4_gib", transport, limit=600)
 
 
 def repeated(build, transport, case, ranks, launches, log, **options):
@@ -46,12 +50,12 @@ def repeated(build, transport, case, ranks, launches, log, **options):
 
 
 def hpcc(build, transport, log):
-    transport.require()
-    with tempfile.TemporaryDirectory() as directory:
-        Path(directory, "hpccinf.txt").write_text(HPCC_INPUT)
+    with work_directory(transport.place.layout) as (here, there):
+        (here / "hpccinf.txt").write_text(HPCC_INPUT.replace("400", "120" if transport.place.layout else "400"))
         mca = build.mca_for(transport.but(verbose=2))
-        result = build.launch(log, [build.tool("hpcc")], 4, mca, transport.env, cwd=directory, limit=900)
-        report = Path(directory, "hpccoutf.txt").read_text()
+        command = [build.tool("hpcc")]
+        result = build.launch(log, command, 4, mca, transport.env, place=transport.place, cwd=there, limit=600)
+        report = (here / "hpccoutf.txt").read_text()
     log.write(report[report.find("Begin of Summary") :])
     assert len(re.findall(rf"btl {build.names[transport.component]}, .*connected to", result.err)) >= 12
     assert "\nSuccess=1\n" in report and "PASSED" in report and "FAILED" not in report
@@ -63,7 +67,10 @@ def cases_on(build, transport):
     job = partial(build.job, transport=transport)
     for case in PAIR_CASES:
         yield case, partial(job, case=case)
-    yield "over_4_gib", partial(over_4_gib, build, transport)
+    # Emulation is slow, so the lab gets the longest cases only when all are asked for.
+    brief = transport.place.layout and not build.full
+    if not brief:
+        yield "over_4_gib", partial(over_4_gib, build, transport)
     for counter, params in PROTOCOLS.items():
         yield f"large_messages/{counter}", partial(
             build.job, case="large_messages_by_the_expected_protocol",
@@ -73,21 +80,31 @@ def cases_on(build, transport):
     yield "bursts_share_packets", partial(build.job, case="bursts_share_packets", transport=patient)
     yield "unexpected_flood", partial(job, case="unexpected_flood", ranks=4)
     yield "a_busy_peer", partial(job, case="a_busy_peer_does_not_stall_the_others", ranks=3)
-    for ranks in range(2, 9):
+    for ranks in (4, 7) if brief else range(2, 9):
         yield f"collectives/{ranks}", partial(job, case="collectives", ranks=ranks)
     yield "a_ring_connects_only_neighbours", partial(job, case="a_ring_connects_only_neighbours", ranks=8)
     yield "spawn", partial(job, case="spawn", spawned=2)
     if build.series >= 5:
         yield "sessions", partial(job, case="sessions")
     again = partial(repeated, build, transport)
-    yield "late_rank", partial(again, "late_rank", 4, 100 if build.full else 5)
-    yield "no_traffic", partial(again, "no_traffic", 8, 150 if build.full else 3)
-    yield "one_barrier", partial(again, "one_barrier", 8, 150 if build.full else 5)
-    if build.full or not transport.slow:
-        yield "hpcc", partial(hpcc, build, transport)
+    launches = 50 if build.full else 1 if brief else 4
+    yield "late_rank", partial(again, "late_rank", 4, 2 * launches)
+    yield "no_traffic", partial(again, "no_traffic", 8, 3 * launches if build.full else launches)
+    yield "one_barrier", partial(again, "one_barrier", 8, 3 * launches if build.full else launches)
+    yield "hpcc", partial(hpcc, build, transport)
+
+
+def cases_among(build, prefix, some_transports):
+    for transport in some_transports:
+        for name, case in cases_on(build, transport):
+            slow = name == "hpcc" and transport.label == "ofi:sockets"
+            if build.full or (not slow and (not transport.only or name in transport.only)):
+                yield f"{prefix}/{transport.label}/{name}", case
 
 
 def cases(build):
-    for transport in transports(build):
-        for name, case in cases_on(build, transport):
-            yield f"mpi/{transport.label}/{name}", case
+    return cases_among(build, "mpi", transports(build))
+
+
+def rdma_cases(build):
+    return cases_among(build, "lab/mpi", rdma_transports(build))

@@ -31,17 +31,17 @@ REFUSALS = {
 }  # fmt: skip
 
 
-def refused(build, transport, phrases, log):
+def refused(build, transport, phrases, log, rank_counts=(1, 2)):
     """One rank runs on without us; two cannot reach each other. Either way, one message."""
-    for ranks in (1, 2):
+    for ranks in rank_counts:
         env = {**transport.env, "TEST_COMPONENT": "none"}
         case = [build.program("mpi-tests"), "carried_by_another"]
-        errors = build.launch(log, case, ranks, build.mca_for(transport), env, expect_success=ranks == 1).err
+        errors = build.launch(log, case, ranks, build.mca_for(transport), env, place=transport.place, expect_success=ranks == 1).err
         assert errors.count(HEADLINE) == 1 and "Signal" not in errors
         message = errors[errors.index(HEADLINE) :].split("\n")[:5]
         assert [line.split(":")[0].strip() for line in message[1:]] == ["Host", "Device", "Cause", "Remedy"]
         for phrase in phrases:
-            assert phrase.replace("NAME", build.names["ofi"]) in "\n".join(message), phrase
+            assert phrase.replace("NAME", build.names[transport.component]) in "\n".join(message), phrase
         if ranks == 1:
             assert len(errors.strip().splitlines()) == 5, "more than the one message was printed"
 
@@ -89,7 +89,7 @@ def cases(build):
     for name, (transport, phrases) in refusals.items():
         yield f"settings/refused/{name}", partial(refused, build, transport, phrases)
 
-    allowed = "^uct,openib"
+    allowed = "^uct"
     for name, selection, env in [
         ("site_default", None, {"TEST_IDLE_MEMORY": 2 << 20}),
         ("another_is_named", "self,vader", {}),

@@ -3,9 +3,18 @@
 
 import functools
 import subprocess
+from dataclasses import replace
+from pathlib import Path
 
-from runner.build import Transport
+from runner.build import Place, Transport
+from runner.lab import Layout
 from runner.process import isolated
+
+
+FEWER = {"TEST_MESSAGES": 8000}
+EMULATED = {"TEST_MESSAGES": 4000, "TEST_LARGEST": 16 << 20, "TEST_SWEEP_STEP": 8}
+# Between them these reach every protocol.
+SAMPLE = ("sizes", "ordering", "collectives/4", "large_messages/puts")
 
 
 def ofi(provider, **options):
@@ -28,4 +37,32 @@ def transports(build):
             yield ofi("tcp")
         yield ofi("tcp;ofi_rxm")
         yield ofi("shm", between_hosts=False)
-        yield ofi("sockets", slow=True)
+        yield ofi("sockets", env=FEWER)
+
+
+def real_device():
+    if list(Path("/sys/class/infiniband").glob("*")):
+        return Transport("openib", "openib", place=Place(real_device=True))
+    return None
+
+
+def openib(device, spread, links=1):
+    place = Place(Layout(device, guests=2, links=links), spread)
+    return Transport(f"openib:{device}:{'two' if spread else 'one'}", "openib", env=EMULATED, place=place)
+
+
+def rdma_transports(build):
+    """Every device and placement meets the whole suite on one series, and a sample on the other."""
+    if "openib" in build.names and real_device():
+        yield real_device()
+    for device in ("rxe", "siw") if build.series >= 5 else ("siw", "rxe"):
+        for spread in (True, False) if "openib" in build.names else ():
+            whole = spread == ((device == "rxe") == (build.series >= 5))
+            transport = openib(device, spread)
+            yield transport if whole else replace(transport, only=("sizes",))
+            per_peer = transport.but(use_srq=0)
+            yield replace(per_peer, label=f"{transport.label}:per_peer", only=SAMPLE[:2] if whole else ("none",))
+        if "ofi" in build.names:
+            verbs = replace(openib(device, spread=True), label=f"ofi:verbs:{device}", component="ofi")
+            verbs = verbs.but({"FI_UNIVERSE_SIZE": 8}, provider_include="verbs;ofi_rxm")
+            yield replace(verbs, only=(*SAMPLE, "remapped_buffer") if device == "rxe" else ("sizes",))

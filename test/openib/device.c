@@ -1,0 +1,192 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The real btl_openib and the real core in one process, on this machine's RDMA device. */
+#include <unistd.h>
+
+#include "../../btl_openib/btl_openib.h"
+#include "../sim/traffic.h"
+
+static tri_ib_params_t params;
+
+static void prepare(unsigned size)
+{
+    tri_params_set_defaults(tri_ib_param_table, &params);
+    params.max_btls = 1;
+    params.use_srq = test_setting("TEST_USE_SRQ", 1);
+    params.cpc_include = getenv("TEST_CPC");
+    world_prepare(size);
+    world.settings.coalesce_gap_us = 1000000;
+    traffic_begin();
+}
+
+static void start(unsigned size)
+{
+    prepare(size);
+    world_start_all(tri_ib_open_modules, &params);
+}
+
+static tri_ib_module_t *module_of(unsigned rank)
+{
+    return tri_ib_module_of(tri_module_of(btl_of(rank)));
+}
+
+static void run_random_traffic(unsigned steps)
+{
+    uint64_t seed = test_setting("TEST_SEED", 1);
+
+    random_traffic(&seed, steps);
+    settle();
+    for (unsigned rank = 0; rank < world.size; rank++) {
+        CHECK_EQUAL(counters_of(rank).packets_dropped, 0);
+    }
+    traffic_end();
+}
+
+TEST(random_traffic)
+{
+    start(4);
+    run_random_traffic(500);
+}
+
+TEST(random_traffic_on_tiny_queues_without_inline_sends)
+{
+    prepare(4);
+    params.receive_queues = (char *) "S,256,2:S,16384,2";
+    params.srq_rd_per_peer = 0;
+    params.max_inline_data = 0;
+    params.cq_size = 0;
+    world_start_all(tri_ib_open_modules, &params);
+    run_random_traffic(300);
+}
+
+TEST(crossed_connects_settle_on_one_link)
+{
+    start(6);
+    for (unsigned i = 0; i < world.size * world.size; i++) {
+        if (i / world.size < i % world.size) {
+            isend(i / world.size, i % world.size, 8);
+            isend(i % world.size, i / world.size, 8);
+        }
+    }
+    settle();
+    for (unsigned rank = 0; rank < world.size; rank++) {
+        CHECK_EQUAL(module_of(rank)->links_by_qp.count, world.size - 1);
+        CHECK(NULL == module_of(rank)->lanes[TRI_LANE_BULK].newest);
+    }
+    traffic_end();
+}
+
+#define PROGRESS_ALONE_UNTIL(rank, condition)                       \
+    for (const uint64_t limit_ = world_deadline(); !(condition);) { \
+        CHECK(tri_now_ns() < limit_);                               \
+        progress(rank);                                             \
+    }
+
+TEST(a_peer_outside_mpi_accepts_and_serves_rdma)
+{
+    start(2);
+    CHECK(NULL == module_of(1)->shards);
+    isend(0, 1, 8);
+    transfer(0, 1, false, 300000);
+    /* Its callback checks that the bytes are in place at that moment. */
+    transfer(0, 1, true, 3000000);
+    PROGRESS_ALONE_UNTIL(0, all_completed());
+    CHECK_EQUAL(counters_of(0).software_puts + counters_of(0).software_gets, 0);
+    settle();
+    traffic_end();
+}
+
+/* An overrun would end the connection on iWARP. */
+TEST(many_senders_do_not_overrun_a_peer_outside_mpi)
+{
+    prepare(10);
+    params.rd_num = 8;
+    world.settings.coalesce_limit = 0;
+    world_start_all(tri_ib_open_modules, &params);
+    for (int round = 0; round < 2; round++) {
+        for (unsigned i = 0; i < 360; i++) {
+            send_message(1 + i % 9, 0, i % 7 ? 100 : 20000, BY_PREPARE, TRI_TAG_MATCH);
+        }
+        for (unsigned i = 0; i < 900; i++) {
+            progress(1 + i % 9);
+            usleep(500);
+        }
+        settle();
+    }
+    const tri_ib_lane_t *lane = &module_of(0)->lanes[TRI_LANE_MESSAGES];
+    CHECK(lane->newest->shared_depth
+          <= tri_ib_shared_depth(&lane->settings, &module_of(0)->limits, 9));
+    traffic_end();
+}
+
+TEST(queues_grow_with_the_peers)
+{
+    prepare(9);
+    params.cq_size = 0;
+    world_start_all(tri_ib_open_modules, &params);
+    for (unsigned peers = 1; peers < world.size; peers++) {
+        isend(peers, 0, 8);
+        settle();
+
+        const tri_ib_lane_t *lane = &module_of(0)->lanes[TRI_LANE_MESSAGES];
+        const tri_ib_shard_t *shard = lane->newest;
+        CHECK_EQUAL(shard->shared_depth,
+                    tri_ib_shared_depth(&lane->settings, &module_of(0)->limits, peers));
+        CHECK(shard->receives + shard->send_limit <= (size_t) shard->cq->cqe);
+    }
+    traffic_end();
+}
+
+TEST(a_stranger_is_refused)
+{
+    prepare(3);
+    params.connect_timeout = 1500;
+    world_start_all(tri_ib_open_modules, &params);
+    ((tri_card_header_t *) world.ranks[1].card)->token++;
+    const message_t *refused = isend(0, 1, 8);
+    PROGRESS_UNTIL(all_completed());
+    CHECK(OPAL_ERR_UNREACH == refused->status && 1 == world.ranks[0].errors);
+    PROGRESS_UNTIL(counters_of(1).packets_dropped > 0);
+    CHECK(NULL == module_of(1)->shards && 0 == world.ranks[1].shown);
+
+    ((tri_card_header_t *) world.ranks[1].card)->token--;
+    const message_t *welcome = isend(2, 1, 8);
+    PROGRESS_UNTIL(1 == welcome->arrivals);
+    traffic_end();
+}
+
+TEST(different_counts_work_and_different_sizes_show_both)
+{
+    static const char *const queues[] = {"S,2048,64:S,65536,8", "P,2048,3:P,65536,2",
+                                         "S,1024,64:S,65536,8"};
+
+    prepare(3);
+    for (unsigned rank = 0; rank < world.size; rank++) {
+        params.receive_queues = (char *) queues[rank];
+        CHECK(world_start(rank, tri_ib_open_modules, &params));
+    }
+    for (unsigned i = 0; i < 60; i++) {
+        isend(i % 2, 1 - i % 2, (size_t) i * 60);
+    }
+    settle();
+    isend(0, 2, 8);
+    PROGRESS_UNTIL(all_completed());
+    CHECK(NULL != strstr(world.ranks[0].last_shown, "hold 1024 bytes and ours 2048"));
+    traffic_end();
+}
+
+TEST(work_for_a_peer_that_vanished_fails)
+{
+    prepare(2);
+    params.ib_timeout = 14;
+    world_start_all(tri_ib_open_modules, &params);
+    isend(0, 1, 8);
+    settle();
+    tri_instance_close(&world.ranks[1].instance);
+    for (int i = 0; i < 300; i++) {
+        isend(0, 1, 3000);
+    }
+    PROGRESS_UNTIL(all_completed());
+    CHECK(1 == world.ranks[0].errors
+          && NULL != strstr(world.ranks[0].last_shown, "lost its connection to rank 1"));
+    traffic_end();
+}

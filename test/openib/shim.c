@@ -1,0 +1,124 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Preloaded between btl_openib and a real device. TEST_SHIM, a list of these words, makes the
+ * device poorer than it is. It refuses unreliable datagram queue pairs always.
+ *
+ *   no-srq         reports no shared receive queues
+ *   refuse-srq     reports them, and refuses to make one
+ *   no-resize      refuses to resize completion and shared receive queues
+ *   small-cq       allows 96 completions in a queue
+ *   unknown-speed  reports a speed and a width that no table has
+ *   again          refuses one post in ten, receives included
+ */
+#include <dlfcn.h>
+#include <errno.h>
+#include <infiniband/verbs.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define EXPORTED __attribute__((visibility("default")))
+/* The library may have been loaded privately, where RTLD_NEXT does not look. */
+#define REAL(name) ((__typeof__(&(name))) dlsym(dlopen("libibverbs.so.1", RTLD_LAZY), #name))
+
+enum { SMALL_CQ = 96 };
+
+/* All devices in a guest have one driver, so one copy of its calls will do. */
+static struct ibv_context_ops real;
+static int (*real_query_port)(struct ibv_context *, uint8_t, struct ibv_port_attr *, size_t);
+
+static bool has(const char *word)
+{
+    const char *words = getenv("TEST_SHIM");
+    return NULL != words && NULL != strstr(words, word);
+}
+
+static bool refuses(void)
+{
+    static _Atomic unsigned posts;
+    return 0 == ++posts % 10;
+}
+
+static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_send_wr **refused)
+{
+    *refused = request;
+    return refuses() ? ENOMEM : real.post_send(qp, request, refused);
+}
+
+static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *request, struct ibv_recv_wr **refused)
+{
+    *refused = request;
+    return refuses() ? ENOMEM : real.post_recv(qp, request, refused);
+}
+
+static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *request,
+                         struct ibv_recv_wr **refused)
+{
+    *refused = request;
+    return refuses() ? ENOMEM : real.post_srq_recv(srq, request, refused);
+}
+
+static int query_port(struct ibv_context *context, uint8_t number, struct ibv_port_attr *port,
+                      size_t size)
+{
+    const int rc = real_query_port(context, number, port, size);
+
+    port->active_speed = 3;
+    port->active_width = 0x80;
+    return rc;
+}
+
+EXPORTED int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
+{
+    const int rc = REAL(ibv_query_device)(context, device_attr);
+
+    device_attr->max_srq *= !has("no-srq");
+    device_attr->max_cqe = has("small-cq") ? SMALL_CQ : device_attr->max_cqe;
+    if (has("again") && post_send != context->ops.post_send) {
+        real = context->ops;
+        context->ops.post_send = post_send;
+        context->ops.post_recv = post_recv;
+        context->ops.post_srq_recv = post_srq_recv;
+    }
+    if (has("unknown-speed") && query_port != verbs_get_ctx(context)->query_port) {
+        real_query_port = verbs_get_ctx(context)->query_port;
+        verbs_get_ctx(context)->query_port = query_port;
+    }
+    return rc;
+}
+
+static void *refusal(void)
+{
+    errno = EOPNOTSUPP;
+    return NULL;
+}
+
+EXPORTED struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
+{
+    return IBV_QPT_RC == qp_init_attr->qp_type ? REAL(ibv_create_qp)(pd, qp_init_attr) : refusal();
+}
+
+EXPORTED struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr)
+{
+    return has("-srq") ? refusal() : REAL(ibv_create_srq)(pd, srq_init_attr);
+}
+
+EXPORTED struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
+                                      struct ibv_comp_channel *channel, int comp_vector)
+{
+    return has("small-cq") && cqe > SMALL_CQ
+               ? refusal()
+               : REAL(ibv_create_cq)(context, cqe, cq_context, channel, comp_vector);
+}
+
+EXPORTED int ibv_resize_cq(struct ibv_cq *cq, int cqe)
+{
+    return has("no-resize") || (has("small-cq") && cqe > SMALL_CQ) ? EOPNOTSUPP
+                                                                   : REAL(ibv_resize_cq)(cq, cqe);
+}
+
+EXPORTED int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr, int srq_attr_mask)
+{
+    return has("no-resize") ? EOPNOTSUPP : REAL(ibv_modify_srq)(srq, srq_attr, srq_attr_mask);
+}

@@ -1,0 +1,71 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Commands in the lab's guests. One lab runs at a time, and lasts while cases ask for it."""
+
+import atexit
+import contextlib
+import platform
+import shlex
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from .process import Failure, Result, Skip, judge
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "contrib"))
+
+from guest.guests import QEMU, SHARED, Lab, LabError, Layout  # noqa: E402, F401
+
+PASSED_ON = ("OMPI_", "PMIX_", "TRIDENT_", "TEST_", "PATH", "LD_PRELOAD", "IPATH_", "HFI_")
+EXIT_TIMED_OUT = 124
+
+running = None
+broken = None
+
+
+@atexit.register
+def shut_down():
+    global running
+    if running:
+        running.close()
+    running = None
+
+
+def lab_for(layout):
+    global running, broken
+    if platform.machine() != "x86_64" or not shutil.which(QEMU):
+        raise Skip(f"the lab needs {QEMU} on an x86-64 host; contrib/check installs it")
+    if not broken and (not running or running.layout != layout):
+        shut_down()
+        try:
+            running = Lab(layout)
+        except LabError as error:
+            broken = str(error)
+    if broken:
+        raise Failure(broken)
+    return running
+
+
+def run_in_lab(log, layout, command, env, limit=60, expect_success=True, cwd=None, guest=1):
+    lab = lab_for(layout)
+    command = [str(word) for word in command]
+    env = {name: value for name, value in env.items() if name.startswith(PASSED_ON)}
+    log.write(f"guest{guest}$ {shlex.join(command)}\n")
+    limited = ["sh", "-c", f'TEST_SCRATCH=$LAB_JOB exec timeout -k 5 {limit} "$@"', "sh", *command]
+    try:
+        outcome = lab.run(limited, env, limit + 30, guest, cwd)
+        log.write(outcome.out + outcome.err)
+        timed_out = outcome.status in (EXIT_TIMED_OUT, 128 + 9)
+        return judge(Result(None if timed_out else outcome.status, outcome.out, outcome.err), limit, expect_success)
+    except (LabError, Failure) as error:
+        log.write(lab.console(guest))
+        if isinstance(error, LabError) or "still running" in str(error):
+            shut_down()  # the next case must not meet this one's leftovers
+        raise Failure(str(error)) from None
+
+
+@contextlib.contextmanager
+def work_directory(layout):
+    """Yields a directory's path here, and where the job sees it."""
+    with tempfile.TemporaryDirectory(dir=lab_for(layout).shared if layout else None) as path:
+        yield Path(path), f"{SHARED}/{Path(path).name}" if layout else path
