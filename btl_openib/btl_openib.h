@@ -24,6 +24,7 @@ typedef struct tri_ib_module tri_ib_module_t;
 typedef struct tri_ib_link tri_ib_link_t;
 
 enum {
+    TRI_IB_OPENING_POSTS = 2, /* for which both queues keep room, outside the count of sends */
     TRI_IB_RNR_FOREVER = 7,
     TRI_IB_RNR_TIMER = 12,      /* 0.64 ms */
     TRI_IB_POST_ATTEMPTS = 100, /* on the event thread, which cannot come back later */
@@ -34,6 +35,9 @@ typedef struct tri_ib_devices {
     size_t count;
     struct ibv_context **contexts;
     bool from_rdmacm;
+    /* Modules on one device share its events. Taken before any setup lock. */
+    pthread_mutex_t lock;
+    tri_ib_module_t *modules;
 } tri_ib_devices_t;
 
 /* A port as one module uses it. */
@@ -97,7 +101,8 @@ typedef struct tri_ib_mailbox {
     tri_grant_t incoming; /* first: the handshake gives its address */
     tri_grant_t outgoing;
     tri_credit_request_t request;
-    uint64_t sink; /* of the read that follows a write on iWARP */
+    tri_grant_t echo; /* of our first grant, read back */
+    uint64_t sink;    /* of the read that follows a write on iWARP */
 } tri_ib_mailbox_t;
 
 typedef enum tri_ib_link_state {
@@ -116,7 +121,8 @@ struct tri_ib_link {
     _Alignas(TRI_IB_LINK_ALIGN) struct ibv_qp *qp;
     tri_ib_shard_t *shard;
     tri_conn_t *conn;
-    bool is_open; /* the side that connected has been heard from */
+    bool is_open;     /* the side that connected has been heard from */
+    bool awaits_echo; /* or we connected, and our first write may not have been noticed */
     bool is_dead;
     bool needs_credits; /* the peer does */
     bool grants;        /* we do */
@@ -128,6 +134,7 @@ struct tri_ib_link {
     uint32_t sent;
     uint32_t allowed;
     uint32_t asked;
+    uint32_t last_mail;
     /* and the peer's. */
     uint32_t consumed;
     uint32_t granted;
@@ -136,6 +143,8 @@ struct tri_ib_link {
     uint32_t reserve;  /* receives that are this peer's alone */
     uint32_t borrowed; /* granted beyond them */
     tri_ib_buffer_t *unposted;
+    uint32_t nudges;
+    uint64_t next_nudge;
     tri_ib_link_t *next_touched;
     tri_map_node_t by_qp;
     tri_ib_mailbox_t *mailbox;
@@ -158,6 +167,7 @@ struct tri_ib_link {
     uint64_t peer_token;
     uint32_t peer_qp_number;
     uint64_t deadline;
+    bool was_refused;
     tri_verbs_address_t *peer_address; /* while a direct request is repeated */
     char *failure;
 };
@@ -186,8 +196,10 @@ struct tri_ib_module {
     tri_ib_port_t port;
     tri_ib_limits_t limits;
     struct ibv_pd *pd;
+    struct ibv_cq *placeholder; /* see occupy_bad_offset */
     uint32_t max_inline;
     uint8_t max_reads;
+    bool can_resize_cq;
     uint64_t token;
     tri_name_t self;
     size_t user_budget; /* locked memory that the registration cache may hold */
@@ -218,6 +230,7 @@ struct tri_ib_module {
     struct rdma_cm_id *listener;
     int direct_socket;
     opal_event_base_t *events;
+    tri_ib_module_t *next_of_devices; /* under their lock */
     opal_event_t *channel_event;
     opal_event_t *direct_event;
     opal_event_t *device_event;
@@ -305,10 +318,16 @@ bool tri_ib_find_credit(tri_ib_link_t *link);
 uint32_t tri_ib_credits_wanted(const tri_ib_link_t *link);
 void tri_ib_serve_touched(tri_ib_module_t *module);
 bool tri_ib_read_mailbox(tri_ib_link_t *link);
+int tri_ib_write_grant(tri_ib_link_t *link, uint64_t id, unsigned flags);
+
+/* opening.c: the first words on a new link. open_peer needs the setup lock. */
 int tri_ib_open_peer(tri_ib_link_t *link);
+bool tri_ib_link_has_opened(tri_ib_link_t *link);
 
 /* news.c: takes over the event thread's links. Returns how many had news. */
 int tri_ib_collect_news(tri_ib_module_t *module, bool with_losses);
+/* Takes a link down from the side that holds the context. */
+TRI_COLD void tri_ib_link_broke(tri_ib_link_t *link, const char *what, const char *cause);
 
 /* poll.c */
 int tri_ib_poll(tri_context_t *context);

@@ -26,7 +26,11 @@ bool tri_ib_read_mailbox(tri_ib_link_t *link)
     if (granted != ~grant->inverted) {
         return false;
     }
-    link->allowed = later_of(granted, link->allowed);
+    /* An old grant would in time wrap around and look new, so each counts once. */
+    if (granted != link->last_mail) {
+        link->last_mail = granted;
+        link->allowed = later_of(granted, link->allowed);
+    }
     return true;
 }
 
@@ -98,7 +102,7 @@ bool tri_ib_find_credit(tri_ib_link_t *link)
 
 /* ---- The receiver ---- */
 
-static int write_grant(tri_ib_link_t *link, uint64_t id, unsigned flags)
+int tri_ib_write_grant(tri_ib_link_t *link, uint64_t id, unsigned flags)
 {
     tri_grant_t *grant = &link->mailbox->outgoing;
     struct ibv_sge piece = {(uintptr_t) grant, sizeof(*grant), link->mailbox_mr->lkey};
@@ -114,15 +118,9 @@ static int write_grant(tri_ib_link_t *link, uint64_t id, unsigned flags)
     return abs(ibv_post_send(link->qp, &write, &refused));
 }
 
-/* On the event thread, so not counted among the sends: both queues keep a slot for it. */
-int tri_ib_open_peer(tri_ib_link_t *link)
+static size_t share_of(size_t receives)
 {
-    int error = ENOMEM;
-
-    for (int attempt = 0; tri_ib_is_temporary(error) && attempt < TRI_IB_POST_ATTEMPTS; attempt++) {
-        error = write_grant(link, tri_ib_inline_id(link, false), 0);
-    }
-    return error;
+    return (receives + LOAN_SHARE - 1) / LOAN_SHARE;
 }
 
 /* Call when all that the link has consumed is posted again. */
@@ -135,8 +133,8 @@ static void raise_grant(tri_ib_link_t *link)
     const size_t needed = later_of(link->wanted, base) - base;
 
     shard->lent -= link->borrowed - still_borrowed;
-    const size_t limit = tri_min((depth + LOAN_SHARE - 1) / LOAN_SHARE,
-                                 still_borrowed + depth - shard->lent);
+    /* A share of what is left, since a borrower may leave MPI before it has used its loan. */
+    const size_t limit = tri_min(share_of(depth), still_borrowed + share_of(depth - shard->lent));
     link->borrowed = (uint32_t) tri_max(still_borrowed, tri_min(needed, limit));
     shard->lent += link->borrowed - still_borrowed;
     link->granted = base + link->borrowed;
@@ -152,12 +150,15 @@ static bool tell_grant(tri_ib_link_t *link)
         const bool signalled = tri_ib_must_signal(link);
 
         if (TRI_OK != tri_ib_can_post(link, 1, 0)) {
-            return link->is_dead;
+            return false;
         }
-        const int error = write_grant(link, tri_ib_inline_id(link, signalled),
-                                      signalled ? IBV_SEND_SIGNALED : 0);
+        const int error = tri_ib_write_grant(link, tri_ib_inline_id(link, signalled),
+                                             signalled ? IBV_SEND_SIGNALED : 0);
+        if (0 != error && !tri_ib_is_temporary(error)) {
+            tri_ib_link_broke(link, "writing a grant", strerror(error));
+        }
         if (0 != error) {
-            return TRI_FAILED == tri_ib_post_failed(link, error);
+            return false;
         }
         tri_ib_count_posted(link, 1, signalled ? tri_ib_inline_retires(link) : 0);
         link->told = link->granted;
@@ -172,6 +173,9 @@ static bool serve(tri_ib_link_t *link)
         link->shard->lent -= link->borrowed;
         link->borrowed = 0;
         return true;
+    }
+    if (link->awaits_echo && !tri_ib_link_has_opened(link)) {
+        return false;
     }
     const int error = tri_ib_post_receives(NULL, link->qp, &link->unposted,
                                            tri_ib_buffer_size(link->module, link->lane));

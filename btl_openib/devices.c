@@ -36,6 +36,7 @@ tri_ib_devices_t *tri_ib_devices_open(tri_instance_t *instance)
             (void) ibv_fork_init();
         }
         devices->users = 1;
+        pthread_mutex_init(&devices->lock, NULL);
         open_contexts(devices, list, count);
     }
     if (NULL != list) {
@@ -70,5 +71,6 @@ void tri_ib_devices_release(tri_ib_devices_t *devices)
         }
         free(devices->contexts);
     }
+    pthread_mutex_destroy(&devices->lock);
     free(devices);
 }

@@ -27,6 +27,10 @@ static void check_deadline(tri_map_node_t *node, TRI_UNUSED void *argument)
     if (link->state >= TRI_IB_LINK_UP) {
         return;
     }
+    if (tri_now_ns() > link->deadline && link->was_refused) {
+        tri_ib_link_down(link, "the connection was refused; the peer may have ended");
+        return;
+    }
     if (tri_now_ns() > link->deadline) {
         tri_ib_link_down(link, "it did not answer within %zu ms (btl_*_connect_timeout)",
                          link->module->params.connect_timeout);
@@ -61,30 +65,62 @@ static bool is_our_queue(tri_ib_module_t *module, const struct ibv_async_event *
 }
 
 /* A port that goes down needs nothing: its links ride it out, or run out of retries. */
-static void serve_device(tri_ib_module_t *module)
+static void take_device_event(tri_ib_module_t *module, struct ibv_async_event *event)
+{
+    const enum ibv_event_type type = event->event_type;
+
+    pthread_mutex_lock(&module->setup_lock);
+    if (IBV_EVENT_QP_FATAL == type || IBV_EVENT_QP_REQ_ERR == type
+        || IBV_EVENT_QP_ACCESS_ERR == type) {
+        tri_ib_links_visit(module, fail_if_named, event);
+    } else if (IBV_EVENT_DEVICE_FATAL == type
+               || ((IBV_EVENT_CQ_ERR == type || IBV_EVENT_SRQ_ERR == type)
+                   && is_our_queue(module, event))) {
+        module->device_failure = ibv_event_type_str(type);
+        atomic_store(&module->has_news, true);
+    }
+    pthread_mutex_unlock(&module->setup_lock);
+}
+
+static void serve_device(const tri_ib_port_t *port)
 {
     struct ibv_async_event event;
 
-    while (0 == ibv_get_async_event(module->port.verbs, &event)) {
-        const enum ibv_event_type type = event.event_type;
-
-        if (IBV_EVENT_QP_FATAL == type || IBV_EVENT_QP_REQ_ERR == type
-            || IBV_EVENT_QP_ACCESS_ERR == type) {
-            tri_ib_links_visit(module, fail_if_named, &event);
-        } else if (IBV_EVENT_DEVICE_FATAL == type
-                   || ((IBV_EVENT_CQ_ERR == type || IBV_EVENT_SRQ_ERR == type)
-                       && is_our_queue(module, &event))) {
-            module->device_failure = ibv_event_type_str(type);
-            atomic_store(&module->has_news, true);
-        }
+    while (0 == ibv_get_async_event(port->verbs, &event)) {
+        /* At once: destroying what the event names waits for this. */
         ibv_ack_async_event(&event);
+        pthread_mutex_lock(&port->devices->lock);
+        for (tri_ib_module_t *module = port->devices->modules; NULL != module;
+             module = module->next_of_devices) {
+            if (module->port.verbs == port->verbs) {
+                take_device_event(module, &event);
+            }
+        }
+        pthread_mutex_unlock(&port->devices->lock);
     }
+}
+
+static void set_listed(tri_ib_module_t *module, bool listed)
+{
+    tri_ib_devices_t *devices = module->port.devices;
+    tri_ib_module_t **at = &devices->modules;
+
+    pthread_mutex_lock(&devices->lock);
+    while (NULL != *at && module != *at) {
+        at = &(*at)->next_of_devices;
+    }
+    *at = listed ? module : module->next_of_devices;
+    pthread_mutex_unlock(&devices->lock);
 }
 
 static void serve(int descriptor, short what, void *argument)
 {
     tri_ib_module_t *module = argument;
 
+    if (descriptor == module->port.verbs->async_fd) {
+        serve_device(&module->port);
+        return;
+    }
     pthread_mutex_lock(&module->setup_lock);
     if (module->is_stopping) {
         /* The timer must not be armed again. */
@@ -93,8 +129,6 @@ static void serve(int descriptor, short what, void *argument)
         tri_ib_links_visit(module, check_deadline, NULL);
     } else if (descriptor == module->direct_socket) {
         tri_ib_direct_serve(module);
-    } else if (descriptor == module->port.verbs->async_fd) {
-        serve_device(module);
     } else {
         tri_ib_rdmacm_serve(module);
     }
@@ -119,6 +153,7 @@ bool tri_ib_events_start(tri_ib_module_t *module)
     if (NULL == module->events) {
         return false;
     }
+    set_listed(module, true);
     module->timer = opal_event_new(module->events, -1, 0, serve, module);
     return NULL != module->timer
            && watch(module, &module->channel_event,
@@ -132,6 +167,7 @@ void tri_ib_events_stop(tri_ib_module_t *module)
     opal_event_t *const events[] = {module->channel_event, module->direct_event,
                                     module->device_event, module->timer};
 
+    set_listed(module, false);
     pthread_mutex_lock(&module->setup_lock);
     module->is_stopping = true;
     pthread_mutex_unlock(&module->setup_lock);

@@ -2,8 +2,7 @@
 /*
  * A link's life, whichever way its handshake travels.
  *
- * When requests cross, the one from the lower name stands. The side that connected speaks first,
- * as iWARP requires, by writing a grant into the other's mailbox. Only then does the other post.
+ * When requests cross, the one from the lower name stands.
  */
 #include <errno.h>
 #include <stdarg.h>
@@ -158,9 +157,9 @@ struct ibv_qp_init_attr tri_ib_qp_attributes(const tri_ib_link_t *link)
     return (struct ibv_qp_init_attr){.send_cq = shard->cq,
                                      .recv_cq = shard->cq,
                                      .srq = shard->srq,
-                                     /* One more for the write that opens the link. */
-                                     .cap = {TRI_IB_SEND_DEPTH + 1, own_queue ? link->reserve : 0,
-                                             2, own_queue, link->module->max_inline},
+                                     .cap = {TRI_IB_SEND_DEPTH + TRI_IB_OPENING_POSTS,
+                                             own_queue ? link->reserve : 0, 2, own_queue,
+                                             link->module->max_inline},
                                      .qp_type = IBV_QPT_RC};
 }
 
@@ -274,7 +273,7 @@ bool tri_ib_link_up(tri_ib_link_t *link, const tri_hello_t *hello)
         tri_ib_link_failed(link, "the first post");
         return false;
     }
-    link->is_open = we_connected;
+    link->is_open = we_connected && !link->awaits_echo;
     link->is_connected = true;
     link->state = TRI_IB_LINK_UP;
     announce(link);

@@ -9,7 +9,13 @@
 #define EAGER_LIMIT (12 * TRI_KIB)
 #define EAGER_LIMIT_MIN (4 * TRI_KIB)
 
-enum { INLINE_WISH = 256, INLINE_STEP = 16, READS_MAX = 16 };
+enum {
+    INLINE_WISH = 256,
+    INLINE_STEP = 16,
+    READS_MAX = 16,
+    SOFT_IWARP_VENDOR = 0x626d74,
+    PLACEHOLDER_ENTRIES = 32768
+};
 
 static void stop_module(tri_module_t *core)
 {
@@ -33,6 +39,9 @@ static void close_module(tri_module_t *core)
     }
     if (module->direct_socket >= 0) {
         close(module->direct_socket);
+    }
+    if (NULL != module->placeholder) {
+        ibv_destroy_cq(module->placeholder);
     }
     if (NULL != module->pd) {
         ibv_dealloc_pd(module->pd);
@@ -134,6 +143,7 @@ static const char *probe_inline(tri_ib_module_t *module)
     if (NULL == cq) {
         return "ibv_create_cq";
     }
+    module->can_resize_cq = 0 == ibv_resize_cq(cq, 2 * cq->cqe);
     for (int size = wish; NULL == qp && size > -INLINE_STEP; size -= INLINE_STEP) {
         module->max_inline = size > 0 ? (uint32_t) size : 0;
         struct ibv_qp_init_attr attributes = {.send_cq = cq,
@@ -151,11 +161,21 @@ static const char *probe_inline(tri_ib_module_t *module)
     return NULL == qp ? "ibv_create_qp" : NULL;
 }
 
+/* rdma-core's Soft-iWARP driver takes the mapping offset 0x90000 for an error, and so fails
+ * whichever queue the kernel happens to put there. A first queue that spans it keeps others off. */
+static void occupy_bad_offset(tri_ib_module_t *module)
+{
+    if (SOFT_IWARP_VENDOR == module->port.device.vendor_id) {
+        module->placeholder = ibv_create_cq(module->port.verbs, PLACEHOLDER_ENTRIES, NULL, NULL, 0);
+    }
+}
+
 /* Returns NULL, or what failed with errno set. */
 static const char *open_port(tri_ib_module_t *module)
 {
     tri_verbs_address_t address = {.ip = module->port.ip};
 
+    occupy_bad_offset(module);
     module->pd = ibv_alloc_pd(module->port.verbs);
     const char *failed = NULL != module->pd ? probe_inline(module) : "ibv_alloc_pd";
     if (NULL == failed && module->port.by_rdmacm) {

@@ -10,6 +10,9 @@ static void adopt(tri_ib_module_t *module, tri_ib_link_t *link)
     } else if (link->is_connected) {
         ((tri_ib_conn_t *) link->conn)->link = link;
         tri_map_insert(&module->links_by_qp, &link->by_qp, link->qp->qp_num);
+        if (link->awaits_echo) {
+            tri_ib_touch(link);
+        }
     }
 }
 
@@ -23,8 +26,20 @@ static void lose(tri_ib_link_t *link)
         return;
     }
     tri_conn_closed(link->conn, cause);
-    /* Flushes what is posted, so that it completes. */
+    /* Its loan goes back, its peer is told, and what is posted is flushed. */
+    tri_ib_touch(link);
+    if (NULL != link->id) {
+        (void) rdma_disconnect(link->id);
+    }
     (void) ibv_modify_qp(link->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+}
+
+void tri_ib_link_broke(tri_ib_link_t *link, const char *what, const char *cause)
+{
+    pthread_mutex_lock(&link->module->setup_lock);
+    tri_ib_link_down(link, "%s failed: %s", what, cause);
+    pthread_mutex_unlock(&link->module->setup_lock);
+    link->is_dead = true;
 }
 
 /* Returns whether the link's news has been dealt with. */

@@ -4,14 +4,19 @@
 
 enum { POLL_BATCH = 16, REFILL_SHARE = 4 };
 
-static TRI_COLD void fail(tri_ib_link_t *link, const char *what, enum ibv_wc_status status)
+/* A lost grant, or a packet that the peer has confirmed, fails no work. */
+static TRI_COLD void fail(tri_ib_link_t *link, const char *what, const struct ibv_wc *completion)
 {
-    /* A flush only follows the real error, or the end of the connection. */
-    if (IBV_WC_WR_FLUSH_ERR == status) {
-        tri_conn_fail(link->conn, "%s",
-                      link->is_dead ? tri_ib_failure_of(link) : "the connection broke");
-    } else {
-        tri_conn_fail(link->conn, "%s failed: %s", what, ibv_wc_status_str(status));
+    const bool is_inline = TRI_IB_INLINE == completion->wr_id % TRI_IB_REQUEST_KINDS;
+
+    /* The event thread's first write can fail before its link has been collected. */
+    tri_ib_collect_news(link->module, false);
+    tri_ib_link_broke(link, what,
+                      IBV_WC_WR_FLUSH_ERR == completion->status
+                          ? "the connection ended"
+                          : ibv_wc_status_str(completion->status));
+    if (NULL != link->conn && (!is_inline || link->conn->sent != link->conn->confirmed)) {
+        tri_conn_fail(link->conn, "%s", tri_ib_failure_of(link));
     }
 }
 
@@ -21,9 +26,7 @@ TRI_INLINE void retire(tri_ib_link_t *link, size_t slots, const struct ibv_wc *c
     link->queued -= (uint32_t) slots;
     link->shard->sends -= slots;
     if (tri_unlikely(IBV_WC_SUCCESS != completion->status)) {
-        /* The event thread's first write can fail before its link has been collected. */
-        tri_ib_collect_news(link->module, false);
-        fail(link, what, completion->status);
+        fail(link, what, completion);
     }
 }
 
@@ -93,8 +96,10 @@ TRI_INLINE void take_packet(tri_ib_module_t *module, tri_ib_link_t *link, char *
         return;
     }
     link->is_open = true;
-    if (link->needs_credits && tri_offset_after(header->granted, link->allowed)) {
-        link->allowed = header->granted;
+    if (link->needs_credits) {
+        (void) tri_ib_read_mailbox(link);
+        link->allowed = tri_offset_after(header->granted, link->allowed) ? header->granted
+                                                                         : link->allowed;
     }
     if (link->grants) {
         link->consumed++;
@@ -119,7 +124,7 @@ TRI_INLINE void complete_receive(tri_ib_module_t *module, tri_ib_shard_t *shard,
     if (tri_likely(NULL != link && IBV_WC_SUCCESS == completion->status)) {
         take_packet(module, link, buffer->data, completion->byte_len);
     } else if (NULL != link && IBV_WC_WR_FLUSH_ERR != completion->status) {
-        fail(link, "a receive", completion->status);
+        fail(link, "a receive", completion);
     }
 
     if (NULL != shard->srq) {

@@ -70,17 +70,29 @@ TRI_INLINE uint32_t tri_ib_retires_of(uint64_t inline_id)
     return inline_id % TRI_IB_LINK_ALIGN / TRI_IB_REQUEST_KINDS;
 }
 
+/* A software device can queue a request and then fail to ring its doorbell. Such a request may yet
+ * be flushed, so it counts as posted, and its connection as failed. */
+TRI_INLINE tri_status_t tri_ib_post_chain(tri_ib_link_t *link, struct ibv_send_wr *requests,
+                                          uint32_t count, uint32_t retires)
+{
+    struct ibv_send_wr *refused = NULL;
+    const int error = ibv_post_send(link->qp, requests, &refused);
+
+    if (tri_unlikely(0 != error)) {
+        if (NULL != refused) {
+            tri_ib_count_posted(link, (uint32_t) (refused - requests), 0);
+            return tri_ib_post_failed(link, error);
+        }
+        tri_conn_fail(link->conn, "the queue pair is not connected: %s", strerror(abs(error)));
+    }
+    tri_ib_count_posted(link, count, retires);
+    return TRI_OK;
+}
+
 TRI_INLINE tri_status_t tri_ib_post(tri_ib_link_t *link, struct ibv_send_wr *request,
                                     uint32_t retires)
 {
-    struct ibv_send_wr *refused;
-    const int error = ibv_post_send(link->qp, request, &refused);
-
-    if (tri_unlikely(0 != error)) {
-        return tri_ib_post_failed(link, error);
-    }
-    tri_ib_count_posted(link, 1, retires);
-    return TRI_OK;
+    return tri_ib_post_chain(link, request, 1, retires);
 }
 
 #endif

@@ -6,7 +6,7 @@
 
 enum {
     CHAIN_MAX = 32,
-    /* A shared queue that cannot be resized is made with slots, not buffers, for this many. */
+    /* A queue that cannot be resized is made with slots, not buffers, for this many. */
     FIXED_QUEUE_PEERS = 64,
 };
 
@@ -79,9 +79,11 @@ static tri_ib_shard_t *create_shard(tri_ib_module_t *module, tri_lane_t lane, si
     if (settings->shared) {
         create_srq(module, shard, peers);
     }
-    const size_t receives = tri_ib_shared_depth(settings, &module->limits, peers)
-                            + tri_ib_peer_receives(settings, &module->limits);
-    shard->cq_size = tri_ib_cq_wanted(settings, &module->limits, receives + 1, 1);
+    const size_t links = module->can_resize_cq ? 1 : tri_max(FIXED_QUEUE_PEERS, peers);
+    const size_t entries =
+        tri_ib_shared_depth(settings, &module->limits, peers * links)
+        + links * (tri_ib_peer_receives(settings, &module->limits) + TRI_IB_OPENING_POSTS);
+    shard->cq_size = tri_ib_cq_wanted(settings, &module->limits, entries, links);
     shard->cq = ibv_create_cq(module->port.verbs, (int) shard->cq_size, NULL, NULL, 0);
     if (NULL == shard->cq) {
         const int error = errno;
@@ -131,9 +133,10 @@ static size_t make_room(const tri_ib_module_t *module, tri_ib_shard_t *shard, si
     if (NULL != shard->srq && !grow_srq(module, shard, receives)) {
         return 0;
     }
-    /* The write that opens a link completes only if it fails, but then needs an entry too. */
-    grow_cq(module, shard, tri_ib_cq_wanted(settings, &module->limits, receives + links, links));
-    return tri_ib_send_limit(shard->cq_size, receives + links, links, shard->send_limit);
+    /* The posts that open a link complete only if they fail, but then need entries too. */
+    const size_t entries = receives + links * TRI_IB_OPENING_POSTS;
+    grow_cq(module, shard, tri_ib_cq_wanted(settings, &module->limits, entries, links));
+    return tri_ib_send_limit(shard->cq_size, entries, links, shard->send_limit);
 }
 
 /* Posts them to the shared queue, or leaves them with the link until its queue pair is ready. */

@@ -5,7 +5,7 @@
 
 #include "btl_openib.h"
 
-enum { BACKLOG = 4096, RESOLVE_MS = 20000, EVENTS_PER_CALL = 64 };
+enum { BACKLOG = 4096, RESOLVE_MS = 20000, CROSSING_MS = 10000, EVENTS_PER_CALL = 64 };
 
 /* An event's details, kept past its acknowledgement: an id cannot be destroyed before that. */
 typedef struct notice {
@@ -115,7 +115,14 @@ static void send_request(tri_ib_link_t *link)
     const tri_hello_t hello = tri_ib_hello(link, TRI_HELLO_REQUEST);
     struct rdma_conn_param request = parameters(link->module, &hello, link->module->max_reads);
 
-    if (create_queue_pair(link) && 0 != rdma_connect(link->id, &request)) {
+    if (!create_queue_pair(link)) {
+        return;
+    }
+    /* Soft-iWARP blocks here until TCP connects. Only this thread replaces a link's id. */
+    pthread_mutex_unlock(&link->module->setup_lock);
+    const int rc = rdma_connect(link->id, &request);
+    pthread_mutex_lock(&link->module->setup_lock);
+    if (0 != rc) {
         tri_ib_link_failed(link, "rdma_connect");
     }
 }
@@ -163,8 +170,15 @@ static void serve_answer(tri_ib_link_t *link, const notice_t *notice)
 {
     const bool rejected = RDMA_CM_EVENT_REJECTED == notice->type;
 
-    if (!notice->has_hello || notice->hello.token != link->module->token
-        || rejected == (TRI_HELLO_ACCEPT == notice->hello.kind)) {
+    /* On iWARP the close that follows a refusal can overtake its reason, which may be a crossing.
+     */
+    if (rejected && !notice->has_hello && link->module->port.is_iwarp
+        && link->module->self > link->by_name.key) {
+        link->state = TRI_IB_LINK_CROSSED;
+        link->was_refused = true;
+        link->deadline = tri_min(link->deadline, tri_now_ns() + CROSSING_MS * TRI_NS_PER_MS);
+    } else if (!notice->has_hello || notice->hello.token != link->module->token
+               || rejected == (TRI_HELLO_ACCEPT == notice->hello.kind)) {
         tri_ib_link_down(link, "the connection was refused (status %d); the peer may have ended",
                          notice->status);
     } else if (rejected) {

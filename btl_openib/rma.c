@@ -41,21 +41,14 @@ static void add_transfer(chain_t *chain, const tri_ib_link_t *link, const tri_rm
 static tri_status_t post_chain(tri_ib_link_t *link, chain_t *chain, tri_op_t *op)
 {
     struct ibv_send_wr *last = &chain->requests[chain->count - 1];
-    struct ibv_send_wr *refused = chain->requests;
 
     last->next = NULL;
     last->wr_id = (uintptr_t) op + TRI_IB_RDMA;
     last->send_flags |= IBV_SEND_SIGNALED;
     op->scratch[0] = link->unsignalled + chain->count;
 
-    const int error = ibv_post_send(link->qp, chain->requests, &refused);
-    if (tri_likely(0 == error)) {
-        tri_ib_count_posted(link, chain->count, (uint32_t) op->scratch[0]);
-        return TRI_OK;
-    }
-    /* Writes that got in are repeated by the retry, which changes nothing at the target. */
-    tri_ib_count_posted(link, (uint32_t) (refused - chain->requests), 0);
-    return tri_ib_post_failed(link, error);
+    /* Writes that get in before a refusal are repeated by the retry, which changes nothing. */
+    return tri_ib_post_chain(link, chain->requests, chain->count, (uint32_t) op->scratch[0]);
 }
 
 tri_status_t tri_ib_put(tri_conn_t *conn, tri_rma_t *first, size_t *count)

@@ -13,8 +13,7 @@ tri_status_t tri_ib_link_is_unusable(tri_ib_link_t *link)
         tri_conn_fail(link->conn, "%s", tri_ib_failure_of(link));
         return TRI_FAILED;
     }
-    link->is_open = tri_ib_read_mailbox(link);
-    return link->is_open ? TRI_OK : TRI_AGAIN;
+    return tri_ib_link_has_opened(link) ? TRI_OK : TRI_AGAIN;
 }
 
 tri_status_t tri_ib_post_failed(tri_ib_link_t *link, int error)

@@ -58,15 +58,20 @@ void tri_obstacle(tri_instance_t *instance, const char *device, const char *reme
                   const char *cause, ...)
 {
     _Static_assert(sizeof(instance->obstacle) >= MESSAGE_MAX, "an obstacle holds a message");
-    char message[MESSAGE_MAX];
+    char text[TEXT_MAX];
+    char expanded[MESSAGE_MAX];
     va_list arguments;
 
     va_start(arguments, cause);
-    compose(message, instance, device, remedy, cause, arguments);
+    vsnprintf(text, sizeof(text), cause, arguments);
     va_end(arguments);
-    tri_verbose(instance, TRI_VERBOSE_DEVICES, "%s", message);
+    expand_prefix(instance, text, expanded);
+    tri_verbose(instance, TRI_VERBOSE_DEVICES, "passing over %s: %s",
+                NULL != device ? device : "a choice", expanded);
     if ('\0' == instance->obstacle[0]) {
-        memcpy(instance->obstacle, message, sizeof(message));
+        va_start(arguments, cause);
+        compose(instance->obstacle, instance, device, remedy, cause, arguments);
+        va_end(arguments);
     }
 }
 

@@ -73,8 +73,13 @@ static void advance(tri_conn_t *conn, void *argument)
         say_goodbye(conn);
     }
     unfinished->goodbyes += has_work(conn) || conn->confirmed != conn->sent;
-    if (conn->context->module->caps.buffers_sends
-        && conn->sent - conn->confirmed > GOODBYE_PACKET_LENGTH) {
+    if (conn->sent - conn->confirmed <= GOODBYE_PACKET_LENGTH) {
+        return;
+    }
+    /* Injects have no completion of their own, and may be stuck ahead of the goodbye. */
+    if (conn->posted > 0) {
+        unfinished->unsent = conn;
+    } else if (conn->context->module->caps.buffers_sends || has_work(conn)) {
         unfinished->unsure = conn;
     }
 }

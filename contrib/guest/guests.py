@@ -122,10 +122,12 @@ class Lab:
                     words += [f"hubport,id=port{link}-{other},hubid={link},netdev=to{link}-{other}"]
                 elif guest == other:
                     words += ["-netdev", f"{stream},id=lan{link},server=off"]
-            if guest == 1:
+            # A hub with one port would block; a card with no cable drops what it is given.
+            cable = f",netdev=lan{link}" if self.layout.guests > 1 else ""
+            if guest == 1 and cable:
                 words += ["-netdev", f"hubport,id=lan{link},hubid={link}"]
             mac = f"52:54:00:00:{link:02x}:{guest:02x}"
-            words += ["-device", f"virtio-net-pci,netdev=lan{link},mac={mac},romfile="]
+            words += ["-device", f"virtio-net-pci{cable},mac={mac},romfile="]
         return words
 
     def start(self, kernel: Path, guest: int) -> None:

@@ -180,6 +180,21 @@ TEST(finalize_drains_the_backlog)
     finish();
 }
 
+TEST(finalize_waits_for_injects_that_the_device_still_holds)
+{
+    const memory_config_t config = {.inject_size = 128, .completion_polls = UINT32_MAX};
+
+    prepare(2);
+    world.settings.drain_timeout_ms = 20;
+    world_start_all(memory_open_modules, &config);
+    isend(0, 1, 8);
+    progress(0);
+    CHECK(all_completed());
+    btl_of(0)->btl_finalize(btl_of(0));
+    CHECK(NULL != strstr(world.ranks[0].last_shown, "data that rank 1 had not taken"));
+    finish();
+}
+
 TEST(finalize_gives_up_on_a_peer_that_takes_nothing)
 {
     const memory_config_t config = {SOCKET_LIKE};

@@ -230,7 +230,7 @@ MPI_TEST(large_messages_by_the_expected_protocol)
 {
     const char *counter = getenv("TEST_COUNTER");
 
-    for (size_t size = 100000; size < 40 * MIB; size *= 7) {
+    for (size_t size = 100000; size <= test_setting("TEST_LARGEST", 40 * MIB); size *= 7) {
         exchange(size, size);
     }
     CHECK(NULL != counter && counter_read(counter) > 0);

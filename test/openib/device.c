@@ -58,7 +58,7 @@ TEST(random_traffic_on_tiny_queues_without_inline_sends)
     run_random_traffic(300);
 }
 
-TEST(crossed_connects_settle_on_one_link)
+static void cross_connects(void)
 {
     start(6);
     for (unsigned i = 0; i < world.size * world.size; i++) {
@@ -73,6 +73,14 @@ TEST(crossed_connects_settle_on_one_link)
         CHECK(NULL == module_of(rank)->lanes[TRI_LANE_BULK].newest);
     }
     traffic_end();
+}
+
+TEST(crossed_connects_settle_on_one_link)
+{
+    for (uint64_t round = 0; round < test_setting("TEST_ROUNDS", 10); round++) {
+        cross_connects();
+        world_destroy();
+    }
 }
 
 #define PROGRESS_ALONE_UNTIL(rank, condition)                       \

@@ -102,7 +102,6 @@ class Build:
             first = (ranks + 1) // 2 if place.spread else ranks
             hosts = f"guest1:{first}" + (f",guest2:{ranks - first}" if ranks > first else "")
             launcher += ["--host", hosts, "-x", "TEST_SCRATCH"]
-            limit *= 2
         launcher_env = {**self.env, **options.pop("launcher_env", {})}
         return self.execute(log, place, [*launcher, *command], launcher_env, limit, not network, **options)
 

@@ -58,8 +58,8 @@ def run_in_lab(log, layout, command, env, limit=60, expect_success=True, cwd=Non
         timed_out = outcome.status in (EXIT_TIMED_OUT, 128 + 9)
         return judge(Result(None if timed_out else outcome.status, outcome.out, outcome.err), limit, expect_success)
     except (LabError, Failure) as error:
-        log.write(lab.console(guest))
         if isinstance(error, LabError) or "still running" in str(error):
+            log.write(lab.console(guest))
             shut_down()  # the next case must not meet this one's leftovers
         raise Failure(str(error)) from None
 

@@ -284,15 +284,20 @@ void check_only_failures_between(unsigned a, unsigned b)
     }
 }
 
-void settle(void)
+static bool nobody_complained(void)
 {
-    PROGRESS_UNTIL(all_completed() && traffic.arrived == traffic.sent);
-    check_only_failures_between(0, 0);
     for (unsigned i = 0; i < world.size; i++) {
         if (0 != world.ranks[i].shown) {
             test_fail(__FILE__, __LINE__, "rank %u said: %s", i, world.ranks[i].last_shown);
         }
     }
+    return true;
+}
+
+void settle(void)
+{
+    PROGRESS_UNTIL(nobody_complained() && all_completed() && traffic.arrived == traffic.sent);
+    check_only_failures_between(0, 0);
 }
 
 /* Mostly small, with every magnitude up to the limit, and the limit itself. */
