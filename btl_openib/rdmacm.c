@@ -147,8 +147,8 @@ static bool accept_request(tri_ib_link_t *link, const tri_hello_t *request)
 
 static void serve_request(tri_ib_module_t *module, const notice_t *notice)
 {
-    const tri_hello_t *request = notice->has_hello ? &notice->hello : NULL;
-    const bool known = tri_ib_hello_is_for_us(module, request);
+    const tri_hello_t *request = &notice->hello;
+    const bool known = tri_ib_hello_is_for_us(module, notice->has_hello ? request : NULL);
     tri_hello_t refusal;
     tri_ib_link_t *link = known ? tri_ib_link_requested(module, request, &refusal) : NULL;
 

@@ -168,7 +168,7 @@ TEST(different_counts_work_and_different_sizes_show_both)
                                          "S,1024,64:S,65536,8"};
 
     prepare(3);
-    for (unsigned rank = 0; rank < world.size; rank++) {
+    for (unsigned rank = 0; rank < tri_count_of(queues); rank++) {
         params.receive_queues = (char *) queues[rank];
         CHECK(world_start(rank, tri_ib_open_modules, &params));
     }
