@@ -135,6 +135,9 @@ class Lab:
         words = f"lab_guest={guest} lab_guests={layout.guests} lab_links={layout.links}"
         ours, theirs = socket.socketpair()
         self.ports.append(ours)
+        # QEMU 7.2 can crash if one processor maps a device while another runs, so the guest
+        # starts its second only when its devices are set up.
+        words += " maxcpus=1"
         command = [
             *machine(kernel, self.accelerator, f"{words} lab_device={layout.device}"),
             "-smp", "2", "-m", str(layout.memory_mib),
@@ -169,7 +172,8 @@ class Lab:
             with contextlib.suppress(socket.timeout):
                 byte = port.recv(1)
                 if not byte:
-                    raise LabError(f"guest{guest} stopped\n{self.console(guest)}")
+                    status = self.processes[guest - 1].wait()
+                    raise LabError(f"guest{guest}'s QEMU ended ({status})\n{self.console(guest)}")
                 line += byte
         return line.decode().strip()
 

@@ -20,7 +20,7 @@ PASSED_ON = ("OMPI_", "PMIX_", "TRIDENT_", "TEST_", "PATH", "LD_PRELOAD", "IPATH
 EXIT_TIMED_OUT = 124
 
 running = None
-broken = None
+failed_boots = []
 
 
 @atexit.register
@@ -32,17 +32,18 @@ def shut_down():
 
 
 def lab_for(layout):
-    global running, broken
+    global running
     if platform.machine() != "x86_64" or not shutil.which(QEMU):
         raise Skip(f"the lab needs {QEMU} on an x86-64 host; contrib/check installs it")
-    if not broken and (not running or running.layout != layout):
+    # A lab that will not boot must not cost every case the wait.
+    if len(failed_boots) < 3 and (not running or running.layout != layout):
         shut_down()
         try:
             running = Lab(layout)
         except LabError as error:
-            broken = str(error)
-    if broken:
-        raise Failure(broken)
+            failed_boots.append(str(error))
+    if not running or running.layout != layout:
+        raise Failure(failed_boots[-1])
     return running
 
 
