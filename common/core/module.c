@@ -127,7 +127,11 @@ bool tri_module_init(tri_module_t *module, tri_instance_t *instance)
     set_entry_points(module, &instance->settings);
     (void) mca_btl_base_param_verify(&module->btl);
 
-    const bool usable = !module->caps.needs_registered_buffers || tri_cache_open(module);
+    /* Now, while no thread of ours is busy: the cache patches munmap, and cannot stop other threads
+     * from running it meanwhile. Without a cache, put and get go over messages. */
+    const tri_caps_t *caps = &module->caps;
+    const bool registers = caps->needs_registered_buffers || caps->can_put || caps->can_get;
+    const bool usable = !registers || tri_cache_open(module) || !caps->needs_registered_buffers;
     tri_context_init(module->context, module);
     return usable;
 }

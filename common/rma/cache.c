@@ -50,7 +50,6 @@ bool tri_cache_open(tri_module_t *module)
     snprintf(name, sizeof(name), "trident.%p", (void *) module);
     module->rcache = mca_rcache_base_module_create("grdma", module, &resources);
     if (NULL == module->rcache) {
-        module->rcache_is_missing = true;
         tri_obstacle(module->instance, module->caps.device,
                      "do not exclude the grdma rcache component, and unset mpi_leave_pinned",
                      "Open MPI's registration cache could not be opened");
@@ -70,7 +69,7 @@ mca_rcache_base_registration_t *tri_cache_get(tri_module_t *module, void *base, 
 {
     mca_rcache_base_registration_t *registration = NULL;
 
-    if (module->rcache_is_missing || (NULL == module->rcache && !tri_cache_open(module))) {
+    if (NULL == module->rcache) {
         return NULL;
     }
     const int rc = module->rcache->rcache_register(module->rcache, base, size, 0, (int32_t) access,

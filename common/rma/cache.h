@@ -9,7 +9,7 @@
 #define TRI_CACHE_LOCAL_ONLY MCA_RCACHE_FLAGS_MOD_RESV0
 #define TRI_CACHE_OWN_BUFFER (MCA_RCACHE_FLAGS_CACHE_BYPASS | TRI_CACHE_LOCAL_ONLY)
 
-/* Opening installs OPAL's memory hooks, so it waits until something must be registered. */
+/* Opening installs OPAL's memory hooks. */
 bool tri_cache_open(tri_module_t *module);
 void tri_cache_close(tri_module_t *module);
 

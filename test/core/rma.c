@@ -24,6 +24,16 @@ TEST(put_and_get_use_rdma_where_there_is_some)
     finish();
 }
 
+/* Installing them later crashes any thread that is in munmap at that moment. */
+TEST(memory_hooks_are_installed_before_any_traffic)
+{
+    const memory_config_t config = {.rdma = true};
+
+    start(2, &config);
+    CHECK(NULL != tri_module_of(btl_of(0))->rcache);
+    finish();
+}
+
 TEST(put_and_get_work_without_rdma)
 {
     const memory_config_t config = {SOCKET_LIKE, .reorder = true, .lane_packet = 2048};

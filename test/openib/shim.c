@@ -22,7 +22,8 @@
 /* The library may have been loaded privately, where RTLD_NEXT does not look. */
 #define REAL(name) ((__typeof__(&(name))) dlsym(dlopen("libibverbs.so.1", RTLD_LAZY), #name))
 
-enum { SMALL_CQ = 96 };
+/* The queue that works around a driver's fault takes no completions, and is let through. */
+enum { SMALL_CQ = 96, PLACEHOLDER_CQ = 32768 };
 
 /* All devices in a guest have one driver, so one copy of its calls will do. */
 static struct ibv_context_ops real;
@@ -107,7 +108,7 @@ EXPORTED struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_a
 EXPORTED struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
                                       struct ibv_comp_channel *channel, int comp_vector)
 {
-    return has("small-cq") && cqe > SMALL_CQ
+    return has("small-cq") && cqe > SMALL_CQ && PLACEHOLDER_CQ != cqe
                ? refusal()
                : REAL(ibv_create_cq)(context, cqe, cq_context, channel, comp_vector);
 }
