@@ -8,9 +8,10 @@
 #include "ip.h"
 
 #define RESEND_NS (50 * TRI_NS_PER_MS)
-/* After an answer, how long the silent paths get: if they are only as good, and if better. */
-#define EQUAL_GRACE_NS (5 * TRI_NS_PER_MS)
-#define BETTER_GRACE_NS (120 * TRI_NS_PER_MS)
+/* After an answer, how long silent paths that are at least as good get. An interface that has let
+ * one peer wait in vain gets little, or a dead one would cost every peer the long wait. */
+#define GRACE_NS (500 * TRI_NS_PER_MS)
+#define SHORT_GRACE_NS (5 * TRI_NS_PER_MS)
 
 typedef struct survey {
     tri_instance_t *instance;
@@ -24,10 +25,15 @@ typedef struct survey {
     struct pollfd sockets[TRI_MAX_MODULES]; /* one for each of our modules */
 } survey_t;
 
+static size_t our_module(const survey_t *survey, const tri_path_t *path)
+{
+    return survey->we_are_lower ? path->lower : path->higher;
+}
+
 static void ask(const survey_t *survey, size_t index)
 {
     const tri_path_t *path = &survey->paths->all[index];
-    const size_t ours = survey->we_are_lower ? path->lower : path->higher;
+    const size_t ours = our_module(survey, path);
     const size_t theirs = survey->we_are_lower ? path->higher : path->lower;
     const tri_card_entry_t *entry = survey->peer_card->entries[theirs];
     struct sockaddr_storage address;
@@ -78,7 +84,9 @@ static uint64_t end_of_wait(const survey_t *survey)
     }
     for (size_t i = 0; TRI_PROBE_PING == survey->question.kind && i < paths->count; i++) {
         if (!paths->all[i].works && paths->all[i].merit >= best) {
-            grace = tri_max(grace, paths->all[i].merit > best ? BETTER_GRACE_NS : EQUAL_GRACE_NS);
+            const bool doubted =
+                survey->instance->prober.was_silent[our_module(survey, &paths->all[i])];
+            grace = tri_max(grace, doubted ? SHORT_GRACE_NS : GRACE_NS);
         }
     }
     return survey->first_answer + grace;
@@ -106,6 +114,18 @@ static bool run_round(survey_t *survey, tri_probe_kind_t kind)
         }
     }
     return 0 != survey->first_answer;
+}
+
+static void note_silent_modules(const survey_t *survey)
+{
+    const uint64_t best = tri_paths_best(survey->paths, true);
+
+    for (size_t i = 0; i < survey->paths->count; i++) {
+        const tri_path_t *path = &survey->paths->all[i];
+        if (path->merit >= best) {
+            survey->instance->prober.was_silent[our_module(survey, path)] = !path->works;
+        }
+    }
 }
 
 static void open_sockets(survey_t *survey)
@@ -151,6 +171,7 @@ tri_pairing_t tri_probe(tri_instance_t *instance, tri_name_t peer, const tri_car
     open_sockets(&survey);
     const bool answered = run_round(&survey, TRI_PROBE_PING);
     pairing = tri_paths_choose(paths);
+    note_silent_modules(&survey);
     if (answered && !survey.we_are_lower) {
         survey.question.pairing = pairing;
         pairing = run_round(&survey, TRI_PROBE_PROPOSAL) ? survey.verdict : none;

@@ -26,6 +26,7 @@ typedef struct tri_prober {
     uint64_t token;
     opal_event_base_t *events;
     tri_listener_t listeners[TRI_MAX_MODULES];
+    atomic_bool was_silent[TRI_MAX_MODULES]; /* when we last asked over this module */
     pthread_mutex_t lock; /* guards the pairings; OPAL's locks ignore the event thread */
     tri_map_t pairings;
     _Atomic uint64_t dropped; /* datagrams that were not probes for us */

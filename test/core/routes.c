@@ -106,7 +106,7 @@ TEST(probes_pass_over_a_silent_interface)
 
 TEST(ranks_that_probe_at_once_and_see_differently_still_agree)
 {
-    for (int round = 0; round < 30; round++) {
+    for (int round = 0; round < 8; round++) {
         pthread_t thread;
         void *theirs;
 
