@@ -83,8 +83,8 @@ def cases_on(build, transport):
     for ranks in (4, 7) if brief else range(2, 9):
         yield f"collectives/{ranks}", partial(job, case="collectives", ranks=ranks)
     yield "a_ring_connects_only_neighbours", partial(job, case="a_ring_connects_only_neighbours", ranks=8)
-    # Debian's 5.0.7 loses its daemon when a job spawns across hosts.
-    one_host = replace(transport, place=replace(transport.place, spread=transport.place.spread and build.series < 5))
+    # Across hosts, spawning fails in the runtime of both of Debian's builds, before any BTL.
+    one_host = replace(transport, place=replace(transport.place, spread=False))
     yield "spawn", partial(build.job, case="spawn", transport=one_host, spawned=2)
     if build.series >= 5:
         yield "sessions", partial(job, case="sessions")
