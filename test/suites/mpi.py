@@ -99,7 +99,7 @@ def cases_on(build, transport):
 def cases_among(build, prefix, some_transports):
     for transport in some_transports:
         for name, case in cases_on(build, transport):
-            slow = name == "hpcc" and transport.label == "ofi:sockets"
+            slow = name == "hpcc" and (transport.label == "ofi:sockets" or transport.place.layout)
             if build.full or (not slow and (not transport.only or name in transport.only)):
                 yield f"{prefix}/{transport.label}/{name}", case
 
