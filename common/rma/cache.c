@@ -2,6 +2,7 @@
 #include "cache.h"
 
 #include "../transport.h"
+#include "heap.h"
 #include "opal/mca/rcache/base/base.h"
 
 typedef struct cached_mr {
@@ -64,6 +65,19 @@ void tri_cache_close(tri_module_t *module)
     }
 }
 
+/* Tested at first use, when other libraries have installed whatever hooks they have. */
+static bool may_cache(tri_module_t *module, const void *base)
+{
+    if (!tri_is_in_heap(base)) {
+        return true;
+    }
+    if (!module->heap_was_tested) {
+        module->heap_was_tested = true;
+        module->may_cache_heap = tri_heap_is_watched();
+    }
+    return module->may_cache_heap;
+}
+
 mca_rcache_base_registration_t *tri_cache_get(tri_module_t *module, void *base, size_t size,
                                               uint32_t access)
 {
@@ -72,8 +86,9 @@ mca_rcache_base_registration_t *tri_cache_get(tri_module_t *module, void *base, 
     if (NULL == module->rcache) {
         return NULL;
     }
-    const int rc = module->rcache->rcache_register(module->rcache, base, size, 0, (int32_t) access,
-                                                   &registration);
+    const uint32_t flags = may_cache(module, base) ? 0 : MCA_RCACHE_FLAGS_CACHE_BYPASS;
+    const int rc = module->rcache->rcache_register(module->rcache, base, size, flags,
+                                                   (int32_t) access, &registration);
     return OPAL_SUCCESS == rc ? registration : NULL;
 }
 

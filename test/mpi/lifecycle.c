@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Starting, stopping, and what a process does to its memory and its children in between. */
 #include <dirent.h>
+#include <malloc.h>
 #include <sys/mman.h>
 
 #include "job.h"
@@ -83,6 +84,24 @@ MPI_TEST(remapped_buffer)
         CHECK(after > before);
         CHECK(0 == round || counter_read("registrations") == after);
         CHECK_EQUAL(munmap(buffer, size), 0);
+    }
+}
+
+/* Freeing these shrinks the heap, so the next has new pages at the same address. */
+MPI_TEST(reallocated_buffer)
+{
+    uint64_t registrations = 0;
+
+    mallopt(M_MMAP_THRESHOLD, 16 * MIB);
+    exchange(8, 0);
+    for (uint64_t round = 0; round < 4; round++) {
+        char *buffer = test_alloc(4 * MIB);
+        const void *grown = sbrk(0);
+
+        pass(buffer + 2 * MIB, MIB, round);
+        CHECK(counter_read("registrations") > registrations);
+        free(buffer);
+        registrations = sbrk(0) != grown ? counter_read("registrations") : 0;
     }
 }
 

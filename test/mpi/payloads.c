@@ -138,7 +138,11 @@ MPI_TEST(datatypes)
             MPI_Send(expected, 1, type, partner, 0, MPI_COMM_WORLD);
         } else {
             MPI_Recv(received, 1, type, partner, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-            CHECK(0 == memcmp(received, expected, bytes * SPREAD));
+            for (size_t at = 0; at < bytes * SPREAD; at++) {
+                if (received[at] != expected[at]) {
+                    test_fail(__FILE__, __LINE__, "case %zu differs from byte %zu", i, at);
+                }
+            }
         }
         free(received);
         free(expected);

@@ -15,7 +15,7 @@ PAIR_CASES = [
     "sizes", "alignment", "datatypes", "send_modes", "probes", "ordering",
     "both_post_before_waiting", "prompt_delivery", "prompt_delivery_on_a_full_path",
     "a_lone_isend_needs_no_wait_to_arrive", "threads",
-    "remapped_buffer", "read_only_send_buffer", "popen_between_transfers",
+    "remapped_buffer", "reallocated_buffer", "read_only_send_buffer", "popen_between_transfers",
 ]  # fmt: skip
 
 # Settings that lead large messages down each protocol, and the counter that shows it.
