@@ -96,12 +96,12 @@ MPI_TEST(reallocated_buffer)
     exchange(8, 0);
     for (uint64_t round = 0; round < 4; round++) {
         char *buffer = test_alloc(4 * MIB);
-        const void *grown = sbrk(0);
+        const uintptr_t sent = (uintptr_t) buffer + 2 * MIB;
 
         pass(buffer + 2 * MIB, MIB, round);
         CHECK(counter_read("registrations") > registrations);
         free(buffer);
-        registrations = sbrk(0) != grown ? counter_read("registrations") : 0;
+        registrations = (uintptr_t) sbrk(0) <= sent ? counter_read("registrations") : 0;
     }
 }
 
