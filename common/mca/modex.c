@@ -11,21 +11,37 @@
 #include "opal/util/error.h"
 #include "opal/util/output.h"
 
-static bool publish(tri_directory_t *directory, const void *card, size_t length)
+static bool publish_as(char *key, const void *card, size_t length)
 {
     int rc;
-    OPAL_MODEX_SEND_STRING(rc, TRI_MODEX_GLOBAL, ((tri_modex_t *) directory)->key, card, length);
+    OPAL_MODEX_SEND_STRING(rc, TRI_MODEX_GLOBAL, key, card, length);
     return OPAL_SUCCESS == rc;
 }
 
-static void *lookup(tri_directory_t *directory, tri_name_t name, size_t *length)
+static bool publish(tri_directory_t *directory, const void *card, size_t length)
+{
+    tri_modex_t *modex = (tri_modex_t *) directory;
+    return publish_as(modex->key, card, length)
+           && (1 == modex->runs || publish_as(modex->run_key, card, length));
+}
+
+static void *look_under(char *key, tri_name_t name, size_t *length)
 {
     opal_process_name_t opal_name = tri_name_to_opal(name);
     uint8_t *card = NULL;
     int rc;
 
-    OPAL_MODEX_RECV_STRING(rc, ((tri_modex_t *) directory)->key, &opal_name, &card, length);
+    OPAL_MODEX_RECV_STRING(rc, key, &opal_name, &card, length);
     return OPAL_SUCCESS == rc ? card : NULL;
+}
+
+/* The ranks of one job start their runs together. Another job counts its own. */
+static void *lookup(tri_directory_t *directory, tri_name_t name, size_t *length)
+{
+    tri_modex_t *modex = (tri_modex_t *) directory;
+    const bool same_job = tri_name_to_opal(name).jobid == tri_name_to_opal(directory->self).jobid;
+
+    return look_under(same_job && modex->runs > 1 ? modex->run_key : modex->key, name, length);
 }
 
 static opal_proc_t *find_proc(TRI_UNUSED tri_directory_t *directory, tri_name_t name)
@@ -75,4 +91,5 @@ void tri_modex_init(tri_modex_t *modex, const char *plain_name)
                                          .show = show};
     /* Not the component's own key, which the host's component of that name may use. */
     snprintf(modex->key, sizeof(modex->key), "btl.trident.%s", plain_name);
+    snprintf(modex->run_key, sizeof(modex->run_key), "%s.%u", modex->key, ++modex->runs);
 }

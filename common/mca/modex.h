@@ -8,6 +8,10 @@
 typedef struct tri_modex {
     tri_directory_t directory;
     char key[96];
+    /* PMIx goes on serving another host's value from an earlier MPI Session, so each later run
+     * publishes under a key of its own as well. */
+    unsigned runs;
+    char run_key[112];
 } tri_modex_t;
 
 void tri_modex_init(tri_modex_t *modex, const char *plain_name);

@@ -59,6 +59,8 @@ def cases(build):
         job = partial(build.job, transport=on_every_interface(transport))
         yield f"{prefix}/sizes_on_rails", partial(job, case="sizes", network="rails")
         yield f"{prefix}/full_path", partial(job, case="prompt_delivery_on_a_full_path", network="direct")
+        if build.series >= 5:
+            yield f"{prefix}/sessions", partial(job, case="sessions", network="direct")
         yield f"{prefix}/late_rank", partial(
             repeated, build, on_every_interface(transport), "late_rank", 4,
             100 if build.full else 5, network="direct",
