@@ -64,7 +64,8 @@ def rdma_transports(build):
             per_peer = replace(transport.but(use_srq=0), label=f"{transport.label}:per_peer")
             if whole or build.full:
                 yield replace(per_peer, only=SAMPLE[:2])
-        if "ofi" in build.names:
+        # On Soft-iWARP this is known to hang, which the full check shows; see the README's limits.
+        if "ofi" in build.names and (device == "rxe" or build.full):
             verbs = replace(openib(device, spread=True), label=f"ofi:verbs:{device}", component="ofi")
             verbs = verbs.but({"FI_UNIVERSE_SIZE": 8}, provider_include="verbs;ofi_rxm")
             yield replace(verbs, only=(*SAMPLE, "remapped_buffer") if device == devices[0] == "rxe" else ("collectives/4",))
