@@ -342,6 +342,12 @@ TRI_INLINE tri_ib_link_t *tri_ib_link_of(const tri_conn_t *conn)
     return ((const tri_ib_conn_t *) conn)->link;
 }
 
+/* From a node of a lane's links, or NULL. */
+TRI_INLINE tri_ib_link_t *tri_ib_link_named(tri_map_node_t *node)
+{
+    return NULL != node ? tri_container_of(node, tri_ib_link_t, by_name) : NULL;
+}
+
 TRI_INLINE size_t tri_ib_buffer_size(const tri_ib_module_t *module, tri_lane_t lane)
 {
     return module->lanes[lane].settings.buffer_size;

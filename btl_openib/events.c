@@ -7,11 +7,6 @@
 
 enum { TICK_US = 200000 };
 
-static tri_ib_link_t *link_of(tri_map_node_t *node)
-{
-    return tri_container_of(node, tri_ib_link_t, by_name);
-}
-
 void tri_ib_timer_arm(tri_ib_module_t *module)
 {
     if (!module->timer_is_armed) {
@@ -22,7 +17,7 @@ void tri_ib_timer_arm(tri_ib_module_t *module)
 
 static void check_deadline(tri_map_node_t *node, TRI_UNUSED void *argument)
 {
-    tri_ib_link_t *link = link_of(node);
+    tri_ib_link_t *link = tri_ib_link_named(node);
 
     if (link->state >= TRI_IB_LINK_UP) {
         return;
@@ -47,8 +42,8 @@ static void fail_if_named(tri_map_node_t *node, void *argument)
 {
     const struct ibv_async_event *event = argument;
 
-    if (link_of(node)->qp == event->element.qp && link_of(node)->is_connected) {
-        tri_ib_link_down(link_of(node), "the device reported: %s",
+    if (tri_ib_link_named(node)->qp == event->element.qp && tri_ib_link_named(node)->is_connected) {
+        tri_ib_link_down(tri_ib_link_named(node), "the device reported: %s",
                          ibv_event_type_str(event->event_type));
     }
 }

@@ -9,11 +9,6 @@
 
 #include "post.h"
 
-static tri_ib_link_t *link_of(tri_map_node_t *node)
-{
-    return NULL != node ? tri_container_of(node, tri_ib_link_t, by_name) : NULL;
-}
-
 static void announce(tri_ib_link_t *link)
 {
     if (!link->has_news) {
@@ -130,7 +125,7 @@ void tri_ib_connect(tri_conn_t *conn, const void *address, size_t length)
         return;
     }
     pthread_mutex_lock(&module->setup_lock);
-    tri_ib_link_t *link = link_of(tri_map_find(&module->lanes[conn->lane].links, name));
+    tri_ib_link_t *link = tri_ib_link_named(tri_map_find(&module->lanes[conn->lane].links, name));
     if (NULL != link) {
         /* The peer was first. */
         announce(link);
@@ -200,7 +195,7 @@ bool tri_ib_hello_is_for_us(tri_ib_module_t *module, const tri_hello_t *hello)
 
 tri_ib_link_t *tri_ib_link_find(tri_ib_module_t *module, const tri_hello_t *hello)
 {
-    return link_of(tri_map_find(&module->lanes[hello->lane].links, hello->source));
+    return tri_ib_link_named(tri_map_find(&module->lanes[hello->lane].links, hello->source));
 }
 
 /* Returns a link with no queue pair, ready to be given one; or NULL, and the answer to send. */
@@ -289,7 +284,7 @@ void tri_ib_links_visit(tri_ib_module_t *module, tri_map_visit_fn_t visit, void 
 
 static void destroy(tri_map_node_t *node, TRI_UNUSED void *argument)
 {
-    tri_ib_link_t *link = link_of(node);
+    tri_ib_link_t *link = tri_ib_link_named(node);
 
     if (NULL != link->id && link->is_connected) {
         (void) rdma_disconnect(link->id);

@@ -23,22 +23,10 @@ static void start(unsigned size)
     world_start_all(tri_ofi_open_modules, &params);
 }
 
-static void run_random_traffic(void)
-{
-    uint64_t seed = test_setting("TEST_SEED", 1);
-
-    random_traffic(&seed, 3000);
-    settle();
-    for (unsigned rank = 0; rank < world.size; rank++) {
-        CHECK_EQUAL(counters_of(rank).packets_dropped, 0);
-    }
-    traffic_end();
-}
-
 TEST(random_traffic)
 {
     start(3);
-    run_random_traffic();
+    run_random_traffic(3000);
 }
 
 TEST(random_traffic_with_plain_calls_and_one_buffer)
@@ -49,7 +37,7 @@ TEST(random_traffic_with_plain_calls_and_one_buffer)
     params.rd_num = 1;
     params.num_cq_read = 1;
     world_start_all(tri_ofi_open_modules, &params);
-    run_random_traffic();
+    run_random_traffic(3000);
 }
 
 /* One sender stalls in the middle of a large packet while another's small ones fill the buffer. */

@@ -29,18 +29,6 @@ static tri_ib_module_t *module_of(unsigned rank)
     return tri_ib_module_of(tri_module_of(btl_of(rank)));
 }
 
-static void run_random_traffic(unsigned steps)
-{
-    uint64_t seed = test_setting("TEST_SEED", 1);
-
-    random_traffic(&seed, steps);
-    settle();
-    for (unsigned rank = 0; rank < world.size; rank++) {
-        CHECK_EQUAL(counters_of(rank).packets_dropped, 0);
-    }
-    traffic_end();
-}
-
 TEST(random_traffic)
 {
     start(4);

@@ -331,3 +331,15 @@ void random_traffic(uint64_t *seed, unsigned steps)
         }
     }
 }
+
+void run_random_traffic(unsigned steps)
+{
+    uint64_t seed = test_setting("TEST_SEED", 1);
+
+    random_traffic(&seed, steps);
+    settle();
+    for (unsigned rank = 0; rank < world.size; rank++) {
+        CHECK_EQUAL(counters_of(rank).packets_dropped, 0);
+    }
+    traffic_end();
+}

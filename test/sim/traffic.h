@@ -86,4 +86,7 @@ void check_only_failures_between(unsigned a, unsigned b);
 /* Random messages and transfers between random ranks, with random progress between them. */
 void random_traffic(uint64_t *seed, unsigned steps);
 
+/* The same from TEST_SEED, settled, checked for drops and ended. */
+void run_random_traffic(unsigned steps);
+
 #endif
