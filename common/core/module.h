@@ -46,8 +46,6 @@ struct tri_module {
     unsigned index; /* of its entry in our card */
     mca_btl_base_module_error_cb_fn_t error_callback;
     mca_rcache_base_module_t *rcache;
-    bool heap_was_tested;
-    bool may_cache_heap;
     tri_map_t peers;
     tri_map_t regions;
     uint64_t next_id; /* of a region or a transfer */

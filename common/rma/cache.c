@@ -54,28 +54,18 @@ bool tri_cache_open(tri_module_t *module)
         tri_obstacle(module->instance, module->caps.device,
                      "do not exclude the grdma rcache component, and unset mpi_leave_pinned",
                      "Open MPI's registration cache could not be opened");
+        return false;
     }
-    return NULL != module->rcache;
+    tri_heap_retain();
+    return true;
 }
 
 void tri_cache_close(tri_module_t *module)
 {
     if (NULL != module->rcache) {
+        tri_heap_release();
         mca_rcache_base_module_destroy(module->rcache);
     }
-}
-
-/* Tested at first use, when other libraries have installed whatever hooks they have. */
-static bool may_cache(tri_module_t *module, const void *base)
-{
-    if (!tri_is_in_heap(base)) {
-        return true;
-    }
-    if (!module->heap_was_tested) {
-        module->heap_was_tested = true;
-        module->may_cache_heap = tri_heap_is_watched();
-    }
-    return module->may_cache_heap;
 }
 
 mca_rcache_base_registration_t *tri_cache_get(tri_module_t *module, void *base, size_t size,
@@ -86,7 +76,7 @@ mca_rcache_base_registration_t *tri_cache_get(tri_module_t *module, void *base, 
     if (NULL == module->rcache) {
         return NULL;
     }
-    const uint32_t flags = may_cache(module, base) ? 0 : MCA_RCACHE_FLAGS_CACHE_BYPASS;
+    const uint32_t flags = tri_heap_may_cache(base) ? 0 : MCA_RCACHE_FLAGS_CACHE_BYPASS;
     const int rc = module->rcache->rcache_register(module->rcache, base, size, flags,
                                                    (int32_t) access, &registration);
     return OPAL_SUCCESS == rc ? registration : NULL;

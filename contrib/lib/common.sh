@@ -8,7 +8,7 @@ PATH=$PATH:/usr/sbin:/sbin
 # shellcheck disable=SC2034
 build_packages=(gcc libc6-dev make autoconf automake libtool pkgconf
     libopenmpi-dev openmpi-bin libevent-dev libhwloc-dev libpmix-dev libfabric-dev python3
-    libibverbs-dev librdmacm-dev ibverbs-providers)
+    libibverbs-dev librdmacm-dev ibverbs-providers libucx-dev)
 # shellcheck disable=SC2034
 lab_packages=(qemu-system-x86 iproute2 hostname mount ibverbs-providers)
 

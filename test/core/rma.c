@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Put and get, by the transport and over messages. */
+#include <pthread.h>
+
 #include "fixture.h"
+#include "opal/mca/common/trident/rma/heap.h"
 
 static void transfer_all_sizes(void)
 {
@@ -32,6 +35,37 @@ TEST(memory_hooks_are_installed_before_any_traffic)
     start(2, &config);
     CHECK(NULL != tri_module_of(btl_of(0))->rcache);
     finish();
+}
+
+static void *ask_about_the_heap(void *stop)
+{
+    while (!atomic_load((atomic_bool *) stop)) {
+        CHECK(tri_heap_may_cache(stop));
+    }
+    return NULL;
+}
+
+/* Where UCX is loaded, sbrk(0) sets the break to what it was a moment ago. */
+TEST(asking_about_the_heap_does_not_harm_a_thread_that_grows_it)
+{
+    enum { BLOCKS = 8, SIZE = 100 * 1024 };
+    atomic_bool stop = false;
+    pthread_t asker;
+
+    CHECK_EQUAL(pthread_create(&asker, NULL, ask_about_the_heap, &stop), 0);
+    for (uint64_t round = 0; round < 1000; round++) {
+        char *blocks[BLOCKS];
+
+        for (size_t i = 0; i < BLOCKS; i++) {
+            blocks[i] = test_alloc(SIZE);
+            pattern_fill(blocks[i], SIZE, round);
+        }
+        for (size_t i = BLOCKS; i-- > 0; free(blocks[i])) {
+            CHECK(pattern_matches(blocks[i], SIZE, round));
+        }
+    }
+    atomic_store(&stop, true);
+    pthread_join(asker, NULL);
 }
 
 TEST(put_and_get_work_without_rdma)
