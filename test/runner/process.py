@@ -4,6 +4,7 @@
 import contextlib
 import functools
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -11,6 +12,8 @@ import tempfile
 from dataclasses import dataclass
 
 EXIT_SKIP = 77
+# mpirun and the agent that it forks both set the agent's group, and mpirun warns if it is second.
+LAUNCHER_NOISE = re.compile(r"^\[\S+\] plm:[rs]sh: Warning: setpgid\(\d+,\d+\) failed in parent .*\n", re.MULTILINE)
 
 
 class Failure(Exception):
@@ -105,4 +108,4 @@ def judge(result, limit, expect_success):
         raise Skip(result.err.split("SKIP: ")[1].splitlines()[0])
     if (result.status == 0) != expect_success:
         raise Failure(f"exit status {result.status}")
-    return result
+    return Result(result.status, result.out, LAUNCHER_NOISE.sub("", result.err))
