@@ -51,6 +51,23 @@ loader_openib_la_LDFLAGS = $(LOADER_LDFLAGS)
 loader_openib_la_LIBADD = $(DL_LIBS)
 endif
 
+include btl_uct/sources.am
+if BUILD_UCT
+pkglib_LTLIBRARIES += libtrident_uct.la
+noinst_LTLIBRARIES += libbtl_uct.la
+libbtl_uct_la_SOURCES = $(uct_sources)
+libbtl_uct_la_CPPFLAGS = $(AM_CPPFLAGS) $(UCT_CPPFLAGS) -DTRI_NAME=$(UCT_NAME)
+libtrident_uct_la_SOURCES =
+libtrident_uct_la_LDFLAGS = $(COMPONENT_LDFLAGS)
+libtrident_uct_la_LIBADD = libbtl_uct.la libmca_common_trident.la $(UCT_LIBS) $(OPAL_LIBS)
+
+noinst_LTLIBRARIES += loader_uct.la
+loader_uct_la_SOURCES = common/plugin/loader.c
+loader_uct_la_CPPFLAGS = $(LOADER_CPPFLAGS) -DTRI_NAME=$(UCT_NAME) -DTRI_LIBRARY='"libtrident_uct.so"'
+loader_uct_la_LDFLAGS = $(LOADER_LDFLAGS)
+loader_uct_la_LIBADD = $(DL_LIBS)
+endif
+
 include btl_ofi/sources.am
 if BUILD_OFI
 pkglib_LTLIBRARIES += libtrident_ofi.la

@@ -59,6 +59,7 @@ static const tri_transport_t transport = {
     .dereg = tri_ofi_deregister,
     .stop = stop_module,
     .close = close_module,
+    .precedence = TRI_PRECEDENCE_OFI,
 };
 
 static void describe_network(tri_caps_t *caps, const struct fi_info *info)

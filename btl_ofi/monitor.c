@@ -7,16 +7,12 @@
 
 #include <rdma/fi_ext.h>
 
-#include "opal/mca/base/mca_base_framework.h"
+#include "opal/mca/common/trident/rma/hooks.h"
 #include "opal/memoryhooks/memory.h"
-
-/* Its header is not installed whole. */
-OPAL_DECLSPEC extern mca_base_framework_t opal_memory_base_framework;
 
 /* libfabric has one monitor for the process. */
 static struct {
     unsigned users;
-    bool hooks_opened;
     struct fid *cache; /* NULL unless the monitor is imported */
     struct fid_mem_monitor monitor;
 } shared;
@@ -59,11 +55,9 @@ static void import_monitor(void)
 {
     static struct fi_ops_mem_monitor operations = {sizeof(operations), start,       stop,
                                                    subscribe,          unsubscribe, valid};
-    const int needed = OPAL_MEMORY_FREE_SUPPORT | OPAL_MEMORY_MUNMAP_SUPPORT;
     struct fid *cache = NULL;
 
-    shared.hooks_opened = OPAL_SUCCESS == mca_base_framework_open(&opal_memory_base_framework, 0);
-    if (needed != (needed & opal_mem_hooks_support_level())
+    if (!tri_hooks_retain()
         || 0 != fi_open(FI_VERSION(1, 13), "mr_cache", NULL, 0, 0, &cache, NULL)) {
         return;
     }
@@ -95,7 +89,5 @@ void tri_ofi_monitor_release(void)
         (void) fi_close(shared.cache);
         shared.cache = NULL;
     }
-    if (shared.hooks_opened) {
-        (void) mca_base_framework_close(&opal_memory_base_framework);
-    }
+    tri_hooks_release();
 }

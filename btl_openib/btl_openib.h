@@ -12,6 +12,7 @@
 
 #include "opal/mca/common/trident/core/peer.h"
 #include "opal/mca/common/trident/route/ip.h"
+#include "opal/mca/common/trident/route/side.h"
 #include "params.h"
 
 #include <errno.h>
@@ -168,7 +169,7 @@ struct tri_ib_link {
     uint32_t peer_qp_number;
     uint64_t deadline;
     bool was_refused;
-    tri_verbs_address_t *peer_address; /* while a direct request is repeated */
+    tri_side_address_t *peer_address; /* while a direct request is repeated */
     char *failure;
 };
 
@@ -202,14 +203,12 @@ struct tri_ib_module {
     bool can_resize_cq;
     uint64_t token;
     tri_name_t self;
-    size_t user_budget; /* locked memory that the registration cache may hold */
 
     /* Under the context. */
     _Atomic(tri_ib_shard_t *) shards; /* the event thread adds at the head */
     tri_map_t links_by_qp;
     tri_ib_link_t *last_source;
     tri_ib_link_t *touched; /* links with receives to post or credits to grant */
-    size_t user_bytes;
     atomic_bool has_news;
 
     tri_ib_lane_t lanes[TRI_IB_LANES];
@@ -297,8 +296,7 @@ void tri_ib_links_destroy(tri_ib_module_t *module);
 const char *tri_ib_rdmacm_listen(tri_ib_module_t *module, tri_verbs_address_t *address);
 void tri_ib_rdmacm_connect(tri_ib_link_t *link, const tri_verbs_address_t *address);
 void tri_ib_rdmacm_serve(tri_ib_module_t *module);
-const char *tri_ib_direct_listen(tri_ib_module_t *module, tri_verbs_address_t *address);
-void tri_ib_direct_connect(tri_ib_link_t *link, const tri_verbs_address_t *address);
+void tri_ib_direct_connect(tri_ib_link_t *link, const tri_side_address_t *address);
 void tri_ib_direct_repeat(const tri_ib_link_t *link);
 void tri_ib_direct_serve(tri_ib_module_t *module);
 

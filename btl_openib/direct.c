@@ -8,30 +8,7 @@
 
 #include "btl_openib.h"
 
-enum { INTERFACES_MAX = 64, DATAGRAMS_PER_CALL = 64, HOP_LIMIT = 64, PSN_MASK = 0xffffff };
-
-const char *tri_ib_direct_listen(tri_ib_module_t *module, tri_verbs_address_t *address)
-{
-    tri_interface_t interfaces[INTERFACES_MAX];
-    const size_t count = tri_interfaces_list(interfaces, INTERFACES_MAX);
-    size_t listed = 0;
-
-    module->direct_socket = tri_udp_socket(&(tri_ip_t){.version = 4});
-    if (module->direct_socket < 0) {
-        return "opening a UDP socket";
-    }
-    address->direct_port = tri_socket_port(module->direct_socket);
-    for (size_t i = 0; i < count && listed < TRI_VERBS_HOST_ADDRESSES; i++) {
-        if (4 == interfaces[i].ip.version && interfaces[i].has_carrier
-            && !interfaces[i].is_loopback) {
-            address->hosts[listed++] = interfaces[i].ip;
-        }
-    }
-    if (0 == listed) {
-        address->hosts[0] = (tri_ip_t){4, 8, {127, 0, 0, 1}};
-    }
-    return NULL;
-}
+enum { DATAGRAMS_PER_CALL = 64, HOP_LIMIT = 64, PSN_MASK = 0xffffff };
 
 static uint8_t own_mtu(const tri_ib_module_t *module)
 {
@@ -127,18 +104,11 @@ static bool join(tri_ib_link_t *link, const tri_direct_hello_t *peer)
 void tri_ib_direct_repeat(const tri_ib_link_t *link)
 {
     const tri_direct_hello_t request = describe(link, TRI_HELLO_REQUEST);
-    const tri_verbs_address_t *peer = link->peer_address;
 
-    for (size_t i = 0; i < TRI_VERBS_HOST_ADDRESSES && 4 == peer->hosts[i].version; i++) {
-        struct sockaddr_storage to;
-        const socklen_t length = tri_ip_to_socket(&peer->hosts[i], peer->direct_port, &to);
-
-        (void) sendto(link->module->direct_socket, &request, sizeof(request), 0,
-                      (struct sockaddr *) &to, length);
-    }
+    tri_side_send(link->module->direct_socket, link->peer_address, &request, sizeof(request));
 }
 
-void tri_ib_direct_connect(tri_ib_link_t *link, const tri_verbs_address_t *address)
+void tri_ib_direct_connect(tri_ib_link_t *link, const tri_side_address_t *address)
 {
     link->peer_address = malloc(sizeof(*address));
     if (NULL == link->peer_address) {
@@ -183,11 +153,10 @@ static void take_answer(tri_ib_module_t *module, const tri_direct_hello_t *answe
 void tri_ib_direct_serve(tri_ib_module_t *module)
 {
     for (int i = 0; i < DATAGRAMS_PER_CALL; i++) {
-        struct sockaddr_storage from;
-        socklen_t from_length = sizeof(from);
+        tri_side_sender_t from;
         tri_direct_hello_t datagram;
-        const ssize_t length = recvfrom(module->direct_socket, &datagram, sizeof(datagram),
-                                        MSG_TRUNC, (struct sockaddr *) &from, &from_length);
+        const ssize_t length = tri_side_receive(module->direct_socket, &datagram, sizeof(datagram),
+                                                &from);
 
         if (length < 0) {
             return;
@@ -200,7 +169,6 @@ void tri_ib_direct_serve(tri_ib_module_t *module)
             continue;
         }
         datagram = answer_request(module, &datagram);
-        (void) sendto(module->direct_socket, &datagram, sizeof(datagram), 0,
-                      (struct sockaddr *) &from, from_length);
+        tri_side_answer(module->direct_socket, &from, &datagram, sizeof(datagram));
     }
 }

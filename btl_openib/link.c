@@ -99,7 +99,7 @@ static void drop_queue_pair(tri_ib_link_t *link)
 static void start(tri_ib_link_t *link, const tri_verbs_address_t *peer)
 {
     const tri_ib_port_t *port = &link->module->port;
-    const bool both_direct = port->directly && 0 != peer->direct_port;
+    const bool both_direct = port->directly && 0 != peer->side.port;
 
     link->deadline = tri_now_ns() + link->module->params.connect_timeout * TRI_NS_PER_MS;
     tri_ib_timer_arm(link->module);
@@ -107,7 +107,7 @@ static void start(tri_ib_link_t *link, const tri_verbs_address_t *peer)
         && (!both_direct || tri_ip_same_subnet(&port->ip, &peer->ip))) {
         tri_ib_rdmacm_connect(link, peer);
     } else if (both_direct) {
-        tri_ib_direct_connect(link, peer);
+        tri_ib_direct_connect(link, &peer->side);
     } else {
         tri_ib_link_down(
             link, "one side connects only by rdmacm and the other only directly; give "

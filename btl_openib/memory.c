@@ -1,12 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Registered memory: our buffers, the user's, and the locked-memory limit that they share. */
 #include <errno.h>
-#include <linux/capability.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "btl_openib.h"
+#include "opal/mca/common/trident/rma/memlock.h"
 
 enum {
     PAGE = 4096,
@@ -76,25 +73,6 @@ void tri_ib_blocks_free(tri_ib_module_t *module)
     }
 }
 
-/* SIZE_MAX if there is none. */
-static size_t memlock_limit(void)
-{
-    struct rlimit limit;
-    return 0 == getrlimit(RLIMIT_MEMLOCK, &limit) && RLIM_INFINITY != limit.rlim_cur
-               ? limit.rlim_cur
-               : SIZE_MAX;
-}
-
-/* The limit does not bind a process with CAP_IPC_LOCK, which root in a container may lack. */
-static bool may_exceed_limit(void)
-{
-    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {{0}};
-
-    return 0 == syscall(SYS_capget, &header, sets)
-           && (sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK));
-}
-
 static size_t own_need(const tri_ib_module_t *module, size_t peers)
 {
     size_t need = PAGE;
@@ -108,27 +86,18 @@ static size_t own_need(const tri_ib_module_t *module, size_t peers)
 /* The event thread cannot evict from the cache, so the cache must never take what it will need. */
 bool tri_ib_plan_memory(tri_instance_t *instance, tri_ib_module_t *module, size_t port_count)
 {
-    const size_t limit = may_exceed_limit() ? SIZE_MAX : memlock_limit();
-    const size_t share = limit / port_count;
-    const size_t planned = own_need(module, PLANNED_PEERS);
+    tri_caps_t *caps = &module->core.caps;
 
-    module->user_budget = share > planned ? share - planned : 0;
-    if (limit / (instance->module_count + 1) >= own_need(module, 1)) {
-        return true;
-    }
-    tri_obstacle(instance, module->core.caps.device,
-                 "raise it with \"ulimit -l unlimited\" where the ranks start: memlock in "
-                 "/etc/security/limits.conf, or LimitMEMLOCK for the batch system's service",
-                 "the locked-memory limit is %zu KiB, and a port needs at least %zu KiB",
-                 limit / TRI_KIB, own_need(module, 1) / TRI_KIB + 1);
-    return false;
+    caps->limits_registration = true;
+    caps->registration_budget = tri_memlock_budget(port_count, own_need(module, PLANNED_PEERS));
+    return tri_memlock_admits(instance, caps->device, own_need(module, 1));
 }
 
 void tri_ib_explain_errno(int error, char *text, size_t size)
 {
-    if ((ENOMEM == error || EPERM == error) && SIZE_MAX != memlock_limit() && !may_exceed_limit()) {
+    if ((ENOMEM == error || EPERM == error) && SIZE_MAX != tri_memlock_limit()) {
         snprintf(text, size, "%s (the locked-memory limit is %zu KiB; raise it with ulimit -l)",
-                 strerror(error), memlock_limit() / TRI_KIB);
+                 strerror(error), tri_memlock_limit() / TRI_KIB);
     } else {
         snprintf(text, size, "%s", strerror(error));
     }
@@ -150,25 +119,17 @@ tri_status_t tri_ib_register(tri_module_t *core, void *base, size_t size, uint32
                              tri_mr_t *mr)
 {
     tri_ib_module_t *module = tri_ib_module_of(core);
-
-    if (size > module->user_budget - module->user_bytes) {
-        /* Emptying the cache helps only if this would then fit. */
-        return size <= module->user_budget ? TRI_AGAIN : TRI_FAILED;
-    }
     struct ibv_mr *region = ibv_reg_mr(module->pd, base, size, access_flags(module, access));
+
     if (NULL == region) {
         return ENOMEM == errno || EAGAIN == errno ? TRI_AGAIN : TRI_FAILED;
     }
-    module->user_bytes += size;
     mr->handle = region;
     memcpy(mr->rkey, &region->rkey, sizeof(region->rkey));
     return TRI_OK;
 }
 
-void tri_ib_deregister(tri_module_t *core, tri_mr_t *mr)
+void tri_ib_deregister(TRI_UNUSED tri_module_t *core, tri_mr_t *mr)
 {
-    struct ibv_mr *region = mr->handle;
-
-    tri_ib_module_of(core)->user_bytes -= region->length;
-    ibv_dereg_mr(region);
+    ibv_dereg_mr(mr->handle);
 }

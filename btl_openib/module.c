@@ -63,6 +63,7 @@ static const tri_transport_t transport = {
     .dereg = tri_ib_deregister,
     .stop = stop_module,
     .close = close_module,
+    .precedence = TRI_PRECEDENCE_OPENIB,
 };
 
 static const char *kind_of(const tri_ib_port_t *port)
@@ -182,7 +183,8 @@ static const char *open_port(tri_ib_module_t *module)
         failed = tri_ib_rdmacm_listen(module, &address);
     }
     if (NULL == failed && module->port.directly) {
-        failed = tri_ib_direct_listen(module, &address);
+        module->direct_socket = tri_side_open(&address.side);
+        failed = module->direct_socket < 0 ? "opening a UDP socket" : NULL;
     }
     if (NULL == failed && !tri_ib_events_start(module)) {
         failed = "starting the event thread";

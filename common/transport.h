@@ -16,6 +16,13 @@
 #include "core/op.h"
 #include "core/report.h"
 
+/* Among components that reach a peer over the same medium, the last of these carries it. */
+typedef enum tri_precedence {
+    TRI_PRECEDENCE_OFI,
+    TRI_PRECEDENCE_UCT,
+    TRI_PRECEDENCE_OPENIB,
+} tri_precedence_t;
+
 struct tri_transport {
     /* Size of the transport's connection, which starts with a tri_conn_t and is zeroed. */
     size_t conn_size;
@@ -50,6 +57,11 @@ struct tri_transport {
      * two, the core disconnects and deregisters. */
     void (*stop)(tri_module_t *module);
     void (*close)(tri_module_t *module);
+
+    /* Optional. What the library says of a published address. Called with or without the lock. */
+    tri_reach_t (*reach)(const tri_module_t *module, const void *address, size_t length);
+
+    tri_precedence_t precedence;
 };
 
 /* ---- Calls up ---- */

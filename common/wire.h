@@ -8,7 +8,7 @@
 
 #include "util/base.h"
 
-#define TRI_WIRE_VERSION UINT32_C(1)
+#define TRI_WIRE_VERSION UINT32_C(2)
 #define TRI_WIRE_ALIGN ((size_t) 8)
 
 enum {
@@ -16,7 +16,7 @@ enum {
     TRI_NO_MODULE = 0xff,
     TRI_PROTOCOL_NAME_MAX = 24,
     TRI_ADDRESS_MAX = 1024,
-    TRI_RKEY_MAX = 16,
+    TRI_RKEY_MAX = 32,
 };
 
 /* A process: its job in the high half, its rank in the low. */
@@ -39,11 +39,13 @@ typedef struct tri_packet_header {
 
 typedef enum tri_record_kind {
     TRI_RECORD_MESSAGE = 1,
-    TRI_RECORD_PUT,       /* tri_rma_header_t, then the data */
-    TRI_RECORD_PUT_REPLY, /* tri_rma_header_t */
-    TRI_RECORD_GET,       /* tri_rma_header_t */
-    TRI_RECORD_GET_REPLY, /* tri_rma_header_t, then the data unless refused */
-    TRI_RECORD_GOODBYE,   /* empty: the source is finalizing */
+    TRI_RECORD_PUT,            /* tri_rma_header_t, then the data */
+    TRI_RECORD_PUT_REPLY,      /* tri_rma_header_t */
+    TRI_RECORD_GET,            /* tri_rma_header_t */
+    TRI_RECORD_GET_REPLY,      /* tri_rma_header_t, then the data unless refused */
+    TRI_RECORD_GOODBYE,        /* empty: the source is finalizing */
+    TRI_RECORD_PUT_BACK,       /* tri_put_back_t: a get that the target serves with a put */
+    TRI_RECORD_PUT_BACK_REPLY, /* tri_rma_header_t */
 } tri_record_kind_t;
 
 typedef struct tri_record_header {
@@ -66,6 +68,11 @@ typedef struct tri_rma_header {
     uint32_t length;
     uint32_t refused;
 } tri_rma_header_t;
+
+typedef struct tri_put_back {
+    tri_rma_header_t get;
+    uint64_t destination;
+} tri_put_back_t;
 
 /* ---- Registration handles, which ob1 and osc/rdma copy between processes ---- */
 
@@ -101,7 +108,9 @@ typedef struct tri_card_entry {
     char protocol[TRI_PROTOCOL_NAME_MAX];
     uint64_t network; /* entries talk only if protocol and network are equal */
     uint32_t bandwidth;
+    uint32_t exclusivity;
     uint32_t max_packet;
+    uint32_t reserved;
     uint16_t address_length; /* the address follows, padded to TRI_WIRE_ALIGN */
     uint16_t probe_port;     /* 0: answers no probes */
     uint8_t medium;
@@ -130,15 +139,49 @@ typedef struct tri_probe {
     tri_pairing_t pairing;
 } tri_probe_t;
 
-/* ---- Verbs: a module's address, the handshake, and flow control ---- */
+/* ---- The side channel: UDP, for connection details, over any network that joins two hosts ---- */
 
-enum { TRI_VERBS_HOST_ADDRESSES = 6 };
+enum { TRI_SIDE_HOSTS = 6 };
+
+typedef struct tri_side_address {
+    uint16_t port; /* at each of `hosts`; 0 if there is no side channel */
+    tri_ip_t hosts[TRI_SIDE_HOSTS];
+} tri_side_address_t;
+
+/* ---- UCT: a module's address, and the handshake of endpoints that connect to each other ---- */
+
+enum { TRI_UCT_LANES = 2, TRI_UCT_PART_MAX = 128 };
+
+typedef struct tri_uct_iface_address {
+    char transport[16]; /* empty if the lane has no interface of its own */
+    uint8_t device[TRI_UCT_PART_MAX];
+    uint8_t iface[TRI_UCT_PART_MAX];
+} tri_uct_iface_address_t;
+
+typedef struct tri_uct_address {
+    tri_uct_iface_address_t lanes[TRI_UCT_LANES];
+    tri_side_address_t side;
+} tri_uct_address_t;
+
+/* Each says all that its source has done, so they may be repeated and reordered. */
+typedef struct tri_uct_greeting {
+    uint32_t version;
+    uint8_t is_receipt; /* for a greeting with this lane and `joined` */
+    uint8_t lane;
+    uint8_t joined; /* the source's endpoint is connected to ours */
+    uint8_t reserved;
+    uint64_t token; /* the receiver's */
+    uint64_t source_token;
+    tri_name_t source;
+    uint8_t endpoint[TRI_UCT_PART_MAX];
+} tri_uct_greeting_t;
+
+/* ---- Verbs: a module's address, the handshake, and flow control ---- */
 
 typedef struct tri_verbs_address {
     uint16_t rdmacm_port; /* at `ip`; 0 if the module does not use rdmacm */
-    uint16_t direct_port; /* UDP, at each of `hosts`; 0 if it takes no direct handshakes */
     tri_ip_t ip;
-    tri_ip_t hosts[TRI_VERBS_HOST_ADDRESSES];
+    tri_side_address_t side; /* for direct handshakes */
 } tri_verbs_address_t;
 
 typedef enum tri_hello_kind {
@@ -196,12 +239,14 @@ typedef struct tri_grant {
     uint32_t inverted;
 } tri_grant_t;
 
+_Static_assert(654 == sizeof(tri_uct_address_t) && 160 == sizeof(tri_uct_greeting_t),
+               "the UCT structures have no hidden padding");
 _Static_assert(56 == sizeof(tri_hello_t) && 80 == sizeof(tri_direct_hello_t)
                    && 130 == sizeof(tri_verbs_address_t),
                "the verbs structures have no hidden padding");
 _Static_assert(24 == sizeof(tri_packet_header_t) && 8 == sizeof(tri_record_header_t)
                    && 48 == sizeof(tri_rma_header_t) && 24 == sizeof(tri_card_header_t)
-                   && 64 == sizeof(tri_card_entry_t) && 40 == sizeof(tri_probe_t),
+                   && 72 == sizeof(tri_card_entry_t) && 40 == sizeof(tri_probe_t),
                "wire structures have no hidden padding");
 
 #endif

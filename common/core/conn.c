@@ -31,6 +31,7 @@ void tri_conn_connect(tri_conn_t *conn)
         tri_conn_activate(messages);
     }
     conn->token = route.token;
+    conn->peer->reach = route.reach;
     conn->state = TRI_CONN_CONNECTING;
     module->transport->connect(conn, route.address, route.address_length);
 }
@@ -44,6 +45,10 @@ void tri_conn_ready(tri_conn_t *conn)
         tri_verbose(conn->context->module->instance, TRI_VERBOSE_PEERS,
                     "connected to rank %u over %s", tri_name_rank(tri_peer_name(conn->peer)),
                     conn->context->module->caps.device);
+    } else if (TRI_CONN_LEFT == conn->state && conn->received != conn->reported) {
+        /* Its goodbye came first, and it waits for the answer. */
+        conn->can_answer = true;
+        tri_conn_activate(conn);
     }
 }
 

@@ -22,6 +22,7 @@ void tri_context_destroy(tri_context_t *context)
     tri_map_clear(&context->transfers, NULL, NULL);
     tri_pools_destroy(&context->pools);
     free(context->failure);
+    free(context->aligned_packet);
     OBJ_DESTRUCT(&context->lock);
 }
 

@@ -19,6 +19,7 @@ struct tri_context {
     tri_conn_t *failures; /* failed connections that nobody has been told about */
     tri_queue_t finished;
     tri_conn_t *last_source; /* packets come in runs, so this saves most lookups */
+    void *aligned_packet;    /* a copy of the last one that arrived misaligned */
     bool polling;
     uint32_t polls;
     unsigned idle_calls;

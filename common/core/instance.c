@@ -44,6 +44,37 @@ bool tri_instance_add_module(tri_instance_t *instance, tri_module_t *module)
     return true;
 }
 
+static tri_precedence_t precedence_of(const tri_instance_t *instance)
+{
+    return instance->modules[0]->transport->precedence;
+}
+
+/* In the same order in every process, as the first wins a tie. */
+void tri_instance_join(tri_instance_t *instance, tri_instance_t **rivals)
+{
+    tri_instance_t **at = rivals;
+
+    while (NULL != *at && precedence_of(*at) > precedence_of(instance)) {
+        at = &(*at)->next_rival;
+    }
+    instance->rivals = rivals;
+    instance->next_rival = *at;
+    *at = instance;
+}
+
+static void leave_rivals(tri_instance_t *instance)
+{
+    for (tri_instance_t **at = instance->rivals; NULL != at && NULL != *at;
+         at = &(*at)->next_rival) {
+        if (instance == *at) {
+            *at = instance->next_rival;
+            break;
+        }
+    }
+    instance->rivals = NULL;
+    instance->next_rival = NULL;
+}
+
 void tri_instance_remove_module(tri_instance_t *instance, tri_module_t *module)
 {
     size_t kept = 0;
@@ -56,6 +87,7 @@ void tri_instance_remove_module(tri_instance_t *instance, tri_module_t *module)
     instance->module_count = kept;
     tri_module_close(module);
     if (0 == kept) {
+        leave_rivals(instance);
         tri_prober_stop(&instance->prober);
         tri_card_release(&instance->card);
     }

@@ -23,6 +23,8 @@ struct tri_instance {
     tri_settings_t settings;
     tri_card_t card;
     tri_prober_t prober;
+    tri_instance_t **rivals; /* the list of its process's running instances, if it has joined one */
+    tri_instance_t *next_rival;
     atomic_flag told_unreachable;
     char obstacle[1024];    /* the first reason met for not running, as a message */
     bool obstacle_is_users; /* it lies in a setting, so it is shown even unrequested */
@@ -43,6 +45,10 @@ void tri_instance_remove_module(tri_instance_t *instance, tri_module_t *module);
 
 /* Publishes our card. If the instance cannot run, closes it and explains why where that is due. */
 TRI_API bool tri_instance_start(tri_instance_t *instance);
+
+/* A started instance joins the others of its process, until it closes. One of them carries each
+ * peer, and the rest decline it. */
+TRI_API void tri_instance_join(tri_instance_t *instance, tri_instance_t **rivals);
 
 TRI_API int tri_instance_progress(tri_instance_t *instance);
 TRI_API tri_counters_t tri_instance_counters(tri_instance_t *instance);

@@ -32,7 +32,8 @@ static void set_rank(tri_module_t *module, const tri_settings_t *settings)
     const tri_medium_t medium = module->caps.medium;
     const size_t bandwidth = or_default(module->caps.bandwidth, by_medium[medium].bandwidth);
 
-    btl->btl_exclusivity = or_default(settings->exclusivity, by_medium[medium].exclusivity);
+    btl->btl_exclusivity = or_default(settings->exclusivity, by_medium[medium].exclusivity
+                                                                 + module->transport->precedence);
     btl->btl_latency = or_default(settings->latency, by_medium[medium].latency_us);
     btl->btl_bandwidth = or_default(settings->bandwidth, bandwidth);
 }
@@ -130,7 +131,7 @@ bool tri_module_init(tri_module_t *module, tri_instance_t *instance)
     /* Now, while no thread of ours is busy: the cache patches munmap, and cannot stop other threads
      * from running it meanwhile. Without a cache, put and get go over messages. */
     const tri_caps_t *caps = &module->caps;
-    const bool registers = caps->needs_registered_buffers || caps->can_put || caps->can_get;
+    const bool registers = caps->needs_registered_buffers || tri_module_registers_regions(module);
     const bool usable = !registers || tri_cache_open(module) || !caps->needs_registered_buffers;
     tri_context_init(module->context, module);
     return usable;

@@ -30,6 +30,9 @@ typedef struct tri_caps {
     bool can_gather; /* sends up to three pieces, of which only the first is in our buffers */
     bool needs_registered_buffers; /* for the packets that it sends */
     bool rma_needs_local_mr;
+    bool rma_needs_no_keys; /* put and get reach memory that nobody has registered */
+    bool limits_registration;
+    size_t registration_budget; /* if so, the locked memory that the cache may hold */
     bool buffers_sends; /* a finished send may still wait in user space when the path is full */
 } tri_caps_t;
 
@@ -46,6 +49,7 @@ struct tri_module {
     unsigned index; /* of its entry in our card */
     mca_btl_base_module_error_cb_fn_t error_callback;
     mca_rcache_base_module_t *rcache;
+    size_t registered_bytes;
     tri_map_t peers;
     tri_map_t regions;
     uint64_t next_id; /* of a region or a transfer */
@@ -61,6 +65,12 @@ void tri_module_close(tri_module_t *module);
 TRI_INLINE tri_module_t *tri_module_of(mca_btl_base_module_t *btl)
 {
     return (tri_module_t *) btl;
+}
+
+/* Whether put and get by the transport need the user's memory registered. */
+TRI_INLINE bool tri_module_registers_regions(const tri_module_t *module)
+{
+    return (module->caps.can_put || module->caps.can_get) && !module->caps.rma_needs_no_keys;
 }
 
 TRI_INLINE size_t tri_module_max_body(const tri_module_t *module)

@@ -102,13 +102,15 @@ static tri_peer_t *add_peer(tri_module_t *module, tri_name_t name)
 {
     tri_route_t route;
 
-    if (name == module->instance->directory->self || !tri_route_find(module, name, &route)) {
+    if (name == module->instance->directory->self || !tri_route_is_ours(module->instance, name)
+        || !tri_route_find(module, name, &route)) {
         return NULL;
     }
     tri_context_lock(module->context);
     tri_peer_t *peer = tri_peer_get(module, name);
     if (NULL != peer) {
         peer->references++;
+        peer->reach = route.reach;
         module->users++;
     }
     tri_context_unlock(module->context);

@@ -12,6 +12,7 @@ struct mca_btl_base_endpoint_t {
     tri_conn_t *conns;
     tri_map_node_t node;
     uint32_t references; /* add_procs less del_procs */
+    tri_reach_t reach;   /* known once it is added or connected */
 };
 
 typedef void (*tri_conn_visit_fn_t)(tri_conn_t *conn, void *argument);

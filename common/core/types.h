@@ -26,6 +26,12 @@ typedef enum tri_lane {
     TRI_LANE_BULK, /* large fragments and RDMA, on transports that separate them */
 } tri_lane_t;
 
+typedef enum tri_reach {
+    TRI_REACH_NONE,
+    TRI_REACH_MESSAGES, /* put and get must go over messages */
+    TRI_REACH_ALL,
+} tri_reach_t;
+
 /* Registered memory. */
 typedef struct tri_mr {
     void *handle;     /* the transport's */

@@ -22,6 +22,9 @@ static const counter_t counters[] = {
 #undef TRI_COUNTER_ENTRY
 };
 
+/* The components share this library, and so know of each other. */
+static tri_instance_t *running;
+
 static int read_counter(const mca_base_pvar_t *pvar, void *value, TRI_UNUSED void *object)
 {
     tri_component_t *component = pvar->ctx;
@@ -89,6 +92,7 @@ mca_btl_base_module_t **tri_component_init(tri_component_t *component, int *modu
         free(modules);
         return NULL;
     }
+    tri_instance_join(instance, &running);
     for (size_t i = 0; i < instance->module_count; i++) {
         modules[i] = &instance->modules[i]->btl;
     }

@@ -133,25 +133,30 @@ TRI_INLINE void accept_packet(tri_context_t *context, tri_lane_t lane,
     }
 }
 
-/* One stray packet of an odd length misaligns all that follow it in a shared buffer. */
-static TRI_COLD void accept_aligned_copy(tri_context_t *context, tri_lane_t lane,
-                                         const void *packet, size_t length)
+/* Polls never nest, so one buffer serves. */
+static TRI_NOINLINE void *aligned_copy(tri_context_t *context, const void *packet, size_t length)
 {
-    void *copy = malloc(length + 1);
+    const size_t capacity = context->module->caps.max_packet;
 
-    if (NULL == copy) {
-        tri_context_fail(context, "out of memory for an arriving packet");
-        return;
+    if (tri_unlikely(NULL == context->aligned_packet)) {
+        context->aligned_packet = malloc(capacity);
+        if (NULL == context->aligned_packet) {
+            tri_context_fail(context, "out of memory for an arriving packet");
+            return NULL;
+        }
+        context->counters.memory += capacity;
     }
-    accept_packet(context, lane, memcpy(copy, packet, length), length);
-    free(copy);
+    /* One that is too long is dropped unread. */
+    return memcpy(context->aligned_packet, packet, tri_min(length, capacity));
 }
 
 void tri_packet_arrived(tri_context_t *context, tri_lane_t lane, void *packet, size_t length)
 {
-    if (tri_unlikely(0 != (uintptr_t) packet % TRI_WIRE_ALIGN)) {
-        accept_aligned_copy(context, lane, packet, length);
-    } else {
-        accept_packet(context, lane, packet, length);
+    if (0 != (uintptr_t) packet % TRI_WIRE_ALIGN) {
+        packet = aligned_copy(context, packet, length);
+        if (tri_unlikely(NULL == packet)) {
+            return;
+        }
     }
+    accept_packet(context, lane, packet, length);
 }

@@ -2,12 +2,13 @@
 #include "cache.h"
 
 #include "../transport.h"
-#include "heap.h"
+#include "hooks.h"
 #include "opal/mca/rcache/base/base.h"
 
 typedef struct cached_mr {
     mca_rcache_base_registration_t registration;
     tri_mr_t mr;
+    size_t size;
 } cached_mr_t;
 
 static int register_memory(void *argument, void *base, size_t size,
@@ -18,11 +19,19 @@ static int register_memory(void *argument, void *base, size_t size,
     const uint32_t access = registration->flags & TRI_CACHE_LOCAL_ONLY
                                 ? MCA_BTL_REG_FLAG_LOCAL_WRITE
                                 : (uint32_t) registration->access_flags;
+    const size_t budget = module->caps.limits_registration ? module->caps.registration_budget
+                                                           : SIZE_MAX;
 
+    if (size > budget - module->registered_bytes) {
+        /* Emptying the cache helps only if this would then fit. */
+        return size <= budget ? OPAL_ERR_OUT_OF_RESOURCE : OPAL_ERROR;
+    }
     memset(mr, 0, sizeof(*mr));
     switch (module->transport->reg(module, base, size, access, mr)) {
     case TRI_OK:
         module->context->counters.registrations++;
+        module->registered_bytes += size;
+        ((cached_mr_t *) registration)->size = size;
         return OPAL_SUCCESS;
     case TRI_AGAIN:
         return OPAL_ERR_OUT_OF_RESOURCE;
@@ -34,7 +43,10 @@ static int register_memory(void *argument, void *base, size_t size,
 static int deregister_memory(void *argument, mca_rcache_base_registration_t *registration)
 {
     tri_module_t *module = argument;
-    module->transport->dereg(module, &((cached_mr_t *) registration)->mr);
+    cached_mr_t *cached = (cached_mr_t *) registration;
+
+    module->registered_bytes -= cached->size;
+    module->transport->dereg(module, &cached->mr);
     return OPAL_SUCCESS;
 }
 
@@ -56,15 +68,15 @@ bool tri_cache_open(tri_module_t *module)
                      "Open MPI's registration cache could not be opened");
         return false;
     }
-    tri_heap_retain();
+    (void) tri_hooks_retain();
     return true;
 }
 
 void tri_cache_close(tri_module_t *module)
 {
     if (NULL != module->rcache) {
-        tri_heap_release();
         mca_rcache_base_module_destroy(module->rcache);
+        tri_hooks_release();
     }
 }
 
@@ -76,7 +88,7 @@ mca_rcache_base_registration_t *tri_cache_get(tri_module_t *module, void *base, 
     if (NULL == module->rcache) {
         return NULL;
     }
-    const uint32_t flags = tri_heap_may_cache(base) ? 0 : MCA_RCACHE_FLAGS_CACHE_BYPASS;
+    const uint32_t flags = tri_hooks_watch(base) ? 0 : MCA_RCACHE_FLAGS_CACHE_BYPASS;
     const int rc = module->rcache->rcache_register(module->rcache, base, size, flags,
                                                    (int32_t) access, &registration);
     return OPAL_SUCCESS == rc ? registration : NULL;

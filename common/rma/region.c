@@ -17,7 +17,8 @@ typedef struct region {
 
 static void attach_registration(tri_module_t *module, region_t *region)
 {
-    if (region->size > 0 && (module->caps.can_put || module->caps.can_get)) {
+    region->handle.has_rkey = module->caps.rma_needs_no_keys;
+    if (region->size > 0 && tri_module_registers_regions(module)) {
         region->registration = tri_cache_get(module, region->base, region->size, region->access);
     }
     if (NULL != region->registration) {
@@ -28,7 +29,7 @@ static void attach_registration(tri_module_t *module, region_t *region)
 
 static void expect_reads(tri_module_t *module, region_t *region, tri_peer_t *peer)
 {
-    if (module->caps.buffers_sends && region->handle.has_rkey
+    if (module->caps.buffers_sends && module->caps.can_get && region->handle.has_rkey
         && (region->access & MCA_BTL_REG_FLAG_REMOTE_READ) && NULL != peer
         && MCA_BTL_ENDPOINT_ANY != peer) {
         region->reader = tri_peer_conn(peer, module->context, tri_module_lane(module, SIZE_MAX));

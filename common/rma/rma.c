@@ -7,19 +7,7 @@
 #include "region.h"
 #include "software.h"
 
-typedef struct request {
-    tri_op_kind_t kind;
-    void *local;
-    uint64_t remote;
-    mca_btl_base_registration_handle_t *local_handle;
-    const mca_btl_base_registration_handle_t *remote_handle;
-    size_t size;
-    mca_btl_base_rdma_completion_fn_t callback;
-    void *context;
-    void *data;
-} request_t;
-
-static tri_rma_t *create(tri_context_t *context, const request_t *request)
+static tri_rma_t *create(tri_context_t *context, const tri_rma_request_t *request)
 {
     tri_rma_t *rma = (tri_rma_t *) opal_free_list_get_st(&context->pools.rma.list);
 
@@ -41,9 +29,11 @@ static tri_rma_t *create(tri_context_t *context, const request_t *request)
     return rma;
 }
 
-static bool transport_can_carry(const tri_caps_t *caps, const tri_rma_t *rma)
+static bool transport_can_carry(const tri_caps_t *caps, const tri_peer_t *peer,
+                                const tri_rma_t *rma)
 {
-    return (TRI_OP_PUT == rma->op.kind ? caps->can_put : caps->can_get) && rma->target.has_rkey
+    return TRI_REACH_ALL == peer->reach
+           && (TRI_OP_PUT == rma->op.kind ? caps->can_put : caps->can_get) && rma->target.has_rkey
            && (NULL != rma->op.mr || !caps->rma_needs_local_mr) && rma->size > 0;
 }
 
@@ -60,7 +50,7 @@ static void count(tri_counters_t *counters, const tri_rma_t *rma, bool in_softwa
     }
 }
 
-static int start_locked(tri_module_t *module, tri_peer_t *peer, const request_t *request)
+int tri_rma_start(tri_module_t *module, tri_peer_t *peer, const tri_rma_request_t *request)
 {
     tri_context_t *context = module->context;
     tri_rma_t *rma = create(context, request);
@@ -68,7 +58,7 @@ static int start_locked(tri_module_t *module, tri_peer_t *peer, const request_t 
     if (NULL == rma) {
         return OPAL_ERR_OUT_OF_RESOURCE;
     }
-    const bool native = transport_can_carry(&module->caps, rma);
+    const bool native = transport_can_carry(&module->caps, peer, rma);
     const tri_lane_t lane = native ? tri_module_lane(module, SIZE_MAX) : TRI_LANE_MESSAGES;
     tri_conn_t *conn = tri_peer_conn(peer, context, lane);
     if (NULL == conn) {
@@ -87,7 +77,7 @@ static int start_locked(tri_module_t *module, tri_peer_t *peer, const request_t 
     return OPAL_SUCCESS;
 }
 
-static int start(mca_btl_base_module_t *btl, tri_peer_t *peer, const request_t *request)
+static int start(mca_btl_base_module_t *btl, tri_peer_t *peer, const tri_rma_request_t *request)
 {
     tri_module_t *module = tri_module_of(btl);
     const size_t limit = TRI_OP_PUT == request->kind ? btl->btl_put_limit : btl->btl_get_limit;
@@ -96,7 +86,7 @@ static int start(mca_btl_base_module_t *btl, tri_peer_t *peer, const request_t *
         return OPAL_ERR_BAD_PARAM;
     }
     tri_context_lock(module->context);
-    const int rc = start_locked(module, peer, request);
+    const int rc = tri_rma_start(module, peer, request);
     tri_context_unlock(module->context);
     return rc;
 }
@@ -108,8 +98,8 @@ int tri_btl_put(mca_btl_base_module_t *btl, tri_peer_t *peer, void *local, uint6
                 mca_btl_base_rdma_completion_fn_t callback, void *context, void *data)
 {
     return start(btl, peer,
-                 &(request_t){TRI_OP_PUT, local, remote, local_handle, remote_handle, size,
-                              callback, context, data});
+                 &(tri_rma_request_t){TRI_OP_PUT, local, remote, local_handle, remote_handle, size,
+                                      callback, context, data});
 }
 
 int tri_btl_get(mca_btl_base_module_t *btl, tri_peer_t *peer, void *local, uint64_t remote,
@@ -119,6 +109,6 @@ int tri_btl_get(mca_btl_base_module_t *btl, tri_peer_t *peer, void *local, uint6
                 mca_btl_base_rdma_completion_fn_t callback, void *context, void *data)
 {
     return start(btl, peer,
-                 &(request_t){TRI_OP_GET, local, remote, local_handle, remote_handle, size,
-                              callback, context, data});
+                 &(tri_rma_request_t){TRI_OP_GET, local, remote, local_handle, remote_handle, size,
+                                      callback, context, data});
 }

@@ -5,6 +5,7 @@
 #include "../msg/backlog.h"
 #include "../msg/packet.h"
 #include "region.h"
+#include "rma.h"
 
 /* Chunks of one transfer that may be unanswered at a time. */
 enum { PIPELINE_DEPTH = 8 };
@@ -59,9 +60,31 @@ static tri_conn_t *issue_chunk(tri_rma_t *rma)
                : queue_record(conn, TRI_RECORD_GET, &header, NULL);
 }
 
+/* Where a transport has put but no get, a put from the target saves both copies. */
+static bool can_put_back(const tri_conn_t *conn)
+{
+    const tri_caps_t *caps = &conn->context->module->caps;
+    return caps->can_put && caps->rma_needs_no_keys && TRI_REACH_ALL == conn->peer->reach;
+}
+
+static tri_conn_t *ask_for_put_back(tri_rma_t *rma)
+{
+    const uint64_t destination = (uintptr_t) rma->local;
+    const tri_rma_header_t header = {.transfer = rma->transfer.key,
+                                     .region = rma->target.region,
+                                     .address = rma->remote,
+                                     .size = rma->size,
+                                     .length = sizeof(destination)};
+
+    rma->issued = rma->size;
+    return queue_record(rma->op.conn, TRI_RECORD_PUT_BACK, &header, (const char *) &destination);
+}
+
 void tri_software_start(tri_conn_t *conn, tri_rma_t *rma)
 {
     tri_context_t *context = conn->context;
+    const bool by_put = TRI_OP_GET == rma->op.kind && rma->size > chunk_size(context->module)
+                        && can_put_back(conn);
     tri_conn_t *first = NULL;
     tri_conn_t *last = NULL;
 
@@ -74,7 +97,7 @@ void tri_software_start(tri_conn_t *conn, tri_rma_t *rma)
     rma->answered = 0;
     tri_map_insert(&context->transfers, &rma->transfer, context->module->next_id++);
     for (size_t i = 0; i < PIPELINE_DEPTH && (0 == i || rma->issued < rma->size); i++) {
-        last = issue_chunk(rma);
+        last = by_put ? ask_for_put_back(rma) : issue_chunk(rma);
         first = 0 == i ? last : first;
     }
     /* A short last chunk may take the other lane. The replies need the message lane alive. */
@@ -107,8 +130,50 @@ static void serve_request(tri_conn_t *conn, const tri_rma_header_t *request, boo
                  is_put ? NULL : chunk);
 }
 
-static void take_reply(const tri_conn_t *conn, const tri_rma_header_t *reply, tri_op_kind_t kind)
+static tri_conn_t *answer_put_back(tri_conn_t *conn, uint64_t transfer, uint64_t size, bool refused)
 {
+    const tri_rma_header_t reply = {.transfer = transfer, .size = size, .refused = refused};
+    return queue_record(conn, TRI_RECORD_PUT_BACK_REPLY, &reply, NULL);
+}
+
+static void put_back_ended(mca_btl_base_module_t *btl, tri_peer_t *peer, TRI_UNUSED void *local,
+                           TRI_UNUSED mca_btl_base_registration_handle_t *handle, void *transfer,
+                           void *size, int status)
+{
+    tri_context_lock(tri_module_of(btl)->context);
+    tri_backlog_flush(answer_put_back(peer->messages, (uintptr_t) transfer, (uintptr_t) size,
+                                      OPAL_SUCCESS != status));
+    tri_context_unlock(tri_module_of(btl)->context);
+}
+
+static void serve_put_back(tri_conn_t *conn, const tri_put_back_t *request)
+{
+    static const mca_btl_base_registration_handle_t keyless = {.has_rkey = true};
+    const tri_rma_header_t *get = &request->get;
+    tri_module_t *module = conn->context->module;
+    const tri_rma_request_t put = {.kind = TRI_OP_PUT,
+                                   .local = tri_region_resolve(module, get->region, get->address,
+                                                               get->size,
+                                                               MCA_BTL_REG_FLAG_REMOTE_READ),
+                                   .remote = request->destination,
+                                   .remote_handle = &keyless,
+                                   .size = get->size,
+                                   .callback = put_back_ended,
+                                   .context = (void *) (uintptr_t) get->transfer,
+                                   .data = (void *) (uintptr_t) get->size};
+
+    /* Connecting tells whether a put reaches the peer. */
+    tri_backlog_flush(conn);
+    if (NULL == put.local || !can_put_back(conn)
+        || OPAL_SUCCESS != tri_rma_start(module, conn->peer, &put)) {
+        answer_put_back(conn, get->transfer, get->size, true);
+    }
+}
+
+static void take_reply(const tri_conn_t *conn, const tri_rma_header_t *reply,
+                       tri_record_kind_t record)
+{
+    const tri_op_kind_t kind = TRI_RECORD_PUT_REPLY == record ? TRI_OP_PUT : TRI_OP_GET;
     /* The later chunks of a refused transfer find it gone. */
     tri_map_node_t *node = tri_map_find(&conn->context->transfers, reply->transfer);
     if (NULL == node) {
@@ -121,8 +186,8 @@ static void take_reply(const tri_conn_t *conn, const tri_rma_header_t *reply, tr
         conn->context->counters.packets_dropped++;
         return;
     }
-    if (reply->refused) {
-        finish(rma, OPAL_ERR_BAD_PARAM);
+    if (reply->refused || TRI_RECORD_PUT_BACK_REPLY == record) {
+        finish(rma, reply->refused ? OPAL_ERR_BAD_PARAM : OPAL_SUCCESS);
         return;
     }
     if (TRI_OP_GET == kind) {
@@ -140,9 +205,12 @@ bool tri_software_record_is_valid(const tri_module_t *module, const tri_record_h
 {
     const tri_rma_header_t *header = (const tri_rma_header_t *) (record + 1);
 
-    if (record->kind < TRI_RECORD_PUT || record->kind > TRI_RECORD_GET_REPLY
+    if (record->kind < TRI_RECORD_PUT || record->kind > TRI_RECORD_PUT_BACK_REPLY
         || record->length < sizeof(*header)) {
         return false;
+    }
+    if (TRI_RECORD_PUT_BACK == record->kind) {
+        return sizeof(tri_put_back_t) == record->length;
     }
     const bool has_data = TRI_RECORD_PUT == record->kind
                           || (TRI_RECORD_GET_REPLY == record->kind && !header->refused);
@@ -157,8 +225,10 @@ void tri_software_receive(tri_conn_t *conn, const tri_record_header_t *record)
 
     if (TRI_RECORD_PUT == record->kind || TRI_RECORD_GET == record->kind) {
         serve_request(conn, header, TRI_RECORD_PUT == record->kind);
+    } else if (TRI_RECORD_PUT_BACK == record->kind) {
+        serve_put_back(conn, (const tri_put_back_t *) header);
     } else {
-        take_reply(conn, header, TRI_RECORD_PUT_REPLY == record->kind ? TRI_OP_PUT : TRI_OP_GET);
+        take_reply(conn, header, (tri_record_kind_t) record->kind);
     }
 }
 

@@ -15,6 +15,7 @@ static void write_entry(tri_card_entry_t *entry, const tri_module_t *module, uin
 
     *entry = (tri_card_entry_t){.network = caps->network,
                                 .bandwidth = module->btl.btl_bandwidth,
+                                .exclusivity = module->btl.btl_exclusivity,
                                 .max_packet = (uint32_t) caps->max_packet,
                                 .address_length = (uint16_t) module->address_length,
                                 .probe_port = probe_port,

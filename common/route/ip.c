@@ -3,7 +3,6 @@
 
 #include <arpa/inet.h>
 #include <ifaddrs.h>
-#include <net/if.h>
 #include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,17 +24,6 @@ static bool from_socket(const struct sockaddr *address, tri_ip_t *ip)
     return 0 != ip->version;
 }
 
-static bool read_line(const char *path, char *line, int size)
-{
-    FILE *file = fopen(path, "re");
-    if (NULL == file) {
-        return false;
-    }
-    const bool found = NULL != fgets(line, size, file);
-    fclose(file);
-    return found;
-}
-
 static uint32_t link_speed(const char *name)
 {
     char path[64];
@@ -44,7 +32,7 @@ static uint32_t link_speed(const char *name)
 
     /* An alias such as eth0:1 has its parent's speed. */
     snprintf(path, sizeof(path), "/sys/class/net/%.*s/speed", (int) strcspn(name, ":"), name);
-    const bool known = read_line(path, line, sizeof(line))
+    const bool known = tri_read_line(path, line, sizeof(line))
                        && tri_parse_number(tri_word_of(line), &speed) && speed < UINT32_MAX;
     return known ? (uint32_t) speed : 0;
 }
@@ -59,6 +47,7 @@ static void describe(const struct ifaddrs *entry, tri_interface_t *interface)
             interface->ip.prefix += (uint8_t) __builtin_popcount(mask.bytes[i]);
         }
     }
+    snprintf(interface->name, sizeof(interface->name), "%s", entry->ifa_name);
     interface->bandwidth = link_speed(entry->ifa_name);
     interface->is_loopback = entry->ifa_flags & IFF_LOOPBACK;
     interface->has_carrier = entry->ifa_flags & IFF_RUNNING;
@@ -213,7 +202,7 @@ uint64_t tri_host_id(const char *hostname)
     char boot[64];
     struct stat network;
 
-    if (read_line("/proc/sys/kernel/random/boot_id", boot, sizeof(boot))) {
+    if (tri_read_line("/proc/sys/kernel/random/boot_id", boot, sizeof(boot))) {
         id = tri_hash(id, boot, strlen(boot));
     }
     if (0 == stat("/proc/self/ns/net", &network)) {

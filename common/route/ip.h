@@ -3,12 +3,14 @@
 #ifndef TRI_IP_H
 #define TRI_IP_H
 
+#include <net/if.h>
 #include <sys/socket.h>
 
 #include "../util/text.h"
 #include "../wire.h"
 
 typedef struct tri_interface {
+    char name[IF_NAMESIZE];
     tri_ip_t ip;
     uint32_t bandwidth; /* Mbit/s; 0 if unknown */
     bool is_loopback;

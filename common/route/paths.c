@@ -37,6 +37,7 @@ static tri_path_t rate(const tri_paths_t *paths, const tri_card_entry_t *a,
 
     path.in_subnet = path.over_ip ? tri_ip_same_subnet(&a->ip, &b->ip)
                                   : tri_ip_equal(&a->ip, &b->ip);
+    path.exclusivity = (uint32_t) tri_min(a->exclusivity, b->exclusivity);
     path.merit = (uint64_t) tri_min(a->medium, b->medium) << 33 | (uint64_t) path.in_subnet << 32
                  | tri_min(a->bandwidth, b->bandwidth);
     return path;

@@ -13,7 +13,8 @@ typedef struct tri_path {
     uint8_t higher;
     bool over_ip; /* between two hosts, so a probe can try it */
     bool in_subnet;
-    bool works; /* true until probes say otherwise */
+    bool works;           /* true until probes say otherwise */
+    uint32_t exclusivity; /* the lower of the two modules' */
     uint64_t merit;
 } tri_path_t;
 

@@ -8,6 +8,7 @@
 #include "../core/module.h"
 #include "ip.h"
 #include "opal/runtime/opal_progress_threads.h"
+#include "side.h"
 
 enum { ANSWERS_PER_EVENT = 64 };
 
@@ -59,18 +60,16 @@ static void answer(int socket, TRI_UNUSED short events, void *argument)
     tri_prober_t *prober = argument;
 
     for (int i = 0; i < ANSWERS_PER_EVENT; i++) {
-        struct sockaddr_storage from;
-        socklen_t from_length = sizeof(from);
+        tri_side_sender_t from;
         tri_probe_t probe;
-        const ssize_t length = recvfrom(socket, &probe, sizeof(probe), MSG_TRUNC,
-                                        (struct sockaddr *) &from, &from_length);
+        const ssize_t length = tri_side_receive(socket, &probe, sizeof(probe), &from);
 
         if (length < 0) {
             return;
         }
         if (sizeof(probe) == length && make_answer(prober, &probe)) {
             /* If it is lost, the asker asks again. */
-            (void) sendto(socket, &probe, sizeof(probe), 0, (struct sockaddr *) &from, from_length);
+            tri_side_answer(socket, &from, &probe, sizeof(probe));
         } else {
             atomic_fetch_add_explicit(&prober->dropped, 1, memory_order_relaxed);
         }

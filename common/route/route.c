@@ -5,6 +5,15 @@
 #include "../util/text.h"
 #include "probe.h"
 
+/* The paths from one instance to one peer. */
+typedef struct plan {
+    tri_instance_t *instance;
+    tri_name_t peer;
+    bool we_are_lower;
+    tri_card_t card; /* the peer's */
+    tri_paths_t paths;
+} plan_t;
+
 static bool may_explain(tri_instance_t *instance, bool even_unrequested)
 {
     return (instance->requested || even_unrequested)
@@ -22,37 +31,46 @@ static void list_protocols(const tri_card_t *card, char *list, size_t size)
     }
 }
 
-static TRI_COLD void explain_no_path(const tri_module_t *module, tri_name_t peer,
-                                     const tri_card_t *card, const tri_paths_t *paths)
+static const char *device_of(const tri_instance_t *instance)
 {
-    tri_instance_t *instance = module->instance;
-    const bool clash = 0 == paths->count && 0 != paths->clashing_packets[0];
-    const bool we_are_lower = instance->directory->self < peer;
+    return instance->modules[0]->caps.device;
+}
+
+static TRI_COLD void explain_clash(const plan_t *plan)
+{
+    const uint32_t *packets = plan->paths.clashing_packets;
+
+    if (may_explain(plan->instance, true)) {
+        tri_report(plan->instance, device_of(plan->instance),
+                   "give all ranks the same btl_*_eager_limit and btl_*_max_send_size",
+                   "rank %u has receive buffers for messages of %zu bytes, and we have %zu",
+                   tri_name_rank(plan->peer), packets[plan->we_are_lower] - TRI_PACKET_OVERHEAD,
+                   packets[!plan->we_are_lower] - TRI_PACKET_OVERHEAD);
+    }
+}
+
+static TRI_COLD void explain_no_path(const plan_t *plan)
+{
+    tri_instance_t *instance = plan->instance;
     char ours[128];
     char theirs[128];
 
-    if (!may_explain(instance, clash)) {
+    if (!may_explain(instance, false)) {
         return;
     }
-    if (clash) {
-        tri_report(instance, module->caps.device,
-                   "give all ranks the same btl_*_eager_limit and btl_*_max_send_size",
-                   "rank %u has receive buffers for messages of %zu bytes, and we have %zu",
-                   tri_name_rank(peer), paths->clashing_packets[we_are_lower] - TRI_PACKET_OVERHEAD,
-                   paths->clashing_packets[!we_are_lower] - TRI_PACKET_OVERHEAD);
-    } else if (paths->count > 0) {
-        tri_report(instance, module->caps.device,
+    if (plan->paths.count > 0) {
+        tri_report(instance, device_of(instance),
                    "check the network between the hosts; if a firewall blocks UDP, set "
                    "btl_*_probe_timeout to 0 to choose by subnet alone",
                    "rank %u answered on none of the %zu pairs of interfaces that could reach it",
-                   tri_name_rank(peer), paths->count);
+                   tri_name_rank(plan->peer), plan->paths.count);
     } else {
         list_protocols(&instance->card, ours, sizeof(ours));
-        list_protocols(card, theirs, sizeof(theirs));
-        tri_report(instance, module->caps.device,
+        list_protocols(&plan->card, theirs, sizeof(theirs));
+        tri_report(instance, device_of(instance),
                    "select a transport and a network that both hosts have",
-                   "no path leads to rank %u, which offers %s; we offer %s", tri_name_rank(peer),
-                   theirs, ours);
+                   "no path leads to rank %u, which offers %s; we offer %s",
+                   tri_name_rank(plan->peer), theirs, ours);
     }
 }
 
@@ -66,63 +84,162 @@ static bool answers_probes(const tri_card_t *card)
     return false;
 }
 
-/* The peer's entry that is paired with this module, or NULL. */
-static const tri_card_entry_t *find_partner(const tri_module_t *module, tri_name_t peer,
-                                            const tri_card_t *card)
+static unsigned our_end(const plan_t *plan, const tri_path_t *path)
 {
-    tri_instance_t *instance = module->instance;
-    const tri_card_t *own = &instance->card;
-    const bool we_are_lower = instance->directory->self < peer;
-    const tri_card_entry_t *partner = NULL;
-    bool any = false;
-    tri_paths_t paths;
-
-    tri_paths_list(&paths, we_are_lower ? own : card, we_are_lower ? card : own);
-    const tri_pairing_t pairing = tri_paths_need_probes(&paths) && answers_probes(own)
-                                          && answers_probes(card)
-                                      ? tri_probe(instance, peer, card, &paths)
-                                      : tri_paths_choose(&paths);
-
-    /* The pairing may have come over the wire, so only listed paths count. */
-    for (size_t i = 0; i < paths.count; i++) {
-        const tri_path_t *path = &paths.all[i];
-        if (pairing.partner[path->lower] == path->higher) {
-            any = true;
-            if (module->index == (we_are_lower ? path->lower : path->higher)) {
-                partner = card->entries[we_are_lower ? path->higher : path->lower];
-            }
-        }
-    }
-    if (!any) {
-        explain_no_path(module, peer, card, &paths);
-    }
-    return partner;
+    return plan->we_are_lower ? path->lower : path->higher;
 }
 
-bool tri_route_find(const tri_module_t *module, tri_name_t peer, tri_route_t *route)
+static const tri_card_entry_t *their_end(const plan_t *plan, const tri_path_t *path)
 {
-    tri_instance_t *instance = module->instance;
-    const tri_card_entry_t *partner = NULL;
-    size_t length = 0;
-    tri_card_t card;
+    return plan->card.entries[plan->we_are_lower ? path->higher : path->lower];
+}
 
+static tri_reach_t reach_of(const plan_t *plan, const tri_path_t *path)
+{
+    const tri_card_entry_t *entry = their_end(plan, path);
+
+    for (size_t i = 0; i < plan->instance->module_count; i++) {
+        const tri_module_t *module = plan->instance->modules[i];
+
+        if (module->index == our_end(plan, path)) {
+            return NULL != module->transport->reach
+                       ? module->transport->reach(module, entry + 1, entry->address_length)
+                       : TRI_REACH_ALL;
+        }
+    }
+    return TRI_REACH_NONE;
+}
+
+static void list_paths(plan_t *plan)
+{
+    const tri_card_t *own = &plan->instance->card;
+    tri_paths_t *paths = &plan->paths;
+    size_t kept = 0;
+
+    tri_paths_list(paths, plan->we_are_lower ? own : &plan->card,
+                   plan->we_are_lower ? &plan->card : own);
+    if (0 == paths->count && 0 != paths->clashing_packets[0]) {
+        explain_clash(plan);
+    }
+    for (size_t i = 0; i < paths->count; i++) {
+        if (TRI_REACH_NONE != reach_of(plan, &paths->all[i])) {
+            paths->all[kept++] = paths->all[i];
+        }
+    }
+    paths->count = kept;
+}
+
+/* Lists the paths that the cards allow. If this succeeds, release the card. */
+static bool draft(plan_t *plan, tri_instance_t *instance, tri_name_t peer)
+{
+    size_t length = 0;
+
+    plan->instance = instance;
+    plan->peer = peer;
+    plan->we_are_lower = instance->directory->self < peer;
     /* A peer that published nothing has given its own reason. */
     void *bytes = instance->directory->lookup(instance->directory, peer, &length);
     if (NULL == bytes) {
         return false;
     }
-    if (tri_card_parse(&card, bytes, length)) {
-        partner = find_partner(module, peer, &card);
-    } else if (may_explain(instance, true)) {
-        tri_report(instance, module->caps.device, "install the same Trident release on all hosts",
+    if (tri_card_parse(&plan->card, bytes, length)) {
+        list_paths(plan);
+        return true;
+    }
+    if (may_explain(instance, true)) {
+        tri_report(instance, device_of(instance), "install the same Trident release on all hosts",
                    "the address of rank %u cannot be read: it has wire version %u, and we have %u",
-                   tri_name_rank(peer), card.header.version, TRI_WIRE_VERSION);
+                   tri_name_rank(peer), plan->card.header.version, TRI_WIRE_VERSION);
     }
-    if (NULL != partner) {
-        route->token = card.header.token;
-        route->address_length = partner->address_length;
-        memcpy(route->address, partner + 1, partner->address_length);
+    tri_card_release(&plan->card);
+    return false;
+}
+
+/* Leaves `works` set on the paths that both sides will use, and on no others. */
+static void settle(plan_t *plan)
+{
+    tri_paths_t *paths = &plan->paths;
+    const tri_pairing_t pairing = tri_paths_need_probes(paths)
+                                          && answers_probes(&plan->instance->card)
+                                          && answers_probes(&plan->card)
+                                      ? tri_probe(plan->instance, plan->peer, &plan->card, paths)
+                                      : tri_paths_choose(paths);
+
+    /* The pairing may have come over the wire, so only listed paths count. */
+    for (size_t i = 0; i < paths->count; i++) {
+        paths->all[i].works = pairing.partner[paths->all[i].lower] == paths->all[i].higher;
     }
-    tri_card_release(&card);
-    return NULL != partner;
+}
+
+bool tri_route_find(const tri_module_t *module, tri_name_t peer, tri_route_t *route)
+{
+    plan_t plan;
+
+    route->reach = TRI_REACH_NONE;
+    if (!draft(&plan, module->instance, peer)) {
+        return false;
+    }
+    settle(&plan);
+    for (const tri_path_t *path = plan.paths.all; path < plan.paths.all + plan.paths.count;
+         path++) {
+        if (path->works && module->index == our_end(&plan, path)) {
+            const tri_card_entry_t *partner = their_end(&plan, path);
+
+            route->token = plan.card.header.token;
+            route->reach = reach_of(&plan, path);
+            route->address_length = partner->address_length;
+            memcpy(route->address, partner + 1, partner->address_length);
+        }
+    }
+    tri_card_release(&plan.card);
+    return TRI_REACH_NONE != route->reach;
+}
+
+/* One more than the highest exclusivity among the paths that work; 0 if none does. */
+static uint64_t bid_of(const plan_t *plan)
+{
+    uint64_t bid = 0;
+
+    for (size_t i = 0; i < plan->paths.count; i++) {
+        const tri_path_t *path = &plan->paths.all[i];
+        bid = path->works ? tri_max(bid, (uint64_t) path->exclusivity + 1) : bid;
+    }
+    return bid;
+}
+
+/* One that cannot beat the best so far sends no probes. */
+static uint64_t take_bid(tri_instance_t *instance, tri_name_t peer, uint64_t best)
+{
+    plan_t plan;
+
+    if (0 == instance->module_count || !draft(&plan, instance, peer)) {
+        return 0;
+    }
+    if (bid_of(&plan) > best) {
+        settle(&plan);
+    }
+    tri_card_release(&plan.card);
+    return bid_of(&plan);
+}
+
+bool tri_route_is_ours(tri_instance_t *instance, tri_name_t peer)
+{
+    const tri_instance_t *carrier = NULL;
+    uint64_t best = 0;
+    plan_t plan;
+
+    for (tri_instance_t *rival = NULL != instance->rivals ? *instance->rivals : instance;
+         NULL != rival; rival = rival->next_rival) {
+        const uint64_t bid = take_bid(rival, peer, best);
+
+        if (bid > best) {
+            best = bid;
+            carrier = rival;
+        }
+    }
+    if (NULL == carrier && draft(&plan, instance, peer)) {
+        explain_no_path(&plan);
+        tri_card_release(&plan.card);
+    }
+    return instance == carrier;
 }

@@ -7,11 +7,16 @@
 
 typedef struct tri_route {
     uint64_t token;
+    tri_reach_t reach;
     size_t address_length;
     _Alignas(TRI_WIRE_ALIGN) uint8_t address[TRI_ADDRESS_MAX];
 } tri_route_t;
 
 /* Gives the same answer each time, and the mirror of the one that the peer gets. */
 bool tri_route_find(const tri_module_t *module, tri_name_t peer, tri_route_t *route);
+
+/* Whether the instance is the one among its rivals that carries the peer. The peer's choice is the
+ * same. If none can, one that the user asked for says why. */
+bool tri_route_is_ours(tri_instance_t *instance, tri_name_t peer);
 
 #endif

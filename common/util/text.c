@@ -115,3 +115,14 @@ uint64_t tri_hash(uint64_t seed, const void *bytes, size_t length)
     }
     return seed;
 }
+
+bool tri_read_line(const char *path, char *line, int size)
+{
+    FILE *file = fopen(path, "re");
+    if (NULL == file) {
+        return false;
+    }
+    const bool found = NULL != fgets(line, size, file);
+    fclose(file);
+    return found;
+}

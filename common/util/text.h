@@ -27,6 +27,9 @@ TRI_API void tri_list_add(char *list, size_t size, const char *item);
 /* Decimal or hexadecimal, with an optional k, m or g that multiplies by a power of 1024. */
 TRI_API bool tri_parse_number(tri_word_t word, uint64_t *value);
 
+/* The first line of a file, such as one in /sys. */
+TRI_API bool tri_read_line(const char *path, char *line, int size);
+
 TRI_API uint64_t tri_hash(uint64_t seed, const void *bytes, size_t length);
 
 TRI_INLINE tri_word_t tri_word_of(const char *text)

@@ -21,6 +21,7 @@ static memory_config_t random_config(uint64_t *seed)
     config.registered_buffers = random_below(seed, 2);
     config.refuse_registration = 0 == random_below(seed, 5);
     config.no_coalescing = 0 == random_below(seed, 5);
+    config.put_only = !config.registered_buffers && 0 == random_below(seed, 3);
     return config;
 }
 

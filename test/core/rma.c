@@ -3,7 +3,7 @@
 #include <pthread.h>
 
 #include "fixture.h"
-#include "opal/mca/common/trident/rma/heap.h"
+#include "opal/mca/common/trident/rma/hooks.h"
 
 static void transfer_all_sizes(void)
 {
@@ -40,7 +40,7 @@ TEST(memory_hooks_are_installed_before_any_traffic)
 static void *ask_about_the_heap(void *stop)
 {
     while (!atomic_load((atomic_bool *) stop)) {
-        CHECK(tri_heap_may_cache(stop));
+        CHECK(tri_hooks_watch(stop));
     }
     return NULL;
 }
@@ -52,6 +52,7 @@ TEST(asking_about_the_heap_does_not_harm_a_thread_that_grows_it)
     atomic_bool stop = false;
     pthread_t asker;
 
+    CHECK(tri_hooks_retain());
     CHECK_EQUAL(pthread_create(&asker, NULL, ask_about_the_heap, &stop), 0);
     for (uint64_t round = 0; round < 1000; round++) {
         char *blocks[BLOCKS];
@@ -66,6 +67,7 @@ TEST(asking_about_the_heap_does_not_harm_a_thread_that_grows_it)
     }
     atomic_store(&stop, true);
     pthread_join(asker, NULL);
+    tri_hooks_release();
 }
 
 TEST(put_and_get_work_without_rdma)
@@ -102,14 +104,35 @@ static void check_refused(transfer_t *t, const char *untouched, size_t size)
     }
 }
 
-TEST(a_bad_access_fails_at_the_origin_and_touches_nothing)
+TEST(a_get_is_served_by_a_put_where_there_is_only_put)
 {
-    const memory_config_t config = {SOCKET_LIKE};
-    enum { SIZE = 100000 };
+    const memory_config_t config = {SOCKET_LIKE, .put_only = true};
 
     start(2, &config);
+    transfer_all_sizes();
+    CHECK(counters_of(1).put_bytes > 3000000 && counters_of(1).bytes_sent < 100000);
+    CHECK_EQUAL(counters_of(0).registrations + counters_of(1).registrations, 0);
+    finish();
+}
+
+TEST(put_and_get_go_over_messages_to_a_peer_that_rdma_does_not_reach)
+{
+    const memory_config_t config = {.rdma = true, .rdma_reaches_nobody = true};
+
+    start(2, &config);
+    transfer_all_sizes();
+    CHECK_EQUAL(counters_of(0).software_puts, counters_of(0).puts);
+    CHECK_EQUAL(counters_of(0).software_gets, counters_of(0).gets);
+    finish();
+}
+
+static void check_bad_accesses(const memory_config_t *config, bool with_puts)
+{
+    enum { SIZE = 100000 };
+
+    start(2, config);
     mca_btl_base_module_t *target = btl_of(1);
-    for (int fault = 0; fault < 8; fault++) {
+    for (int fault = 0; fault < 8; fault += with_puts ? 1 : 2) {
         const bool is_put = fault % 2;
         const uint32_t access = is_put ? MCA_BTL_REG_FLAG_REMOTE_WRITE
                                        : MCA_BTL_REG_FLAG_REMOTE_READ;
@@ -125,6 +148,12 @@ TEST(a_bad_access_fails_at_the_origin_and_touches_nothing)
     }
     CHECK_EQUAL(world.ranks[0].errors, 0);
     finish();
+}
+
+TEST(a_bad_access_fails_at_the_origin_and_touches_nothing)
+{
+    check_bad_accesses(&(memory_config_t){SOCKET_LIKE}, true);
+    check_bad_accesses(&(memory_config_t){SOCKET_LIKE, .put_only = true}, false);
 }
 
 TEST(a_transfer_past_the_limit_is_rejected)

@@ -66,6 +66,12 @@ static void pass(char *buffer, size_t size, uint64_t seed)
     }
 }
 
+static void check_registered_since(uint64_t before)
+{
+    const uint64_t now = counter_read("registrations");
+    CHECK(test_setting("TEST_REGISTERS", 1) ? now > before : 0 == now);
+}
+
 MPI_TEST(remapped_buffer)
 {
     const size_t size = MIB;
@@ -81,9 +87,9 @@ MPI_TEST(remapped_buffer)
         /* New memory is registered anew, and then comes from the cache. */
         const uint64_t before = counter_read("registrations");
         pass(buffer, size, 2 * round);
+        check_registered_since(before);
         const uint64_t after = counter_read("registrations");
         pass(buffer, size, 2 * round + 1);
-        CHECK(after > before);
         CHECK(0 == round || counter_read("registrations") == after);
         CHECK_EQUAL(munmap(buffer, size), 0);
     }
@@ -101,7 +107,7 @@ MPI_TEST(reallocated_buffer)
         const uintptr_t sent = (uintptr_t) buffer + 2 * MIB;
 
         pass(buffer + 2 * MIB, MIB, round);
-        CHECK(counter_read("registrations") > registrations);
+        check_registered_since(registrations);
         free(buffer);
         registrations = (uintptr_t) syscall(SYS_brk, NULL) <= sent ? counter_read("registrations")
                                                                    : 0;

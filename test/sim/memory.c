@@ -249,7 +249,9 @@ static void perform_rma(const event_t *event)
         const tri_rma_t *rma = event->puts[i];
         void *remote = (void *) (uintptr_t) rma->remote;
 
-        CHECK(covers(rma->target.rkey, rma->remote, rma->size));
+        CHECK(module_of(event->conn)->config->put_only
+                  ? TRI_OP_PUT == rma->op.kind
+                  : covers(rma->target.rkey, rma->remote, rma->size));
         memcpy(TRI_OP_PUT == rma->op.kind ? remote : rma->local,
                TRI_OP_PUT == rma->op.kind ? rma->local : remote, rma->size);
     }
@@ -369,9 +371,20 @@ static void close_module(tri_module_t *module)
     free(module);
 }
 
+static tri_reach_t reach(const tri_module_t *module, TRI_UNUSED const void *address,
+                         TRI_UNUSED size_t length)
+{
+    const memory_config_t *config = ((const module_t *) module)->config;
+
+    if (config->reaches_nobody) {
+        return TRI_REACH_NONE;
+    }
+    return config->rdma_reaches_nobody ? TRI_REACH_MESSAGES : TRI_REACH_ALL;
+}
+
 static const tri_transport_t transport = {
     sizeof(conn_t), connect_to, NULL,  inject, send_packet,  post_rma, get,
-    poll_events,    reg,        dereg, stop,   close_module,
+    poll_events,    reg,        dereg, stop,   close_module, reach,
 };
 
 static void open_module(tri_instance_t *instance, const memory_config_t *config, tri_ip_t ip)
@@ -390,21 +403,23 @@ static void open_module(tri_instance_t *instance, const memory_config_t *config,
     module->core.context = &module->context;
     module->core.address_length = sizeof(port_t *);
     memcpy(module->core.address, &port, sizeof(port_t *));
-    module->core.caps = (tri_caps_t){.device = "memory0",
-                                     .protocol = "memory",
-                                     .medium = TRI_MEDIUM_RDMA,
-                                     .ip = ip,
-                                     .max_packet = max_packet,
-                                     .lane_packet = config->lane_packet,
-                                     .inject_size = config->inject_size,
-                                     .eager_limit = message_size,
-                                     .batch_size = config->no_coalescing ? 0 : max_packet,
-                                     .can_put = config->rdma,
-                                     .can_get = config->rdma,
-                                     .can_gather = config->gather && !config->registered_buffers,
-                                     .needs_registered_buffers = config->registered_buffers,
-                                     .rma_needs_local_mr = config->registered_buffers,
-                                     .buffers_sends = 0 != config->path_capacity};
+    module->core.caps = (tri_caps_t){
+        .device = "memory0",
+        .protocol = "memory",
+        .medium = 0 != config->medium ? config->medium : TRI_MEDIUM_RDMA,
+        .ip = ip,
+        .max_packet = max_packet,
+        .lane_packet = config->lane_packet,
+        .inject_size = config->inject_size,
+        .eager_limit = message_size,
+        .batch_size = config->no_coalescing ? 0 : max_packet,
+        .can_put = config->rdma || config->put_only,
+        .can_get = config->rdma && !config->put_only,
+        .rma_needs_no_keys = config->put_only,
+        .can_gather = config->gather && !config->registered_buffers,
+        .needs_registered_buffers = config->registered_buffers,
+        .rma_needs_local_mr = config->registered_buffers && !config->put_only,
+        .buffers_sends = 0 != config->path_capacity};
     CHECK(tri_instance_add_module(instance, &module->core));
 }
 

@@ -22,6 +22,12 @@ def ofi(provider, **options):
     return Transport(f"ofi:{provider}", "ofi", params, **options)
 
 
+def uct(names, **options):
+    """None of the software transports needs memory registered."""
+    params = {"transports": names, "device_include": "lo"}
+    return Transport(f"uct:{names}", "uct", params, {"TEST_REGISTERS": 0}, **options)
+
+
 @functools.cache
 def has_datagram_tcp():
     """libfabric 1.17's tcp has such endpoints only under ofi_rxm."""
@@ -38,6 +44,10 @@ def transports(build):
         yield ofi("tcp;ofi_rxm")
         yield ofi("shm", between_hosts=False)
         yield ofi("sockets", env=FEWER)
+    if "uct" in build.names:
+        yield uct("tcp")
+        yield uct("posix,cma", between_hosts=False)
+        yield uct("sysv", between_hosts=False)
 
 
 def real_device():

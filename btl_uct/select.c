@@ -1,0 +1,315 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Which transports to open: the best pair for shared memory, and for each network device. */
+#include "btl_uct.h"
+#include "log.h"
+#include "opal/mca/common/trident/rma/memlock.h"
+
+enum { LIST_MAX = 300, PACKET_MIN = 1024 };
+
+typedef struct choice {
+    const tri_uct_resource_t *messages;
+    const tri_uct_resource_t *rdma;
+} choice_t;
+
+typedef struct selection {
+    tri_instance_t *instance;
+    const tri_uct_params_t *params;
+    tri_uct_survey_t survey;
+    size_t choice_count;
+    choice_t choices[TRI_MAX_MODULES];
+} selection_t;
+
+#define FOR_EACH_RESOURCE(resource, selection)                         \
+    for (tri_uct_resource_t *resource = (selection)->survey.resources; \
+         resource != (selection)->survey.resources + (selection)->survey.count; resource++)
+
+/* An item matches a name, or its part before the separator. */
+static bool matches(tri_word_t item, const char *name, const char *separator)
+{
+    char stem[UCT_DEVICE_NAME_MAX];
+
+    snprintf(stem, sizeof(stem), "%.*s", (int) strcspn(name, separator), name);
+    return tri_word_is(item, name) || tri_word_is(item, stem);
+}
+
+/* SIZE_MAX if no item matches. */
+static size_t position_in(const char *list, const char *name, const char *separator)
+{
+    size_t position = 0;
+
+    for (tri_word_t item; tri_list_next(&list, ',', &item); position++) {
+        if (matches(item, name, separator)) {
+            return position;
+        }
+    }
+    return SIZE_MAX;
+}
+
+static size_t preference(const tri_uct_params_t *params, const tri_uct_resource_t *resource)
+{
+    const size_t named = position_in(params->transports, resource->transport, "_");
+
+    if (tri_list_is_empty(params->transports)) {
+        return 0;
+    }
+    return SIZE_MAX != named ? named : position_in(params->transports, "any", "");
+}
+
+static bool domain_is_named(const tri_uct_params_t *params, const tri_uct_resource_t *resource)
+{
+    return SIZE_MAX != position_in(params->memory_domains, resource->domain, "");
+}
+
+static bool device_is_allowed(const tri_uct_params_t *params, const tri_uct_resource_t *resource)
+{
+    if (TRI_MEDIUM_MEMORY == resource->medium) {
+        return true;
+    }
+    return resource->interface.has_carrier
+           && (tri_list_is_empty(params->device_include)
+                   ? SIZE_MAX == position_in(params->device_exclude, resource->device, ":")
+                   : SIZE_MAX != position_in(params->device_include, resource->device, ":"));
+}
+
+static bool is_allowed(const selection_t *selection, const tri_uct_resource_t *resource)
+{
+    const tri_uct_params_t *params = selection->params;
+    const bool all_domains = tri_list_is_empty(params->memory_domains)
+                             || SIZE_MAX != position_in(params->memory_domains, "all", "");
+    /* Other components serve memory and TCP as well, and UCT's TCP lets anyone who reaches its
+     * port write to the process. So those are opened only when someone asks. */
+    const bool is_wanted = TRI_MEDIUM_RDMA == resource->medium || selection->instance->requested
+                           || SIZE_MAX != position_in(params->transports, resource->transport, "_");
+
+    return is_wanted && (all_domains || domain_is_named(params, resource))
+           && SIZE_MAX != preference(params, resource) && device_is_allowed(params, resource);
+}
+
+/* Every interface costs progress a poll, and any other serves a host's own ranks as well. */
+static bool is_spare_loopback(const selection_t *selection, const tri_uct_resource_t *resource)
+{
+    FOR_EACH_RESOURCE(other, selection)
+    {
+        if (resource->interface.is_loopback && other->medium == resource->medium
+            && !other->interface.is_loopback && is_allowed(selection, other)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool can_connect(const uct_iface_attr_t *attributes)
+{
+    return attributes->cap.flags & (UCT_IFACE_FLAG_CONNECT_TO_IFACE | UCT_IFACE_FLAG_CONNECT_TO_EP)
+           && tri_max(attributes->device_addr_len,
+                      tri_max(attributes->iface_addr_len, attributes->ep_addr_len))
+                  <= TRI_UCT_PART_MAX;
+}
+
+static bool carries_messages(const tri_uct_resource_t *resource)
+{
+    const uint64_t needed = UCT_IFACE_FLAG_AM_BCOPY | UCT_IFACE_FLAG_CB_SYNC;
+    const uct_iface_attr_t *attributes = &resource->attributes;
+
+    return needed == (attributes->cap.flags & (needed | UCT_IFACE_FLAG_AM_DUP))
+           && attributes->cap.am.max_bcopy >= PACKET_MIN;
+}
+
+static int rdma_operations(const tri_uct_resource_t *resource)
+{
+    return (tri_uct_put_limit(resource) > 0) + (tri_uct_get_limit(resource) > 0);
+}
+
+/* In seconds, for a message of this size. */
+static double cost(const tri_uct_resource_t *resource, size_t size)
+{
+    const uct_iface_attr_t *attributes = &resource->attributes;
+
+    return attributes->latency.c + attributes->overhead
+           + (double) size / (attributes->bandwidth.dedicated + attributes->bandwidth.shared + 1);
+}
+
+/* The user's order, then the one that has put and get, then the faster. UCT lists them in no fixed
+ * order, so the name settles a tie. */
+static bool is_better(const selection_t *selection, const tri_uct_resource_t *a,
+                      const tri_uct_resource_t *b, size_t size)
+{
+    if (NULL == b) {
+        return true;
+    }
+    if (preference(selection->params, a) != preference(selection->params, b)) {
+        return preference(selection->params, a) < preference(selection->params, b);
+    }
+    if (rdma_operations(a) != rdma_operations(b)) {
+        return rdma_operations(a) > rdma_operations(b);
+    }
+    if (cost(a, size) < cost(b, size) || cost(b, size) < cost(a, size)) {
+        return cost(a, size) < cost(b, size);
+    }
+    return strcmp(a->transport, b->transport) < 0;
+}
+
+static bool same_device(const tri_uct_resource_t *a, const tri_uct_resource_t *b)
+{
+    return a->medium == b->medium
+           && (TRI_MEDIUM_MEMORY == a->medium || 0 == strcmp(a->device, b->device));
+}
+
+static choice_t choose(const selection_t *selection, const tri_uct_resource_t *device)
+{
+    choice_t choice = {NULL, NULL};
+
+    FOR_EACH_RESOURCE(resource, selection)
+    {
+        if (!resource->is_measured || !same_device(resource, device)
+            || !can_connect(&resource->attributes)) {
+            continue;
+        }
+        if (carries_messages(resource) && is_better(selection, resource, choice.messages, 0)) {
+            choice.messages = resource;
+        }
+        if (rdma_operations(resource) > 0 && is_better(selection, resource, choice.rdma, TRI_MIB)) {
+            choice.rdma = resource;
+        }
+    }
+    /* On a network a second interface costs a second connection to each peer. */
+    if (NULL != choice.messages && TRI_MEDIUM_MEMORY != device->medium
+        && rdma_operations(choice.messages) > 0) {
+        choice.rdma = choice.messages;
+    }
+    return choice;
+}
+
+static void measure_allowed(selection_t *selection)
+{
+    FOR_EACH_RESOURCE(resource, selection)
+    {
+        char name[128];
+
+        tri_uct_resource_name(resource, name, sizeof(name));
+        if (is_allowed(selection, resource) && !is_spare_loopback(selection, resource)
+            && (TRI_MEDIUM_RDMA != resource->medium
+                || tri_memlock_admits(selection->instance, name, TRI_UCT_LOCKED_MIN))) {
+            tri_uct_measure(selection->instance, resource);
+        }
+    }
+}
+
+static void choose_all(selection_t *selection)
+{
+    FOR_EACH_RESOURCE(resource, selection)
+    {
+        const choice_t choice = choose(selection, resource);
+
+        if (resource == choice.messages && selection->choice_count < TRI_MAX_MODULES) {
+            selection->choices[selection->choice_count++] = choice;
+        }
+    }
+}
+
+static void describe_offer(const selection_t *selection, char *remedy, size_t size)
+{
+    char domains[LIST_MAX] = "";
+    char transports[LIST_MAX] = "";
+    char devices[LIST_MAX] = "";
+
+    FOR_EACH_RESOURCE(resource, selection)
+    {
+        tri_list_add(domains, sizeof(domains), resource->domain);
+        tri_list_add(transports, sizeof(transports), resource->transport);
+        if (TRI_MEDIUM_MEMORY != resource->medium) {
+            tri_list_add(devices, sizeof(devices), resource->device);
+        }
+    }
+    snprintf(remedy, size,
+             "choose among this host's transports (%s), domains (%s) and network devices (%s)",
+             transports, domains, devices);
+}
+
+static bool exists(const selection_t *selection, tri_word_t item, bool is_transport)
+{
+    FOR_EACH_RESOURCE(resource, selection)
+    {
+        if (is_transport ? matches(item, resource->transport, "_")
+                         : tri_word_is(item, resource->domain)) {
+            return true;
+        }
+    }
+    return tri_list_has(is_transport ? "any" : "all,none", ',', item);
+}
+
+/* A list that ends in "any" says what is preferred where it exists. */
+static bool find_absent(const selection_t *selection, bool in_transports, tri_word_t *item)
+{
+    const char *list = in_transports ? selection->params->transports
+                                     : selection->params->memory_domains;
+
+    if (in_transports && SIZE_MAX != position_in(list, "any", "")) {
+        return false;
+    }
+    while (tri_list_next(&list, ',', item)) {
+        if (!exists(selection, *item, in_transports)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static const char *or_empty(const char *text)
+{
+    return NULL != text ? text : "";
+}
+
+static void explain(const selection_t *selection)
+{
+    tri_instance_t *instance = selection->instance;
+    const tri_uct_params_t *params = selection->params;
+    const bool included = !tri_list_is_empty(params->device_include);
+    char remedy[3 * LIST_MAX + 128];
+    tri_word_t item;
+    const bool transport_is_absent = find_absent(selection, true, &item);
+    const bool any_is_absent = transport_is_absent || find_absent(selection, false, &item);
+    const char *parameter = transport_is_absent ? "transports" : "memory_domains";
+
+    describe_offer(selection, remedy, sizeof(remedy));
+    if (instance->module_count > 0) {
+        if (any_is_absent && instance->requested && params->warn_nonexistent) {
+            tri_report(instance, NULL, remedy,
+                       "btl_*_%s names \"%.*s\", which this host lacks (btl_*_warn_nonexistent=0 "
+                       "hides this)",
+                       parameter, (int) item.length, item.start);
+        }
+    } else if (any_is_absent) {
+        tri_obstacle(instance, NULL, remedy, "btl_*_%s names \"%.*s\", which this host lacks",
+                     parameter, (int) item.length, item.start);
+    } else {
+        tri_obstacle(
+            instance, NULL, remedy,
+            "btl_*_transports is \"%s\", btl_*_memory_domains is \"%s\" and btl_*_device_%s "
+            "is \"%s\", which leaves no transport for messages",
+            or_empty(params->transports), or_empty(params->memory_domains),
+            included ? "include" : "exclude",
+            or_empty(included ? params->device_include : params->device_exclude));
+    }
+}
+
+void tri_uct_open_modules(tri_instance_t *instance, const void *param_values)
+{
+    selection_t selection = {.instance = instance, .params = param_values};
+
+    if (!tri_only_one_list(instance, "device", selection.params->device_include,
+                           selection.params->device_exclude)) {
+        return;
+    }
+    tri_uct_log_retain();
+    tri_uct_survey(instance, &selection.survey);
+    measure_allowed(&selection);
+    choose_all(&selection);
+    for (size_t i = 0; i < selection.choice_count; i++) {
+        tri_uct_module_open(instance, selection.params, selection.choices[i].messages,
+                            selection.choices[i].rdma, selection.choice_count);
+    }
+    explain(&selection);
+    tri_uct_log_release();
+    free(selection.survey.resources);
+}

@@ -1,0 +1,163 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "btl_uct.h"
+#include "log.h"
+
+enum { INTERFACES_MAX = 64 };
+
+void tri_uct_resource_name(const tri_uct_resource_t *resource, char *name, size_t size)
+{
+    snprintf(name, size, "%s (transport %s, domain %s)", resource->device, resource->transport,
+             resource->domain);
+}
+
+void tri_uct_note_failure(tri_instance_t *instance, const tri_uct_resource_t *resource,
+                          const char *call, const char *cause)
+{
+    char name[128];
+
+    tri_uct_resource_name(resource, name, sizeof(name));
+    tri_obstacle(instance, name,
+                 "check what ucx_info -d says of it and the locked-memory limit (ulimit -l), or "
+                 "choose another in btl_*_transports",
+                 "%s failed: %s", call, cause);
+}
+
+/* A device is a network interface, or an RDMA port whose first GID names one. */
+static tri_interface_t interface_of(const char *device)
+{
+    tri_interface_t interfaces[INTERFACES_MAX];
+    const size_t count = tri_interfaces_list(interfaces, INTERFACES_MAX);
+    const char *port = strrchr(device, ':');
+    char path[128];
+    char name[IF_NAMESIZE + 1];
+
+    snprintf(path, sizeof(path), "/sys/class/infiniband/%.*s/ports/%s/gid_attrs/ndevs/0",
+             (int) strcspn(device, ":"), device, NULL != port ? port + 1 : "");
+    const tri_word_t wanted = tri_word_of(tri_read_line(path, name, sizeof(name)) ? name : device);
+    for (size_t i = 0; i < count; i++) {
+        if (tri_word_is(wanted, interfaces[i].name) && !interfaces[i].is_link_local) {
+            return interfaces[i];
+        }
+    }
+    return (tri_interface_t){.has_carrier = true};
+}
+
+static void add(tri_uct_survey_t *survey, tri_uct_resource_t resource,
+                const uct_tl_resource_desc_t *found)
+{
+    tri_uct_resource_t *all = realloc(survey->resources, (survey->count + 1) * sizeof(*all));
+
+    if (NULL == all) {
+        return;
+    }
+    snprintf(resource.transport, sizeof(resource.transport), "%s", found->tl_name);
+    snprintf(resource.device, sizeof(resource.device), "%s", found->dev_name);
+    if (UCT_DEVICE_TYPE_SHM == found->dev_type) {
+        resource.medium = TRI_MEDIUM_MEMORY;
+    } else {
+        /* Only a device that reaches memory by itself needs it registered. */
+        resource.medium = resource.domain_flags & UCT_MD_FLAG_NEED_MEMH ? TRI_MEDIUM_RDMA
+                                                                        : TRI_MEDIUM_TCP;
+        resource.interface = interface_of(resource.device);
+    }
+    survey->resources = all;
+    all[survey->count++] = resource;
+}
+
+static void list_transports(tri_uct_survey_t *survey, tri_uct_resource_t *resource, uct_md_h md)
+{
+    uct_tl_resource_desc_t *found;
+    uct_md_attr_t attributes;
+    unsigned count;
+
+    if (UCS_OK != uct_md_query(md, &attributes)
+        || UCS_OK != uct_md_query_tl_resources(md, &found, &count)) {
+        return;
+    }
+    const bool registers_host = attributes.cap.reg_mem_types & UCS_BIT(UCS_MEMORY_TYPE_HOST);
+    resource->domain_flags = attributes.cap.flags
+                             & ~(uint64_t) (registers_host ? 0 : UCT_MD_FLAG_REG);
+    resource->key_size = attributes.rkey_packed_size;
+    for (unsigned i = 0; i < count; i++) {
+        if (UCT_DEVICE_TYPE_NET == found[i].dev_type || UCT_DEVICE_TYPE_SHM == found[i].dev_type) {
+            add(survey, *resource, &found[i]);
+        }
+    }
+    uct_release_tl_resource_list(found);
+}
+
+static void examine_domain(tri_instance_t *instance, tri_uct_survey_t *survey,
+                           uct_component_h component, const char *name)
+{
+    tri_uct_resource_t resource = {.component = component};
+    ucs_status_t status;
+    tri_uct_log_t log;
+    uct_md_h md;
+
+    snprintf(resource.domain, sizeof(resource.domain), "%s", name);
+    tri_uct_log_catch(&log);
+    if (NULL == tri_uct_md_open(&resource, &md, &status)) {
+        list_transports(survey, &resource, md);
+        uct_md_close(md);
+    } else {
+        tri_verbose(instance, TRI_VERBOSE_DEVICES, "passing over domain %s: %s", name,
+                    tri_uct_log_cause(&log, status));
+    }
+    tri_uct_log_catch(NULL);
+}
+
+static void examine_component(tri_instance_t *instance, tri_uct_survey_t *survey,
+                              uct_component_h component)
+{
+    uct_component_attr_t attributes = {.field_mask = UCT_COMPONENT_ATTR_FIELD_MD_RESOURCE_COUNT};
+
+    if (UCS_OK != uct_component_query(component, &attributes)
+        || 0 == attributes.md_resource_count) {
+        return;
+    }
+    attributes.field_mask = UCT_COMPONENT_ATTR_FIELD_MD_RESOURCES;
+    attributes.md_resources = calloc(attributes.md_resource_count, sizeof(uct_md_resource_desc_t));
+    if (NULL != attributes.md_resources && UCS_OK == uct_component_query(component, &attributes)) {
+        for (unsigned i = 0; i < attributes.md_resource_count; i++) {
+            examine_domain(instance, survey, component, attributes.md_resources[i].md_name);
+        }
+    }
+    free(attributes.md_resources);
+}
+
+void tri_uct_survey(tri_instance_t *instance, tri_uct_survey_t *survey)
+{
+    uct_component_h *components;
+    unsigned count;
+
+    *survey = (tri_uct_survey_t){0};
+    if (UCS_OK == uct_query_components(&components, &count)) {
+        for (unsigned i = 0; i < count; i++) {
+            examine_component(instance, survey, components[i]);
+        }
+        uct_release_component_list(components);
+    }
+}
+
+void tri_uct_measure(tri_instance_t *instance, tri_uct_resource_t *resource)
+{
+    tri_uct_iface_t iface = {.resource = *resource};
+    ucs_async_context_t *async = NULL;
+    uct_worker_h worker = NULL;
+    ucs_status_t status;
+    tri_uct_log_t log;
+
+    tri_uct_log_catch(&log);
+    const char *failed = tri_uct_worker_open(&async, &worker, &status);
+    failed = NULL != failed ? failed : tri_uct_iface_open(&iface, worker, NULL, &status);
+    tri_uct_iface_close(&iface);
+    tri_uct_worker_close(async, worker);
+    tri_uct_log_catch(NULL);
+
+    if (NULL != failed) {
+        tri_uct_note_failure(instance, resource, failed, tri_uct_log_cause(&log, status));
+    } else {
+        resource->attributes = iface.resource.attributes;
+        resource->is_measured = true;
+    }
+}

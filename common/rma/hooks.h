@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * OPAL's memory hooks, and what they really hear. UCX has hooks of its own: the one on sbrk hides
+ * the heap's shrinking from OPAL, and the rest win if UCX is loaded later. A cached registration
+ * would then go on naming pages that are gone.
+ */
+#ifndef TRI_HOOKS_H
+#define TRI_HOOKS_H
+
+#include "../util/base.h"
+
+/* Installs the hooks, and returns whether there are any. Calls nest; release either way. */
+TRI_API bool tri_hooks_retain(void);
+TRI_API void tri_hooks_release(void);
+
+/* Whether the hooks will hear when this memory goes. The first call for the heap shrinks it. */
+bool tri_hooks_watch(const void *address);
+
+#endif

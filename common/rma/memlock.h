@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The limit on locked memory, which a device's buffers and the user's registrations share. */
+#ifndef TRI_MEMLOCK_H
+#define TRI_MEMLOCK_H
+
+#include "../core/types.h"
+
+/* SIZE_MAX if no limit binds this process. */
+TRI_API size_t tri_memlock_limit(void);
+
+/* Whether the limit leaves room for one more module that needs this much. Notes an obstacle if
+ * not. */
+TRI_API bool tri_memlock_admits(tri_instance_t *instance, const char *device, size_t need);
+
+/* What the user's registrations may take in each of `modules` that keep `kept` for themselves. */
+TRI_API size_t tri_memlock_budget(size_t modules, size_t kept);
+
+#endif
