@@ -59,7 +59,7 @@ libbtl_uct_la_SOURCES = $(uct_sources)
 libbtl_uct_la_CPPFLAGS = $(AM_CPPFLAGS) $(UCT_CPPFLAGS) -DTRI_NAME=$(UCT_NAME)
 libtrident_uct_la_SOURCES =
 libtrident_uct_la_LDFLAGS = $(COMPONENT_LDFLAGS)
-libtrident_uct_la_LIBADD = libbtl_uct.la libmca_common_trident.la $(UCT_LIBS) $(OPAL_LIBS)
+libtrident_uct_la_LIBADD = libbtl_uct.la libmca_common_trident.la $(UCT_LIBS) $(OPAL_LIBS) $(DL_LIBS)
 
 noinst_LTLIBRARIES += loader_uct.la
 loader_uct_la_SOURCES = common/plugin/loader.c

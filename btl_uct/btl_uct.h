@@ -11,7 +11,8 @@
 #include "opal/mca/common/trident/core/peer.h"
 #include "survey.h"
 
-enum { TRI_UCT_PACKET_ID = 0 };
+/* Active message ids. */
+enum { TRI_UCT_PACKET_ID, TRI_UCT_BRIEF_ID };
 
 /* Memory that an RDMA interface locks, as iface.c sizes it: at first, and under load. */
 #define TRI_UCT_LOCKED_MIN (3 * TRI_MIB)
@@ -123,6 +124,8 @@ int tri_uct_report_broken(tri_uct_module_t *module, int events);
 
 /* send.c */
 tri_status_t tri_uct_inject(tri_conn_t *core, const void *packet, size_t length);
+tri_status_t tri_uct_inject_brief(tri_conn_t *core, uint64_t word, const void *bytes,
+                                  size_t length);
 tri_status_t tri_uct_send(tri_conn_t *core, tri_op_t *op);
 
 /* rma.c: the limits are the largest put and get, or 0 if some smaller size has no form. */
@@ -144,6 +147,7 @@ void tri_uct_hooks_release(void);
 
 /* poll.c */
 ucs_status_t tri_uct_packet_arrived(void *module, void *packet, size_t length, unsigned flags);
+ucs_status_t tri_uct_brief_arrived(void *module, void *brief, size_t length, unsigned flags);
 void tri_uct_completed(uct_completion_t *completion);
 void tri_uct_end_after_flush(tri_op_t *op);
 int tri_uct_poll(tri_context_t *context);

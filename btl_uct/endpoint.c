@@ -7,11 +7,18 @@
 #include "btl_uct.h"
 #include "log.h"
 
+/* Shared memory finds out by opening the peer's segment, and complains if that has gone. */
 static bool lane_is_reachable(const tri_uct_iface_t *iface, const tri_uct_iface_address_t *peer)
 {
-    return 0 == strncmp(iface->resource.transport, peer->transport, sizeof(peer->transport))
-           && uct_iface_is_reachable(iface->handle, (const uct_device_addr_t *) peer->device,
-                                     (const uct_iface_addr_t *) peer->iface);
+    tri_uct_log_t log;
+
+    tri_uct_log_catch(&log);
+    const bool reachable =
+        0 == strncmp(iface->resource.transport, peer->transport, sizeof(peer->transport))
+        && uct_iface_is_reachable(iface->handle, (const uct_device_addr_t *) peer->device,
+                                  (const uct_iface_addr_t *) peer->iface);
+    tri_uct_log_catch(NULL);
+    return reachable;
 }
 
 tri_reach_t tri_uct_reach(const tri_module_t *core, const void *address, size_t length)

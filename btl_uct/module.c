@@ -10,6 +10,9 @@
 /* Above this, packing the user's data straight into UCT's buffer beats a copy on the stack. */
 #define INJECT_MAX (2 * TRI_KIB)
 #define ZCOPY_MIN (2 * TRI_KIB)
+/* While a message fits the caches, two cores that copy fragments beat one that has the kernel copy.
+ */
+#define MEMORY_RDMA_MIN (16 * TRI_MIB)
 #define BYTES_PER_MEGABIT 125000
 
 /* Closing with work in flight draws warnings, which the core has already put better. */
@@ -62,6 +65,7 @@ static const tri_transport_t transport = {
     .stop = stop_module,
     .close = close_module,
     .reach = tri_uct_reach,
+    .inject_brief = tri_uct_inject_brief,
     .precedence = TRI_PRECEDENCE_UCT,
 };
 
@@ -110,9 +114,14 @@ static void describe_messages(tri_uct_module_t *module, const tri_instance_t *in
         instance, PREFERRED_MESSAGE, has_zcopy ? attributes->cap.am.max_zcopy : max_bcopy);
     caps->inject_size = tri_min(INJECT_MAX, max_bcopy);
     caps->eager_limit = caps->max_packet;
-    caps->batch_size = TRI_MEDIUM_MEMORY == caps->medium ? 0 : caps->max_packet;
+    caps->batch_size = caps->max_packet;
     caps->can_gather = true;
     caps->buffers_sends = TRI_MEDIUM_TCP == caps->medium;
+    if (TRI_MEDIUM_MEMORY == caps->medium) {
+        caps->packets_are_cheap = true;
+        caps->brief_size = module->max_short;
+        caps->min_rdma_size = MEMORY_RDMA_MIN;
+    }
 }
 
 static void describe_rdma(tri_uct_module_t *module, size_t module_count)
@@ -155,6 +164,10 @@ static const char *open_lane(tri_uct_module_t *module, tri_lane_t lane, tri_uct_
     }
     if (TRI_LANE_MESSAGES == lane) {
         *status = uct_iface_set_am_handler(iface->handle, TRI_UCT_PACKET_ID, tri_uct_packet_arrived,
+                                           module, 0);
+    }
+    if (TRI_LANE_MESSAGES == lane && UCS_OK == *status) {
+        *status = uct_iface_set_am_handler(iface->handle, TRI_UCT_BRIEF_ID, tri_uct_brief_arrived,
                                            module, 0);
     }
     return UCS_OK != *status ? "uct_iface_set_am_handler" : NULL;

@@ -9,6 +9,13 @@ ucs_status_t tri_uct_packet_arrived(void *module, void *packet, size_t length,
     return UCS_OK;
 }
 
+ucs_status_t tri_uct_brief_arrived(void *module, void *brief, size_t length,
+                                   TRI_UNUSED unsigned flags)
+{
+    tri_brief_arrived(&((tri_uct_module_t *) module)->context, brief, length);
+    return UCS_OK;
+}
+
 static void push(tri_uct_requests_t *requests, tri_op_t *op)
 {
     tri_uct_request_t *request = tri_uct_request_of(op);

@@ -297,8 +297,9 @@ void tri_uct_open_modules(tri_instance_t *instance, const void *param_values)
 {
     selection_t selection = {.instance = instance, .params = param_values};
 
-    if (!tri_only_one_list(instance, "device", selection.params->device_include,
-                           selection.params->device_exclude)) {
+    if (!tri_uct_library_fits(instance)
+        || !tri_only_one_list(instance, "device", selection.params->device_include,
+                              selection.params->device_exclude)) {
         return;
     }
     tri_uct_log_retain();

@@ -1,4 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
+#include <dlfcn.h>
+
 #include "btl_uct.h"
 #include "log.h"
 
@@ -20,6 +22,30 @@ void tri_uct_note_failure(tri_instance_t *instance, const tri_uct_resource_t *re
                  "check what ucx_info -d says of it and the locked-memory limit (ulimit -l), or "
                  "choose another in btl_*_transports",
                  "%s failed: %s", call, cause);
+}
+
+/* UCT's structures change between releases, under one library name, and it cannot tell its release.
+ * UCP can, and is loaded whenever Open MPI has brought a UCX of its own. */
+bool tri_uct_library_fits(tri_instance_t *instance)
+{
+    void (*get_version)(unsigned *, unsigned *, unsigned *) = dlsym(RTLD_DEFAULT,
+                                                                    "ucp_get_version");
+    unsigned major = UCT_API >> UCT_MAJOR_BIT;
+    unsigned minor = UCT_API >> UCT_MINOR_BIT & UINT8_MAX;
+    const unsigned built[] = {major, minor};
+    unsigned patch;
+
+    if (NULL != get_version) {
+        get_version(&major, &minor, &patch);
+    }
+    if (built[0] == major && built[1] == minor) {
+        return true;
+    }
+    tri_obstacle(instance, NULL,
+                 "rebuild Trident with --with-ucx set to the UCX that Open MPI uses",
+                 "it was built for UCX %u.%u, and this process has loaded UCX %u.%u", built[0],
+                 built[1], major, minor);
+    return false;
 }
 
 /* A device is a network interface, or an RDMA port whose first GID names one. */

@@ -28,6 +28,9 @@ typedef struct tri_uct_survey {
     tri_uct_resource_t *resources; /* for the caller to free */
 } tri_uct_survey_t;
 
+/* Whether the UCX in this process is the one that we were built for. Notes an obstacle if not. */
+bool tri_uct_library_fits(tri_instance_t *instance);
+
 /* Lists those that move host memory between processes. Opens no interface. */
 void tri_uct_survey(tri_instance_t *instance, tri_uct_survey_t *survey);
 

@@ -61,6 +61,9 @@ struct tri_transport {
     /* Optional. What the library says of a published address. Called with or without the lock. */
     tri_reach_t (*reach)(const tri_module_t *module, const void *address, size_t length);
 
+    /* Needed if caps.brief_size is set. Sends the word and the bytes as one, as inject does. */
+    tri_status_t (*inject_brief)(tri_conn_t *conn, uint64_t word, const void *bytes, size_t length);
+
     tri_precedence_t precedence;
 };
 
@@ -70,6 +73,9 @@ struct tri_transport {
  * layer's handlers, so any call down but poll can come before it returns. */
 TRI_API void tri_packet_arrived(tri_context_t *context, tri_lane_t lane, void *packet,
                                 size_t length);
+
+/* The same for a brief. */
+TRI_API void tri_brief_arrived(tri_context_t *context, void *brief, size_t length);
 
 /* A posted operation ended with an OPAL status. For an error, call tri_conn_fail as well. */
 TRI_API void tri_op_complete(tri_op_t *op, int status);

@@ -57,6 +57,17 @@ typedef struct tri_record_header {
 
 #define TRI_PACKET_OVERHEAD (sizeof(tri_packet_header_t) + sizeof(tri_record_header_t))
 
+/* A brief: one small message with no packet around it, so that it fits a cache line of shared
+ * memory. It may follow a packet from the same source, on a path that keeps order. A word that is
+ * the receiver's token XOR the source's name comes first, then this, then the message. */
+typedef struct tri_brief_header {
+    uint8_t tag;
+    uint8_t reserved[3];
+} tri_brief_header_t;
+
+#define TRI_BRIEF_OVERHEAD (sizeof(uint64_t) + sizeof(tri_brief_header_t))
+#define TRI_BRIEF_MAX ((size_t) 128) /* its overhead included */
+
 /* One chunk of a put or get carried over messages. It names the whole range, so that a target
  * which refuses one chunk refuses all. */
 typedef struct tri_rma_header {

@@ -53,7 +53,9 @@ static void set_message_limits(tri_module_t *module, const tri_settings_t *setti
     caps->inject_size = tri_min(tri_min(caps->inject_size, TRI_INJECT_MAX), message_lane);
     caps->batch_size = 0 != settings->coalesce_limit ? tri_min(caps->batch_size, message_lane) : 0;
     /* Holding a message pays only if another fits beside it. */
-    module->hold_limit = tri_min(settings->coalesce_limit, caps->batch_size / 2);
+    module->batch_limit = tri_min(settings->coalesce_limit, caps->batch_size / 2);
+    module->hold_limit = caps->packets_are_cheap ? 0 : module->batch_limit;
+    caps->brief_size = tri_min(caps->brief_size, TRI_BRIEF_MAX);
     module->handover_window = settings->handover_window;
 }
 
@@ -64,6 +66,10 @@ static void set_rma_limits(tri_module_t *module, const tri_settings_t *settings)
     /* Several libraries count the bytes of one transfer in an int. */
     const size_t limit = tri_min(or_default(caps->max_rma, SIZE_MAX), 1024 * TRI_MIB);
 
+    /* Over messages, put and get cost one more copy than fragments do. */
+    caps->min_rdma_size = or_default(settings->min_rdma_size, caps->can_put || caps->can_get
+                                                                  ? caps->min_rdma_size
+                                                                  : SIZE_MAX / 2);
     caps->can_put = caps->can_put && !settings->software_rma;
     caps->can_get = caps->can_get && !settings->software_rma;
     btl->btl_put_limit = tri_min(or_default(settings->put_limit, limit), limit);
@@ -75,7 +81,8 @@ static void set_rma_limits(tri_module_t *module, const tri_settings_t *settings)
         or_default(settings->rdma_pipeline_frag_size, 4 * TRI_MIB), btl->btl_put_limit);
     btl->btl_rdma_pipeline_send_length = or_default(settings->rdma_pipeline_send_length,
                                                     btl->btl_eager_limit);
-    btl->btl_min_rdma_pipeline_size = settings->min_rdma_pipeline_size;
+    btl->btl_min_rdma_pipeline_size = tri_max(settings->min_rdma_pipeline_size,
+                                              caps->min_rdma_size);
 }
 
 static int register_error_callback(mca_btl_base_module_t *btl,

@@ -21,10 +21,13 @@ typedef struct tri_caps {
     size_t max_packet;  /* what its receive buffers hold; see tri_instance_packet_size */
     size_t lane_packet; /* larger packets and RDMA take the bulk lane; 0 with a single lane */
     size_t inject_size;
+    size_t brief_size;  /* 0 unless the path keeps order and buffers no sends */
     size_t eager_limit; /* preferred largest message that needs no rendezvous */
     size_t batch_size;  /* preferred largest packet of coalesced messages; 0 never to coalesce */
     size_t max_rma;
+    size_t min_rdma_size; /* smaller messages are faster in fragments than by put or get */
 
+    bool packets_are_cheap; /* so messages share one only when they must wait anyway */
     bool can_put;
     bool can_get;
     bool can_gather; /* sends up to three pieces, of which only the first is in our buffers */
@@ -52,9 +55,10 @@ struct tri_module {
     size_t registered_bytes;
     tri_map_t peers;
     tri_map_t regions;
-    uint64_t next_id; /* of a region or a transfer */
-    size_t users;     /* added peers and connections; without any, polling is rare */
-    size_t hold_limit;
+    uint64_t next_id;   /* of a region or a transfer */
+    size_t users;       /* added peers and connections; without any, polling is rare */
+    size_t batch_limit; /* the largest record that may share a packet */
+    size_t hold_limit;  /* and that may wait for company */
     size_t handover_window;
 };
 

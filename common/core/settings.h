@@ -13,6 +13,7 @@ typedef struct tri_settings {
     size_t rdma_pipeline_send_length;
     size_t rdma_pipeline_frag_size;
     size_t min_rdma_pipeline_size;
+    size_t min_rdma_size;
     size_t put_limit;
     size_t get_limit;
     size_t exclusivity;

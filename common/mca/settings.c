@@ -42,6 +42,10 @@ const tri_param_t tri_settings_params[] = {
      "Largest put of a pipelined message, in bytes (0: 4 MiB)", .max = SIZE_MAX},
     {"min_rdma_pipeline_size", SETTING(min_rdma_pipeline_size), TRI_PARAM_NUMBER, 4,
      "Smallest message that is pipelined by puts, in bytes", .max = SIZE_MAX},
+    {"min_rdma_size", SETTING(min_rdma_size), TRI_PARAM_NUMBER, 4,
+     "Smallest message that goes by put or get rather than in fragments, in bytes (0: by "
+     "transport)",
+     .max = SIZE_MAX / 2},
     {"put_limit", SETTING(put_limit), TRI_PARAM_NUMBER, 4,
      "Largest put, in bytes (0: the transport's limit, at most 1 GiB)", .max = SIZE_MAX},
     {"get_limit", SETTING(get_limit), TRI_PARAM_NUMBER, 4,

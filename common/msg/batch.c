@@ -23,7 +23,7 @@ static tri_op_t *measure_run(const tri_conn_t *conn, size_t *length)
 
     *length = 0;
     for (tri_op_t *op = conn->backlog.head;
-         NULL != op && TRI_OP_RECORD == op->kind && op->length <= module->hold_limit
+         NULL != op && TRI_OP_RECORD == op->kind && op->length <= module->batch_limit
          && *length + tri_op_packet_length(op) <= module->caps.batch_size;
          op = op->next) {
         *length += op->length;

@@ -69,23 +69,23 @@ TRI_INLINE void note_offsets(tri_conn_t *conn, const tri_packet_header_t *header
     }
 }
 
-static TRI_COLD void deliver_with_slack(tri_conn_t *conn, const tri_record_header_t *record)
+static TRI_COLD void deliver_with_slack(tri_conn_t *conn, const void *message, size_t length)
 {
     uint64_t copy[TRI_CID_HANDLER_REACH / sizeof(uint64_t)] = {0};
 
-    memcpy(copy, record + 1, record->length);
-    tri_call_handler(&conn->context->module->btl, conn->peer, record->tag, copy, record->length);
+    memcpy(copy, message, length);
+    tri_call_handler(&conn->context->module->btl, conn->peer, TRI_TAG_CID, copy, length);
 }
 
-TRI_INLINE void deliver(tri_context_t *context, tri_conn_t *conn, const tri_record_header_t *record)
+TRI_INLINE void deliver(tri_context_t *context, tri_conn_t *conn, uint8_t tag, const void *message,
+                        size_t length)
 {
     context->counters.messages_received++;
     tri_context_unlock(context);
-    if (tri_unlikely(TRI_TAG_CID == record->tag && record->length < TRI_CID_HANDLER_REACH)) {
-        deliver_with_slack(conn, record);
+    if (tri_unlikely(TRI_TAG_CID == tag && length < TRI_CID_HANDLER_REACH)) {
+        deliver_with_slack(conn, message, length);
     } else {
-        tri_call_handler(&context->module->btl, conn->peer, record->tag, (void *) (record + 1),
-                         record->length);
+        tri_call_handler(&context->module->btl, conn->peer, tag, (void *) message, length);
     }
     tri_context_lock(context);
 }
@@ -128,7 +128,7 @@ TRI_INLINE void accept_packet(tri_context_t *context, tri_lane_t lane,
         } else if (tri_unlikely(TRI_RECORD_MESSAGE != record->kind)) {
             tri_software_receive(conn, record);
         } else if (tri_likely(!closing)) {
-            deliver(context, conn, record);
+            deliver(context, conn, record->tag, record + 1, record->length);
         }
     }
 }
@@ -159,4 +159,46 @@ void tri_packet_arrived(tri_context_t *context, tri_lane_t lane, void *packet, s
         }
     }
     accept_packet(context, lane, packet, length);
+}
+
+/* Without the token, the word names nobody that we have heard from. */
+TRI_INLINE tri_conn_t *find_known_source(tri_context_t *context, tri_name_t source)
+{
+    tri_conn_t *conn = context->last_source;
+
+    if (tri_likely(NULL != conn && tri_peer_name(conn->peer) == source)) {
+        return conn;
+    }
+    tri_map_node_t *node = tri_map_find(&context->module->peers, source);
+    conn = NULL != node ? tri_container_of(node, tri_peer_t, node)->messages : NULL;
+    context->last_source = NULL != conn && NULL != conn->context ? conn : NULL;
+    return context->last_source;
+}
+
+void tri_brief_arrived(tri_context_t *context, void *brief, size_t length)
+{
+    const tri_module_t *module = context->module;
+    const tri_brief_header_t *header = (const tri_brief_header_t *) ((char *) brief
+                                                                     + sizeof(uint64_t));
+    const void *message = header + 1;
+    tri_conn_t *conn = NULL;
+    uint64_t word;
+
+    if (tri_likely(length >= TRI_BRIEF_OVERHEAD && length <= TRI_BRIEF_MAX)) {
+        memcpy(&word, brief, sizeof(word));
+        conn = find_known_source(context, word ^ module->instance->token);
+    }
+    if (tri_unlikely(NULL == conn
+                     || !(tri_tag_has_handler(header->tag) || module->instance->closing))) {
+        context->counters.packets_dropped++;
+        return;
+    }
+    context->counters.packets_received++;
+    context->counters.bytes_received += length;
+    if (tri_unlikely(0 != (uintptr_t) message % TRI_WIRE_ALIGN)) {
+        message = aligned_copy(context, message, length - TRI_BRIEF_OVERHEAD);
+    }
+    if (tri_likely(NULL != message && !module->instance->closing)) {
+        deliver(context, conn, header->tag, message, length - TRI_BRIEF_OVERHEAD);
+    }
 }

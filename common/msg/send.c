@@ -132,7 +132,48 @@ TRI_INLINE int send_message(tri_module_t *module, tri_peer_t *peer, tri_op_t *op
     return SEND_QUEUED;
 }
 
-/* Leaves the convertor as it was, since the caller starts again from it if this fails. */
+/* Leaves the convertor as it was, since the caller starts again from it if the send fails. */
+TRI_INLINE bool copy_message(char *to, const opal_convertor_t *convertor, const void *header,
+                             size_t header_size, size_t payload_size)
+{
+    if (header_size > 0) {
+        memcpy(to, header, header_size);
+    }
+    if (payload_size > 0) {
+        const void *bytes = tri_convertor_bytes(convertor);
+        if (tri_unlikely(NULL == bytes)) {
+            return false;
+        }
+        memcpy(to + header_size, bytes, payload_size);
+    }
+    return true;
+}
+
+TRI_INLINE bool try_brief(tri_module_t *module, tri_conn_t *conn, const opal_convertor_t *convertor,
+                          const void *header, size_t header_size, size_t payload_size,
+                          mca_btl_base_tag_t tag)
+{
+    struct {
+        tri_brief_header_t header;
+        char message[TRI_BRIEF_MAX - TRI_BRIEF_OVERHEAD];
+    } brief;
+    const size_t size = header_size + payload_size;
+    tri_counters_t *counters = &module->context->counters;
+
+    brief.header = (tri_brief_header_t){.tag = tag};
+    if (!copy_message(brief.message, convertor, header, header_size, payload_size)
+        || TRI_OK
+               != module->transport->inject_brief(conn,
+                                                  conn->token ^ module->instance->directory->self,
+                                                  &brief, sizeof(brief.header) + size)) {
+        return false;
+    }
+    counters->messages_sent++;
+    counters->packets_sent++;
+    counters->bytes_sent += TRI_BRIEF_OVERHEAD + size;
+    return true;
+}
+
 static TRI_NOINLINE bool try_inject(tri_module_t *module, tri_conn_t *conn,
                                     const opal_convertor_t *convertor, const void *header,
                                     size_t header_size, size_t payload_size, mca_btl_base_tag_t tag)
@@ -147,17 +188,9 @@ static TRI_NOINLINE bool try_inject(tri_module_t *module, tri_conn_t *conn,
 
     packet.record = (tri_record_header_t){(uint32_t) size, TRI_RECORD_MESSAGE, tag, 0};
     tri_clear_padding(packet.body, size);
-    if (header_size > 0) {
-        memcpy(packet.body, header, header_size);
-    }
-    if (payload_size > 0) {
-        const void *bytes = tri_convertor_bytes(convertor);
-        if (tri_unlikely(NULL == bytes)) {
-            return false;
-        }
-        memcpy(packet.body + header_size, bytes, payload_size);
-    }
-    if (TRI_OK != tri_packet_inject(conn, &packet.header, sizeof(packet.header) + record_length)) {
+    if (!copy_message(packet.body, convertor, header, header_size, payload_size)
+        || TRI_OK
+               != tri_packet_inject(conn, &packet.header, sizeof(packet.header) + record_length)) {
         return false;
     }
     after_inject(module, conn, may_hold(module, tag, record_length));
@@ -169,11 +202,14 @@ TRI_INLINE int send_now(mca_btl_base_module_t *btl, const tri_peer_t *peer,
                         size_t payload_size, uint32_t flags, mca_btl_base_tag_t tag,
                         mca_btl_base_descriptor_t **des)
 {
+    tri_module_t *module = tri_module_of(btl);
+    tri_conn_t *conn = peer->messages;
     const size_t size = header_size + payload_size;
 
-    if (TRI_PACKET_OVERHEAD + tri_wire_align(size) <= peer->messages->room
-        && try_inject(tri_module_of(btl), peer->messages, convertor, header, header_size,
-                      payload_size, tag)) {
+    if (TRI_PACKET_OVERHEAD + tri_wire_align(size) <= conn->room
+        && (TRI_BRIEF_OVERHEAD + size <= module->caps.brief_size && 0 != conn->sent
+                ? try_brief(module, conn, convertor, header, header_size, payload_size, tag)
+                : try_inject(module, conn, convertor, header, header_size, payload_size, tag))) {
         return OPAL_SUCCESS;
     }
     /* ob1 does not fall back on btl_alloc. */

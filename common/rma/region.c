@@ -40,12 +40,21 @@ static void expect_reads(tri_module_t *module, region_t *region, tri_peer_t *pee
     }
 }
 
+/* Only ob1 opens memory to one peer for reading alone. If it is refused, it sends fragments. */
+static bool is_better_in_fragments(const tri_module_t *module, const tri_peer_t *peer, size_t size,
+                                   uint32_t access)
+{
+    return size < module->caps.min_rdma_size && MCA_BTL_REG_FLAG_REMOTE_READ == access
+           && NULL != peer && MCA_BTL_ENDPOINT_ANY != peer;
+}
+
 mca_btl_base_registration_handle_t *tri_btl_register_mem(mca_btl_base_module_t *btl,
                                                          tri_peer_t *peer, void *base, size_t size,
                                                          uint32_t access)
 {
     tri_module_t *module = tri_module_of(btl);
-    region_t *region = malloc(sizeof(*region));
+    region_t *region = is_better_in_fragments(module, peer, size, access) ? NULL
+                                                                          : malloc(sizeof(*region));
 
     if (NULL == region) {
         return NULL;

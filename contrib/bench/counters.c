@@ -78,14 +78,22 @@ static uint64_t value_of(const counter_t *counter)
     return value;
 }
 
-uint64_t counter_read(const char *name)
+uint64_t counter_read_of(const char *component, const char *name)
 {
     uint64_t sum = 0;
 
     for (int i = 0; i < counter_count; i++) {
-        sum += 0 == strcmp(counters[i].name, name) ? value_of(&counters[i]) : 0;
+        if (0 == strcmp(counters[i].name, name)
+            && (NULL == component || 0 == strcmp(counters[i].component, component))) {
+            sum += value_of(&counters[i]);
+        }
     }
     return sum;
+}
+
+uint64_t counter_read(const char *name)
+{
+    return counter_read_of(NULL, name);
 }
 
 const char *counters_carrier(void)

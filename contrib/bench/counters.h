@@ -12,6 +12,9 @@ void counters_close(void);
 /* A counter such as "packets_sent", summed over Trident's components. 0 if none is loaded. */
 uint64_t counter_read(const char *name);
 
+/* The same for one component, or for all if it is NULL. */
+uint64_t counter_read_of(const char *component, const char *name);
+
 /* The Trident component that has moved the most messages, or NULL if none has moved any. */
 const char *counters_carrier(void);
 

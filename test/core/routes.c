@@ -154,3 +154,13 @@ TEST(ranks_with_different_buffer_sizes_stop_and_show_both)
     CHECK(NULL != strstr(world.ranks[1].last_shown, "of 4096 bytes, and we have 8192"));
     finish();
 }
+
+TEST(a_peer_that_the_library_cannot_reach_is_declined_with_the_reason)
+{
+    const memory_config_t config = {.reaches_nobody = true};
+
+    start(2, &config);
+    CHECK(NULL == add_peer(btl_of(0), 1));
+    CHECK(NULL != strstr(world.ranks[0].last_shown, "no path leads to rank 1"));
+    finish();
+}

@@ -130,3 +130,42 @@ TEST(a_damaged_card_is_refused)
     CHECK(NULL != strstr(world.ranks[0].last_shown, "wire version"));
     finish();
 }
+
+typedef struct __attribute__((packed)) brief {
+    uint64_t word;
+    tri_brief_header_t header;
+    uint64_t id;
+} brief_t;
+
+static void check_brief_dropped(brief_t brief, size_t length)
+{
+    const uint64_t before = counters_of(1).packets_dropped;
+    const size_t arrived = traffic.arrived;
+
+    tri_brief_arrived(tri_module_of(btl_of(1))->context, &brief, length);
+    CHECK(before + 1 == counters_of(1).packets_dropped && arrived == traffic.arrived);
+}
+
+TEST(a_brief_needs_the_token_a_known_source_and_a_known_tag)
+{
+    start(3, &config);
+    connect_pair();
+    CHECK(NULL != add_peer(btl_of(1), 2));
+    message_t *message = isend(0, 1, 0);
+    settle();
+
+    const uint64_t token = world.ranks[1].instance.token;
+    brief_t good = {token ^ world.ranks[0].directory.self, {TRI_TAG_MATCH}, traffic.sent - 1};
+    check_brief_dropped((brief_t){good.word ^ UINT64_C(1) << 50, good.header, good.id},
+                        sizeof(good));
+    check_brief_dropped((brief_t){token ^ world.ranks[2].directory.self, good.header, good.id},
+                        sizeof(good));
+    check_brief_dropped((brief_t){good.word, {MCA_BTL_TAG_USR + 1}, good.id}, sizeof(good));
+    check_brief_dropped(good, TRI_BRIEF_OVERHEAD - 1);
+    check_brief_dropped(good, TRI_BRIEF_MAX + 1);
+
+    message->arrivals = 0;
+    tri_brief_arrived(tri_module_of(btl_of(1))->context, &good, sizeof(good));
+    CHECK_EQUAL(message->arrivals, 1);
+    finish();
+}

@@ -116,7 +116,12 @@ MPI_TEST(bursts_share_packets)
         post_both_ways(64, 8);
     }
     CHECK_EQUAL(counter_read("messages_sent") - messages, 20 * 64);
-    CHECK(counter_read("packets_sent") - packets <= (uint64_t) 20 * 4);
+    /* Where packets are cheap, only messages that find the path full share one. */
+    if (test_setting("TEST_COALESCES", 1)) {
+        CHECK(counter_read("packets_sent") - packets <= (uint64_t) 20 * 4);
+    } else {
+        CHECK(counter_read("packets_sent") - packets >= (uint64_t) 20 * 16);
+    }
 }
 
 static void send_then_leave(int kind, size_t size, int count)

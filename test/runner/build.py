@@ -110,7 +110,7 @@ class Build:
         runtime = "--prtemca" if self.series >= 5 else "--mca"
         agent = "plm_ssh_agent" if self.series >= 5 else "plm_rsh_agent"
         return [
-            *unshare("--net", "--uts"), script, network, *launcher,
+            *unshare("--net", "--uts", "--mount", "--propagation", "unchanged"), script, network, *launcher,
             "--host", ",".join(f"{host}:{ranks // 2}" for host in HOSTS),
             runtime, agent, f"{script} --agent",
             runtime, "oob_tcp_if_include", "launch",

@@ -403,23 +403,23 @@ static void open_module(tri_instance_t *instance, const memory_config_t *config,
     module->core.context = &module->context;
     module->core.address_length = sizeof(port_t *);
     memcpy(module->core.address, &port, sizeof(port_t *));
-    module->core.caps = (tri_caps_t){
-        .device = "memory0",
-        .protocol = "memory",
-        .medium = 0 != config->medium ? config->medium : TRI_MEDIUM_RDMA,
-        .ip = ip,
-        .max_packet = max_packet,
-        .lane_packet = config->lane_packet,
-        .inject_size = config->inject_size,
-        .eager_limit = message_size,
-        .batch_size = config->no_coalescing ? 0 : max_packet,
-        .can_put = config->rdma || config->put_only,
-        .can_get = config->rdma && !config->put_only,
-        .rma_needs_no_keys = config->put_only,
-        .can_gather = config->gather && !config->registered_buffers,
-        .needs_registered_buffers = config->registered_buffers,
-        .rma_needs_local_mr = config->registered_buffers && !config->put_only,
-        .buffers_sends = 0 != config->path_capacity};
+    module->core.caps = (tri_caps_t){.device = "memory0",
+                                     .protocol = "memory",
+                                     .medium = TRI_MEDIUM_RDMA,
+                                     .ip = ip,
+                                     .max_packet = max_packet,
+                                     .lane_packet = config->lane_packet,
+                                     .inject_size = config->inject_size,
+                                     .eager_limit = message_size,
+                                     .batch_size = config->no_coalescing ? 0 : max_packet,
+                                     .can_put = config->rdma || config->put_only,
+                                     .can_get = config->rdma && !config->put_only,
+                                     .rma_needs_no_keys = config->put_only,
+                                     .can_gather = config->gather && !config->registered_buffers,
+                                     .needs_registered_buffers = config->registered_buffers,
+                                     .rma_needs_local_mr = config->registered_buffers
+                                                           && !config->put_only,
+                                     .buffers_sends = 0 != config->path_capacity};
     CHECK(tri_instance_add_module(instance, &module->core));
 }
 

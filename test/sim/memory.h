@@ -21,8 +21,7 @@ typedef struct memory_config {
     unsigned refuse_percent;   /* of posts */
     bool reorder;
     bool rdma;
-    bool put_only;       /* and with no keys, as UCT's TCP has it */
-    tri_medium_t medium; /* 0: RDMA */
+    bool put_only; /* and with no keys, as UCT's TCP has it */
     bool reaches_nobody;
     bool rdma_reaches_nobody;
     bool gather;

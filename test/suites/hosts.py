@@ -9,7 +9,8 @@ from .transports import ofi, transports
 
 
 def on_every_interface(transport, **params):
-    return transport.but(domain_include=None, domain_exclude="launch", **params)
+    kind = "domain" if transport.component == "ofi" else "device"
+    return transport.but(**{f"{kind}_include": None, f"{kind}_exclude": "launch"}, **params)
 
 
 def interfaces_used(result, rank, peer):
@@ -50,7 +51,7 @@ def memory_alone(build, log):
 
 def cases(build):
     for transport in transports(build):
-        if not transport.between_hosts or transport.component != "ofi":
+        if not transport.between_hosts:
             continue
         prefix = f"hosts/{transport.label}"
         yield f"{prefix}/direct", partial(finds, build, transport, "direct", {"lan1"})

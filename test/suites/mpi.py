@@ -41,7 +41,7 @@ def over_4_gib(build, transport, log):
     if transport.place.layout:
         layout = replace(transport.place.layout, memory_mib=5120 if transport.place.spread else 9728)
         transport = replace(transport, place=replace(transport.place, layout=layout))
-    build.job(log, "over_4_gib", transport, limit=600)
+    build.job(log, "over_4_gib", transport.but(min_rdma_size=1), limit=600)
 
 
 def repeated(build, transport, case, ranks, launches, log, **options):
@@ -74,7 +74,7 @@ def cases_on(build, transport):
     for counter, params in PROTOCOLS.items():
         yield f"large_messages/{counter}", partial(
             build.job, case="large_messages_by_the_expected_protocol",
-            transport=transport.but(**params), env={"TEST_COUNTER": counter},
+            transport=transport.but(min_rdma_size=1, **params), env={"TEST_COUNTER": counter},
         )  # fmt: skip
     patient = transport.but(coalesce_gap=1000000)
     yield "bursts_share_packets", partial(build.job, case="bursts_share_packets", transport=patient)

@@ -22,10 +22,11 @@ def ofi(provider, **options):
     return Transport(f"ofi:{provider}", "ofi", params, **options)
 
 
-def uct(names, **options):
-    """None of the software transports needs memory registered."""
-    params = {"transports": names, "device_include": "lo"}
-    return Transport(f"uct:{names}", "uct", params, {"TEST_REGISTERS": 0}, **options)
+def uct(names, **params):
+    """On a software transport. None of them needs memory registered."""
+    env = {"TEST_REGISTERS": 0, "TEST_COALESCES": int(names == "tcp")}
+    params = {"transports": names, "device_include": "lo", **params}
+    return Transport(f"uct:{names}", "uct", params, env, between_hosts=names == "tcp")
 
 
 @functools.cache
@@ -46,8 +47,8 @@ def transports(build):
         yield ofi("sockets", env=FEWER)
     if "uct" in build.names:
         yield uct("tcp")
-        yield uct("posix,cma", between_hosts=False)
-        yield uct("sysv", between_hosts=False)
+        yield uct("posix,cma", min_rdma_size=1)
+        yield uct("sysv")
 
 
 def real_device():
@@ -56,26 +57,46 @@ def real_device():
     return None
 
 
-def openib(device, spread, links=1):
+def in_lab(component, device, spread, links=1):
     place = Place(Layout(device, guests=2, links=links), spread)
-    return Transport(f"openib:{device}:{'two' if spread else 'one'}", "openib", env=EMULATED, place=place)
+    label = f"{component}:{device}:{'two' if spread else 'one'}"
+    return Transport(label, component, env=EMULATED, place=place)
+
+
+def openib(device, spread, links=1):
+    return in_lab("openib", device, spread, links)
+
+
+def uct_on_verbs(spread, links=1):
+    """Within a guest it would otherwise take shared memory."""
+    transport = in_lab("uct", "rxe", spread, links)
+    return transport.but(memory_domains=",".join(f"rxe{link + 1}" for link in range(links)))
+
+
+def ofi_on_verbs():
+    return in_lab("ofi", "rxe", spread=True).but({"FI_UNIVERSE_SIZE": 8}, provider_include="verbs;ofi_rxm")
+
+
+def openib_transports(build, device):
+    whole = device == ("rxe" if build.series >= 5 else "siw")
+    for spread in (True, False):
+        transport = openib(device, spread)
+        yield transport if whole and spread else replace(transport, only=("sizes",))
+        per_peer = replace(transport.but(use_srq=0), label=f"{transport.label}:per_peer")
+        if (whole and spread) or build.full:
+            yield replace(per_peer, only=SAMPLE[:2])
 
 
 def rdma_transports(build):
-    """Each device meets the whole suite across two guests on one series, and samples otherwise."""
-    if "openib" in build.names and real_device():
-        yield real_device()
-    devices = ("rxe", "siw") if build.series >= 5 else ("siw", "rxe")
-    for device in devices:
-        for spread in (True, False) if "openib" in build.names else ():
-            transport = openib(device, spread)
-            whole = spread and device == devices[0]
-            yield transport if whole else replace(transport, only=("sizes",))
-            per_peer = replace(transport.but(use_srq=0), label=f"{transport.label}:per_peer")
-            if whole or build.full:
-                yield replace(per_peer, only=SAMPLE[:2])
-        # On Soft-iWARP this is known to hang, which the full check shows; see the README's limits.
-        if "ofi" in build.names and (device == "rxe" or build.full):
-            verbs = replace(openib(device, spread=True), label=f"ofi:verbs:{device}", component="ofi")
-            verbs = verbs.but({"FI_UNIVERSE_SIZE": 8}, provider_include="verbs;ofi_rxm")
-            yield replace(verbs, only=(*SAMPLE, "remapped_buffer") if device == devices[0] == "rxe" else ("collectives/4",))
+    """openib meets the whole suite across two guests on each device, on one series. The rest are
+    samples unless all are asked for."""
+    if "openib" in build.names:
+        yield from [real_device()] if real_device() else []
+        yield from openib_transports(build, "siw")
+        yield from openib_transports(build, "rxe")
+    # UCX does not run on Soft-iWARP, and ofi_rxm hangs there under Open MPI's own mtl/ofi too.
+    if "uct" in build.names:
+        yield replace(uct_on_verbs(spread=True), only=(*SAMPLE, "late_rank", "sessions", "read_only_send_buffer"))
+        yield replace(uct_on_verbs(spread=False), only=("alignment",))
+    if "ofi" in build.names:
+        yield replace(ofi_on_verbs(), only=SAMPLE if build.series >= 5 else ("collectives/4",))

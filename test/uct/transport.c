@@ -1,0 +1,221 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The real btl_uct and the real core in one process, on the transports in TEST_TRANSPORTS. */
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "../../btl_uct/btl_uct.h"
+#include "../sim/traffic.h"
+#include "opal/mca/common/trident/rma/hooks.h"
+
+#include <ucm/api/ucm.h>
+
+static tri_uct_params_t params;
+
+static void prepare(unsigned size)
+{
+    tri_params_set_defaults(tri_uct_param_table, &params);
+    params.transports = getenv("TEST_TRANSPORTS");
+    params.device_include = getenv("TEST_DEVICE");
+    world_prepare(size);
+    world.settings.coalesce_gap_us = 1000000;
+    traffic_begin();
+}
+
+static void start(unsigned size)
+{
+    prepare(size);
+    world_start_all(tri_uct_open_modules, &params);
+}
+
+static tri_uct_module_t *module_of(unsigned rank)
+{
+    return (tri_uct_module_t *) btl_of(rank);
+}
+
+TEST(random_traffic)
+{
+    start(3);
+    run_random_traffic((unsigned) test_setting("TEST_STEPS", 3000));
+}
+
+TEST(crossed_connects_make_one_endpoint_a_peer)
+{
+    start(4);
+    for (unsigned i = 0; i < world.size * world.size; i++) {
+        if (i / world.size != i % world.size) {
+            isend(i / world.size, i % world.size, 8);
+        }
+    }
+    settle();
+    for (unsigned rank = 0; rank < world.size; rank++) {
+        CHECK_EQUAL(module_of(rank)->conns_by_ep.count, world.size - 1);
+    }
+    traffic_end();
+}
+
+static void answer(const message_t *message)
+{
+    if (0 == message->from) {
+        isend(1, 0, 8);
+    }
+}
+
+TEST(a_first_packet_may_be_answered_as_it_arrives)
+{
+    start(2);
+    traffic.on_arrival = answer;
+    isend(0, 1, 8);
+    PROGRESS_UNTIL(2 == traffic.arrived);
+    settle();
+    traffic_end();
+}
+
+TEST(every_size_of_put_and_get_is_visible_when_it_completes)
+{
+    start(2);
+    for (size_t size = 1; size <= TRI_MIB; size += 1 + size / 2) {
+        transfer(0, 1, true, size);
+        transfer(0, 1, false, size);
+        settle();
+    }
+    CHECK(module_of(0)->core.caps.can_put == (0 == counters_of(0).software_puts));
+    traffic_end();
+}
+
+TEST(a_peer_that_finalized_before_we_read_its_message_is_no_failure)
+{
+    prepare(2);
+    world.settings.drain_timeout_ms = 50;
+    world_start_all(tri_uct_open_modules, &params);
+    const bool needs_the_receiver = TRI_MEDIUM_MEMORY != module_of(0)->core.caps.medium;
+    if (needs_the_receiver) {
+        isend(0, 1, 8);
+        settle();
+    }
+    const message_t *message = isend(0, 1, 8);
+    while (0 == message->completions) {
+        progress(0);
+    }
+    btl_of(0)->btl_finalize(btl_of(0));
+    PROGRESS_UNTIL(1 == message->arrivals);
+    progress_all(1000);
+    CHECK_EQUAL(world.ranks[1].errors + world.ranks[1].shown, 0);
+    traffic_end();
+}
+
+TEST(network_work_for_a_peer_that_vanished_fails_and_names_it)
+{
+    start(3);
+    isend(0, 1, 8);
+    isend(0, 2, 8);
+    settle();
+    tri_instance_close(&world.ranks[1].instance);
+    for (int i = 0; i < 600; i++) {
+        isend(0, 1, 3000);
+    }
+    PROGRESS_UNTIL(all_completed());
+    CHECK(1 == world.ranks[0].errors && &world.ranks[1].proc == world.ranks[0].blamed);
+    CHECK(NULL != strstr(world.ranks[0].last_shown, "lost its connection to rank 1"));
+    isend(0, 2, 8);
+    check_only_failures_between(0, 1);
+    traffic_end();
+}
+
+TEST(a_peer_that_was_gone_before_we_connected_is_named)
+{
+    prepare(2);
+    params.connect_timeout = 500;
+    world_start_all(tri_uct_open_modules, &params);
+    endpoint_of(0, 1);
+    tri_instance_close(&world.ranks[1].instance);
+    const message_t *message = isend(0, 1, 8);
+    PROGRESS_UNTIL(all_completed());
+    CHECK(OPAL_ERR_UNREACH == message->status && 1 == world.ranks[0].errors);
+    CHECK(NULL != strstr(world.ranks[0].last_shown, "lost its connection to rank 1"));
+    traffic_end();
+}
+
+/* ---- Endpoints that connect to each other, and memory that needs keys ---- */
+
+TEST(verbs_a_peer_outside_mpi_is_waited_for)
+{
+    prepare(2);
+    params.connect_timeout = 2000;
+    world_start_all(tri_uct_open_modules, &params);
+    CHECK(!module_of(1)->ifaces[TRI_LANE_MESSAGES].is_polled);
+    const message_t *message = isend(0, 1, 8);
+    for (int i = 0; i < 350; i++) {
+        progress(0);
+        usleep(10000);
+    }
+    CHECK(0 == message->completions && 0 == counters_of(0).packets_sent);
+    settle();
+    traffic_end();
+}
+
+TEST(verbs_a_stranger_gets_no_endpoint)
+{
+    prepare(2);
+    params.connect_timeout = 500;
+    world_start_all(tri_uct_open_modules, &params);
+    ((tri_card_header_t *) world.ranks[1].card)->token++;
+    const message_t *message = isend(0, 1, 8);
+    PROGRESS_UNTIL(all_completed() && counters_of(1).packets_dropped > 0);
+    CHECK(OPAL_ERR_UNREACH == message->status && 0 == module_of(1)->conns_by_ep.count);
+    traffic_end();
+}
+
+static size_t keys_of(const tri_uct_conn_t *conn)
+{
+    size_t count = 0;
+
+    for (const tri_uct_key_t *key = conn->keys; NULL != key; key = key->next) {
+        count++;
+    }
+    return count;
+}
+
+TEST(verbs_keys_are_unpacked_once_and_few_are_kept)
+{
+    start(2);
+    transfer_t *again = transfer(0, 1, false, 200000);
+    settle();
+    const tri_uct_conn_t *conn = tri_uct_conn_of(endpoint_of(0, 1)->messages);
+    const tri_uct_key_t *key = conn->keys;
+    again->completions = 0;
+    start_transfer(again);
+    settle();
+    CHECK(key == conn->keys && 1 == keys_of(conn));
+
+    for (int i = 0; i < 40; i++) {
+        transfer(0, 1, i % 2, 200000);
+        settle();
+    }
+    CHECK_EQUAL(keys_of(conn), 16);
+    traffic_end();
+}
+
+/* ---- Memory hooks ---- */
+
+static void note_unmapped(TRI_UNUSED ucm_event_type_t type, ucm_event_t *event, void *awaited)
+{
+    if (event->vm_unmapped.address == *(void **) awaited) {
+        *(void **) awaited = NULL;
+    }
+}
+
+TEST(hooks_of_ucx_and_opal_both_hear_of_freed_memory)
+{
+    void *mapping = mmap(NULL, TRI_MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *volatile awaited = mapping;
+    void *in_heap = test_alloc(1);
+
+    tri_uct_hooks_retain(true);
+    CHECK_EQUAL(ucm_set_event_handler(UCM_EVENT_VM_UNMAPPED, 0, note_unmapped, (void *) &awaited),
+                UCS_OK);
+    CHECK(0 == munmap(mapping, TRI_MIB) && NULL == awaited);
+    CHECK(tri_hooks_watch(mapping) && tri_hooks_watch(in_heap));
+    ucm_unset_event_handler(UCM_EVENT_VM_UNMAPPED, note_unmapped, (void *) &awaited);
+    tri_uct_hooks_release();
+    free(in_heap);
+}
