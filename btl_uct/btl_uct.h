@@ -14,10 +14,6 @@
 /* Active message ids. */
 enum { TRI_UCT_PACKET_ID, TRI_UCT_BRIEF_ID };
 
-/* Memory that an RDMA interface locks, as iface.c sizes it: at first, and under load. */
-#define TRI_UCT_LOCKED_MIN (3 * TRI_MIB)
-#define TRI_UCT_LOCKED_MAX (6 * TRI_MIB)
-
 /* An open interface, with a memory domain of its own. */
 typedef struct tri_uct_iface {
     tri_uct_resource_t resource;
@@ -107,6 +103,14 @@ void tri_uct_iface_close(tri_uct_iface_t *iface);
 const char *tri_uct_worker_open(ucs_async_context_t **async, uct_worker_h *worker,
                                 ucs_status_t *status);
 void tri_uct_worker_close(ucs_async_context_t *async, uct_worker_h worker);
+
+/* tuning.c: tri_uct_locked_memory is what an RDMA interface then needs. */
+void tri_uct_tune_domain(uct_md_config_t *config);
+void tri_uct_tune_iface(uct_iface_config_t *config, tri_medium_t medium);
+size_t tri_uct_locked_memory(void);
+
+/* pause.c: runs the call while UCX's own thread handles no event. */
+void tri_uct_while_paused(void (*call)(tri_uct_module_t *module), tri_uct_module_t *module);
 
 /* endpoint.c */
 tri_reach_t tri_uct_reach(const tri_module_t *core, const void *address, size_t length);

@@ -4,38 +4,6 @@
 
 #include "btl_uct.h"
 
-/* A setting that we change if it has UCX's default, which also tells whose setting it is. */
-typedef struct tuning {
-    const char *name;
-    const char *usual;
-    const char *ours;
-} tuning_t;
-
-/* Before 1.15 a verbs domain keeps a registration cache of its own, which would hold on to what
- * ours evicts. */
-static const tuning_t domain_tunings[] = {{"REG_METHODS", "rcache,odp,direct", "direct"}, {0}};
-
-/* TCP: room for 64 KiB behind the headers. */
-static const tuning_t iface_tunings[] = {{"RX_SEG_SIZE", "64K", "65K"}, {0}};
-
-/* Verbs: UCX's defaults lock over 40 MiB, and stock systems allow 8. */
-static const tuning_t locked_memory_tunings[] = {
-    {"RX_QUEUE_LEN", "4096", "192"},         {"RX_BUFS_GROW", "0", "64"},
-    {"TX_BUFS_GROW", "1024", "64"},          {"TX_CQ_MODERATION", "64", "16"},
-    {"ALLOC", "thp,mmap,heap", "mmap,heap"}, {0}};
-
-static void tune(void *config, const tuning_t *tunings)
-{
-    for (const tuning_t *tuning = tunings; NULL != tuning->name; tuning++) {
-        char value[64] = "";
-
-        if (UCS_OK == uct_config_get(config, tuning->name, value, sizeof(value))
-            && 0 == strcmp(value, tuning->usual)) {
-            (void) uct_config_modify(config, tuning->name, tuning->ours);
-        }
-    }
-}
-
 const char *tri_uct_md_open(const tri_uct_resource_t *resource, uct_md_h *md, ucs_status_t *status)
 {
     uct_md_config_t *config;
@@ -44,7 +12,7 @@ const char *tri_uct_md_open(const tri_uct_resource_t *resource, uct_md_h *md, uc
     if (UCS_OK != *status) {
         return "reading UCX's settings";
     }
-    tune(config, domain_tunings);
+    tri_uct_tune_domain(config);
     *status = uct_md_open(resource->component, resource->domain, config, md);
     uct_config_release(config);
     return UCS_OK != *status ? "uct_md_open" : NULL;
@@ -68,10 +36,7 @@ static const char *open_handle(tri_uct_iface_t *iface, uct_worker_h worker,
     if (UCS_OK != *status) {
         return "reading UCX's settings";
     }
-    tune(config, iface_tunings);
-    if (TRI_MEDIUM_RDMA == resource->medium) {
-        tune(config, locked_memory_tunings);
-    }
+    tri_uct_tune_iface(config, resource->medium);
     *status = uct_iface_open(iface->md, worker, &params, config, &iface->handle);
     uct_config_release(config);
     return UCS_OK != *status ? "uct_iface_open" : NULL;

@@ -16,18 +16,28 @@
 #define BYTES_PER_MEGABIT 125000
 
 /* Closing with work in flight draws warnings, which the core has already put better. */
-static void stop_module(tri_module_t *core)
+static void stop_ifaces(tri_uct_module_t *module)
 {
-    tri_uct_module_t *module = (tri_uct_module_t *) core;
     tri_uct_log_t log;
 
-    tri_uct_courier_stop(&module->courier);
     tri_uct_log_catch(&log);
     tri_uct_endpoints_destroy(module);
     for (size_t i = 0; i < TRI_UCT_LANES; i++) {
         tri_uct_iface_stop(&module->ifaces[i]);
     }
     tri_uct_log_catch(NULL);
+}
+
+static void stop_module(tri_module_t *core)
+{
+    tri_uct_module_t *module = (tri_uct_module_t *) core;
+
+    tri_uct_courier_stop(&module->courier);
+    if (TRI_MEDIUM_RDMA == core->caps.medium && module->conns_by_ep.count > 0) {
+        tri_uct_while_paused(stop_ifaces, module);
+    } else {
+        stop_ifaces(module);
+    }
 }
 
 static void close_module(tri_module_t *core)
@@ -138,7 +148,7 @@ static void describe_rdma(tri_uct_module_t *module, size_t module_count)
     caps->rma_needs_local_mr = resource->domain_flags & UCT_MD_FLAG_NEED_MEMH;
     caps->rma_needs_no_keys = !caps->rma_needs_local_mr && 0 == resource->key_size;
     caps->limits_registration = TRI_MEDIUM_RDMA == resource->medium;
-    caps->registration_budget = tri_memlock_budget(module_count, TRI_UCT_LOCKED_MAX);
+    caps->registration_budget = tri_memlock_budget(module_count, tri_uct_locked_memory());
     if (module->lanes[TRI_LANE_BULK] != module->lanes[TRI_LANE_MESSAGES]) {
         caps->lane_packet = caps->max_packet;
     }

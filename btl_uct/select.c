@@ -88,8 +88,7 @@ static bool is_allowed(const selection_t *selection, const tri_uct_resource_t *r
 /* Every interface costs progress a poll, and any other serves a host's own ranks as well. */
 static bool is_spare_loopback(const selection_t *selection, const tri_uct_resource_t *resource)
 {
-    FOR_EACH_RESOURCE(other, selection)
-    {
+    FOR_EACH_RESOURCE (other, selection) {
         if (resource->interface.is_loopback && other->medium == resource->medium
             && !other->interface.is_loopback && is_allowed(selection, other)) {
             return true;
@@ -159,8 +158,7 @@ static choice_t choose(const selection_t *selection, const tri_uct_resource_t *d
 {
     choice_t choice = {NULL, NULL};
 
-    FOR_EACH_RESOURCE(resource, selection)
-    {
+    FOR_EACH_RESOURCE (resource, selection) {
         if (!resource->is_measured || !same_device(resource, device)
             || !can_connect(&resource->attributes)) {
             continue;
@@ -180,16 +178,20 @@ static choice_t choose(const selection_t *selection, const tri_uct_resource_t *d
     return choice;
 }
 
+static bool fits_memlock(const selection_t *selection, const tri_uct_resource_t *resource)
+{
+    char name[128];
+
+    tri_uct_resource_name(resource, name, sizeof(name));
+    return TRI_MEDIUM_RDMA != resource->medium
+           || tri_memlock_admits(selection->instance, name, tri_uct_locked_memory());
+}
+
 static void measure_allowed(selection_t *selection)
 {
-    FOR_EACH_RESOURCE(resource, selection)
-    {
-        char name[128];
-
-        tri_uct_resource_name(resource, name, sizeof(name));
+    FOR_EACH_RESOURCE (resource, selection) {
         if (is_allowed(selection, resource) && !is_spare_loopback(selection, resource)
-            && (TRI_MEDIUM_RDMA != resource->medium
-                || tri_memlock_admits(selection->instance, name, TRI_UCT_LOCKED_MIN))) {
+            && fits_memlock(selection, resource)) {
             tri_uct_measure(selection->instance, resource);
         }
     }
@@ -197,8 +199,7 @@ static void measure_allowed(selection_t *selection)
 
 static void choose_all(selection_t *selection)
 {
-    FOR_EACH_RESOURCE(resource, selection)
-    {
+    FOR_EACH_RESOURCE (resource, selection) {
         const choice_t choice = choose(selection, resource);
 
         if (resource == choice.messages && selection->choice_count < TRI_MAX_MODULES) {
@@ -213,8 +214,7 @@ static void describe_offer(const selection_t *selection, char *remedy, size_t si
     char transports[LIST_MAX] = "";
     char devices[LIST_MAX] = "";
 
-    FOR_EACH_RESOURCE(resource, selection)
-    {
+    FOR_EACH_RESOURCE (resource, selection) {
         tri_list_add(domains, sizeof(domains), resource->domain);
         tri_list_add(transports, sizeof(transports), resource->transport);
         if (TRI_MEDIUM_MEMORY != resource->medium) {
@@ -228,8 +228,7 @@ static void describe_offer(const selection_t *selection, char *remedy, size_t si
 
 static bool exists(const selection_t *selection, tri_word_t item, bool is_transport)
 {
-    FOR_EACH_RESOURCE(resource, selection)
-    {
+    FOR_EACH_RESOURCE (resource, selection) {
         if (is_transport ? matches(item, resource->transport, "_")
                          : tri_word_is(item, resource->domain)) {
             return true;
@@ -306,9 +305,12 @@ void tri_uct_open_modules(tri_instance_t *instance, const void *param_values)
     tri_uct_survey(instance, &selection.survey);
     measure_allowed(&selection);
     choose_all(&selection);
-    for (size_t i = 0; i < selection.choice_count; i++) {
-        tri_uct_module_open(instance, selection.params, selection.choices[i].messages,
-                            selection.choices[i].rdma, selection.choice_count);
+    for (const choice_t *choice = selection.choices;
+         choice < selection.choices + selection.choice_count; choice++) {
+        if (fits_memlock(&selection, choice->messages)) {
+            tri_uct_module_open(instance, selection.params, choice->messages, choice->rdma,
+                                selection.choice_count);
+        }
     }
     explain(&selection);
     tri_uct_log_release();

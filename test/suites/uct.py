@@ -6,7 +6,7 @@ from functools import partial
 
 from runner.process import run
 
-from .openib import as_user, in_guest
+from .openib import as_user, in_guest, names_the_limit
 from .settings import HEADLINE, refused
 from .transports import uct, uct_on_verbs
 
@@ -24,6 +24,7 @@ REFUSALS = {
 
 # Settings, and the device that they lead to within a host.
 CHOICES = {
+    "tcp": ({}, "lo (transport tcp, domain tcp): eager limit 65600, put by RMA, get by messages"),
     "untuned": ({"transports": None}, "memory (transports posix and cma): eager limit 8224, put by RMA"),
     "by_domain": ({"transports": None, "memory_domains": "sysv,cma"}, "memory (transports sysv and cma)"),
     "in_order": ({"transports": "sysv,posix"}, "memory (transport sysv, domain sysv): eager limit 8224, put by messages"),
@@ -122,5 +123,6 @@ def lab_cases(build):
         yield f"lab/uct:rxe/{name}", case
     yield "lab/uct:rxe/untuned_takes_the_device", partial(untuned_takes_the_device, build, uct_on_verbs(spread=True))
     yield "lab/uct:rxe/fits_8_mib", partial(fits_8_mib, build, uct_on_verbs(spread=False))
+    yield "lab/uct:rxe/names_the_limit", partial(names_the_limit, build, uct_on_verbs(spread=False))
     if build.series >= 5 or build.full:
         yield "lab/uct:rxe/finds_the_rails_that_connect", partial(finds_the_rails_that_connect, build, uct_on_verbs(True, links=2))
