@@ -48,6 +48,8 @@ typedef struct tri_uct_conn {
     struct tri_uct_conn *next_deferred;
     char *trouble; /* NULL without memory to say */
     bool is_broken;
+    bool is_listed; /* among the module's broken */
+    bool has_failed_work;
     struct tri_uct_conn *next_broken;
 } tri_uct_conn_t;
 
@@ -66,6 +68,12 @@ typedef struct tri_uct_requests {
     tri_uct_request_t *tail; /* meaningless while empty */
 } tri_uct_requests_t;
 
+/* Copies of packets, to deliver when UCT's progress has returned. */
+typedef struct tri_uct_arrivals {
+    struct tri_uct_arrival *head;
+    struct tri_uct_arrival *tail; /* meaningless while empty */
+} tri_uct_arrivals_t;
+
 typedef struct tri_uct_module {
     tri_module_t core;
     tri_context_t context;
@@ -77,6 +85,7 @@ typedef struct tri_uct_module {
     tri_uct_requests_t unflushed; /* operations whose flush UCT had no room for */
     tri_uct_conn_t *broken;       /* connections that the core has yet to hear of */
     tri_uct_conn_t *deferred;     /* connections to make when UCT's progress has returned */
+    tri_uct_arrivals_t arrivals;
     unsigned polls_since_break;
     tri_map_t conns_by_ep;
     tri_uct_courier_t courier;
@@ -124,6 +133,7 @@ ucs_status_t tri_uct_endpoint_failed(void *module, uct_ep_h ep, ucs_status_t sta
 TRI_COLD void tri_uct_break(tri_uct_conn_t *conn, const char *what, const char *cause);
 TRI_COLD tri_status_t tri_uct_post_failed(tri_uct_conn_t *conn, const char *call,
                                           ucs_status_t status);
+TRI_COLD tri_status_t tri_uct_refuse(tri_uct_conn_t *conn);
 int tri_uct_report_broken(tri_uct_module_t *module, int events);
 
 /* send.c */
@@ -149,9 +159,12 @@ void tri_uct_keys_release(tri_uct_conn_t *conn);
 void tri_uct_hooks_retain(bool disable_ucx_hooks);
 void tri_uct_hooks_release(void);
 
+/* receive.c */
+ucs_status_t tri_uct_listen(tri_uct_module_t *module, const tri_uct_iface_t *iface);
+int tri_uct_arrivals_deliver(tri_uct_module_t *module);
+void tri_uct_arrivals_discard(tri_uct_module_t *module);
+
 /* poll.c */
-ucs_status_t tri_uct_packet_arrived(void *module, void *packet, size_t length, unsigned flags);
-ucs_status_t tri_uct_brief_arrived(void *module, void *brief, size_t length, unsigned flags);
 void tri_uct_completed(uct_completion_t *completion);
 void tri_uct_end_after_flush(tri_op_t *op);
 int tri_uct_poll(tri_context_t *context);

@@ -163,13 +163,14 @@ void tri_uct_connect_deferred(tri_uct_module_t *module)
     }
 }
 
-/* The core has had the address checked by tri_uct_reach. */
-void tri_uct_connect(tri_conn_t *core, const void *address, TRI_UNUSED size_t length)
+void tri_uct_connect(tri_conn_t *core, const void *address, size_t length)
 {
     const tri_uct_iface_t *iface = tri_uct_module_of(core)->lanes[core->lane];
     const tri_uct_address_t *peer = address;
 
-    if (!(iface->resource.attributes.cap.flags & UCT_IFACE_FLAG_CONNECT_TO_IFACE)) {
+    if (sizeof(*peer) != length) {
+        tri_conn_fail(core, "the peer's address is damaged");
+    } else if (!(iface->resource.attributes.cap.flags & UCT_IFACE_FLAG_CONNECT_TO_IFACE)) {
         begin_handshake(tri_uct_conn_of(core), peer);
     } else if (core->context->polling) {
         defer(tri_uct_conn_of(core), &peer->lanes[core->lane]);

@@ -8,36 +8,58 @@
 /* For a module whose other peers never leave it idle. */
 enum { POLLS_BEFORE_REPORT = 4096 };
 
-void tri_uct_break(tri_uct_conn_t *conn, const char *what, const char *cause)
+static void note_trouble(tri_uct_conn_t *conn, const char *what, const char *cause)
+{
+    if (!conn->is_broken && asprintf(&conn->trouble, "%s failed: %s", what, cause) < 0) {
+        conn->trouble = NULL;
+    }
+    conn->is_broken = true;
+}
+
+static void list_as_broken(tri_uct_conn_t *conn, bool fails_work)
 {
     tri_uct_module_t *module = tri_uct_module_of(&conn->core);
 
-    if (conn->is_broken) {
-        return;
+    conn->has_failed_work |= fails_work;
+    if (!conn->is_listed) {
+        conn->is_listed = true;
+        conn->next_broken = module->broken;
+        module->broken = conn;
     }
-    conn->is_broken = true;
-    if (asprintf(&conn->trouble, "%s failed: %s", what, cause) < 0) {
-        conn->trouble = NULL;
-    }
-    conn->next_broken = module->broken;
-    module->broken = conn;
+}
+
+void tri_uct_break(tri_uct_conn_t *conn, const char *what, const char *cause)
+{
+    note_trouble(conn, what, cause);
+    list_as_broken(conn, true);
 }
 
 /* The work waits in the backlog, and fails with the connection. */
-tri_status_t tri_uct_post_failed(tri_uct_conn_t *conn, const char *call, ucs_status_t status)
+tri_status_t tri_uct_refuse(tri_uct_conn_t *conn)
 {
-    tri_uct_break(conn, call, ucs_status_string(status));
+    list_as_broken(conn, true);
     return TRI_AGAIN;
 }
 
-ucs_status_t tri_uct_endpoint_failed(void *module, uct_ep_h ep, ucs_status_t status)
+tri_status_t tri_uct_post_failed(tri_uct_conn_t *conn, const char *call, ucs_status_t status)
 {
-    tri_map_node_t *node = tri_map_find(&((tri_uct_module_t *) module)->conns_by_ep,
-                                        (uintptr_t) ep);
+    note_trouble(conn, call, ucs_status_string(status));
+    return tri_uct_refuse(conn);
+}
+
+/* A device fails an endpoint when it could not deliver. TCP does so when the peer closes, too, and
+ * a peer that finalizes while we compute may have no way to say goodbye. */
+ucs_status_t tri_uct_endpoint_failed(void *argument, uct_ep_h ep, ucs_status_t status)
+{
+    tri_uct_module_t *module = argument;
+    tri_map_node_t *node = tri_map_find(&module->conns_by_ep, (uintptr_t) ep);
 
     if (NULL != node) {
-        tri_uct_break(tri_container_of(node, tri_uct_conn_t, by_ep), "the endpoint",
-                      ucs_status_string(status));
+        tri_uct_conn_t *conn = tri_container_of(node, tri_uct_conn_t, by_ep);
+
+        note_trouble(conn, "the endpoint", ucs_status_string(status));
+        list_as_broken(conn, TRI_MEDIUM_TCP != module->core.caps.medium
+                                 && conn->core.sent != conn->core.confirmed);
     }
     return UCS_OK;
 }
@@ -52,7 +74,12 @@ int tri_uct_report_broken(tri_uct_module_t *module, int events)
     module->polls_since_break = 0;
     for (tri_uct_conn_t *conn; NULL != (conn = module->broken); count++) {
         module->broken = conn->next_broken;
-        tri_conn_fail(&conn->core, "%s", tri_uct_trouble_of(conn));
+        conn->is_listed = false;
+        if (conn->has_failed_work) {
+            tri_conn_fail(&conn->core, "%s", tri_uct_trouble_of(conn));
+        } else {
+            tri_conn_closed(&conn->core, tri_uct_trouble_of(conn));
+        }
     }
     return count;
 }

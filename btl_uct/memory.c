@@ -85,6 +85,7 @@ tri_uct_key_t *tri_uct_key_find(tri_uct_conn_t *conn, const uint8_t *packed)
     tri_uct_key_t *key;
 
     if (tri_unlikely(conn->is_broken)) {
+        (void) tri_uct_refuse(conn);
         return NULL;
     }
     for (size_t seen = 1; NULL != (key = *at) && 0 != memcmp(key->packed, packed, TRI_RKEY_MAX);

@@ -47,6 +47,7 @@ static void close_module(tri_module_t *core)
     for (size_t i = 0; i < TRI_UCT_LANES; i++) {
         tri_uct_iface_close(&module->ifaces[i]);
     }
+    tri_uct_arrivals_discard(module);
     tri_uct_worker_close(module->async, module->worker);
     if (module->uses_hooks) {
         tri_uct_hooks_release();
@@ -147,6 +148,8 @@ static void describe_rdma(tri_uct_module_t *module, size_t module_count)
                             caps->can_get ? get_limit : SIZE_MAX);
     caps->rma_needs_local_mr = resource->domain_flags & UCT_MD_FLAG_NEED_MEMH;
     caps->rma_needs_no_keys = !caps->rma_needs_local_mr && 0 == resource->key_size;
+    /* UCT's TCP crashes if it makes its endpoint while a put from that peer is half read. */
+    caps->rma_needs_contact = TRI_MEDIUM_TCP == resource->medium;
     caps->limits_registration = TRI_MEDIUM_RDMA == resource->medium;
     caps->registration_budget = tri_memlock_budget(module_count, tri_uct_locked_memory());
     if (module->lanes[TRI_LANE_BULK] != module->lanes[TRI_LANE_MESSAGES]) {
@@ -173,12 +176,7 @@ static const char *open_lane(tri_uct_module_t *module, tri_lane_t lane, tri_uct_
         return "reading the interface's address";
     }
     if (TRI_LANE_MESSAGES == lane) {
-        *status = uct_iface_set_am_handler(iface->handle, TRI_UCT_PACKET_ID, tri_uct_packet_arrived,
-                                           module, 0);
-    }
-    if (TRI_LANE_MESSAGES == lane && UCS_OK == *status) {
-        *status = uct_iface_set_am_handler(iface->handle, TRI_UCT_BRIEF_ID, tri_uct_brief_arrived,
-                                           module, 0);
+        *status = tri_uct_listen(module, iface);
     }
     return UCS_OK != *status ? "uct_iface_set_am_handler" : NULL;
 }

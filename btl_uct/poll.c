@@ -2,20 +2,6 @@
 /* Progress, and the ends of operations. */
 #include "btl_uct.h"
 
-ucs_status_t tri_uct_packet_arrived(void *module, void *packet, size_t length,
-                                    TRI_UNUSED unsigned flags)
-{
-    tri_packet_arrived(&((tri_uct_module_t *) module)->context, TRI_LANE_MESSAGES, packet, length);
-    return UCS_OK;
-}
-
-ucs_status_t tri_uct_brief_arrived(void *module, void *brief, size_t length,
-                                   TRI_UNUSED unsigned flags)
-{
-    tri_brief_arrived(&((tri_uct_module_t *) module)->context, brief, length);
-    return UCS_OK;
-}
-
 static void push(tri_uct_requests_t *requests, tri_op_t *op)
 {
     tri_uct_request_t *request = tri_uct_request_of(op);
@@ -111,6 +97,9 @@ int tri_uct_poll(tri_context_t *context)
     tri_uct_module_t *module = tri_container_of(context, tri_uct_module_t, context);
     int events = (int) uct_worker_progress(module->worker);
 
+    if (tri_unlikely(NULL != module->arrivals.head)) {
+        events += tri_uct_arrivals_deliver(module);
+    }
     if (tri_unlikely(NULL != module->deferred)) {
         tri_uct_connect_deferred(module);
     }

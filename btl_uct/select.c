@@ -4,7 +4,7 @@
 #include "log.h"
 #include "opal/mca/common/trident/rma/memlock.h"
 
-enum { LIST_MAX = 300, PACKET_MIN = 1024 };
+enum { LIST_MAX = 300, PACKET_MIN = 768 };
 
 typedef struct choice {
     const tri_uct_resource_t *messages;

@@ -21,7 +21,7 @@ static size_t pack(void *buffer, void *argument)
 TRI_INLINE tri_status_t send_copy(tri_uct_conn_t *conn, const struct iovec *iov, size_t count)
 {
     if (tri_unlikely(conn->is_broken)) {
-        return TRI_AGAIN;
+        return tri_uct_refuse(conn);
     }
     if (1 == count && iov->iov_len <= tri_uct_module_of(&conn->core)->max_short) {
         const uint64_t *words = iov->iov_base;
@@ -44,7 +44,7 @@ tri_status_t tri_uct_inject_brief(tri_conn_t *core, uint64_t word, const void *b
     tri_uct_conn_t *conn = tri_uct_conn_of(core);
 
     if (tri_unlikely(conn->is_broken)) {
-        return TRI_AGAIN;
+        return tri_uct_refuse(conn);
     }
     return tri_uct_posted(
         conn, "uct_ep_am_short",
@@ -56,7 +56,7 @@ static tri_status_t send_in_place(tri_uct_conn_t *conn, tri_op_t *op, uct_comple
     uct_iov_t iov[tri_count_of(op->iov)];
 
     if (tri_unlikely(conn->is_broken)) {
-        return TRI_AGAIN;
+        return tri_uct_refuse(conn);
     }
     for (size_t i = 0; i < op->iov_count; i++) {
         iov[i] = (uct_iov_t){op->iov[i].iov_base, op->iov[i].iov_len, UCT_MEM_HANDLE_NULL, 0, 1};

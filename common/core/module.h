@@ -34,6 +34,7 @@ typedef struct tri_caps {
     bool needs_registered_buffers; /* for the packets that it sends */
     bool rma_needs_local_mr;
     bool rma_needs_no_keys; /* put and get reach memory that nobody has registered */
+    bool rma_needs_contact; /* the target must have sent us a packet first */
     bool limits_registration;
     size_t registration_budget; /* if so, the locked memory that the cache may hold */
     bool buffers_sends; /* a finished send may still wait in user space when the path is full */

@@ -54,6 +54,7 @@ TRI_INLINE tri_conn_t *find_source(tri_context_t *context, tri_name_t source, tr
 /* Packets may overtake each other, so an offset is believed only if it moves forward. */
 TRI_INLINE void note_offsets(tri_conn_t *conn, const tri_packet_header_t *header, size_t length)
 {
+    conn->has_heard = true;
     conn->received += length > sizeof(*header) ? (uint32_t) length : 0;
     if (tri_offset_after(header->awaited, conn->peer_awaited)) {
         conn->peer_awaited = header->awaited;

@@ -32,7 +32,7 @@ static tri_rma_t *create(tri_context_t *context, const tri_rma_request_t *reques
 static bool transport_can_carry(const tri_caps_t *caps, const tri_peer_t *peer,
                                 const tri_rma_t *rma)
 {
-    return TRI_REACH_ALL == peer->reach
+    return TRI_REACH_ALL == peer->reach && (peer->messages->has_heard || !caps->rma_needs_contact)
            && (TRI_OP_PUT == rma->op.kind ? caps->can_put : caps->can_get) && rma->target.has_rkey
            && (NULL != rma->op.mr || !caps->rma_needs_local_mr) && rma->size > 0;
 }

@@ -94,7 +94,7 @@ static const tri_card_entry_t *their_end(const plan_t *plan, const tri_path_t *p
     return plan->card.entries[plan->we_are_lower ? path->higher : path->lower];
 }
 
-static tri_reach_t reach_of(const plan_t *plan, const tri_path_t *path)
+static tri_reach_t ask_transport(const plan_t *plan, const tri_path_t *path)
 {
     const tri_card_entry_t *entry = their_end(plan, path);
 
@@ -108,6 +108,15 @@ static tri_reach_t reach_of(const plan_t *plan, const tri_path_t *path)
         }
     }
     return TRI_REACH_NONE;
+}
+
+/* A library may judge an IP path by its own host's routes. The peer cannot know that verdict, and
+ * both must list the same paths, so there it only withholds RDMA, and the probes decide. */
+static tri_reach_t reach_of(const plan_t *plan, const tri_path_t *path)
+{
+    const tri_reach_t reach = ask_transport(plan, path);
+
+    return TRI_REACH_NONE == reach && path->over_ip ? TRI_REACH_MESSAGES : reach;
 }
 
 static void list_paths(plan_t *plan)

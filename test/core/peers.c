@@ -138,6 +138,27 @@ TEST(a_failure_ends_all_work_and_is_told_once)
     finish();
 }
 
+TEST(a_close_fails_only_a_connection_with_work_under_way)
+{
+    const memory_config_t config = {SOCKET_LIKE};
+
+    start(2, &config);
+    connect_pair();
+    tri_conn_t *conn = endpoint_of(0, 1)->messages;
+    tri_conn_closed(conn, "it closed");
+    CHECK_EQUAL(conn->state, TRI_CONN_READY);
+
+    while (tri_queue_is_empty(&conn->unsettled)) {
+        isend(0, 1, 10000);
+        progress(0);
+    }
+    CHECK(0 == conn->posted && tri_queue_is_empty(&conn->backlog));
+    tri_conn_closed(conn, "it closed");
+    PROGRESS_UNTIL(all_completed());
+    CHECK_EQUAL(world.ranks[0].errors, 1);
+    finish();
+}
+
 TEST(a_failed_device_fails_every_peer)
 {
     const memory_config_t config = {SOCKET_LIKE};

@@ -155,6 +155,19 @@ TEST(ranks_with_different_buffer_sizes_stop_and_show_both)
     finish();
 }
 
+TEST(ranks_agree_on_ip_paths_that_only_one_library_doubts)
+{
+    const memory_config_t doubting = {.ips = rails[0], .reaches_nobody = true};
+
+    prepare(2);
+    world.host_for_each = true;
+    CHECK(world_start(0, memory_open_modules, &doubting));
+    CHECK(world_start(1, memory_open_modules, &rail_configs[1]));
+    const void *theirs = subnets_used((void *) 1);
+    CHECK(NULL != theirs && theirs == subnets_used((void *) 0));
+    finish();
+}
+
 TEST(a_peer_that_the_library_cannot_reach_is_declined_with_the_reason)
 {
     const memory_config_t config = {.reaches_nobody = true};

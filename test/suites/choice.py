@@ -41,6 +41,9 @@ def cases(build):
         "by_exclusivity": (untuned.but(exclusivity=200), both, "ofi", "ofi"),
     }.items():
         yield f"choice/{name}", partial(carried, build, transport, selection, near, far, network="direct")
+    # Open MPI would stripe over equals, so here the loser must decline.
+    equal = {f"btl_{build.names[plain]}_exclusivity": 300 for plain in ("uct", "ofi")}
+    yield "choice/among_equals", partial(carried, build, untuned, both, "uct", "uct", mca=equal, network="direct")
 
 
 def lab_cases(build):

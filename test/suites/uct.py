@@ -41,7 +41,7 @@ def direct(build, transport, case, log):
     env = {**build.env, "TEST_TRANSPORTS": names, "TEST_STEPS": "300" if transport.place.layout else "3000"}
     if transport.place.layout:
         # Soft-RoCE takes UCX's 7 retries to mean for ever.
-        prefix = ["env", "UCX_RC_RETRY_COUNT=3", "UCX_RC_TIMEOUT=200ms"] if "vanished" in case else []
+        prefix = ["env", "UCX_RC_RETRY_COUNT=3", "UCX_RC_TIMEOUT=200ms"] if case.startswith("network_") else []
     else:
         prefix, env["TEST_DEVICE"] = [], "lo"
     build.execute(log, transport.place, [*prefix, build.program("uct-tests"), case], env, limit=120)
@@ -89,6 +89,12 @@ def finds_the_rails_that_connect(build, transport, log):
         in_guest(log, transport, 1, "lab-link 1 clear")
 
 
+def ud_with_rc(build, case, log):
+    # On Soft-RoCE, UCX's check of the destination drops every datagram.
+    transport = uct_on_verbs(spread=True).but({"UCX_UD_ETH_DGID_CHECK": "n"}, transports="ud,rc", verbose=1)
+    assert "(transports ud_verbs and rc_verbs)" in build.job(log, case, transport, quiet=False).err
+
+
 def fits_8_mib(build, transport, log):
     build.job(log, "large_messages_under_a_memlock_limit", transport, 4, wrapper=as_user(build, 8192))
 
@@ -124,5 +130,7 @@ def lab_cases(build):
     yield "lab/uct:rxe/untuned_takes_the_device", partial(untuned_takes_the_device, build, uct_on_verbs(spread=True))
     yield "lab/uct:rxe/fits_8_mib", partial(fits_8_mib, build, uct_on_verbs(spread=False))
     yield "lab/uct:rxe/names_the_limit", partial(names_the_limit, build, uct_on_verbs(spread=False))
+    for case in ("threads", "read_only_send_buffer"):
+        yield f"lab/uct:rxe/ud_with_rc/{case}", partial(ud_with_rc, build, case)
     if build.series >= 5 or build.full:
         yield "lab/uct:rxe/finds_the_rails_that_connect", partial(finds_the_rails_that_connect, build, uct_on_verbs(True, links=2))

@@ -73,12 +73,42 @@ TEST(a_first_packet_may_be_answered_as_it_arrives)
 TEST(every_size_of_put_and_get_is_visible_when_it_completes)
 {
     start(2);
+    isend(1, 0, 8);
+    settle();
     for (size_t size = 1; size <= TRI_MIB; size += 1 + size / 2) {
         transfer(0, 1, true, size);
         transfer(0, 1, false, size);
         settle();
     }
     CHECK(module_of(0)->core.caps.can_put == (0 == counters_of(0).software_puts));
+    traffic_end();
+}
+
+TEST(a_first_put_may_be_half_read_when_its_target_connects)
+{
+    start(2);
+    isend(0, 1, 8);
+    transfer(0, 1, true, TRI_MIB);
+    settle();
+    traffic_end();
+}
+
+TEST(a_peer_that_finalized_while_we_computed_is_no_failure)
+{
+    prepare(2);
+    world.settings.drain_timeout_ms = 50;
+    world_start_all(tri_uct_open_modules, &params);
+    const message_t *message = isend(0, 1, 8);
+    while (0 == message->completions) {
+        progress(1);
+        progress(0);
+    }
+    while (0 == message->arrivals) {
+        progress(1);
+    }
+    btl_of(1)->btl_finalize(btl_of(1));
+    progress_all(1000);
+    CHECK_EQUAL(world.ranks[0].errors + world.ranks[0].shown, 0);
     traffic_end();
 }
 
@@ -117,6 +147,19 @@ TEST(network_work_for_a_peer_that_vanished_fails_and_names_it)
     CHECK(1 == world.ranks[0].errors && &world.ranks[1].proc == world.ranks[0].blamed);
     CHECK(NULL != strstr(world.ranks[0].last_shown, "lost its connection to rank 1"));
     isend(0, 2, 8);
+    check_only_failures_between(0, 1);
+    traffic_end();
+}
+
+TEST(network_a_peer_that_closed_while_idle_fails_the_next_work)
+{
+    start(2);
+    isend(0, 1, 8);
+    settle();
+    tri_instance_close(&world.ranks[1].instance);
+    progress_all(10000);
+    isend(0, 1, 8);
+    PROGRESS_UNTIL(all_completed() && 1 == world.ranks[0].errors);
     check_only_failures_between(0, 1);
     traffic_end();
 }

@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Arriving active messages. */
+#include "btl_uct.h"
+
+typedef struct tri_uct_arrival {
+    struct tri_uct_arrival *next;
+    size_t length;
+    uint64_t packet[];
+} arrival_t;
+
+static ucs_status_t take_packet(void *module, void *packet, size_t length,
+                                TRI_UNUSED unsigned flags)
+{
+    tri_packet_arrived(&((tri_uct_module_t *) module)->context, TRI_LANE_MESSAGES, packet, length);
+    return UCS_OK;
+}
+
+static ucs_status_t take_brief(void *module, void *brief, size_t length, TRI_UNUSED unsigned flags)
+{
+    tri_brief_arrived(&((tri_uct_module_t *) module)->context, brief, length);
+    return UCS_OK;
+}
+
+static ucs_status_t keep_packet(void *argument, void *packet, size_t length,
+                                TRI_UNUSED unsigned flags)
+{
+    tri_uct_module_t *module = argument;
+    tri_uct_arrivals_t *arrivals = &module->arrivals;
+    arrival_t *arrival = malloc(sizeof(*arrival) + length);
+
+    if (NULL == arrival) {
+        tri_context_fail(&module->context, "out of memory for an arriving packet");
+        return UCS_OK;
+    }
+    arrival->next = NULL;
+    arrival->length = length;
+    memcpy(arrival->packet, packet, length);
+    *(NULL != arrivals->head ? &arrivals->tail->next : &arrivals->head) = arrival;
+    arrivals->tail = arrival;
+    return UCS_OK;
+}
+
+/* An interface that also works on UCX's thread, as UD does, calls handlers under the worker's lock.
+ * Delivery drops and retakes the context's lock, so it would deadlock with a thread that sends. */
+ucs_status_t tri_uct_listen(tri_uct_module_t *module, const tri_uct_iface_t *iface)
+{
+    const bool must_keep = opal_using_threads()
+                           && (iface->resource.attributes.cap.flags & UCT_IFACE_FLAG_CB_ASYNC);
+    const ucs_status_t status = uct_iface_set_am_handler(
+        iface->handle, TRI_UCT_PACKET_ID, must_keep ? keep_packet : take_packet, module, 0);
+
+    return UCS_OK != status
+               ? status
+               : uct_iface_set_am_handler(iface->handle, TRI_UCT_BRIEF_ID, take_brief, module, 0);
+}
+
+int tri_uct_arrivals_deliver(tri_uct_module_t *module)
+{
+    int count = 0;
+
+    for (arrival_t *arrival; NULL != (arrival = module->arrivals.head); free(arrival), count++) {
+        module->arrivals.head = arrival->next;
+        tri_packet_arrived(&module->context, TRI_LANE_MESSAGES, arrival->packet, arrival->length);
+    }
+    return count;
+}
+
+void tri_uct_arrivals_discard(tri_uct_module_t *module)
+{
+    for (arrival_t *arrival; NULL != (arrival = module->arrivals.head); free(arrival)) {
+        module->arrivals.head = arrival->next;
+    }
+}
