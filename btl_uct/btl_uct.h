@@ -129,7 +129,7 @@ void tri_uct_take_greeting(tri_uct_module_t *module, const tri_uct_letter_t *let
 void tri_uct_endpoints_destroy(tri_uct_module_t *module);
 
 /* failure.c */
-ucs_status_t tri_uct_endpoint_failed(void *module, uct_ep_h ep, ucs_status_t status);
+ucs_status_t tri_uct_endpoint_failed(void *argument, uct_ep_h ep, ucs_status_t status);
 TRI_COLD void tri_uct_break(tri_uct_conn_t *conn, const char *what, const char *cause);
 TRI_COLD tri_status_t tri_uct_post_failed(tri_uct_conn_t *conn, const char *call,
                                           ucs_status_t status);

@@ -19,9 +19,9 @@ typedef struct selection {
     choice_t choices[TRI_MAX_MODULES];
 } selection_t;
 
-#define FOR_EACH_RESOURCE(resource, selection)                         \
-    for (tri_uct_resource_t *resource = (selection)->survey.resources; \
-         resource != (selection)->survey.resources + (selection)->survey.count; resource++)
+#define FOR_EACH_RESOURCE(resource, selection)                            \
+    for (tri_uct_resource_t * (resource) = (selection)->survey.resources; \
+         (resource) != (selection)->survey.resources + (selection)->survey.count; (resource)++)
 
 /* An item matches a name, or its part before the separator. */
 static bool matches(tri_word_t item, const char *name, const char *separator)
