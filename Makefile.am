@@ -32,7 +32,7 @@ noinst_LTLIBRARIES += libcore.la
 libcore_la_SOURCES = $(common_sources)
 libmca_common_trident_la_SOURCES =
 libmca_common_trident_la_LDFLAGS = $(LIBRARY_LDFLAGS) -Wl,-Bsymbolic-functions
-libmca_common_trident_la_LIBADD = libcore.la $(OPAL_LIBS)
+libmca_common_trident_la_LIBADD = libcore.la $(OPAL_LIBS) $(DL_LIBS)
 
 include btl_openib/sources.am
 if BUILD_OPENIB

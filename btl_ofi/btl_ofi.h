@@ -136,8 +136,8 @@ tri_status_t tri_ofi_register(tri_module_t *module, void *base, size_t size, uin
                               tri_mr_t *mr);
 void tri_ofi_deregister(tri_module_t *module, tri_mr_t *mr);
 
-/* monitor.c: has OPAL's memory hooks serve libfabric's own cache. Calls nest. */
-void tri_ofi_monitor_retain(void);
+/* monitor.c: has OPAL's memory hooks serve libfabric's own cache, if there are any. Calls nest. */
+bool tri_ofi_monitor_retain(void);
 void tri_ofi_monitor_release(void);
 
 /* receive.c: tri_ofi_receive_start returns 0 or a libfabric error. */

@@ -121,7 +121,7 @@ static const char *open_domain(tri_ofi_module_t *module, int *rc)
 
     /* Such providers keep a cache of their own, and must hear of freed memory. */
     if (info->domain_attr->mr_mode & (FI_MR_LOCAL | FI_MR_ALLOCATED)) {
-        tri_ofi_monitor_retain();
+        module->core.caps.library_caches = tri_ofi_monitor_retain();
         module->uses_monitor = true;
     }
     *rc = fi_fabric(info->fabric_attr, &module->fabric, NULL);

@@ -13,6 +13,7 @@
 /* libfabric has one monitor for the process. */
 static struct {
     unsigned users;
+    bool has_hooks;
     struct fid *cache; /* NULL unless the monitor is imported */
     struct fid_mem_monitor monitor;
 } shared;
@@ -57,8 +58,7 @@ static void import_monitor(void)
                                                    subscribe,          unsubscribe, valid};
     struct fid *cache = NULL;
 
-    if (!tri_hooks_retain()
-        || 0 != fi_open(FI_VERSION(1, 13), "mr_cache", NULL, 0, 0, &cache, NULL)) {
+    if (0 != fi_open(FI_VERSION(1, 13), "mr_cache", NULL, 0, 0, &cache, NULL)) {
         return;
     }
     shared.monitor = (struct fid_mem_monitor){.fid.fclass = FI_CLASS_MEM_MONITOR,
@@ -71,11 +71,15 @@ static void import_monitor(void)
     (void) opal_mem_hooks_register_release(forward_release, NULL);
 }
 
-void tri_ofi_monitor_retain(void)
+bool tri_ofi_monitor_retain(void)
 {
     if (0 == shared.users++) {
-        import_monitor();
+        shared.has_hooks = tri_hooks_retain();
+        if (shared.has_hooks) {
+            import_monitor();
+        }
     }
+    return shared.has_hooks;
 }
 
 void tri_ofi_monitor_release(void)

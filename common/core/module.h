@@ -35,6 +35,7 @@ typedef struct tri_caps {
     bool rma_needs_local_mr;
     bool rma_needs_no_keys; /* put and get reach memory that nobody has registered */
     bool rma_needs_contact; /* the target must have sent us a packet first */
+    bool library_caches;    /* it keeps registrations until OPAL's hooks say otherwise */
     bool limits_registration;
     size_t registration_budget; /* if so, the locked memory that the cache may hold */
     bool buffers_sends; /* a finished send may still wait in user space when the path is full */
@@ -53,6 +54,7 @@ struct tri_module {
     unsigned index; /* of its entry in our card */
     mca_btl_base_module_error_cb_fn_t error_callback;
     mca_rcache_base_module_t *rcache;
+    struct tri_linger *linger; /* NULL unless the device needs it */
     size_t registered_bytes;
     tri_map_t peers;
     tri_map_t regions;

@@ -3,50 +3,58 @@
 
 #include "../transport.h"
 #include "hooks.h"
+#include "linger.h"
 #include "opal/mca/rcache/base/base.h"
 
 typedef struct cached_mr {
     mca_rcache_base_registration_t registration;
     tri_mr_t mr;
     size_t size;
+    bool peers_can_read;
 } cached_mr_t;
 
-static int register_memory(void *argument, void *base, size_t size,
-                           mca_rcache_base_registration_t *registration)
+static tri_status_t register_within_budget(tri_module_t *module, void *base, size_t size,
+                                           uint32_t access, tri_mr_t *mr)
 {
-    tri_module_t *module = argument;
-    tri_mr_t *mr = &((cached_mr_t *) registration)->mr;
-    const uint32_t access = registration->flags & TRI_CACHE_LOCAL_ONLY
-                                ? MCA_BTL_REG_FLAG_LOCAL_WRITE
-                                : (uint32_t) registration->access_flags;
     const size_t budget = module->caps.limits_registration ? module->caps.registration_budget
                                                            : SIZE_MAX;
 
     if (size > budget - module->registered_bytes) {
         /* Emptying the cache helps only if this would then fit. */
-        return size <= budget ? OPAL_ERR_OUT_OF_RESOURCE : OPAL_ERROR;
+        return size <= budget ? TRI_AGAIN : TRI_FAILED;
     }
     memset(mr, 0, sizeof(*mr));
-    switch (module->transport->reg(module, base, size, access, mr)) {
-    case TRI_OK:
-        module->context->counters.registrations++;
-        module->registered_bytes += size;
-        ((cached_mr_t *) registration)->size = size;
-        return OPAL_SUCCESS;
-    case TRI_AGAIN:
-        return OPAL_ERR_OUT_OF_RESOURCE;
-    default:
-        return OPAL_ERROR;
-    }
+    return module->transport->reg(module, base, size, access, mr);
 }
 
-static int deregister_memory(void *argument, mca_rcache_base_registration_t *registration)
+static int register_memory(void *argument, void *base, size_t size,
+                           mca_rcache_base_registration_t *registration)
 {
     tri_module_t *module = argument;
     cached_mr_t *cached = (cached_mr_t *) registration;
+    const uint32_t access = registration->flags & TRI_CACHE_LOCAL_ONLY
+                                ? MCA_BTL_REG_FLAG_LOCAL_WRITE
+                                : (uint32_t) registration->access_flags;
+    tri_status_t status;
 
-    module->registered_bytes -= cached->size;
-    module->transport->dereg(module, &cached->mr);
+    do {
+        status = register_within_budget(module, base, size, access, &cached->mr);
+    } while (TRI_AGAIN == status && tri_linger_evict(module));
+    if (TRI_OK != status) {
+        return TRI_AGAIN == status ? OPAL_ERR_OUT_OF_RESOURCE : OPAL_ERROR;
+    }
+    module->context->counters.registrations++;
+    module->registered_bytes += size;
+    cached->size = size;
+    cached->peers_can_read = access & MCA_BTL_REG_FLAG_REMOTE_READ;
+    return OPAL_SUCCESS;
+}
+
+static int deregister_memory(void *module, mca_rcache_base_registration_t *registration)
+{
+    cached_mr_t *cached = (cached_mr_t *) registration;
+
+    tri_linger_deregister(module, &cached->mr, cached->size, cached->peers_can_read);
     return OPAL_SUCCESS;
 }
 
@@ -69,6 +77,7 @@ bool tri_cache_open(tri_module_t *module)
         return false;
     }
     (void) tri_hooks_retain();
+    tri_linger_open(module);
     return true;
 }
 
@@ -76,6 +85,7 @@ void tri_cache_close(tri_module_t *module)
 {
     if (NULL != module->rcache) {
         mca_rcache_base_module_destroy(module->rcache);
+        tri_linger_close(module);
         tri_hooks_release();
     }
 }
@@ -88,7 +98,12 @@ mca_rcache_base_registration_t *tri_cache_get(tri_module_t *module, void *base, 
     if (NULL == module->rcache) {
         return NULL;
     }
-    const uint32_t flags = tri_hooks_watch(base) ? 0 : MCA_RCACHE_FLAGS_CACHE_BYPASS;
+    const bool is_watched = tri_hooks_watch(base);
+    /* We can pass our own cache by, but not the library's. */
+    if (!is_watched && module->caps.library_caches) {
+        return NULL;
+    }
+    const uint32_t flags = is_watched ? 0 : MCA_RCACHE_FLAGS_CACHE_BYPASS;
     const int rc = module->rcache->rcache_register(module->rcache, base, size, flags,
                                                    (int32_t) access, &registration);
     return OPAL_SUCCESS == rc ? registration : NULL;

@@ -11,6 +11,7 @@
 #include "opal/constants.h"
 #include "opal/mca/base/mca_base_framework.h"
 #include "opal/memoryhooks/memory.h"
+#include "ucx_hooks.h"
 
 /* Its header is not installed whole. */
 OPAL_DECLSPEC extern mca_base_framework_t opal_memory_base_framework;
@@ -62,6 +63,9 @@ bool tri_hooks_retain(void)
         hooks.is_open = OPAL_SUCCESS == mca_base_framework_open(&opal_memory_base_framework, 0);
         hooks.listens = needed == (needed & opal_mem_hooks_support_level())
                         && OPAL_SUCCESS == opal_mem_hooks_register_release(note_release, NULL);
+        if (hooks.listens) {
+            tri_ucx_hooks_follow();
+        }
     }
     return hooks.listens;
 }
@@ -72,6 +76,7 @@ void tri_hooks_release(void)
         return;
     }
     if (hooks.listens) {
+        tri_ucx_hooks_leave();
         (void) opal_mem_hooks_unregister_release(note_release);
     }
     if (hooks.is_open) {

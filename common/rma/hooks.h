@@ -1,8 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * OPAL's memory hooks, and what they really hear. UCX has hooks of its own: the one on sbrk hides
- * the heap's shrinking from OPAL, and the rest win if UCX is loaded later. A cached registration
- * would then go on naming pages that are gone.
+ * OPAL's memory hooks, and what they really hear. Another library's hooks can silence them, and a
+ * cached registration would then go on naming pages that are gone.
  */
 #ifndef TRI_HOOKS_H
 #define TRI_HOOKS_H

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Put and get, by the transport and over messages. */
 #include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "fixture.h"
 #include "opal/mca/common/trident/rma/hooks.h"
@@ -34,6 +36,39 @@ TEST(memory_hooks_are_installed_before_any_traffic)
 
     start(2, &config);
     CHECK(NULL != tri_module_of(btl_of(0))->rcache);
+    finish();
+}
+
+TEST(the_heap_is_watched_with_or_without_ucx)
+{
+    void *in_heap = test_alloc(1);
+
+    CHECK(tri_hooks_retain() && tri_hooks_watch(in_heap));
+    tri_hooks_release();
+    free(in_heap);
+}
+
+/* With the break taken from malloc and walled in, the hooks never hear of the heap. */
+TEST(unwatched_memory_is_kept_from_every_cache)
+{
+    enum { PAGE = 4096 };
+    static char below_the_break[PAGE];
+    const memory_config_t config = {.rdma = true};
+
+    start(2, &config);
+    char *end = (char *) sbrk(PAGE) + PAGE;
+    end += (PAGE - (uintptr_t) end % PAGE) % PAGE;
+    CHECK(end == mmap(end, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0));
+
+    mca_btl_base_module_t *btl = btl_of(0);
+    for (int round = 0; round < 3; round++) {
+        tri_module_of(btl)->caps.library_caches = 2 == round;
+        mca_btl_base_registration_handle_t *handle = btl->btl_register_mem(
+            btl, NULL, below_the_break, PAGE, MCA_BTL_REG_FLAG_ACCESS_ANY);
+        CHECK_EQUAL(handle->has_rkey, round < 2);
+        btl->btl_deregister_mem(btl, handle);
+    }
+    CHECK_EQUAL(counters_of(0).registrations, 2);
     finish();
 }
 

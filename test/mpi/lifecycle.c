@@ -72,6 +72,19 @@ static void check_registered_since(uint64_t before)
     CHECK(test_setting("TEST_REGISTERS", 1) ? now > before : 0 == now);
 }
 
+/* Each registration ends as soon as its send has, when the next is made. */
+MPI_TEST(buffers_unmapped_after_one_send)
+{
+    exchange(8, 0);
+    for (uint64_t round = 0; round < 8; round++) {
+        char *buffer = mmap(NULL, MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+        CHECK(MAP_FAILED != buffer);
+        pass(buffer, MIB, round);
+        CHECK_EQUAL(munmap(buffer, MIB), 0);
+    }
+}
+
 MPI_TEST(remapped_buffer)
 {
     const size_t size = MIB;

@@ -93,6 +93,15 @@ def survives_loss_and_delay(build, transport, log):
         in_guest(log, transport, 1, "lab-link 1 clear")
 
 
+def survives_repeated_reads(build, transport, log):
+    """Soft-RoCE serves a repeated read request again, perhaps after the sender has moved on."""
+    in_guest(log, transport, 2, "lab-link 1 duplicate 100%")
+    try:
+        build.job(log, "buffers_unmapped_after_one_send", transport)
+    finally:
+        in_guest(log, transport, 2, "lab-link 1 clear")
+
+
 def routed_subnets(build, transport, log):
     """A second address on each first link, in subnets that only a route joins."""
     for guest in (1, 2):
@@ -125,6 +134,8 @@ def one_link_cases(build, transport):
         if build.full or "small-cq" in shape:
             poor = transport.but(shimmed(build, shape))
             yield f"{shape}/all_to_all", partial(build.job, case="all_to_all", transport=poor, ranks=8)
+    if device == "rxe":
+        yield "survives_repeated_reads", partial(survives_repeated_reads, build, transport)
     if transport.place.layout:
         alone = replace(transport, place=replace(transport.place, spread=False))
         yield "memlock/fits_8_mib", partial(fits_8_mib, build, alone)

@@ -99,4 +99,4 @@ def rdma_transports(build):
         yield replace(uct_on_verbs(spread=True), only=(*SAMPLE, "late_rank", "sessions", "read_only_send_buffer"))
         yield replace(uct_on_verbs(spread=False), only=("alignment",))
     if "ofi" in build.names:
-        yield replace(ofi_on_verbs(), only=SAMPLE if build.series >= 5 else ("collectives/4",))
+        yield replace(ofi_on_verbs(), only=(*SAMPLE, "datatypes") if build.series >= 5 else ("collectives/4",))

@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "ucx_hooks.h"
+
+#include <dlfcn.h>
+
+#include "opal/memoryhooks/memory.h"
+
+typedef void (*handler_fn_t)(int type, tri_ucm_range_t *range, void *argument);
+typedef int8_t (*set_handler_fn_t)(int events, int priority, handler_fn_t handler, void *argument);
+typedef void (*unset_handler_fn_t)(int events, handler_fn_t handler, void *argument);
+
+static void *library; /* NULL unless we follow it */
+static unset_handler_fn_t unset_handler;
+
+/* Relays run inside free, where the first use of an ordinary thread-local would call malloc. */
+static _Thread_local bool is_relaying __attribute__((tls_model("initial-exec")));
+
+void tri_ucx_hooks_relay(void (*tell)(void *base, size_t size), void *base, size_t size)
+{
+    if (!is_relaying) {
+        is_relaying = true;
+        tell(base, size);
+        is_relaying = false;
+    }
+}
+
+static void tell_opal(void *base, size_t size)
+{
+    opal_mem_hooks_release_hook(base, size, true);
+}
+
+static void note_unmapped(TRI_UNUSED int type, tri_ucm_range_t *range, TRI_UNUSED void *argument)
+{
+    tri_ucx_hooks_relay(tell_opal, range->address, range->size);
+}
+
+void tri_ucx_hooks_follow(void)
+{
+    library = dlopen("libucm.so.0", RTLD_LAZY | RTLD_NOLOAD);
+    if (NULL == library) {
+        return;
+    }
+    const set_handler_fn_t set_handler = dlsym(library, "ucm_set_event_handler");
+    unset_handler = dlsym(library, "ucm_unset_event_handler");
+    if (NULL == set_handler || NULL == unset_handler
+        || 0 != set_handler(TRI_UCM_VM_UNMAPPED | TRI_UCM_NO_INSTALL, 0, note_unmapped, NULL)) {
+        dlclose(library);
+        library = NULL;
+    }
+}
+
+void tri_ucx_hooks_leave(void)
+{
+    if (NULL != library) {
+        unset_handler(TRI_UCM_VM_UNMAPPED, note_unmapped, NULL);
+        dlclose(library);
+        library = NULL;
+    }
+}
