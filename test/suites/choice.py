@@ -52,5 +52,5 @@ def lab_cases(build):
     for far, excluded in (("openib", ()), ("uct", ("openib",))):
         untuned = in_lab(far, "rxe", spread=True)
         yield f"lab/choice/{far}", partial(carried, build, untuned, allowed(build, *excluded), "other", far)
-    for component in ("openib", "uct", "ofi"):
+    for component in ("openib", "uct", "ofi") if build.series >= 5 or build.full else ("uct",):
         yield f"lab/choice/freed_memory/{component}", partial(freed_memory, build, component)

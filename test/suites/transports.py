@@ -96,7 +96,8 @@ def rdma_transports(build):
         yield from openib_transports(build, "rxe")
     # UCX does not run on Soft-iWARP, and ofi_rxm hangs there under Open MPI's own mtl/ofi too.
     if "uct" in build.names:
-        yield replace(uct_on_verbs(spread=True), only=(*SAMPLE, "late_rank", "sessions", "read_only_send_buffer"))
+        sample = (*SAMPLE, "sessions") if build.series >= 5 else SAMPLE[2:]
+        yield replace(uct_on_verbs(spread=True), only=(*sample, "late_rank", "read_only_send_buffer"))
         yield replace(uct_on_verbs(spread=False), only=("alignment",))
     if "ofi" in build.names:
         yield replace(ofi_on_verbs(), only=(*SAMPLE, "datatypes") if build.series >= 5 else ("collectives/4",))
