@@ -140,6 +140,7 @@ int tri_uct_report_broken(tri_uct_module_t *module, int events);
 tri_status_t tri_uct_inject(tri_conn_t *core, const void *packet, size_t length);
 tri_status_t tri_uct_inject_brief(tri_conn_t *core, uint64_t word, const void *bytes,
                                   size_t length);
+tri_status_t tri_uct_inject_gathered(tri_conn_t *core, const struct iovec *iov, size_t count);
 tri_status_t tri_uct_send(tri_conn_t *core, tri_op_t *op);
 
 /* rma.c: the limits are the largest put and get, or 0 if some smaller size has no form. */

@@ -77,6 +77,7 @@ static const tri_transport_t transport = {
     .close = close_module,
     .reach = tri_uct_reach,
     .inject_brief = tri_uct_inject_brief,
+    .inject_gathered = tri_uct_inject_gathered,
     .precedence = TRI_PRECEDENCE_UCT,
 };
 
@@ -131,6 +132,7 @@ static void describe_messages(tri_uct_module_t *module, const tri_instance_t *in
     if (TRI_MEDIUM_MEMORY == caps->medium) {
         caps->packets_are_cheap = true;
         caps->brief_size = module->max_short;
+        caps->gathered_inject_size = tri_min(max_bcopy, caps->max_packet);
         caps->min_rdma_size = MEMORY_RDMA_MIN;
     }
 }

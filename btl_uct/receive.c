@@ -2,6 +2,8 @@
 /* Arriving active messages. */
 #include "btl_uct.h"
 
+enum { CACHE_LINE = 64, PREFETCH_MAX = 512 };
+
 typedef struct tri_uct_arrival {
     struct tri_uct_arrival *next;
     size_t length;
@@ -13,6 +15,15 @@ static ucs_status_t take_packet(void *module, void *packet, size_t length,
 {
     tri_packet_arrived(&((tri_uct_module_t *) module)->context, TRI_LANE_MESSAGES, packet, length);
     return UCS_OK;
+}
+
+/* The packet is in the sender's cache. Its body can be on the way while its headers are read. */
+static ucs_status_t fetch_packet(void *module, void *packet, size_t length, unsigned flags)
+{
+    for (size_t offset = 0; offset < tri_min(length, PREFETCH_MAX); offset += CACHE_LINE) {
+        __builtin_prefetch((char *) packet + offset);
+    }
+    return take_packet(module, packet, length, flags);
 }
 
 static ucs_status_t take_brief(void *module, void *brief, size_t length, TRI_UNUSED unsigned flags)
@@ -40,14 +51,21 @@ static ucs_status_t keep_packet(void *argument, void *packet, size_t length,
     return UCS_OK;
 }
 
-/* An interface that also works on UCX's thread, as UD does, calls handlers under the worker's lock.
- * Delivery drops and retakes the context's lock, so it would deadlock with a thread that sends. */
+static uct_am_callback_t packet_handler(const tri_uct_resource_t *resource)
+{
+    /* An interface that also works on UCX's thread, as UD does, calls handlers under the worker's
+     * lock. Delivery drops and retakes the context's, so it would deadlock with a thread that
+     * sends. */
+    if (opal_using_threads() && (resource->attributes.cap.flags & UCT_IFACE_FLAG_CB_ASYNC)) {
+        return keep_packet;
+    }
+    return TRI_MEDIUM_MEMORY == resource->medium ? fetch_packet : take_packet;
+}
+
 ucs_status_t tri_uct_listen(tri_uct_module_t *module, const tri_uct_iface_t *iface)
 {
-    const bool must_keep = opal_using_threads()
-                           && (iface->resource.attributes.cap.flags & UCT_IFACE_FLAG_CB_ASYNC);
     const ucs_status_t status = uct_iface_set_am_handler(
-        iface->handle, TRI_UCT_PACKET_ID, must_keep ? keep_packet : take_packet, module, 0);
+        iface->handle, TRI_UCT_PACKET_ID, packet_handler(&iface->resource), module, 0);
 
     return UCS_OK != status
                ? status

@@ -39,6 +39,11 @@ tri_status_t tri_uct_inject(tri_conn_t *core, const void *packet, size_t length)
     return send_copy(tri_uct_conn_of(core), &(struct iovec){(void *) packet, length}, 1);
 }
 
+tri_status_t tri_uct_inject_gathered(tri_conn_t *core, const struct iovec *iov, size_t count)
+{
+    return send_copy(tri_uct_conn_of(core), iov, count);
+}
+
 tri_status_t tri_uct_inject_brief(tri_conn_t *core, uint64_t word, const void *bytes, size_t length)
 {
     tri_uct_conn_t *conn = tri_uct_conn_of(core);

@@ -64,6 +64,9 @@ struct tri_transport {
     /* Needed if caps.brief_size is set. Sends the word and the bytes as one, as inject does. */
     tri_status_t (*inject_brief)(tri_conn_t *conn, uint64_t word, const void *bytes, size_t length);
 
+    /* Needed if caps.gathered_inject_size is set. As inject, from several pieces. */
+    tri_status_t (*inject_gathered)(tri_conn_t *conn, const struct iovec *iov, size_t count);
+
     tri_precedence_t precedence;
 };
 

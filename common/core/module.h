@@ -21,9 +21,10 @@ typedef struct tri_caps {
     size_t max_packet;  /* what its receive buffers hold; see tri_instance_packet_size */
     size_t lane_packet; /* larger packets and RDMA take the bulk lane; 0 with a single lane */
     size_t inject_size;
-    size_t brief_size;  /* 0 unless the path keeps order and buffers no sends */
-    size_t eager_limit; /* preferred largest message that needs no rendezvous */
-    size_t batch_size;  /* preferred largest packet of coalesced messages; 0 never to coalesce */
+    size_t brief_size;           /* 0 unless the path keeps order and buffers no sends */
+    size_t gathered_inject_size; /* 0 unless the path buffers no sends and has one lane for them */
+    size_t eager_limit;          /* preferred largest message that needs no rendezvous */
+    size_t batch_size; /* preferred largest packet of coalesced messages; 0 never to coalesce */
     size_t max_rma;
     size_t min_rdma_size; /* smaller messages are faster in fragments than by put or get */
 

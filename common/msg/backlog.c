@@ -13,24 +13,6 @@ static tri_op_t *take_head(tri_conn_t *conn)
     return op;
 }
 
-static void describe_packet(tri_op_t *op)
-{
-    static const uint8_t padding[TRI_WIRE_ALIGN] = {0};
-    const size_t length = tri_op_packet_length(op);
-    const size_t own = TRI_PACKET_OVERHEAD + op->segments[0].seg_len;
-
-    if (1 == op->des.des_segment_count) {
-        memset((char *) tri_op_packet(op) + own, 0, length - own);
-        op->iov[0] = (struct iovec){tri_op_packet(op), length};
-        op->iov_count = 1;
-        return;
-    }
-    op->iov[0] = (struct iovec){tri_op_packet(op), own};
-    op->iov[1] = (struct iovec){op->segments[1].seg_addr.pval, op->segments[1].seg_len};
-    op->iov[2] = (struct iovec){(void *) padding, length - own - op->segments[1].seg_len};
-    op->iov_count = op->iov[2].iov_len > 0 ? 3 : 2;
-}
-
 /* Decides what the peer must confirm before the operation completes, and asks for it. */
 static void plan_handover(tri_conn_t *conn, tri_op_t *op)
 {
@@ -50,7 +32,7 @@ static void plan_handover(tri_conn_t *conn, tri_op_t *op)
 
 static tri_status_t send_op(tri_conn_t *conn, tri_op_t *op)
 {
-    describe_packet(op);
+    tri_op_list_pieces(op);
     tri_packet_stamp(conn, tri_op_packet(op));
 
     const tri_status_t status = conn->context->module->transport->send(conn, op);

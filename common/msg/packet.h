@@ -30,6 +30,25 @@ TRI_INLINE size_t tri_op_packet_length(const tri_op_t *op)
     return sizeof(tri_packet_header_t) + op->length;
 }
 
+/* Lists the pieces of a sealed operation's packet in its iov. */
+TRI_INLINE void tri_op_list_pieces(tri_op_t *op)
+{
+    static const uint8_t padding[TRI_WIRE_ALIGN] = {0};
+    const size_t length = tri_op_packet_length(op);
+    const size_t own = TRI_PACKET_OVERHEAD + op->segments[0].seg_len;
+
+    if (1 == op->des.des_segment_count) {
+        memset((char *) tri_op_packet(op) + own, 0, length - own);
+        op->iov[0] = (struct iovec){tri_op_packet(op), length};
+        op->iov_count = 1;
+        return;
+    }
+    op->iov[0] = (struct iovec){tri_op_packet(op), own};
+    op->iov[1] = (struct iovec){op->segments[1].seg_addr.pval, op->segments[1].seg_len};
+    op->iov[2] = (struct iovec){(void *) padding, length - own - op->segments[1].seg_len};
+    op->iov_count = op->iov[2].iov_len > 0 ? 3 : 2;
+}
+
 TRI_INLINE void tri_packet_stamp(const tri_conn_t *conn, tri_packet_header_t *header)
 {
     const tri_instance_t *instance = conn->context->module->instance;

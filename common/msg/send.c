@@ -95,10 +95,22 @@ TRI_INLINE void after_inject(tri_module_t *module, tri_conn_t *conn, bool holdab
     }
 }
 
+TRI_INLINE tri_status_t inject_gathered(const tri_module_t *module, tri_conn_t *conn, tri_op_t *op)
+{
+    tri_op_list_pieces(op);
+    tri_packet_stamp(conn, tri_op_packet(op));
+    return tri_packet_posted(conn, tri_op_packet_length(op),
+                             module->transport->inject_gathered(conn, op->iov, op->iov_count));
+}
+
 static TRI_NOINLINE bool try_inject_op(tri_module_t *module, tri_conn_t *conn, tri_op_t *op)
 {
-    if (op->des.des_segment_count > 1 || (op->des.des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK)
-        || TRI_OK != tri_op_inject(conn, op)) {
+    const bool gathers = op->des.des_segment_count > 1;
+
+    if ((op->des.des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK)
+        || (gathers ? 0 == module->caps.gathered_inject_size
+                    : tri_op_packet_length(op) > conn->room)
+        || TRI_OK != (gathers ? inject_gathered(module, conn, op) : tri_op_inject(conn, op))) {
         return false;
     }
     after_inject(module, conn, may_hold(module, tri_op_record(op)->tag, op->length));
@@ -115,7 +127,8 @@ TRI_INLINE int send_message(tri_module_t *module, tri_peer_t *peer, tri_op_t *op
 
     tri_record_seal(op, TRI_RECORD_MESSAGE, tag);
     const size_t length = tri_op_packet_length(op);
-    if (length <= conn->room && try_inject_op(module, conn, op)) {
+    if ((length <= conn->room || (length <= module->caps.gathered_inject_size && 0 != conn->room))
+        && try_inject_op(module, conn, op)) {
         return SEND_COMPLETE;
     }
 

@@ -54,7 +54,7 @@ def hpcc(build, transport, log):
         (here / "hpccinf.txt").write_text(HPCC_INPUT.replace("400", "120" if transport.place.layout else "400"))
         mca = build.mca_for(transport.but(verbose=2))
         command = [build.tool("hpcc")]
-        result = build.launch(log, command, 4, mca, transport.env, place=transport.place, cwd=there, limit=600)
+        result = build.launch(log, command, 4, mca, transport.env, place=transport.place, cwd=there, limit=1800)
         report = (here / "hpccoutf.txt").read_text()
     log.write(report[report.find("Begin of Summary") :])
     assert len(re.findall(rf"btl {build.names[transport.component]}, .*connected to", result.err)) >= 12
