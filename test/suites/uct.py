@@ -44,6 +44,8 @@ def direct(build, transport, case, log):
         prefix = ["env", "UCX_RC_RETRY_COUNT=3", "UCX_RC_TIMEOUT=200ms"] if case.startswith("network_") else []
     else:
         prefix, env["TEST_DEVICE"] = [], "lo"
+    if not transport.between_hosts and ("was_gone" in case or "finalized_before" in case):
+        env["LSAN_OPTIONS"] = "detect_leaks=0"  # UCX leaks when a peer's shared memory has gone
     build.execute(log, transport.place, [*prefix, build.program("uct-tests"), case], env, limit=120)
 
 
