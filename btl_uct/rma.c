@@ -23,8 +23,7 @@ typedef struct forms {
 static size_t limit_of(const tri_uct_resource_t *resource, forms_t forms)
 {
     const size_t copied = tri_max(forms.max_short, forms.max_bcopy);
-    const bool needs_keys = resource->domain_flags
-                            & (UCT_MD_FLAG_NEED_MEMH | UCT_MD_FLAG_NEED_RKEY);
+    const bool needs_keys = resource->domain_flags & TRI_UCT_NEEDS_KEYS;
 
     /* A domain that needs keys and cannot register reaches only the memory that it allocated. */
     if ((needs_keys && !(resource->domain_flags & UCT_MD_FLAG_REG))

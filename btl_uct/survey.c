@@ -103,8 +103,8 @@ static void list_transports(tri_uct_survey_t *survey, tri_uct_resource_t *resour
     const bool registers_host = attributes.cap.reg_mem_types & UCS_BIT(UCS_MEMORY_TYPE_HOST);
     resource->domain_flags = attributes.cap.flags
                              & ~(uint64_t) (registers_host ? 0 : UCT_MD_FLAG_REG);
-    resource->key_size = attributes.cap.flags & UCT_MD_FLAG_NEED_RKEY ? attributes.rkey_packed_size
-                                                                      : 0;
+    resource->key_size = attributes.cap.flags & TRI_UCT_NEEDS_KEYS ? attributes.rkey_packed_size
+                                                                   : 0;
     for (unsigned i = 0; i < count; i++) {
         if (UCT_DEVICE_TYPE_NET == found[i].dev_type || UCT_DEVICE_TYPE_SHM == found[i].dev_type) {
             add(survey, *resource, &found[i]);

@@ -9,6 +9,8 @@
 
 #include <uct/api/uct.h>
 
+#define TRI_UCT_NEEDS_KEYS (UCT_MD_FLAG_NEED_MEMH | UCT_MD_FLAG_NEED_RKEY)
+
 /* A transport on a device. */
 typedef struct tri_uct_resource {
     uct_component_h component;
