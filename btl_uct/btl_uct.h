@@ -97,10 +97,10 @@ typedef struct tri_uct_module {
 /* select.c: opens a module for shared memory and for each network device that is selected. */
 void tri_uct_open_modules(tri_instance_t *instance, const void *param_values);
 
-/* module.c: `rdma` may be NULL, or the same as `messages`. */
+/* module.c: `rdma` may be NULL, or the same as `messages`. The devices share the memlock limit. */
 bool tri_uct_module_open(tri_instance_t *instance, const tri_uct_params_t *params,
                          const tri_uct_resource_t *messages, const tri_uct_resource_t *rdma,
-                         size_t module_count);
+                         size_t device_count);
 
 /* iface.c: open returns NULL, or the call that failed. Errors go to the module, if one is given. */
 const char *tri_uct_md_open(const tri_uct_resource_t *resource, uct_md_h *md, ucs_status_t *status);

@@ -47,8 +47,8 @@ tri_status_t tri_uct_post_failed(tri_uct_conn_t *conn, const char *call, ucs_sta
     return tri_uct_refuse(conn);
 }
 
-/* A device fails an endpoint when it could not deliver. TCP does so when the peer closes, too, and
- * a peer that finalizes while we compute may have no way to say goodbye. */
+/* What the peer has not confirmed may be lost. But a TCP peer cannot send, not even its goodbye,
+ * until our progress has accepted it, so one that we never heard from may simply have finalized. */
 ucs_status_t tri_uct_endpoint_failed(void *argument, uct_ep_h ep, ucs_status_t status)
 {
     tri_uct_module_t *module = argument;
@@ -58,8 +58,9 @@ ucs_status_t tri_uct_endpoint_failed(void *argument, uct_ep_h ep, ucs_status_t s
         tri_uct_conn_t *conn = tri_container_of(node, tri_uct_conn_t, by_ep);
 
         note_trouble(conn, "the endpoint", ucs_status_string(status));
-        list_as_broken(conn, TRI_MEDIUM_TCP != module->core.caps.medium
-                                 && conn->core.sent != conn->core.confirmed);
+        list_as_broken(conn,
+                       conn->core.sent != conn->core.confirmed
+                           && (conn->core.has_heard || TRI_MEDIUM_TCP != module->core.caps.medium));
     }
     return UCS_OK;
 }

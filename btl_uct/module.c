@@ -137,7 +137,7 @@ static void describe_messages(tri_uct_module_t *module, const tri_instance_t *in
     }
 }
 
-static void describe_rdma(tri_uct_module_t *module, size_t module_count)
+static void describe_rdma(tri_uct_module_t *module, size_t device_count)
 {
     const tri_uct_resource_t *resource = &module->lanes[TRI_LANE_BULK]->resource;
     const size_t put_limit = tri_uct_put_limit(resource);
@@ -153,7 +153,9 @@ static void describe_rdma(tri_uct_module_t *module, size_t module_count)
     /* UCT's TCP crashes if it makes its endpoint while a put from that peer is half read. */
     caps->rma_needs_contact = TRI_MEDIUM_TCP == resource->medium;
     caps->limits_registration = TRI_MEDIUM_RDMA == resource->medium;
-    caps->registration_budget = tri_memlock_budget(module_count, tri_uct_locked_memory());
+    if (caps->limits_registration) {
+        caps->registration_budget = tri_memlock_budget(device_count, tri_uct_locked_memory());
+    }
     if (module->lanes[TRI_LANE_BULK] != module->lanes[TRI_LANE_MESSAGES]) {
         caps->lane_packet = caps->max_packet;
     }
@@ -235,7 +237,7 @@ static bool open_module(tri_uct_module_t *module, tri_instance_t *instance,
 
 bool tri_uct_module_open(tri_instance_t *instance, const tri_uct_params_t *params,
                          const tri_uct_resource_t *messages, const tri_uct_resource_t *rdma,
-                         size_t module_count)
+                         size_t device_count)
 {
     tri_uct_module_t *module = calloc(1, sizeof(*module));
 
@@ -261,7 +263,7 @@ bool tri_uct_module_open(tri_instance_t *instance, const tri_uct_params_t *param
     describe_network(&module->core.caps, messages, rdma);
     describe_messages(module, instance);
     if (NULL != rdma) {
-        describe_rdma(module, module_count);
+        describe_rdma(module, device_count);
     }
     module->uses_hooks = tri_module_registers_regions(&module->core);
     if (module->uses_hooks) {

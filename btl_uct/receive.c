@@ -32,9 +32,13 @@ static ucs_status_t take_brief(void *module, void *brief, size_t length, TRI_UNU
     return UCS_OK;
 }
 
-static ucs_status_t keep_packet(void *argument, void *packet, size_t length,
-                                TRI_UNUSED unsigned flags)
+/* An interface that also works on UCX's thread, as UD does, calls handlers under the worker's lock.
+ * Delivery drops and retakes the context's, so it would deadlock with a thread that sends. */
+static ucs_status_t keep_packet(void *argument, void *packet, size_t length, unsigned flags)
 {
+    if (!opal_using_threads()) {
+        return take_packet(argument, packet, length, flags);
+    }
     tri_uct_module_t *module = argument;
     tri_uct_arrivals_t *arrivals = &module->arrivals;
     arrival_t *arrival = malloc(sizeof(*arrival) + length);
@@ -53,10 +57,7 @@ static ucs_status_t keep_packet(void *argument, void *packet, size_t length,
 
 static uct_am_callback_t packet_handler(const tri_uct_resource_t *resource)
 {
-    /* An interface that also works on UCX's thread, as UD does, calls handlers under the worker's
-     * lock. Delivery drops and retakes the context's, so it would deadlock with a thread that
-     * sends. */
-    if (opal_using_threads() && (resource->attributes.cap.flags & UCT_IFACE_FLAG_CB_ASYNC)) {
+    if (resource->attributes.cap.flags & UCT_IFACE_FLAG_CB_ASYNC) {
         return keep_packet;
     }
     return TRI_MEDIUM_MEMORY == resource->medium ? fetch_packet : take_packet;

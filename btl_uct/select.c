@@ -16,6 +16,7 @@ typedef struct selection {
     const tri_uct_params_t *params;
     tri_uct_survey_t survey;
     size_t choice_count;
+    size_t device_count; /* choices that lock memory */
     choice_t choices[TRI_MAX_MODULES];
 } selection_t;
 
@@ -204,6 +205,7 @@ static void choose_all(selection_t *selection)
 
         if (resource == choice.messages && selection->choice_count < TRI_MAX_MODULES) {
             selection->choices[selection->choice_count++] = choice;
+            selection->device_count += TRI_MEDIUM_RDMA == resource->medium;
         }
     }
 }
@@ -309,7 +311,7 @@ void tri_uct_open_modules(tri_instance_t *instance, const void *param_values)
          choice < selection.choices + selection.choice_count; choice++) {
         if (fits_memlock(&selection, choice->messages)) {
             tri_uct_module_open(instance, selection.params, choice->messages, choice->rdma,
-                                selection.choice_count);
+                                selection.device_count);
         }
     }
     explain(&selection);

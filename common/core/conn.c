@@ -92,7 +92,7 @@ void tri_conn_closed(tri_conn_t *conn, const char *cause)
     const tri_context_t *context = conn->context;
 
     if (TRI_CONN_READY != conn->state || conn->posted > 0 || !tri_queue_is_empty(&conn->backlog)
-        || !tri_queue_is_empty(&conn->unsettled) || context->transfers.count > 0
+        || !tri_queue_is_empty(&conn->unsettled) || tri_software_is_under_way(conn)
         || context->module->instance->closing) {
         tri_conn_fail(conn, "%s", cause);
     }

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "../core/instance.h"
+#include "../core/module.h"
 #include "../core/report.h"
 
 /* The limit does not bind a process with CAP_IPC_LOCK, which root in a container may lack. */
@@ -32,8 +33,12 @@ size_t tri_memlock_limit(void)
 bool tri_memlock_admits(tri_instance_t *instance, const char *device, size_t need)
 {
     const size_t limit = tri_memlock_limit();
+    size_t sharers = 1;
 
-    if (limit / (instance->module_count + 1) >= need) {
+    for (size_t i = 0; i < instance->module_count; i++) {
+        sharers += TRI_MEDIUM_RDMA == instance->modules[i]->caps.medium;
+    }
+    if (limit / sharers >= need) {
         return true;
     }
     tri_obstacle(instance, device,

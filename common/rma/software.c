@@ -232,6 +232,23 @@ void tri_software_receive(tri_conn_t *conn, const tri_record_header_t *record)
     }
 }
 
+static void clear_if_target(tri_map_node_t *node, void *argument)
+{
+    const tri_peer_t **peer = argument;
+
+    if (tri_container_of(node, tri_rma_t, transfer)->op.conn->peer == *peer) {
+        *peer = NULL;
+    }
+}
+
+bool tri_software_is_under_way(const tri_conn_t *conn)
+{
+    const tri_peer_t *peer = conn->peer;
+
+    tri_map_visit(&conn->context->transfers, clear_if_target, &peer);
+    return NULL == peer;
+}
+
 static void abandon_if_to_peer(tri_map_node_t *node, void *peer)
 {
     tri_rma_t *rma = tri_container_of(node, tri_rma_t, transfer);

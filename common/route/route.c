@@ -111,12 +111,12 @@ static tri_reach_t ask_transport(const plan_t *plan, const tri_path_t *path)
 }
 
 /* A library may judge an IP path by its own host's routes. The peer cannot know that verdict, and
- * both must list the same paths, so there it only withholds RDMA, and the probes decide. */
+ * both must list the same paths, so there the probes decide. */
 static tri_reach_t reach_of(const plan_t *plan, const tri_path_t *path)
 {
     const tri_reach_t reach = ask_transport(plan, path);
 
-    return TRI_REACH_NONE == reach && path->over_ip ? TRI_REACH_MESSAGES : reach;
+    return TRI_REACH_NONE == reach && path->over_ip ? TRI_REACH_ALL : reach;
 }
 
 static void list_paths(plan_t *plan)

@@ -142,9 +142,10 @@ TEST(a_close_fails_only_a_connection_with_work_under_way)
 {
     const memory_config_t config = {SOCKET_LIKE};
 
-    start(2, &config);
+    start(3, &config);
     connect_pair();
     tri_conn_t *conn = endpoint_of(0, 1)->messages;
+    transfer(0, 2, false, 100);
     tri_conn_closed(conn, "it closed");
     CHECK_EQUAL(conn->state, TRI_CONN_READY);
 

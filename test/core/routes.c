@@ -165,6 +165,7 @@ TEST(ranks_agree_on_ip_paths_that_only_one_library_doubts)
     CHECK(world_start(1, memory_open_modules, &rail_configs[1]));
     const void *theirs = subnets_used((void *) 1);
     CHECK(NULL != theirs && theirs == subnets_used((void *) 0));
+    CHECK_EQUAL(add_peer(btl_of(0), 1)->reach, add_peer(btl_of(1), 0)->reach);
     finish();
 }
 

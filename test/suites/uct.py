@@ -99,6 +99,8 @@ def ud_with_rc(build, case, log):
 
 def fits_8_mib(build, transport, log):
     build.job(log, "large_messages_under_a_memlock_limit", transport, 4, wrapper=as_user(build, 8192))
+    beside_others = transport.but(memory_domains=None, verbose=1)
+    assert "using rxe1:1" in build.job(log, "one_barrier", beside_others, wrapper=as_user(build, 8192), quiet=False).err
 
 
 def cases(build):

@@ -164,6 +164,23 @@ TEST(network_a_peer_that_closed_while_idle_fails_the_next_work)
     traffic_end();
 }
 
+TEST(network_a_message_lost_with_its_path_is_reported)
+{
+    start(2);
+    isend(0, 1, 8);
+    isend(1, 0, 8);
+    settle();
+    if (TRI_MEDIUM_TCP == module_of(0)->core.caps.medium) {
+        isend(0, 1, 8);
+        tri_instance_close(&world.ranks[1].instance);
+    } else {
+        tri_instance_close(&world.ranks[1].instance);
+        isend(0, 1, 8);
+    }
+    PROGRESS_UNTIL(1 == world.ranks[0].errors);
+    traffic_end();
+}
+
 TEST(a_peer_that_was_gone_before_we_connected_is_named)
 {
     prepare(2);
