@@ -122,7 +122,7 @@ class Build:
         env = {"TEST_COMPONENT": self.names[transport.component], **transport.env, **(env or {})}
         mca = {k: v for k, v in {**self.mca_for(transport), **(mca or {})}.items() if v is not None}
         # Open MPI 5 gives spawned ranks the launcher's environment, not what -x names.
-        options["launcher_env"] = {"TEST_COMPONENT": env["TEST_COMPONENT"]}
+        options["launcher_env"] = {k: str(env[k]) for k in ("TEST_COMPONENT", "FI_UNIVERSE_SIZE") if k in env}
         quiet = options.pop("quiet", True)
         result = self.launch(log, [self.program("mpi-tests"), case], ranks, mca, env, place=transport.place, **options)
         if options.get("expect_success", True):
