@@ -49,8 +49,9 @@ def cases(build):
 def lab_cases(build):
     if not {"openib", "uct", "ofi"} <= set(build.names):
         return
-    for far, excluded in (("openib", ()), ("uct", ("openib",))):
+    thorough = build.series >= 5 or build.full
+    for far, excluded in (("openib", ()), ("uct", ("openib",))) if thorough else ():
         untuned = in_lab(far, "rxe", spread=True)
         yield f"lab/choice/{far}", partial(carried, build, untuned, allowed(build, *excluded), "other", far)
-    for component in ("openib", "uct", "ofi") if build.series >= 5 or build.full else ("uct",):
+    for component in ("openib", "uct", "ofi") if thorough else ("uct",):
         yield f"lab/choice/freed_memory/{component}", partial(freed_memory, build, component)

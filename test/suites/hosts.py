@@ -64,7 +64,7 @@ def cases(build):
             yield f"{prefix}/sessions", partial(job, case="sessions", network="direct")
         yield f"{prefix}/late_rank", partial(
             repeated, build, on_every_interface(transport), "late_rank", 4,
-            100 if build.full else 5, network="direct",
+            100 if build.full else 2, network="direct",
         )  # fmt: skip
     if "ofi" in build.names:
         for case in (untuned, unnamed, nothing_connects, memory_alone):

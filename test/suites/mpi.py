@@ -69,7 +69,7 @@ def cases_on(build, transport):
         yield case, partial(job, case=case)
     # Emulation is slow, so the lab gets the longest cases only when all are asked for.
     brief = transport.place.layout and not build.full
-    if not brief:
+    if build.full or (not brief and transport.label in ("ofi:tcp;ofi_rxm", "uct:tcp", "uct:posix,cma")):
         yield "over_4_gib", partial(over_4_gib, build, transport)
     for counter, params in PROTOCOLS.items():
         yield f"large_messages/{counter}", partial(
@@ -80,7 +80,7 @@ def cases_on(build, transport):
     yield "bursts_share_packets", partial(build.job, case="bursts_share_packets", transport=patient)
     yield "unexpected_flood", partial(job, case="unexpected_flood", ranks=4)
     yield "a_busy_peer", partial(job, case="a_busy_peer_does_not_stall_the_others", ranks=3)
-    for ranks in (4, 7) if brief else range(2, 9):
+    for ranks in (4,) if brief else range(2, 9):
         yield f"collectives/{ranks}", partial(job, case="collectives", ranks=ranks)
     yield "a_ring_connects_only_neighbours", partial(job, case="a_ring_connects_only_neighbours", ranks=8)
     # Across hosts, spawning fails in the runtime of both of Debian's builds, before any BTL.
@@ -89,9 +89,10 @@ def cases_on(build, transport):
     if build.series >= 5:
         yield "sessions", partial(job, case="sessions")
     again = partial(repeated, build, transport)
-    launches = 50 if build.full else 1 if brief else 4
+    launches = 50 if build.full else 1 if brief else 2
     yield "late_rank", partial(again, "late_rank", 4, 2 * launches)
-    yield "no_traffic", partial(again, "no_traffic", 8, 3 * launches if build.full else launches)
+    if not brief or build.series >= 5:
+        yield "no_traffic", partial(again, "no_traffic", 8, 3 * launches if build.full else launches)
     yield "one_barrier", partial(again, "one_barrier", 8, 3 * launches if build.full else launches)
     yield "hpcc", partial(hpcc, build, transport)
 

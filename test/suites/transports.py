@@ -81,7 +81,7 @@ def openib_transports(build, device):
     whole = device == ("rxe" if build.series >= 5 else "siw")
     for spread in (True, False):
         transport = openib(device, spread)
-        yield transport if whole and spread else replace(transport, only=("sizes",))
+        yield transport if whole and spread else replace(transport, only=("collectives/4",) if spread else ("sizes",))
         per_peer = replace(transport.but(use_srq=0), label=f"{transport.label}:per_peer")
         if (whole and spread) or build.full:
             yield replace(per_peer, only=SAMPLE[:2])
