@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The libfabric transport: one reliable datagram endpoint for each domain. */
+/*
+ * The libfabric transport: reliable datagram endpoints, on one domain for each module. A context is
+ * an endpoint, or a transmit and a receive context of a scalable one, with a completion queue.
+ */
 #ifndef TRI_BTL_OFI_H
 #define TRI_BTL_OFI_H
 
@@ -12,7 +15,16 @@
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_errno.h>
 
-enum { TRI_OFI_CQ_READ_MAX = 1024 };
+enum { TRI_OFI_CQ_READ_MAX = 1024, TRI_OFI_CONTEXT_BITS = 4 };
+
+_Static_assert(TRI_MAX_CONTEXTS <= 1 << TRI_OFI_CONTEXT_BITS, "an address can name each context");
+
+/* How a module's contexts are made. With none of these, each is a plain endpoint. */
+typedef enum tri_ofi_form {
+    TRI_OFI_SCALABLE = 1,
+    TRI_OFI_SHARED_TX = 2,
+    TRI_OFI_SHARED_RX = 4,
+} tri_ofi_form_t;
 
 typedef enum tri_ofi_mode {
     TRI_OFI_ONE_SIDED,
@@ -29,10 +41,12 @@ typedef struct tri_ofi_params {
     int progress_mode; /* enum fi_progress */
     size_t num_cq_read;
     size_t rd_num;
-    size_t num_contexts_per_module;
+    size_t ep_count;
     bool disable_inject;
     bool disable_multi_recv;
     bool disable_sep;
+    bool disable_shared_tx;
+    bool disable_shared_rx;
 } tri_ofi_params_t;
 
 /* A receive buffer. A multi-receive buffer takes packet after packet until it is nearly full. */
@@ -53,20 +67,24 @@ typedef struct tri_ofi_buffer_set {
     size_t count;
     void *memory;
     tri_mr_t mr;
+    bool is_borrowed; /* from the first context, which posted them to the shared receive context */
 } tri_ofi_buffer_set_t;
 
 typedef struct tri_ofi_context {
     tri_context_t core;
-    struct fid_ep *endpoint;
+    struct fid_ep *endpoint; /* that transmits */
+    struct fid_ep *receiver; /* the same, or a receive context */
     struct fid_cq *cq;
-    size_t send_slots;  /* operations with a completion that may still be posted */
-    size_t spare_slots; /* the last of them, kept for peers that hold hardly any */
+    struct fid_av *av;
+    int wait_descriptor; /* of the queue; negative if it has none */
+    size_t send_slots;   /* operations with a completion that may still be posted */
+    size_t spare_slots;  /* the last of them, kept for peers that hold hardly any */
     size_t cq_read_count;
-    struct fi_cq_data_entry *completions;
     tri_ofi_buffer_t *unposted;
     size_t buffers_in_service; /* posted, or waiting to be */
     tri_ofi_buffer_set_t multi;
     tri_ofi_buffer_set_t single;
+    struct fi_cq_data_entry completions[];
 } tri_ofi_context_t;
 
 typedef struct tri_ofi_module {
@@ -74,11 +92,17 @@ typedef struct tri_ofi_module {
     struct fi_info *info;
     struct fid_fabric *fabric;
     struct fid_domain *domain;
-    struct fid_av *av;
-    uint64_t next_key;
+    unsigned form;
+    struct fid_ep *scalable;
+    struct fid_av *scalable_av;
+    struct fid_stx *shared_tx;
+    struct fid_ep *shared_rx;
+    _Atomic uint64_t next_key;
     size_t rd_num;
+    size_t cq_read_count;
+    bool allows_multi_recv;
+    bool has_progress_thread;
     bool uses_monitor;
-    tri_ofi_context_t context;
 } tri_ofi_module_t;
 
 typedef struct tri_ofi_conn {
@@ -110,7 +134,9 @@ bool tri_ofi_interface_of(const struct fi_info *info, tri_interface_t *interface
 
 /* query.c: each returns a list for fi_freeinfo, or NULL. */
 struct fi_info *tri_ofi_query_all(const tri_ofi_params_t *params);
-struct fi_info *tri_ofi_query_best(const tri_ofi_params_t *params, const char *provider);
+struct fi_info *tri_ofi_query_best(const tri_instance_t *instance, const tri_ofi_params_t *params,
+                                   const char *provider);
+struct fi_info *tri_ofi_query_form(const struct fi_info *plain, unsigned form, size_t contexts);
 struct fi_info *tri_ofi_query_names(void);
 tri_medium_t tri_ofi_medium(const struct fi_info *info);
 void tri_ofi_device_name(const struct fi_info *info, char *name, size_t size);
@@ -118,6 +144,24 @@ void tri_ofi_device_name(const struct fi_info *info, char *name, size_t size);
 /* module.c */
 bool tri_ofi_module_open(tri_instance_t *instance, const tri_ofi_params_t *params,
                          const struct fi_info *info);
+
+/* form.c: the forms to try are listed best first, and end with plain endpoints. */
+enum { TRI_OFI_FORMS_MAX = 5 };
+size_t tri_ofi_forms(const struct fi_info *info, const tri_ofi_params_t *params, size_t contexts,
+                     unsigned forms[TRI_OFI_FORMS_MAX]);
+size_t tri_ofi_context_room(const struct fi_info *info, unsigned form);
+const char *tri_ofi_form_name(unsigned form);
+const char *tri_ofi_form_open(tri_ofi_module_t *module, int *rc);
+void tri_ofi_form_stop(tri_ofi_module_t *module);
+void tri_ofi_form_close(tri_ofi_module_t *module);
+
+/* context.c: those that return text return NULL, or the call that failed with its error in *rc. */
+const char *tri_ofi_av_open(const tri_ofi_module_t *module, struct fid_av **av, int *rc);
+const char *tri_ofi_context_create(tri_ofi_module_t *module, unsigned index, tri_context_t **made,
+                                   int *rc);
+tri_context_t *tri_ofi_context_open(tri_module_t *core, unsigned index);
+void tri_ofi_context_stop(tri_ofi_context_t *context);
+void tri_ofi_context_destroy(tri_ofi_context_t *context);
 
 /* send.c */
 void tri_ofi_connect(tri_conn_t *conn, const void *address, size_t length);
@@ -128,6 +172,10 @@ TRI_COLD tri_status_t tri_ofi_post_failed(tri_conn_t *conn, const char *call, ss
 /* rma.c */
 tri_status_t tri_ofi_put(tri_conn_t *conn, tri_rma_t *first, size_t *count);
 tri_status_t tri_ofi_get(tri_conn_t *conn, tri_rma_t *get);
+
+/* atomic.c */
+void tri_ofi_describe_atomics(tri_ofi_module_t *module);
+tri_status_t tri_ofi_atomic(tri_conn_t *conn, tri_rma_t *rma, tri_atomic_step_t *step);
 
 /* memory.c: tri_ofi_mr_open returns 0 or a libfabric error. */
 int tri_ofi_mr_open(tri_ofi_module_t *module, void *base, size_t size, uint64_t access,
@@ -141,9 +189,9 @@ bool tri_ofi_monitor_retain(void);
 void tri_ofi_monitor_release(void);
 
 /* receive.c: tri_ofi_receive_start returns 0 or a libfabric error. */
-bool tri_ofi_multi_recv_enable(tri_ofi_module_t *module);
-int tri_ofi_receive_start(tri_ofi_module_t *module, bool multi);
-void tri_ofi_buffers_deregister(tri_ofi_module_t *module);
+bool tri_ofi_multi_recv_enable(const tri_ofi_context_t *context);
+int tri_ofi_receive_start(tri_ofi_context_t *context, bool multi);
+void tri_ofi_buffers_deregister(tri_ofi_context_t *context);
 void tri_ofi_buffers_free(tri_ofi_context_t *context);
 void tri_ofi_post_buffers(tri_ofi_context_t *context);
 void tri_ofi_received(tri_ofi_context_t *context, const struct fi_cq_data_entry *completion);
@@ -151,6 +199,7 @@ void tri_ofi_receive_failed(tri_ofi_context_t *context, const struct fi_cq_err_e
 
 /* poll.c */
 int tri_ofi_poll(tri_context_t *core);
+int tri_ofi_arm(tri_context_t *core);
 
 TRI_INLINE tri_ofi_module_t *tri_ofi_module_of(tri_module_t *module)
 {
@@ -160,6 +209,13 @@ TRI_INLINE tri_ofi_module_t *tri_ofi_module_of(tri_module_t *module)
 TRI_INLINE tri_ofi_context_t *tri_ofi_context_of(tri_context_t *context)
 {
     return (tri_ofi_context_t *) context;
+}
+
+TRI_INLINE void tri_ofi_close(void *object)
+{
+    if (NULL != object) {
+        (void) fi_close(object);
+    }
 }
 
 TRI_INLINE fi_addr_t tri_ofi_address_of(const tri_conn_t *conn)

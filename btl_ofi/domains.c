@@ -126,7 +126,7 @@ static void explain_no_domain(tri_instance_t *instance, const tri_ofi_params_t *
 bool tri_ofi_open_domains(tri_instance_t *instance, const tri_ofi_params_t *params,
                           const char *provider)
 {
-    struct fi_info *found = tri_ofi_query_best(params, provider);
+    struct fi_info *found = tri_ofi_query_best(instance, params, provider);
     bool opened = false;
     domains_t domains;
 

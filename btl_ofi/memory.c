@@ -19,7 +19,7 @@ static int bind_to_endpoint(const tri_ofi_module_t *module, struct fid_mr *regio
     if (!(module->info->domain_attr->mr_mode & FI_MR_ENDPOINT)) {
         return 0;
     }
-    const int rc = fi_mr_bind(region, &module->context.endpoint->fid, 0);
+    const int rc = fi_mr_bind(region, &tri_ofi_context_of(module->core.context)->endpoint->fid, 0);
     return 0 != rc ? rc : fi_mr_enable(region);
 }
 

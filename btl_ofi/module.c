@@ -1,49 +1,35 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Opening and closing one domain with its endpoint. */
+/* Opening, describing and closing one domain. */
 #include "btl_ofi.h"
-
-#include <rdma/fi_cm.h>
 
 #include "opal/mca/common/trident/util/text.h"
 
 #define PREFERRED_MESSAGE (64 * TRI_KIB + 64)
 #define RDMA_EAGER_LIMIT (12 * TRI_KIB)
-#define SEND_SLOTS_MAX 4096
 #define BITS_PER_MEGABIT 1000000
 
-static void close_fid(struct fid *fid)
-{
-    if (NULL != fid) {
-        (void) fi_close(fid);
-    }
-}
-
-/* A provider may refuse while memory is bound to the endpoint; close_module tries again. */
 static void stop_module(tri_module_t *core)
 {
-    tri_ofi_context_t *context = &tri_ofi_module_of(core)->context;
-
-    if (NULL != context->endpoint && 0 == fi_close(&context->endpoint->fid)) {
-        context->endpoint = NULL;
+    TRI_FOR_EACH_CONTEXT (context, core) {
+        tri_ofi_context_stop(tri_ofi_context_of(context));
     }
+    tri_ofi_form_stop(tri_ofi_module_of(core));
 }
 
 static void close_module(tri_module_t *core)
 {
     tri_ofi_module_t *module = tri_ofi_module_of(core);
 
-    tri_ofi_buffers_deregister(module);
-    stop_module(core);
-    tri_ofi_buffers_free(&module->context);
-    close_fid((struct fid *) module->context.cq);
-    close_fid((struct fid *) module->av);
-    close_fid((struct fid *) module->domain);
-    close_fid((struct fid *) module->fabric);
+    TRI_FOR_EACH_CONTEXT (context, core) {
+        tri_ofi_context_destroy(tri_ofi_context_of(context));
+    }
+    tri_ofi_form_close(module);
+    tri_ofi_close(module->domain);
+    tri_ofi_close(module->fabric);
     if (module->uses_monitor) {
         tri_ofi_monitor_release();
     }
     fi_freeinfo(module->info);
-    free(module->context.completions);
     free(module);
 }
 
@@ -59,6 +45,9 @@ static const tri_transport_t transport = {
     .dereg = tri_ofi_deregister,
     .stop = stop_module,
     .close = close_module,
+    .atomic = tri_ofi_atomic,
+    .open_context = tri_ofi_context_open,
+    .arm = tri_ofi_arm,
     .precedence = TRI_PRECEDENCE_OFI,
 };
 
@@ -98,6 +87,7 @@ static void describe_limits(tri_caps_t *caps, const struct fi_info *info,
     caps->can_put = has_rma && (info->tx_attr->op_flags & FI_DELIVERY_COMPLETE);
     caps->needs_registered_buffers = info->domain_attr->mr_mode & FI_MR_LOCAL;
     caps->rma_needs_local_mr = caps->needs_registered_buffers;
+    caps->rma_needs_target = TRI_MEDIUM_RDMA != caps->medium;
     caps->can_gather = !caps->needs_registered_buffers && info->tx_attr->iov_limit >= 3;
     /* Even some providers that report automatic progress move data only when polled. */
     caps->buffers_sends = true;
@@ -113,11 +103,10 @@ static void describe_limits(tri_caps_t *caps, const struct fi_info *info,
     caps->batch_size = tri_min(caps->batch_size, caps->max_packet);
 }
 
-/* Each step returns NULL, or the name of the call that failed with its error in *rc. */
+/* Returns NULL, or the name of the call that failed with its error in *rc. */
 static const char *open_domain(tri_ofi_module_t *module, int *rc)
 {
     struct fi_info *info = module->info;
-    struct fi_av_attr av_attr = {.type = info->domain_attr->av_type};
 
     /* Such providers keep a cache of their own, and must hear of freed memory. */
     if (info->domain_attr->mr_mode & (FI_MR_LOCAL | FI_MR_ALLOCATED)) {
@@ -129,116 +118,106 @@ static const char *open_domain(tri_ofi_module_t *module, int *rc)
         return "fi_fabric";
     }
     *rc = fi_domain(module->fabric, info, &module->domain, NULL);
-    if (0 != *rc) {
-        return "fi_domain";
-    }
-    av_attr.type = FI_AV_UNSPEC != av_attr.type ? av_attr.type : FI_AV_TABLE;
-    *rc = fi_av_open(module->domain, &av_attr, &module->av, NULL);
-    return 0 != *rc ? "fi_av_open" : NULL;
+    return 0 != *rc ? "fi_domain" : NULL;
 }
 
-static const char *open_endpoint(tri_ofi_module_t *module, int *rc)
+static size_t contexts_in(const tri_instance_t *instance, const struct fi_info *info, unsigned form)
 {
-    tri_ofi_context_t *context = &module->context;
-    struct fi_cq_attr cq_attr = {.size = context->send_slots + module->info->rx_attr->size,
-                                 .format = FI_CQ_FORMAT_DATA,
-                                 .wait_obj = FI_WAIT_NONE};
+    const struct fi_domain_attr *domain = info->domain_attr;
+    size_t contexts = tri_instance_contexts(instance, tri_ofi_context_room(info, form));
 
-    *rc = fi_cq_open(module->domain, &cq_attr, &context->cq, NULL);
-    if (0 != *rc) {
-        return "fi_cq_open";
+    if (TRI_OFI_SCALABLE == form) {
+        contexts = tri_min(contexts, tri_min(domain->max_ep_tx_ctx, domain->max_ep_rx_ctx));
     }
-    *rc = fi_endpoint(module->domain, module->info, &context->endpoint, NULL);
-    if (0 != *rc) {
-        return "fi_endpoint";
-    }
-    *rc = fi_ep_bind(context->endpoint, &module->av->fid, 0);
-    if (0 == *rc) {
-        *rc = fi_ep_bind(context->endpoint, &context->cq->fid, FI_TRANSMIT | FI_RECV);
-    }
-    return 0 != *rc ? "fi_ep_bind" : NULL;
+    contexts = form & TRI_OFI_SHARED_TX ? tri_min(contexts, domain->max_ep_stx_ctx) : contexts;
+    return form & TRI_OFI_SHARED_RX ? tri_min(contexts, domain->max_ep_srx_ctx) : contexts;
 }
 
-/* Options belong before fi_enable, and later ones may be ignored. But shm from 1.17 to 1.22 crashes
- * on one that early, and a crash cannot be probed for. */
-static bool takes_options_only_when_enabled(const tri_ofi_module_t *module)
-{
-    return TRI_MEDIUM_MEMORY == module->core.caps.medium && FI_MAJOR(fi_version()) < 2;
-}
-
-static const char *enable_endpoint(tri_ofi_module_t *module, const tri_ofi_params_t *params,
-                                   int *rc)
-{
-    struct fid_ep *endpoint = module->context.endpoint;
-    const bool late = takes_options_only_when_enabled(module);
-    bool multi = !params->disable_multi_recv && (late || tri_ofi_multi_recv_enable(module));
-
-    *rc = fi_enable(endpoint);
-    if (0 != *rc) {
-        return "fi_enable";
-    }
-    multi = multi && (!late || tri_ofi_multi_recv_enable(module));
-    module->core.address_length = sizeof(module->core.address);
-    *rc = fi_getname(&endpoint->fid, module->core.address, &module->core.address_length);
-    if (0 != *rc) {
-        return "fi_getname";
-    }
-    *rc = tri_ofi_receive_start(module, multi);
-    return 0 != *rc ? "setting up the receive buffers" : NULL;
-}
-
+/* NULL without memory, or if the provider does not offer the form after all. */
 static tri_ofi_module_t *create(const tri_instance_t *instance, const tri_ofi_params_t *params,
-                                const struct fi_info *info)
+                                const struct fi_info *plain, unsigned form)
 {
-    tri_ofi_module_t *module = calloc(1, sizeof(*module));
+    const size_t contexts = contexts_in(instance, plain, form);
+    struct fi_info *info = 0 == form || contexts > 1 ? tri_ofi_query_form(plain, form, contexts)
+                                                     : NULL;
+    tri_ofi_module_t *module = NULL != info ? calloc(1, sizeof(*module)) : NULL;
 
     if (NULL == module) {
-        return NULL;
-    }
-    module->info = fi_dupinfo(info);
-    module->context.completions = calloc(params->num_cq_read, sizeof(struct fi_cq_data_entry));
-    if (NULL == module->info || NULL == module->context.completions) {
-        close_module(&module->core);
+        fi_freeinfo(info);
         return NULL;
     }
     module->core.transport = &transport;
-    module->core.context = &module->context.core;
-    module->context.core.module = &module->core;
-    module->context.cq_read_count = params->num_cq_read;
-    module->context.send_slots = tri_max(1, tri_min(info->tx_attr->size, SEND_SLOTS_MAX));
-    module->context.spare_slots = module->context.send_slots / 2;
+    module->info = info;
+    module->form = form;
     module->rd_num = params->rd_num;
+    module->cq_read_count = params->num_cq_read;
+    module->allows_multi_recv = !params->disable_multi_recv;
+    module->has_progress_thread = instance->settings.progress_thread;
     /* Where we choose the keys, a stranger should not guess them. */
     module->next_key = instance->token;
     describe_network(&module->core.caps, info);
     describe_limits(&module->core.caps, info, instance, params);
+    module->core.caps.contexts = contexts;
+    module->core.caps.context_form = TRI_OFI_SCALABLE == form;
     return module;
 }
 
-bool tri_ofi_module_open(tri_instance_t *instance, const tri_ofi_params_t *params,
-                         const struct fi_info *info)
+static void note_failure(tri_instance_t *instance, const tri_ofi_module_t *module, const char *call,
+                         int rc)
 {
-    tri_ofi_module_t *module = create(instance, params, info);
-    int rc = 0;
-
-    if (NULL == module) {
-        tri_obstacle(instance, NULL, "free some memory on this host", "out of memory");
-        return false;
+    if (0 != module->form) {
+        tri_verbose(instance, TRI_VERBOSE_DEVICES, "passing over %s on %s: %s failed: %s",
+                    tri_ofi_form_name(module->form), module->core.caps.device, call,
+                    fi_strerror(-rc));
+        return;
     }
-    const char *failed = open_domain(module, &rc);
-    failed = NULL != failed ? failed : open_endpoint(module, &rc);
-    failed = NULL != failed ? failed : enable_endpoint(module, params, &rc);
-    if (NULL == failed) {
-        return tri_instance_add_module(instance, &module->core);
-    }
-
     tri_obstacle(instance, module->core.caps.device,
                  -FI_ENOMEM == rc
                      ? "raise the locked-memory limit (ulimit -l), or lower btl_*_rd_num"
                      : "run with FI_LOG_LEVEL=warn for the provider's reason, or "
                        "choose another provider or domain",
-                 "%s failed: %s", failed, fi_strerror(-rc));
-    stop_module(&module->core);
-    close_module(&module->core);
+                 "%s failed: %s", call, fi_strerror(-rc));
+}
+
+/* Closes the module if it cannot. */
+static bool open_module(tri_instance_t *instance, tri_ofi_module_t *module)
+{
+    int rc = 0;
+    const char *failed = open_domain(module, &rc);
+
+    failed = NULL != failed ? failed : tri_ofi_form_open(module, &rc);
+    failed = NULL != failed ? failed
+                            : tri_ofi_context_create(module, 0, &module->core.context, &rc);
+    if (NULL != failed) {
+        note_failure(instance, module, failed, rc);
+        atomic_store(&module->core.contexts[0], module->core.context);
+        stop_module(&module->core);
+        close_module(&module->core);
+        return false;
+    }
+    tri_ofi_describe_atomics(module);
+    if (module->core.caps.contexts > 1) {
+        tri_verbose(instance, TRI_VERBOSE_DEVICES, "contexts on %s are made of %s",
+                    module->core.caps.device, tri_ofi_form_name(module->form));
+    }
+    return true;
+}
+
+bool tri_ofi_module_open(tri_instance_t *instance, const tri_ofi_params_t *params,
+                         const struct fi_info *info)
+{
+    unsigned forms[TRI_OFI_FORMS_MAX];
+    const size_t count = tri_ofi_forms(info, params, instance->settings.contexts, forms);
+
+    for (size_t i = 0; i < count; i++) {
+        tri_ofi_module_t *module = create(instance, params, info, forms[i]);
+
+        if (NULL != module && open_module(instance, module)) {
+            return tri_instance_add_module(instance, &module->core);
+        }
+        if (NULL == module && 0 == forms[i]) {
+            tri_obstacle(instance, NULL, "free some memory on this host", "out of memory");
+        }
+    }
     return false;
 }

@@ -45,9 +45,15 @@ const tri_param_t tri_ofi_param_table[] = {
      .preset = false},
     {PARAM(disable_multi_recv), TRI_PARAM_BOOL, 5, "Post one receive buffer for each packet",
      .preset = false},
-    {PARAM(num_contexts_per_module), TRI_PARAM_NUMBER, 9, "Has no effect: a module has one context",
-     1, .max = 1024},
-    {PARAM(disable_sep), TRI_PARAM_BOOL, 9, "Has no effect: scalable endpoints are not used",
+    {PARAM(disable_sep), TRI_PARAM_BOOL, 5, "Never make contexts from a scalable endpoint",
+     .preset = false},
+    {PARAM(ep_count), TRI_PARAM_NUMBER, 5,
+     "Use this many endpoints as a module's contexts, and no scalable one (0: as "
+     "num_contexts_per_module says)",
+     .min = 1, .max = TRI_MAX_CONTEXTS},
+    {PARAM(disable_shared_tx), TRI_PARAM_BOOL, 5,
+     "Give each endpoint a transmit context of its own", .preset = false},
+    {PARAM(disable_shared_rx), TRI_PARAM_BOOL, 5, "Give each endpoint a receive context of its own",
      .preset = false},
     {0},
 };

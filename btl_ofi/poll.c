@@ -10,13 +10,9 @@ static tri_op_t *take_op(tri_ofi_context_t *context, void *op_context)
 
 static void fail_op(tri_ofi_context_t *context, const struct fi_cq_err_entry *error)
 {
-    static const char *const names[] = {[TRI_OP_RECORD] = "send",
-                                        [TRI_OP_BATCH] = "send",
-                                        [TRI_OP_PUT] = "put",
-                                        [TRI_OP_GET] = "get"};
     tri_op_t *op = take_op(context, error->op_context);
 
-    tri_conn_fail(op->conn, "a %s failed: %s (provider's code %d)", names[op->kind],
+    tri_conn_fail(op->conn, "%s failed: %s (provider's code %d)", tri_op_name(op),
                   fi_strerror(abs(error->err)), error->prov_errno);
     tri_op_complete(op, OPAL_ERR_UNREACH);
 }
@@ -64,4 +60,19 @@ int tri_ofi_poll(tri_context_t *core)
         tri_ofi_post_buffers(context);
     }
     return (int) count;
+}
+
+int tri_ofi_arm(tri_context_t *core)
+{
+    const tri_ofi_context_t *context = tri_ofi_context_of(core);
+    struct fid *queue = &context->cq->fid;
+
+    if (context->wait_descriptor < 0 || NULL != context->unposted) {
+        return TRI_ARM_UNABLE;
+    }
+    const int rc = fi_trywait(tri_ofi_module_of(core->module)->fabric, &queue, 1);
+    if (0 == rc) {
+        return context->wait_descriptor;
+    }
+    return -FI_EAGAIN == rc ? TRI_ARM_BUSY : TRI_ARM_UNABLE;
 }

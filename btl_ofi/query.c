@@ -7,6 +7,7 @@
 typedef struct wish {
     uint64_t caps;
     uint64_t op_flags;
+    enum fi_threading threading;
 } wish_t;
 
 static uint32_t api_version(void)
@@ -29,8 +30,7 @@ static struct fi_info *query(const tri_ofi_params_t *params, const char *provide
     hints->tx_attr->op_flags = wish.op_flags;
     hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY
                                   | FI_MR_ENDPOINT;
-    /* The context's lock covers every call on the domain. */
-    hints->domain_attr->threading = FI_THREAD_DOMAIN;
+    hints->domain_attr->threading = wish.threading;
     hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
     hints->domain_attr->data_progress = (enum fi_progress) params->progress_mode;
     hints->fabric_attr->prov_name = (char *) provider;
@@ -43,7 +43,7 @@ static struct fi_info *query(const tri_ofi_params_t *params, const char *provide
 
 struct fi_info *tri_ofi_query_all(const tri_ofi_params_t *params)
 {
-    return query(params, NULL, (wish_t){FI_MSG, 0});
+    return query(params, NULL, (wish_t){FI_MSG, 0, FI_THREAD_DOMAIN});
 }
 
 static bool lists_provider(const struct fi_info *info, const char *provider)
@@ -54,29 +54,82 @@ static bool lists_provider(const struct fi_info *info, const char *provider)
     return NULL != info;
 }
 
+static struct fi_info *query_one(const tri_ofi_params_t *params, const char *provider, wish_t wish)
+{
+    struct fi_info *found = query(params, provider, wish);
+
+    if (lists_provider(found, provider)) {
+        return found;
+    }
+    fi_freeinfo(found);
+    return NULL;
+}
+
+/* One context's lock covers every call on the domain. With several, each covers those that share a
+ * completion queue. A provider that cannot have that gets one context. */
+static struct fi_info *query_for_threads(const tri_instance_t *instance,
+                                         const tri_ofi_params_t *params, const char *provider,
+                                         wish_t wish)
+{
+    struct fi_info *found = NULL;
+
+    if (instance->settings.contexts > 1) {
+        wish.threading = FI_THREAD_COMPLETION;
+        found = query_one(params, provider, wish);
+    }
+    wish.threading = FI_THREAD_DOMAIN;
+    return NULL != found ? found : query_one(params, provider, wish);
+}
+
 /* The list may hold the provider's layered forms as well. */
-struct fi_info *tri_ofi_query_best(const tri_ofi_params_t *params, const char *provider)
+struct fi_info *tri_ofi_query_best(const tri_instance_t *instance, const tri_ofi_params_t *params,
+                                   const char *provider)
 {
     /* Without delivery completions a write cannot serve as a put, but a read is still a get. */
     static const wish_t wishes[] = {
+        {FI_MSG | FI_RMA | FI_ATOMIC, FI_DELIVERY_COMPLETE},
         {FI_MSG | FI_RMA, FI_DELIVERY_COMPLETE},
         {FI_MSG | FI_RMA, 0},
         {FI_MSG, 0},
     };
-    const size_t first = TRI_OFI_TWO_SIDED == params->mode ? tri_count_of(wishes) - 1 : 0;
+    const size_t first = TRI_OFI_TWO_SIDED == params->mode ? tri_count_of(wishes) - 1
+                                                           : instance->settings.software_atomics;
+    struct fi_info *found = NULL;
 
-    for (size_t i = first; i < tri_count_of(wishes); i++) {
-        for (int multi = !params->disable_multi_recv; multi >= 0; multi--) {
+    for (size_t i = first; NULL == found && i < tri_count_of(wishes); i++) {
+        for (int multi = !params->disable_multi_recv; NULL == found && multi >= 0; multi--) {
             const wish_t wish = {wishes[i].caps | (multi ? FI_MULTI_RECV : 0), wishes[i].op_flags};
-            struct fi_info *found = query(params, provider, wish);
-
-            if (lists_provider(found, provider)) {
-                return found;
-            }
-            fi_freeinfo(found);
+            found = query_for_threads(instance, params, provider, wish);
         }
     }
-    return NULL;
+    return found;
+}
+
+struct fi_info *tri_ofi_query_form(const struct fi_info *plain, unsigned form, size_t contexts)
+{
+    struct fi_info *hints = fi_dupinfo(plain);
+    struct fi_info *found = NULL;
+
+    if (NULL == hints || 0 == form) {
+        return hints;
+    }
+    if (TRI_OFI_SCALABLE == form) {
+        hints->caps |= FI_NAMED_RX_CTX;
+        hints->ep_attr->tx_ctx_cnt = contexts;
+        hints->ep_attr->rx_ctx_cnt = contexts;
+    } else {
+        /* No lock of ours covers what the endpoints share. */
+        hints->domain_attr->threading = FI_THREAD_SAFE;
+        hints->ep_attr->tx_ctx_cnt = form & TRI_OFI_SHARED_TX ? FI_SHARED_CONTEXT : 1;
+        hints->ep_attr->rx_ctx_cnt = form & TRI_OFI_SHARED_RX ? FI_SHARED_CONTEXT : 1;
+    }
+    if (0 != fi_getinfo(api_version(), NULL, NULL, 0, hints, &found)
+        || !lists_provider(found, plain->fabric_attr->prov_name)) {
+        fi_freeinfo(hints);
+        hints = NULL;
+    }
+    fi_freeinfo(found);
+    return hints;
 }
 
 struct fi_info *tri_ofi_query_names(void)

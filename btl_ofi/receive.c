@@ -17,14 +17,14 @@ static size_t release_threshold(const tri_module_t *module)
     return module->caps.max_packet + TRI_WIRE_ALIGN / 2;
 }
 
-bool tri_ofi_multi_recv_enable(tri_ofi_module_t *module)
+bool tri_ofi_multi_recv_enable(const tri_ofi_context_t *context)
 {
-    const size_t threshold = release_threshold(&module->core);
+    const size_t threshold = release_threshold(context->core.module);
 
-    return (module->info->caps & FI_MULTI_RECV)
+    return (tri_ofi_module_of(context->core.module)->info->caps & FI_MULTI_RECV)
            && 0
-                  == fi_setopt(&module->context.endpoint->fid, FI_OPT_ENDPOINT,
-                               FI_OPT_MIN_MULTI_RECV, &threshold, sizeof(threshold));
+                  == fi_setopt(&context->receiver->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV,
+                               &threshold, sizeof(threshold));
 }
 
 static void queue_for_posting(tri_ofi_context_t *context, tri_ofi_buffer_t *buffer)
@@ -37,8 +37,10 @@ static void queue_for_posting(tri_ofi_context_t *context, tri_ofi_buffer_t *buff
     context->buffers_in_service++;
 }
 
-static int open_set(tri_ofi_module_t *module, tri_ofi_buffer_set_t *set, bool multi)
+static int open_set(tri_ofi_context_t *context, bool multi)
 {
+    tri_ofi_module_t *module = tri_ofi_module_of(context->core.module);
+    tri_ofi_buffer_set_t *set = multi ? &context->multi : &context->single;
     const size_t preferred = multi ? MULTI_BUFFERS : SINGLE_BUFFERS;
     const size_t count = tri_min(0 != module->rd_num ? module->rd_num : preferred,
                                  tri_max(1, module->info->rx_attr->size / 2));
@@ -61,9 +63,9 @@ static int open_set(tri_ofi_module_t *module, tri_ofi_buffer_set_t *set, bool mu
         buffer->iov = (struct iovec){(char *) set->memory + set->count * size, size};
         buffer->descriptor = set->mr.descriptor;
         buffer->is_multi = multi;
-        queue_for_posting(&module->context, buffer);
+        queue_for_posting(context, buffer);
     }
-    module->context.core.counters.memory += total;
+    context->core.counters.memory += total;
     return 0;
 }
 
@@ -73,7 +75,7 @@ static int post_all(tri_ofi_context_t *context)
     for (tri_ofi_buffer_t *buffer; NULL != (buffer = context->unposted);) {
         const struct fi_msg message = {
             &buffer->iov, &buffer->descriptor, 1, FI_ADDR_UNSPEC, buffer, 0};
-        const ssize_t rc = fi_recvmsg(context->endpoint, &message,
+        const ssize_t rc = fi_recvmsg(context->receiver, &message,
                                       FI_COMPLETION | (buffer->is_multi ? FI_MULTI_RECV : 0));
         if (0 != rc) {
             return (int) rc;
@@ -83,11 +85,18 @@ static int post_all(tri_ofi_context_t *context)
     return 0;
 }
 
-int tri_ofi_receive_start(tri_ofi_module_t *module, bool multi)
+int tri_ofi_receive_start(tri_ofi_context_t *context, bool multi)
 {
-    tri_ofi_context_t *context = &module->context;
-    int rc = open_set(module, multi ? &context->multi : &context->single, multi);
+    tri_ofi_module_t *module = tri_ofi_module_of(context->core.module);
 
+    /* Whichever context reads a shared buffer's completion posts it again. */
+    if (NULL != module->shared_rx && module->core.context != &context->core) {
+        context->single = tri_ofi_context_of(module->core.context)->single;
+        context->single.is_borrowed = true;
+        context->buffers_in_service = context->single.count;
+        return 0;
+    }
+    int rc = open_set(context, multi);
     rc = 0 != rc ? rc : post_all(context);
     return -FI_EAGAIN == rc ? 0 : rc;
 }
@@ -97,7 +106,7 @@ void tri_ofi_post_buffers(tri_ofi_context_t *context)
     int rc = 0;
 
     if (tri_unlikely(0 == context->buffers_in_service)) {
-        rc = open_set(tri_ofi_module_of(context->core.module), &context->single, false);
+        rc = open_set(context, false);
     }
     rc = 0 != rc ? rc : post_all(context);
     if (-FI_EAGAIN == rc) {
@@ -153,16 +162,20 @@ void tri_ofi_receive_failed(tri_ofi_context_t *context, const struct fi_cq_err_e
     account(context, error->op_context, NULL, 0, error->flags);
 }
 
-void tri_ofi_buffers_deregister(tri_ofi_module_t *module)
+void tri_ofi_buffers_deregister(tri_ofi_context_t *context)
 {
-    tri_ofi_deregister(&module->core, &module->context.multi.mr);
-    tri_ofi_deregister(&module->core, &module->context.single.mr);
+    tri_ofi_deregister(context->core.module, &context->multi.mr);
+    if (!context->single.is_borrowed) {
+        tri_ofi_deregister(context->core.module, &context->single.mr);
+    }
 }
 
 void tri_ofi_buffers_free(tri_ofi_context_t *context)
 {
     free(context->multi.memory);
     free(context->multi.buffers);
-    free(context->single.memory);
-    free(context->single.buffers);
+    if (!context->single.is_borrowed) {
+        free(context->single.memory);
+        free(context->single.buffers);
+    }
 }

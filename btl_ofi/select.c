@@ -186,6 +186,9 @@ void tri_ofi_open_modules(tri_instance_t *instance, const void *param_values)
         || !tri_only_one_list(instance, "domain", params->domain_include, params->domain_exclude)) {
         return;
     }
+    if (0 != params->ep_count) {
+        instance->settings.contexts = params->ep_count;
+    }
     if (TRI_OFI_BOTH_SIDES != params->mode) {
         instance->settings.flags &= ~(
             size_t) (TRI_OFI_ONE_SIDED == params->mode ? MCA_BTL_FLAGS_SEND : MCA_BTL_FLAGS_RDMA);

@@ -11,13 +11,19 @@ tri_status_t tri_ofi_post_failed(tri_conn_t *conn, const char *call, ssize_t rc)
 /* A provider that has connections makes them at the first post, and refuses posts until then. */
 void tri_ofi_connect(tri_conn_t *conn, const void *address, size_t length)
 {
-    tri_ofi_module_t *module = tri_ofi_module_of(conn->context->module);
+    const tri_ofi_module_t *module = tri_ofi_module_of(conn->context->module);
+    fi_addr_t *peer = &((tri_ofi_conn_t *) conn)->address;
     /* The provider decides how much to read, and a string must end. */
     _Alignas(uint64_t) char padded[TRI_ADDRESS_MAX + 1] = {0};
 
     memcpy(padded, address, length);
-    const int rc = fi_av_insert(module->av, padded, 1, &((tri_ofi_conn_t *) conn)->address, 0,
-                                NULL);
+    /* A scalable endpoint's contexts share one address vector. */
+    tri_module_guard_within(conn->context->module);
+    const int rc = fi_av_insert(tri_ofi_context_of(conn->context)->av, padded, 1, peer, 0, NULL);
+    tri_module_unguard_within(conn->context->module);
+    if (1 == rc && TRI_OFI_SCALABLE == module->form) {
+        *peer = fi_rx_addr(*peer, (int) conn->context->index, TRI_OFI_CONTEXT_BITS);
+    }
     if (1 == rc) {
         tri_conn_ready(conn);
     } else {

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The verbs transport: reliable connected queue pairs, one for each peer and lane.
+ * The verbs transport: reliable connected queue pairs, one for each context, peer and lane.
  *
  * Two threads work here. OPAL's event thread makes links, so that a rank outside MPI still accepts
- * them, and grows the queues that they need. It does so under the module's setup lock, and hands
+ * them, and grows the queues that they need. It does so under the context's setup lock, and hands
  * each link over through the news list. From then on the link's traffic belongs to whoever holds
  * the context, who takes the setup lock only to start a link, collect news or add send buffers.
  */
@@ -22,6 +22,7 @@
 #include <stdatomic.h>
 
 typedef struct tri_ib_module tri_ib_module_t;
+typedef struct tri_ib_context tri_ib_context_t;
 typedef struct tri_ib_link tri_ib_link_t;
 
 enum {
@@ -36,9 +37,9 @@ typedef struct tri_ib_devices {
     size_t count;
     struct ibv_context **contexts;
     bool from_rdmacm;
-    /* Modules on one device share its events. Taken before any setup lock. */
+    /* Contexts on one device share its events. Taken before any setup lock. */
     pthread_mutex_t lock;
-    tri_ib_module_t *modules;
+    tri_ib_context_t *listening;
 } tri_ib_devices_t;
 
 /* A port as one module uses it. */
@@ -67,7 +68,7 @@ typedef struct tri_ib_buffer {
     tri_op_t *op;
 } tri_ib_buffer_t;
 
-/* Buffers registered together. They last as long as the module. */
+/* Buffers registered together. They last as long as the context. */
 typedef struct tri_ib_block {
     struct tri_ib_block *next;
     struct ibv_mr *mr;
@@ -91,8 +92,9 @@ typedef struct tri_ib_shard {
     _Atomic size_t send_limit;
 
     /* Under the context. */
-    size_t sends; /* outstanding */
-    size_t lent;  /* of shared_depth, granted to peers */
+    bool is_armed; /* its next completion will be told to the progress thread */
+    size_t sends;  /* outstanding */
+    size_t lent;   /* of shared_depth, granted to peers */
     tri_ib_buffer_t *unposted;
     size_t unposted_count;
 } tri_ib_shard_t;
@@ -154,7 +156,8 @@ struct tri_ib_link {
     uint32_t peer_mailbox_key;
 
     /* Under the setup lock. */
-    tri_ib_module_t *module;
+    const tri_ib_module_t *module;
+    tri_ib_context_t *context;
     tri_map_node_t by_name;
     tri_lane_t lane;
     tri_ib_link_state_t state;
@@ -188,21 +191,10 @@ typedef struct tri_ib_lane {
     size_t send_buffers;
 } tri_ib_lane_t;
 
-struct tri_ib_module {
-    tri_module_t core;
-    tri_context_t context;
-
-    /* Fixed once open. */
-    tri_ib_params_t params;
-    tri_ib_port_t port;
-    tri_ib_limits_t limits;
-    struct ibv_pd *pd;
-    struct ibv_cq *placeholder; /* see occupy_bad_offset */
-    uint32_t max_inline;
-    uint8_t max_reads;
-    bool can_resize_cq;
-    uint64_t token;
-    tri_name_t self;
+struct tri_ib_context {
+    tri_context_t core;
+    const tri_ib_module_t *module;
+    struct ibv_comp_channel *completions; /* NULL without the progress thread */
 
     /* Under the context. */
     _Atomic(tri_ib_shard_t *) shards; /* the event thread adds at the head */
@@ -229,11 +221,28 @@ struct tri_ib_module {
     struct rdma_cm_id *listener;
     int direct_socket;
     opal_event_base_t *events;
-    tri_ib_module_t *next_of_devices; /* under their lock */
+    tri_ib_context_t *next_of_devices; /* under their lock */
     opal_event_t *channel_event;
     opal_event_t *direct_event;
     opal_event_t *device_event;
     opal_event_t *timer;
+};
+
+/* Fixed once open. Its contexts share the protection domain, and so all keys. */
+struct tri_ib_module {
+    tri_module_t core;
+    tri_ib_params_t params;
+    tri_ib_port_t port;
+    tri_ib_limits_t limits;
+    tri_ib_class_t classes[TRI_IB_LANES];
+    struct ibv_pd *pd;
+    struct ibv_cq *placeholder; /* see occupy_bad_offset */
+    uint32_t max_inline;
+    uint8_t max_reads;
+    bool can_resize_cq;
+    bool has_progress_thread;
+    uint64_t token;
+    tri_name_t self;
 };
 
 /* What a work request's id says. */
@@ -258,10 +267,16 @@ bool tri_ib_module_open(tri_instance_t *instance, const tri_ib_params_t *params,
                         size_t port_count);
 void tri_ib_port_name(const tri_ib_port_t *port, char *name, size_t size);
 
+/* context.c: create returns NULL, with *failed and errno set, if it cannot. */
+tri_ib_context_t *tri_ib_context_create(tri_ib_module_t *module, const char **failed);
+tri_context_t *tri_ib_context_open(tri_module_t *core, unsigned index);
+void tri_ib_context_stop(tri_ib_context_t *context);
+void tri_ib_context_destroy(tri_ib_context_t *context);
+
 /* memory.c: the first three need the setup lock, and return NULL with errno set. */
-tri_ib_buffer_t *tri_ib_buffers_add(tri_ib_module_t *module, size_t size, size_t count);
-tri_ib_mailbox_t *tri_ib_mailbox_take(tri_ib_module_t *module);
-void tri_ib_blocks_free(tri_ib_module_t *module);
+tri_ib_buffer_t *tri_ib_buffers_add(tri_ib_context_t *context, size_t size, size_t count);
+tri_ib_mailbox_t *tri_ib_mailbox_take(tri_ib_context_t *context);
+void tri_ib_blocks_free(tri_ib_context_t *context);
 bool tri_ib_plan_memory(tri_instance_t *instance, tri_ib_module_t *module, size_t port_count);
 void tri_ib_explain_errno(int error, char *text, size_t size);
 tri_status_t tri_ib_register(tri_module_t *core, void *base, size_t size, uint32_t access,
@@ -274,47 +289,48 @@ int tri_ib_post_receives(struct ibv_srq *srq, struct ibv_qp *qp, tri_ib_buffer_t
                          size_t size);
 int tri_ib_post_first_receives(struct ibv_srq *srq, struct ibv_qp *qp, tri_ib_buffer_t **buffers,
                                size_t size);
-void tri_ib_queues_destroy(tri_ib_module_t *module);
+void tri_ib_queues_destroy(tri_ib_context_t *context);
 
 /* link.c: the handshake, whichever way it travels. All but connect need the setup lock. */
 void tri_ib_connect(tri_conn_t *conn, const void *address, size_t length);
 struct ibv_qp_init_attr tri_ib_qp_attributes(const tri_ib_link_t *link);
 tri_hello_t tri_ib_hello(const tri_ib_link_t *link, tri_hello_kind_t kind);
-bool tri_ib_hello_is_for_us(tri_ib_module_t *module, const tri_hello_t *hello);
-tri_ib_link_t *tri_ib_link_find(tri_ib_module_t *module, const tri_hello_t *hello);
-tri_ib_link_t *tri_ib_link_requested(tri_ib_module_t *module, const tri_hello_t *request,
+bool tri_ib_hello_is_for_us(tri_ib_context_t *context, const tri_hello_t *hello);
+tri_ib_link_t *tri_ib_link_find(tri_ib_context_t *context, const tri_hello_t *hello);
+tri_ib_link_t *tri_ib_link_requested(tri_ib_context_t *context, const tri_hello_t *request,
                                      tri_hello_t *refusal);
 void tri_ib_link_drop_abandoned(tri_ib_link_t *link);
 void tri_ib_link_refused(tri_ib_link_t *link, const tri_hello_t *refusal);
 bool tri_ib_link_up(tri_ib_link_t *link, const tri_hello_t *hello);
 void tri_ib_link_down(tri_ib_link_t *link, const char *format, ...) TRI_PRINTF(2, 3);
 void tri_ib_link_failed(tri_ib_link_t *link, const char *what);
-void tri_ib_links_visit(tri_ib_module_t *module, tri_map_visit_fn_t visit, void *argument);
-void tri_ib_links_destroy(tri_ib_module_t *module);
+void tri_ib_links_visit(tri_ib_context_t *context, tri_map_visit_fn_t visit, void *argument);
+void tri_ib_links_destroy(tri_ib_context_t *context);
 
 /* rdmacm.c and direct.c: listen returns NULL or what failed; the rest need the setup lock. */
-const char *tri_ib_rdmacm_listen(tri_ib_module_t *module, tri_verbs_address_t *address);
+const char *tri_ib_rdmacm_listen(tri_ib_context_t *context, tri_verbs_address_t *address);
 void tri_ib_rdmacm_connect(tri_ib_link_t *link, const tri_verbs_address_t *address);
-void tri_ib_rdmacm_serve(tri_ib_module_t *module);
+void tri_ib_rdmacm_serve(tri_ib_context_t *context);
 void tri_ib_direct_connect(tri_ib_link_t *link, const tri_side_address_t *address);
 void tri_ib_direct_repeat(const tri_ib_link_t *link);
-void tri_ib_direct_serve(tri_ib_module_t *module);
+void tri_ib_direct_serve(tri_ib_context_t *context);
 
 /* events.c */
-bool tri_ib_events_start(tri_ib_module_t *module);
-void tri_ib_events_stop(tri_ib_module_t *module);
-void tri_ib_timer_arm(tri_ib_module_t *module);
+bool tri_ib_events_start(tri_ib_context_t *context);
+void tri_ib_events_stop(tri_ib_context_t *context);
+void tri_ib_timer_arm(tri_ib_context_t *context);
 
 /* send.c and rma.c */
 tri_status_t tri_ib_inject(tri_conn_t *conn, const void *packet, size_t length);
 tri_status_t tri_ib_send(tri_conn_t *conn, tri_op_t *op);
 tri_status_t tri_ib_put(tri_conn_t *conn, tri_rma_t *first, size_t *count);
 tri_status_t tri_ib_get(tri_conn_t *conn, tri_rma_t *get);
+tri_status_t tri_ib_atomic(tri_conn_t *conn, tri_rma_t *rma, tri_atomic_step_t *step);
 
 /* credits.c */
 bool tri_ib_find_credit(tri_ib_link_t *link);
 uint32_t tri_ib_credits_wanted(const tri_ib_link_t *link);
-void tri_ib_serve_touched(tri_ib_module_t *module);
+void tri_ib_serve_touched(tri_ib_context_t *context);
 bool tri_ib_read_mailbox(tri_ib_link_t *link);
 int tri_ib_write_grant(tri_ib_link_t *link, uint64_t id, unsigned flags);
 
@@ -323,16 +339,29 @@ int tri_ib_open_peer(tri_ib_link_t *link);
 bool tri_ib_link_has_opened(tri_ib_link_t *link);
 
 /* news.c: takes over the event thread's links. Returns how many had news. */
-int tri_ib_collect_news(tri_ib_module_t *module, bool with_losses);
+int tri_ib_collect_news(tri_ib_context_t *context, bool with_losses);
 /* Takes a link down from the side that holds the context. */
 TRI_COLD void tri_ib_link_broke(tri_ib_link_t *link, const char *what, const char *cause);
 
 /* poll.c */
-int tri_ib_poll(tri_context_t *context);
+int tri_ib_poll(tri_context_t *core);
+int tri_ib_arm(tri_context_t *core);
 
 TRI_INLINE tri_ib_module_t *tri_ib_module_of(tri_module_t *module)
 {
     return (tri_ib_module_t *) module;
+}
+
+TRI_INLINE tri_ib_context_t *tri_ib_context_of(tri_context_t *context)
+{
+    return (tri_ib_context_t *) context;
+}
+
+/* For the next poll. */
+static inline void tri_ib_flag_news(tri_ib_context_t *context)
+{
+    atomic_store(&context->has_news, true);
+    tri_context_wake(&context->core);
 }
 
 TRI_INLINE tri_ib_link_t *tri_ib_link_of(const tri_conn_t *conn)
@@ -346,9 +375,9 @@ TRI_INLINE tri_ib_link_t *tri_ib_link_named(tri_map_node_t *node)
     return NULL != node ? tri_container_of(node, tri_ib_link_t, by_name) : NULL;
 }
 
-TRI_INLINE size_t tri_ib_buffer_size(const tri_ib_module_t *module, tri_lane_t lane)
+TRI_INLINE size_t tri_ib_buffer_size(const tri_ib_context_t *context, tri_lane_t lane)
 {
-    return module->lanes[lane].settings.buffer_size;
+    return context->lanes[lane].settings.buffer_size;
 }
 
 TRI_INLINE bool tri_ib_is_temporary(int error)
@@ -366,8 +395,8 @@ TRI_INLINE void tri_ib_touch(tri_ib_link_t *link)
 {
     if (!link->is_touched) {
         link->is_touched = true;
-        link->next_touched = link->module->touched;
-        link->module->touched = link;
+        link->next_touched = link->context->touched;
+        link->context->touched = link;
     }
 }
 

@@ -40,7 +40,7 @@ uint32_t tri_ib_credits_wanted(const tri_ib_link_t *link)
     size_t waiting = 0;
 
     if (TRI_LANE_MESSAGES == link->lane) {
-        waiting = link->conn->backlog_bytes / tri_ib_buffer_size(link->module, link->lane);
+        waiting = link->conn->backlog_bytes / tri_ib_buffer_size(link->context, link->lane);
     }
     for (const tri_op_t *op = link->conn->backlog.head;
          TRI_LANE_BULK == link->lane && NULL != op && !tri_op_is_rma(op)
@@ -65,8 +65,7 @@ static unsigned small_send_flags(const tri_ib_link_t *link, size_t length)
 /* The bulk lane may have no reserve, so the request travels on the message lane. */
 static void request_bulk_credit(tri_ib_link_t *bulk)
 {
-    const tri_conn_t *messages = bulk->conn->peer->messages;
-    tri_ib_link_t *link = NULL != messages->context ? tri_ib_link_of(messages) : NULL;
+    tri_ib_link_t *link = tri_ib_link_of(bulk->conn->other_lane);
 
     if (NULL == link || TRI_OK != tri_ib_can_post(link, 1, 0) || !has_credit(link)) {
         return;
@@ -178,7 +177,7 @@ static bool serve(tri_ib_link_t *link)
         return false;
     }
     const int error = tri_ib_post_receives(NULL, link->qp, &link->unposted,
-                                           tri_ib_buffer_size(link->module, link->lane));
+                                           tri_ib_buffer_size(link->context, link->lane));
     if (0 != error) {
         return TRI_FAILED == tri_ib_post_failed(link, error);
     }
@@ -189,11 +188,11 @@ static bool serve(tri_ib_link_t *link)
     return tell_grant(link);
 }
 
-void tri_ib_serve_touched(tri_ib_module_t *module)
+void tri_ib_serve_touched(tri_ib_context_t *context)
 {
-    tri_ib_link_t *link = module->touched;
+    tri_ib_link_t *link = context->touched;
 
-    module->touched = NULL;
+    context->touched = NULL;
     for (tri_ib_link_t *next; NULL != link; link = next) {
         next = link->next_touched;
         link->is_touched = false;

@@ -10,31 +10,34 @@
 
 enum { DATAGRAMS_PER_CALL = 64, HOP_LIMIT = 64, PSN_MASK = 0xffffff };
 
-static uint8_t own_mtu(const tri_ib_module_t *module)
+static uint8_t own_mtu(const tri_ib_context_t *context)
 {
-    return (uint8_t) tri_min(0 != module->params.mtu ? module->params.mtu : IBV_MTU_4096,
-                             module->port.attributes.active_mtu);
+    return (uint8_t) tri_min(0 != context->module->params.mtu ? context->module->params.mtu
+                                                              : IBV_MTU_4096,
+                             context->module->port.attributes.active_mtu);
 }
 
 static tri_direct_hello_t describe(const tri_ib_link_t *link, tri_hello_kind_t kind)
 {
-    const tri_ib_module_t *module = link->module;
+    const tri_ib_context_t *context = link->context;
     tri_direct_hello_t datagram = {tri_ib_hello(link, kind), link->qp->qp_num,
-                                   module->port.attributes.lid, own_mtu(module)};
+                                   context->module->port.attributes.lid, own_mtu(context)};
 
-    memcpy(datagram.gid, module->port.gid.raw, sizeof(datagram.gid));
+    memcpy(datagram.gid, context->module->port.gid.raw, sizeof(datagram.gid));
     return datagram;
 }
 
 static bool create_queue_pair(tri_ib_link_t *link)
 {
     const tri_ib_port_t *port = &link->module->port;
+    const unsigned atomics = tri_module_has_atomics(&link->module->core) ? IBV_ACCESS_REMOTE_ATOMIC
+                                                                         : 0;
     struct ibv_qp_init_attr attributes = tri_ib_qp_attributes(link);
     struct ibv_qp_attr initial = {.qp_state = IBV_QPS_INIT,
                                   .pkey_index = port->pkey_index,
                                   .port_num = port->number,
                                   .qp_access_flags = IBV_ACCESS_REMOTE_READ
-                                                     | IBV_ACCESS_REMOTE_WRITE};
+                                                     | IBV_ACCESS_REMOTE_WRITE | atomics};
 
     link->is_direct = true;
     link->qp = ibv_create_qp(link->module->pd, &attributes);
@@ -49,18 +52,19 @@ static bool create_queue_pair(tri_ib_link_t *link)
     return true;
 }
 
-static struct ibv_ah_attr path_to(const tri_ib_module_t *module, const tri_direct_hello_t *peer)
+static struct ibv_ah_attr path_to(const tri_ib_context_t *context, const tri_direct_hello_t *peer)
 {
-    const tri_ib_port_t *port = &module->port;
-    struct ibv_ah_attr path = {.grh = {.sgid_index = port->gid_index,
-                                       .hop_limit = HOP_LIMIT,
-                                       .traffic_class = (uint8_t) module->params.traffic_class},
-                               .dlid = peer->lid,
-                               .sl = (uint8_t) module->params.ib_service_level,
-                               .is_global = IBV_LINK_LAYER_ETHERNET == port->attributes.link_layer
-                                            || (port->attributes.flags & IBV_QPF_GRH_REQUIRED)
-                                            || module->params.gid_index >= 0,
-                               .port_num = port->number};
+    const tri_ib_port_t *port = &context->module->port;
+    struct ibv_ah_attr path = {
+        .grh = {.sgid_index = port->gid_index,
+                .hop_limit = HOP_LIMIT,
+                .traffic_class = (uint8_t) context->module->params.traffic_class},
+        .dlid = peer->lid,
+        .sl = (uint8_t) context->module->params.ib_service_level,
+        .is_global = IBV_LINK_LAYER_ETHERNET == port->attributes.link_layer
+                     || (port->attributes.flags & IBV_QPF_GRH_REQUIRED)
+                     || context->module->params.gid_index >= 0,
+        .port_num = port->number};
 
     memcpy(path.grh.dgid.raw, peer->gid, sizeof(peer->gid));
     return path;
@@ -68,20 +72,20 @@ static struct ibv_ah_attr path_to(const tri_ib_module_t *module, const tri_direc
 
 static bool join(tri_ib_link_t *link, const tri_direct_hello_t *peer)
 {
-    const tri_ib_module_t *module = link->module;
+    const tri_ib_context_t *context = link->context;
     /* Numbers that differ from run to run keep an old connection's packets out. */
     struct ibv_qp_attr attributes = {
         .qp_state = IBV_QPS_RTR,
-        .path_mtu = (enum ibv_mtu) tri_min(own_mtu(module), peer->mtu),
+        .path_mtu = (enum ibv_mtu) tri_min(own_mtu(context), peer->mtu),
         .rq_psn = (peer->hello.source_token >> 40) & PSN_MASK,
-        .sq_psn = (module->token >> 40) & PSN_MASK,
+        .sq_psn = (context->module->token >> 40) & PSN_MASK,
         .dest_qp_num = peer->qp_number,
-        .ah_attr = path_to(module, peer),
-        .max_rd_atomic = (uint8_t) tri_min(module->max_reads, peer->hello.reads),
-        .max_dest_rd_atomic = module->max_reads,
+        .ah_attr = path_to(context, peer),
+        .max_rd_atomic = (uint8_t) tri_min(context->module->max_reads, peer->hello.reads),
+        .max_dest_rd_atomic = context->module->max_reads,
         .min_rnr_timer = TRI_IB_RNR_TIMER,
-        .timeout = (uint8_t) module->params.ib_timeout,
-        .retry_cnt = (uint8_t) module->params.ib_retry_count,
+        .timeout = (uint8_t) context->module->params.ib_timeout,
+        .retry_cnt = (uint8_t) context->module->params.ib_retry_count,
         .rnr_retry = TRI_IB_RNR_FOREVER};
 
     errno = ibv_modify_qp(link->qp, &attributes,
@@ -105,7 +109,7 @@ void tri_ib_direct_repeat(const tri_ib_link_t *link)
 {
     const tri_direct_hello_t request = describe(link, TRI_HELLO_REQUEST);
 
-    tri_side_send(link->module->direct_socket, link->peer_address, &request, sizeof(request));
+    tri_side_send(link->context->direct_socket, link->peer_address, &request, sizeof(request));
 }
 
 void tri_ib_direct_connect(tri_ib_link_t *link, const tri_side_address_t *address)
@@ -119,9 +123,10 @@ void tri_ib_direct_connect(tri_ib_link_t *link, const tri_side_address_t *addres
     }
 }
 
-static tri_direct_hello_t answer_request(tri_ib_module_t *module, const tri_direct_hello_t *request)
+static tri_direct_hello_t answer_request(tri_ib_context_t *context,
+                                         const tri_direct_hello_t *request)
 {
-    tri_ib_link_t *link = tri_ib_link_find(module, &request->hello);
+    tri_ib_link_t *link = tri_ib_link_find(context, &request->hello);
     tri_direct_hello_t refusal = {.qp_number = 0};
 
     /* A copy of a request that we accepted gets the same answer. */
@@ -129,16 +134,16 @@ static tri_direct_hello_t answer_request(tri_ib_module_t *module, const tri_dire
         && link->peer_qp_number == request->qp_number) {
         return describe(link, TRI_HELLO_ACCEPT);
     }
-    link = tri_ib_link_requested(module, &request->hello, &refusal.hello);
+    link = tri_ib_link_requested(context, &request->hello, &refusal.hello);
     if (NULL != link && create_queue_pair(link) && join(link, request)) {
         return describe(link, TRI_HELLO_ACCEPT);
     }
     return refusal;
 }
 
-static void take_answer(tri_ib_module_t *module, const tri_direct_hello_t *answer)
+static void take_answer(tri_ib_context_t *context, const tri_direct_hello_t *answer)
 {
-    tri_ib_link_t *link = tri_ib_link_find(module, &answer->hello);
+    tri_ib_link_t *link = tri_ib_link_find(context, &answer->hello);
 
     if (NULL == link || !link->is_direct || TRI_IB_LINK_CONNECTING != link->state) {
         return;
@@ -150,25 +155,25 @@ static void take_answer(tri_ib_module_t *module, const tri_direct_hello_t *answe
     }
 }
 
-void tri_ib_direct_serve(tri_ib_module_t *module)
+void tri_ib_direct_serve(tri_ib_context_t *context)
 {
     for (int i = 0; i < DATAGRAMS_PER_CALL; i++) {
         tri_side_sender_t from;
         tri_direct_hello_t datagram;
-        const ssize_t length = tri_side_receive(module->direct_socket, &datagram, sizeof(datagram),
+        const ssize_t length = tri_side_receive(context->direct_socket, &datagram, sizeof(datagram),
                                                 &from);
 
         if (length < 0) {
             return;
         }
-        if (!tri_ib_hello_is_for_us(module, sizeof(datagram) == length ? &datagram.hello : NULL)) {
+        if (!tri_ib_hello_is_for_us(context, sizeof(datagram) == length ? &datagram.hello : NULL)) {
             continue;
         }
         if (TRI_HELLO_REQUEST != datagram.hello.kind) {
-            take_answer(module, &datagram);
+            take_answer(context, &datagram);
             continue;
         }
-        datagram = answer_request(module, &datagram);
-        tri_side_answer(module->direct_socket, &from, &datagram, sizeof(datagram));
+        datagram = answer_request(context, &datagram);
+        tri_side_answer(context->direct_socket, &from, &datagram, sizeof(datagram));
     }
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What OPAL's event thread does for a module: handshakes, their deadlines, and device events. */
+/* What OPAL's event thread does for a context: handshakes, their deadlines, and device events. */
 #include <fcntl.h>
 
 #include "btl_openib.h"
@@ -7,11 +7,11 @@
 
 enum { TICK_US = 200000 };
 
-void tri_ib_timer_arm(tri_ib_module_t *module)
+void tri_ib_timer_arm(tri_ib_context_t *context)
 {
-    if (!module->timer_is_armed) {
-        module->timer_is_armed = 0
-                                 == opal_event_add(module->timer, (&(struct timeval){0, TICK_US}));
+    if (!context->timer_is_armed) {
+        context->timer_is_armed =
+            0 == opal_event_add(context->timer, (&(struct timeval){0, TICK_US}));
     }
 }
 
@@ -34,7 +34,7 @@ static void check_deadline(tri_map_node_t *node, TRI_UNUSED void *argument)
     if (link->is_direct && TRI_IB_LINK_CONNECTING == link->state) {
         tri_ib_direct_repeat(link);
     }
-    tri_ib_timer_arm(link->module);
+    tri_ib_timer_arm(link->context);
 }
 
 /* The context may be another library's too, so the event's pointers are compared, not followed. */
@@ -48,9 +48,9 @@ static void fail_if_named(tri_map_node_t *node, void *argument)
     }
 }
 
-static bool is_our_queue(tri_ib_module_t *module, const struct ibv_async_event *event)
+static bool is_our_queue(tri_ib_context_t *context, const struct ibv_async_event *event)
 {
-    for (const tri_ib_shard_t *shard = module->shards; NULL != shard; shard = shard->next) {
+    for (const tri_ib_shard_t *shard = context->shards; NULL != shard; shard = shard->next) {
         if (IBV_EVENT_CQ_ERR == event->event_type ? shard->cq == event->element.cq
                                                   : shard->srq == event->element.srq) {
             return true;
@@ -60,21 +60,21 @@ static bool is_our_queue(tri_ib_module_t *module, const struct ibv_async_event *
 }
 
 /* A port that goes down needs nothing: its links ride it out, or run out of retries. */
-static void take_device_event(tri_ib_module_t *module, struct ibv_async_event *event)
+static void take_device_event(tri_ib_context_t *context, struct ibv_async_event *event)
 {
     const enum ibv_event_type type = event->event_type;
 
-    pthread_mutex_lock(&module->setup_lock);
+    pthread_mutex_lock(&context->setup_lock);
     if (IBV_EVENT_QP_FATAL == type || IBV_EVENT_QP_REQ_ERR == type
         || IBV_EVENT_QP_ACCESS_ERR == type) {
-        tri_ib_links_visit(module, fail_if_named, event);
+        tri_ib_links_visit(context, fail_if_named, event);
     } else if (IBV_EVENT_DEVICE_FATAL == type
                || ((IBV_EVENT_CQ_ERR == type || IBV_EVENT_SRQ_ERR == type)
-                   && is_our_queue(module, event))) {
-        module->device_failure = ibv_event_type_str(type);
-        atomic_store(&module->has_news, true);
+                   && is_our_queue(context, event))) {
+        context->device_failure = ibv_event_type_str(type);
+        tri_ib_flag_news(context);
     }
-    pthread_mutex_unlock(&module->setup_lock);
+    pthread_mutex_unlock(&context->setup_lock);
 }
 
 static void serve_device(const tri_ib_port_t *port)
@@ -85,94 +85,94 @@ static void serve_device(const tri_ib_port_t *port)
         /* At once: destroying what the event names waits for this. */
         ibv_ack_async_event(&event);
         pthread_mutex_lock(&port->devices->lock);
-        for (tri_ib_module_t *module = port->devices->modules; NULL != module;
-             module = module->next_of_devices) {
-            if (module->port.verbs == port->verbs) {
-                take_device_event(module, &event);
+        for (tri_ib_context_t *context = port->devices->listening; NULL != context;
+             context = context->next_of_devices) {
+            if (context->module->port.verbs == port->verbs) {
+                take_device_event(context, &event);
             }
         }
         pthread_mutex_unlock(&port->devices->lock);
     }
 }
 
-static void set_listed(tri_ib_module_t *module, bool listed)
+static void set_listed(tri_ib_context_t *context, bool listed)
 {
-    tri_ib_devices_t *devices = module->port.devices;
-    tri_ib_module_t **at = &devices->modules;
+    tri_ib_devices_t *devices = context->module->port.devices;
+    tri_ib_context_t **at = &devices->listening;
 
     pthread_mutex_lock(&devices->lock);
-    while (NULL != *at && module != *at) {
+    while (NULL != *at && context != *at) {
         at = &(*at)->next_of_devices;
     }
-    *at = listed ? module : module->next_of_devices;
+    *at = listed ? context : context->next_of_devices;
     pthread_mutex_unlock(&devices->lock);
 }
 
 static void serve(int descriptor, short what, void *argument)
 {
-    tri_ib_module_t *module = argument;
+    tri_ib_context_t *context = argument;
 
-    if (descriptor == module->port.verbs->async_fd) {
-        serve_device(&module->port);
+    if (descriptor == context->module->port.verbs->async_fd) {
+        serve_device(&context->module->port);
         return;
     }
-    pthread_mutex_lock(&module->setup_lock);
-    if (module->is_stopping) {
+    pthread_mutex_lock(&context->setup_lock);
+    if (context->is_stopping) {
         /* The timer must not be armed again. */
     } else if (what & OPAL_EV_TIMEOUT) {
-        module->timer_is_armed = false;
-        tri_ib_links_visit(module, check_deadline, NULL);
-    } else if (descriptor == module->direct_socket) {
-        tri_ib_direct_serve(module);
+        context->timer_is_armed = false;
+        tri_ib_links_visit(context, check_deadline, NULL);
+    } else if (descriptor == context->direct_socket) {
+        tri_ib_direct_serve(context);
     } else {
-        tri_ib_rdmacm_serve(module);
+        tri_ib_rdmacm_serve(context);
     }
-    pthread_mutex_unlock(&module->setup_lock);
+    pthread_mutex_unlock(&context->setup_lock);
 }
 
-static bool watch(tri_ib_module_t *module, opal_event_t **event, int descriptor)
+static bool watch(tri_ib_context_t *context, opal_event_t **event, int descriptor)
 {
     if (descriptor < 0) {
         return true;
     }
-    *event = opal_event_new(module->events, descriptor, OPAL_EV_READ | OPAL_EV_PERSIST, serve,
-                            module);
+    *event = opal_event_new(context->events, descriptor, OPAL_EV_READ | OPAL_EV_PERSIST, serve,
+                            context);
     return NULL != *event
            && 0 == fcntl(descriptor, F_SETFL, fcntl(descriptor, F_GETFL) | O_NONBLOCK)
            && 0 == opal_event_add(*event, NULL);
 }
 
-bool tri_ib_events_start(tri_ib_module_t *module)
+bool tri_ib_events_start(tri_ib_context_t *context)
 {
-    module->events = opal_progress_thread_init(NULL);
-    if (NULL == module->events) {
+    context->events = opal_progress_thread_init(NULL);
+    if (NULL == context->events) {
         return false;
     }
-    set_listed(module, true);
-    module->timer = opal_event_new(module->events, -1, 0, serve, module);
-    return NULL != module->timer
-           && watch(module, &module->channel_event,
-                    NULL != module->channel ? module->channel->fd : -1)
-           && watch(module, &module->direct_event, module->direct_socket)
-           && watch(module, &module->device_event, module->port.verbs->async_fd);
+    set_listed(context, true);
+    context->timer = opal_event_new(context->events, -1, 0, serve, context);
+    return NULL != context->timer
+           && watch(context, &context->channel_event,
+                    NULL != context->channel ? context->channel->fd : -1)
+           && watch(context, &context->direct_event, context->direct_socket)
+           && watch(context, &context->device_event, context->module->port.verbs->async_fd);
 }
 
-void tri_ib_events_stop(tri_ib_module_t *module)
+void tri_ib_events_stop(tri_ib_context_t *context)
 {
-    opal_event_t *const events[] = {module->channel_event, module->direct_event,
-                                    module->device_event, module->timer};
+    opal_event_t *const events[] = {context->channel_event, context->direct_event,
+                                    context->device_event, context->timer};
 
-    set_listed(module, false);
-    pthread_mutex_lock(&module->setup_lock);
-    module->is_stopping = true;
-    pthread_mutex_unlock(&module->setup_lock);
+    set_listed(context, false);
+    pthread_mutex_lock(&context->setup_lock);
+    context->is_stopping = true;
+    pthread_mutex_unlock(&context->setup_lock);
     /* Not under the lock: each waits for a callback that is running. */
     for (size_t i = 0; i < tri_count_of(events); i++) {
         if (NULL != events[i]) {
             opal_event_free(events[i]);
         }
     }
-    if (NULL != module->events) {
+    if (NULL != context->events) {
         opal_progress_thread_finalize(NULL);
     }
 }

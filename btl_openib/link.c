@@ -9,14 +9,28 @@
 
 #include "post.h"
 
+/* A link to our own process has two ends. The one that accepts only serves atomics, so it goes by
+ * a name that no process has, and the core never hears of it. */
+#define OWN_FAR_END UINT64_MAX
+
+static tri_name_t sender_of(const tri_ib_context_t *context, const tri_hello_t *hello)
+{
+    return TRI_HELLO_REQUEST == hello->kind && context->module->self == hello->source
+               ? OWN_FAR_END
+               : hello->source;
+}
+
 static void announce(tri_ib_link_t *link)
 {
+    if (OWN_FAR_END == link->by_name.key) {
+        return;
+    }
     if (!link->has_news) {
         link->has_news = true;
-        link->next_news = link->module->news;
-        link->module->news = link;
+        link->next_news = link->context->news;
+        link->context->news = link;
     }
-    atomic_store(&link->module->has_news, true);
+    tri_ib_flag_news(link->context);
 }
 
 static void forget_address(tri_ib_link_t *link)
@@ -49,7 +63,7 @@ void tri_ib_link_failed(tri_ib_link_t *link, const char *what)
 }
 
 /* Returns NULL without memory. A link whose queues could not be had is returned down. */
-static tri_ib_link_t *create(tri_ib_module_t *module, tri_name_t peer, tri_lane_t lane,
+static tri_ib_link_t *create(tri_ib_context_t *context, tri_name_t peer, tri_lane_t lane,
                              uint64_t token)
 {
     tri_ib_link_t *link = aligned_alloc(TRI_IB_LINK_ALIGN, sizeof(*link));
@@ -57,12 +71,13 @@ static tri_ib_link_t *create(tri_ib_module_t *module, tri_name_t peer, tri_lane_
     if (NULL == link) {
         return NULL;
     }
-    *link = (tri_ib_link_t){.module = module, .lane = lane, .peer_token = token};
-    tri_map_insert(&module->lanes[lane].links, &link->by_name, peer);
-    module->uncounted_memory += sizeof(*link);
+    *link = (tri_ib_link_t){
+        .module = context->module, .context = context, .lane = lane, .peer_token = token};
+    tri_map_insert(&context->lanes[lane].links, &link->by_name, peer);
+    context->uncounted_memory += sizeof(*link);
 
-    link->mailbox = tri_ib_mailbox_take(module);
-    link->mailbox_mr = module->mailbox_mr;
+    link->mailbox = tri_ib_mailbox_take(context);
+    link->mailbox_mr = context->mailbox_mr;
     const char *failed = NULL != link->mailbox ? tri_ib_queues_admit(link)
                                                : "registering a mailbox";
     if (NULL != failed) {
@@ -102,7 +117,7 @@ static void start(tri_ib_link_t *link, const tri_verbs_address_t *peer)
     const bool both_direct = port->directly && 0 != peer->side.port;
 
     link->deadline = tri_now_ns() + link->module->params.connect_timeout * TRI_NS_PER_MS;
-    tri_ib_timer_arm(link->module);
+    tri_ib_timer_arm(link->context);
     if (port->by_rdmacm && 0 != peer->rdmacm_port
         && (!both_direct || tri_ip_same_subnet(&port->ip, &peer->ip))) {
         tri_ib_rdmacm_connect(link, peer);
@@ -117,25 +132,25 @@ static void start(tri_ib_link_t *link, const tri_verbs_address_t *peer)
 
 void tri_ib_connect(tri_conn_t *conn, const void *address, size_t length)
 {
-    tri_ib_module_t *module = tri_ib_module_of(conn->context->module);
+    tri_ib_context_t *context = tri_ib_context_of(conn->context);
     const tri_name_t name = tri_peer_name(conn->peer);
 
     if (sizeof(tri_verbs_address_t) != length) {
         tri_conn_fail(conn, "the peer's address is damaged");
         return;
     }
-    pthread_mutex_lock(&module->setup_lock);
-    tri_ib_link_t *link = tri_ib_link_named(tri_map_find(&module->lanes[conn->lane].links, name));
+    pthread_mutex_lock(&context->setup_lock);
+    tri_ib_link_t *link = tri_ib_link_named(tri_map_find(&context->lanes[conn->lane].links, name));
     if (NULL != link) {
         /* The peer was first. */
         announce(link);
     } else {
-        link = create(module, name, conn->lane, conn->token);
+        link = create(context, name, conn->lane, conn->token);
         if (NULL != link && TRI_IB_LINK_DOWN != link->state) {
             start(link, address);
         }
     }
-    pthread_mutex_unlock(&module->setup_lock);
+    pthread_mutex_unlock(&context->setup_lock);
 
     if (NULL == link) {
         tri_conn_fail(conn, "out of memory");
@@ -158,22 +173,22 @@ struct ibv_qp_init_attr tri_ib_qp_attributes(const tri_ib_link_t *link)
                                      .qp_type = IBV_QPT_RC};
 }
 
-static tri_hello_t hello_to(const tri_ib_module_t *module, uint64_t token, tri_lane_t lane,
+static tri_hello_t hello_to(const tri_ib_context_t *context, uint64_t token, tri_lane_t lane,
                             tri_hello_kind_t kind)
 {
     return (tri_hello_t){.version = TRI_WIRE_VERSION,
                          .kind = (uint8_t) kind,
                          .lane = (uint8_t) lane,
-                         .reads = module->max_reads,
+                         .reads = context->module->max_reads,
                          .token = token,
-                         .source_token = module->token,
-                         .source = module->self,
-                         .buffer_size = (uint32_t) tri_ib_buffer_size(module, lane)};
+                         .source_token = context->module->token,
+                         .source = context->module->self,
+                         .buffer_size = (uint32_t) tri_ib_buffer_size(context, lane)};
 }
 
 tri_hello_t tri_ib_hello(const tri_ib_link_t *link, tri_hello_kind_t kind)
 {
-    tri_hello_t hello = hello_to(link->module, link->peer_token, link->lane, kind);
+    tri_hello_t hello = hello_to(link->context, link->peer_token, link->lane, kind);
 
     hello.needs_credits = link->grants;
     hello.granted = link->reserve;
@@ -182,37 +197,38 @@ tri_hello_t tri_ib_hello(const tri_ib_link_t *link, tri_hello_kind_t kind)
     return hello;
 }
 
-bool tri_ib_hello_is_for_us(tri_ib_module_t *module, const tri_hello_t *hello)
+bool tri_ib_hello_is_for_us(tri_ib_context_t *context, const tri_hello_t *hello)
 {
-    if (NULL != hello && TRI_WIRE_VERSION == hello->version && module->token == hello->token
-        && hello->lane < TRI_IB_LANES) {
+    if (NULL != hello && TRI_WIRE_VERSION == hello->version
+        && context->module->token == hello->token && hello->lane < TRI_IB_LANES) {
         return true;
     }
-    module->uncounted_strangers++;
-    atomic_store(&module->has_news, true);
+    context->uncounted_strangers++;
+    atomic_store(&context->has_news, true);
     return false;
 }
 
-tri_ib_link_t *tri_ib_link_find(tri_ib_module_t *module, const tri_hello_t *hello)
+tri_ib_link_t *tri_ib_link_find(tri_ib_context_t *context, const tri_hello_t *hello)
 {
-    return tri_ib_link_named(tri_map_find(&module->lanes[hello->lane].links, hello->source));
+    return tri_ib_link_named(
+        tri_map_find(&context->lanes[hello->lane].links, sender_of(context, hello)));
 }
 
 /* Returns a link with no queue pair, ready to be given one; or NULL, and the answer to send. */
-tri_ib_link_t *tri_ib_link_requested(tri_ib_module_t *module, const tri_hello_t *request,
+tri_ib_link_t *tri_ib_link_requested(tri_ib_context_t *context, const tri_hello_t *request,
                                      tri_hello_t *refusal)
 {
-    tri_ib_link_t *link = tri_ib_link_find(module, request);
+    tri_ib_link_t *link = tri_ib_link_find(context, request);
 
-    *refusal = hello_to(module, request->source_token, request->lane, TRI_HELLO_NO_RESOURCES);
+    *refusal = hello_to(context, request->source_token, request->lane, TRI_HELLO_NO_RESOURCES);
     if (request->buffer_size != refusal->buffer_size) {
         refusal->kind = TRI_HELLO_OTHER_SIZE;
         return NULL;
     }
     if (NULL == link) {
-        link = create(module, request->source, request->lane, request->source_token);
+        link = create(context, sender_of(context, request), request->lane, request->source_token);
     } else if (TRI_IB_LINK_UP == link->state
-               || (TRI_IB_LINK_DOWN != link->state && module->self < request->source)) {
+               || (TRI_IB_LINK_DOWN != link->state && context->module->self < request->source)) {
         refusal->kind = TRI_HELLO_CROSSED;
         return NULL;
     }
@@ -240,7 +256,7 @@ void tri_ib_link_refused(tri_ib_link_t *link, const tri_hello_t *refusal)
                          "its receive buffers hold %zu bytes and ours %zu; give all ranks the same "
                          "sizes in btl_*_receive_queues",
                          refusal->buffer_size - headers,
-                         tri_ib_buffer_size(link->module, link->lane) - headers);
+                         tri_ib_buffer_size(link->context, link->lane) - headers);
     } else {
         tri_ib_link_down(link, "it has no memory or queues for another connection; check its "
                                "locked-memory limit");
@@ -260,7 +276,7 @@ bool tri_ib_link_up(tri_ib_link_t *link, const tri_hello_t *hello)
 
     /* Not earlier: a request that loses a crossing flushes its queue pair. */
     errno = tri_ib_post_first_receives(NULL, link->qp, &link->unposted,
-                                       tri_ib_buffer_size(link->module, link->lane));
+                                       tri_ib_buffer_size(link->context, link->lane));
     if (0 == errno && we_connected) {
         errno = tri_ib_open_peer(link);
     }
@@ -275,10 +291,10 @@ bool tri_ib_link_up(tri_ib_link_t *link, const tri_hello_t *hello)
     return true;
 }
 
-void tri_ib_links_visit(tri_ib_module_t *module, tri_map_visit_fn_t visit, void *argument)
+void tri_ib_links_visit(tri_ib_context_t *context, tri_map_visit_fn_t visit, void *argument)
 {
     for (size_t lane = 0; lane < TRI_IB_LANES; lane++) {
-        tri_map_visit(&module->lanes[lane].links, visit, argument);
+        tri_map_visit(&context->lanes[lane].links, visit, argument);
     }
 }
 
@@ -295,10 +311,10 @@ static void destroy(tri_map_node_t *node, TRI_UNUSED void *argument)
     free(link);
 }
 
-void tri_ib_links_destroy(tri_ib_module_t *module)
+void tri_ib_links_destroy(tri_ib_context_t *context)
 {
-    tri_map_clear(&module->links_by_qp, NULL, NULL);
+    tri_map_clear(&context->links_by_qp, NULL, NULL);
     for (size_t lane = 0; lane < TRI_IB_LANES; lane++) {
-        tri_map_clear(&module->lanes[lane].links, destroy, NULL);
+        tri_map_clear(&context->lanes[lane].links, destroy, NULL);
     }
 }

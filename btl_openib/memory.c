@@ -7,17 +7,17 @@
 
 enum {
     PAGE = 4096,
-    CACHE_LINE = 64,
     PLANNED_PEERS = 32, /* whose queues the user's registrations must leave room for */
     MAILBOX_ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ,
 };
 
-static tri_ib_block_t *add_block(tri_ib_module_t *module, size_t size, size_t count, int access)
+static tri_ib_block_t *add_block(tri_ib_context_t *context, size_t size, size_t count, int access)
 {
     const size_t total = (size + PAGE - 1) / PAGE * PAGE;
     tri_ib_block_t *block = calloc(1, sizeof(*block) + count * sizeof(tri_ib_buffer_t));
     void *memory = NULL != block ? aligned_alloc(PAGE, total) : NULL;
-    struct ibv_mr *mr = NULL != memory ? ibv_reg_mr(module->pd, memory, total, access) : NULL;
+    struct ibv_mr *mr = NULL != memory ? ibv_reg_mr(context->module->pd, memory, total, access)
+                                       : NULL;
 
     if (NULL == mr) {
         const int error = errno;
@@ -27,17 +27,17 @@ static tri_ib_block_t *add_block(tri_ib_module_t *module, size_t size, size_t co
         return NULL;
     }
     block->mr = mr;
-    block->next = module->blocks;
-    module->blocks = block;
-    module->uncounted_memory += total;
+    block->next = context->blocks;
+    context->blocks = block;
+    context->uncounted_memory += total;
     return block;
 }
 
 /* Returns them as a list. */
-tri_ib_buffer_t *tri_ib_buffers_add(tri_ib_module_t *module, size_t size, size_t count)
+tri_ib_buffer_t *tri_ib_buffers_add(tri_ib_context_t *context, size_t size, size_t count)
 {
-    const size_t stride = (size + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
-    tri_ib_block_t *block = add_block(module, stride * count, count, IBV_ACCESS_LOCAL_WRITE);
+    const size_t stride = (size + TRI_CACHE_LINE - 1) / TRI_CACHE_LINE * TRI_CACHE_LINE;
+    tri_ib_block_t *block = add_block(context, stride * count, count, IBV_ACCESS_LOCAL_WRITE);
 
     for (size_t i = 0; NULL != block && i < count; i++) {
         block->buffers[i] = (tri_ib_buffer_t){.next = i + 1 < count ? &block->buffers[i + 1] : NULL,
@@ -47,27 +47,27 @@ tri_ib_buffer_t *tri_ib_buffers_add(tri_ib_module_t *module, size_t size, size_t
     return NULL != block ? block->buffers : NULL;
 }
 
-tri_ib_mailbox_t *tri_ib_mailbox_take(tri_ib_module_t *module)
+tri_ib_mailbox_t *tri_ib_mailbox_take(tri_ib_context_t *context)
 {
-    if (0 == module->free_mailboxes) {
-        const tri_ib_block_t *block = add_block(module, PAGE, 0, MAILBOX_ACCESS);
+    if (0 == context->free_mailboxes) {
+        const tri_ib_block_t *block = add_block(context, PAGE, 0, MAILBOX_ACCESS);
         if (NULL == block) {
             return NULL;
         }
-        module->mailbox_mr = block->mr;
-        module->free_mailbox = memset(block->mr->addr, 0, PAGE);
-        module->free_mailboxes = PAGE / sizeof(tri_ib_mailbox_t);
+        context->mailbox_mr = block->mr;
+        context->free_mailbox = memset(block->mr->addr, 0, PAGE);
+        context->free_mailboxes = PAGE / sizeof(tri_ib_mailbox_t);
     }
-    module->free_mailboxes--;
-    return module->free_mailbox++;
+    context->free_mailboxes--;
+    return context->free_mailbox++;
 }
 
-void tri_ib_blocks_free(tri_ib_module_t *module)
+void tri_ib_blocks_free(tri_ib_context_t *context)
 {
-    for (tri_ib_block_t *block; NULL != (block = module->blocks); free(block)) {
+    for (tri_ib_block_t *block; NULL != (block = context->blocks); free(block)) {
         void *memory = block->mr->addr;
 
-        module->blocks = block->next;
+        context->blocks = block->next;
         ibv_dereg_mr(block->mr);
         free(memory);
     }
@@ -78,7 +78,7 @@ static size_t own_need(const tri_ib_module_t *module, size_t peers)
     size_t need = PAGE;
 
     for (size_t lane = 0; lane < TRI_IB_LANES; lane++) {
-        need += tri_ib_lane_memory(&module->lanes[lane].settings, &module->limits, peers);
+        need += tri_ib_lane_memory(&module->classes[lane], &module->limits, peers);
     }
     return need;
 }
@@ -86,10 +86,12 @@ static size_t own_need(const tri_ib_module_t *module, size_t peers)
 /* The event thread cannot evict from the cache, so the cache must never take what it will need. */
 bool tri_ib_plan_memory(tri_instance_t *instance, tri_ib_module_t *module, size_t port_count)
 {
+    const size_t kept = own_need(module, PLANNED_PEERS);
     tri_caps_t *caps = &module->core.caps;
 
+    caps->contexts = tri_memlock_contexts(port_count, kept, caps->contexts);
     caps->limits_registration = true;
-    caps->registration_budget = tri_memlock_budget(port_count, own_need(module, PLANNED_PEERS));
+    caps->registration_budget = tri_memlock_budget(port_count, caps->contexts * kept);
     return tri_memlock_admits(instance, caps->device, own_need(module, 1));
 }
 
@@ -108,11 +110,14 @@ static int access_flags(const tri_ib_module_t *module, uint32_t access)
     /* On iWARP the answer to a read arrives as a write. */
     const uint32_t written_by_peer = MCA_BTL_REG_FLAG_REMOTE_WRITE
                                      | (module->port.is_iwarp ? MCA_BTL_REG_FLAG_LOCAL_WRITE : 0);
+    const bool has_atomics = (access & MCA_BTL_REG_FLAG_REMOTE_ATOMIC)
+                             && tri_module_has_atomics(&module->core);
 
     /* Only what is asked for: a send buffer may be read-only memory. */
     return (access & MCA_BTL_REG_FLAG_LOCAL_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0)
            | (access & MCA_BTL_REG_FLAG_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0)
-           | (access & written_by_peer ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE : 0);
+           | (access & written_by_peer ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE : 0)
+           | (has_atomics ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_ATOMIC : 0);
 }
 
 tri_status_t tri_ib_register(tri_module_t *core, void *base, size_t size, uint32_t access,

@@ -2,7 +2,6 @@
 /* Opening and closing one port. */
 #include <endian.h>
 #include <errno.h>
-#include <unistd.h>
 
 #include "btl_openib.h"
 
@@ -19,26 +18,17 @@ enum {
 
 static void stop_module(tri_module_t *core)
 {
-    tri_ib_module_t *module = tri_ib_module_of(core);
-
-    tri_ib_events_stop(module);
-    tri_ib_links_destroy(module);
-    tri_ib_queues_destroy(module);
-    tri_ib_blocks_free(module);
+    TRI_FOR_EACH_CONTEXT (context, core) {
+        tri_ib_context_stop(tri_ib_context_of(context));
+    }
 }
 
 static void close_module(tri_module_t *core)
 {
     tri_ib_module_t *module = tri_ib_module_of(core);
 
-    if (NULL != module->listener) {
-        rdma_destroy_id(module->listener);
-    }
-    if (NULL != module->channel) {
-        rdma_destroy_event_channel(module->channel);
-    }
-    if (module->direct_socket >= 0) {
-        close(module->direct_socket);
+    TRI_FOR_EACH_CONTEXT (context, core) {
+        tri_ib_context_destroy(tri_ib_context_of(context));
     }
     if (NULL != module->placeholder) {
         ibv_destroy_cq(module->placeholder);
@@ -47,7 +37,6 @@ static void close_module(tri_module_t *core)
         ibv_dealloc_pd(module->pd);
     }
     tri_ib_devices_release(module->port.devices);
-    pthread_mutex_destroy(&module->setup_lock);
     free(module);
 }
 
@@ -63,6 +52,9 @@ static const tri_transport_t transport = {
     .dereg = tri_ib_deregister,
     .stop = stop_module,
     .close = close_module,
+    .atomic = tri_ib_atomic,
+    .open_context = tri_ib_context_open,
+    .arm = tri_ib_arm,
     .precedence = TRI_PRECEDENCE_OPENIB,
 };
 
@@ -118,8 +110,9 @@ static void describe_network(tri_caps_t *caps, const tri_ib_module_t *module)
 
 static void describe_limits(tri_caps_t *caps, const tri_ib_module_t *module)
 {
-    caps->max_packet = tri_ib_buffer_size(module, TRI_LANE_BULK) - sizeof(tri_credit_header_t);
-    caps->lane_packet = tri_ib_buffer_size(module, TRI_LANE_MESSAGES) - sizeof(tri_credit_header_t);
+    caps->max_packet = module->classes[TRI_LANE_BULK].buffer_size - sizeof(tri_credit_header_t);
+    caps->lane_packet = module->classes[TRI_LANE_MESSAGES].buffer_size
+                        - sizeof(tri_credit_header_t);
     /* Every packet is copied, into its work request or into a registered buffer. */
     caps->inject_size = caps->lane_packet;
     caps->can_gather = true;
@@ -131,6 +124,12 @@ static void describe_limits(tri_caps_t *caps, const tri_ib_module_t *module)
     caps->can_get = module->max_reads > 0;
     caps->can_put = caps->can_get || !module->port.is_iwarp;
     caps->rma_needs_local_mr = true;
+    /* On iWARP they are an extension that the peer's card may lack. */
+    if (IBV_ATOMIC_NONE != module->port.device.atomic_cap && caps->can_get
+        && !module->port.is_iwarp) {
+        caps->atomics64 = 1U << TRI_ATOMIC_ADD | 1U << TRI_ATOMIC_CSWAP;
+        caps->atomics_mix_with_cpu = IBV_ATOMIC_GLOB == module->port.device.atomic_cap;
+    }
 }
 
 /* No attribute gives the inline size. A queue pair is refused if it asks for too much. */
@@ -174,23 +173,11 @@ static void occupy_bad_offset(tri_ib_module_t *module)
 /* Returns NULL, or what failed with errno set. */
 static const char *open_port(tri_ib_module_t *module)
 {
-    tri_verbs_address_t address = {.ip = module->port.ip};
-
     occupy_bad_offset(module);
     module->pd = ibv_alloc_pd(module->port.verbs);
     const char *failed = NULL != module->pd ? probe_inline(module) : "ibv_alloc_pd";
-    if (NULL == failed && module->port.by_rdmacm) {
-        failed = tri_ib_rdmacm_listen(module, &address);
-    }
-    if (NULL == failed && module->port.directly) {
-        module->direct_socket = tri_side_open(&address.side);
-        failed = module->direct_socket < 0 ? "opening a UDP socket" : NULL;
-    }
-    if (NULL == failed && !tri_ib_events_start(module)) {
-        failed = "starting the event thread";
-    }
-    module->core.address_length = sizeof(address);
-    memcpy(module->core.address, &address, sizeof(address));
+    tri_ib_context_t *first = NULL == failed ? tri_ib_context_create(module, &failed) : NULL;
+    module->core.context = NULL != first ? &first->core : NULL;
     return failed;
 }
 
@@ -200,8 +187,7 @@ static void init_module(tri_ib_module_t *module, const tri_instance_t *instance,
     const struct ibv_device_attr *device = &module->port.device;
 
     module->port.devices->users++;
-    pthread_mutex_init(&module->setup_lock, NULL);
-    module->direct_socket = -1;
+    module->has_progress_thread = instance->settings.progress_thread;
     module->token = instance->token;
     module->self = instance->directory->self;
     module->limits = (tri_ib_limits_t){(size_t) device->max_srq_wr, (size_t) device->max_cqe,
@@ -209,7 +195,7 @@ static void init_module(tri_ib_module_t *module, const tri_instance_t *instance,
     module->max_reads = (uint8_t) tri_min(
         READS_MAX, tri_min((size_t) device->max_qp_rd_atom, (size_t) device->max_qp_init_rd_atom));
     for (size_t lane = 0; lane < TRI_IB_LANES; lane++) {
-        tri_ib_class_t *settings = &module->lanes[lane].settings;
+        tri_ib_class_t *settings = &module->classes[lane];
 
         *settings = classes[lane];
         settings->shared = settings->shared && device->max_srq > 0 && device->max_srq_wr > 0;
@@ -217,7 +203,8 @@ static void init_module(tri_ib_module_t *module, const tri_instance_t *instance,
             settings->peer_depth, tri_min((size_t) device->max_qp_wr, module->limits.max_cqe / 2));
     }
     module->core.transport = &transport;
-    module->core.context = &module->context;
+    module->core.caps.contexts = tri_instance_contexts(instance,
+                                                       (size_t) device->max_cq / TRI_IB_LANES);
     describe_network(&module->core.caps, module);
     describe_limits(&module->core.caps, module);
 }
@@ -246,7 +233,6 @@ bool tri_ib_module_open(tri_instance_t *instance, const tri_ib_params_t *params,
                      "check the kernel's log, or exclude the port with btl_*_if_exclude",
                      "%s failed: %s", failed, cause);
     }
-    stop_module(&module->core);
     close_module(&module->core);
     return false;
 }

@@ -2,14 +2,14 @@
 /* Taking over what the event thread has made or learnt. */
 #include "post.h"
 
-static void adopt(tri_ib_module_t *module, tri_ib_link_t *link)
+static void adopt(tri_ib_context_t *context, tri_ib_link_t *link)
 {
-    link->conn = tri_conn_accept(&module->context, link->by_name.key, link->lane);
+    link->conn = tri_conn_accept(&context->core, link->by_name.key, link->lane);
     if (NULL == link->conn) {
-        tri_context_fail(&module->context, "out of memory for a new peer");
+        tri_context_fail(&context->core, "out of memory for a new peer");
     } else if (link->is_connected) {
         ((tri_ib_conn_t *) link->conn)->link = link;
-        tri_map_insert(&module->links_by_qp, &link->by_qp, link->qp->qp_num);
+        tri_map_insert(&context->links_by_qp, &link->by_qp, link->qp->qp_num);
         if (link->awaits_echo) {
             tri_ib_touch(link);
         }
@@ -36,17 +36,17 @@ static void lose(tri_ib_link_t *link)
 
 void tri_ib_link_broke(tri_ib_link_t *link, const char *what, const char *cause)
 {
-    pthread_mutex_lock(&link->module->setup_lock);
+    pthread_mutex_lock(&link->context->setup_lock);
     tri_ib_link_down(link, "%s failed: %s", what, cause);
-    pthread_mutex_unlock(&link->module->setup_lock);
+    pthread_mutex_unlock(&link->context->setup_lock);
     link->is_dead = true;
 }
 
 /* Returns whether the link's news has been dealt with. */
-static bool take_news(tri_ib_module_t *module, tri_ib_link_t *link, bool with_losses)
+static bool take_news(tri_ib_context_t *context, tri_ib_link_t *link, bool with_losses)
 {
     if (NULL == link->conn) {
-        adopt(module, link);
+        adopt(context, link);
     }
     if (NULL != link->conn && link->is_connected) {
         tri_conn_ready(link->conn);
@@ -62,28 +62,28 @@ static bool take_news(tri_ib_module_t *module, tri_ib_link_t *link, bool with_lo
     return true;
 }
 
-int tri_ib_collect_news(tri_ib_module_t *module, bool with_losses)
+int tri_ib_collect_news(tri_ib_context_t *context, bool with_losses)
 {
-    tri_counters_t *counters = &module->context.counters;
+    tri_counters_t *counters = &context->core.counters;
     int count = 0;
 
-    pthread_mutex_lock(&module->setup_lock);
-    for (tri_ib_link_t **at = &module->news, *link; NULL != (link = *at); count++) {
-        link->has_news = !take_news(module, link, with_losses);
+    pthread_mutex_lock(&context->setup_lock);
+    for (tri_ib_link_t **at = &context->news, *link; NULL != (link = *at); count++) {
+        link->has_news = !take_news(context, link, with_losses);
         if (link->has_news) {
             at = &link->next_news;
         } else {
             *at = link->next_news;
         }
     }
-    if (NULL != module->device_failure) {
-        tri_context_fail(&module->context, "the device reported: %s", module->device_failure);
+    if (NULL != context->device_failure) {
+        tri_context_fail(&context->core, "the device reported: %s", context->device_failure);
     }
-    counters->memory += module->uncounted_memory;
-    counters->packets_dropped += module->uncounted_strangers;
-    module->uncounted_memory = 0;
-    module->uncounted_strangers = 0;
-    atomic_store(&module->has_news, NULL != module->news);
-    pthread_mutex_unlock(&module->setup_lock);
+    counters->memory += context->uncounted_memory;
+    counters->packets_dropped += context->uncounted_strangers;
+    context->uncounted_memory = 0;
+    context->uncounted_strangers = 0;
+    atomic_store(&context->has_news, NULL != context->news);
+    pthread_mutex_unlock(&context->setup_lock);
     return count;
 }

@@ -10,7 +10,7 @@ static TRI_COLD void fail(tri_ib_link_t *link, const char *what, const struct ib
     const bool is_inline = TRI_IB_INLINE == completion->wr_id % TRI_IB_REQUEST_KINDS;
 
     /* The event thread's first write can fail before its link has been collected. */
-    tri_ib_collect_news(link->module, false);
+    tri_ib_collect_news(link->context, false);
     tri_ib_link_broke(link, what,
                       IBV_WC_WR_FLUSH_ERR == completion->status
                           ? "the connection ended"
@@ -35,11 +35,11 @@ TRI_INLINE void complete_op(tri_op_t *op, const struct ibv_wc *completion)
     tri_op_complete(op, IBV_WC_SUCCESS == completion->status ? OPAL_SUCCESS : OPAL_ERR_UNREACH);
 }
 
-TRI_INLINE void complete_send(tri_ib_module_t *module, tri_ib_buffer_t *buffer,
+TRI_INLINE void complete_send(tri_ib_context_t *context, tri_ib_buffer_t *buffer,
                               const struct ibv_wc *completion)
 {
     tri_ib_link_t *link = buffer->link;
-    tri_ib_lane_t *lane = &module->lanes[link->lane];
+    tri_ib_lane_t *lane = &context->lanes[link->lane];
 
     retire(link, buffer->retires, completion, "a send");
     link->buffers--;
@@ -51,16 +51,16 @@ TRI_INLINE void complete_send(tri_ib_module_t *module, tri_ib_buffer_t *buffer,
 }
 
 /* A packet can arrive before we have collected its link. */
-static TRI_NOINLINE tri_ib_link_t *look_up_source(tri_ib_module_t *module, uint32_t qp_number)
+static TRI_NOINLINE tri_ib_link_t *look_up_source(tri_ib_context_t *context, uint32_t qp_number)
 {
-    tri_map_node_t *node = tri_map_find(&module->links_by_qp, qp_number);
+    tri_map_node_t *node = tri_map_find(&context->links_by_qp, qp_number);
 
     if (NULL == node) {
-        tri_ib_collect_news(module, false);
-        node = tri_map_find(&module->links_by_qp, qp_number);
+        tri_ib_collect_news(context, false);
+        node = tri_map_find(&context->links_by_qp, qp_number);
     }
-    module->last_source = NULL != node ? tri_container_of(node, tri_ib_link_t, by_qp) : NULL;
-    return module->last_source;
+    context->last_source = NULL != node ? tri_container_of(node, tri_ib_link_t, by_qp) : NULL;
+    return context->last_source;
 }
 
 static void note_wanted(tri_ib_link_t *link, uint32_t wanted)
@@ -77,22 +77,22 @@ static void note_wanted(tri_ib_link_t *link, uint32_t wanted)
 
 static TRI_NOINLINE void note_bulk_request(tri_ib_link_t *link, const tri_credit_request_t *request)
 {
-    tri_ib_collect_news(link->module, false);
-    for (const tri_conn_t *conn = link->conn->peer->conns; NULL != conn;
-         conn = conn->next_of_peer) {
-        tri_ib_link_t *bulk = TRI_LANE_BULK == conn->lane ? tri_ib_link_of(conn) : NULL;
-        if (NULL != bulk && bulk->grants) {
-            note_wanted(bulk, request->bulk_wanted);
-        }
+    tri_ib_collect_news(link->context, false);
+
+    const tri_conn_t *conn = tri_conn_messages(link->conn)->other_lane;
+    tri_ib_link_t *bulk = NULL != conn ? tri_ib_link_of(conn) : NULL;
+    if (NULL != bulk && bulk->grants) {
+        note_wanted(bulk, request->bulk_wanted);
     }
 }
 
-TRI_INLINE void take_packet(tri_ib_module_t *module, tri_ib_link_t *link, char *data, size_t length)
+TRI_INLINE void take_packet(tri_ib_context_t *context, tri_ib_link_t *link, char *data,
+                            size_t length)
 {
     const tri_credit_header_t *header = (const tri_credit_header_t *) data;
 
     if (tri_unlikely(length < sizeof(*header))) {
-        module->context.counters.packets_dropped++;
+        context->core.counters.packets_dropped++;
         return;
     }
     link->is_open = true;
@@ -108,21 +108,21 @@ TRI_INLINE void take_packet(tri_ib_module_t *module, tri_ib_link_t *link, char *
     if (tri_unlikely(sizeof(tri_credit_request_t) == length)) {
         note_bulk_request(link, (const tri_credit_request_t *) data);
     } else {
-        tri_packet_arrived(&module->context, link->lane, data + sizeof(*header),
+        tri_packet_arrived(&context->core, link->lane, data + sizeof(*header),
                            length - sizeof(*header));
     }
 }
 
-TRI_INLINE void complete_receive(tri_ib_module_t *module, tri_ib_shard_t *shard,
+TRI_INLINE void complete_receive(tri_ib_context_t *context, tri_ib_shard_t *shard,
                                  tri_ib_buffer_t *buffer, const struct ibv_wc *completion)
 {
-    tri_ib_link_t *link = module->last_source;
+    tri_ib_link_t *link = context->last_source;
 
     if (tri_unlikely(NULL == link || link->by_qp.key != completion->qp_num)) {
-        link = look_up_source(module, completion->qp_num);
+        link = look_up_source(context, completion->qp_num);
     }
     if (tri_likely(NULL != link && IBV_WC_SUCCESS == completion->status)) {
-        take_packet(module, link, buffer->data, completion->byte_len);
+        take_packet(context, link, buffer->data, completion->byte_len);
     } else if (NULL != link && IBV_WC_WR_FLUSH_ERR != completion->status) {
         fail(link, "a receive", completion);
     }
@@ -138,69 +138,96 @@ TRI_INLINE void complete_receive(tri_ib_module_t *module, tri_ib_shard_t *shard,
 }
 
 /* In batches, at a low watermark; but at once where the receives must be granted again. */
-static void refill(tri_ib_module_t *module, tri_ib_shard_t *shard)
+static void refill(tri_ib_context_t *context, tri_ib_shard_t *shard)
 {
     const size_t depth = atomic_load_explicit(&shard->shared_depth, memory_order_relaxed);
 
-    if (module->limits.retries_unready && shard->unposted_count < depth / REFILL_SHARE) {
+    if (context->module->limits.retries_unready && shard->unposted_count < depth / REFILL_SHARE) {
         return;
     }
     const int error = tri_ib_post_receives(shard->srq, NULL, &shard->unposted,
-                                           tri_ib_buffer_size(module, shard->lane));
+                                           tri_ib_buffer_size(context, shard->lane));
     if (0 == error) {
         shard->unposted_count = 0;
     } else if (tri_ib_is_temporary(error)) {
-        module->context.counters.retries++;
+        context->core.counters.retries++;
     } else {
-        tri_context_fail(&module->context, "posting a receive failed: %s", strerror(error));
+        tri_context_fail(&context->core, "posting a receive failed: %s", strerror(error));
     }
 }
 
-TRI_INLINE void dispatch(tri_ib_module_t *module, tri_ib_shard_t *shard,
+TRI_INLINE void dispatch(tri_ib_context_t *context, tri_ib_shard_t *shard,
                          const struct ibv_wc *completion)
 {
     const tri_ib_request_t kind = completion->wr_id % TRI_IB_REQUEST_KINDS;
     const uintptr_t object = (uintptr_t) completion->wr_id - kind;
 
     if (TRI_IB_RECEIVE == kind) {
-        complete_receive(module, shard, (tri_ib_buffer_t *) object, completion);
+        complete_receive(context, shard, (tri_ib_buffer_t *) object, completion);
     } else if (TRI_IB_SEND == kind) {
-        complete_send(module, (tri_ib_buffer_t *) object, completion);
+        complete_send(context, (tri_ib_buffer_t *) object, completion);
     } else if (TRI_IB_INLINE == kind) {
         retire((tri_ib_link_t *) (object - object % TRI_IB_LINK_ALIGN), tri_ib_retires_of(object),
                completion, "a send");
     } else {
         tri_op_t *op = (tri_op_t *) object;
-        retire(tri_ib_link_of(op->conn), op->scratch[0], completion,
-               TRI_OP_PUT == op->kind ? "a put" : "a get");
+        retire(tri_ib_link_of(op->conn), op->scratch[0], completion, tri_op_name(op));
         complete_op(op, completion);
     }
 }
 
-int tri_ib_poll(tri_context_t *context)
+int tri_ib_poll(tri_context_t *core)
 {
-    tri_ib_module_t *module = tri_ib_module_of(context->module);
+    tri_ib_context_t *context = tri_ib_context_of(core);
     struct ibv_wc completions[POLL_BATCH];
     int events = 0;
 
-    for (tri_ib_shard_t *shard = atomic_load(&module->shards); NULL != shard; shard = shard->next) {
+    for (tri_ib_shard_t *shard = atomic_load(&context->shards); NULL != shard;
+         shard = shard->next) {
         const int count = ibv_poll_cq(shard->cq, POLL_BATCH, completions);
 
         for (int i = 0; i < count; i++, events++) {
-            dispatch(module, shard, &completions[i]);
+            dispatch(context, shard, &completions[i]);
         }
         if (tri_unlikely(count < 0)) {
-            tri_context_fail(context, "reading completions failed");
+            tri_context_fail(core, "reading completions failed");
         }
         if (NULL != shard->unposted) {
-            refill(module, shard);
+            refill(context, shard);
         }
     }
-    if (NULL != module->touched) {
-        tri_ib_serve_touched(module);
+    if (NULL != context->touched) {
+        tri_ib_serve_touched(context);
     }
-    if (tri_unlikely(atomic_load_explicit(&module->has_news, memory_order_relaxed))) {
-        events += tri_ib_collect_news(module, 0 == events);
+    if (tri_unlikely(atomic_load_explicit(&context->has_news, memory_order_relaxed))) {
+        events += tri_ib_collect_news(context, 0 == events);
     }
     return events;
+}
+
+int tri_ib_arm(tri_context_t *core)
+{
+    tri_ib_context_t *context = tri_ib_context_of(core);
+    bool is_ready = !atomic_load(&context->has_news);
+    struct ibv_cq *cq;
+    void *notified;
+
+    /* Grants are written to memory, which raises no event. */
+    if (NULL == context->completions || NULL != context->touched) {
+        return TRI_ARM_UNABLE;
+    }
+    while (0 == ibv_get_cq_event(context->completions, &cq, &notified)) {
+        ibv_ack_cq_events(cq, 1);
+        ((tri_ib_shard_t *) notified)->is_armed = false;
+    }
+    /* What completed before a queue was armed raises none either, and needs one more poll. */
+    for (tri_ib_shard_t *shard = atomic_load(&context->shards); NULL != shard;
+         shard = shard->next) {
+        if (!shard->is_armed && 0 != ibv_req_notify_cq(shard->cq, 0)) {
+            return TRI_ARM_UNABLE;
+        }
+        is_ready &= shard->is_armed;
+        shard->is_armed = true;
+    }
+    return is_ready ? context->completions->fd : TRI_ARM_BUSY;
 }

@@ -52,24 +52,24 @@ int tri_ib_post_first_receives(struct ibv_srq *srq, struct ibv_qp *qp, tri_ib_bu
     return error;
 }
 
-static void create_srq(tri_ib_module_t *module, tri_ib_shard_t *shard, size_t peers)
+static void create_srq(tri_ib_context_t *context, tri_ib_shard_t *shard, size_t peers)
 {
-    tri_ib_class_t *settings = &module->lanes[shard->lane].settings;
-    const bool resizable = module->port.device.device_cap_flags & IBV_DEVICE_SRQ_RESIZE;
+    tri_ib_class_t *settings = &context->lanes[shard->lane].settings;
+    const bool resizable = context->module->port.device.device_cap_flags & IBV_DEVICE_SRQ_RESIZE;
     const size_t room_for = resizable ? 1 : tri_max(FIXED_QUEUE_PEERS, peers);
-    const size_t size = tri_ib_shared_depth(settings, &module->limits, peers * room_for)
-                        + room_for * tri_ib_peer_receives(settings, &module->limits);
+    const size_t size = tri_ib_shared_depth(settings, &context->module->limits, peers * room_for)
+                        + room_for * tri_ib_peer_receives(settings, &context->module->limits);
     struct ibv_srq_init_attr attributes = {
-        .attr = {(uint32_t) tri_min(size, module->limits.max_srq_wr), 1, 0}};
+        .attr = {(uint32_t) tri_min(size, context->module->limits.max_srq_wr), 1, 0}};
 
     shard->srq_size = attributes.attr.max_wr;
-    shard->srq = ibv_create_srq(module->pd, &attributes);
+    shard->srq = ibv_create_srq(context->module->pd, &attributes);
     settings->shared = NULL != shard->srq;
 }
 
-static tri_ib_shard_t *create_shard(tri_ib_module_t *module, tri_lane_t lane, size_t peers)
+static tri_ib_shard_t *create_shard(tri_ib_context_t *context, tri_lane_t lane, size_t peers)
 {
-    const tri_ib_class_t *settings = &module->lanes[lane].settings;
+    const tri_ib_class_t *settings = &context->lanes[lane].settings;
     tri_ib_shard_t *shard = calloc(1, sizeof(*shard));
 
     if (NULL == shard) {
@@ -77,14 +77,15 @@ static tri_ib_shard_t *create_shard(tri_ib_module_t *module, tri_lane_t lane, si
     }
     shard->lane = lane;
     if (settings->shared) {
-        create_srq(module, shard, peers);
+        create_srq(context, shard, peers);
     }
-    const size_t links = module->can_resize_cq ? 1 : tri_max(FIXED_QUEUE_PEERS, peers);
+    const size_t links = context->module->can_resize_cq ? 1 : tri_max(FIXED_QUEUE_PEERS, peers);
     const size_t entries =
-        tri_ib_shared_depth(settings, &module->limits, peers * links)
-        + links * (tri_ib_peer_receives(settings, &module->limits) + TRI_IB_OPENING_POSTS);
-    shard->cq_size = tri_ib_cq_wanted(settings, &module->limits, entries, links);
-    shard->cq = ibv_create_cq(module->port.verbs, (int) shard->cq_size, NULL, NULL, 0);
+        tri_ib_shared_depth(settings, &context->module->limits, peers * links)
+        + links * (tri_ib_peer_receives(settings, &context->module->limits) + TRI_IB_OPENING_POSTS);
+    shard->cq_size = tri_ib_cq_wanted(settings, &context->module->limits, entries, links);
+    shard->cq = ibv_create_cq(context->module->port.verbs, (int) shard->cq_size, shard,
+                              context->completions, 0);
     if (NULL == shard->cq) {
         const int error = errno;
         if (NULL != shard->srq) {
@@ -94,28 +95,29 @@ static tri_ib_shard_t *create_shard(tri_ib_module_t *module, tri_lane_t lane, si
         errno = error;
         return NULL;
     }
-    shard->next = atomic_load(&module->shards);
-    atomic_store(&module->shards, shard);
-    module->lanes[lane].newest = shard;
+    shard->next = atomic_load(&context->shards);
+    atomic_store(&context->shards, shard);
+    context->lanes[lane].newest = shard;
     return shard;
 }
 
 /* Doubles, since a resize moves the whole queue. */
-static void grow_cq(const tri_ib_module_t *module, tri_ib_shard_t *shard, size_t wanted)
+static void grow_cq(const tri_ib_context_t *context, tri_ib_shard_t *shard, size_t wanted)
 {
-    const size_t size = tri_min(tri_max(wanted, 2 * shard->cq_size), module->limits.max_cqe);
+    const size_t size = tri_min(tri_max(wanted, 2 * shard->cq_size),
+                                context->module->limits.max_cqe);
 
     if (wanted > shard->cq_size && 0 == ibv_resize_cq(shard->cq, (int) size)) {
         shard->cq_size = size;
     }
 }
 
-static bool grow_srq(const tri_ib_module_t *module, tri_ib_shard_t *shard, size_t wanted)
+static bool grow_srq(const tri_ib_context_t *context, tri_ib_shard_t *shard, size_t wanted)
 {
     struct ibv_srq_attr attributes = {.max_wr = (uint32_t) wanted};
 
-    if (wanted > shard->srq_size && wanted <= module->limits.max_srq_wr
-        && (module->port.device.device_cap_flags & IBV_DEVICE_SRQ_RESIZE)
+    if (wanted > shard->srq_size && wanted <= context->module->limits.max_srq_wr
+        && (context->module->port.device.device_cap_flags & IBV_DEVICE_SRQ_RESIZE)
         && 0 == ibv_modify_srq(shard->srq, &attributes, IBV_SRQ_MAX_WR)) {
         shard->srq_size = wanted;
     }
@@ -124,18 +126,18 @@ static bool grow_srq(const tri_ib_module_t *module, tri_ib_shard_t *shard, size_
 
 /* Grows the shard for this many more receives and this many links in all. Returns the limit on
  * sends that would then hold, or 0 if they do not fit. */
-static size_t make_room(const tri_ib_module_t *module, tri_ib_shard_t *shard, size_t more,
+static size_t make_room(const tri_ib_context_t *context, tri_ib_shard_t *shard, size_t more,
                         size_t links)
 {
-    const tri_ib_class_t *settings = &module->lanes[shard->lane].settings;
+    const tri_ib_class_t *settings = &context->lanes[shard->lane].settings;
     const size_t receives = shard->receives + more;
 
-    if (NULL != shard->srq && !grow_srq(module, shard, receives)) {
+    if (NULL != shard->srq && !grow_srq(context, shard, receives)) {
         return 0;
     }
     /* The posts that open a link complete only if they fail, but then need entries too. */
     const size_t entries = receives + links * TRI_IB_OPENING_POSTS;
-    grow_cq(module, shard, tri_ib_cq_wanted(settings, &module->limits, entries, links));
+    grow_cq(context, shard, tri_ib_cq_wanted(settings, &context->module->limits, entries, links));
     return tri_ib_send_limit(shard->cq_size, entries, links, shard->send_limit);
 }
 
@@ -143,8 +145,8 @@ static size_t make_room(const tri_ib_module_t *module, tri_ib_shard_t *shard, si
 static bool add_receives(tri_ib_link_t *link, size_t count)
 {
     tri_ib_shard_t *shard = link->shard;
-    const size_t size = tri_ib_buffer_size(link->module, link->lane);
-    tri_ib_buffer_t *buffers = tri_ib_buffers_add(link->module, size, count);
+    const size_t size = tri_ib_buffer_size(link->context, link->lane);
+    tri_ib_buffer_t *buffers = tri_ib_buffers_add(link->context, size, count);
 
     if (NULL == buffers) {
         return false;
@@ -161,49 +163,49 @@ static bool add_receives(tri_ib_link_t *link, size_t count)
 /* Where the device or the memory limit says no, the queue goes on at its old depth. */
 static bool deepen(tri_ib_link_t *link, size_t peers)
 {
-    const tri_ib_module_t *module = link->module;
+    const tri_ib_context_t *context = link->context;
     tri_ib_shard_t *shard = link->shard;
-    const size_t wanted = tri_ib_shared_depth(&module->lanes[link->lane].settings, &module->limits,
-                                              peers);
+    const size_t wanted = tri_ib_shared_depth(&context->lanes[link->lane].settings,
+                                              &context->module->limits, peers);
     const size_t more = wanted > shard->shared_depth ? wanted - shard->shared_depth : 0;
 
-    if (more > 0 && 0 != make_room(module, shard, more + link->reserve, shard->links + 1)
+    if (more > 0 && 0 != make_room(context, shard, more + link->reserve, shard->links + 1)
         && add_receives(link, more)) {
         shard->shared_depth += more;
     }
     return shard->shared_depth > 0;
 }
 
-static bool can_join(const tri_ib_module_t *module, tri_ib_shard_t *shard)
+static bool can_join(const tri_ib_context_t *context, tri_ib_shard_t *shard)
 {
-    const tri_ib_class_t *settings = &module->lanes[shard->lane].settings;
+    const tri_ib_class_t *settings = &context->lanes[shard->lane].settings;
     return 0
-           != make_room(module, shard, tri_ib_peer_receives(settings, &module->limits),
+           != make_room(context, shard, tri_ib_peer_receives(settings, &context->module->limits),
                         shard->links + 1);
 }
 
 const char *tri_ib_queues_admit(tri_ib_link_t *link)
 {
-    tri_ib_module_t *module = link->module;
-    tri_ib_lane_t *lane = &module->lanes[link->lane];
+    tri_ib_context_t *context = link->context;
+    tri_ib_lane_t *lane = &context->lanes[link->lane];
     tri_ib_shard_t *shard = lane->newest;
 
-    if (NULL == shard || !can_join(module, shard)) {
-        shard = create_shard(module, link->lane, lane->links.count);
+    if (NULL == shard || !can_join(context, shard)) {
+        shard = create_shard(context, link->lane, lane->links.count);
     }
     if (NULL == shard) {
         return "making a completion queue";
     }
     link->shard = shard;
-    link->grants = NULL == shard->srq || !module->limits.retries_unready;
-    link->reserve = (uint32_t) tri_ib_peer_receives(&lane->settings, &module->limits);
+    link->grants = NULL == shard->srq || !context->module->limits.retries_unready;
+    link->reserve = (uint32_t) tri_ib_peer_receives(&lane->settings, &context->module->limits);
     link->granted = link->told = link->reserve;
 
     errno = ENOSPC;
     if (NULL != shard->srq && !deepen(link, lane->links.count)) {
         return "registering receive buffers";
     }
-    const size_t send_limit = make_room(module, shard, link->reserve, shard->links + 1);
+    const size_t send_limit = make_room(context, shard, link->reserve, shard->links + 1);
     if (0 == send_limit) {
         errno = ENOSPC;
         return "fitting a connection into the device's queues";
@@ -216,9 +218,9 @@ const char *tri_ib_queues_admit(tri_ib_link_t *link)
     return NULL;
 }
 
-void tri_ib_queues_destroy(tri_ib_module_t *module)
+void tri_ib_queues_destroy(tri_ib_context_t *context)
 {
-    for (tri_ib_shard_t *shard = atomic_exchange(&module->shards, NULL), *next; NULL != shard;
+    for (tri_ib_shard_t *shard = atomic_exchange(&context->shards, NULL), *next; NULL != shard;
          shard = next) {
         next = shard->next;
         if (NULL != shard->srq) {

@@ -17,10 +17,10 @@ typedef struct notice {
 } notice_t;
 
 /* Older kernels and iWARP lack these options, and work without them. */
-static void set_options(const tri_ib_module_t *module, struct rdma_cm_id *id)
+static void set_options(const tri_ib_context_t *context, struct rdma_cm_id *id)
 {
-    uint8_t traffic_class = (uint8_t) module->params.traffic_class;
-    uint8_t timeout = (uint8_t) module->params.ib_timeout;
+    uint8_t traffic_class = (uint8_t) context->module->params.traffic_class;
+    uint8_t timeout = (uint8_t) context->module->params.ib_timeout;
 
     if (0 != traffic_class) {
         (void) rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &traffic_class,
@@ -30,41 +30,41 @@ static void set_options(const tri_ib_module_t *module, struct rdma_cm_id *id)
                            sizeof(timeout));
 }
 
-const char *tri_ib_rdmacm_listen(tri_ib_module_t *module, tri_verbs_address_t *address)
+const char *tri_ib_rdmacm_listen(tri_ib_context_t *context, tri_verbs_address_t *address)
 {
     struct sockaddr_storage local;
 
-    module->channel = rdma_create_event_channel();
-    if (NULL == module->channel) {
+    context->channel = rdma_create_event_channel();
+    if (NULL == context->channel) {
         return "rdma_create_event_channel";
     }
-    if (0 != rdma_create_id(module->channel, &module->listener, NULL, RDMA_PS_TCP)) {
+    if (0 != rdma_create_id(context->channel, &context->listener, NULL, RDMA_PS_TCP)) {
         return "rdma_create_id";
     }
-    set_options(module, module->listener);
-    tri_ip_to_socket(&module->port.ip, 0, &local);
-    if (0 != rdma_bind_addr(module->listener, (struct sockaddr *) &local)) {
+    set_options(context, context->listener);
+    tri_ip_to_socket(&context->module->port.ip, 0, &local);
+    if (0 != rdma_bind_addr(context->listener, (struct sockaddr *) &local)) {
         return "rdma_bind_addr";
     }
-    if (0 != rdma_listen(module->listener, BACKLOG)) {
+    if (0 != rdma_listen(context->listener, BACKLOG)) {
         return "rdma_listen";
     }
-    address->rdmacm_port = ntohs(rdma_get_src_port(module->listener));
+    address->rdmacm_port = ntohs(rdma_get_src_port(context->listener));
     return NULL;
 }
 
 void tri_ib_rdmacm_connect(tri_ib_link_t *link, const tri_verbs_address_t *address)
 {
-    tri_ib_module_t *module = link->module;
+    tri_ib_context_t *context = link->context;
     struct sockaddr_storage local;
     struct sockaddr_storage remote;
 
-    if (0 != rdma_create_id(module->channel, &link->id, link, RDMA_PS_TCP)) {
+    if (0 != rdma_create_id(context->channel, &link->id, link, RDMA_PS_TCP)) {
         tri_ib_link_failed(link, "rdma_create_id");
         return;
     }
-    set_options(module, link->id);
-    tri_ip_to_socket(&module->port.ip, 0, &local);
+    set_options(context, link->id);
+    tri_ip_to_socket(&context->module->port.ip, 0, &local);
     tri_ip_to_socket(&address->ip, address->rdmacm_port, &remote);
     if (0
         != rdma_resolve_addr(link->id, (struct sockaddr *) &local, (struct sockaddr *) &remote,
@@ -89,14 +89,14 @@ static bool create_queue_pair(tri_ib_link_t *link)
     return true;
 }
 
-static struct rdma_conn_param parameters(const tri_ib_module_t *module, const tri_hello_t *hello,
+static struct rdma_conn_param parameters(const tri_ib_context_t *context, const tri_hello_t *hello,
                                          uint8_t reads)
 {
     return (struct rdma_conn_param){.private_data = hello,
                                     .private_data_len = sizeof(*hello),
                                     .responder_resources = reads,
                                     .initiator_depth = reads,
-                                    .retry_count = (uint8_t) module->params.ib_retry_count,
+                                    .retry_count = (uint8_t) context->module->params.ib_retry_count,
                                     .rnr_retry_count = TRI_IB_RNR_FOREVER};
 }
 
@@ -113,15 +113,15 @@ static void shorten_rnr_timer(const tri_ib_link_t *link)
 static void send_request(tri_ib_link_t *link)
 {
     const tri_hello_t hello = tri_ib_hello(link, TRI_HELLO_REQUEST);
-    struct rdma_conn_param request = parameters(link->module, &hello, link->module->max_reads);
+    struct rdma_conn_param request = parameters(link->context, &hello, link->module->max_reads);
 
     if (!create_queue_pair(link)) {
         return;
     }
     /* Soft-iWARP blocks here until TCP connects. Only this thread replaces a link's id. */
-    pthread_mutex_unlock(&link->module->setup_lock);
+    pthread_mutex_unlock(&link->context->setup_lock);
     const int rc = rdma_connect(link->id, &request);
-    pthread_mutex_lock(&link->module->setup_lock);
+    pthread_mutex_lock(&link->context->setup_lock);
     if (0 != rc) {
         tri_ib_link_failed(link, "rdma_connect");
     }
@@ -131,9 +131,9 @@ static bool accept_request(tri_ib_link_t *link, const tri_hello_t *request)
 {
     const tri_hello_t hello = tri_ib_hello(link, TRI_HELLO_ACCEPT);
     struct rdma_conn_param answer = parameters(
-        link->module, &hello, (uint8_t) tri_min(request->reads, link->module->max_reads));
+        link->context, &hello, (uint8_t) tri_min(request->reads, link->module->max_reads));
 
-    set_options(link->module, link->id);
+    set_options(link->context, link->id);
     if (!create_queue_pair(link) || !tri_ib_link_up(link, request)) {
         return false;
     }
@@ -145,12 +145,12 @@ static bool accept_request(tri_ib_link_t *link, const tri_hello_t *request)
     return true;
 }
 
-static void serve_request(tri_ib_module_t *module, const notice_t *notice)
+static void serve_request(tri_ib_context_t *context, const notice_t *notice)
 {
     const tri_hello_t *request = &notice->hello;
-    const bool known = tri_ib_hello_is_for_us(module, notice->has_hello ? request : NULL);
+    const bool known = tri_ib_hello_is_for_us(context, notice->has_hello ? request : NULL);
     tri_hello_t refusal;
-    tri_ib_link_t *link = known ? tri_ib_link_requested(module, request, &refusal) : NULL;
+    tri_ib_link_t *link = known ? tri_ib_link_requested(context, request, &refusal) : NULL;
 
     if (NULL != link) {
         link->id = notice->id;
@@ -242,15 +242,15 @@ static notice_t take_notice(struct rdma_cm_event *event)
     return notice;
 }
 
-void tri_ib_rdmacm_serve(tri_ib_module_t *module)
+void tri_ib_rdmacm_serve(tri_ib_context_t *context)
 {
     struct rdma_cm_event *event;
 
-    for (int i = 0; i < EVENTS_PER_CALL && 0 == rdma_get_cm_event(module->channel, &event); i++) {
+    for (int i = 0; i < EVENTS_PER_CALL && 0 == rdma_get_cm_event(context->channel, &event); i++) {
         const notice_t notice = take_notice(event);
 
         if (RDMA_CM_EVENT_CONNECT_REQUEST == notice.type) {
-            serve_request(module, &notice);
+            serve_request(context, &notice);
         } else if (NULL != notice.id->context) {
             serve_link(notice.id->context, &notice);
         }

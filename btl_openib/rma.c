@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* RDMA write and read, straight between the user's buffers. */
+/* RDMA write and read, straight between the user's buffers, and atomics. */
 #include "post.h"
 
 enum { WRITES_MAX = 8 };
@@ -90,4 +90,29 @@ tri_status_t tri_ib_get(tri_conn_t *conn, tri_rma_t *get)
     chain.count = 0;
     add_transfer(&chain, link, get);
     return post_chain(link, &chain, &get->op);
+}
+
+tri_status_t tri_ib_atomic(tri_conn_t *conn, tri_rma_t *rma, tri_atomic_step_t *step)
+{
+    tri_ib_link_t *link = tri_ib_link_of(conn);
+    const tri_status_t status = tri_ib_can_post(link, 1, TRI_IB_CONTROL_SLOTS);
+    const struct ibv_mr *buffer = rma->op.mr->handle;
+    const bool swaps = TRI_ATOMIC_CSWAP == step->op;
+    chain_t chain;
+
+    if (TRI_OK != status) {
+        return status;
+    }
+    chain.count = 1;
+    chain.pieces[0] = (struct ibv_sge){(uintptr_t) &step->result, sizeof(step->result),
+                                       buffer->lkey};
+    chain.requests[0] = (struct ibv_send_wr){
+        .sg_list = chain.pieces,
+        .num_sge = 1,
+        .opcode = swaps ? IBV_WR_ATOMIC_CMP_AND_SWP : IBV_WR_ATOMIC_FETCH_AND_ADD,
+        .wr.atomic = {.remote_addr = step->address,
+                      .compare_add = swaps ? step->compare.wide : step->operand.wide,
+                      .swap = swaps ? step->operand.wide : 0}};
+    memcpy(&chain.requests[0].wr.atomic.rkey, rma->target.rkey, sizeof(uint32_t));
+    return post_chain(link, &chain, &rma->op);
 }

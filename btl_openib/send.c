@@ -28,8 +28,8 @@ tri_status_t tri_ib_post_failed(tri_ib_link_t *link, int error)
 /* Returns TRI_AGAIN only if a completion will bring a buffer back. */
 static TRI_COLD tri_status_t add_buffers(tri_ib_link_t *link)
 {
-    tri_ib_module_t *module = link->module;
-    tri_ib_lane_t *lane = &module->lanes[link->lane];
+    tri_ib_context_t *context = link->context;
+    tri_ib_lane_t *lane = &context->lanes[link->lane];
     const bool within_plan = lane->send_buffers < lane->settings.send_buffers;
     const size_t count = within_plan ? BUFFERS_PER_BLOCK : 1;
     char cause[256];
@@ -38,11 +38,11 @@ static TRI_COLD tri_status_t add_buffers(tri_ib_link_t *link)
     if (!within_plan && link->buffers > 0) {
         return TRI_AGAIN;
     }
-    pthread_mutex_lock(&module->setup_lock);
-    lane->free_buffers = tri_ib_buffers_add(module, lane->settings.buffer_size, count);
+    pthread_mutex_lock(&context->setup_lock);
+    lane->free_buffers = tri_ib_buffers_add(context, lane->settings.buffer_size, count);
     tri_ib_explain_errno(errno, cause, sizeof(cause));
-    atomic_store(&module->has_news, true);
-    pthread_mutex_unlock(&module->setup_lock);
+    atomic_store(&context->has_news, true);
+    pthread_mutex_unlock(&context->setup_lock);
 
     if (NULL != lane->free_buffers) {
         lane->send_buffers += count;
@@ -58,7 +58,7 @@ static TRI_COLD tri_status_t add_buffers(tri_ib_link_t *link)
 static tri_status_t send_buffered(tri_ib_link_t *link, tri_credit_header_t header,
                                   const struct iovec *iov, size_t iov_count, tri_op_t *op)
 {
-    tri_ib_lane_t *lane = &link->module->lanes[link->lane];
+    tri_ib_lane_t *lane = &link->context->lanes[link->lane];
     tri_status_t status = link->buffers < lane->settings.send_buffers / LINK_SHARE ? TRI_OK
                                                                                    : TRI_AGAIN;
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The UCT transport: a worker for each module, with one interface for active messages and one for
+ * The UCT transport: a worker for each context, with one interface for active messages and one for
  * put and get. Where the two are the same, a peer has one endpoint; otherwise RDMA takes the bulk
  * lane, whose endpoint is made at the first put or get.
  */
@@ -14,11 +14,12 @@
 /* Active message ids. */
 enum { TRI_UCT_PACKET_ID, TRI_UCT_BRIEF_ID };
 
-/* An open interface, with a memory domain of its own. */
+/* An open interface. Further contexts borrow the memory domains of the first, and so share keys. */
 typedef struct tri_uct_iface {
     tri_uct_resource_t resource;
     uct_md_h md;
     uct_iface_h handle;
+    bool borrows_md;
     bool is_polled;
 } tri_uct_iface_t;
 
@@ -48,7 +49,7 @@ typedef struct tri_uct_conn {
     struct tri_uct_conn *next_deferred;
     char *trouble; /* NULL without memory to say */
     bool is_broken;
-    bool is_listed; /* among the module's broken */
+    bool is_listed; /* among the context's broken */
     bool has_failed_work;
     struct tri_uct_conn *next_broken;
 } tri_uct_conn_t;
@@ -74,9 +75,8 @@ typedef struct tri_uct_arrivals {
     struct tri_uct_arrival *tail; /* meaningless while empty */
 } tri_uct_arrivals_t;
 
-typedef struct tri_uct_module {
-    tri_module_t core;
-    tri_context_t context;
+typedef struct tri_uct_context {
+    tri_context_t core;
     uct_worker_h worker;
     tri_uct_iface_t *lanes[TRI_UCT_LANES]; /* the bulk lane's is the one for RDMA, or NULL */
     size_t max_short;
@@ -90,8 +90,14 @@ typedef struct tri_uct_module {
     tri_map_t conns_by_ep;
     tri_uct_courier_t courier;
     ucs_async_context_t *async;
-    bool uses_hooks;
     tri_uct_iface_t ifaces[TRI_UCT_LANES];
+} tri_uct_context_t;
+
+typedef struct tri_uct_module {
+    tri_module_t core;
+    tri_uct_context_t first;
+    size_t connect_timeout;
+    bool uses_hooks;
 } tri_uct_module_t;
 
 /* select.c: opens a module for shared memory and for each network device that is selected. */
@@ -102,10 +108,19 @@ bool tri_uct_module_open(tri_instance_t *instance, const tri_uct_params_t *param
                          const tri_uct_resource_t *messages, const tri_uct_resource_t *rdma,
                          size_t device_count);
 
-/* iface.c: open returns NULL, or the call that failed. Errors go to the module, if one is given. */
+/* context.c: start opens the interfaces of `lanes`. It returns NULL, or what failed and the cause.
+ * Stop and close follow either way. */
+const char *tri_uct_context_start(tri_uct_context_t *context, const tri_instance_t *instance,
+                                  char *cause, size_t size);
+tri_context_t *tri_uct_context_open(tri_module_t *core, unsigned index);
+void tri_uct_context_stop(tri_uct_context_t *context);
+void tri_uct_context_close(tri_uct_context_t *context);
+
+/* iface.c: open returns NULL, or the call that failed. Errors go to the context, if one is given.
+ */
 const char *tri_uct_md_open(const tri_uct_resource_t *resource, uct_md_h *md, ucs_status_t *status);
 const char *tri_uct_iface_open(tri_uct_iface_t *iface, uct_worker_h worker,
-                               tri_uct_module_t *module, ucs_status_t *status);
+                               tri_uct_context_t *context, ucs_status_t *status);
 void tri_uct_iface_poll(tri_uct_iface_t *iface);
 void tri_uct_iface_stop(tri_uct_iface_t *iface);
 void tri_uct_iface_close(tri_uct_iface_t *iface);
@@ -119,14 +134,14 @@ void tri_uct_tune_iface(uct_iface_config_t *config, tri_medium_t medium);
 size_t tri_uct_locked_memory(void);
 
 /* pause.c: runs the call while UCX's own thread handles no event. */
-void tri_uct_while_paused(void (*call)(tri_uct_module_t *module), tri_uct_module_t *module);
+void tri_uct_while_paused(void (*call)(tri_uct_context_t *context), tri_uct_context_t *context);
 
 /* endpoint.c */
 tri_reach_t tri_uct_reach(const tri_module_t *core, const void *address, size_t length);
 void tri_uct_connect(tri_conn_t *core, const void *address, size_t length);
-void tri_uct_connect_deferred(tri_uct_module_t *module);
-void tri_uct_take_greeting(tri_uct_module_t *module, const tri_uct_letter_t *letter);
-void tri_uct_endpoints_destroy(tri_uct_module_t *module);
+void tri_uct_connect_deferred(tri_uct_context_t *context);
+void tri_uct_take_greeting(tri_uct_context_t *context, const tri_uct_letter_t *letter);
+void tri_uct_endpoints_destroy(tri_uct_context_t *context);
 
 /* failure.c */
 ucs_status_t tri_uct_endpoint_failed(void *argument, uct_ep_h ep, ucs_status_t status);
@@ -134,7 +149,7 @@ TRI_COLD void tri_uct_break(tri_uct_conn_t *conn, const char *what, const char *
 TRI_COLD tri_status_t tri_uct_post_failed(tri_uct_conn_t *conn, const char *call,
                                           ucs_status_t status);
 TRI_COLD tri_status_t tri_uct_refuse(tri_uct_conn_t *conn);
-int tri_uct_report_broken(tri_uct_module_t *module, int events);
+int tri_uct_report_broken(tri_uct_context_t *context, int events);
 
 /* send.c */
 tri_status_t tri_uct_inject(tri_conn_t *core, const void *packet, size_t length);
@@ -148,6 +163,11 @@ size_t tri_uct_put_limit(const tri_uct_resource_t *resource);
 size_t tri_uct_get_limit(const tri_uct_resource_t *resource);
 tri_status_t tri_uct_put(tri_conn_t *core, tri_rma_t *first, size_t *count);
 tri_status_t tri_uct_get(tri_conn_t *core, tri_rma_t *get);
+tri_status_t tri_uct_fetch_posted(tri_op_t *op, ucs_status_t status); /* a get or an atomic */
+
+/* atomic.c */
+void tri_uct_describe_atomics(tri_caps_t *caps, const tri_uct_resource_t *resource);
+tri_status_t tri_uct_atomic(tri_conn_t *core, tri_rma_t *rma, tri_atomic_step_t *step);
 
 /* memory.c: tri_uct_key_find returns NULL, with the connection broken, if it cannot unpack. */
 tri_status_t tri_uct_register(tri_module_t *core, void *base, size_t size, uint32_t access,
@@ -161,23 +181,24 @@ void tri_uct_hooks_retain(bool disable_ucx_hooks);
 void tri_uct_hooks_release(void);
 
 /* receive.c */
-ucs_status_t tri_uct_listen(tri_uct_module_t *module, const tri_uct_iface_t *iface);
-int tri_uct_arrivals_deliver(tri_uct_module_t *module);
-void tri_uct_arrivals_discard(tri_uct_module_t *module);
+ucs_status_t tri_uct_listen(tri_uct_context_t *context, const tri_uct_iface_t *iface);
+int tri_uct_arrivals_deliver(tri_uct_context_t *context);
+void tri_uct_arrivals_discard(tri_uct_context_t *context);
 
 /* poll.c */
 void tri_uct_completed(uct_completion_t *completion);
 void tri_uct_end_after_flush(tri_op_t *op);
-int tri_uct_poll(tri_context_t *context);
+int tri_uct_poll(tri_context_t *core);
+int tri_uct_arm(tri_context_t *core);
 
 TRI_INLINE tri_uct_conn_t *tri_uct_conn_of(tri_conn_t *conn)
 {
     return (tri_uct_conn_t *) conn;
 }
 
-TRI_INLINE tri_uct_module_t *tri_uct_module_of(const tri_conn_t *conn)
+TRI_INLINE tri_uct_context_t *tri_uct_context_of(const tri_conn_t *conn)
 {
-    return tri_container_of(conn->context, tri_uct_module_t, context);
+    return (tri_uct_context_t *) conn->context;
 }
 
 static inline const char *tri_uct_trouble_of(const tri_uct_conn_t *conn)

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "opal/mca/common/trident/route/side.h"
+#include "opal/mca/common/trident/transport.h"
 #include "opal/runtime/opal_progress_threads.h"
 
 enum { TICK_US = 100000, DATAGRAMS_PER_EVENT = 64 };
@@ -68,6 +69,7 @@ static bool deliver(tri_uct_courier_t *courier, const tri_uct_greeting_t *greeti
     }
     letter->is_undeliverable |= is_undeliverable;
     atomic_store(&courier->has_mail, true);
+    tri_context_wake(courier->context);
     return true;
 }
 
@@ -191,9 +193,11 @@ tri_uct_letter_t *tri_uct_courier_collect(tri_uct_courier_t *courier, uint64_t *
     return letters;
 }
 
-bool tri_uct_courier_start(tri_uct_courier_t *courier, const tri_instance_t *instance,
-                           size_t timeout_ms, tri_side_address_t *address)
+bool tri_uct_courier_start(tri_uct_courier_t *courier, tri_context_t *context,
+                           const tri_instance_t *instance, size_t timeout_ms,
+                           tri_side_address_t *address)
 {
+    courier->context = context;
     courier->token = instance->token;
     courier->self = instance->directory->self;
     courier->timeout_ms = timeout_ms;

@@ -24,6 +24,7 @@ typedef struct tri_uct_letter {
 /* All zeroes is a courier that has not started. */
 typedef struct tri_uct_courier {
     atomic_bool has_mail;
+    tri_context_t *context; /* that collects it */
     int socket;
     uint64_t token;
     tri_name_t self;
@@ -41,8 +42,9 @@ typedef struct tri_uct_courier {
 } tri_uct_courier_t;
 
 /* False, with errno set, if it cannot. Stop it either way. */
-bool tri_uct_courier_start(tri_uct_courier_t *courier, const tri_instance_t *instance,
-                           size_t timeout_ms, tri_side_address_t *address);
+bool tri_uct_courier_start(tri_uct_courier_t *courier, tri_context_t *context,
+                           const tri_instance_t *instance, size_t timeout_ms,
+                           tri_side_address_t *address);
 void tri_uct_courier_stop(tri_uct_courier_t *courier);
 
 /* Replaces our greeting for this peer and lane. The last needs one receipt, and the others one

@@ -23,15 +23,15 @@ static bool lane_is_reachable(const tri_uct_iface_t *iface, const tri_uct_iface_
 
 tri_reach_t tri_uct_reach(const tri_module_t *core, const void *address, size_t length)
 {
-    const tri_uct_module_t *module = (const tri_uct_module_t *) core;
-    const tri_uct_iface_t *rdma = module->lanes[TRI_LANE_BULK];
+    const tri_uct_context_t *context = &((const tri_uct_module_t *) core)->first;
+    const tri_uct_iface_t *rdma = context->lanes[TRI_LANE_BULK];
     const tri_uct_address_t *peer = address;
 
     if (sizeof(*peer) != length
-        || !lane_is_reachable(module->lanes[TRI_LANE_MESSAGES], &peer->lanes[TRI_LANE_MESSAGES])) {
+        || !lane_is_reachable(context->lanes[TRI_LANE_MESSAGES], &peer->lanes[TRI_LANE_MESSAGES])) {
         return TRI_REACH_NONE;
     }
-    return rdma == module->lanes[TRI_LANE_MESSAGES]
+    return rdma == context->lanes[TRI_LANE_MESSAGES]
                    || (NULL != rdma && lane_is_reachable(rdma, &peer->lanes[TRI_LANE_BULK]))
                ? TRI_REACH_ALL
                : TRI_REACH_MESSAGES;
@@ -40,8 +40,8 @@ tri_reach_t tri_uct_reach(const tri_module_t *core, const void *address, size_t 
 /* With a NULL peer, the endpoint is still to be joined. */
 static bool create_endpoint(tri_uct_conn_t *conn, const tri_uct_iface_address_t *peer)
 {
-    tri_uct_module_t *module = tri_uct_module_of(&conn->core);
-    tri_uct_iface_t *iface = module->lanes[conn->core.lane];
+    tri_uct_context_t *context = tri_uct_context_of(&conn->core);
+    tri_uct_iface_t *iface = context->lanes[conn->core.lane];
     uct_ep_params_t params = {.field_mask = UCT_EP_PARAM_FIELD_IFACE, .iface = iface->handle};
     tri_uct_log_t log;
     uct_ep_h ep;
@@ -60,7 +60,7 @@ static bool create_endpoint(tri_uct_conn_t *conn, const tri_uct_iface_address_t 
         return false;
     }
     conn->ep = ep;
-    tri_map_insert(&module->conns_by_ep, &conn->by_ep, (uintptr_t) ep);
+    tri_map_insert(&context->conns_by_ep, &conn->by_ep, (uintptr_t) ep);
     return true;
 }
 
@@ -90,7 +90,7 @@ static void advance(tri_uct_conn_t *conn)
     if (0 != handshake->theirs.version && !handshake->ours.joined && !join(conn)) {
         return;
     }
-    if (!tri_uct_courier_send(&tri_uct_module_of(&conn->core)->courier,
+    if (!tri_uct_courier_send(&tri_uct_context_of(&conn->core)->courier,
                               tri_peer_name(conn->core.peer), &handshake->side, &handshake->ours,
                               is_last)) {
         tri_uct_break(conn, "the handshake", "out of memory");
@@ -140,7 +140,7 @@ static void begin_handshake(tri_uct_conn_t *conn, const tri_uct_address_t *peer)
 /* UCX 1.13's TCP crashes if an endpoint is made while it delivers a packet from that peer. */
 static void defer(tri_uct_conn_t *conn, const tri_uct_iface_address_t *peer)
 {
-    tri_uct_module_t *module = tri_uct_module_of(&conn->core);
+    tri_uct_context_t *context = tri_uct_context_of(&conn->core);
 
     conn->deferred_address = malloc(sizeof(*peer));
     if (NULL == conn->deferred_address) {
@@ -148,14 +148,14 @@ static void defer(tri_uct_conn_t *conn, const tri_uct_iface_address_t *peer)
         return;
     }
     *conn->deferred_address = *peer;
-    conn->next_deferred = module->deferred;
-    module->deferred = conn;
+    conn->next_deferred = context->deferred;
+    context->deferred = conn;
 }
 
-void tri_uct_connect_deferred(tri_uct_module_t *module)
+void tri_uct_connect_deferred(tri_uct_context_t *context)
 {
-    for (tri_uct_conn_t *conn; NULL != (conn = module->deferred);) {
-        module->deferred = conn->next_deferred;
+    for (tri_uct_conn_t *conn; NULL != (conn = context->deferred);) {
+        context->deferred = conn->next_deferred;
         if (create_endpoint(conn, conn->deferred_address)) {
             tri_conn_ready(&conn->core);
         }
@@ -165,7 +165,7 @@ void tri_uct_connect_deferred(tri_uct_module_t *module)
 
 void tri_uct_connect(tri_conn_t *core, const void *address, size_t length)
 {
-    const tri_uct_iface_t *iface = tri_uct_module_of(core)->lanes[core->lane];
+    const tri_uct_iface_t *iface = tri_uct_context_of(core)->lanes[core->lane];
     const tri_uct_address_t *peer = address;
 
     if (sizeof(*peer) != length) {
@@ -179,18 +179,18 @@ void tri_uct_connect(tri_conn_t *core, const void *address, size_t length)
     }
 }
 
-void tri_uct_take_greeting(tri_uct_module_t *module, const tri_uct_letter_t *letter)
+void tri_uct_take_greeting(tri_uct_context_t *context, const tri_uct_letter_t *letter)
 {
     const tri_uct_greeting_t *greeting = &letter->greeting;
 
-    if (module->lanes[greeting->lane] != &module->ifaces[greeting->lane]) {
-        module->context.counters.packets_dropped++;
+    if (context->lanes[greeting->lane] != &context->ifaces[greeting->lane]) {
+        context->core.counters.packets_dropped++;
         return;
     }
     tri_uct_conn_t *conn = tri_uct_conn_of(
-        tri_conn_accept(&module->context, greeting->source, greeting->lane));
+        tri_conn_accept(&context->core, greeting->source, greeting->lane));
     if (NULL == conn) {
-        tri_context_fail(&module->context, "out of memory for a new peer");
+        tri_context_fail(&context->core, "out of memory for a new peer");
         return;
     }
     if (conn->core.state > TRI_CONN_CONNECTING || conn->is_broken) {
@@ -221,11 +221,11 @@ static void destroy_endpoint(tri_map_node_t *node, TRI_UNUSED void *argument)
     uct_ep_destroy(conn->ep);
 }
 
-void tri_uct_endpoints_destroy(tri_uct_module_t *module)
+void tri_uct_endpoints_destroy(tri_uct_context_t *context)
 {
     /* Destroying one can call the error handler, which must find none. */
-    tri_map_t conns = module->conns_by_ep;
+    tri_map_t conns = context->conns_by_ep;
 
-    module->conns_by_ep = (tri_map_t){0};
+    context->conns_by_ep = (tri_map_t){0};
     tri_map_clear(&conns, destroy_endpoint, NULL);
 }

@@ -5,7 +5,7 @@
  */
 #include "btl_uct.h"
 
-/* For a module whose other peers never leave it idle. */
+/* For a context whose other peers never leave it idle. */
 enum { POLLS_BEFORE_REPORT = 4096 };
 
 static void note_trouble(tri_uct_conn_t *conn, const char *what, const char *cause)
@@ -18,13 +18,13 @@ static void note_trouble(tri_uct_conn_t *conn, const char *what, const char *cau
 
 static void list_as_broken(tri_uct_conn_t *conn, bool fails_work)
 {
-    tri_uct_module_t *module = tri_uct_module_of(&conn->core);
+    tri_uct_context_t *context = tri_uct_context_of(&conn->core);
 
     conn->has_failed_work |= fails_work;
     if (!conn->is_listed) {
         conn->is_listed = true;
-        conn->next_broken = module->broken;
-        module->broken = conn;
+        conn->next_broken = context->broken;
+        context->broken = conn;
     }
 }
 
@@ -51,30 +51,30 @@ tri_status_t tri_uct_post_failed(tri_uct_conn_t *conn, const char *call, ucs_sta
  * until our progress has accepted it, so one that we never heard from may simply have finalized. */
 ucs_status_t tri_uct_endpoint_failed(void *argument, uct_ep_h ep, ucs_status_t status)
 {
-    tri_uct_module_t *module = argument;
-    tri_map_node_t *node = tri_map_find(&module->conns_by_ep, (uintptr_t) ep);
+    tri_uct_context_t *context = argument;
+    tri_map_node_t *node = tri_map_find(&context->conns_by_ep, (uintptr_t) ep);
 
     if (NULL != node) {
         tri_uct_conn_t *conn = tri_container_of(node, tri_uct_conn_t, by_ep);
 
         note_trouble(conn, "the endpoint", ucs_status_string(status));
-        list_as_broken(conn,
-                       conn->core.sent != conn->core.confirmed
-                           && (conn->core.has_heard || TRI_MEDIUM_TCP != module->core.caps.medium));
+        list_as_broken(conn, conn->core.sent != conn->core.confirmed
+                                 && (conn->core.has_heard
+                                     || TRI_MEDIUM_TCP != context->core.module->caps.medium));
     }
     return UCS_OK;
 }
 
-int tri_uct_report_broken(tri_uct_module_t *module, int events)
+int tri_uct_report_broken(tri_uct_context_t *context, int events)
 {
     int count = 0;
 
-    if (events > 0 && ++module->polls_since_break < POLLS_BEFORE_REPORT) {
+    if (events > 0 && ++context->polls_since_break < POLLS_BEFORE_REPORT) {
         return 0;
     }
-    module->polls_since_break = 0;
-    for (tri_uct_conn_t *conn; NULL != (conn = module->broken); count++) {
-        module->broken = conn->next_broken;
+    context->polls_since_break = 0;
+    for (tri_uct_conn_t *conn; NULL != (conn = context->broken); count++) {
+        context->broken = conn->next_broken;
         conn->is_listed = false;
         if (conn->has_failed_work) {
             tri_conn_fail(&conn->core, "%s", tri_uct_trouble_of(conn));

@@ -19,7 +19,7 @@ const char *tri_uct_md_open(const tri_uct_resource_t *resource, uct_md_h *md, uc
 }
 
 static const char *open_handle(tri_uct_iface_t *iface, uct_worker_h worker,
-                               tri_uct_module_t *module, ucs_status_t *status)
+                               tri_uct_context_t *context, ucs_status_t *status)
 {
     const tri_uct_resource_t *resource = &iface->resource;
     const uct_iface_params_t params = {
@@ -28,8 +28,8 @@ static const char *open_handle(tri_uct_iface_t *iface, uct_worker_h worker,
                       | UCT_IFACE_PARAM_FIELD_ERR_HANDLER_FLAGS,
         .open_mode = UCT_IFACE_OPEN_MODE_DEVICE,
         .mode.device = {.tl_name = resource->transport, .dev_name = resource->device},
-        .err_handler = NULL != module ? tri_uct_endpoint_failed : NULL,
-        .err_handler_arg = module};
+        .err_handler = NULL != context ? tri_uct_endpoint_failed : NULL,
+        .err_handler_arg = context};
     uct_iface_config_t *config;
 
     *status = uct_md_iface_config_read(iface->md, resource->transport, NULL, NULL, &config);
@@ -43,11 +43,12 @@ static const char *open_handle(tri_uct_iface_t *iface, uct_worker_h worker,
 }
 
 const char *tri_uct_iface_open(tri_uct_iface_t *iface, uct_worker_h worker,
-                               tri_uct_module_t *module, ucs_status_t *status)
+                               tri_uct_context_t *context, ucs_status_t *status)
 {
-    const char *failed = tri_uct_md_open(&iface->resource, &iface->md, status);
+    const char *failed = iface->borrows_md ? NULL
+                                           : tri_uct_md_open(&iface->resource, &iface->md, status);
 
-    failed = NULL != failed ? failed : open_handle(iface, worker, module, status);
+    failed = NULL != failed ? failed : open_handle(iface, worker, context, status);
     if (NULL != failed) {
         return failed;
     }
@@ -79,7 +80,7 @@ void tri_uct_iface_stop(tri_uct_iface_t *iface)
 void tri_uct_iface_close(tri_uct_iface_t *iface)
 {
     tri_uct_iface_stop(iface);
-    if (NULL != iface->md) {
+    if (NULL != iface->md && !iface->borrows_md) {
         uct_md_close(iface->md);
     }
 }

@@ -8,7 +8,7 @@ enum { KEYS_PER_PEER = 16 };
 
 static const tri_uct_iface_t *rdma_iface(const tri_module_t *core)
 {
-    return ((const tri_uct_module_t *) core)->lanes[TRI_LANE_BULK];
+    return ((const tri_uct_module_t *) core)->first.lanes[TRI_LANE_BULK];
 }
 
 static unsigned access_flags(uint32_t access)
@@ -16,7 +16,8 @@ static unsigned access_flags(uint32_t access)
     return UCT_MD_MEM_FLAG_HIDE_ERRORS | UCT_MD_MEM_ACCESS_LOCAL_READ
            | (access & MCA_BTL_REG_FLAG_LOCAL_WRITE ? UCT_MD_MEM_ACCESS_LOCAL_WRITE : 0)
            | (access & MCA_BTL_REG_FLAG_REMOTE_READ ? UCT_MD_MEM_ACCESS_REMOTE_GET : 0)
-           | (access & MCA_BTL_REG_FLAG_REMOTE_WRITE ? UCT_MD_MEM_ACCESS_REMOTE_PUT : 0);
+           | (access & MCA_BTL_REG_FLAG_REMOTE_WRITE ? UCT_MD_MEM_ACCESS_REMOTE_PUT : 0)
+           | (access & MCA_BTL_REG_FLAG_REMOTE_ATOMIC ? UCT_MD_MEM_ACCESS_REMOTE_ATOMIC : 0);
 }
 
 tri_status_t tri_uct_register(tri_module_t *core, void *base, size_t size, uint32_t access,

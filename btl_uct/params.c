@@ -25,9 +25,7 @@ const tri_param_t tri_uct_param_table[] = {
      .preset = true},
     {PARAM(connection_domains), TRI_PARAM_TEXT, 9,
      "Has no effect: endpoints are connected over UDP", .preset_text = NULL},
-    {PARAM(num_contexts_per_module), TRI_PARAM_NUMBER, 9, "Has no effect: a module has one context",
-     .max = 1024},
-    {PARAM(bind_threads_to_contexts), TRI_PARAM_BOOL, 9, "Has no effect: a module has one context",
-     .preset = true},
+    {PARAM(bind_threads_to_contexts), TRI_PARAM_BOOL, 9,
+     "Has no effect: a thread always keeps its context", .preset = true},
     {0},
 };

@@ -11,7 +11,6 @@ typedef struct tri_uct_params {
     char *device_exclude;
     char *connection_domains;
     size_t connect_timeout;
-    size_t num_contexts_per_module;
     bool bind_threads_to_contexts;
     bool disable_ucx_memory_hooks;
     bool warn_nonexistent;

@@ -34,7 +34,7 @@ static void hold_thread(int descriptor, TRI_UNUSED ucs_event_set_types_t events,
     }
 }
 
-void tri_uct_while_paused(void (*call)(tri_uct_module_t *module), tri_uct_module_t *module)
+void tri_uct_while_paused(void (*call)(tri_uct_context_t *context), tri_uct_context_t *context)
 {
     const int descriptor = eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK);
     pause_t pause;
@@ -49,7 +49,7 @@ void tri_uct_while_paused(void (*call)(tri_uct_module_t *module), tri_uct_module
     if (pauses) {
         await(&pause.has_begun);
     }
-    call(module);
+    call(context);
     if (pauses) {
         sem_post(&pause.may_end);
         (void) ucs_async_remove_handler(descriptor, true);

@@ -23,7 +23,7 @@ static tri_op_t *pop(tri_uct_requests_t *requests)
 void tri_uct_completed(uct_completion_t *completion)
 {
     tri_op_t *op = tri_container_of(completion, tri_op_t, scratch);
-    push(&tri_uct_module_of(op->conn)->ended, op);
+    push(&tri_uct_context_of(op->conn)->ended, op);
 }
 
 /* Returns false if UCT has no room for the flush. */
@@ -45,15 +45,15 @@ static bool flush(tri_op_t *op)
 void tri_uct_end_after_flush(tri_op_t *op)
 {
     if (!flush(op)) {
-        push(&tri_uct_module_of(op->conn)->unflushed, op);
+        push(&tri_uct_context_of(op->conn)->unflushed, op);
     }
 }
 
-static TRI_NOINLINE void retry_flushes(tri_uct_module_t *module)
+static TRI_NOINLINE void retry_flushes(tri_uct_context_t *context)
 {
-    tri_uct_requests_t waiting = module->unflushed;
+    tri_uct_requests_t waiting = context->unflushed;
 
-    module->unflushed.head = NULL;
+    context->unflushed.head = NULL;
     while (NULL != waiting.head) {
         tri_uct_end_after_flush(pop(&waiting));
     }
@@ -71,49 +71,75 @@ static void report_end(tri_op_t *op)
         request->key->users--;
     }
     if (tri_unlikely(failed)) {
-        tri_uct_break(conn, tri_op_is_rma(op) ? "a put or get" : "a send",
-                      ucs_status_string(request->completion.status));
+        tri_uct_break(conn, tri_op_name(op), ucs_status_string(request->completion.status));
         tri_conn_fail(&conn->core, "%s", tri_uct_trouble_of(conn));
     }
     tri_op_complete(op, failed ? OPAL_ERR_UNREACH : OPAL_SUCCESS);
 }
 
-static TRI_NOINLINE int read_mail(tri_uct_module_t *module)
+static TRI_NOINLINE int read_mail(tri_uct_context_t *context)
 {
-    tri_uct_letter_t *letter = tri_uct_courier_collect(&module->courier,
-                                                       &module->context.counters.packets_dropped);
+    tri_uct_letter_t *letter = tri_uct_courier_collect(&context->courier,
+                                                       &context->core.counters.packets_dropped);
     int count = 0;
 
     for (tri_uct_letter_t *next; NULL != letter; letter = next, count++) {
         next = letter->next;
-        tri_uct_take_greeting(module, letter);
+        tri_uct_take_greeting(context, letter);
         free(letter);
     }
     return count;
 }
 
-int tri_uct_poll(tri_context_t *context)
+int tri_uct_poll(tri_context_t *core)
 {
-    tri_uct_module_t *module = tri_container_of(context, tri_uct_module_t, context);
-    int events = (int) uct_worker_progress(module->worker);
+    tri_uct_context_t *context = (tri_uct_context_t *) core;
+    int events = (int) uct_worker_progress(context->worker);
 
-    if (tri_unlikely(NULL != module->arrivals.head)) {
-        events += tri_uct_arrivals_deliver(module);
+    if (tri_unlikely(NULL != context->arrivals.head)) {
+        events += tri_uct_arrivals_deliver(context);
     }
-    if (tri_unlikely(NULL != module->deferred)) {
-        tri_uct_connect_deferred(module);
+    if (tri_unlikely(NULL != context->deferred)) {
+        tri_uct_connect_deferred(context);
     }
-    if (tri_unlikely(NULL != module->broken)) {
-        events += tri_uct_report_broken(module, events);
+    if (tri_unlikely(NULL != context->broken)) {
+        events += tri_uct_report_broken(context, events);
     }
-    if (NULL != module->unflushed.head) {
-        retry_flushes(module);
+    if (NULL != context->unflushed.head) {
+        retry_flushes(context);
     }
-    for (; NULL != module->ended.head; events++) {
-        report_end(pop(&module->ended));
+    for (; NULL != context->ended.head; events++) {
+        report_end(pop(&context->ended));
     }
-    if (tri_unlikely(atomic_load_explicit(&module->courier.has_mail, memory_order_relaxed))) {
-        events += read_mail(module);
+    if (tri_unlikely(atomic_load_explicit(&context->courier.has_mail, memory_order_relaxed))) {
+        events += read_mail(context);
     }
     return events;
+}
+
+int tri_uct_arm(tri_context_t *core)
+{
+    const uint64_t needed = UCT_IFACE_FLAG_EVENT_FD | UCT_IFACE_FLAG_EVENT_RECV
+                            | UCT_IFACE_FLAG_EVENT_SEND_COMP;
+    const tri_uct_context_t *context = (tri_uct_context_t *) core;
+    const tri_uct_iface_t *iface = context->lanes[TRI_LANE_MESSAGES];
+    /* One descriptor cannot speak for two interfaces. Shared memory's second completes at once. */
+    const bool has_second = context->ifaces[TRI_LANE_BULK].is_polled
+                            && TRI_MEDIUM_MEMORY != core->module->caps.medium;
+    int descriptor;
+
+    if (NULL != context->ended.head || NULL != context->broken) {
+        return TRI_ARM_BUSY;
+    }
+    if (has_second || NULL != context->unflushed.head
+        || needed != (iface->resource.attributes.cap.event_flags & needed)
+        || UCS_OK != uct_iface_event_fd_get(iface->handle, &descriptor)) {
+        return TRI_ARM_UNABLE;
+    }
+    const ucs_status_t status = uct_iface_event_arm(iface->handle,
+                                                    UCT_EVENT_RECV | UCT_EVENT_SEND_COMP);
+    if (UCS_OK == status) {
+        return descriptor;
+    }
+    return UCS_ERR_BUSY == status ? TRI_ARM_BUSY : TRI_ARM_UNABLE;
 }

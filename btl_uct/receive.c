@@ -2,7 +2,7 @@
 /* Arriving active messages. */
 #include "btl_uct.h"
 
-enum { CACHE_LINE = 64, PREFETCH_MAX = 512 };
+enum { PREFETCH_MAX = 512 };
 
 typedef struct tri_uct_arrival {
     struct tri_uct_arrival *next;
@@ -10,25 +10,25 @@ typedef struct tri_uct_arrival {
     uint64_t packet[];
 } arrival_t;
 
-static ucs_status_t take_packet(void *module, void *packet, size_t length,
+static ucs_status_t take_packet(void *context, void *packet, size_t length,
                                 TRI_UNUSED unsigned flags)
 {
-    tri_packet_arrived(&((tri_uct_module_t *) module)->context, TRI_LANE_MESSAGES, packet, length);
+    tri_packet_arrived(&((tri_uct_context_t *) context)->core, TRI_LANE_MESSAGES, packet, length);
     return UCS_OK;
 }
 
 /* The packet is in the sender's cache. Its body can be on the way while its headers are read. */
-static ucs_status_t fetch_packet(void *module, void *packet, size_t length, unsigned flags)
+static ucs_status_t fetch_packet(void *context, void *packet, size_t length, unsigned flags)
 {
-    for (size_t offset = 0; offset < tri_min(length, PREFETCH_MAX); offset += CACHE_LINE) {
+    for (size_t offset = 0; offset < tri_min(length, PREFETCH_MAX); offset += TRI_CACHE_LINE) {
         __builtin_prefetch((char *) packet + offset);
     }
-    return take_packet(module, packet, length, flags);
+    return take_packet(context, packet, length, flags);
 }
 
-static ucs_status_t take_brief(void *module, void *brief, size_t length, TRI_UNUSED unsigned flags)
+static ucs_status_t take_brief(void *context, void *brief, size_t length, TRI_UNUSED unsigned flags)
 {
-    tri_brief_arrived(&((tri_uct_module_t *) module)->context, brief, length);
+    tri_brief_arrived(&((tri_uct_context_t *) context)->core, brief, length);
     return UCS_OK;
 }
 
@@ -39,12 +39,12 @@ static ucs_status_t keep_packet(void *argument, void *packet, size_t length, uns
     if (!opal_using_threads()) {
         return take_packet(argument, packet, length, flags);
     }
-    tri_uct_module_t *module = argument;
-    tri_uct_arrivals_t *arrivals = &module->arrivals;
+    tri_uct_context_t *context = argument;
+    tri_uct_arrivals_t *arrivals = &context->arrivals;
     arrival_t *arrival = malloc(sizeof(*arrival) + length);
 
     if (NULL == arrival) {
-        tri_context_fail(&module->context, "out of memory for an arriving packet");
+        tri_context_fail(&context->core, "out of memory for an arriving packet");
         return UCS_OK;
     }
     arrival->next = NULL;
@@ -63,30 +63,30 @@ static uct_am_callback_t packet_handler(const tri_uct_resource_t *resource)
     return TRI_MEDIUM_MEMORY == resource->medium ? fetch_packet : take_packet;
 }
 
-ucs_status_t tri_uct_listen(tri_uct_module_t *module, const tri_uct_iface_t *iface)
+ucs_status_t tri_uct_listen(tri_uct_context_t *context, const tri_uct_iface_t *iface)
 {
     const ucs_status_t status = uct_iface_set_am_handler(
-        iface->handle, TRI_UCT_PACKET_ID, packet_handler(&iface->resource), module, 0);
+        iface->handle, TRI_UCT_PACKET_ID, packet_handler(&iface->resource), context, 0);
 
     return UCS_OK != status
                ? status
-               : uct_iface_set_am_handler(iface->handle, TRI_UCT_BRIEF_ID, take_brief, module, 0);
+               : uct_iface_set_am_handler(iface->handle, TRI_UCT_BRIEF_ID, take_brief, context, 0);
 }
 
-int tri_uct_arrivals_deliver(tri_uct_module_t *module)
+int tri_uct_arrivals_deliver(tri_uct_context_t *context)
 {
     int count = 0;
 
-    for (arrival_t *arrival; NULL != (arrival = module->arrivals.head); free(arrival), count++) {
-        module->arrivals.head = arrival->next;
-        tri_packet_arrived(&module->context, TRI_LANE_MESSAGES, arrival->packet, arrival->length);
+    for (arrival_t *arrival; NULL != (arrival = context->arrivals.head); free(arrival), count++) {
+        context->arrivals.head = arrival->next;
+        tri_packet_arrived(&context->core, TRI_LANE_MESSAGES, arrival->packet, arrival->length);
     }
     return count;
 }
 
-void tri_uct_arrivals_discard(tri_uct_module_t *module)
+void tri_uct_arrivals_discard(tri_uct_context_t *context)
 {
-    for (arrival_t *arrival; NULL != (arrival = module->arrivals.head); free(arrival)) {
-        module->arrivals.head = arrival->next;
+    for (arrival_t *arrival; NULL != (arrival = context->arrivals.head); free(arrival)) {
+        context->arrivals.head = arrival->next;
     }
 }

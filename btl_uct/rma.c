@@ -74,7 +74,7 @@ static void unpack(void *local, const void *data, size_t length)
 
 static const uct_iface_attr_t *attributes_of(const tri_uct_conn_t *conn)
 {
-    return &tri_uct_module_of(&conn->core)->lanes[TRI_LANE_BULK]->resource.attributes;
+    return &tri_uct_context_of(&conn->core)->lanes[TRI_LANE_BULK]->resource.attributes;
 }
 
 static tri_status_t post_put(tri_uct_conn_t *conn, tri_rma_t *put, uct_rkey_t rkey)
@@ -139,6 +139,17 @@ static ucs_status_t post_get(tri_uct_conn_t *conn, tri_rma_t *get, uct_rkey_t rk
     return uct_ep_get_zcopy(conn->ep, &iov, 1, get->remote, rkey, completion);
 }
 
+tri_status_t tri_uct_fetch_posted(tri_op_t *op, ucs_status_t status)
+{
+    tri_uct_request_t *request = tri_uct_request_of(op);
+
+    if (UCS_OK == status) {
+        tri_uct_completed(&request->completion);
+    }
+    request->key->users += !UCS_STATUS_IS_ERR(status);
+    return tri_uct_posted(tri_uct_conn_of(op->conn), tri_op_name(op), status);
+}
+
 tri_status_t tri_uct_get(tri_conn_t *core, tri_rma_t *get)
 {
     tri_uct_conn_t *conn = tri_uct_conn_of(core);
@@ -148,10 +159,5 @@ tri_status_t tri_uct_get(tri_conn_t *core, tri_rma_t *get)
         return TRI_AGAIN;
     }
     uct_completion_t *completion = tri_uct_request_begin(&get->op, key);
-    const ucs_status_t status = post_get(conn, get, key->bundle.rkey, completion);
-    if (UCS_OK == status) {
-        tri_uct_completed(completion);
-    }
-    key->users += !UCS_STATUS_IS_ERR(status);
-    return tri_uct_posted(conn, "a get", status);
+    return tri_uct_fetch_posted(&get->op, post_get(conn, get, key->bundle.rkey, completion));
 }

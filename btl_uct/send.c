@@ -23,7 +23,7 @@ TRI_INLINE tri_status_t send_copy(tri_uct_conn_t *conn, const struct iovec *iov,
     if (tri_unlikely(conn->is_broken)) {
         return tri_uct_refuse(conn);
     }
-    if (1 == count && iov->iov_len <= tri_uct_module_of(&conn->core)->max_short) {
+    if (1 == count && iov->iov_len <= tri_uct_context_of(&conn->core)->max_short) {
         const uint64_t *words = iov->iov_base;
         return tri_uct_posted(conn, "uct_ep_am_short",
                               uct_ep_am_short(conn->ep, TRI_UCT_PACKET_ID, words[0], words + 1,
@@ -76,14 +76,14 @@ static tri_status_t send_in_place(tri_uct_conn_t *conn, tri_op_t *op, uct_comple
 
 tri_status_t tri_uct_send(tri_conn_t *core, tri_op_t *op)
 {
-    const tri_uct_module_t *module = tri_uct_module_of(core);
+    const tri_uct_context_t *context = tri_uct_context_of(core);
     uct_completion_t *completion = tri_uct_request_begin(op, NULL);
     size_t length = 0;
 
     for (size_t i = 0; i < op->iov_count; i++) {
         length += op->iov[i].iov_len;
     }
-    if (length >= module->zcopy_from) {
+    if (length >= context->zcopy_from) {
         return send_in_place(tri_uct_conn_of(core), op, completion);
     }
 
@@ -91,7 +91,7 @@ tri_status_t tri_uct_send(tri_conn_t *core, tri_op_t *op)
     /* Destroying an endpoint discards what its device has yet to send. */
     const bool is_parting = core->said_goodbye || TRI_CONN_LEFT == core->state;
     if (TRI_OK == status && tri_unlikely(is_parting)
-        && TRI_MEDIUM_RDMA == module->core.caps.medium) {
+        && TRI_MEDIUM_RDMA == context->core.module->caps.medium) {
         tri_uct_end_after_flush(op);
     } else if (TRI_OK == status) {
         tri_uct_completed(completion);

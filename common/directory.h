@@ -16,6 +16,8 @@ struct tri_directory {
     uint64_t host_id; /* equal where loopback and shared memory reach */
     const char *hostname;
     unsigned local_rank;
+    unsigned local_peers; /* other ranks of the job on this host */
+    bool spans_hosts;
 
     bool (*publish)(tri_directory_t *directory, const void *card, size_t length);
 

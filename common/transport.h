@@ -5,6 +5,7 @@
  * A transport finds devices, says what they can do, connects, posts and polls. It keeps no
  * backlog: when it is full it returns TRI_AGAIN and the core tries again. The core holds the
  * context's lock across every call down, and the transport makes its calls up from within one.
+ * Calls on a module are made one at a time, but other contexts may be at work meanwhile.
  */
 #ifndef TRI_TRANSPORT_H
 #define TRI_TRANSPORT_H
@@ -22,6 +23,9 @@ typedef enum tri_precedence {
     TRI_PRECEDENCE_UCT,
     TRI_PRECEDENCE_OPENIB,
 } tri_precedence_t;
+
+/* What arm returns in place of a file descriptor. */
+enum { TRI_ARM_BUSY = -1, TRI_ARM_UNABLE = -2 };
 
 struct tri_transport {
     /* Size of the transport's connection, which starts with a tri_conn_t and is zeroed. */
@@ -67,6 +71,16 @@ struct tri_transport {
     /* Needed if caps.gathered_inject_size is set. As inject, from several pieces. */
     tri_status_t (*inject_gathered)(tri_conn_t *conn, const struct iovec *iov, size_t count);
 
+    /* Needed if caps.atomics64 is set. Performs the step, and completes once its result is in. */
+    tri_status_t (*atomic)(tri_conn_t *conn, tri_rma_t *rma, tri_atomic_step_t *step);
+
+    /* Needed if caps.contexts is above 1. Returns a further context with its address, or NULL. It
+     * talks only to the peers' contexts of the same index. Stop and close cover it. */
+    tri_context_t *(*open_context)(tri_module_t *module, unsigned index);
+
+    /* Optional. Returns a descriptor that becomes readable at the context's next event. */
+    int (*arm)(tri_context_t *context);
+
     tri_precedence_t precedence;
 };
 
@@ -95,6 +109,9 @@ TRI_API TRI_COLD void tri_conn_closed(tri_conn_t *conn, const char *cause);
 /* The context can carry nothing more: fails all its connections. */
 TRI_API TRI_COLD void tri_context_fail(tri_context_t *context, const char *format, ...)
     TRI_PRINTF(2, 3);
+
+/* Another thread has left something for the next poll. Needs no lock. */
+TRI_API void tri_context_wake(tri_context_t *context);
 
 /* The connection for a peer that reached us first, or NULL without memory. */
 TRI_API tri_conn_t *tri_conn_accept(tri_context_t *context, tri_name_t peer, tri_lane_t lane);

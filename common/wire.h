@@ -8,11 +8,12 @@
 
 #include "util/base.h"
 
-#define TRI_WIRE_VERSION UINT32_C(2)
+#define TRI_WIRE_VERSION UINT32_C(3)
 #define TRI_WIRE_ALIGN ((size_t) 8)
 
 enum {
     TRI_MAX_MODULES = 16,
+    TRI_MAX_CONTEXTS = 16,
     TRI_NO_MODULE = 0xff,
     TRI_PROTOCOL_NAME_MAX = 24,
     TRI_ADDRESS_MAX = 1024,
@@ -46,6 +47,11 @@ typedef enum tri_record_kind {
     TRI_RECORD_GOODBYE,        /* empty: the source is finalizing */
     TRI_RECORD_PUT_BACK,       /* tri_put_back_t: a get that the target serves with a put */
     TRI_RECORD_PUT_BACK_REPLY, /* tri_rma_header_t */
+    TRI_RECORD_ATOMIC,         /* tri_rma_header_t, then tri_atomic_t */
+    TRI_RECORD_ATOMIC_REPLY,   /* tri_rma_header_t, then the old value in 64 bits */
+    TRI_RECORD_INVITATION,     /* the address of the source's context whose index is the tag */
+    TRI_RECORD_ACCEPTANCE,     /* the same, in answer */
+    TRI_RECORD_HELLO,          /* empty: the first record between two such contexts */
 } tri_record_kind_t;
 
 typedef struct tri_record_header {
@@ -85,13 +91,44 @@ typedef struct tri_put_back {
     uint64_t destination;
 } tri_put_back_t;
 
+typedef enum tri_atomic_op {
+    TRI_ATOMIC_ADD,
+    TRI_ATOMIC_AND,
+    TRI_ATOMIC_OR,
+    TRI_ATOMIC_XOR,
+    TRI_ATOMIC_LAND,
+    TRI_ATOMIC_LOR,
+    TRI_ATOMIC_LXOR,
+    TRI_ATOMIC_SWAP,
+    TRI_ATOMIC_CSWAP,
+    TRI_ATOMIC_OPS,
+} tri_atomic_op_t;
+
+typedef struct tri_atomic {
+    uint64_t operand;
+    uint64_t compare;
+    uint32_t op;
+    uint32_t size; /* 4 or 8 */
+} tri_atomic_t;
+
 /* ---- Registration handles, which ob1 and osc/rdma copy between processes ---- */
 
 struct mca_btl_base_registration_handle_t {
     uint64_t region;
-    uint64_t has_rkey; /* otherwise only messages reach this memory */
+    uint32_t has_rkey; /* otherwise only messages reach this memory */
+    uint32_t reader;   /* if not 0, one more than the index of the context that must read it */
     uint8_t rkey[TRI_RKEY_MAX];
 };
+
+enum { TRI_WINDOW_KEYS = 4 };
+
+/* A window's memory is reached through several modules. They are named by tri_module_id. */
+typedef struct tri_window_handle {
+    uint64_t region;
+    uint8_t modules[TRI_WINDOW_KEYS]; /* whose keys these are; 0 for none */
+    uint32_t atomics_module;          /* whose device does all its atomics; 0 if the CPU does */
+    uint8_t rkeys[TRI_WINDOW_KEYS][TRI_RKEY_MAX];
+} tri_window_handle_t;
 
 /* ---- Cards: what a process publishes. A header, then each module's entry and address. ---- */
 
@@ -121,7 +158,10 @@ typedef struct tri_card_entry {
     uint32_t bandwidth;
     uint32_t exclusivity;
     uint32_t max_packet;
-    uint32_t reserved;
+    uint8_t contexts;
+    uint8_t context_form; /* further contexts talk only if this is equal */
+    uint8_t has_atomics;
+    uint8_t reserved;
     uint16_t address_length; /* the address follows, padded to TRI_WIRE_ALIGN */
     uint16_t probe_port;     /* 0: answers no probes */
     uint8_t medium;
@@ -259,5 +299,7 @@ _Static_assert(24 == sizeof(tri_packet_header_t) && 8 == sizeof(tri_record_heade
                    && 48 == sizeof(tri_rma_header_t) && 24 == sizeof(tri_card_header_t)
                    && 72 == sizeof(tri_card_entry_t) && 40 == sizeof(tri_probe_t),
                "wire structures have no hidden padding");
+_Static_assert(24 == sizeof(tri_atomic_t) && 144 == sizeof(tri_window_handle_t),
+               "the one-sided structures have no hidden padding");
 
 #endif

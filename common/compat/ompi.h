@@ -19,6 +19,7 @@
 #define TRI_MODEX_GLOBAL PMIX_GLOBAL
 #define TRI_CONVERTOR_ON_DEVICE CONVERTOR_ACCELERATOR
 #define TRI_BTL_FLAG_REMOTE_COMPLETION MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION
+#define TRI_ATOMIC_FLAG_MIXES_WITH_CPU MCA_BTL_ATOMIC_SUPPORTS_GLOB
 #else
 #include "opal/mca/event/event.h"
 #include "opal/mca/pmix/pmix.h"
@@ -26,6 +27,8 @@
 #define TRI_MODEX_GLOBAL OPAL_PMIX_GLOBAL
 #define TRI_CONVERTOR_ON_DEVICE CONVERTOR_CUDA
 #define TRI_BTL_FLAG_REMOTE_COMPLETION 0
+/* With this among the atomic flags, 4.1's osc/rdma takes a BTL that misses one rank. */
+#define TRI_ATOMIC_FLAG_MIXES_WITH_CPU 0
 #endif
 
 /* From 6.0 a built-in component announces itself with this macro. */
@@ -88,6 +91,22 @@ TRI_INLINE void *tri_convertor_bytes(const opal_convertor_t *convertor)
         opal_convertor_get_current_pointer(convertor, &bytes);
     }
     return bytes;
+}
+
+/* 0 if the launcher does not say. */
+static inline unsigned tri_job_size(void)
+{
+#if OPAL_MAJOR_VERSION >= 5
+    return opal_process_info.num_procs;
+#else
+    const opal_process_name_t job = {OPAL_PROC_MY_NAME.jobid, OPAL_VPID_WILDCARD};
+    uint32_t size = 0;
+    uint32_t *found = &size;
+    int rc;
+
+    OPAL_MODEX_RECV_VALUE_OPTIONAL(rc, OPAL_PMIX_JOB_SIZE, &job, &found, OPAL_UINT32);
+    return OPAL_SUCCESS == rc ? size : 0;
+#endif
 }
 
 static inline void tri_proc_hostname(const opal_proc_t *proc, char *name, size_t size)

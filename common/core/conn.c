@@ -8,6 +8,115 @@
 #include "../transport.h"
 #include "peer.h"
 
+static tri_conn_t *create(tri_peer_t *peer, tri_context_t *context, tri_lane_t lane)
+{
+    tri_module_t *module = context->module;
+    tri_conn_t *conn = calloc(1, module->transport->conn_size);
+
+    if (NULL != conn) {
+        conn->context = context;
+        conn->peer = peer;
+        conn->lane = (uint8_t) lane;
+        atomic_fetch_add(&module->users, 1);
+        context->counters.memory += module->transport->conn_size;
+    }
+    return conn;
+}
+
+tri_conn_t *tri_conn_on_lane(tri_conn_t *conn, tri_lane_t lane)
+{
+    if (lane == conn->lane) {
+        return conn;
+    }
+    if (NULL == conn->other_lane
+        && NULL != (conn->other_lane = create(conn->peer, conn->context, lane))) {
+        conn->other_lane->other_lane = conn;
+    }
+    return conn->other_lane;
+}
+
+tri_conn_t *tri_conn_find(tri_context_t *context, tri_name_t peer)
+{
+    tri_map_node_t *node = tri_map_find(&context->conns, peer);
+    return NULL != node ? tri_container_of(node, tri_conn_t, node) : NULL;
+}
+
+static tri_conn_t *first_contact(tri_context_t *context, tri_name_t name)
+{
+    tri_peer_t *peer = tri_peer_contact(context->module, name);
+    tri_conn_t *conn = NULL != peer ? create(peer, context, TRI_LANE_MESSAGES) : NULL;
+
+    if (NULL != conn) {
+        tri_map_insert(&context->conns, &conn->node, name);
+    }
+    if (NULL != conn && 0 == context->index) {
+        peer->messages = conn;
+    }
+    return conn;
+}
+
+static tri_conn_t *find_or_make(tri_context_t *context, tri_name_t name, tri_lane_t lane)
+{
+    tri_conn_t *conn = tri_conn_find(context, name);
+
+    conn = NULL != conn ? conn : first_contact(context, name);
+    return NULL != conn ? tri_conn_on_lane(conn, lane) : NULL;
+}
+
+tri_conn_t *tri_conn_to(tri_peer_t *peer, tri_context_t *context, tri_lane_t lane)
+{
+    return find_or_make(context, tri_peer_name(peer), lane);
+}
+
+typedef struct visitor {
+    tri_conn_visit_fn_t visit;
+    void *argument;
+} visitor_t;
+
+static void visit_lanes(tri_map_node_t *node, void *argument)
+{
+    const visitor_t *visitor = argument;
+    tri_conn_t *messages = tri_container_of(node, tri_conn_t, node);
+
+    if (NULL != messages->other_lane) {
+        visitor->visit(messages->other_lane, visitor->argument);
+    }
+    visitor->visit(messages, visitor->argument);
+}
+
+void tri_conns_visit(tri_context_t *context, tri_conn_visit_fn_t visit, void *argument)
+{
+    tri_map_visit(&context->conns, visit_lanes, &(visitor_t){visit, argument});
+}
+
+static void destroy(tri_conn_t *conn, TRI_UNUSED void *argument)
+{
+    const tri_transport_t *transport = conn->context->module->transport;
+
+    if (NULL != transport->disconnect) {
+        transport->disconnect(conn);
+    }
+    free(conn->route);
+    free(conn->failure);
+    free(conn);
+}
+
+void tri_conns_destroy(tri_context_t *context)
+{
+    tri_map_clear(&context->conns, visit_lanes, &(visitor_t){destroy, NULL});
+}
+
+static void connect_by(tri_conn_t *conn, const tri_route_t *route)
+{
+    /* The message lane comes with first contact: goodbyes and flow control travel there. */
+    if (TRI_LANE_BULK == conn->lane && !tri_peer_is_self(conn->peer)) {
+        tri_conn_activate(conn->other_lane);
+    }
+    conn->token = route->token;
+    conn->state = TRI_CONN_CONNECTING;
+    conn->context->module->transport->connect(conn, route->address, route->address_length);
+}
+
 void tri_conn_connect(tri_conn_t *conn)
 {
     tri_module_t *module = conn->context->module;
@@ -15,25 +124,20 @@ void tri_conn_connect(tri_conn_t *conn)
 
     if (conn->context->failed) {
         tri_conn_fail(conn, "%s", tri_context_failure(conn->context));
-        return;
-    }
-    /* The directory is gone by the time we close. */
-    if (module->instance->closing || !tri_route_find(module, tri_peer_name(conn->peer), &route)) {
-        /* A packet can outrun the news of its sender. With nothing to send, try at the next. */
-        if (!tri_queue_is_empty(&conn->backlog)) {
-            tri_conn_fail(conn, "the peer's address is not available");
+    } else if (0 != conn->context->index) {
+        /* A packet can outrun the peer's acceptance, which will activate the connection. */
+        if (NULL != tri_conn_messages(conn)->route) {
+            connect_by(conn, tri_conn_messages(conn)->route);
         }
-        return;
+    } else if (!module->instance->closing
+               && tri_route_find(module, tri_peer_name(conn->peer), &route)) {
+        atomic_store(&conn->peer->reach, route.reach);
+        connect_by(conn, &route);
+    } else if (!tri_queue_is_empty(&conn->backlog)) {
+        /* The directory is gone by the time we close, and a packet can outrun the news of its
+         * sender. With nothing to send, we try at the next. */
+        tri_conn_fail(conn, "the peer's address is not available");
     }
-    /* The message lane comes with first contact: goodbyes and flow control travel there. */
-    tri_conn_t *messages = tri_peer_conn(conn->peer, conn->context, TRI_LANE_MESSAGES);
-    if (NULL != messages && messages != conn) {
-        tri_conn_activate(messages);
-    }
-    conn->token = route.token;
-    conn->peer->reach = route.reach;
-    conn->state = TRI_CONN_CONNECTING;
-    module->transport->connect(conn, route.address, route.address_length);
 }
 
 void tri_conn_ready(tri_conn_t *conn)
@@ -43,8 +147,9 @@ void tri_conn_ready(tri_conn_t *conn)
         conn->context->counters.connections++;
         tri_conn_activate(conn);
         tri_verbose(conn->context->module->instance, TRI_VERBOSE_PEERS,
-                    "connected to rank %u over %s", tri_name_rank(tri_peer_name(conn->peer)),
-                    conn->context->module->caps.device);
+                    "connected to rank %u over %s%s", tri_name_rank(tri_peer_name(conn->peer)),
+                    conn->context->module->caps.device,
+                    0 != conn->context->index ? " in a further context" : "");
     } else if (TRI_CONN_LEFT == conn->state && conn->received != conn->reported) {
         /* Its goodbye came first, and it waits for the answer. */
         conn->can_answer = true;
@@ -65,7 +170,7 @@ void tri_conn_fail(tri_conn_t *conn, const char *format, ...)
     conn->state = TRI_CONN_FAILED;
     conn->room = 0;
     tri_conn_activate(conn);
-    if (context->module->instance->closing) {
+    if (context->module->instance->closing || tri_conn_is_on_trial(conn)) {
         return;
     }
 
@@ -118,8 +223,7 @@ void tri_conn_abandon_work(tri_conn_t *conn)
 
 tri_conn_t *tri_conn_accept(tri_context_t *context, tri_name_t name, tri_lane_t lane)
 {
-    tri_peer_t *peer = tri_peer_get(context->module, name);
-    tri_conn_t *conn = NULL != peer ? tri_peer_conn(peer, context, lane) : NULL;
+    tri_conn_t *conn = find_or_make(context, name, lane);
 
     /* Progress will open the way back, which confirmations and goodbyes need. */
     if (NULL != conn && TRI_CONN_IDLE == conn->state) {

@@ -53,10 +53,26 @@ struct tri_conn {
     bool can_answer;       /* after the peer has left */
     tri_queue_t unsettled; /* sent, but waiting for confirmed */
 
-    tri_conn_t *next_of_peer;
+    uint32_t queued;         /* messages that have been through the backlog, where threads spread */
+    bool crowds;             /* it has drawn all threads to itself; see tri_spread_note_queued */
+    tri_conn_t *other_lane;  /* never NULL on the bulk lane */
+    tri_map_node_t node;     /* on the message lane */
+    struct tri_route *route; /* there too, in a further context, once the peer has told it */
     tri_conn_t *next_failure;
     char *failure;
 };
+
+typedef void (*tri_conn_visit_fn_t)(tri_conn_t *conn, void *argument);
+
+/* Each finds or makes its connection, and returns NULL without memory. */
+tri_conn_t *tri_conn_to(tri_peer_t *peer, tri_context_t *context, tri_lane_t lane);
+tri_conn_t *tri_conn_on_lane(tri_conn_t *conn, tri_lane_t lane);
+
+/* On the message lane. NULL if there is none yet. */
+tri_conn_t *tri_conn_find(tri_context_t *context, tri_name_t peer);
+
+TRI_API void tri_conns_visit(tri_context_t *context, tri_conn_visit_fn_t visit, void *argument);
+void tri_conns_destroy(tri_context_t *context);
 
 /* Looks the peer up and asks the transport to reach it. */
 void tri_conn_connect(tri_conn_t *conn);
@@ -66,6 +82,17 @@ void tri_conn_leave(tri_conn_t *conn);
 
 /* Ends everything queued on a connection that has failed or whose peer has left. */
 void tri_conn_abandon_work(tri_conn_t *conn);
+
+TRI_INLINE tri_conn_t *tri_conn_messages(tri_conn_t *conn)
+{
+    return TRI_LANE_MESSAGES == conn->lane ? conn : conn->other_lane;
+}
+
+/* In a further context, nothing depends on a connection until the peer has been heard on it. */
+TRI_INLINE bool tri_conn_is_on_trial(const tri_conn_t *conn)
+{
+    return 0 != conn->context->index && TRI_LANE_MESSAGES == conn->lane && !conn->has_heard;
+}
 
 /* Whether offset a lies beyond offset b. */
 TRI_INLINE bool tri_offset_after(uint32_t a, uint32_t b)

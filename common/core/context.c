@@ -4,21 +4,28 @@
 #include <stdarg.h>
 
 #include "../msg/backlog.h"
+#include "../rma/rma.h"
 #include "../transport.h"
 #include "peer.h"
 
 /* A module that no peer uses is polled on one call in this many, to catch a first packet. */
 enum { UNUSED_POLL_INTERVAL = 16 };
 
-void tri_context_init(tri_context_t *context, tri_module_t *module)
+void tri_context_init(tri_context_t *context, tri_module_t *module, unsigned index)
 {
     context->module = module;
+    context->index = index;
+    context->counters.contexts = 1;
+    /* Ids from an earlier run of this process must name nothing in this one. */
+    context->next_transfer = module->instance->token;
     OBJ_CONSTRUCT(&context->lock, opal_mutex_t);
     tri_pools_init(&context->pools, context);
 }
 
 void tri_context_destroy(tri_context_t *context)
 {
+    tri_conns_destroy(context);
+    tri_watch_destroy(&context->watch);
     tri_map_clear(&context->transfers, NULL, NULL);
     tri_pools_destroy(&context->pools);
     free(context->failure);
@@ -45,11 +52,9 @@ void tri_context_finish(tri_context_t *context, tri_op_t *op, int status)
     }
 }
 
-static void fail_if_in_context(tri_conn_t *conn, void *context)
+static void fail_with_context(tri_conn_t *conn, TRI_UNUSED void *argument)
 {
-    if (conn->context == context) {
-        tri_conn_fail(conn, "%s", tri_context_failure(context));
-    }
+    tri_conn_fail(conn, "%s", tri_context_failure(conn->context));
 }
 
 void tri_context_fail(tri_context_t *context, const char *format, ...)
@@ -63,40 +68,48 @@ void tri_context_fail(tri_context_t *context, const char *format, ...)
     context->failure = tri_format_cause(format, arguments);
     va_end(arguments);
     context->failed = true;
-    tri_peers_visit_conns(context->module, fail_if_in_context, context);
+    tri_conns_visit(context, fail_with_context, NULL);
 }
 
-TRI_INLINE void call_back(tri_module_t *module, tri_op_t *op)
+static TRI_NOINLINE void call_back_rma(const tri_rma_t *rma)
 {
-    if (tri_unlikely(tri_op_is_rma(op))) {
-        const tri_rma_t *rma = tri_rma_of(op);
-        if (NULL != rma->callback) {
-            rma->callback(&module->btl, op->conn->peer, rma->local, rma->local_handle,
-                          rma->callback_context, rma->callback_data, op->status);
-        }
-    } else if (tri_likely(NULL != op->des.des_cbfunc)) {
-        op->des.des_cbfunc(&module->btl, op->conn->peer, &op->des, op->status);
+    const tri_rma_callback_t *callback = &rma->callback;
+
+    /* osc/rdma takes no notice of the status. */
+    if (tri_unlikely(OPAL_ERR_BAD_PARAM == rma->op.status) && TRI_RMA_FOR_WINDOW == rma->owner) {
+        tri_report_refusal(rma);
+    }
+    if (NULL != callback->function) {
+        callback->function(callback->btl, callback->endpoint, rma->local, callback->local_handle,
+                           callback->context, callback->data, rma->op.status);
     }
 }
 
-static int run_callbacks(tri_context_t *context)
+TRI_INLINE int run_callbacks(tri_context_t *context, tri_queue_t finished)
 {
     tri_module_t *module = context->module;
     const bool upper_layer_gone = module->instance->closing;
-    tri_queue_t finished = context->finished;
     tri_queue_t ours = {NULL, NULL};
+    tri_queue_t transfers = {NULL, NULL};
     int count = 0;
 
-    context->finished.head = NULL;
     tri_context_unlock(context);
     for (; !tri_queue_is_empty(&finished); count++) {
-        /* A callback may free or resend a descriptor that is not ours, so decide first. */
         tri_op_t *op = tri_queue_pop(&finished);
+
+        if (tri_unlikely(tri_op_is_rma(op))) {
+            tri_queue_push_front(&transfers, op);
+            if (!upper_layer_gone) {
+                call_back_rma(tri_rma_of(op));
+            }
+            continue;
+        }
+        /* A callback may free or resend a descriptor that is not ours, so decide first. */
         if (op->des.des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP) {
             tri_queue_push_front(&ours, op);
         }
-        if (tri_likely(!upper_layer_gone)) {
-            call_back(module, op);
+        if (tri_likely(!upper_layer_gone && NULL != op->des.des_cbfunc)) {
+            op->des.des_cbfunc(&module->btl, op->conn->peer, &op->des, op->status);
         }
     }
     tri_context_lock(context);
@@ -104,7 +117,15 @@ static int run_callbacks(tri_context_t *context)
     while (!tri_queue_is_empty(&ours)) {
         tri_op_release(tri_queue_pop(&ours));
     }
+    while (!tri_queue_is_empty(&transfers)) {
+        tri_rma_release(tri_rma_of(tri_queue_pop(&transfers)));
+    }
     return count;
+}
+
+int tri_context_call_back(tri_context_t *context, tri_queue_t finished)
+{
+    return run_callbacks(context, finished);
 }
 
 /* Before the callbacks, so that our explanation precedes any abort that they cause. */
@@ -124,16 +145,14 @@ TRI_INLINE bool poll_is_due(tri_context_t *context)
     if (tri_unlikely(context->polling || context->failed)) {
         return false;
     }
-    return context->module->users > 0 || 0 == context->idle_calls++ % UNUSED_POLL_INTERVAL;
+    return atomic_load_explicit(&context->module->users, memory_order_relaxed) > 0
+           || context->is_helped || 0 == context->idle_calls++ % UNUSED_POLL_INTERVAL;
 }
 
-int tri_context_progress(tri_context_t *context)
+TRI_INLINE int exchange(tri_context_t *context)
 {
     int events = 0;
 
-    if (OPAL_THREAD_TRYLOCK(&context->lock)) {
-        return 0;
-    }
     if (NULL != context->active) {
         tri_backlog_serve(context, TRI_SERVE_ALL);
     }
@@ -147,12 +166,26 @@ int tri_context_progress(tri_context_t *context)
             tri_backlog_serve(context, TRI_SERVE_URGENT);
         }
     }
+    return events;
+}
+
+int tri_context_exchange(tri_context_t *context)
+{
+    return exchange(context);
+}
+
+int tri_context_advance(tri_context_t *context)
+{
+    int events = exchange(context);
+
     if (tri_unlikely(NULL != context->failures)) {
         announce_failures(context);
     }
     if (!tri_queue_is_empty(&context->finished)) {
-        events += run_callbacks(context);
+        const tri_queue_t finished = context->finished;
+
+        context->finished.head = NULL;
+        events += run_callbacks(context, finished);
     }
-    tri_context_unlock(context);
     return events;
 }

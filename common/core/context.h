@@ -2,13 +2,17 @@
 /*
  * A context: one independently polled set of queues.
  *
- * Its lock guards the context, its pools and connections, its module's peers and regions, and
- * every call into the transport. Only a job with several threads in MPI takes it. It is never held
- * across a call to the upper layer, which re-enters us; finished work waits in a queue for that.
+ * Its lock guards the context, its pools and connections, and every call into its transport. Only a
+ * job with several threads takes it. It is never held across a call to the upper layer, which
+ * re-enters us; finished work waits in a queue for that. The first context's lock may be held while
+ * another's is taken.
  */
 #ifndef TRI_CONTEXT_H
 #define TRI_CONTEXT_H
 
+#include <stdatomic.h>
+
+#include "../thread/helper.h"
 #include "counters.h"
 #include "op.h"
 
@@ -21,19 +25,44 @@ struct tri_context {
     tri_conn_t *last_source; /* packets come in runs, so this saves most lookups */
     void *aligned_packet;    /* a copy of the last one that arrived misaligned */
     bool polling;
+    bool is_helped; /* the progress thread is polling, and must not call the upper layer */
     uint32_t polls;
     unsigned idle_calls;
     char *failure; /* why the whole context failed; NULL without memory to say */
     bool failed;
     tri_counters_t counters;
-    tri_map_t transfers; /* puts and gets under way over messages */
+    unsigned index;
+    tri_map_t conns;     /* those of the message lane, by the peer's name */
+    tri_map_t transfers; /* puts, gets and atomics under way over messages */
+    uint64_t next_transfer;
+    /* A window's operations are counted by the parity of the epoch in which they began. */
+    uint32_t flush_epoch;
+    uint32_t unflushed[2];
+    tri_watch_t watch;
     tri_pools_t pools;
     opal_mutex_t lock;
+
+    /* From the transport. */
+    size_t address_length;
+    uint8_t address[TRI_ADDRESS_MAX];
+
+    /* A thread whose home this is has been here lately. Other threads read this often, so it lies
+     * apart from all that changes. */
+    atomic_bool is_tended;
+    char apart[TRI_CACHE_LINE];
 };
 
-void tri_context_init(tri_context_t *context, tri_module_t *module);
+void tri_context_init(tri_context_t *context, tri_module_t *module, unsigned index);
 void tri_context_destroy(tri_context_t *context);
-int tri_context_progress(tri_context_t *context);
+
+/* Posts what waits, polls, and runs the callbacks. Hold the lock. */
+int tri_context_advance(tri_context_t *context);
+
+/* The same but for the callbacks, and for telling of failures. */
+int tri_context_exchange(tri_context_t *context);
+
+/* Drops the lock to run the callbacks of these operations, and releases those that are ours. */
+int tri_context_call_back(tri_context_t *context, tri_queue_t finished);
 
 /* Queues an operation and its riders for their callbacks. */
 void tri_context_finish(tri_context_t *context, tri_op_t *op, int status);

@@ -15,14 +15,19 @@
     X(bytes_received, COUNTER, "Bytes in the valid packets received, headers included")       \
     X(puts, COUNTER, "Puts started")                                                          \
     X(gets, COUNTER, "Gets started")                                                          \
+    X(atomics, COUNTER, "Atomics started")                                                    \
     X(put_bytes, COUNTER, "Bytes in the puts started")                                        \
     X(get_bytes, COUNTER, "Bytes in the gets started")                                        \
-    X(software_puts, COUNTER, "Puts that were carried over messages")                         \
-    X(software_gets, COUNTER, "Gets that were carried over messages")                         \
+    X(software_puts, COUNTER,                                                                 \
+      "Puts that were carried over messages, or copied within the process")                   \
+    X(software_gets, COUNTER,                                                                 \
+      "Gets that were carried over messages, or copied within the process")                   \
+    X(software_atomics, COUNTER, "Atomics that were left to the target's process")            \
     X(registrations, COUNTER, "Memory registrations that missed the cache")                   \
     X(connections, COUNTER, "Connections made")                                               \
     X(connection_failures, COUNTER, "Connections that failed")                                \
     X(retries, COUNTER, "Posts that the transport refused for lack of room")                  \
+    X(contexts, LEVEL, "Contexts open")                                                       \
     X(memory, LEVEL, "Bytes held in buffers, peers and connections")
 
 typedef struct tri_counters {

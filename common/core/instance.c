@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <sys/random.h>
 
+#include "../thread/spread.h"
 #include "../transport.h"
 
 void tri_instance_init(tri_instance_t *instance, mca_btl_base_component_t *component,
@@ -16,6 +17,16 @@ void tri_instance_init(tri_instance_t *instance, mca_btl_base_component_t *compo
                      "no random token could be made: %s", strerror(errno));
         instance->closing = true;
     }
+    if (0 == settings->contexts) {
+        instance->settings.contexts = tri_spread_default_contexts();
+    }
+    tri_regions_init(&instance->regions, instance->token);
+}
+
+size_t tri_instance_contexts(const tri_instance_t *instance, size_t device_limit)
+{
+    const size_t share = device_limit / (instance->directory->local_peers + 1);
+    return tri_max(1, tri_min(tri_min(instance->settings.contexts, TRI_MAX_CONTEXTS), share));
 }
 
 size_t tri_instance_packet_size(const tri_instance_t *instance, size_t preferred,
@@ -37,10 +48,13 @@ bool tri_instance_add_module(tri_instance_t *instance, tri_module_t *module)
     }
     module->index = (unsigned) instance->module_count;
     instance->modules[instance->module_count++] = module;
-    tri_verbose(instance, TRI_VERBOSE_DEVICES, "using %s: eager limit %zu, put by %s, get by %s",
+    tri_verbose(instance, TRI_VERBOSE_DEVICES,
+                "using %s: eager limit %zu, put by %s, get by %s, atomics by %s, %zu context%s",
                 module->caps.device, module->btl.btl_eager_limit,
                 module->caps.can_put ? "RMA" : "messages",
-                module->caps.can_get ? "RMA" : "messages");
+                module->caps.can_get ? "RMA" : "messages",
+                tri_module_has_atomics(module) ? "RMA" : "messages", module->caps.contexts,
+                module->caps.contexts > 1 ? "s" : "");
     return true;
 }
 
@@ -60,6 +74,7 @@ void tri_instance_join(tri_instance_t *instance, tri_instance_t **rivals)
     instance->rivals = rivals;
     instance->next_rival = *at;
     *at = instance;
+    tri_osc_elect(instance);
 }
 
 static void leave_rivals(tri_instance_t *instance)
@@ -79,6 +94,7 @@ void tri_instance_remove_module(tri_instance_t *instance, tri_module_t *module)
 {
     size_t kept = 0;
 
+    tri_helpers_stop(instance);
     for (size_t i = 0; i < instance->module_count; i++) {
         if (instance->modules[i] != module) {
             instance->modules[kept++] = instance->modules[i];
@@ -88,6 +104,8 @@ void tri_instance_remove_module(tri_instance_t *instance, tri_module_t *module)
     tri_module_close(module);
     if (0 == kept) {
         leave_rivals(instance);
+        tri_regions_destroy(&instance->regions);
+        tri_helper_destroy(&instance->helper);
         tri_prober_stop(&instance->prober);
         tri_card_release(&instance->card);
     }
@@ -110,6 +128,11 @@ static bool publish(tri_instance_t *instance)
 bool tri_instance_start(tri_instance_t *instance)
 {
     if (instance->module_count > 0 && !instance->closing && publish(instance)) {
+        /* The progress thread shares our contexts and OPAL's registration cache. */
+        if (instance->settings.progress_thread) {
+            opal_set_using_threads(true);
+        }
+        tri_osc_init(instance);
         return true;
     }
     tri_report_obstacle(instance);
@@ -121,9 +144,21 @@ int tri_instance_progress(tri_instance_t *instance)
 {
     int events = 0;
     for (size_t i = 0; i < instance->module_count; i++) {
-        events += tri_context_progress(instance->modules[i]->context);
+        tri_module_t *module = instance->modules[i];
+        const unsigned span = atomic_load_explicit(&module->context_span, memory_order_relaxed);
+
+        events += tri_likely(!opal_using_threads() && 1 == span)
+                      ? tri_context_advance(module->context)
+                      : tri_spread_progress(module);
     }
     return events;
+}
+
+static void add_counters(tri_counters_t *total, const tri_counters_t *counters)
+{
+#define TRI_COUNTER_ADD(name, kind, help) total->name += counters->name;
+    TRI_COUNTERS(TRI_COUNTER_ADD)
+#undef TRI_COUNTER_ADD
 }
 
 tri_counters_t tri_instance_counters(tri_instance_t *instance)
@@ -131,13 +166,16 @@ tri_counters_t tri_instance_counters(tri_instance_t *instance)
     tri_counters_t total = {.packets_dropped = atomic_load(&instance->prober.dropped)};
 
     for (size_t i = 0; i < instance->module_count; i++) {
-        tri_context_t *context = instance->modules[i]->context;
+        tri_module_t *module = instance->modules[i];
 
-        tri_context_lock(context);
-#define TRI_COUNTER_ADD(name, kind, help) total.name += context->counters.name;
-        TRI_COUNTERS(TRI_COUNTER_ADD)
-#undef TRI_COUNTER_ADD
-        tri_context_unlock(context);
+        TRI_FOR_EACH_CONTEXT (context, module) {
+            tri_context_lock(context);
+            add_counters(&total, &context->counters);
+            tri_context_unlock(context);
+        }
+        tri_module_guard(module);
+        add_counters(&total, &module->counters);
+        tri_module_unguard(module);
     }
     return total;
 }

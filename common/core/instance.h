@@ -6,8 +6,11 @@
 #include <stdatomic.h>
 
 #include "../directory.h"
+#include "../osc/osc.h"
+#include "../rma/region.h"
 #include "../route/card.h"
 #include "../route/prober.h"
+#include "../thread/helper.h"
 #include "counters.h"
 #include "settings.h"
 #include "types.h"
@@ -21,6 +24,9 @@ struct tri_instance {
     bool requested; /* the user asked for this component, and so hears why it cannot run */
     mca_btl_base_component_t *component;
     tri_settings_t settings;
+    tri_regions_t regions;
+    tri_osc_t osc;
+    tri_helper_t helper;
     tri_card_t card;
     tri_prober_t prober;
     tri_instance_t **rivals; /* the list of its process's running instances, if it has joined one */
@@ -30,6 +36,11 @@ struct tri_instance {
     bool obstacle_is_users; /* it lies in a setting, so it is shown even unrequested */
 };
 
+/* The instance itself is among them. */
+#define TRI_FOR_EACH_RIVAL(rival, instance)                                                        \
+    for (tri_instance_t * (rival) = NULL != (instance)->rivals ? *(instance)->rivals : (instance); \
+         NULL != (rival); (rival) = (rival)->next_rival)
+
 /* Then the transport adds its modules, and then the instance is started. */
 TRI_API void tri_instance_init(tri_instance_t *instance, mca_btl_base_component_t *component,
                                tri_directory_t *directory, const tri_settings_t *settings);
@@ -38,6 +49,10 @@ TRI_API void tri_instance_init(tri_instance_t *instance, mca_btl_base_component_
  * largest sizes of a message. */
 TRI_API size_t tri_instance_packet_size(const tri_instance_t *instance, size_t preferred,
                                         size_t transport_limit);
+
+/* The contexts that the settings call for in a module, given how many the device has room for. The
+ * ranks of a host share that room. */
+TRI_API size_t tri_instance_contexts(const tri_instance_t *instance, size_t device_limit);
 
 /* Takes the module over, and closes it if it cannot be used. */
 TRI_API bool tri_instance_add_module(tri_instance_t *instance, tri_module_t *module);

@@ -85,6 +85,28 @@ static void set_rma_limits(tri_module_t *module, const tri_settings_t *settings)
                                               caps->min_rdma_size);
 }
 
+static void set_atomics(tri_module_t *module, const tri_settings_t *settings)
+{
+    const uint32_t needed = 1U << TRI_ATOMIC_CSWAP;
+    tri_caps_t *caps = &module->caps;
+    const bool has_atomics = (caps->atomics64 & needed) && tri_module_registers_regions(module);
+
+    /* Whatever the settings say, since other ranks' may differ. */
+    module->has_exact_atomics32 = !has_atomics || (caps->atomics32 & needed)
+                                  || caps->atomics_mix_with_cpu;
+    caps->atomics64 = has_atomics && !settings->software_atomics ? caps->atomics64 : 0;
+    caps->atomics32 = caps->atomics32 & needed ? caps->atomics32 : 0;
+}
+
+static void set_contexts(tri_module_t *module)
+{
+    const bool fits_invitation = module->context->address_length <= tri_module_max_body(module);
+
+    module->caps.contexts = fits_invitation ? tri_max(1, module->caps.contexts) : 1;
+    atomic_store(&module->contexts[0], module->context);
+    atomic_store(&module->context_span, 1);
+}
+
 static int register_error_callback(mca_btl_base_module_t *btl,
                                    mca_btl_base_module_error_cb_fn_t callback)
 {
@@ -127,11 +149,12 @@ static void set_entry_points(tri_module_t *module, const tri_settings_t *setting
 bool tri_module_init(tri_module_t *module, tri_instance_t *instance)
 {
     module->instance = instance;
-    /* Ids from an earlier run of this process must name nothing in this one. */
-    module->next_id = instance->token;
+    OBJ_CONSTRUCT(&module->lock, opal_mutex_t);
     set_rank(module, &instance->settings);
     set_message_limits(module, &instance->settings);
     set_rma_limits(module, &instance->settings);
+    set_atomics(module, &instance->settings);
+    set_contexts(module);
     set_entry_points(module, &instance->settings);
     (void) mca_btl_base_param_verify(&module->btl);
 
@@ -140,16 +163,53 @@ bool tri_module_init(tri_module_t *module, tri_instance_t *instance)
     const tri_caps_t *caps = &module->caps;
     const bool registers = caps->needs_registered_buffers || tri_module_registers_regions(module);
     const bool usable = !registers || tri_cache_open(module) || !caps->needs_registered_buffers;
-    tri_context_init(module->context, module);
+    tri_context_init(module->context, module, 0);
     return usable;
 }
 
 void tri_module_close(tri_module_t *module)
 {
     module->transport->stop(module);
-    tri_regions_destroy(module);
+    tri_regions_close(module);
+    TRI_FOR_EACH_CONTEXT (context, module) {
+        tri_context_destroy(context);
+    }
     tri_peers_destroy(module);
-    tri_context_destroy(module->context);
     tri_cache_close(module);
+    OBJ_DESTRUCT(&module->lock);
     module->transport->close(module);
+}
+
+uint8_t tri_module_id(const tri_module_t *module, unsigned index)
+{
+    return (uint8_t) (1 + module->transport->precedence * TRI_MAX_MODULES + index);
+}
+
+static opal_mutex_t *guard_of(tri_module_t *module)
+{
+    return module->caps.contexts > 1 ? &module->lock : &module->context->lock;
+}
+
+void tri_module_guard(tri_module_t *module)
+{
+    OPAL_THREAD_LOCK(guard_of(module));
+}
+
+void tri_module_unguard(tri_module_t *module)
+{
+    OPAL_THREAD_UNLOCK(guard_of(module));
+}
+
+void tri_module_guard_within(tri_module_t *module)
+{
+    if (module->caps.contexts > 1) {
+        tri_module_guard(module);
+    }
+}
+
+void tri_module_unguard_within(tri_module_t *module)
+{
+    if (module->caps.contexts > 1) {
+        tri_module_unguard(module);
+    }
 }

@@ -3,6 +3,9 @@
 #ifndef TRI_MODULE_H
 #define TRI_MODULE_H
 
+#include <stdatomic.h>
+
+#include "counters.h"
 #include "types.h"
 
 /* The largest packet that the core injects, whatever the transport allows. */
@@ -27,6 +30,14 @@ typedef struct tri_caps {
     size_t batch_size; /* preferred largest packet of coalesced messages; 0 never to coalesce */
     size_t max_rma;
     size_t min_rdma_size; /* smaller messages are faster in fragments than by put or get */
+    size_t contexts;      /* that it could open; see tri_instance_contexts */
+    uint8_t context_form; /* as in a card's entry */
+
+    /* A bit for each tri_atomic_op_t that the device has. It needs TRI_ATOMIC_CSWAP at 64 bits,
+     * from which the core makes the rest. */
+    uint32_t atomics32;
+    uint32_t atomics64;
+    bool atomics_mix_with_cpu;
 
     bool packets_are_cheap; /* so messages share one only when they must wait anyway */
     bool can_put;
@@ -36,6 +47,7 @@ typedef struct tri_caps {
     bool rma_needs_local_mr;
     bool rma_needs_no_keys; /* put and get reach memory that nobody has registered */
     bool rma_needs_contact; /* the target must have sent us a packet first */
+    bool rma_needs_target;  /* it moves only while the target polls, as messages do */
     bool library_caches;    /* it keeps registrations until OPAL's hooks say otherwise */
     bool limits_registration;
     size_t registration_budget; /* if so, the locked memory that the cache may hold */
@@ -46,25 +58,60 @@ typedef struct tri_caps {
 struct tri_module {
     mca_btl_base_module_t btl;
     const tri_transport_t *transport;
-    tri_context_t *context;
+    tri_context_t *context; /* the first */
     tri_caps_t caps;
-    size_t address_length;
-    uint8_t address[TRI_ADDRESS_MAX];
 
     tri_instance_t *instance;
     unsigned index; /* of its entry in our card */
     mca_btl_base_module_error_cb_fn_t error_callback;
+    size_t batch_limit; /* the largest record that may share a packet */
+    size_t hold_limit;  /* and that may wait for company */
+    size_t handover_window;
+    bool has_exact_atomics32; /* they leave the neighbouring bytes alone */
+    atomic_size_t users; /* added peers, connections and windows; without any, polling is rare */
+
+    /* Contexts open in any order, and stay. */
+    atomic_uint context_span; /* one more than the highest index */
+    _Atomic(tri_context_t *) contexts[TRI_MAX_CONTEXTS];
+
+    /* Under the guard. */
+    opal_mutex_t lock;
     mca_rcache_base_module_t *rcache;
     struct tri_linger *linger; /* NULL unless the device needs it */
     size_t registered_bytes;
     tri_map_t peers;
-    tri_map_t regions;
-    uint64_t next_id;   /* of a region or a transfer */
-    size_t users;       /* added peers and connections; without any, polling is rare */
-    size_t batch_limit; /* the largest record that may share a packet */
-    size_t hold_limit;  /* and that may wait for company */
-    size_t handover_window;
+    tri_counters_t counters;
+    bool refuses_contexts;
 };
+
+/* The guard is the module's lock, which may be taken under a context's. But a lone context's lock
+ * serves as the guard itself, so that its library sees one call at a time. */
+void tri_module_guard(tri_module_t *module);
+void tri_module_unguard(tri_module_t *module);
+
+/* The same for a caller that holds one of the module's contexts. */
+void tri_module_guard_within(tri_module_t *module);
+void tri_module_unguard_within(tri_module_t *module);
+
+/* Returns the open context at or after *index and steps past it, or NULL. */
+TRI_INLINE tri_context_t *tri_module_next_context(const tri_module_t *module, unsigned *index)
+{
+    while (*index < TRI_MAX_CONTEXTS) {
+        tri_context_t *context = atomic_load(&module->contexts[(*index)++]);
+        if (NULL != context) {
+            return context;
+        }
+    }
+    return NULL;
+}
+
+#define TRI_FOR_EACH_CONTEXT(context, module)       \
+    for (unsigned at_ = 0; at_ < TRI_MAX_CONTEXTS;) \
+        for (tri_context_t * (context);             \
+             NULL != ((context) = tri_module_next_context(module, &at_));)
+
+/* Names one of a process's modules, whichever component it is of. Never 0. */
+uint8_t tri_module_id(const tri_module_t *module, unsigned index);
 
 /* Completes a module that its transport has filled in. */
 bool tri_module_init(tri_module_t *module, tri_instance_t *instance);
@@ -79,6 +126,11 @@ TRI_INLINE tri_module_t *tri_module_of(mca_btl_base_module_t *btl)
 TRI_INLINE bool tri_module_registers_regions(const tri_module_t *module)
 {
     return (module->caps.can_put || module->caps.can_get) && !module->caps.rma_needs_no_keys;
+}
+
+TRI_INLINE bool tri_module_has_atomics(const tri_module_t *module)
+{
+    return 0 != module->caps.atomics64;
 }
 
 TRI_INLINE size_t tri_module_max_body(const tri_module_t *module)

@@ -5,7 +5,7 @@
 #include "context.h"
 #include "module.h"
 
-enum { GROWTH_BYTES = 64 * 1024, GROWTH_MAX = 64, CACHE_LINE = 64 };
+enum { GROWTH_BYTES = 64 * 1024, GROWTH_MAX = 64 };
 
 static int init_op(opal_free_list_item_t *item, void *argument)
 {
@@ -25,20 +25,20 @@ static int init_op(opal_free_list_item_t *item, void *argument)
 }
 
 /* A pool starts empty and grows with the work in flight. */
-static void init_pool(tri_pool_t *pool, tri_context_t *context, size_t op_size, size_t capacity)
+static void init_pool(tri_pool_t *pool, tri_context_t *context, size_t op_size, size_t capacity,
+                      bool registered)
 {
     const tri_module_t *module = context->module;
     const size_t buffer_size = capacity > 0 ? TRI_PACKET_OVERHEAD + capacity : 0;
     const size_t growth = tri_min(GROWTH_MAX, 1 + GROWTH_BYTES / (op_size + buffer_size));
-    const bool registered = capacity > 0 && module->caps.needs_registered_buffers;
 
     pool->context = context;
     pool->capacity = capacity;
     OBJ_CONSTRUCT(&pool->list, opal_free_list_t);
     /* Cannot fail: the alignments are valid and nothing is allocated yet. */
-    (void) opal_free_list_init(&pool->list, op_size, CACHE_LINE,
-                               OBJ_CLASS(mca_btl_base_descriptor_t), buffer_size, CACHE_LINE, 0, -1,
-                               (int) growth, NULL, TRI_CACHE_OWN_BUFFER,
+    (void) opal_free_list_init(&pool->list, op_size, TRI_CACHE_LINE,
+                               OBJ_CLASS(mca_btl_base_descriptor_t), buffer_size, TRI_CACHE_LINE, 0,
+                               -1, (int) growth, NULL, TRI_CACHE_OWN_BUFFER,
                                registered ? module->rcache : NULL, init_op, pool);
 }
 
@@ -47,11 +47,23 @@ void tri_pools_init(tri_pools_t *pools, tri_context_t *context)
     /* Each holds a power of two of user data behind ob1's header. */
     static const size_t capacities[TRI_POOL_COUNT] = {128 + 96, 1024 + 96, 8192 + 96, SIZE_MAX};
     const size_t largest = tri_module_max_body(context->module);
+    const tri_caps_t *caps = &context->module->caps;
 
     for (size_t i = 0; i < TRI_POOL_COUNT; i++) {
-        init_pool(&pools->buffered[i], context, sizeof(tri_op_t), tri_min(capacities[i], largest));
+        init_pool(&pools->buffered[i], context, sizeof(tri_op_t), tri_min(capacities[i], largest),
+                  caps->needs_registered_buffers);
     }
-    init_pool(&pools->rma, context, sizeof(tri_rma_t), 0);
+    init_pool(&pools->rma, context, sizeof(tri_rma_t), 0, false);
+    init_pool(&pools->device_atomics, context, sizeof(tri_rma_t), sizeof(tri_atomic_step_t),
+              caps->rma_needs_local_mr);
+}
+
+tri_op_t *tri_pool_grow(tri_pool_t *pool)
+{
+    tri_module_guard_within(pool->context->module);
+    tri_op_t *op = (tri_op_t *) opal_free_list_get_st(&pool->list);
+    tri_module_unguard_within(pool->context->module);
+    return op;
 }
 
 void tri_pools_destroy(tri_pools_t *pools)
@@ -60,4 +72,5 @@ void tri_pools_destroy(tri_pools_t *pools)
         OBJ_DESTRUCT(&pools->buffered[i].list);
     }
     OBJ_DESTRUCT(&pools->rma.list);
+    OBJ_DESTRUCT(&pools->device_atomics.list);
 }

@@ -12,6 +12,7 @@ typedef enum tri_op_kind {
     TRI_OP_BATCH,  /* copies of several records; the originals ride along */
     TRI_OP_PUT,
     TRI_OP_GET,
+    TRI_OP_ATOMIC,
 } tri_op_kind_t;
 
 typedef struct tri_pool {
@@ -51,17 +52,49 @@ struct tri_op {
     uint64_t scratch[8];
 };
 
+typedef union tri_atomic_value {
+    uint32_t narrow;
+    uint64_t wide;
+} tri_atomic_value_t;
+
+/* One atomic for a device, in the operation's buffer, which op.mr covers. It always fetches. */
+typedef struct tri_atomic_step {
+    tri_atomic_value_t operand;
+    tri_atomic_value_t compare;
+    tri_atomic_value_t result;
+    uint64_t address;
+    tri_atomic_op_t op;
+    uint32_t size;
+} tri_atomic_step_t;
+
+/* A completion callback with its arguments. */
+typedef struct tri_rma_callback {
+    mca_btl_base_rdma_completion_fn_t function;
+    mca_btl_base_module_t *btl;
+    struct mca_btl_base_endpoint_t *endpoint;
+    mca_btl_base_registration_handle_t *local_handle;
+    void *context;
+    void *data;
+} tri_rma_callback_t;
+
+typedef enum tri_rma_owner {
+    TRI_RMA_FOR_MESSAGE, /* ob1's */
+    TRI_RMA_FOR_WINDOW,  /* osc/rdma's */
+    TRI_RMA_FOR_CORE,    /* ours, serving a peer; the progress thread may call it back */
+} tri_rma_owner_t;
+
 typedef struct tri_rma {
     tri_op_t op; /* op.mr is the local memory's */
-    void *local;
+    void *local; /* NULL for an atomic that fetches nothing */
     uint64_t remote;
     size_t size;
     struct mca_btl_base_registration_handle_t target;
+    tri_atomic_t atomic;
+    uint64_t fetched; /* serves as `local` for an atomic of the core's */
 
-    mca_btl_base_rdma_completion_fn_t callback;
-    mca_btl_base_registration_handle_t *local_handle;
-    void *callback_context;
-    void *callback_data;
+    tri_rma_callback_t callback;
+    tri_rma_owner_t owner;
+    uint32_t *unflushed; /* the context's count that it is in, or NULL */
 
     /* When carried over messages. */
     tri_map_node_t transfer;
@@ -78,10 +111,20 @@ enum { TRI_POOL_COUNT = 4 };
 typedef struct tri_pools {
     tri_pool_t buffered[TRI_POOL_COUNT]; /* smallest first */
     tri_pool_t rma;
+    tri_pool_t device_atomics;
 } tri_pools_t;
 
 void tri_pools_init(tri_pools_t *pools, tri_context_t *context);
 void tri_pools_destroy(tri_pools_t *pools);
+
+TRI_COLD tri_op_t *tri_pool_grow(tri_pool_t *pool);
+
+/* NULL without memory. */
+TRI_INLINE tri_op_t *tri_pool_take(tri_pool_t *pool)
+{
+    tri_op_t *op = (tri_op_t *) opal_lifo_pop_st(&pool->list.super);
+    return tri_likely(NULL != op) ? op : tri_pool_grow(pool);
+}
 
 /* An operation with one segment of this size, or NULL. */
 TRI_INLINE tri_op_t *tri_op_alloc(tri_pools_t *pools, size_t size, uint32_t flags)
@@ -93,7 +136,7 @@ TRI_INLINE tri_op_t *tri_op_alloc(tri_pools_t *pools, size_t size, uint32_t flag
         }
     }
 
-    tri_op_t *op = (tri_op_t *) opal_free_list_get_st(&pool->list);
+    tri_op_t *op = tri_pool_take(pool);
     if (tri_likely(NULL != op)) {
         op->des.des_segment_count = 1;
         op->des.des_cbfunc = NULL;
@@ -127,6 +170,22 @@ TRI_INLINE bool tri_op_is_rma(const tri_op_t *op)
 TRI_INLINE tri_rma_t *tri_rma_of(tri_op_t *op)
 {
     return (tri_rma_t *) op;
+}
+
+TRI_INLINE tri_atomic_step_t *tri_rma_step(const tri_rma_t *rma)
+{
+    return rma->op.segments[0].seg_addr.pval;
+}
+
+/* For people. */
+static inline const char *tri_op_name(const tri_op_t *op)
+{
+    static const char *const names[] = {[TRI_OP_RECORD] = "a send",
+                                        [TRI_OP_BATCH] = "a send",
+                                        [TRI_OP_PUT] = "a put",
+                                        [TRI_OP_GET] = "a get",
+                                        [TRI_OP_ATOMIC] = "an atomic"};
+    return names[op->kind];
 }
 
 TRI_INLINE bool tri_queue_is_empty(const tri_queue_t *queue)

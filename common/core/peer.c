@@ -1,119 +1,101 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "peer.h"
 
-#include "../route/route.h"
 #include "../transport.h"
 
 static const tri_conn_t no_conn_yet = {.room = 0};
 
-static tri_peer_t *peer_of(tri_map_node_t *node)
-{
-    return tri_container_of(node, tri_peer_t, node);
-}
-
-tri_peer_t *tri_peer_get(tri_module_t *module, tri_name_t name)
+static tri_peer_t *find(tri_module_t *module, tri_name_t name)
 {
     tri_map_node_t *node = tri_map_find(&module->peers, name);
-    if (NULL != node) {
-        return peer_of(node);
-    }
+    return NULL != node ? tri_container_of(node, tri_peer_t, node) : NULL;
+}
 
-    tri_peer_t *peer = calloc(1, sizeof(*peer));
-    if (NULL != peer) {
+static tri_peer_t *find_or_make(tri_module_t *module, tri_name_t name)
+{
+    tri_peer_t *peer = find(module, name);
+
+    if (NULL == peer && NULL != (peer = calloc(1, sizeof(*peer)))) {
         peer->messages = (tri_conn_t *) &no_conn_yet;
+        peer->module = module;
         tri_map_insert(&module->peers, &peer->node, name);
-        module->context->counters.memory += sizeof(*peer);
+        module->counters.memory += sizeof(*peer);
     }
     return peer;
 }
 
-static tri_conn_t *create_conn(tri_peer_t *peer, tri_context_t *context, tri_lane_t lane)
+tri_peer_t *tri_peer_contact(tri_module_t *module, tri_name_t name)
 {
-    tri_module_t *module = context->module;
-    tri_conn_t *conn = calloc(1, module->transport->conn_size);
-
-    if (NULL == conn) {
-        return NULL;
+    tri_module_guard_within(module);
+    tri_peer_t *peer = find_or_make(module, name);
+    if (NULL != peer) {
+        peer->is_contacted = true;
     }
-    conn->context = context;
-    conn->peer = peer;
-    conn->lane = (uint8_t) lane;
-    conn->next_of_peer = peer->conns;
-    peer->conns = conn;
-    if (TRI_LANE_MESSAGES == lane && context == module->context) {
-        peer->messages = conn;
-    }
-    module->users++;
-    context->counters.memory += module->transport->conn_size;
-    return conn;
+    tri_module_unguard_within(module);
+    return peer;
 }
 
-tri_conn_t *tri_peer_conn(tri_peer_t *peer, tri_context_t *context, tri_lane_t lane)
+tri_peer_t *tri_peer_add(tri_module_t *module, tri_name_t name, const tri_route_t *route)
 {
-    for (tri_conn_t *conn = peer->conns; NULL != conn; conn = conn->next_of_peer) {
-        if (conn->context == context && conn->lane == lane) {
-            return conn;
-        }
+    tri_module_guard(module);
+    tri_peer_t *peer = find_or_make(module, name);
+    if (NULL != peer && 0 == peer->references++) {
+        atomic_store(&peer->reach, route->reach);
+        atomic_store(&peer->contexts, route->contexts);
+        peer->partner = route->partner;
+        peer->partner_has_atomics = route->partner_has_atomics;
     }
-    return create_conn(peer, context, lane);
+    tri_module_unguard(module);
+    return peer;
 }
 
-typedef struct conn_visitor {
-    tri_conn_visit_fn_t visit;
-    void *argument;
-} conn_visitor_t;
-
-static void visit_conns_of(tri_map_node_t *node, void *argument)
+tri_peer_t *tri_peer_retain(tri_module_t *module, tri_name_t name)
 {
-    const conn_visitor_t *visitor = argument;
-    for (tri_conn_t *conn = peer_of(node)->conns, *next; NULL != conn; conn = next) {
-        next = conn->next_of_peer;
-        visitor->visit(conn, visitor->argument);
+    tri_module_guard(module);
+    tri_peer_t *peer = find(module, name);
+    peer = NULL != peer && peer->references > 0 ? peer : NULL;
+    if (NULL != peer) {
+        peer->references++;
     }
+    tri_module_unguard(module);
+    return peer;
 }
 
-void tri_peers_visit_conns(tri_module_t *module, tri_conn_visit_fn_t visit, void *argument)
+/* A peer with connections stays: the other side may go on using them. */
+void tri_peer_release(tri_peer_t *peer)
 {
-    tri_map_visit(&module->peers, visit_conns_of, &(conn_visitor_t){visit, argument});
-}
+    tri_module_t *module = peer->module;
 
-static void destroy_conn(tri_conn_t *conn, TRI_UNUSED void *argument)
-{
-    const tri_transport_t *transport = conn->context->module->transport;
-    if (NULL != transport->disconnect) {
-        transport->disconnect(conn);
+    tri_module_guard(module);
+    if (0 == --peer->references && !peer->is_contacted) {
+        tri_map_remove(&module->peers, &peer->node);
+        module->counters.memory -= sizeof(*peer);
+        free(peer);
     }
-    free(conn->failure);
-    free(conn);
+    tri_module_unguard(module);
 }
 
-static void destroy_peer(tri_map_node_t *node, TRI_UNUSED void *argument)
+static void destroy(tri_map_node_t *node, TRI_UNUSED void *argument)
 {
-    free(peer_of(node));
+    free(tri_container_of(node, tri_peer_t, node));
 }
 
 void tri_peers_destroy(tri_module_t *module)
 {
-    tri_peers_visit_conns(module, destroy_conn, NULL);
-    tri_map_clear(&module->peers, destroy_peer, NULL);
+    tri_map_clear(&module->peers, destroy, NULL);
 }
 
-static tri_peer_t *add_peer(tri_module_t *module, tri_name_t name)
+static tri_peer_t *add_for_messages(tri_module_t *module, tri_name_t name)
 {
+    tri_instance_t *instance = module->instance;
     tri_route_t route;
 
-    if (name == module->instance->directory->self || !tri_route_is_ours(module->instance, name)
-        || !tri_route_find(module, name, &route)) {
+    if (name == instance->directory->self || instance != tri_route_carrier(instance, name)
+        || !tri_route_find(module, name, &route) || route.is_spare) {
         return NULL;
     }
-    tri_context_lock(module->context);
-    tri_peer_t *peer = tri_peer_get(module, name);
-    if (NULL != peer) {
-        peer->references++;
-        peer->reach = route.reach;
-        module->users++;
-    }
-    tri_context_unlock(module->context);
+    tri_peer_t *peer = tri_peer_add(module, name, &route);
+    atomic_fetch_add(&module->users, NULL != peer);
     return peer;
 }
 
@@ -121,7 +103,7 @@ int tri_btl_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **pr
                       tri_peer_t **peers, opal_bitmap_t *reachable)
 {
     for (size_t i = 0; i < count; i++) {
-        peers[i] = add_peer(tri_module_of(btl), tri_name_of(procs[i]));
+        peers[i] = add_for_messages(tri_module_of(btl), tri_name_of(procs[i]));
         if (NULL != peers[i] && NULL != reachable) {
             opal_bitmap_set_bit(reachable, (int) i);
         }
@@ -130,28 +112,14 @@ int tri_btl_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **pr
     return OPAL_SUCCESS;
 }
 
-/* A peer with connections stays: the other side may go on using them. */
-static void drop_reference(tri_module_t *module, tri_peer_t *peer)
-{
-    module->users--;
-    if (0 == --peer->references && NULL == peer->conns) {
-        tri_map_remove(&module->peers, &peer->node);
-        module->context->counters.memory -= sizeof(*peer);
-        free(peer);
-    }
-}
-
 int tri_btl_del_procs(mca_btl_base_module_t *btl, size_t count, TRI_UNUSED opal_proc_t **procs,
                       tri_peer_t **peers)
 {
-    tri_module_t *module = tri_module_of(btl);
-
-    tri_context_lock(module->context);
     for (size_t i = 0; i < count; i++) {
         if (NULL != peers[i]) {
-            drop_reference(module, peers[i]);
+            atomic_fetch_sub(&tri_module_of(btl)->users, 1);
+            tri_peer_release(peers[i]);
         }
     }
-    tri_context_unlock(module->context);
     return OPAL_SUCCESS;
 }

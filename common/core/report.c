@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "report.h"
 
+#include <inttypes.h>
+
 #include "../util/text.h"
 #include "instance.h"
 #include "opal/util/output.h"
@@ -138,6 +140,24 @@ void tri_report_conn_failure(const tri_conn_t *conn)
                tri_name_rank(directory->self), tri_name_rank(name), host, cause);
     if (NULL != module->error_callback) {
         module->error_callback(&module->btl, MCA_BTL_ERROR_FLAGS_FATAL, proc, cause);
+    }
+}
+
+void tri_report_refusal(const tri_rma_t *rma)
+{
+    tri_module_t *module = rma->op.conn->context->module;
+    char cause[TEXT_MAX];
+
+    snprintf(cause, sizeof(cause),
+             "rank %u refused %s from rank %u: the %zu bytes at %#" PRIx64
+             " are in none of its windows",
+             tri_name_rank(tri_peer_name(rma->op.conn->peer)), tri_op_name(&rma->op),
+             tri_name_rank(module->instance->directory->self), rma->size, rma->remote);
+    tri_report(module->instance, module->caps.device,
+               "complete all access to memory before it is detached or its window is freed", "%s",
+               cause);
+    if (NULL != module->error_callback) {
+        module->error_callback(&module->btl, MCA_BTL_ERROR_FLAGS_FATAL, NULL, cause);
     }
 }
 

@@ -19,6 +19,7 @@ typedef struct tri_settings {
     size_t exclusivity;
     size_t latency;
     size_t bandwidth;
+    size_t contexts;
 
     size_t flags; /* MCA_BTL_FLAGS_* that the user allows */
     size_t coalesce_limit;
@@ -29,6 +30,8 @@ typedef struct tri_settings {
     size_t verbose;
     size_t ignored;
     bool software_rma;
+    bool software_atomics;
+    bool progress_thread;
 } tri_settings_t;
 
 TRI_API void tri_settings_set_defaults(tri_settings_t *settings);

@@ -73,7 +73,7 @@ static bool is_named_by_user(const char *name)
 mca_btl_base_module_t **tri_component_init(tri_component_t *component, int *module_count)
 {
     tri_instance_t *instance = &component->instance;
-    mca_btl_base_module_t **modules = calloc(TRI_MAX_MODULES, sizeof(mca_btl_base_module_t *));
+    mca_btl_base_module_t **modules = calloc(TRI_MAX_MODULES + 1, sizeof(mca_btl_base_module_t *));
 
     *module_count = 0;
     tri_modex_init(&component->modex, component->plain_name);
@@ -96,6 +96,7 @@ mca_btl_base_module_t **tri_component_init(tri_component_t *component, int *modu
     for (size_t i = 0; i < instance->module_count; i++) {
         modules[i] = &instance->modules[i]->btl;
     }
-    *module_count = (int) instance->module_count;
+    modules[instance->module_count] = &instance->osc.btl;
+    *module_count = (int) instance->module_count + 1;
     return modules;
 }

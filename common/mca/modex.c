@@ -80,11 +80,14 @@ void tri_modex_init(tri_modex_t *modex, const char *plain_name)
 {
     const char *hostname = NULL != opal_process_info.nodename ? opal_process_info.nodename
                                                               : "unknown";
+    const unsigned local_peers = (unsigned) opal_process_info.num_local_peers;
 
     modex->directory = (tri_directory_t){.self = tri_name_of(opal_proc_local_get()),
                                          .host_id = tri_host_id(hostname),
                                          .hostname = hostname,
                                          .local_rank = (unsigned) opal_process_info.my_local_rank,
+                                         .local_peers = local_peers,
+                                         .spans_hosts = tri_job_size() != local_peers + 1,
                                          .publish = publish,
                                          .lookup = lookup,
                                          .find_proc = find_proc,

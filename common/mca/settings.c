@@ -63,11 +63,19 @@ const tri_param_t tri_settings_params[] = {
     {"bandwidth", SETTING(bandwidth), TRI_PARAM_NUMBER, 5,
      "Bandwidth that ob1 assumes, in Mbit/s (0: the link's)", .max = INT32_MAX},
     {"flags", SETTING(flags), TRI_PARAM_FLAGS, 5,
-     "Operations to offer: a list or sum of send (1), put (2), get (4) and inplace (8). Other BTL "
-     "flags have no effect",
+     "Operations to offer: a list or sum of send (1), put (2), get (4) and inplace (8). Put with "
+     "get brings atomics. Other BTL flags have no effect",
      MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_SEND_INPLACE, .choices = flag_names},
     {"software_rma", SETTING(software_rma), TRI_PARAM_BOOL, 5,
-     "Carry put and get over messages even where the transport has RDMA", .preset = false},
+     "Carry put, get and atomics over messages even where the transport has RDMA", .preset = false},
+    {"software_atomics", SETTING(software_atomics), TRI_PARAM_BOOL, 5,
+     "Leave atomics to the target's CPU even where the device has them", .preset = false},
+    {"progress_thread", SETTING(progress_thread), TRI_PARAM_BOOL, 3,
+     "Serve one-sided operations from a thread while this rank is outside MPI", .preset = false},
+    {"num_contexts_per_module", SETTING(contexts), TRI_PARAM_NUMBER, 3,
+     "Sets of queues that threads may use side by side, 16 at most (0: one for each core that the "
+     "rank may use, up to 8, under MPI_THREAD_MULTIPLE, and otherwise one)",
+     .max = 1024},
     {"coalesce_limit", SETTING(coalesce_limit), TRI_PARAM_NUMBER, 4,
      "Largest message that may share a packet with others, in bytes, headers included "
      "(0: never coalesce)",

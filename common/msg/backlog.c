@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "backlog.h"
 
+#include "../rma/atomic.h"
+#include "../thread/spread.h"
 #include "batch.h"
 #include "packet.h"
 
@@ -74,8 +76,10 @@ static tri_status_t post_rma(tri_conn_t *conn)
             count++;
         }
         status = transport->put(conn, tri_rma_of(op), &count);
-    } else {
+    } else if (TRI_OP_GET == op->kind) {
         status = transport->get(conn, tri_rma_of(op));
+    } else {
+        status = transport->atomic(conn, tri_rma_of(op), tri_rma_step(tri_rma_of(op)));
     }
     if (TRI_OK != status) {
         conn->context->counters.retries += TRI_AGAIN == status;
@@ -119,6 +123,20 @@ void tri_backlog_flush(tri_conn_t *conn)
     tri_conn_update_room(conn);
 }
 
+bool tri_backlog_clear(tri_conn_t *conn)
+{
+    tri_backlog_flush(conn);
+    return conn->state >= TRI_CONN_READY && tri_queue_is_empty(&conn->backlog);
+}
+
+tri_op_t *tri_backlog_withdraw(tri_conn_t *conn)
+{
+    tri_op_t *op = take_head(conn);
+
+    tri_conn_update_room(conn);
+    return op;
+}
+
 /* A bare header. It passes the backlog, or two full peers would wait for each other. */
 static tri_status_t post_confirmation(tri_conn_t *conn)
 {
@@ -154,6 +172,9 @@ static void serve(tri_conn_t *conn, tri_serve_t what)
 {
     conn->in_burst = false;
     tri_backlog_flush(conn);
+    if (tri_unlikely(conn->crowds)) {
+        tri_spread_check_crowd(conn);
+    }
 
     const bool owed = tri_conn_owes_confirmation(conn);
     if (tri_likely(!owed && !tri_conn_should_confirm(conn))) {
@@ -213,7 +234,11 @@ void tri_op_complete(tri_op_t *op, int status)
 
     conn->posted--;
     conn->bulk -= TRI_OP_PUT == op->kind;
-    if (tri_unlikely(TRI_CONN_LEFT == conn->state && !tri_op_is_rma(op))) {
+    if (tri_unlikely(TRI_OP_ATOMIC == op->kind) && OPAL_SUCCESS == status
+        && !tri_atomic_stepped(tri_rma_of(op))) {
+        tri_backlog_push(conn, op);
+        tri_conn_activate(conn);
+    } else if (tri_unlikely(TRI_CONN_LEFT == conn->state && !tri_op_is_rma(op))) {
         tri_context_finish(conn->context, op, OPAL_SUCCESS);
     } else if (tri_likely(!unsettled || OPAL_SUCCESS != status)) {
         tri_context_finish(conn->context, op, status);

@@ -29,6 +29,12 @@ TRI_INLINE void tri_backlog_push(tri_conn_t *conn, tri_op_t *op)
 /* Posts what the transport will take, connecting first if need be. Progress sees to the rest. */
 void tri_backlog_flush(tri_conn_t *conn);
 
+/* Flushes, and returns whether new work could be posted at once, or would fail at once. */
+bool tri_backlog_clear(tri_conn_t *conn);
+
+/* Takes back the only operation in the backlog. */
+tri_op_t *tri_backlog_withdraw(tri_conn_t *conn);
+
 /* Ends the bursts of the context's active connections and flushes them. */
 void tri_backlog_serve(tri_context_t *context, tri_serve_t what);
 
@@ -74,11 +80,11 @@ TRI_INLINE bool tri_burst_continues(tri_conn_t *conn, uint64_t gap_us)
     return conn->burst_time - before <= gap_us * TRI_NS_PER_US * (1 + conn->held / 64);
 }
 
-/* Queues an operation, and posts it unless it may be held and closely follows another. */
-TRI_INLINE void tri_backlog_submit(tri_conn_t *conn, tri_op_t *op, bool may_hold, uint64_t gap_us)
+/* Posts what was just queued, unless it may be held and closely follows other work. */
+TRI_INLINE void tri_backlog_hold_or_flush(tri_conn_t *conn, size_t length, bool may_hold,
+                                          uint64_t gap_us)
 {
-    tri_backlog_push(conn, op);
-    if (may_hold && conn->backlog_bytes + op->length < conn->context->module->caps.batch_size
+    if (may_hold && conn->backlog_bytes + length < conn->context->module->caps.batch_size
         && tri_burst_continues(conn, gap_us)) {
         return;
     }
@@ -86,6 +92,12 @@ TRI_INLINE void tri_backlog_submit(tri_conn_t *conn, tri_op_t *op, bool may_hold
     if (may_hold) {
         tri_burst_begin(conn);
     }
+}
+
+TRI_INLINE void tri_backlog_submit(tri_conn_t *conn, tri_op_t *op, bool may_hold, uint64_t gap_us)
+{
+    tri_backlog_push(conn, op);
+    tri_backlog_hold_or_flush(conn, op->length, may_hold, gap_us);
 }
 
 #endif

@@ -26,10 +26,19 @@ static bool has_work(const tri_conn_t *conn)
     return !tri_queue_is_empty(&conn->backlog) || conn->posted > 0;
 }
 
+static bool has_data(const tri_conn_t *conn)
+{
+    return NULL != conn && !conn->said_goodbye && conn->state < TRI_CONN_LEFT
+           && !tri_conn_is_on_trial(conn) && has_work(conn);
+}
+
+/* No other thread is left, so the other contexts need no lock. */
 static bool peer_has_work(const tri_peer_t *peer)
 {
-    for (const tri_conn_t *conn = peer->conns; NULL != conn; conn = conn->next_of_peer) {
-        if (!conn->said_goodbye && conn->state < TRI_CONN_LEFT && has_work(conn)) {
+    TRI_FOR_EACH_CONTEXT (context, peer->module) {
+        const tri_conn_t *conn = tri_conn_find(context, tri_peer_name(peer));
+
+        if (NULL != conn && (has_data(conn) || has_data(conn->other_lane))) {
             return true;
         }
     }
@@ -53,6 +62,9 @@ static void advance(tri_conn_t *conn, void *argument)
 {
     unfinished_t *unfinished = argument;
 
+    if (tri_conn_is_on_trial(conn) || tri_peer_is_self(conn->peer)) {
+        return;
+    }
     if (TRI_CONN_LEFT == conn->state) {
         /* Our answer to its goodbye may not have left yet. */
         unfinished->goodbyes += conn->is_active || conn->posted > 0;
@@ -90,11 +102,11 @@ static unfinished_t advance_all(tri_instance_t *instance)
 
     tri_instance_progress(instance);
     for (size_t i = 0; i < instance->module_count; i++) {
-        tri_module_t *module = instance->modules[i];
-
-        tri_context_lock(module->context);
-        tri_peers_visit_conns(module, advance, &unfinished);
-        tri_context_unlock(module->context);
+        TRI_FOR_EACH_CONTEXT (context, instance->modules[i]) {
+            tri_context_lock(context);
+            tri_conns_visit(context, advance, &unfinished);
+            tri_context_unlock(context);
+        }
     }
     return unfinished;
 }
@@ -117,6 +129,7 @@ void tri_drain(tri_instance_t *instance)
     if (instance->closing) {
         return;
     }
+    tri_helpers_stop(instance);
     instance->closing = true;
     /* A provider with a thread of its own may not have sent an inject by the time we close. */
     for (size_t i = 0; i < instance->module_count; i++) {

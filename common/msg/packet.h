@@ -25,6 +25,25 @@ TRI_INLINE void tri_record_seal(tri_op_t *op, tri_record_kind_t kind, uint8_t ta
     op->ends_request = TRI_RECORD_MESSAGE == kind && tri_tag_ends_request(tag);
 }
 
+/* One of the core's own records, whose body is still to be filled, or NULL without memory. Its
+ * connection is the lane of `conn` that takes its size. */
+TRI_INLINE tri_op_t *tri_record_make(tri_conn_t *conn, tri_record_kind_t kind, uint8_t tag,
+                                     size_t size)
+{
+    tri_context_t *context = conn->context;
+    tri_conn_t *carrier = tri_conn_on_lane(
+        conn, tri_module_lane(context->module, TRI_PACKET_OVERHEAD + tri_wire_align(size)));
+    tri_op_t *op = NULL != carrier
+                       ? tri_op_alloc(&context->pools, size, MCA_BTL_DES_FLAGS_BTL_OWNERSHIP)
+                       : NULL;
+
+    if (NULL != op) {
+        op->conn = carrier;
+        tri_record_seal(op, kind, tag);
+    }
+    return op;
+}
+
 TRI_INLINE size_t tri_op_packet_length(const tri_op_t *op)
 {
     return sizeof(tri_packet_header_t) + op->length;

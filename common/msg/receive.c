@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Arriving packets: checked whole, then dispatched record by record. */
+#include "receive.h"
+
 #include "../core/peer.h"
 #include "../rma/software.h"
+#include "../thread/invite.h"
 #include "../transport.h"
 #include "backlog.h"
 
@@ -17,8 +20,11 @@ TRI_INLINE bool record_is_valid(const tri_module_t *module, const tri_record_hea
         /* The upper layer unregisters its handlers before we close. */
         return tri_tag_has_handler(record->tag) || module->instance->closing;
     }
-    return TRI_RECORD_GOODBYE == record->kind ? 0 == record->length
-                                              : tri_software_record_is_valid(module, record);
+    if (TRI_RECORD_GOODBYE == record->kind) {
+        return 0 == record->length;
+    }
+    return record->kind >= TRI_RECORD_INVITATION ? tri_invite_record_is_valid(module, record)
+                                                 : tri_software_record_is_valid(module, record);
 }
 
 TRI_INLINE bool packet_is_valid(const tri_module_t *module, const tri_packet_header_t *header,
@@ -78,7 +84,7 @@ static TRI_COLD void deliver_with_slack(tri_conn_t *conn, const void *message, s
     tri_call_handler(&conn->context->module->btl, conn->peer, TRI_TAG_CID, copy, length);
 }
 
-TRI_INLINE void deliver(tri_context_t *context, tri_conn_t *conn, uint8_t tag, const void *message,
+TRI_INLINE void hand_up(tri_context_t *context, tri_conn_t *conn, uint8_t tag, const void *message,
                         size_t length)
 {
     context->counters.messages_received++;
@@ -91,16 +97,59 @@ TRI_INLINE void deliver(tri_context_t *context, tri_conn_t *conn, uint8_t tag, c
     tri_context_lock(context);
 }
 
-/* A goodbye on the message lane speaks for all lanes. */
+void tri_message_deliver(tri_conn_t *conn, uint8_t tag, const void *message, size_t length)
+{
+    hand_up(conn->context, conn, tag, message, length);
+}
+
+TRI_INLINE void deliver(tri_context_t *context, tri_conn_t *conn, uint8_t tag, const void *message,
+                        size_t length)
+{
+    if (tri_unlikely(context->is_helped)) {
+        tri_watch_keep_message(conn, tag, message, length);
+    } else {
+        hand_up(context, conn, tag, message, length);
+    }
+}
+
+static void leave_both_lanes(tri_conn_t *messages)
+{
+    if (NULL != messages) {
+        tri_conn_leave(messages);
+    }
+    if (NULL != messages && NULL != messages->other_lane) {
+        tri_conn_leave(messages->other_lane);
+    }
+}
+
+/* A goodbye on the message lane speaks for both lanes, and in the first context for all. */
 static TRI_COLD void note_goodbye(tri_conn_t *source)
 {
     if (TRI_CONN_IDLE == source->state) {
         tri_conn_connect(source);
     }
-    for (tri_conn_t *conn = source->peer->conns; NULL != conn; conn = conn->next_of_peer) {
-        if (conn == source || TRI_LANE_MESSAGES == source->lane) {
-            tri_conn_leave(conn);
+    if (TRI_LANE_MESSAGES != source->lane) {
+        tri_conn_leave(source);
+        return;
+    }
+    leave_both_lanes(source);
+    TRI_FOR_EACH_CONTEXT (context, source->context->module) {
+        if (0 == source->context->index && 0 != context->index) {
+            tri_context_lock(context);
+            leave_both_lanes(tri_conn_find(context, tri_peer_name(source->peer)));
+            tri_context_unlock(context);
         }
+    }
+}
+
+static TRI_NOINLINE void take_own_record(tri_conn_t *conn, const tri_record_header_t *record)
+{
+    if (TRI_RECORD_GOODBYE == record->kind) {
+        note_goodbye(conn);
+    } else if (record->kind >= TRI_RECORD_INVITATION) {
+        tri_invite_receive(conn, record);
+    } else {
+        tri_software_receive(conn, record);
     }
 }
 
@@ -124,10 +173,8 @@ TRI_INLINE void accept_packet(tri_context_t *context, tri_lane_t lane,
     const char *end = (const char *) header + length;
     for (const tri_record_header_t *record = (const tri_record_header_t *) (header + 1);
          (const char *) record != end; record = next_record(record)) {
-        if (tri_unlikely(TRI_RECORD_GOODBYE == record->kind)) {
-            note_goodbye(conn);
-        } else if (tri_unlikely(TRI_RECORD_MESSAGE != record->kind)) {
-            tri_software_receive(conn, record);
+        if (tri_unlikely(TRI_RECORD_MESSAGE != record->kind)) {
+            take_own_record(conn, record);
         } else if (tri_likely(!closing)) {
             deliver(context, conn, record->tag, record + 1, record->length);
         }
@@ -170,9 +217,7 @@ TRI_INLINE tri_conn_t *find_known_source(tri_context_t *context, tri_name_t sour
     if (tri_likely(NULL != conn && tri_peer_name(conn->peer) == source)) {
         return conn;
     }
-    tri_map_node_t *node = tri_map_find(&context->module->peers, source);
-    conn = NULL != node ? tri_container_of(node, tri_peer_t, node)->messages : NULL;
-    context->last_source = NULL != conn && NULL != conn->context ? conn : NULL;
+    context->last_source = tri_conn_find(context, source);
     return context->last_source;
 }
 

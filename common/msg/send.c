@@ -2,6 +2,7 @@
 #include "send.h"
 
 #include "../core/peer.h"
+#include "../thread/spread.h"
 #include "backlog.h"
 #include "packet.h"
 
@@ -12,10 +13,9 @@ enum {
     GATHER_MIN = 2048,
 };
 
-TRI_INLINE mca_btl_base_descriptor_t *alloc(mca_btl_base_module_t *btl, size_t size, uint32_t flags)
+TRI_INLINE mca_btl_base_descriptor_t *alloc(tri_context_t *context, size_t size, uint32_t flags)
 {
-    return (mca_btl_base_descriptor_t *) tri_op_alloc(&tri_module_of(btl)->context->pools, size,
-                                                      flags);
+    return (mca_btl_base_descriptor_t *) tri_op_alloc(&context->pools, size, flags);
 }
 
 TRI_INLINE int release(mca_btl_base_descriptor_t *des)
@@ -40,21 +40,22 @@ static TRI_NOINLINE tri_op_t *pack(tri_op_t *op, opal_convertor_t *convertor, si
 
 /* ob1 prepares the fragments of a large message until it is refused, and resumes at a completion.
  * A long backlog means that one will come. */
-static TRI_NOINLINE bool has_enough_fragments(tri_module_t *module, const tri_peer_t *peer)
+static TRI_NOINLINE bool has_enough_fragments(tri_context_t *context, const tri_peer_t *peer)
 {
-    for (const tri_conn_t *conn = peer->conns; NULL != conn; conn = conn->next_of_peer) {
-        if (conn->context == module->context && conn->backlog_bytes >= TRI_FLOW_WINDOW) {
-            return true;
-        }
-    }
-    return false;
+    const tri_conn_t *conn = tri_peer_messages(peer, context);
+
+    return conn->backlog_bytes >= TRI_FLOW_WINDOW
+           || (NULL != conn->other_lane && conn->other_lane->backlog_bytes >= TRI_FLOW_WINDOW);
 }
 
-TRI_INLINE tri_op_t *prepare(tri_module_t *module, const tri_peer_t *peer,
+TRI_INLINE tri_op_t *prepare(tri_context_t *context, const tri_peer_t *peer,
                              opal_convertor_t *convertor, size_t reserve, size_t *size,
                              uint32_t flags)
 {
-    if (tri_unlikely(!(flags & MCA_BTL_DES_FLAGS_PRIORITY) && has_enough_fragments(module, peer))) {
+    const tri_module_t *module = context->module;
+
+    if (tri_unlikely(!(flags & MCA_BTL_DES_FLAGS_PRIORITY)
+                     && has_enough_fragments(context, peer))) {
         return NULL;
     }
     *size = tri_min(*size, tri_module_max_body(module) - reserve);
@@ -62,7 +63,7 @@ TRI_INLINE tri_op_t *prepare(tri_module_t *module, const tri_peer_t *peer,
     void *bytes = tri_convertor_bytes(convertor);
     const bool in_place = *size >= GATHER_MIN && NULL != bytes && module->caps.can_gather
                           && TRI_PACKET_OVERHEAD + reserve + *size > module->caps.inject_size;
-    tri_op_t *op = tri_op_alloc(&module->context->pools, reserve + (in_place ? 0 : *size), flags);
+    tri_op_t *op = tri_op_alloc(&context->pools, reserve + (in_place ? 0 : *size), flags);
 
     if (tri_unlikely(NULL == op)) {
         return NULL;
@@ -85,9 +86,9 @@ TRI_INLINE bool may_hold(const tri_module_t *module, mca_btl_base_tag_t tag, siz
     return TRI_TAG_MATCH == tag && length <= module->hold_limit;
 }
 
-TRI_INLINE void after_inject(tri_module_t *module, tri_conn_t *conn, bool holdable)
+TRI_INLINE void after_inject(tri_conn_t *conn, bool holdable)
 {
-    module->context->counters.messages_sent++;
+    conn->context->counters.messages_sent++;
     if (holdable) {
         tri_burst_begin(conn);
     } else {
@@ -113,17 +114,17 @@ static TRI_NOINLINE bool try_inject_op(tri_module_t *module, tri_conn_t *conn, t
         || TRI_OK != (gathers ? inject_gathered(module, conn, op) : tri_op_inject(conn, op))) {
         return false;
     }
-    after_inject(module, conn, may_hold(module, tri_op_record(op)->tag, op->length));
+    after_inject(conn, may_hold(module, tri_op_record(op)->tag, op->length));
     if (op->des.des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP) {
         tri_op_release(op);
     }
     return true;
 }
 
-TRI_INLINE int send_message(tri_module_t *module, tri_peer_t *peer, tri_op_t *op,
-                            mca_btl_base_tag_t tag)
+TRI_INLINE int send_message(tri_module_t *module, tri_context_t *context, bool spreads,
+                            tri_peer_t *peer, tri_op_t *op, mca_btl_base_tag_t tag)
 {
-    tri_conn_t *conn = peer->messages;
+    tri_conn_t *conn = spreads ? tri_peer_messages(peer, context) : peer->messages;
 
     tri_record_seal(op, TRI_RECORD_MESSAGE, tag);
     const size_t length = tri_op_packet_length(op);
@@ -134,14 +135,17 @@ TRI_INLINE int send_message(tri_module_t *module, tri_peer_t *peer, tri_op_t *op
 
     const tri_lane_t lane = tri_module_lane(module, length);
     if (tri_unlikely(TRI_LANE_MESSAGES != lane || NULL == conn->context)) {
-        conn = tri_peer_conn(peer, module->context, lane);
+        conn = tri_conn_to(peer, context, lane);
         if (NULL == conn) {
             return OPAL_ERR_OUT_OF_RESOURCE;
         }
     }
-    module->context->counters.messages_sent++;
+    context->counters.messages_sent++;
     tri_backlog_submit(conn, op, may_hold(module, tag, op->length),
                        module->instance->settings.coalesce_gap_us);
+    if (spreads) {
+        tri_spread_note_queued(conn);
+    }
     return SEND_QUEUED;
 }
 
@@ -171,7 +175,7 @@ TRI_INLINE bool try_brief(tri_module_t *module, tri_conn_t *conn, const opal_con
         char message[TRI_BRIEF_MAX - TRI_BRIEF_OVERHEAD];
     } brief;
     const size_t size = header_size + payload_size;
-    tri_counters_t *counters = &module->context->counters;
+    tri_counters_t *counters = &conn->context->counters;
 
     brief.header = (tri_brief_header_t){.tag = tag};
     if (!copy_message(brief.message, convertor, header, header_size, payload_size)
@@ -206,17 +210,16 @@ static TRI_NOINLINE bool try_inject(tri_module_t *module, tri_conn_t *conn,
                != tri_packet_inject(conn, &packet.header, sizeof(packet.header) + record_length)) {
         return false;
     }
-    after_inject(module, conn, may_hold(module, tag, record_length));
+    after_inject(conn, may_hold(module, tag, record_length));
     return true;
 }
 
-TRI_INLINE int send_now(mca_btl_base_module_t *btl, const tri_peer_t *peer,
-                        const opal_convertor_t *convertor, const void *header, size_t header_size,
-                        size_t payload_size, uint32_t flags, mca_btl_base_tag_t tag,
-                        mca_btl_base_descriptor_t **des)
+TRI_INLINE int send_now(tri_module_t *module, tri_context_t *context, bool spreads,
+                        const tri_peer_t *peer, const opal_convertor_t *convertor,
+                        const void *header, size_t header_size, size_t payload_size, uint32_t flags,
+                        mca_btl_base_tag_t tag, mca_btl_base_descriptor_t **des)
 {
-    tri_module_t *module = tri_module_of(btl);
-    tri_conn_t *conn = peer->messages;
+    tri_conn_t *conn = spreads ? tri_peer_messages(peer, context) : peer->messages;
     const size_t size = header_size + payload_size;
 
     if (TRI_PACKET_OVERHEAD + tri_wire_align(size) <= conn->room
@@ -227,59 +230,78 @@ TRI_INLINE int send_now(mca_btl_base_module_t *btl, const tri_peer_t *peer,
     }
     /* ob1 does not fall back on btl_alloc. */
     if (NULL != des) {
-        *des = alloc(btl, size, flags);
+        *des = alloc(context, size, flags);
     }
     return OPAL_ERR_OUT_OF_RESOURCE;
 }
 
 /*
- * Defines both forms of an entry point. Nobody tells a BTL when a later MPI Session raises the
- * thread level, so the unlocked form watches for that and installs the locked ones.
+ * Defines both forms of an entry point. The locked one works in the context that `enter` locks.
+ * Nobody tells a BTL when a later MPI Session raises the thread level, so the unlocked form watches
+ * for that and installs the locked ones.
  */
-#define ENTRY_POINT(type, name, parameters, arguments, body)   \
-    static TRI_NOINLINE type name##_locked parameters          \
-    {                                                          \
-        opal_mutex_lock(&tri_module_of(btl)->context->lock);   \
-        type result = (type) (body);                           \
-        opal_mutex_unlock(&tri_module_of(btl)->context->lock); \
-        return result;                                         \
-    }                                                          \
-    static type name##_unlocked parameters                     \
-    {                                                          \
-        if (tri_unlikely(opal_using_threads())) {              \
-            tri_send_set_entry_points(btl);                    \
-            return name##_locked arguments;                    \
-        }                                                      \
-        return (type) (body);                                  \
+#define ENTRY_POINT(type, name, parameters, arguments, enter, body) \
+    static TRI_NOINLINE type name##_locked parameters               \
+    {                                                               \
+        TRI_UNUSED tri_module_t *module = tri_module_of(btl);       \
+        TRI_UNUSED const bool spreads = true;                       \
+        tri_context_t *context = (enter);                           \
+        type result = (type) (body);                                \
+        opal_mutex_unlock(&context->lock);                          \
+        return result;                                              \
+    }                                                               \
+    static type name##_unlocked parameters                          \
+    {                                                               \
+        tri_module_t *module = tri_module_of(btl);                  \
+        TRI_UNUSED const bool spreads = false;                      \
+        TRI_UNUSED tri_context_t *context = module->context;        \
+        if (tri_unlikely(opal_using_threads())) {                   \
+            tri_send_set_entry_points(btl);                         \
+            return name##_locked arguments;                         \
+        }                                                           \
+        return (type) (body);                                       \
     }
 
 typedef mca_btl_base_descriptor_t *descriptor_t;
 
+/* A descriptor stays in the context that made it, whichever thread sends or frees it. */
+TRI_INLINE tri_context_t *enter_context_of(descriptor_t des)
+{
+    tri_context_t *context = ((tri_op_t *) des)->pool->context;
+
+    opal_mutex_lock(&context->lock);
+    return context;
+}
+
 ENTRY_POINT(descriptor_t, btl_alloc,
-            (mca_btl_base_module_t * btl, TRI_UNUSED tri_peer_t *peer, TRI_UNUSED uint8_t order,
-             size_t size, uint32_t flags),
-            (btl, peer, order, size, flags), alloc(btl, size, flags))
+            (mca_btl_base_module_t * btl, tri_peer_t *peer, TRI_UNUSED uint8_t order, size_t size,
+             uint32_t flags),
+            (btl, peer, order, size, flags), tri_spread_enter(module, peer),
+            alloc(context, size, flags))
 
 ENTRY_POINT(int, btl_free, (mca_btl_base_module_t * btl, descriptor_t des), (btl, des),
-            release(des))
+            enter_context_of(des), release(des))
 
 ENTRY_POINT(descriptor_t, btl_prepare_src,
             (mca_btl_base_module_t * btl, tri_peer_t *peer, opal_convertor_t *convertor,
              TRI_UNUSED uint8_t order, size_t reserve, size_t *size, uint32_t flags),
-            (btl, peer, convertor, order, reserve, size, flags),
-            prepare(tri_module_of(btl), peer, convertor, reserve, size, flags))
+            (btl, peer, convertor, order, reserve, size, flags), tri_spread_enter(module, peer),
+            prepare(context, peer, convertor, reserve, size, flags))
 
 ENTRY_POINT(int, btl_send,
             (mca_btl_base_module_t * btl, tri_peer_t *peer, descriptor_t des,
              mca_btl_base_tag_t tag),
-            (btl, peer, des, tag), send_message(tri_module_of(btl), peer, (tri_op_t *) des, tag))
+            (btl, peer, des, tag), enter_context_of(des),
+            send_message(module, context, spreads, peer, (tri_op_t *) des, tag))
 
 ENTRY_POINT(int, btl_sendi,
             (mca_btl_base_module_t * btl, tri_peer_t *peer, opal_convertor_t *convertor,
              void *header, size_t header_size, size_t payload_size, TRI_UNUSED uint8_t order,
              uint32_t flags, mca_btl_base_tag_t tag, descriptor_t *des),
             (btl, peer, convertor, header, header_size, payload_size, order, flags, tag, des),
-            send_now(btl, peer, convertor, header, header_size, payload_size, flags, tag, des))
+            tri_spread_enter(module, peer),
+            send_now(module, context, spreads, peer, convertor, header, header_size, payload_size,
+                     flags, tag, des))
 
 void tri_send_set_entry_points(mca_btl_base_module_t *btl)
 {

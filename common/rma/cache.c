@@ -14,12 +14,14 @@ typedef struct cached_mr {
 } cached_mr_t;
 
 static tri_status_t register_within_budget(tri_module_t *module, void *base, size_t size,
-                                           uint32_t access, tri_mr_t *mr)
+                                           uint32_t access, bool is_ours, tri_mr_t *mr)
 {
-    const size_t budget = module->caps.limits_registration ? module->caps.registration_budget
-                                                           : SIZE_MAX;
+    /* Our own buffers are small, and open windows must not leave their atomics without any. */
+    const size_t budget = module->caps.limits_registration && !is_ours
+                              ? module->caps.registration_budget
+                              : SIZE_MAX;
 
-    if (size > budget - module->registered_bytes) {
+    if (size > budget - tri_min(module->registered_bytes, budget)) {
         /* Emptying the cache helps only if this would then fit. */
         return size <= budget ? TRI_AGAIN : TRI_FAILED;
     }
@@ -32,18 +34,18 @@ static int register_memory(void *argument, void *base, size_t size,
 {
     tri_module_t *module = argument;
     cached_mr_t *cached = (cached_mr_t *) registration;
-    const uint32_t access = registration->flags & TRI_CACHE_LOCAL_ONLY
-                                ? MCA_BTL_REG_FLAG_LOCAL_WRITE
-                                : (uint32_t) registration->access_flags;
+    const bool is_ours = registration->flags & TRI_CACHE_LOCAL_ONLY;
+    const uint32_t access = is_ours ? MCA_BTL_REG_FLAG_LOCAL_WRITE
+                                    : (uint32_t) registration->access_flags;
     tri_status_t status;
 
     do {
-        status = register_within_budget(module, base, size, access, &cached->mr);
+        status = register_within_budget(module, base, size, access, is_ours, &cached->mr);
     } while (TRI_AGAIN == status && tri_linger_evict(module));
     if (TRI_OK != status) {
         return TRI_AGAIN == status ? OPAL_ERR_OUT_OF_RESOURCE : OPAL_ERROR;
     }
-    module->context->counters.registrations++;
+    module->counters.registrations++;
     module->registered_bytes += size;
     cached->size = size;
     cached->peers_can_read = access & MCA_BTL_REG_FLAG_REMOTE_READ;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The transport's memory registration, behind OPAL's cache. Hold the context's lock. */
+/* The transport's memory registration, behind OPAL's cache. Hold the module's guard. */
 #ifndef TRI_CACHE_H
 #define TRI_CACHE_H
 

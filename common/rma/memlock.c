@@ -54,3 +54,8 @@ size_t tri_memlock_budget(size_t modules, size_t kept)
     const size_t share = tri_memlock_limit() / modules;
     return share > kept ? share - kept : 0;
 }
+
+size_t tri_memlock_contexts(size_t modules, size_t kept, size_t wanted)
+{
+    return tri_max(1, tri_min(wanted, tri_memlock_limit() / modules / 2 / kept));
+}

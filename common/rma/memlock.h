@@ -15,4 +15,7 @@ TRI_API bool tri_memlock_admits(tri_instance_t *instance, const char *device, si
 /* What the user's registrations may take in each of `modules` that keep `kept` for themselves. */
 TRI_API size_t tri_memlock_budget(size_t modules, size_t kept);
 
+/* How many of the contexts wanted, that each keep `kept`, leave half of a module's share free. */
+TRI_API size_t tri_memlock_contexts(size_t modules, size_t kept, size_t wanted);
+
 #endif

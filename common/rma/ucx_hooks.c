@@ -13,7 +13,7 @@ static void *library; /* NULL unless we follow it */
 static unset_handler_fn_t unset_handler;
 
 /* Relays run inside free, where the first use of an ordinary thread-local would call malloc. */
-static _Thread_local bool is_relaying __attribute__((tls_model("initial-exec")));
+static _Thread_local bool is_relaying TRI_STATIC_TLS;
 
 void tri_ucx_hooks_relay(void (*tell)(void *base, size_t size), void *base, size_t size)
 {

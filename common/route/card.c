@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "card.h"
 
+#include "../core/context.h"
 #include "../core/instance.h"
 #include "../core/module.h"
 
@@ -17,13 +18,16 @@ static void write_entry(tri_card_entry_t *entry, const tri_module_t *module, uin
                                 .bandwidth = module->btl.btl_bandwidth,
                                 .exclusivity = module->btl.btl_exclusivity,
                                 .max_packet = (uint32_t) caps->max_packet,
-                                .address_length = (uint16_t) module->address_length,
+                                .contexts = (uint8_t) caps->contexts,
+                                .context_form = caps->context_form,
+                                .has_atomics = tri_module_has_atomics(module),
+                                .address_length = (uint16_t) module->context->address_length,
                                 .probe_port = probe_port,
                                 .medium = (uint8_t) caps->medium,
                                 .host_only = caps->host_only,
                                 .ip = caps->ip};
     snprintf(entry->protocol, sizeof(entry->protocol), "%s", caps->protocol);
-    memcpy(entry + 1, module->address, module->address_length);
+    memcpy(entry + 1, module->context->address, module->context->address_length);
 }
 
 bool tri_card_build(tri_card_t *card, const tri_instance_t *instance)
@@ -31,7 +35,7 @@ bool tri_card_build(tri_card_t *card, const tri_instance_t *instance)
     size_t length = sizeof(tri_card_header_t);
 
     for (size_t i = 0; i < instance->module_count; i++) {
-        length += entry_length(instance->modules[i]->address_length);
+        length += entry_length(instance->modules[i]->context->address_length);
     }
     tri_card_header_t *header = calloc(1, length);
     if (NULL == header) {
@@ -44,7 +48,7 @@ bool tri_card_build(tri_card_t *card, const tri_instance_t *instance)
     for (size_t i = 0; i < instance->module_count; i++) {
         write_entry((tri_card_entry_t *) next, instance->modules[i],
                     instance->prober.listeners[i].port);
-        next += entry_length(instance->modules[i]->address_length);
+        next += entry_length(instance->modules[i]->context->address_length);
     }
     return tri_card_parse(card, header, length);
 }

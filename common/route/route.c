@@ -180,24 +180,72 @@ static void settle(plan_t *plan)
     }
 }
 
+static void describe(tri_route_t *route, const tri_module_t *module, const plan_t *plan,
+                     const tri_path_t *path)
+{
+    const tri_card_entry_t *partner = their_end(plan, path);
+
+    route->token = plan->card.header.token;
+    route->reach = reach_of(plan, path);
+    route->is_spare = !path->works;
+    route->partner = plan->we_are_lower ? path->higher : path->lower;
+    route->contexts = partner->context_form == module->caps.context_form
+                          ? (uint8_t) tri_min(partner->contexts, module->caps.contexts)
+                          : 1;
+    route->partner_has_atomics = partner->has_atomics;
+    route->address_length = partner->address_length;
+    memcpy(route->address, partner + 1, partner->address_length);
+}
+
+static void describe_loopback(tri_route_t *route, const tri_module_t *module)
+{
+    *route = (tri_route_t){.token = module->instance->token,
+                           .reach = TRI_REACH_ALL,
+                           .partner = (uint8_t) module->index,
+                           .contexts = 1,
+                           .partner_has_atomics = tri_module_has_atomics(module),
+                           .address_length = module->context->address_length};
+    memcpy(route->address, module->context->address, route->address_length);
+}
+
+/* Where shared memory carries a peer, the best RDMA path is kept for device atomics. */
+static const tri_path_t *find_spare(const plan_t *plan)
+{
+    const tri_paths_t *paths = &plan->paths;
+    const tri_path_t *best = NULL;
+
+    for (const tri_path_t *path = paths->all; path < paths->all + paths->count; path++) {
+        const tri_medium_t medium = their_end(plan, path)->medium;
+
+        if (path->works && TRI_MEDIUM_MEMORY != medium) {
+            return NULL;
+        }
+        if (TRI_MEDIUM_RDMA == medium && (NULL == best || path->merit > best->merit)) {
+            best = path;
+        }
+    }
+    return paths->same_host ? best : NULL;
+}
+
 bool tri_route_find(const tri_module_t *module, tri_name_t peer, tri_route_t *route)
 {
     plan_t plan;
 
+    if (peer == module->instance->directory->self) {
+        describe_loopback(route, module);
+        return true;
+    }
     route->reach = TRI_REACH_NONE;
     if (!draft(&plan, module->instance, peer)) {
         return false;
     }
     settle(&plan);
+
+    const tri_path_t *spare = find_spare(&plan);
     for (const tri_path_t *path = plan.paths.all; path < plan.paths.all + plan.paths.count;
          path++) {
-        if (path->works && module->index == our_end(&plan, path)) {
-            const tri_card_entry_t *partner = their_end(&plan, path);
-
-            route->token = plan.card.header.token;
-            route->reach = reach_of(&plan, path);
-            route->address_length = partner->address_length;
-            memcpy(route->address, partner + 1, partner->address_length);
+        if ((path->works || path == spare) && module->index == our_end(&plan, path)) {
+            describe(route, module, &plan, path);
         }
     }
     tri_card_release(&plan.card);
@@ -231,14 +279,13 @@ static uint64_t take_bid(tri_instance_t *instance, tri_name_t peer, uint64_t bes
     return bid_of(&plan);
 }
 
-bool tri_route_is_ours(tri_instance_t *instance, tri_name_t peer)
+tri_instance_t *tri_route_carrier(tri_instance_t *instance, tri_name_t peer)
 {
-    const tri_instance_t *carrier = NULL;
+    tri_instance_t *carrier = NULL;
     uint64_t best = 0;
     plan_t plan;
 
-    for (tri_instance_t *rival = NULL != instance->rivals ? *instance->rivals : instance;
-         NULL != rival; rival = rival->next_rival) {
+    TRI_FOR_EACH_RIVAL (rival, instance) {
         const uint64_t bid = take_bid(rival, peer, best);
 
         if (bid > best) {
@@ -250,5 +297,5 @@ bool tri_route_is_ours(tri_instance_t *instance, tri_name_t peer)
         explain_no_path(&plan);
         tri_card_release(&plan.card);
     }
-    return instance == carrier;
+    return carrier;
 }

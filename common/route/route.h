@@ -8,6 +8,10 @@
 typedef struct tri_route {
     uint64_t token;
     tri_reach_t reach;
+    bool is_spare;    /* within a host, for windows alone: shared memory carries the messages */
+    uint8_t partner;  /* the index of the peer's module */
+    uint8_t contexts; /* that both may open */
+    bool partner_has_atomics;
     size_t address_length;
     _Alignas(TRI_WIRE_ALIGN) uint8_t address[TRI_ADDRESS_MAX];
 } tri_route_t;
@@ -15,8 +19,8 @@ typedef struct tri_route {
 /* Gives the same answer each time, and the mirror of the one that the peer gets. */
 bool tri_route_find(const tri_module_t *module, tri_name_t peer, tri_route_t *route);
 
-/* Whether the instance is the one among its rivals that carries the peer. The peer's choice is the
- * same. If none can, one that the user asked for says why. */
-bool tri_route_is_ours(tri_instance_t *instance, tri_name_t peer);
+/* The one among the instance and its rivals that carries the peer, whose choice is the same. If
+ * none can, returns NULL, and an instance that the user asked for says why. */
+tri_instance_t *tri_route_carrier(tri_instance_t *instance, tri_name_t peer);
 
 #endif

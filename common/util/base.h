@@ -17,6 +17,8 @@
 #define TRI_NOINLINE __attribute__((noinline))
 #define TRI_COLD __attribute__((cold, noinline))
 #define TRI_UNUSED __attribute__((unused))
+/* Of a thread-local whose use must cost no call, nor a malloc. */
+#define TRI_STATIC_TLS __attribute__((tls_model("initial-exec")))
 #define TRI_PRINTF(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
 
 #define tri_likely(condition) __builtin_expect(!!(condition), 1)
@@ -25,6 +27,7 @@
 #define tri_container_of(pointer, type, member) \
     ((type *) (void *) ((char *) (pointer) - (offsetof(type, member))))
 
+#define TRI_CACHE_LINE ((size_t) 64)
 #define TRI_KIB ((size_t) 1024)
 #define TRI_MIB (1024 * TRI_KIB)
 #define TRI_NS_PER_US UINT64_C(1000)

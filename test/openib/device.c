@@ -29,6 +29,11 @@ static tri_ib_module_t *module_of(unsigned rank)
     return tri_ib_module_of(tri_module_of(btl_of(rank)));
 }
 
+static tri_ib_context_t *context_of(unsigned rank)
+{
+    return tri_ib_context_of(module_of(rank)->core.context);
+}
+
 TEST(random_traffic)
 {
     start(4);
@@ -57,8 +62,8 @@ static void cross_connects(void)
     }
     settle();
     for (unsigned rank = 0; rank < world.size; rank++) {
-        CHECK_EQUAL(module_of(rank)->links_by_qp.count, world.size - 1);
-        CHECK(NULL == module_of(rank)->lanes[TRI_LANE_BULK].newest);
+        CHECK_EQUAL(context_of(rank)->links_by_qp.count, world.size - 1);
+        CHECK(NULL == context_of(rank)->lanes[TRI_LANE_BULK].newest);
     }
     traffic_end();
 }
@@ -80,7 +85,7 @@ TEST(crossed_connects_settle_on_one_link)
 TEST(a_peer_outside_mpi_accepts_and_serves_rdma)
 {
     start(2);
-    CHECK(NULL == module_of(1)->shards);
+    CHECK(NULL == context_of(1)->shards);
     isend(0, 1, 8);
     transfer(0, 1, false, 300000);
     /* Its callback checks that the bytes are in place at that moment. */
@@ -108,7 +113,7 @@ TEST(many_senders_do_not_overrun_a_peer_outside_mpi)
         }
         settle();
     }
-    const tri_ib_lane_t *lane = &module_of(0)->lanes[TRI_LANE_MESSAGES];
+    const tri_ib_lane_t *lane = &context_of(0)->lanes[TRI_LANE_MESSAGES];
     CHECK(lane->newest->shared_depth
           <= tri_ib_shared_depth(&lane->settings, &module_of(0)->limits, 9));
     traffic_end();
@@ -123,7 +128,7 @@ TEST(queues_grow_with_the_peers)
         isend(peers, 0, 8);
         settle();
 
-        const tri_ib_lane_t *lane = &module_of(0)->lanes[TRI_LANE_MESSAGES];
+        const tri_ib_lane_t *lane = &context_of(0)->lanes[TRI_LANE_MESSAGES];
         const tri_ib_shard_t *shard = lane->newest;
         CHECK_EQUAL(shard->shared_depth,
                     tri_ib_shared_depth(&lane->settings, &module_of(0)->limits, peers));
@@ -142,7 +147,7 @@ TEST(a_stranger_is_refused)
     PROGRESS_UNTIL(all_completed());
     CHECK(OPAL_ERR_UNREACH == refused->status && 1 == world.ranks[0].errors);
     PROGRESS_UNTIL(counters_of(1).packets_dropped > 0);
-    CHECK(NULL == module_of(1)->shards && 0 == world.ranks[1].shown);
+    CHECK(NULL == context_of(1)->shards && 0 == world.ranks[1].shown);
 
     ((tri_card_header_t *) world.ranks[1].card)->token--;
     const message_t *welcome = isend(2, 1, 8);

@@ -2,9 +2,12 @@
 #include "memory.h"
 
 #include <pthread.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "../support/check.h"
 #include "opal/mca/common/trident/core/peer.h"
+#include "opal/mca/common/trident/rma/atomic.h"
 
 /* One direction of a connection. It outlives both ends. */
 typedef struct path {
@@ -13,11 +16,11 @@ typedef struct path {
     unsigned from_rank;
     unsigned to_rank;
     tri_lane_t lane;
-    size_t in_transit;
+    atomic_size_t in_transit;
     size_t staged;
 } path_t;
 
-typedef enum event_kind { PACKET, STAGED_PACKET, SEND_DONE, RMA, CONNECTED } event_kind_t;
+typedef enum event_kind { PACKET, STAGED_PACKET, SEND_DONE, RMA, ATOMIC, CONNECTED } event_kind_t;
 
 typedef struct occurrence {
     struct occurrence *next;
@@ -31,20 +34,32 @@ typedef struct occurrence {
     uint64_t bytes[];
 } event_t;
 
-/* A module's address. It outlives the module. */
+typedef struct events {
+    event_t *first;
+    event_t *last;
+} events_t;
+
+/* A context's address. It outlives the module. */
 typedef struct port {
     struct port *next;
     unsigned rank;
-    event_t *events;
-    event_t **last;
+    int bell; /* negative unless the transport can sleep */
+    pthread_mutex_t lock;
+    events_t events;
+    char apart[TRI_CACHE_LINE];
 } port_t;
+
+typedef struct context {
+    tri_context_t core;
+    port_t *port;
+    uint64_t random;
+    char apart[TRI_CACHE_LINE];
+} context_t;
 
 typedef struct module {
     tri_module_t core;
-    tri_context_t context;
     const memory_config_t *config;
-    port_t *port;
-    uint64_t random;
+    unsigned contexts;
     bool stopped;
 } module_t;
 
@@ -60,6 +75,9 @@ typedef struct range {
 
 void (*memory_poll_hook)(tri_context_t *context);
 
+atomic_size_t memory_device_atomics;
+
+/* Of the two lists, and of the devices' atomics. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static port_t *ports;
 static path_t *paths;
@@ -70,6 +88,11 @@ static module_t *module_of(const tri_conn_t *conn)
     return (module_t *) conn->context->module;
 }
 
+static context_t *context_of(const tri_conn_t *conn)
+{
+    return (context_t *) conn->context;
+}
+
 static bool is_cut(const path_t *path)
 {
     return cut_ranks[0] != cut_ranks[1]
@@ -77,11 +100,21 @@ static bool is_cut(const path_t *path)
                || (path->from_rank == cut_ranks[1] && path->to_rank == cut_ranks[0]));
 }
 
-static void append(port_t *port, event_t *event)
+static void append(events_t *events, event_t *event)
 {
     event->next = NULL;
-    *port->last = event;
-    port->last = &event->next;
+    *(NULL != events->first ? &events->last->next : &events->first) = event;
+    events->last = event;
+}
+
+static void queue(port_t *port, event_t *event)
+{
+    pthread_mutex_lock(&port->lock);
+    append(&port->events, event);
+    pthread_mutex_unlock(&port->lock);
+    if (port->bell >= 0) {
+        CHECK_EQUAL(eventfd_write(port->bell, 1), 0);
+    }
 }
 
 static event_t *new_event(event_kind_t kind, tri_conn_t *conn, tri_op_t *op, size_t length)
@@ -91,16 +124,15 @@ static event_t *new_event(event_kind_t kind, tri_conn_t *conn, tri_op_t *op, siz
 
     *event = (event_t){.kind = kind, .conn = conn, .op = op, .length = length};
     event->path = ((conn_t *) conn)->path;
-    event->delay = module->config->reorder ? (unsigned) random_below(&module->random, 4) : 0;
+    event->delay = module->config->reorder ? (unsigned) random_below(&context_of(conn)->random, 4)
+                                           : 0;
     event->delay += SEND_DONE == kind ? module->config->completion_polls : 0;
     return event;
 }
 
 static void queue_own(tri_conn_t *conn, event_t *event)
 {
-    pthread_mutex_lock(&lock);
-    append(module_of(conn)->port, event);
-    pthread_mutex_unlock(&lock);
+    queue(context_of(conn)->port, event);
 }
 
 static void connect_to(tri_conn_t *conn, const void *address, size_t length)
@@ -111,7 +143,7 @@ static void connect_to(tri_conn_t *conn, const void *address, size_t length)
     CHECK_EQUAL(length, sizeof(port_t *));
     CHECK(NULL == ((conn_t *) conn)->path);
     memcpy(&path->to, address, length);
-    path->from_rank = module->port->rank;
+    path->from_rank = context_of(conn)->port->rank;
     path->to_rank = path->to->rank;
     path->lane = conn->lane;
     ((conn_t *) conn)->path = path;
@@ -125,7 +157,8 @@ static void connect_to(tri_conn_t *conn, const void *address, size_t length)
         return;
     }
     event_t *event = new_event(CONNECTED, conn, NULL, 0);
-    event->delay = (unsigned) random_below(&module->random, module->config->connect_polls);
+    event->delay = (unsigned) random_below(&context_of(conn)->random,
+                                           module->config->connect_polls);
     queue_own(conn, event);
 }
 
@@ -139,7 +172,8 @@ static tri_status_t admit(tri_conn_t *conn)
         tri_conn_fail(conn, "the link was cut");
         return TRI_FAILED;
     }
-    return random_below(&module->random, 100) < module->config->refuse_percent ? TRI_AGAIN : TRI_OK;
+    return random_below(&context_of(conn)->random, 100) < module->config->refuse_percent ? TRI_AGAIN
+                                                                                         : TRI_OK;
 }
 
 static bool path_has_room(const module_t *module, const event_t *packet)
@@ -153,7 +187,7 @@ static void launch(event_t *packet)
 {
     packet->kind = PACKET;
     packet->path->in_transit += packet->length;
-    append(packet->path->to, packet);
+    queue(packet->path->to, packet);
 }
 
 static void transmit(tri_conn_t *conn, const struct iovec *iov, size_t count)
@@ -171,14 +205,12 @@ static void transmit(tri_conn_t *conn, const struct iovec *iov, size_t count)
     for (size_t i = 0, at = 0; i < count; at += iov[i++].iov_len) {
         memcpy((char *) packet->bytes + at, iov[i].iov_base, iov[i].iov_len);
     }
-    pthread_mutex_lock(&lock);
     if (0 == packet->path->staged && path_has_room(module, packet)) {
         launch(packet);
     } else {
         packet->path->staged++;
-        append(module->port, packet);
+        queue_own(conn, packet);
     }
-    pthread_mutex_unlock(&lock);
 }
 
 static tri_status_t inject(tri_conn_t *conn, const void *packet, size_t length)
@@ -227,7 +259,7 @@ static tri_status_t post_rma(tri_conn_t *conn, tri_rma_t *first, size_t *count)
         event_t *event = new_event(RMA, conn, NULL, 0);
 
         *count =
-            1 + random_below(&module_of(conn)->random, tri_min(*count, tri_count_of(event->puts)));
+            1 + random_below(&context_of(conn)->random, tri_min(*count, tri_count_of(event->puts)));
         for (tri_op_t *op = &first->op; event->length < *count; op = op->next) {
             check_local(conn, op, tri_rma_of(op)->local, tri_rma_of(op)->size);
             event->puts[event->length++] = tri_rma_of(op);
@@ -241,6 +273,36 @@ static tri_status_t post_rma(tri_conn_t *conn, tri_rma_t *first, size_t *count)
 static tri_status_t get(tri_conn_t *conn, tri_rma_t *rma)
 {
     return post_rma(conn, rma, &(size_t){1});
+}
+
+static tri_status_t post_atomic(tri_conn_t *conn, tri_rma_t *rma, tri_atomic_step_t *step)
+{
+    const memory_config_t *config = module_of(conn)->config;
+    const tri_status_t status = admit(conn);
+
+    CHECK((sizeof(uint32_t) == step->size ? config->atomics32 : config->atomics64) >> step->op & 1);
+    check_local(conn, &rma->op, step, sizeof(*step));
+    if (TRI_OK == status) {
+        queue_own(conn, new_event(ATOMIC, conn, &rma->op, 0));
+    }
+    return status;
+}
+
+static void perform_atomic(const tri_rma_t *rma)
+{
+    tri_atomic_step_t *step = tri_rma_step(rma);
+    const tri_atomic_t atomic = {tri_atomic_load(&step->operand, step->size),
+                                 tri_atomic_load(&step->compare, step->size), step->op, step->size};
+    void *remote = (void *) (uintptr_t) step->address;
+    tri_atomic_value_t value;
+
+    CHECK(0 == step->address % step->size && covers(rma->target.rkey, step->address, step->size));
+    pthread_mutex_lock(&lock);
+    memcpy(&value, remote, step->size);
+    tri_atomic_store(&step->result, step->size, tri_atomic_perform(&atomic, &value));
+    memcpy(remote, &value, step->size);
+    pthread_mutex_unlock(&lock);
+    memory_device_atomics++;
 }
 
 static void perform_rma(const event_t *event)
@@ -257,7 +319,7 @@ static void perform_rma(const event_t *event)
     }
 }
 
-static void handle(module_t *module, event_t *event)
+static void handle(tri_context_t *context, event_t *event)
 {
     const bool cut = is_cut(event->path);
 
@@ -265,9 +327,9 @@ static void handle(module_t *module, event_t *event)
         /* The receiver of a cut link learns of it as a reset connection would tell it. */
         if (cut) {
             const tri_name_t source = ((tri_packet_header_t *) event->bytes)->source;
-            tri_conn_fail(tri_conn_accept(&module->context, source, event->path->lane), "reset");
+            tri_conn_fail(tri_conn_accept(context, source, event->path->lane), "reset");
         } else {
-            tri_packet_arrived(&module->context, event->path->lane, event->bytes, event->length);
+            tri_packet_arrived(context, event->path->lane, event->bytes, event->length);
         }
         return;
     }
@@ -275,6 +337,8 @@ static void handle(module_t *module, event_t *event)
         tri_conn_fail(event->conn, "the link was cut");
     } else if (RMA == event->kind) {
         perform_rma(event);
+    } else if (ATOMIC == event->kind) {
+        perform_atomic(tri_rma_of(event->op));
     }
     if (CONNECTED == event->kind) {
         tri_conn_ready(event->conn);
@@ -284,32 +348,39 @@ static void handle(module_t *module, event_t *event)
 }
 
 /* Takes the events that are due, and moves staged packets on where there is room. */
-static event_t *collect(module_t *module)
+static event_t *collect(const context_t *context)
 {
-    port_t *port = module->port;
-    port_t due = {.last = &due.events};
+    port_t *port = context->port;
+    events_t due = {NULL, NULL};
+    events_t kept = {NULL, NULL};
     bool blocked = false;
 
-    pthread_mutex_lock(&lock);
-    event_t *event = port->events;
-    port->events = NULL;
-    port->last = &port->events;
+    pthread_mutex_lock(&port->lock);
+    event_t *event = port->events.first;
+    port->events.first = NULL;
+    pthread_mutex_unlock(&port->lock);
     for (event_t *next; NULL != event; event = next) {
         next = event->next;
         if (STAGED_PACKET == event->kind) {
-            blocked = blocked || !path_has_room(module, event);
+            blocked = blocked || !path_has_room((module_t *) context->core.module, event);
             event->path->staged -= !blocked;
-            blocked ? append(port, event) : launch(event);
+            blocked ? append(&kept, event) : launch(event);
         } else if (event->delay > 0) {
             event->delay--;
-            append(port, event);
+            append(&kept, event);
         } else {
             event->path->in_transit -= PACKET == event->kind ? event->length : 0;
             append(&due, event);
         }
     }
-    pthread_mutex_unlock(&lock);
-    return due.events;
+    if (NULL != kept.first) {
+        pthread_mutex_lock(&port->lock);
+        kept.last->next = port->events.first;
+        port->events = (events_t){kept.first,
+                                  NULL != port->events.first ? port->events.last : kept.last};
+        pthread_mutex_unlock(&port->lock);
+    }
+    return due.first;
 }
 
 static void fail_if_cut(tri_conn_t *conn, void *count)
@@ -324,21 +395,65 @@ static void fail_if_cut(tri_conn_t *conn, void *count)
 
 static int poll_events(tri_context_t *context)
 {
-    module_t *module = (module_t *) context->module;
     int count = 0;
 
     if (NULL != memory_poll_hook) {
         memory_poll_hook(context);
     }
-    for (event_t *event = collect(module), *next; NULL != event; event = next, count++) {
+    for (event_t *event = collect((context_t *) context), *next; NULL != event;
+         event = next, count++) {
         next = event->next;
-        handle(module, event);
+        handle(context, event);
         free(event);
     }
     if (cut_ranks[0] != cut_ranks[1]) {
-        tri_peers_visit_conns(&module->core, fail_if_cut, &count);
+        tri_conns_visit(context, fail_if_cut, &count);
     }
     return count;
+}
+
+static int arm(tri_context_t *context)
+{
+    port_t *port = ((context_t *) context)->port;
+    eventfd_t rings;
+
+    if (port->bell < 0) {
+        return TRI_ARM_UNABLE;
+    }
+    (void) eventfd_read(port->bell, &rings);
+    pthread_mutex_lock(&port->lock);
+    const bool is_busy = NULL != port->events.first;
+    pthread_mutex_unlock(&port->lock);
+    return is_busy ? TRI_ARM_BUSY : port->bell;
+}
+
+static tri_context_t *make_context(module_t *module, unsigned rank, unsigned index)
+{
+    context_t *context = test_alloc(sizeof(*context));
+    port_t *port = test_alloc(sizeof(*port));
+
+    *port = (port_t){.rank = rank,
+                     .bell = module->config->can_sleep ? eventfd(0, EFD_NONBLOCK) : -1,
+                     .lock = PTHREAD_MUTEX_INITIALIZER};
+    pthread_mutex_lock(&lock);
+    port->next = ports;
+    ports = port;
+    pthread_mutex_unlock(&lock);
+    context->port = port;
+    context->random = module->config->seed * 65537 + rank + ((uint64_t) index << 32);
+    context->core.address_length = sizeof(port_t *);
+    memcpy(context->core.address, &port, sizeof(port_t *));
+    module->contexts++;
+    return &context->core;
+}
+
+static tri_context_t *open_context(tri_module_t *core, unsigned index)
+{
+    module_t *module = (module_t *) core;
+
+    return module->contexts != module->config->contexts_that_open
+               ? make_context(module, tri_name_rank(core->instance->directory->self), index)
+               : NULL;
 }
 
 static tri_status_t reg(tri_module_t *module, void *base, size_t size, uint32_t access,
@@ -368,6 +483,9 @@ static void stop(tri_module_t *module)
 
 static void close_module(tri_module_t *module)
 {
+    TRI_FOR_EACH_CONTEXT (context, module) {
+        free(context);
+    }
     free(module);
 }
 
@@ -383,26 +501,32 @@ static tri_reach_t reach(const tri_module_t *module, TRI_UNUSED const void *addr
 }
 
 static const tri_transport_t transport = {
-    sizeof(conn_t), connect_to, NULL,  inject, send_packet,  post_rma, get,
-    poll_events,    reg,        dereg, stop,   close_module, reach,
+    .conn_size = sizeof(conn_t),
+    .connect = connect_to,
+    .inject = inject,
+    .send = send_packet,
+    .put = post_rma,
+    .get = get,
+    .poll = poll_events,
+    .reg = reg,
+    .dereg = dereg,
+    .stop = stop,
+    .close = close_module,
+    .reach = reach,
+    .atomic = post_atomic,
+    .open_context = open_context,
+    .arm = arm,
 };
 
 static void open_module(tri_instance_t *instance, const memory_config_t *config, tri_ip_t ip)
 {
     module_t *module = test_alloc(sizeof(*module));
-    port_t *port = test_alloc(sizeof(*port));
     const size_t message_size = 0 != config->message_size ? config->message_size : 16 * TRI_KIB;
     const size_t max_packet = tri_instance_packet_size(instance, message_size, SIZE_MAX);
 
-    *port = (port_t){ports, tri_name_rank(instance->directory->self), NULL, &port->events};
-    ports = port;
-    module->port = port;
     module->config = config;
-    module->random = config->seed * 65537 + port->rank;
     module->core.transport = &transport;
-    module->core.context = &module->context;
-    module->core.address_length = sizeof(port_t *);
-    memcpy(module->core.address, &port, sizeof(port_t *));
+    module->core.context = make_context(module, tri_name_rank(instance->directory->self), 0);
     module->core.caps = (tri_caps_t){.device = "memory0",
                                      .protocol = "memory",
                                      .medium = TRI_MEDIUM_RDMA,
@@ -412,6 +536,9 @@ static void open_module(tri_instance_t *instance, const memory_config_t *config,
                                      .inject_size = config->inject_size,
                                      .eager_limit = message_size,
                                      .batch_size = config->no_coalescing ? 0 : max_packet,
+                                     .contexts = tri_instance_contexts(instance, SIZE_MAX),
+                                     .atomics32 = config->atomics32,
+                                     .atomics64 = config->atomics64,
                                      .can_put = config->rdma || config->put_only,
                                      .can_get = config->rdma && !config->put_only,
                                      .rma_needs_no_keys = config->put_only,
@@ -444,9 +571,12 @@ void memory_cut(unsigned a, unsigned b)
 void memory_reset(void)
 {
     for (port_t *next; NULL != ports; ports = next) {
-        for (event_t *event = ports->events, *after; NULL != event; event = after) {
+        for (event_t *event = ports->events.first, *after; NULL != event; event = after) {
             after = event->next;
             free(event);
+        }
+        if (ports->bell >= 0) {
+            close(ports->bell);
         }
         next = ports->next;
         free(ports);
@@ -457,4 +587,5 @@ void memory_reset(void)
     }
     memory_cut(0, 0);
     memory_poll_hook = NULL;
+    memory_device_atomics = 0;
 }

@@ -28,7 +28,11 @@ typedef struct memory_config {
     bool registered_buffers;
     bool refuse_registration; /* of the user's memory */
     bool no_coalescing;
-    const tri_ip_t *ips; /* a module for each, until one of version 0; NULL: one module */
+    uint32_t atomics32; /* as in tri_caps_t; they are not atomic with the CPU's */
+    uint32_t atomics64;
+    unsigned contexts_that_open; /* 0: all */
+    bool can_sleep;              /* it has a descriptor to wait on */
+    const tri_ip_t *ips;         /* a module for each, until one of version 0; NULL: one module */
 } memory_config_t;
 
 /* For world_create. The configuration is read while the world lasts. */
@@ -36,6 +40,9 @@ void memory_open_modules(tri_instance_t *instance, const void *argument);
 
 /* Everything from now on between these two ranks fails. */
 void memory_cut(unsigned a, unsigned b);
+
+/* Atomics that the devices have performed. */
+extern atomic_size_t memory_device_atomics;
 
 /* Called at the start of each poll, with none of the transport's own locks held. */
 extern void (*memory_poll_hook)(tri_context_t *context);

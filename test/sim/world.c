@@ -74,6 +74,7 @@ void world_prepare(unsigned size)
 {
     world = (world_t){.size = size, .ranks = test_alloc(size * sizeof(rank_t))};
     tri_settings_set_defaults(&world.settings);
+    world.settings.contexts = test_setting("TEST_CONTEXTS", 1);
     for (unsigned i = 0; i < size; i++) {
         world.ranks[i].proc.proc_name = (opal_process_name_t){.jobid = JOB, .vpid = i};
 #if OPAL_MAJOR_VERSION >= 5
@@ -88,14 +89,15 @@ bool world_start(unsigned index, open_modules_fn_t open_modules, const void *con
 {
     rank_t *rank = &world.ranks[index];
 
-    rank->directory = (tri_directory_t){tri_name_of(&rank->proc),
-                                        world.host_for_each ? index : 0,
-                                        "testhost",
-                                        index,
-                                        publish,
-                                        lookup,
-                                        find_proc,
-                                        show};
+    rank->directory = (tri_directory_t){.self = tri_name_of(&rank->proc),
+                                        .host_id = world.host_for_each ? index : 0,
+                                        .hostname = "testhost",
+                                        .local_rank = index,
+                                        .spans_hosts = world.host_for_each,
+                                        .publish = publish,
+                                        .lookup = lookup,
+                                        .find_proc = find_proc,
+                                        .show = show};
     tri_instance_init(&rank->instance, &component, &rank->directory, &world.settings);
     rank->instance.requested = true;
     open_modules(&rank->instance, config);

@@ -48,7 +48,7 @@ TEST(crossed_connects_make_one_endpoint_a_peer)
     }
     settle();
     for (unsigned rank = 0; rank < world.size; rank++) {
-        CHECK_EQUAL(module_of(rank)->conns_by_ep.count, world.size - 1);
+        CHECK_EQUAL(module_of(rank)->first.conns_by_ep.count, world.size - 1);
     }
     traffic_end();
 }
@@ -202,7 +202,7 @@ TEST(verbs_a_peer_outside_mpi_is_waited_for)
     prepare(2);
     params.connect_timeout = 2000;
     world_start_all(tri_uct_open_modules, &params);
-    CHECK(!module_of(1)->ifaces[TRI_LANE_MESSAGES].is_polled);
+    CHECK(!module_of(1)->first.ifaces[TRI_LANE_MESSAGES].is_polled);
     const message_t *message = isend(0, 1, 8);
     for (int i = 0; i < 350; i++) {
         progress(0);
@@ -221,7 +221,7 @@ TEST(verbs_a_stranger_gets_no_endpoint)
     ((tri_card_header_t *) world.ranks[1].card)->token++;
     const message_t *message = isend(0, 1, 8);
     PROGRESS_UNTIL(all_completed() && counters_of(1).packets_dropped > 0);
-    CHECK(OPAL_ERR_UNREACH == message->status && 0 == module_of(1)->conns_by_ep.count);
+    CHECK(OPAL_ERR_UNREACH == message->status && 0 == module_of(1)->first.conns_by_ep.count);
     traffic_end();
 }
 

@@ -1,0 +1,137 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * What the device lacks is made of its compare-and-swap, repeated until it meets no rival. The CPU
+ * cannot stand in, since its atomics need not be atomic with the device's.
+ */
+#include "atomic.h"
+
+#include "../core/module.h"
+
+bool tri_atomic_is_valid(const tri_atomic_t *atomic, uint64_t address)
+{
+    return atomic->op < TRI_ATOMIC_OPS
+           && (sizeof(uint32_t) == atomic->size || sizeof(uint64_t) == atomic->size)
+           && 0 == address % atomic->size;
+}
+
+uint64_t tri_atomic_load(const void *memory, size_t size)
+{
+    tri_atomic_value_t value;
+
+    memcpy(&value, memory, size);
+    return sizeof(value.narrow) == size ? value.narrow : value.wide;
+}
+
+void tri_atomic_store(void *memory, size_t size, uint64_t value)
+{
+    const uint32_t narrow = (uint32_t) value;
+
+    if (NULL != memory) {
+        memcpy(memory, sizeof(narrow) == size ? (const void *) &narrow : &value, size);
+    }
+}
+
+static uint64_t outcome(const tri_atomic_t *atomic, uint64_t old)
+{
+    const uint64_t mask = UINT64_MAX >> (64 - 8 * atomic->size);
+    const uint64_t operand = atomic->operand & mask;
+
+    switch ((tri_atomic_op_t) atomic->op) {
+    case TRI_ATOMIC_ADD:
+        return old + operand;
+    case TRI_ATOMIC_AND:
+        return old & operand;
+    case TRI_ATOMIC_OR:
+        return old | operand;
+    case TRI_ATOMIC_XOR:
+        return old ^ operand;
+    case TRI_ATOMIC_LAND:
+        return old && operand;
+    case TRI_ATOMIC_LOR:
+        return old || operand;
+    case TRI_ATOMIC_LXOR:
+        return !old != !operand;
+    case TRI_ATOMIC_CSWAP:
+        return old == (atomic->compare & mask) ? operand : old;
+    default:
+        return operand;
+    }
+}
+
+#define PERFORM(type, atomic, memory, old)                                      \
+    do {                                                                        \
+        type seen = atomic_load((_Atomic(type) *) (memory));                    \
+        while (!atomic_compare_exchange_weak((_Atomic(type) *) (memory), &seen, \
+                                             (type) outcome(atomic, seen))) {   \
+        }                                                                       \
+        (old) = seen;                                                           \
+    } while (0)
+
+uint64_t tri_atomic_perform(const tri_atomic_t *atomic, void *memory)
+{
+    uint64_t old;
+
+    if (sizeof(uint32_t) == atomic->size) {
+        PERFORM(uint32_t, atomic, memory, old);
+    } else {
+        PERFORM(uint64_t, atomic, memory, old);
+    }
+    return old;
+}
+
+/* Where the atomic's bytes lie in one of the step's values. */
+static char *part_of(tri_atomic_value_t *value, const tri_rma_t *rma)
+{
+    return (char *) value + (rma->remote - tri_rma_step(rma)->address);
+}
+
+static bool is_whole(const tri_rma_t *rma)
+{
+    return rma->atomic.op == tri_rma_step(rma)->op && rma->size == tri_rma_step(rma)->size;
+}
+
+static void plan_swap(tri_rma_t *rma, tri_atomic_value_t expected)
+{
+    tri_atomic_step_t *step = tri_rma_step(rma);
+    const uint64_t old = tri_atomic_load(part_of(&expected, rma), rma->size);
+
+    step->compare = expected;
+    step->operand = expected;
+    tri_atomic_store(part_of(&step->operand, rma), rma->size, outcome(&rma->atomic, old));
+}
+
+void tri_atomic_plan(tri_rma_t *rma, const tri_module_t *module)
+{
+    const bool is_narrow = sizeof(uint32_t) == rma->size && 0 != module->caps.atomics32;
+    const uint32_t size = is_narrow ? sizeof(uint32_t) : sizeof(uint64_t);
+    const uint32_t offered = is_narrow ? module->caps.atomics32 : module->caps.atomics64;
+    const bool is_offered = size == rma->size && (offered >> rma->atomic.op & 1);
+    tri_atomic_step_t *step = tri_rma_step(rma);
+
+    /* Whole pages are registered, so the aligned word is within the registration. */
+    *step = (tri_atomic_step_t){.address = rma->remote - rma->remote % size,
+                                .op = is_offered ? rma->atomic.op : TRI_ATOMIC_CSWAP,
+                                .size = size};
+    if (is_offered) {
+        tri_atomic_store(&step->operand, size, rma->atomic.operand);
+        tri_atomic_store(&step->compare, size, rma->atomic.compare);
+    } else {
+        plan_swap(rma, (tri_atomic_value_t){.wide = 0});
+    }
+}
+
+bool tri_atomic_stepped(tri_rma_t *rma)
+{
+    tri_atomic_step_t *step = tri_rma_step(rma);
+
+    if (!is_whole(rma) && 0 != memcmp(&step->result, &step->compare, step->size)) {
+        plan_swap(rma, step->result);
+        /* If it would change nothing, the value just read is the answer. */
+        if (0 != memcmp(&step->operand, &step->compare, step->size)) {
+            return false;
+        }
+    }
+    tri_atomic_store(rma->local, rma->size,
+                     tri_atomic_load(part_of(&step->result, rma), rma->size));
+    return true;
+}

@@ -1,0 +1,167 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "spread.h"
+
+#include <sched.h>
+
+#include "../util/text.h"
+#include "invite.h"
+
+enum {
+    DEFAULT_CONTEXTS_MAX = 8,
+    /* A context whose thread has stopped is taken over within twice this many progress calls. */
+    PATIENCE = 8,
+    SMALLEST_MESSAGE = 24, /* ob1's header in a record */
+};
+
+static atomic_uint threads_numbered;
+
+static _Thread_local struct {
+    unsigned number; /* from 1; 0 until its first send */
+    unsigned home;   /* the index of the context that it last sent in */
+    unsigned calls[TRI_MAX_MODULES];
+} self TRI_STATIC_TLS;
+
+/* The hardware threads of a core are known by the first of them. */
+static unsigned core_of(unsigned cpu)
+{
+    char path[96];
+    char siblings[32];
+
+    snprintf(path, sizeof(path), "/sys/devices/system/cpu/cpu%u/topology/thread_siblings_list",
+             cpu);
+    return tri_read_line(path, siblings, sizeof(siblings)) ? (unsigned) strtoul(siblings, NULL, 10)
+                                                           : cpu;
+}
+
+size_t tri_spread_default_contexts(void)
+{
+    cpu_set_t allowed;
+    cpu_set_t cores;
+
+    if (!opal_using_threads() || 0 != sched_getaffinity(0, sizeof(allowed), &allowed)) {
+        return 1;
+    }
+    CPU_ZERO(&cores);
+    for (unsigned cpu = 0; cpu < CPU_SETSIZE && CPU_COUNT(&cores) < DEFAULT_CONTEXTS_MAX; cpu++) {
+        if (CPU_ISSET(cpu, &allowed)) {
+            CPU_SET(core_of(cpu), &cores);
+        }
+    }
+    return (size_t) CPU_COUNT(&cores);
+}
+
+static void tend(tri_context_t *context)
+{
+    if (!atomic_load_explicit(&context->is_tended, memory_order_relaxed)) {
+        atomic_store_explicit(&context->is_tended, true, memory_order_relaxed);
+    }
+}
+
+static bool is_open_to(const tri_peer_t *peer, unsigned index)
+{
+    return index < TRI_MAX_CONTEXTS && (0 == index || (atomic_load(&peer->open) >> index & 1));
+}
+
+static unsigned index_for(tri_peer_t *peer)
+{
+    const unsigned crowded = atomic_load(&peer->crowded);
+    const unsigned contexts = atomic_load(&peer->contexts);
+
+    if (tri_unlikely(0 == self.number)) {
+        self.number = atomic_fetch_add(&threads_numbered, 1) + 1;
+    }
+    const unsigned index = 0 != crowded   ? crowded - 1
+                           : contexts > 1 ? (self.number - 1) % contexts
+                                          : 0;
+    if (tri_likely(is_open_to(peer, index))) {
+        return index;
+    }
+    tri_invite(peer, index);
+    return 0;
+}
+
+tri_context_t *tri_spread_choose(tri_module_t *module, tri_peer_t *peer)
+{
+    self.home = NULL != peer && opal_using_threads() ? index_for(peer) : 0;
+
+    tri_context_t *context = atomic_load(&module->contexts[self.home]);
+    tend(context);
+    return context;
+}
+
+tri_context_t *tri_spread_enter_at(tri_peer_t *peer, unsigned index)
+{
+    tri_context_t *context = atomic_load(
+        &peer->module->contexts[is_open_to(peer, index) ? index : 0]);
+
+    tri_context_lock(context);
+    return context;
+}
+
+static int try_progress(tri_context_t *context)
+{
+    if (OPAL_THREAD_TRYLOCK(&context->lock)) {
+        return 0;
+    }
+    int events = tri_watch_take_over(context);
+    events += tri_context_advance(context);
+    tri_context_unlock(context);
+    return events;
+}
+
+/* A visit would cost a busy thread its cache lines, and end its burst of messages. */
+static int visit_others(tri_module_t *module, const tri_context_t *home, bool ends_round)
+{
+    const unsigned span = atomic_load(&module->context_span);
+    int events = 0;
+
+    for (unsigned index = 0; index < span; index++) {
+        tri_context_t *context = atomic_load(&module->contexts[index]);
+
+        if (NULL == context || home == context) {
+            continue;
+        }
+        if (!atomic_load_explicit(&context->is_tended, memory_order_relaxed)) {
+            events += try_progress(context);
+        } else if (ends_round) {
+            atomic_store_explicit(&context->is_tended, false, memory_order_relaxed);
+        }
+    }
+    return events;
+}
+
+int tri_spread_progress(tri_module_t *module)
+{
+    tri_context_t *home = atomic_load(&module->contexts[self.home]);
+
+    if (1 == atomic_load(&module->context_span)) {
+        return try_progress(module->context);
+    }
+    home = NULL != home ? home : module->context;
+    tend(home);
+
+    const int events = try_progress(home);
+    const bool ends_round = 0 == ++self.calls[module->index] % PATIENCE;
+    return 0 == events || ends_round ? events + visit_others(module, home, ends_round) : events;
+}
+
+void tri_spread_check_crowd(tri_conn_t *conn)
+{
+    const tri_module_t *module = conn->context->module;
+    const size_t unconfirmed = module->caps.buffers_sends ? conn->sent - conn->confirmed : 0;
+    const size_t waiting = conn->backlog_bytes + unconfirmed
+                           - tri_min(unconfirmed, module->handover_window);
+    const uint8_t ours = (uint8_t) (conn->context->index + 1);
+    uint8_t none = 0;
+
+    if (conn->crowds && (0 == waiting || conn->state > TRI_CONN_READY)) {
+        conn->crowds = false;
+        atomic_store(&conn->peer->crowded, 0);
+    } else if (!conn->crowds && module->caps.contexts > 1
+               && waiting >= (size_t) TRI_CROWD_MESSAGES * SMALLEST_MESSAGE) {
+        conn->crowds = atomic_compare_exchange_strong(&conn->peer->crowded, &none, ours);
+    }
+    if (conn->crowds) {
+        tri_conn_activate(conn);
+    }
+}
