@@ -5,11 +5,10 @@
 #include <unistd.h>
 
 #include "counters.h"
+#include "measure.h"
 #include "options.h"
 
-enum { JSON_FORMAT = 1, EXIT_USAGE = 2, IDLE_NAP_US = 20000 };
-
-static const char *const units[TEST_COUNT] = {"us", "msg/s", "MB/s"};
+enum { JSON_FORMAT = 1, IDLE_NAP_US = 20000 };
 
 static void print_row(const options_t *options, int index, result_t result)
 {
@@ -18,12 +17,12 @@ static void print_row(const options_t *options, int index, result_t result)
     if (options->json) {
         printf("%s\n    {\"test\": \"%s\", \"size\": %zu, \"value\": %.6g, \"unit\": \"%s\", "
                "\"messages\": %ld, \"intact\": %s}",
-               index > 0 ? "," : "", test_names[c->test], c->size, result.value, units[c->test],
+               index > 0 ? "," : "", c->test->name, c->size, result.value, c->test->unit,
                result.messages, result.intact ? "true" : "false");
     } else {
-        printf("%-10s %10zu %14.*f %-6s %s\n", test_names[c->test], c->size,
-               TEST_LATENCY == c->test ? 2 : TEST_BANDWIDTH == c->test, result.value,
-               units[c->test], result.intact ? "ok" : "CORRUPT");
+        printf("%-14s %10zu %14.*f %-6s %s\n", c->test->name, c->size,
+               LATENCY == c->test->figure ? 2 : BANDWIDTH == c->test->figure, result.value,
+               c->test->unit, result.intact ? "ok" : "CORRUPT");
     }
     fflush(stdout);
 }
@@ -33,7 +32,21 @@ static void print_head(const options_t *options)
     if (options->json) {
         printf("{\n  \"format\": %d,\n  \"results\": [", JSON_FORMAT);
     } else {
-        printf("%-10s %10s %14s %-6s %s\n", "test", "bytes", "result", "unit", "payload");
+        printf("%-14s %10s %14s %-6s %s\n", "test", "bytes", "result", "unit", "payload");
+    }
+}
+
+static void print_one_sided_counters(const options_t *options)
+{
+    static const char *const names[] = {"puts", "gets", "atomics"};
+
+    for (size_t i = 0; i < sizeof(names) / sizeof(*names); i++) {
+        const unsigned long long count = counter_read(names[i]);
+        if (count > 0 && options->json) {
+            printf(",\n  \"%s\": %llu", names[i], count);
+        } else if (count > 0) {
+            printf(" It started %llu %s.", count, names[i]);
+        }
     }
 }
 
@@ -45,15 +58,17 @@ static void print_foot(const options_t *options)
 
     if (options->json) {
         printf("\n  ],\n  \"component\": %s%s%s,\n  \"messages_sent\": %llu,\n  \"packets_sent\": "
-               "%llu\n}\n",
+               "%llu",
                NULL != carrier ? "\"" : "", NULL != carrier ? carrier : "null",
                NULL != carrier ? "\"" : "", messages, packets);
     } else if (NULL != carrier) {
-        printf("Carried by Trident's %s: rank 0 sent %llu messages in %llu packets.\n", carrier,
+        printf("Carried by Trident's %s: rank 0 sent %llu messages in %llu packets.", carrier,
                messages, packets);
     } else {
-        printf("Not carried by Trident.\n");
+        printf("Not carried by Trident.");
     }
+    print_one_sided_counters(options);
+    puts(options->json ? "\n}" : "");
 }
 
 static bool run_cases(const options_t *options, MPI_Comm pair, bool prints)
@@ -66,7 +81,8 @@ static bool run_cases(const options_t *options, MPI_Comm pair, bool prints)
     }
     for (int i = 0; i < options->case_count; i++) {
         const bench_case_t *c = &options->cases[i];
-        const result_t result = measure(pair, c->test, c->size, options->window, options->seconds);
+        const result_t result = measure(
+            (job_t){pair, c->test, c->size, options->window, options->threads, options->seconds});
 
         intact &= result.intact;
         if (prints) {
@@ -92,7 +108,7 @@ static void wait_for_all(void)
     }
 }
 
-static int run(options_t *options)
+static int run(options_t *options, bool lacks_threads)
 {
     int rank, ranks;
     MPI_Comm pair;
@@ -106,6 +122,10 @@ static int run(options_t *options)
                                               : "needs two ranks; start it with mpirun -np 2");
         }
         return EXIT_USAGE;
+    }
+    if (lacks_threads) {
+        give_up(EXIT_UNSUPPORTED,
+                "thread-rate needs MPI_THREAD_MULTIPLE, which this stack does not provide");
     }
 
     bool intact = true;
@@ -129,8 +149,15 @@ int main(int argc, char **argv)
         fputs(usage, stdout);
         return EXIT_SUCCESS;
     }
-    MPI_Init(&argc, &argv);
-    const int status = run(&options);
+    /* Only when needed, since it makes every test pay for the library's locks. */
+    const bool threaded = options_need_threads(&options);
+    int provided = MPI_THREAD_SINGLE;
+    if (threaded) {
+        MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
+    } else {
+        MPI_Init(&argc, &argv);
+    }
+    const int status = run(&options, threaded && provided < MPI_THREAD_MULTIPLE);
     MPI_Finalize();
     return status;
 }

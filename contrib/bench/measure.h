@@ -1,21 +1,17 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The measurements, between rank 0 and the last rank. Every payload is checked. */
+/* The measurements, between rank 0 and the last rank. Payloads are checked. */
 #ifndef TRI_BENCH_MEASURE_H
 #define TRI_BENCH_MEASURE_H
 
-#include <mpi.h>
-#include <stdbool.h>
-#include <stddef.h>
-
-typedef enum test { TEST_LATENCY, TEST_RATE, TEST_BANDWIDTH, TEST_COUNT } test_t;
+#include "job.h"
 
 typedef struct result {
-    double value; /* microseconds, messages a second, or MB a second */
+    double value; /* in the test's unit */
     long messages;
     bool intact;
 } result_t;
 
-/* Collective over a communicator of two. The result is rank 0's; `intact` is both ranks'. */
-result_t measure(MPI_Comm pair, test_t test, size_t size, int window, double seconds);
+/* Collective over the job's pair. The result is rank 0's; `intact` is both ranks'. */
+result_t measure(job_t job);
 
 #endif

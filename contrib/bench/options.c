@@ -10,20 +10,22 @@
 
 #define SIZE_LIMIT ((size_t) 1 << 30)
 #define DEFAULT_SIZES "8,64,512,4k,32k,256k,1m"
+#define ATOMIC_SIZES "8"
 
 enum { WINDOW_LIMIT = 65536, SECONDS_LIMIT = 3600 };
 
-const char *const test_names[TEST_COUNT] = {"latency", "rate", "bandwidth"};
-
 const char usage[] =
     "Usage: mpirun -np 2 [MPI options] trident-bench [options] [TEST[:SIZES]]...\n"
-    "Measures between the first rank and the last, and checks every payload.\n"
+    "Measures between the first rank and the last, and checks the payloads.\n"
     "\n"
-    "  TEST            latency, rate or bandwidth (default: all three)\n"
+    "  TEST            latency, rate or bandwidth (default: these three); thread-rate;\n"
+    "                  put-latency, get-latency, atomic-latency; put-rate, get-rate, atomic-rate\n"
     "  SIZES           a list such as 8,4k,1m; 1-64k is every power of two between\n"
+    "                  (atomics take 4 or 8, and 8 if they name none)\n"
     "  --sizes SIZES   for tests that name none (default: " DEFAULT_SIZES ")\n"
     "  --seconds S     time for each figure (default: 0.25)\n"
-    "  --window N      messages in flight for rate and bandwidth (default: 64)\n"
+    "  --window N      messages or operations in flight for rates and bandwidth (default: 64)\n"
+    "  --threads N     threads in each rank for thread-rate, 1 to 64 (default: 2)\n"
     "  --json          print one JSON object in place of the table\n"
     "  --help          print this text\n";
 
@@ -45,7 +47,7 @@ static bool parse_size(const char **cursor, size_t *size)
     return number <= SIZE_LIMIT >> shift;
 }
 
-static bool add_sizes(options_t *options, test_t test, const char *cursor)
+static bool add_sizes(options_t *options, const test_t *test, const char *cursor)
 {
     do {
         size_t size;
@@ -68,24 +70,37 @@ static bool add_sizes(options_t *options, test_t test, const char *cursor)
     return '\0' == *cursor;
 }
 
+static void add_cases(options_t *options, const test_t *test, const char *sizes)
+{
+    const int first = options->case_count;
+
+    if (!add_sizes(options, test, sizes)) {
+        snprintf(options->error, sizeof(options->error),
+                 "bad sizes \"%s\"; give up to %d sizes of at most 1g, such as 8,4k,1m", sizes,
+                 CASES_MAX);
+    }
+    for (int i = first; ATOMICS == test->traffic && i < options->case_count; i++) {
+        if (4 != options->cases[i].size && 8 != options->cases[i].size) {
+            snprintf(options->error, sizeof(options->error),
+                     "bad sizes \"%s\"; %s works on integers of 4 or 8 bytes", sizes, test->name);
+        }
+    }
+}
+
 static void add_test(options_t *options, const char *argument, const char *default_sizes)
 {
     const size_t length = strcspn(argument, ":");
-    const char *sizes = ':' == argument[length] ? argument + length + 1 : default_sizes;
 
-    for (test_t test = 0; test < TEST_COUNT; test++) {
-        if (strlen(test_names[test]) == length
-            && 0 == strncmp(argument, test_names[test], length)) {
-            if (!add_sizes(options, test, sizes)) {
-                snprintf(options->error, sizeof(options->error),
-                         "bad sizes \"%s\"; give up to %d sizes of at most 1g, such as 8,4k,1m",
-                         sizes, CASES_MAX);
-            }
+    for (const test_t *test = tests; test < tests + TEST_COUNT; test++) {
+        if (strlen(test->name) == length && 0 == strncmp(argument, test->name, length)) {
+            const char *unnamed = ATOMICS == test->traffic ? ATOMIC_SIZES : default_sizes;
+            add_cases(options, test, ':' == argument[length] ? argument + length + 1 : unnamed);
             return;
         }
     }
     snprintf(options->error, sizeof(options->error),
-             "unknown test \"%s\"; choose latency, rate or bandwidth", argument);
+             "unknown test \"%s\"; choose latency, rate or bandwidth, or another that --help lists",
+             argument);
 }
 
 static double parse_amount(options_t *options, const char *name, double least, double most)
@@ -104,13 +119,17 @@ static double parse_amount(options_t *options, const char *name, double least, d
 void options_parse(options_t *options, int argc, char **argv)
 {
     static const struct option known[] = {
-        {"sizes", required_argument, NULL, 's'},  {"seconds", required_argument, NULL, 't'},
-        {"window", required_argument, NULL, 'w'}, {"json", no_argument, NULL, 'j'},
-        {"help", no_argument, NULL, 'h'},         {NULL, 0, NULL, 0},
+        {"sizes", required_argument, NULL, 's'},
+        {"seconds", required_argument, NULL, 't'},
+        {"window", required_argument, NULL, 'w'},
+        {"json", no_argument, NULL, 'j'},
+        {"threads", required_argument, NULL, 'n'},
+        {"help", no_argument, NULL, 'h'},
+        {NULL, 0, NULL, 0},
     };
     const char *sizes = DEFAULT_SIZES;
 
-    *options = (options_t){.window = 64, .seconds = 0.25};
+    *options = (options_t){.window = 64, .threads = 2, .seconds = 0.25};
     opterr = 0;
     for (int letter; (letter = getopt_long(argc, argv, "h", known, NULL)) >= 0;) {
         if ('s' == letter) {
@@ -119,6 +138,8 @@ void options_parse(options_t *options, int argc, char **argv)
             options->seconds = parse_amount(options, "seconds", 0.001, SECONDS_LIMIT);
         } else if ('w' == letter) {
             options->window = (int) parse_amount(options, "window", 1, WINDOW_LIMIT);
+        } else if ('n' == letter) {
+            options->threads = (int) parse_amount(options, "threads", 1, THREADS_MAX);
         } else if ('?' == letter) {
             snprintf(options->error, sizeof(options->error),
                      "unknown or incomplete option \"%s\"; see --help", argv[optind - 1]);
@@ -129,7 +150,19 @@ void options_parse(options_t *options, int argc, char **argv)
     for (int i = optind; i < argc; i++) {
         add_test(options, argv[i], sizes);
     }
-    for (test_t test = 0; optind == argc && test < TEST_COUNT; test++) {
-        add_test(options, test_names[test], sizes);
+    for (int i = 0; optind == argc && i < TEST_COUNT; i++) {
+        if (SENDS == tests[i].traffic) {
+            add_cases(options, &tests[i], sizes);
+        }
     }
+}
+
+bool options_need_threads(const options_t *options)
+{
+    for (int i = 0; i < options->case_count; i++) {
+        if (THREADED_SENDS == options->cases[i].test->traffic) {
+            return true;
+        }
+    }
+    return false;
 }

@@ -3,12 +3,12 @@
 #ifndef TRI_BENCH_OPTIONS_H
 #define TRI_BENCH_OPTIONS_H
 
-#include "measure.h"
+#include "job.h"
 
 enum { CASES_MAX = 256 };
 
 typedef struct bench_case {
-    test_t test;
+    const test_t *test;
     size_t size;
 } bench_case_t;
 
@@ -16,15 +16,16 @@ typedef struct options {
     bench_case_t cases[CASES_MAX];
     int case_count;
     int window;
+    int threads;
     double seconds;
     bool json;
     bool help;
     char error[256]; /* empty if the command line is good */
 } options_t;
 
-extern const char *const test_names[TEST_COUNT];
 extern const char usage[];
 
 void options_parse(options_t *options, int argc, char **argv);
+bool options_need_threads(const options_t *options);
 
 #endif

@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "job.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define WARM_UP_SHARE 0.2
+
+double clock_start(MPI_Comm pair)
+{
+    MPI_Barrier(pair);
+    return MPI_Wtime();
+}
+
+double clock_stop(MPI_Comm pair, double start)
+{
+    double seconds = MPI_Wtime() - start;
+
+    MPI_Bcast(&seconds, 1, MPI_DOUBLE, 0, pair);
+    return seconds;
+}
+
+long calibrate(pass_t *pass, void *state, double seconds)
+{
+    long rounds = 1;
+    double taken;
+
+    pass(state, 1);
+    while ((taken = pass(state, rounds)) < seconds * WARM_UP_SHARE) {
+        rounds *= 2;
+    }
+    return 1 + (long) ((double) rounds * seconds / taken);
+}
+
+void give_up(int status, const char *format, ...)
+{
+    char text[512];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "trident-bench: %s\n", text);
+    MPI_Abort(MPI_COMM_WORLD, status);
+    abort();
+}

@@ -1,0 +1,189 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "one_sided.h"
+
+#include <stdlib.h>
+
+#include "payload.h"
+
+enum { ORIGIN, TARGET };
+
+typedef struct run {
+    MPI_Comm pair;
+    MPI_Win win;
+    traffic_t traffic;
+    int rank;
+    size_t size;
+    int window;
+    unsigned char *memory; /* the origin's buffers, or what the target exposes */
+    uint64_t rounds_done;
+    bool intact;
+} run_t;
+
+static unsigned char *slot(const run_t *run, int index)
+{
+    return run->memory + (size_t) index * run->size;
+}
+
+static MPI_Aint displacement(const run_t *run, int index)
+{
+    return (MPI_Aint) ((size_t) index * run->size);
+}
+
+/* The step is odd, so that even a one-byte stamp differs from the round before. */
+static uint64_t number(const run_t *run, uint64_t round, int index)
+{
+    return round * (uint64_t) (run->window | 1) + (uint64_t) index + 1;
+}
+
+/* Whether a slot holds this count, as an integer of the run's size. */
+static bool has_count(const run_t *run, int index, uint64_t count)
+{
+    const uint32_t narrow = (uint32_t) count;
+
+    return 0
+           == memcmp(slot(run, index),
+                     sizeof(narrow) == run->size ? (const void *) &narrow : &count, run->size);
+}
+
+static void put_window(run_t *run, uint64_t round)
+{
+    const int size = (int) run->size;
+
+    for (int i = 0; i < run->window; i++) {
+        stamp(slot(run, i), run->size, number(run, round, i));
+        MPI_Put(slot(run, i), size, MPI_BYTE, TARGET, displacement(run, i), size, MPI_BYTE,
+                run->win);
+    }
+    MPI_Win_flush(TARGET, run->win);
+}
+
+/* The target's stamps stay the same through a pass, so each get has a wrong one to replace. */
+static void get_window(run_t *run)
+{
+    const int size = (int) run->size;
+
+    for (int i = 0; i < run->window; i++) {
+        stamp(slot(run, i), run->size, ~number(run, run->rounds_done, i));
+        MPI_Get(slot(run, i), size, MPI_BYTE, TARGET, displacement(run, i), size, MPI_BYTE,
+                run->win);
+    }
+    MPI_Win_flush(TARGET, run->win);
+    for (int i = 0; i < run->window; i++) {
+        run->intact &= has_stamp(slot(run, i), run->size, number(run, run->rounds_done, i));
+    }
+}
+
+/* Every round adds one to every slot, so each fetches the number of rounds before it. */
+static void add_window(run_t *run, uint64_t round)
+{
+    static const uint32_t narrow_one = 1;
+    static const uint64_t wide_one = 1;
+    const bool is_narrow = sizeof(narrow_one) == run->size;
+
+    for (int i = 0; i < run->window; i++) {
+        MPI_Fetch_and_op(is_narrow ? (const void *) &narrow_one : &wide_one, slot(run, i),
+                         is_narrow ? MPI_UINT32_T : MPI_UINT64_T, TARGET, displacement(run, i),
+                         MPI_SUM, run->win);
+    }
+    MPI_Win_flush(TARGET, run->win);
+    for (int i = 0; i < run->window; i++) {
+        run->intact &= has_count(run, i, round);
+    }
+}
+
+static bool receives_bodies(const run_t *run)
+{
+    return (TARGET == run->rank ? PUTS : GETS) == run->traffic;
+}
+
+static void prepare(run_t *run)
+{
+    if (receives_bodies(run)) {
+        memset(run->memory, 0, run->size * (size_t) run->window);
+    }
+    for (int i = 0; TARGET == run->rank && GETS == run->traffic && i < run->window; i++) {
+        stamp(slot(run, i), run->size, number(run, run->rounds_done, i));
+    }
+    MPI_Win_sync(run->win);
+}
+
+/* A passive target sees only what the last round left. */
+static void check(run_t *run)
+{
+    MPI_Win_sync(run->win);
+    if (receives_bodies(run)) {
+        run->intact &= bodies_are_intact(run->memory, run->size, run->window);
+    }
+    for (int i = 0; TARGET == run->rank && i < run->window; i++) {
+        if (PUTS == run->traffic) {
+            run->intact &= has_stamp(slot(run, i), run->size, number(run, run->rounds_done - 1, i));
+        } else if (ATOMICS == run->traffic) {
+            run->intact &= has_count(run, i, run->rounds_done);
+        }
+    }
+}
+
+/* The target spends the pass in clock_stop(), where it makes progress. */
+static double pass(void *state, long rounds)
+{
+    run_t *run = state;
+    const uint64_t end = run->rounds_done + (uint64_t) rounds;
+
+    prepare(run);
+    const double start = clock_start(run->pair);
+    for (uint64_t round = run->rounds_done; ORIGIN == run->rank && round < end; round++) {
+        if (PUTS == run->traffic) {
+            put_window(run, round);
+        } else if (GETS == run->traffic) {
+            get_window(run);
+        } else {
+            add_window(run, round);
+        }
+    }
+    const double seconds = clock_stop(run->pair, start);
+    run->rounds_done = end;
+    check(run);
+    return seconds;
+}
+
+/* Not MPI_Win_allocate: ranks on one host would map each other's windows and bypass the wire. */
+static void create_window(run_t *run)
+{
+    const size_t bytes = run->size * (size_t) run->window;
+    MPI_Info info;
+
+    MPI_Info_create(&info);
+    if (ATOMICS == run->traffic) {
+        MPI_Info_set(info, "acc_single_intrinsic", "true");
+    }
+    run->memory = allocate(bytes);
+    MPI_Comm_set_errhandler(run->pair, MPI_ERRORS_RETURN);
+    if (MPI_SUCCESS
+        != MPI_Win_create(run->memory, (MPI_Aint) bytes, 1, info, run->pair, &run->win)) {
+        give_up(EXIT_UNSUPPORTED, "this stack cannot create an MPI window; try another --mca osc");
+    }
+    MPI_Comm_set_errhandler(run->pair, MPI_ERRORS_ARE_FATAL);
+    MPI_Info_free(&info);
+}
+
+tally_t measure_one_sided(const job_t *job)
+{
+    run_t run = {.pair = job->pair,
+                 .traffic = job->test->traffic,
+                 .size = job->size,
+                 .window = job->window,
+                 .intact = true};
+
+    MPI_Comm_rank(run.pair, &run.rank);
+    create_window(&run);
+    MPI_Win_lock_all(0, run.win);
+    if (ATOMICS != run.traffic) {
+        fill_bodies(run.memory, run.size, run.window);
+    }
+    const long rounds = calibrate(pass, &run, job->seconds);
+    const double seconds = pass(&run, rounds);
+    MPI_Win_unlock_all(run.win);
+    MPI_Win_free(&run.win);
+    free(run.memory);
+    return (tally_t){rounds * run.window, seconds, run.intact};
+}
