@@ -86,12 +86,12 @@ struct tri_module {
 
 /* The guard is the module's lock, which may be taken under a context's. But a lone context's lock
  * serves as the guard itself, so that its library sees one call at a time. */
-void tri_module_guard(tri_module_t *module);
-void tri_module_unguard(tri_module_t *module);
+TRI_API void tri_module_guard(tri_module_t *module);
+TRI_API void tri_module_unguard(tri_module_t *module);
 
 /* The same for a caller that holds one of the module's contexts. */
-void tri_module_guard_within(tri_module_t *module);
-void tri_module_unguard_within(tri_module_t *module);
+TRI_API void tri_module_guard_within(tri_module_t *module);
+TRI_API void tri_module_unguard_within(tri_module_t *module);
 
 /* Returns the open context at or after *index and steps past it, or NULL. */
 TRI_INLINE tri_context_t *tri_module_next_context(const tri_module_t *module, unsigned *index)

@@ -5,8 +5,9 @@
 #include "../rma/rma.h"
 #include "../transport.h"
 #include "opal/runtime/opal_progress.h"
+#include "relock.h"
 
-enum { IDLE_CALLS_BETWEEN_OTHERS = 8 };
+enum { IDLE_CALLS_BETWEEN_OTHERS = 8, COMPLETE = 1 };
 
 static const tri_window_handle_t *window_of(const mca_btl_base_registration_handle_t *handle)
 {
@@ -24,13 +25,28 @@ static const uint8_t *key_for(const tri_window_handle_t *window, unsigned module
     return NULL;
 }
 
-static int start(tri_peer_t *peer, tri_rma_request_t *request, const tri_window_handle_t *window)
+/* Our own window's device need not be that of the module that stands for our own rank. */
+static int start_on_own_device(const tri_osc_t *osc, tri_rma_request_t *request,
+                               const tri_window_handle_t *window)
+{
+    const uint8_t *rkey = key_for(window, window->atomics_module);
+
+    for (size_t i = 0; NULL != rkey && i < osc->instance->module_count; i++) {
+        tri_module_t *module = osc->instance->modules[i];
+
+        if (window->atomics_module == tri_module_id(module, module->index)) {
+            return tri_rma_loop_back(module, request, rkey);
+        }
+    }
+    return OPAL_ERR_BAD_PARAM;
+}
+
+static int submit(tri_peer_t *peer, tri_rma_request_t *request, const tri_window_handle_t *window)
 {
     const tri_module_t *module = peer->module;
     const unsigned partner = tri_module_id(module, peer->partner);
     const uint8_t *rkey = key_for(window, partner);
 
-    request->owner = TRI_RMA_FOR_WINDOW;
     request->target.region = window->region;
     if (TRI_OP_ATOMIC == request->kind) {
         request->target.has_rkey = NULL != rkey && partner == window->atomics_module;
@@ -44,6 +60,20 @@ static int start(tri_peer_t *peer, tri_rma_request_t *request, const tri_window_
         memcpy(request->target.rkey, rkey, TRI_RKEY_MAX);
     }
     return tri_rma_submit(peer, request);
+}
+
+static int start(tri_peer_t *peer, tri_rma_request_t *request, const tri_window_handle_t *window)
+{
+    request->owner = TRI_RMA_FOR_WINDOW;
+
+    const int rc = TRI_OP_ATOMIC == request->kind && 0 != window->atomics_module
+                           && tri_peer_is_self(peer)
+                       ? start_on_own_device((tri_osc_t *) request->callback.btl, request, window)
+                       : submit(peer, request, window);
+    if (TRI_OSC_RELOCKS && TRI_OP_PUT != request->kind && OPAL_SUCCESS == rc) {
+        tri_relock_note(request);
+    }
+    return rc;
 }
 
 static int transfer(tri_op_kind_t kind, void *local, uint64_t remote, size_t size,
@@ -74,23 +104,6 @@ static int get(mca_btl_base_module_t *btl, struct mca_btl_base_endpoint_t *endpo
 {
     return transfer(TRI_OP_GET, local, remote, size, remote_handle,
                     (tri_rma_callback_t){callback, btl, endpoint, local_handle, context, data});
-}
-
-/* Our own window's device need not be that of the module that stands for our own rank. */
-static int start_on_own_device(const tri_osc_t *osc, tri_rma_request_t *request,
-                               const tri_window_handle_t *window)
-{
-    const uint8_t *rkey = key_for(window, window->atomics_module);
-
-    request->owner = TRI_RMA_FOR_WINDOW;
-    for (size_t i = 0; NULL != rkey && i < osc->instance->module_count; i++) {
-        tri_module_t *module = osc->instance->modules[i];
-
-        if (window->atomics_module == tri_module_id(module, module->index)) {
-            return tri_rma_loop_back(module, request, rkey);
-        }
-    }
-    return OPAL_ERR_BAD_PARAM;
 }
 
 /* osc/rdma asks for minimum and maximum on signed and unsigned types alike, and does not say which.
@@ -138,9 +151,10 @@ static int start_atomic(tri_atomic_t atomic, int flags, void *local, uint64_t re
                                  .size = atomic.size,
                                  .atomic = atomic,
                                  .callback = callback};
-    return tri_peer_is_self(peer) && 0 != window_of(handle)->atomics_module
-               ? start_on_own_device((tri_osc_t *) callback.btl, &request, window_of(handle))
-               : start(peer, &request, window_of(handle));
+    if (TRI_OSC_RELOCKS && tri_relock_answers(&request)) {
+        return COMPLETE;
+    }
+    return start(peer, &request, window_of(handle));
 }
 
 static int atomic_op(mca_btl_base_module_t *btl, struct mca_btl_base_endpoint_t *endpoint,

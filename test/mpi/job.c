@@ -100,9 +100,14 @@ void signal_raise(const char *name, int number)
     close(file);
 }
 
+bool signal_is_raised(const char *name, int number)
+{
+    return 0 == access(signal_path(name, number), F_OK);
+}
+
 void signal_await(const char *name, int number)
 {
-    for (int waited = 0; 0 != access(signal_path(name, number), F_OK); waited++) {
+    for (int waited = 0; !signal_is_raised(name, number); waited++) {
         if (waited > SIGNAL_LIMIT_MS) {
             test_fail(__FILE__, __LINE__, "the signal %s.%d never came", name, number);
         }

@@ -43,6 +43,7 @@ void exchange(size_t size, uint64_t seed);
 
 /* Signals through the file system, for ranks that must stay outside MPI. */
 void signal_raise(const char *name, int number);
+bool signal_is_raised(const char *name, int number);
 void signal_await(const char *name, int number);
 
 /* A case that runs between MPI_Init and MPI_Finalize, and must be carried by Trident. */

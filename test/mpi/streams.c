@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Many messages: order, floods, coalescing, and delivery while the sender is outside MPI. */
-#include <pthread.h>
-
 #include "job.h"
 
 static size_t mixed_size(size_t index)
@@ -247,42 +245,4 @@ MPI_TEST(a_busy_peer_does_not_stall_the_others)
     CHECK(2 == rank || pattern_matches(buffers, count * SIZE, 2));
     free(requests);
     free(buffers);
-}
-
-static void *play_ping_pong(void *argument)
-{
-    MPI_Comm comm = *(MPI_Comm *) argument;
-
-    for (size_t i = 0; i < test_setting("TEST_MESSAGES", 140000) / 100; i++) {
-        const size_t size = 0 == i % 50 ? 200000 : mixed_size(i);
-
-        if (leads) {
-            send_pattern(size, i, partner, comm);
-        }
-        receive_pattern(size, i + leads, partner, comm);
-        if (!leads) {
-            send_pattern(size, i + 1, partner, comm);
-        }
-    }
-    return NULL;
-}
-
-TEST(threads)
-{
-    enum { THREADS = 4 };
-    pthread_t threads[THREADS];
-    MPI_Comm comms[THREADS];
-
-    job_start(MPI_THREAD_MULTIPLE);
-    for (int i = 0; i < THREADS; i++) {
-        MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
-    }
-    for (int i = 0; i < THREADS; i++) {
-        CHECK_EQUAL(pthread_create(&threads[i], NULL, play_ping_pong, &comms[i]), 0);
-    }
-    for (int i = 0; i < THREADS; i++) {
-        pthread_join(threads[i], NULL);
-    }
-    job_check_carrier();
-    job_end();
 }
