@@ -8,8 +8,10 @@
 
 enum {
     DEFAULT_CONTEXTS_MAX = 8,
-    /* A context whose thread has stopped is taken over within twice this many progress calls. */
-    PATIENCE = 8,
+    /* Progress calls in a round. A context that its thread leaves for a round is taken over. */
+    ROUND = 8,
+    /* Each is visited once in this many anyway: a thread may send in one and progress another. */
+    TOUR = 256,
     SMALLEST_MESSAGE = 24, /* ob1's header in a record */
 };
 
@@ -18,7 +20,7 @@ static atomic_uint threads_numbered;
 static _Thread_local struct {
     unsigned number; /* from 1; 0 until its first send */
     unsigned home;   /* the index of the context that it last sent in */
-    unsigned calls[TRI_MAX_MODULES];
+    uint32_t phase;
 } self TRI_STATIC_TLS;
 
 /* The hardware threads of a core are known by the first of them. */
@@ -109,8 +111,13 @@ static int try_progress(tri_context_t *context)
     return events;
 }
 
+static bool is_end_of(uint32_t calls)
+{
+    return self.phase < UINT32_MAX / calls;
+}
+
 /* A visit would cost a busy thread its cache lines, and end its burst of messages. */
-static int visit_others(tri_module_t *module, const tri_context_t *home, bool ends_round)
+static int visit_others(tri_module_t *module, const tri_context_t *home)
 {
     const unsigned span = atomic_load(&module->context_span);
     int events = 0;
@@ -121,9 +128,9 @@ static int visit_others(tri_module_t *module, const tri_context_t *home, bool en
         if (NULL == context || home == context) {
             continue;
         }
-        if (!atomic_load_explicit(&context->is_tended, memory_order_relaxed)) {
+        if (!atomic_load_explicit(&context->is_tended, memory_order_relaxed) || is_end_of(TOUR)) {
             events += try_progress(context);
-        } else if (ends_round) {
+        } else if (is_end_of(ROUND)) {
             atomic_store_explicit(&context->is_tended, false, memory_order_relaxed);
         }
     }
@@ -141,8 +148,10 @@ int tri_spread_progress(tri_module_t *module)
     tend(home);
 
     const int events = try_progress(home);
-    const bool ends_round = 0 == ++self.calls[module->index] % PATIENCE;
-    return 0 == events || ends_round ? events + visit_others(module, home, ends_round) : events;
+    /* By the golden ratio, as a plain count could always fall on the same one of several modules.
+     */
+    self.phase += UINT32_C(0x9e3779b9);
+    return 0 == events || is_end_of(ROUND) ? events + visit_others(module, home) : events;
 }
 
 void tri_spread_check_crowd(tri_conn_t *conn)

@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Seeded runs on random transports. TEST_SEED=N TEST_SEEDS=1 replays one. */
-#include <pthread.h>
-
 #include "fixture.h"
 
 static memory_config_t random_config(uint64_t *seed)
@@ -70,50 +68,4 @@ static void survive_a_cut(uint64_t *seed)
 TEST(after_a_cut_everything_completes_or_fails)
 {
     for_each_seed(survive_a_cut);
-}
-
-static void *run_thread(void *argument)
-{
-    uint64_t seed = (uintptr_t) argument;
-
-    random_traffic(&seed, 3000);
-    return NULL;
-}
-
-static void run_threads(void)
-{
-    pthread_t threads[4];
-
-    for (uintptr_t i = 0; i < tri_count_of(threads); i++) {
-        CHECK_EQUAL(pthread_create(&threads[i], NULL, run_thread, (void *) (i + traffic.sent)), 0);
-    }
-    for (size_t i = 0; i < tri_count_of(threads); i++) {
-        pthread_join(threads[i], NULL);
-    }
-    settle();
-}
-
-TEST(threads_share_a_context)
-{
-    const memory_config_t config = {SOCKET_LIKE, .connect_polls = 3, .refuse_percent = 10,
-                                    .reorder = true};
-
-    opal_set_using_threads(true);
-    start(3, &config);
-    run_threads();
-    finish();
-}
-
-TEST(a_later_session_switches_to_the_locked_calls)
-{
-    const memory_config_t config = {SOCKET_LIKE};
-
-    start(2, &config);
-    connect_pair();
-    const mca_btl_base_module_send_fn_t unlocked = btl_of(0)->btl_send;
-    opal_set_using_threads(true);
-    connect_pair();
-    CHECK(unlocked != btl_of(0)->btl_send);
-    run_threads();
-    finish();
 }

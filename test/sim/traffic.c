@@ -343,3 +343,33 @@ void run_random_traffic(unsigned steps)
     }
     traffic_end();
 }
+
+void run_threads(unsigned count, void *(*body)(void *index))
+{
+    pthread_t threads[8];
+
+    CHECK(count <= tri_count_of(threads));
+    for (uintptr_t i = 0; i < count; i++) {
+        CHECK_EQUAL(pthread_create(&threads[i], NULL, body, (void *) i), 0);
+    }
+    for (size_t i = 0; i < count; i++) {
+        pthread_join(threads[i], NULL);
+    }
+}
+
+static unsigned steps_per_thread;
+
+static void *send_at_random(void *index)
+{
+    uint64_t seed = (uintptr_t) index + steps_per_thread;
+
+    random_traffic(&seed, steps_per_thread);
+    return NULL;
+}
+
+void threaded_traffic(unsigned threads, unsigned steps)
+{
+    steps_per_thread = steps;
+    run_threads(threads, send_at_random);
+    settle();
+}

@@ -86,7 +86,13 @@ void check_only_failures_between(unsigned a, unsigned b);
 /* Random messages and transfers between random ranks, with random progress between them. */
 void random_traffic(uint64_t *seed, unsigned steps);
 
-/* The same from TEST_SEED, settled, checked for drops and ended. */
+/* The same from several threads at once, and settled. */
+void threaded_traffic(unsigned threads, unsigned steps);
+
+/* Runs up to 8 threads to their end. Each gets its index. */
+void run_threads(unsigned count, void *(*body)(void *index));
+
+/* Random traffic from TEST_SEED, settled, checked for drops and ended. */
 void run_random_traffic(unsigned steps);
 
 #endif

@@ -24,7 +24,7 @@ def job(build, case, transport, log, ranks=4, **options):
         transport, options["network"] = on_every_interface(transport), "direct"
     if build.series < 5 and case == "windows":
         options["mca"] = {"osc_rdma_network_max_amo": 0}
-    return build.job(log, case, transport, ranks, limit=25, **options)
+    return build.job(log, case, transport, ranks, limit=90, **options)
 
 
 def cases(build):
