@@ -20,6 +20,7 @@
 #define TRI_CONVERTOR_ON_DEVICE CONVERTOR_ACCELERATOR
 #define TRI_BTL_FLAG_REMOTE_COMPLETION MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION
 #define TRI_ATOMIC_FLAG_MIXES_WITH_CPU MCA_BTL_ATOMIC_SUPPORTS_GLOB
+#define TRI_OSC_CAN_SEND true /* osc/rdma falls back on messages */
 #else
 #include "opal/mca/event/event.h"
 #include "opal/mca/pmix/pmix.h"
@@ -29,6 +30,7 @@
 #define TRI_BTL_FLAG_REMOTE_COMPLETION 0
 /* With this among the atomic flags, 4.1's osc/rdma takes a BTL that misses one rank. */
 #define TRI_ATOMIC_FLAG_MIXES_WITH_CPU 0
+#define TRI_OSC_CAN_SEND false
 #endif
 
 /* From 6.0 a built-in component announces itself with this macro. */

@@ -51,6 +51,8 @@ int tri_component_register(tri_component_t *component)
     component->param_error = (tri_param_error_t){0};
     tri_params_register(&registrar, component->params, component->param_values);
     tri_params_register(&registrar, tri_settings_params, &component->settings);
+    const char *osc = tri_user_value(registrar.user_values, "osc");
+    component->needs_windows = NULL != osc && 0 == strcmp(osc, "rdma") && !TRI_OSC_CAN_SEND;
     opal_argv_free(registrar.user_values);
 
     for (size_t i = 0; i < tri_count_of(counters); i++) {
@@ -91,6 +93,10 @@ mca_btl_base_module_t **tri_component_init(tri_component_t *component, int *modu
     if (!tri_instance_start(instance) || NULL == modules) {
         free(modules);
         return NULL;
+    }
+    if (component->needs_windows && instance->requested && 0 == instance->osc.btl.btl_flags) {
+        tri_report(instance, NULL, "allow both in btl_*_flags and btl_ofi_mode, or unset osc",
+                   "osc/rdma needs put and get, and the settings leave them out");
     }
     tri_instance_join(instance, &running);
     for (size_t i = 0; i < instance->module_count; i++) {

@@ -17,6 +17,7 @@ typedef struct tri_component {
 
     tri_settings_t settings;
     tri_param_error_t param_error;
+    bool needs_windows; /* the user has asked for an osc that has no other way */
     tri_modex_t modex;
     tri_instance_t instance;
 } tri_component_t;

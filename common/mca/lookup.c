@@ -9,7 +9,11 @@
 #include "opal/util/keyval_parse.h"
 #include "opal/util/opal_environ.h"
 
-#define FRAMEWORK_PREFIX "btl_"
+/* Those of our own framework, and the choice among the one-sided components. */
+static bool matters(const char *name)
+{
+    return 0 == strncmp(name, "btl_", strlen("btl_")) || 0 == strncmp(name, "osc", strlen("osc"));
+}
 
 /* The parser's callback takes no argument. Parameters are registered by one thread. */
 static char **lines_of_file;
@@ -19,8 +23,7 @@ static void note_line(const char *name, const char *value)
     char *line = NULL;
 
     /* A later line overrides an earlier one. */
-    if (0 == strncmp(name, FRAMEWORK_PREFIX, strlen(FRAMEWORK_PREFIX))
-        && asprintf(&line, "%s=%s", name, NULL != value ? value : "") >= 0) {
+    if (matters(name) && asprintf(&line, "%s=%s", name, NULL != value ? value : "") >= 0) {
         (void) opal_argv_prepend_nosize(&lines_of_file, line);
         free(line);
     }
@@ -58,10 +61,11 @@ static void add_files(char ***values, const char *list_parameter)
 
 static void add_environment(char ***values)
 {
-    static const char prefix[] = OPAL_MCA_PREFIX FRAMEWORK_PREFIX;
+    static const char prefix[] = OPAL_MCA_PREFIX;
 
     for (char **variable = environ; NULL != *variable; variable++) {
-        if (0 == strncmp(*variable, prefix, strlen(prefix))) {
+        if (0 == strncmp(*variable, prefix, strlen(prefix))
+            && matters(*variable + strlen(prefix))) {
             (void) opal_argv_append_nosize(values, *variable + strlen(OPAL_MCA_PREFIX));
         }
     }

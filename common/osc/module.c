@@ -23,6 +23,17 @@ static tri_peer_t *add_by(tri_module_t *module, tri_name_t name, bool may_be_spa
                : NULL;
 }
 
+static tri_peer_t *add_by_carrier(tri_instance_t *instance, tri_name_t name)
+{
+    const tri_instance_t *carrier = tri_route_carrier(instance, name);
+    tri_peer_t *peer = NULL;
+
+    for (size_t i = 0; NULL != carrier && NULL == peer && i < carrier->module_count; i++) {
+        peer = add_by(carrier->modules[i], name, false);
+    }
+    return peer;
+}
+
 /* The host's own BTL may have taken its messages. The device comes first: its atomics need nothing
  * of the target, but only if all ranks reach it. */
 static tri_peer_t *add_local(tri_instance_t *instance, tri_name_t name)
@@ -37,14 +48,11 @@ static tri_peer_t *add_local(tri_instance_t *instance, tri_name_t name)
             peer = add_by(module, name, true);
         }
     }
-    const tri_instance_t *carrier = NULL == peer ? tri_route_carrier(instance, name) : NULL;
-    for (size_t i = 0; NULL != carrier && NULL == peer && i < carrier->module_count; i++) {
-        peer = add_by(carrier->modules[i], name, false);
-    }
-    return peer;
+    return NULL != peer ? peer : add_by_carrier(instance, name);
 }
 
-/* r2 asks us last, so a module that carries its messages has it by now. */
+/* r2 asks us last, so a module that carries its messages has it by now, and that saves
+ * a search. */
 static tri_peer_t *add_remote(tri_instance_t *instance, tri_name_t name)
 {
     TRI_FOR_EACH_RIVAL (rival, instance) {
@@ -55,7 +63,7 @@ static tri_peer_t *add_remote(tri_instance_t *instance, tri_name_t name)
             }
         }
     }
-    return NULL;
+    return add_by_carrier(instance, name);
 }
 
 static tri_peer_t *add_peer(tri_osc_t *osc, const opal_proc_t *proc)

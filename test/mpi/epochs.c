@@ -259,3 +259,29 @@ MPI_TEST(a_window_beyond_the_memlock_limit)
     window_close(&window);
     free(local);
 }
+
+static void use_one_window(void)
+{
+    job_start(MPI_THREAD_SINGLE);
+    window_t window = window_open(CREATED, (size_t) ranks * SLOT, false);
+
+    move_slots(&window, LOCK, true);
+    move_slots(&window, LOCK, false);
+    window_close(&window);
+}
+
+TEST(windows_without_our_messages)
+{
+    use_one_window();
+    window_check_form("puts");
+    window_check_form("gets");
+    job_end();
+}
+
+TEST(windows_without_our_rdma)
+{
+    use_one_window();
+    CHECK_EQUAL(counter_read("puts") + counter_read("atomics"), 0);
+    job_check_carrier();
+    job_end();
+}

@@ -8,6 +8,8 @@
  *   again        refuses one post in ten, receives included
  *   broken-send  fails every fi_sendmsg
  *   no-endpoint  fails fi_endpoint
+ *   two-endpoints  fails it from the third call on
+ *   four-queues  has room for four completion queues in a domain
  *   no-device    offers no provider
  */
 #include <dlfcn.h>
@@ -256,8 +258,9 @@ static int shim_endpoint(struct fid_domain *domain, struct fi_info *info, struct
                          void *context)
 {
     struct fi_info *plain = without_our_demands(info);
-    const int rc = has("no-endpoint") ? -FI_ENOSPC
-                                      : real.domain.endpoint(domain, plain, ep, context);
+    static unsigned opened;
+    const bool fails = has("no-endpoint") || (has("two-endpoints") && ++opened > 2);
+    const int rc = fails ? -FI_ENOSPC : real.domain.endpoint(domain, plain, ep, context);
 
     fi_freeinfo(plain);
     if (0 != rc) {
@@ -345,6 +348,7 @@ static void restrict_offer(struct fi_info *info)
     info->mode |= has("strict") ? FI_CONTEXT2 : 0;
     info->caps &= has("no-multi-recv") ? ~FI_MULTI_RECV : ~UINT64_C(0);
     info->rx_attr->caps &= has("no-multi-recv") ? ~FI_MULTI_RECV : ~UINT64_C(0);
+    info->domain_attr->cq_cnt = has("four-queues") ? 4 : info->domain_attr->cq_cnt;
     info->tx_attr->inject_size *= !has("no-inject");
     info->tx_attr->iov_limit = has("one-iov") ? 1 : info->tx_attr->iov_limit;
     info->ep_attr->max_msg_size = has("small-messages") ? 8192 : info->ep_attr->max_msg_size;

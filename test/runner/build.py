@@ -124,7 +124,8 @@ class Build:
         # Open MPI 5 gives spawned ranks the launcher's environment, not what -x names.
         options["launcher_env"] = {k: str(env[k]) for k in ("TEST_COMPONENT", "FI_UNIVERSE_SIZE") if k in env}
         quiet = options.pop("quiet", True)
-        result = self.launch(log, [self.program("mpi-tests"), case], ranks, mca, env, place=transport.place, **options)
+        command = [*options.pop("prefix", ()), self.program("mpi-tests"), case]
+        result = self.launch(log, command, ranks, mca, env, place=transport.place, **options)
         if options.get("expect_success", True):
             assert result.out.count("rank passed") == ranks + spawned, "not every rank passed"
             assert not quiet or not result.err.strip(), "the job printed to standard error"

@@ -19,7 +19,9 @@ SAMPLE = ("sizes", "ordering", "collectives/4", "large_messages/puts")
 
 def ofi(provider, **options):
     params = {"provider_include": provider, "domain_include": "lo"}
-    return Transport(f"ofi:{provider}", "ofi", params, **options)
+    transport = Transport(f"ofi:{provider}", "ofi", params, **options)
+    # Its threads would spin on the cores that the ranks need.
+    return transport.but({"FI_SOCKETS_PE_WAITTIME": 0}) if provider == "sockets" else transport
 
 
 def uct(names, **params):

@@ -1,0 +1,54 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Teams of 1 to 8 threads on each form of context."""
+
+from functools import partial
+
+from .ofi import shimmed
+from .settings import HEADLINE
+from .transports import ofi, ofi_on_verbs, openib, transports, uct_on_verbs
+
+SOCKETS = ofi("sockets")
+FORMS = {
+    "scalable": ({}, "a scalable endpoint"),
+    "shared": ({"ep_count": 3}, "endpoints that share a transmit and a receive context"),
+    "shared_tx": ({"disable_sep": 1, "disable_shared_rx": 1}, "endpoints that share a transmit context"),
+    "shared_rx": ({"disable_sep": 1, "disable_shared_tx": 1}, "endpoints that share a receive context"),
+    "plain": ({"disable_sep": 1, "disable_shared_tx": 1, "disable_shared_rx": 1}, "plain endpoints"),
+}
+
+
+def teams(build, transport, log, contexts=3, opened=3, threads=8):
+    transport = transport.but({"TEST_THREADS": threads, "TEST_CONTEXTS": opened}, num_contexts_per_module=contexts, verbose=2)
+    errors = build.job(log, "teams_of_every_size", transport, quiet=False, limit=300).err
+    assert HEADLINE not in errors and errors.count("in a further context") >= 2 * (opened - 1)
+    return errors
+
+
+def form(build, params, description, log):
+    assert f"are made of {description}\n" in teams(build, SOCKETS.but(**params), log)
+
+
+def opening_fails_part_way(build, log):
+    errors = teams(build, ofi("tcp;ofi_rxm").but(shimmed(build, "two-endpoints")), log, contexts=4, opened=2, threads=4)
+    assert "has no room for a further context" in errors
+
+
+def ranks_share_the_domain(build, log):
+    teams(build, ofi("tcp;ofi_rxm").but(shimmed(build, "four-queues")), log, contexts=4, opened=2, threads=4)
+
+
+def cases(build):
+    for transport in transports(build):
+        if transport.label != SOCKETS.label:
+            yield f"threads/{transport.label}", partial(teams, build, transport)
+    if "ofi" in build.names:
+        for name, (params, description) in FORMS.items():
+            yield f"threads/ofi:sockets/{name}", partial(form, build, params, description)
+        for case in (opening_fails_part_way, ranks_share_the_domain):
+            yield f"threads/ofi/{case.__name__}", partial(case, build)
+
+
+def lab_cases(build):
+    for transport in (openib("siw", True), openib("rxe", True), uct_on_verbs(True), ofi_on_verbs()):
+        if transport.component in build.names:
+            yield f"lab/threads/{transport.label}", partial(teams, build, transport)
