@@ -141,8 +141,11 @@ tri_context_t *tri_ofi_context_open(tri_module_t *core, unsigned index)
 {
     tri_context_t *context;
     int rc;
-    const char *failed = tri_ofi_context_create(tri_ofi_module_of(core), index, &context, &rc);
 
+    /* It registers memory. */
+    tri_module_guard(core);
+    const char *failed = tri_ofi_context_create(tri_ofi_module_of(core), index, &context, &rc);
+    tri_module_unguard(core);
     if (NULL == failed) {
         return context;
     }

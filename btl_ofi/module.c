@@ -2,10 +2,13 @@
 /* Opening, describing and closing one domain. */
 #include "btl_ofi.h"
 
+#include "opal/mca/common/trident/rma/memlock.h"
 #include "opal/mca/common/trident/util/text.h"
 
 #define PREFERRED_MESSAGE (64 * TRI_KIB + 64)
 #define RDMA_EAGER_LIMIT (12 * TRI_KIB)
+/* A provider does not say what it pins for an endpoint. This covers the pools of ofi_rxm. */
+#define LOCKED_PER_CONTEXT (64 * TRI_MIB)
 #define BITS_PER_MEGABIT 1000000
 
 static void stop_module(tri_module_t *core)
@@ -126,6 +129,9 @@ static size_t contexts_in(const tri_instance_t *instance, const struct fi_info *
     const struct fi_domain_attr *domain = info->domain_attr;
     size_t contexts = tri_instance_contexts(instance, tri_ofi_context_room(info, form));
 
+    if (TRI_MEDIUM_RDMA == tri_ofi_medium(info)) {
+        contexts = tri_memlock_contexts(1, LOCKED_PER_CONTEXT, contexts);
+    }
     if (TRI_OFI_SCALABLE == form) {
         contexts = tri_min(contexts, tri_min(domain->max_ep_tx_ctx, domain->max_ep_rx_ctx));
     }

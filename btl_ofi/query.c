@@ -74,7 +74,9 @@ static struct fi_info *query_for_threads(const tri_instance_t *instance,
     struct fi_info *found = NULL;
 
     if (instance->settings.contexts > 1) {
-        wish.threading = FI_THREAD_COMPLETION;
+        /* For that model, tcp in 2.1 makes domains that race with deregistration, and that crash
+         * on a wait object. Neither can be probed for. */
+        wish.threading = 0 == strcmp(provider, "tcp") ? FI_THREAD_SAFE : FI_THREAD_COMPLETION;
         found = query_one(params, provider, wish);
     }
     wish.threading = FI_THREAD_DOMAIN;

@@ -87,9 +87,10 @@ static size_t own_need(const tri_ib_module_t *module, size_t peers)
 bool tri_ib_plan_memory(tri_instance_t *instance, tri_ib_module_t *module, size_t port_count)
 {
     const size_t kept = own_need(module, PLANNED_PEERS);
+    const size_t most = own_need(module, tri_max(PLANNED_PEERS, instance->directory->job_size));
     tri_caps_t *caps = &module->core.caps;
 
-    caps->contexts = tri_memlock_contexts(port_count, kept, caps->contexts);
+    caps->contexts = tri_memlock_contexts(port_count, most, caps->contexts);
     caps->limits_registration = true;
     caps->registration_budget = tri_memlock_budget(port_count, caps->contexts * kept);
     return tri_memlock_admits(instance, caps->device, own_need(module, 1));

@@ -17,6 +17,7 @@ struct tri_directory {
     const char *hostname;
     unsigned local_rank;
     unsigned local_peers; /* other ranks of the job on this host */
+    unsigned job_size;
     bool spans_hosts;
 
     bool (*publish)(tri_directory_t *directory, const void *card, size_t length);

@@ -5,7 +5,8 @@
  * A transport finds devices, says what they can do, connects, posts and polls. It keeps no
  * backlog: when it is full it returns TRI_AGAIN and the core tries again. The core holds the
  * context's lock across every call down, and the transport makes its calls up from within one.
- * Calls on a module are made one at a time, but other contexts may be at work meanwhile.
+ * Registration is under the module's guard, and contexts open one at a time. Other contexts may be
+ * at work during both.
  */
 #ifndef TRI_TRANSPORT_H
 #define TRI_TRANSPORT_H

@@ -51,7 +51,7 @@ typedef enum tri_record_kind {
     TRI_RECORD_ATOMIC_REPLY,   /* tri_rma_header_t, then the old value in 64 bits */
     TRI_RECORD_INVITATION,     /* the address of the source's context whose index is the tag */
     TRI_RECORD_ACCEPTANCE,     /* the same, in answer */
-    TRI_RECORD_HELLO,          /* empty: the first record between two such contexts */
+    TRI_RECORD_HELLO,          /* empty: the first between two such contexts; tag 1 in answer */
 } tri_record_kind_t;
 
 typedef struct tri_record_header {

@@ -54,6 +54,8 @@ struct tri_conn {
     tri_queue_t unsettled; /* sent, but waiting for confirmed */
 
     uint32_t queued;         /* messages that have been through the backlog, where threads spread */
+    uint32_t crowd_mark;     /* the offset that ends those counted so far */
+    bool is_proven;          /* in a further context, our hello has been answered */
     bool crowds;             /* it has drawn all threads to itself; see tri_spread_note_queued */
     tri_conn_t *other_lane;  /* never NULL on the bulk lane */
     tri_map_node_t node;     /* on the message lane */
@@ -88,10 +90,10 @@ TRI_INLINE tri_conn_t *tri_conn_messages(tri_conn_t *conn)
     return TRI_LANE_MESSAGES == conn->lane ? conn : conn->other_lane;
 }
 
-/* In a further context, nothing depends on a connection until the peer has been heard on it. */
+/* In a further context, nothing depends on a connection until it has worked both ways. */
 TRI_INLINE bool tri_conn_is_on_trial(const tri_conn_t *conn)
 {
-    return 0 != conn->context->index && TRI_LANE_MESSAGES == conn->lane && !conn->has_heard;
+    return 0 != conn->context->index && TRI_LANE_MESSAGES == conn->lane && !conn->is_proven;
 }
 
 /* Whether offset a lies beyond offset b. */

@@ -70,7 +70,8 @@ struct tri_module {
     bool has_exact_atomics32; /* they leave the neighbouring bytes alone */
     atomic_size_t users; /* added peers, connections and windows; without any, polling is rare */
 
-    /* Contexts open in any order, and stay. */
+    /* Contexts open in any order, under tri_setup_lock, and stay. */
+    bool refuses_contexts;
     atomic_uint context_span; /* one more than the highest index */
     _Atomic(tri_context_t *) contexts[TRI_MAX_CONTEXTS];
 
@@ -81,7 +82,6 @@ struct tri_module {
     size_t registered_bytes;
     tri_map_t peers;
     tri_counters_t counters;
-    bool refuses_contexts;
 };
 
 /* The guard is the module's lock, which may be taken under a context's. But a lone context's lock

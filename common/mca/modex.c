@@ -87,6 +87,7 @@ void tri_modex_init(tri_modex_t *modex, const char *plain_name)
                                          .hostname = hostname,
                                          .local_rank = (unsigned) opal_process_info.my_local_rank,
                                          .local_peers = local_peers,
+                                         .job_size = (unsigned) tri_job_size(),
                                          .spans_hosts = tri_job_size() != local_peers + 1,
                                          .publish = publish,
                                          .lookup = lookup,

@@ -5,11 +5,11 @@
 #include "../msg/backlog.h"
 #include "../msg/packet.h"
 
+typedef enum hello { HELLO_FIRST, HELLO_ANSWER } hello_t;
+
 static void open_further(tri_module_t *module, unsigned index)
 {
-    tri_setup_lock();
     tri_context_t *context = module->transport->open_context(module, index);
-    tri_setup_unlock();
 
     if (NULL == context) {
         module->refuses_contexts = true;
@@ -27,24 +27,28 @@ static void open_further(tri_module_t *module, unsigned index)
 /* NULL if it cannot be had. */
 static tri_context_t *context_at(tri_module_t *module, unsigned index)
 {
-    tri_module_guard(module);
+    tri_setup_lock();
     if (NULL == atomic_load(&module->contexts[index]) && !module->refuses_contexts) {
         open_further(module, index);
     }
-    tri_module_unguard(module);
+    tri_setup_unlock();
     return atomic_load(&module->contexts[index]);
 }
 
-/* The record carries the address of the context, if one is given. */
-static void send_record(tri_conn_t *conn, tri_record_kind_t kind, const tri_context_t *context)
+static void send_address(tri_conn_t *conn, tri_record_kind_t kind, const tri_context_t *context)
 {
-    tri_op_t *op = NULL != context ? tri_record_make(conn, kind, (uint8_t) context->index,
-                                                     context->address_length)
-                                   : tri_record_make(conn, kind, 0, 0);
+    tri_op_t *op = tri_record_make(conn, kind, (uint8_t) context->index, context->address_length);
 
-    if (NULL != op && NULL != context) {
+    if (NULL != op) {
         memcpy(op->segments[0].seg_addr.pval, context->address, context->address_length);
+        tri_backlog_submit(op->conn, op, false, 0);
     }
+}
+
+static void send_hello(tri_conn_t *conn, hello_t hello)
+{
+    tri_op_t *op = tri_record_make(conn, TRI_RECORD_HELLO, (uint8_t) hello, 0);
+
     if (NULL != op) {
         tri_backlog_submit(op->conn, op, false, 0);
     }
@@ -62,14 +66,17 @@ void tri_invite(tri_peer_t *peer, unsigned index)
     tri_context_lock(first);
     tri_conn_t *conn = tri_conn_to(peer, first, TRI_LANE_MESSAGES);
     if (NULL != context && NULL != conn) {
-        send_record(conn, TRI_RECORD_INVITATION, context);
+        send_address(conn, TRI_RECORD_INVITATION, context);
     }
     tri_context_unlock(first);
 }
 
-static void open_if_joined(const tri_conn_t *conn)
+static void take_hello(tri_conn_t *conn, hello_t hello)
 {
-    if (NULL != conn->route && conn->has_heard) {
+    if (HELLO_FIRST == hello) {
+        send_hello(conn, HELLO_ANSWER);
+    } else if (TRI_CONN_READY == conn->state) {
+        conn->is_proven = true;
         atomic_fetch_or(&conn->peer->open, (uint16_t) (1U << conn->context->index));
     }
 }
@@ -92,11 +99,10 @@ static void join(tri_conn_t *conn, uint64_t token, const tri_record_header_t *re
     memcpy(conn->route, &route, offsetof(tri_route_t, address));
     memcpy((char *) conn->route + offsetof(tri_route_t, address), record + 1, record->length);
     conn->context->counters.memory += size;
-    send_record(conn, TRI_RECORD_HELLO, NULL);
+    send_hello(conn, HELLO_FIRST);
     if (NULL != conn->other_lane) {
         tri_conn_activate(conn->other_lane);
     }
-    open_if_joined(conn);
 }
 
 static void take_address(tri_conn_t *source, const tri_record_header_t *record)
@@ -116,7 +122,7 @@ static void take_address(tri_conn_t *source, const tri_record_header_t *record)
     }
     atomic_fetch_or(&peer->invited, (uint16_t) (1U << record->tag));
     if (TRI_RECORD_INVITATION == record->kind) {
-        send_record(source, TRI_RECORD_ACCEPTANCE, context);
+        send_address(source, TRI_RECORD_ACCEPTANCE, context);
     }
     tri_context_lock(context);
     join(tri_conn_to(peer, context, TRI_LANE_MESSAGES), source->token, record);
@@ -127,7 +133,7 @@ static void take_address(tri_conn_t *source, const tri_record_header_t *record)
 bool tri_invite_record_is_valid(const tri_module_t *module, const tri_record_header_t *record)
 {
     if (TRI_RECORD_HELLO == record->kind) {
-        return 0 == record->length;
+        return 0 == record->length && record->tag <= HELLO_ANSWER;
     }
     return record->kind <= TRI_RECORD_ACCEPTANCE && record->tag > 0
            && record->tag < module->caps.contexts && record->length <= TRI_ADDRESS_MAX;
@@ -136,7 +142,7 @@ bool tri_invite_record_is_valid(const tri_module_t *module, const tri_record_hea
 void tri_invite_receive(tri_conn_t *conn, const tri_record_header_t *record)
 {
     if (TRI_RECORD_HELLO == record->kind) {
-        open_if_joined(conn);
+        take_hello(conn, (hello_t) record->tag);
     } else if (0 == conn->context->index) {
         take_address(tri_conn_messages(conn), record);
     }

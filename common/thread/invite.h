@@ -4,7 +4,7 @@
  *
  * A card holds only the first context's address. The side that wants another opens it and sends its
  * address in an invitation, and the other answers with its own. Then each says hello there, and
- * uses the context once it hears the other's. Nothing waits for any of this, so a side that cannot
+ * uses the context once that is answered. Nothing waits for any of this, so a side that cannot
  * open the context just keeps silent.
  */
 #ifndef TRI_INVITE_H

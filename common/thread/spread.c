@@ -3,6 +3,7 @@
 
 #include <sched.h>
 
+#include "../msg/backlog.h"
 #include "../util/text.h"
 #include "invite.h"
 
@@ -12,8 +13,10 @@ enum {
     ROUND = 8,
     /* Each is visited once in this many anyway: a thread may send in one and progress another. */
     TOUR = 256,
-    SMALLEST_MESSAGE = 24, /* ob1's header in a record */
+    SENDS_PER_ROUND = 128,
 };
+
+typedef enum visit { VISIT_UNTENDED, VISIT_AND_END_ROUND, VISIT_ALL } visit_t;
 
 static atomic_uint threads_numbered;
 
@@ -21,6 +24,7 @@ static _Thread_local struct {
     unsigned number; /* from 1; 0 until its first send */
     unsigned home;   /* the index of the context that it last sent in */
     uint32_t phase;
+    uint32_t sends;
 } self TRI_STATIC_TLS;
 
 /* The hardware threads of a core are known by the first of them. */
@@ -50,6 +54,17 @@ size_t tri_spread_default_contexts(void)
         }
     }
     return (size_t) CPU_COUNT(&cores);
+}
+
+/* By the golden ratio, as a plain count could always fall on the same one of several modules. */
+static uint32_t step(uint32_t *phase)
+{
+    return *phase += UINT32_C(0x9e3779b9);
+}
+
+static bool ends_period(uint32_t phase, uint32_t steps)
+{
+    return phase < UINT32_MAX / steps;
 }
 
 static void tend(tri_context_t *context)
@@ -82,15 +97,6 @@ static unsigned index_for(tri_peer_t *peer)
     return 0;
 }
 
-tri_context_t *tri_spread_choose(tri_module_t *module, tri_peer_t *peer)
-{
-    self.home = NULL != peer && opal_using_threads() ? index_for(peer) : 0;
-
-    tri_context_t *context = atomic_load(&module->contexts[self.home]);
-    tend(context);
-    return context;
-}
-
 tri_context_t *tri_spread_enter_at(tri_peer_t *peer, unsigned index)
 {
     tri_context_t *context = atomic_load(
@@ -111,13 +117,18 @@ static int try_progress(tri_context_t *context)
     return events;
 }
 
-static bool is_end_of(uint32_t calls)
+static int try_posting(tri_context_t *context)
 {
-    return self.phase < UINT32_MAX / calls;
+    if (!OPAL_THREAD_TRYLOCK(&context->lock)) {
+        tri_backlog_serve(context, TRI_SERVE_URGENT);
+        tri_context_unlock(context);
+    }
+    return 0;
 }
 
 /* A visit would cost a busy thread its cache lines, and end its burst of messages. */
-static int visit_others(tri_module_t *module, const tri_context_t *home)
+static int visit_others(tri_module_t *module, const tri_context_t *home, visit_t visit,
+                        int (*serve)(tri_context_t *))
 {
     const unsigned span = atomic_load(&module->context_span);
     int events = 0;
@@ -128,13 +139,27 @@ static int visit_others(tri_module_t *module, const tri_context_t *home)
         if (NULL == context || home == context) {
             continue;
         }
-        if (!atomic_load_explicit(&context->is_tended, memory_order_relaxed) || is_end_of(TOUR)) {
-            events += try_progress(context);
-        } else if (is_end_of(ROUND)) {
+        if (!atomic_load_explicit(&context->is_tended, memory_order_relaxed)
+            || VISIT_ALL == visit) {
+            events += serve(context);
+        } else if (VISIT_AND_END_ROUND == visit) {
             atomic_store_explicit(&context->is_tended, false, memory_order_relaxed);
         }
     }
     return events;
+}
+
+tri_context_t *tri_spread_choose(tri_module_t *module, tri_peer_t *peer)
+{
+    self.home = NULL != peer && opal_using_threads() ? index_for(peer) : 0;
+
+    tri_context_t *context = atomic_load(&module->contexts[self.home]);
+    tend(context);
+    /* A thread whose sends all complete at once never calls progress. */
+    if (tri_unlikely(ends_period(step(&self.sends), SENDS_PER_ROUND))) {
+        (void) visit_others(module, context, VISIT_AND_END_ROUND, try_posting);
+    }
+    return context;
 }
 
 int tri_spread_progress(tri_module_t *module)
@@ -148,29 +173,45 @@ int tri_spread_progress(tri_module_t *module)
     tend(home);
 
     const int events = try_progress(home);
-    /* By the golden ratio, as a plain count could always fall on the same one of several modules.
-     */
-    self.phase += UINT32_C(0x9e3779b9);
-    return 0 == events || is_end_of(ROUND) ? events + visit_others(module, home) : events;
+    const uint32_t phase = step(&self.phase);
+    const visit_t visit = ends_period(phase, TOUR)    ? VISIT_ALL
+                          : ends_period(phase, ROUND) ? VISIT_AND_END_ROUND
+                                                      : VISIT_UNTENDED;
+
+    return 0 == events || VISIT_UNTENDED != visit
+               ? events + visit_others(module, home, visit, try_progress)
+               : events;
+}
+
+/* Whether the messages up to the mark have yet to be handed over. */
+static bool is_behind_mark(const tri_conn_t *conn)
+{
+    const tri_module_t *module = conn->context->module;
+    const size_t unconfirmed = module->caps.buffers_sends ? conn->sent - conn->confirmed : 0;
+    const uint32_t stuck = (uint32_t) (unconfirmed - tri_min(unconfirmed, module->handover_window));
+
+    return (0 != conn->backlog_bytes || 0 != stuck) && conn->state <= TRI_CONN_READY
+           && tri_offset_after(conn->crowd_mark, conn->sent - stuck);
+}
+
+void tri_spread_mark_crowd(tri_conn_t *conn)
+{
+    uint8_t none = 0;
+
+    if (!conn->crowds && conn->context->module->caps.contexts > 1 && is_behind_mark(conn)) {
+        conn->crowds = atomic_compare_exchange_strong(&conn->peer->crowded, &none,
+                                                      (uint8_t) (conn->context->index + 1));
+        tri_conn_activate(conn);
+    }
+    conn->crowd_mark = conn->sent + (uint32_t) conn->backlog_bytes;
 }
 
 void tri_spread_check_crowd(tri_conn_t *conn)
 {
-    const tri_module_t *module = conn->context->module;
-    const size_t unconfirmed = module->caps.buffers_sends ? conn->sent - conn->confirmed : 0;
-    const size_t waiting = conn->backlog_bytes + unconfirmed
-                           - tri_min(unconfirmed, module->handover_window);
-    const uint8_t ours = (uint8_t) (conn->context->index + 1);
-    uint8_t none = 0;
-
-    if (conn->crowds && (0 == waiting || conn->state > TRI_CONN_READY)) {
-        conn->crowds = false;
-        atomic_store(&conn->peer->crowded, 0);
-    } else if (!conn->crowds && module->caps.contexts > 1
-               && waiting >= (size_t) TRI_CROWD_MESSAGES * SMALLEST_MESSAGE) {
-        conn->crowds = atomic_compare_exchange_strong(&conn->peer->crowded, &none, ours);
-    }
+    conn->crowds = is_behind_mark(conn);
     if (conn->crowds) {
         tri_conn_activate(conn);
+    } else {
+        atomic_store(&conn->peer->crowded, 0);
     }
 }

@@ -30,7 +30,9 @@ tri_context_t *tri_spread_enter_at(tri_peer_t *peer, unsigned index);
 int tri_spread_progress(tri_module_t *module);
 
 /* ob1 sorts messages by a 16-bit number, so few may overtake others. While a connection has
- * thousands waiting it is crowded, and all threads queue behind them. */
+ * thousands waiting it is crowded, and all threads queue behind them. Marking may begin
+ * that, and checking may end it. */
+void tri_spread_mark_crowd(tri_conn_t *conn);
 void tri_spread_check_crowd(tri_conn_t *conn);
 
 enum { TRI_CROWD_MESSAGES = 4096 };
@@ -38,7 +40,7 @@ enum { TRI_CROWD_MESSAGES = 4096 };
 TRI_INLINE void tri_spread_note_queued(tri_conn_t *conn)
 {
     if (tri_unlikely(0 == ++conn->queued % TRI_CROWD_MESSAGES)) {
-        tri_spread_check_crowd(conn);
+        tri_spread_mark_crowd(conn);
     }
 }
 

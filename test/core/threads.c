@@ -126,6 +126,55 @@ TEST(threads_that_stop_leave_no_context_to_starve)
     finish();
 }
 
+static void *send_a_hundred(TRI_UNUSED void *argument)
+{
+    for (int i = 0; i < 100; i++) {
+        isend(0, 1, 8);
+    }
+    return NULL;
+}
+
+TEST(threads_that_only_send_post_what_others_have_left)
+{
+    const memory_config_t config = {.inject_size = 128};
+
+    open_two_contexts(&config);
+    run_threads(1, send_a_hundred);
+    const tri_conn_t *conn = tri_peer_messages(endpoint_of(0, 1), context_of(0, 1));
+    CHECK(conn->backlog_bytes > 0);
+    for (int i = 0; i < 1000; i++) {
+        send_message(0, 1, 8, BY_SENDI, TRI_TAG_FIN);
+    }
+    CHECK_EQUAL(conn->backlog_bytes, 0);
+    settle();
+    finish();
+}
+
+static void fail_our_half(tri_context_t *context)
+{
+    tri_conn_t *conn = tri_conn_find(context, tri_name_of(&world.ranks[1].proc));
+
+    if (1 == context->index && NULL != conn) {
+        tri_conn_fail(conn, "no endpoint could be made");
+    }
+}
+
+TEST(threads_keep_out_of_a_context_that_works_one_way)
+{
+    const memory_config_t config = {.inject_size = 128};
+
+    start_threaded(2, 2, &config);
+    connect_pair();
+    memory_poll_hook = fail_our_half;
+    for (int i = 0; i < 3; i++) {
+        run_threads(2, send_one);
+        progress_all(300);
+    }
+    settle();
+    CHECK(2 == counters_of(0).contexts && 0 == endpoint_of(0, 1)->open);
+    finish();
+}
+
 static void *progress_often(TRI_UNUSED void *argument)
 {
     progress_all(100);
@@ -159,6 +208,20 @@ TEST(threads_queue_behind_a_crowded_connection)
     PROGRESS_UNTIL(0 == endpoint_of(0, 1)->crowded);
     isend(0, 1, 8);
     CHECK_EQUAL(context_of(0, 0)->counters.messages_sent, first + 1);
+    settle();
+    finish();
+}
+
+TEST(threads_do_not_queue_behind_a_few_large_messages)
+{
+    open_two_contexts(&rough);
+    for (int i = 0; i < 9000; i++) {
+        isend(0, 1, 8000);
+        CHECK_EQUAL(endpoint_of(0, 1)->crowded, 0);
+        if (0 == i % 100) {
+            PROGRESS_UNTIL(traffic.arrived == traffic.sent);
+        }
+    }
     settle();
     finish();
 }

@@ -44,7 +44,7 @@ def job(build, case, transport, log, ranks=2, mca=None, **options):
 
 
 def progress_thread(build, transport, log):
-    job(build, "a_computing_target_serves_a_whole_epoch", transport.but(progress_thread=1), log)
+    job(build, "a_computing_target_serves_a_whole_epoch", transport.but(progress_thread=1, num_contexts_per_module=2), log)
 
 
 def names_what_is_missing(build, transport, log):
