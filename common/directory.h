@@ -30,6 +30,9 @@ struct tri_directory {
 
     /* Shows a message to the user. */
     void (*show)(tri_directory_t *directory, const char *message);
+
+    /* Asks the launcher to end the job. */
+    void (*end_job)(tri_directory_t *directory, const char *cause);
 };
 
 TRI_INLINE tri_name_t tri_name_of(const opal_proc_t *proc)

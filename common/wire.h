@@ -126,7 +126,8 @@ enum { TRI_WINDOW_KEYS = 4 };
 typedef struct tri_window_handle {
     uint64_t region;
     uint8_t modules[TRI_WINDOW_KEYS]; /* whose keys these are; 0 for none */
-    uint32_t atomics_module;          /* whose device does all its atomics; 0 if the CPU does */
+    uint16_t atomics_module;          /* whose device does its atomics; 0 if the CPU does */
+    uint16_t device_has_32_bits;      /* otherwise the CPU does those */
     uint8_t rkeys[TRI_WINDOW_KEYS][TRI_RKEY_MAX];
 } tri_window_handle_t;
 
@@ -161,7 +162,7 @@ typedef struct tri_card_entry {
     uint8_t contexts;
     uint8_t context_form; /* further contexts talk only if this is equal */
     uint8_t has_atomics;
-    uint8_t reserved;
+    uint8_t offers_windows;
     uint16_t address_length; /* the address follows, padded to TRI_WIRE_ALIGN */
     uint16_t probe_port;     /* 0: answers no probes */
     uint8_t medium;

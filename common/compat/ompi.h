@@ -96,6 +96,15 @@ TRI_INLINE void *tri_convertor_bytes(const opal_convertor_t *convertor)
 }
 
 /* 0 if the launcher does not say. */
+static inline void tri_abort_job(const char *cause)
+{
+#if OPAL_MAJOR_VERSION >= 5
+    (void) PMIx_Abort(1, cause, NULL, 0);
+#else
+    (void) opal_pmix.abort(1, cause, NULL);
+#endif
+}
+
 static inline unsigned tri_job_size(void)
 {
 #if OPAL_MAJOR_VERSION >= 5

@@ -75,9 +75,10 @@ static TRI_NOINLINE void call_back_rma(const tri_rma_t *rma)
 {
     const tri_rma_callback_t *callback = &rma->callback;
 
-    /* osc/rdma takes no notice of the status. */
-    if (tri_unlikely(OPAL_ERR_BAD_PARAM == rma->op.status) && TRI_RMA_FOR_WINDOW == rma->owner) {
-        tri_report_refusal(rma);
+    /* The target need not wait for the answer to a lock's release, which no flush counts. */
+    if (tri_unlikely(OPAL_SUCCESS != rma->op.status) && TRI_RMA_FOR_WINDOW == rma->owner
+        && (NULL != rma->unflushed || OPAL_ERR_BAD_PARAM == rma->op.status)) {
+        tri_report_failed_access(rma);
     }
     if (NULL != callback->function) {
         callback->function(callback->btl, callback->endpoint, rma->local, callback->local_handle,

@@ -103,6 +103,7 @@ void tri_instance_remove_module(tri_instance_t *instance, tri_module_t *module)
     instance->module_count = kept;
     tri_module_close(module);
     if (0 == kept) {
+        tri_osc_close(instance);
         leave_rivals(instance);
         tri_regions_destroy(&instance->regions);
         tri_helper_destroy(&instance->helper);
@@ -115,6 +116,7 @@ static bool publish(tri_instance_t *instance)
 {
     tri_directory_t *directory = instance->directory;
 
+    tri_osc_init(instance);
     tri_prober_start(&instance->prober, instance);
     if (tri_card_build(&instance->card, instance)
         && directory->publish(directory, instance->card.bytes, instance->card.length)) {
@@ -132,7 +134,6 @@ bool tri_instance_start(tri_instance_t *instance)
         if (instance->settings.progress_thread) {
             opal_set_using_threads(true);
         }
-        tri_osc_init(instance);
         return true;
     }
     tri_report_obstacle(instance);

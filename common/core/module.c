@@ -91,11 +91,8 @@ static void set_atomics(tri_module_t *module, const tri_settings_t *settings)
     tri_caps_t *caps = &module->caps;
     const bool has_atomics = (caps->atomics64 & needed) && tri_module_registers_regions(module);
 
-    /* Whatever the settings say, since other ranks' may differ. */
-    module->has_exact_atomics32 = !has_atomics || (caps->atomics32 & needed)
-                                  || caps->atomics_mix_with_cpu;
     caps->atomics64 = has_atomics && !settings->software_atomics ? caps->atomics64 : 0;
-    caps->atomics32 = caps->atomics32 & needed ? caps->atomics32 : 0;
+    caps->atomics32 = 0 != caps->atomics64 && (caps->atomics32 & needed) ? caps->atomics32 : 0;
 }
 
 static void set_contexts(tri_module_t *module)

@@ -33,8 +33,8 @@ typedef struct tri_caps {
     size_t contexts;      /* that it could open; see tri_instance_contexts */
     uint8_t context_form; /* as in a card's entry */
 
-    /* A bit for each tri_atomic_op_t that the device has. It needs TRI_ATOMIC_CSWAP at 64 bits,
-     * from which the core makes the rest. */
+    /* A bit for each tri_atomic_op_t that the device has. From TRI_ATOMIC_CSWAP the core makes
+     * the rest of that size. It needs that at 64 bits. */
     uint32_t atomics32;
     uint32_t atomics64;
     bool atomics_mix_with_cpu;
@@ -67,7 +67,6 @@ struct tri_module {
     size_t batch_limit; /* the largest record that may share a packet */
     size_t hold_limit;  /* and that may wait for company */
     size_t handover_window;
-    bool has_exact_atomics32; /* they leave the neighbouring bytes alone */
     atomic_size_t users; /* added peers, connections and windows; without any, polling is rare */
 
     /* Contexts open in any order, under tri_setup_lock, and stay. */
@@ -131,6 +130,11 @@ TRI_INLINE bool tri_module_registers_regions(const tri_module_t *module)
 TRI_INLINE bool tri_module_has_atomics(const tri_module_t *module)
 {
     return 0 != module->caps.atomics64;
+}
+
+TRI_INLINE bool tri_module_has_atomics_of(const tri_module_t *module, size_t size)
+{
+    return 0 != (sizeof(uint32_t) == size ? module->caps.atomics32 : module->caps.atomics64);
 }
 
 TRI_INLINE size_t tri_module_max_body(const tri_module_t *module)

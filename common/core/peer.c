@@ -44,6 +44,7 @@ tri_peer_t *tri_peer_add(tri_module_t *module, tri_name_t name, const tri_route_
         atomic_store(&peer->contexts, route->contexts);
         peer->partner = route->partner;
         peer->partner_has_atomics = route->partner_has_atomics;
+        peer->partner_offers_windows = route->partner_offers_windows;
     }
     tri_module_unguard(module);
     return peer;

@@ -22,7 +22,8 @@ struct mca_btl_base_endpoint_t {
     _Atomic uint8_t reach;    /* tri_reach_t; also known once it is connected */
     _Atomic uint8_t contexts; /* that both of us may open */
     uint8_t partner;          /* the index of its module */
-    bool partner_has_atomics;
+    bool partner_has_atomics : 1;
+    bool partner_offers_windows : 1;
 
     /* For threads; see thread/spread.h. */
     _Atomic uint8_t crowded;  /* one more than the index of a context, or 0 */

@@ -143,20 +143,32 @@ void tri_report_conn_failure(const tri_conn_t *conn)
     }
 }
 
-void tri_report_refusal(const tri_rma_t *rma)
+void tri_report_failed_access(const tri_rma_t *rma)
 {
     tri_module_t *module = rma->op.conn->context->module;
+    tri_directory_t *directory = module->instance->directory;
+    const bool was_refused = OPAL_ERR_BAD_PARAM == rma->op.status;
+    tri_context_lock(rma->op.conn->context);
+    const bool is_news = was_refused || TRI_CONN_LEFT == rma->op.conn->state;
+    tri_context_unlock(rma->op.conn->context);
+
     char cause[TEXT_MAX];
 
     snprintf(cause, sizeof(cause),
-             "rank %u refused %s from rank %u: the %zu bytes at %#" PRIx64
-             " are in none of its windows",
-             tri_name_rank(tri_peer_name(rma->op.conn->peer)), tri_op_name(&rma->op),
-             tri_name_rank(module->instance->directory->self), rma->size, rma->remote);
-    tri_report(module->instance, module->caps.device,
-               "complete all access to memory before it is detached or its window is freed", "%s",
-               cause);
-    if (NULL != module->error_callback) {
+             "%s from rank %u failed at rank %u: the %zu bytes at %#" PRIx64 " are %s",
+             tri_op_name(&rma->op), tri_name_rank(directory->self),
+             tri_name_rank(tri_peer_name(rma->op.conn->peer)), rma->size, rma->remote,
+             was_refused ? "in none of its windows" : "out of reach");
+    if (is_news) {
+        tri_report(module->instance, module->caps.device,
+                   "complete all access to memory before it is detached, its window is freed or "
+                   "its owner finalizes",
+                   "%s", cause);
+    }
+    /* Only ob1 sets the callback, and it has heard of a lost connection. */
+    if (NULL == module->error_callback) {
+        directory->end_job(directory, cause);
+    } else if (is_news) {
         module->error_callback(&module->btl, MCA_BTL_ERROR_FLAGS_FATAL, NULL, cause);
     }
 }

@@ -41,8 +41,8 @@ void tri_report_obstacle(const tri_instance_t *instance);
 /* Explains the failure and calls the upper layer's error callback. Hold no lock. */
 void tri_report_conn_failure(const tri_conn_t *conn);
 
-/* The same for an operation on a window that its target refused. */
-TRI_COLD void tri_report_refusal(const tri_rma_t *rma);
+/* The same for an operation on a window that has failed, which osc/rdma would ignore. */
+TRI_COLD void tri_report_failed_access(const tri_rma_t *rma);
 
 /* Returns text for the caller to free, or NULL. */
 TRI_API char *tri_format_cause(const char *format, va_list arguments) TRI_PRINTF(1, 0);

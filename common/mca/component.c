@@ -51,8 +51,7 @@ int tri_component_register(tri_component_t *component)
     component->param_error = (tri_param_error_t){0};
     tri_params_register(&registrar, component->params, component->param_values);
     tri_params_register(&registrar, tri_settings_params, &component->settings);
-    const char *osc = tri_user_value(registrar.user_values, "osc");
-    component->needs_windows = NULL != osc && 0 == strcmp(osc, "rdma") && !TRI_OSC_CAN_SEND;
+    component->wishes = tri_wishes_of(registrar.user_values);
     opal_argv_free(registrar.user_values);
 
     for (size_t i = 0; i < tri_count_of(counters); i++) {
@@ -81,6 +80,7 @@ mca_btl_base_module_t **tri_component_init(tri_component_t *component, int *modu
     tri_modex_init(&component->modex, component->plain_name);
     tri_instance_init(instance, &component->btl, &component->modex.directory, &component->settings);
     instance->requested = is_named_by_user(tri_instance_name(instance));
+    instance->osc.objection = tri_wishes_objection(&component->wishes, instance->requested);
 
     if ('\0' != component->param_error.cause[0]) {
         tri_bad_setting(instance, component->param_error.remedy, "%s",
@@ -94,9 +94,9 @@ mca_btl_base_module_t **tri_component_init(tri_component_t *component, int *modu
         free(modules);
         return NULL;
     }
-    if (component->needs_windows && instance->requested && 0 == instance->osc.btl.btl_flags) {
-        tri_report(instance, NULL, "allow both in btl_*_flags and btl_ofi_mode, or unset osc",
-                   "osc/rdma needs put and get, and the settings leave them out");
+    if (component->wishes.needs_rdma && instance->requested && NULL != instance->osc.objection) {
+        tri_report(instance, NULL, "undo that setting, or unset osc",
+                   "osc/rdma needs put, get and atomics, but %s", instance->osc.objection);
     }
     tri_instance_join(instance, &running);
     for (size_t i = 0; i < instance->module_count; i++) {

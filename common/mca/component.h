@@ -6,6 +6,7 @@
 #include "../core/instance.h"
 #include "modex.h"
 #include "param.h"
+#include "wishes.h"
 
 typedef struct tri_component {
     mca_btl_base_component_t btl;
@@ -17,7 +18,7 @@ typedef struct tri_component {
 
     tri_settings_t settings;
     tri_param_error_t param_error;
-    bool needs_windows; /* the user has asked for an osc that has no other way */
+    tri_wishes_t wishes;
     tri_modex_t modex;
     tri_instance_t instance;
 } tri_component_t;

@@ -9,10 +9,14 @@
 #include "opal/util/keyval_parse.h"
 #include "opal/util/opal_environ.h"
 
-/* Those of our own framework, and the choice among the one-sided components. */
+static bool starts_with(const char *text, const char *prefix)
+{
+    return 0 == strncmp(text, prefix, strlen(prefix));
+}
+
 static bool matters(const char *name)
 {
-    return 0 == strncmp(name, "btl_", strlen("btl_")) || 0 == strncmp(name, "osc", strlen("osc"));
+    return starts_with(name, "btl_") || starts_with(name, "osc") || starts_with(name, "pml_ob1_");
 }
 
 /* The parser's callback takes no argument. Parameters are registered by one thread. */
@@ -64,8 +68,7 @@ static void add_environment(char ***values)
     static const char prefix[] = OPAL_MCA_PREFIX;
 
     for (char **variable = environ; NULL != *variable; variable++) {
-        if (0 == strncmp(*variable, prefix, strlen(prefix))
-            && matters(*variable + strlen(prefix))) {
+        if (starts_with(*variable, prefix) && matters(*variable + strlen(prefix))) {
             (void) opal_argv_append_nosize(values, *variable + strlen(OPAL_MCA_PREFIX));
         }
     }

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The text that the user gave the BTLs' and osc's parameters, read without registering them.
- * Registering a plain name to read it would clash with the host's own component of that name.
+ * The text that the user gave the parameters of the BTLs and their callers, read without
+ * registering them. Registering a plain name to read it would clash with the host's own component
+ * of that name.
  */
 #ifndef TRI_LOOKUP_H
 #define TRI_LOOKUP_H

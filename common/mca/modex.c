@@ -76,6 +76,11 @@ static void show(TRI_UNUSED tri_directory_t *directory, const char *message)
     }
 }
 
+static void end_job(TRI_UNUSED tri_directory_t *directory, const char *cause)
+{
+    tri_abort_job(cause);
+}
+
 void tri_modex_init(tri_modex_t *modex, const char *plain_name)
 {
     const char *hostname = NULL != opal_process_info.nodename ? opal_process_info.nodename
@@ -92,7 +97,8 @@ void tri_modex_init(tri_modex_t *modex, const char *plain_name)
                                          .publish = publish,
                                          .lookup = lookup,
                                          .find_proc = find_proc,
-                                         .show = show};
+                                         .show = show,
+                                         .end_job = end_job};
     /* Not the component's own key, which the host's component of that name may use. */
     snprintf(modex->key, sizeof(modex->key), "btl.trident.%s", plain_name);
     snprintf(modex->run_key, sizeof(modex->run_key), "%s.%u", modex->key, ++modex->runs);

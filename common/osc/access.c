@@ -25,6 +25,12 @@ static const uint8_t *key_for(const tri_window_handle_t *window, unsigned module
     return NULL;
 }
 
+static bool is_for_device(const tri_rma_request_t *request, const tri_window_handle_t *window)
+{
+    return TRI_OP_ATOMIC == request->kind && 0 != window->atomics_module
+           && (sizeof(uint64_t) == request->size || window->device_has_32_bits);
+}
+
 /* Our own window's device need not be that of the module that stands for our own rank. */
 static int start_on_own_device(const tri_osc_t *osc, tri_rma_request_t *request,
                                const tri_window_handle_t *window)
@@ -49,7 +55,8 @@ static int submit(tri_peer_t *peer, tri_rma_request_t *request, const tri_window
 
     request->target.region = window->region;
     if (TRI_OP_ATOMIC == request->kind) {
-        request->target.has_rkey = NULL != rkey && partner == window->atomics_module;
+        request->target.has_rkey = is_for_device(request, window)
+                                   && partner == window->atomics_module;
     } else {
         /* Where RDMA needs the target anyway, small transfers do better sharing packets. */
         request->target.has_rkey = (NULL != rkey || module->caps.rma_needs_no_keys)
@@ -66,8 +73,7 @@ static int start(tri_peer_t *peer, tri_rma_request_t *request, const tri_window_
 {
     request->owner = TRI_RMA_FOR_WINDOW;
 
-    const int rc = TRI_OP_ATOMIC == request->kind && 0 != window->atomics_module
-                           && tri_peer_is_self(peer)
+    const int rc = is_for_device(request, window) && tri_peer_is_self(peer)
                        ? start_on_own_device((tri_osc_t *) request->callback.btl, request, window)
                        : submit(peer, request, window);
     if (TRI_OSC_RELOCKS && TRI_OP_PUT != request->kind && OPAL_SUCCESS == rc) {

@@ -8,11 +8,11 @@
 /* Above any other BTL's. Where osc/rdma falls back on sending, it tries the lowest first. */
 enum { LATENCY_US = 1000 };
 
-#define ATOMICS                                                                                 \
-    (MCA_BTL_ATOMIC_SUPPORTS_ADD | MCA_BTL_ATOMIC_SUPPORTS_AND | MCA_BTL_ATOMIC_SUPPORTS_OR     \
-     | MCA_BTL_ATOMIC_SUPPORTS_XOR | MCA_BTL_ATOMIC_SUPPORTS_LAND | MCA_BTL_ATOMIC_SUPPORTS_LOR \
-     | MCA_BTL_ATOMIC_SUPPORTS_LXOR | MCA_BTL_ATOMIC_SUPPORTS_SWAP                              \
-     | MCA_BTL_ATOMIC_SUPPORTS_CSWAP)
+#define ATOMICS                                                                                    \
+    (MCA_BTL_ATOMIC_SUPPORTS_ADD | MCA_BTL_ATOMIC_SUPPORTS_AND | MCA_BTL_ATOMIC_SUPPORTS_OR        \
+     | MCA_BTL_ATOMIC_SUPPORTS_XOR | MCA_BTL_ATOMIC_SUPPORTS_LAND | MCA_BTL_ATOMIC_SUPPORTS_LOR    \
+     | MCA_BTL_ATOMIC_SUPPORTS_LXOR | MCA_BTL_ATOMIC_SUPPORTS_SWAP | MCA_BTL_ATOMIC_SUPPORTS_CSWAP \
+     | MCA_BTL_ATOMIC_SUPPORTS_32BIT)
 
 static tri_peer_t *add_by(tri_module_t *module, tri_name_t name, bool may_be_spare)
 {
@@ -76,27 +76,14 @@ static tri_peer_t *add_peer(tri_osc_t *osc, const opal_proc_t *proc)
         return add_by(instance->modules[0], name, false);
     }
     tri_peer_t *peer = is_local ? add_local(instance, name) : add_remote(instance, name);
+    if (NULL != peer && !peer->partner_offers_windows) {
+        tri_peer_release(peer);
+        return NULL;
+    }
     if (NULL != peer) {
         tri_osc_watch_peer(osc, peer, is_local);
     }
     return peer;
-}
-
-static bool host_has_shared_memory(void)
-{
-    mca_btl_base_selected_module_t *selected;
-
-    if (0 == opal_list_get_size(&mca_btl_base_modules_initialized)) {
-        return false;
-    }
-    OPAL_LIST_FOREACH(selected, &mca_btl_base_modules_initialized, mca_btl_base_selected_module_t)
-    {
-        if (selected->btl_module->btl_exclusivity >= MCA_BTL_EXCLUSIVITY_HIGH
-            && 0 != strcmp(selected->btl_component->btl_version.mca_component_name, "self")) {
-            return true;
-        }
-    }
-    return false;
 }
 
 static void withdraw(tri_osc_t *osc)
@@ -109,12 +96,7 @@ static int add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **pro
                      struct mca_btl_base_endpoint_t **endpoints, opal_bitmap_t *reachable)
 {
     tri_osc_t *osc = (tri_osc_t *) btl;
-    const tri_instance_t *instance = osc->instance;
 
-    /* Unasked, we would only slow the windows of a job on one host. */
-    if (!instance->requested && !instance->directory->spans_hosts && host_has_shared_memory()) {
-        withdraw(osc);
-    }
     for (size_t i = 0; i < count; i++) {
         tri_peer_t *peer = 0 != btl->btl_flags ? add_peer(osc, procs[i]) : NULL;
 
@@ -147,7 +129,6 @@ static void offer(tri_instance_t *instance)
 {
     mca_btl_base_module_t *btl = &instance->osc.btl;
     bool mixes_with_cpu = true;
-    bool has_32_bits = true;
     size_t unregistered = SIZE_MAX;
 
     btl->btl_put_limit = btl->btl_get_limit = SIZE_MAX;
@@ -155,7 +136,6 @@ static void offer(tri_instance_t *instance)
         const tri_module_t *module = instance->modules[i];
 
         mixes_with_cpu &= !tri_module_has_atomics(module) || module->caps.atomics_mix_with_cpu;
-        has_32_bits &= module->has_exact_atomics32;
         btl->btl_put_limit = tri_min(btl->btl_put_limit, module->btl.btl_put_limit);
         btl->btl_get_limit = tri_min(btl->btl_get_limit, module->btl.btl_get_limit);
     }
@@ -166,12 +146,11 @@ static void offer(tri_instance_t *instance)
     }
     btl->btl_put_local_registration_threshold = unregistered;
     btl->btl_get_local_registration_threshold = unregistered;
-    /* osc/rdma looks for the flag that lets CPU atomics mix with ours among these too. */
+    /* osc/rdma would take the flag for mixing from among these. It would then compare and swap in
+     * its host's memory with plain loads and stores, so that flag stays out. */
     btl->btl_flags = MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_RDMA_FLUSH | MCA_BTL_FLAGS_ATOMIC_OPS
-                     | MCA_BTL_FLAGS_ATOMIC_FOPS | TRI_BTL_FLAG_REMOTE_COMPLETION
-                     | (mixes_with_cpu ? MCA_BTL_ATOMIC_SUPPORTS_GLOB : 0);
-    btl->btl_atomic_flags = ATOMICS | (has_32_bits ? MCA_BTL_ATOMIC_SUPPORTS_32BIT : 0)
-                            | (mixes_with_cpu ? TRI_ATOMIC_FLAG_MIXES_WITH_CPU : 0);
+                     | MCA_BTL_FLAGS_ATOMIC_FOPS | TRI_BTL_FLAG_REMOTE_COMPLETION;
+    btl->btl_atomic_flags = ATOMICS | (mixes_with_cpu ? TRI_ATOMIC_FLAG_MIXES_WITH_CPU : 0);
 }
 
 /* By its best module between hosts, or else within one. 0 if the user has ruled out put or get. */
@@ -196,7 +175,7 @@ void tri_osc_elect(tri_instance_t *instance)
 
     TRI_FOR_EACH_RIVAL (rival, instance) {
         withdraw(&rival->osc);
-        if (merit_of(rival) > (NULL != best ? merit_of(best) : 0)) {
+        if (NULL == rival->osc.objection && merit_of(rival) > (NULL != best ? merit_of(best) : 0)) {
             best = rival;
         }
     }
@@ -205,13 +184,29 @@ void tri_osc_elect(tri_instance_t *instance)
     }
 }
 
+static const char *own_objection(const tri_instance_t *instance)
+{
+    if (0 == merit_of(instance)) {
+        return "the flags or the mode leave out put or get";
+    }
+    /* We would only slow its windows. */
+    return instance->requested || instance->directory->spans_hosts
+               ? NULL
+               : "the job is on one host, and we are not named";
+}
+
 void tri_osc_init(tri_instance_t *instance)
 {
     const mca_btl_base_module_t *first = &instance->modules[0]->btl;
+    tri_osc_t *osc = &instance->osc;
 
-    instance->osc.instance = instance;
-    instance->osc.btl = (mca_btl_base_module_t){
-        .btl_component = instance->component,
+    osc->instance = instance;
+    osc->objection = NULL != osc->objection ? osc->objection : own_objection(instance);
+    osc->component = *instance->component;
+    snprintf(osc->component.btl_version.mca_component_name, MCA_BASE_MAX_COMPONENT_NAME_LEN,
+             "%.32s windows", tri_instance_name(instance));
+    osc->btl = (mca_btl_base_module_t){
+        .btl_component = &osc->component,
         /* osc/rdma's fallback takes the lowest limits of all BTLs, used or not. */
         .btl_eager_limit = first->btl_eager_limit,
         .btl_max_send_size = first->btl_max_send_size,
@@ -224,10 +219,9 @@ void tri_osc_init(tri_instance_t *instance)
         .btl_register_mem = tri_osc_register,
         .btl_deregister_mem = tri_btl_deregister_mem,
         .btl_dump = mca_btl_base_dump};
-    tri_osc_set_access_calls(&instance->osc.btl);
+    tri_osc_set_access_calls(&osc->btl);
     tri_osc_elect(instance);
-    if (0 == instance->osc.btl.btl_flags) {
-        tri_verbose(instance, TRI_VERBOSE_DEVICES,
-                    "offering no windows: the flags or the mode leave out put or get");
+    if (NULL != osc->objection) {
+        tri_verbose(instance, TRI_VERBOSE_DEVICES, "offering no windows: %s", osc->objection);
     }
 }

@@ -16,14 +16,19 @@
 
 typedef struct tri_osc {
     mca_btl_base_module_t btl;
+    /* osc/rdma takes a BTL of a name that it knows without asking whom it reaches. Ours has
+     * another, so that ranks with and without it come to the same choice. */
+    mca_btl_base_component_t component;
     tri_instance_t *instance;
+    const char *objection; /* why it offers no windows, or NULL */
     /* A bit for each of the instance's modules, by its index. */
     atomic_uint serving; /* those that reach some other rank */
     atomic_uint vetoed;  /* those whose device must not do a window's atomics */
     atomic_bool has_windows;
+    bool is_progressed; /* for a rival's windows */
 } tri_osc_t;
 
-/* module.c. Elect when an instance has joined its rivals. */
+/* module.c. Init before the card is made, and elect when an instance has joined its rivals. */
 void tri_osc_init(tri_instance_t *instance);
 void tri_osc_elect(tri_instance_t *instance);
 
@@ -31,6 +36,7 @@ void tri_osc_elect(tri_instance_t *instance);
 mca_btl_base_registration_handle_t *tri_osc_register(mca_btl_base_module_t *btl,
                                                      struct mca_btl_base_endpoint_t *endpoint,
                                                      void *base, size_t size, uint32_t access);
+void tri_osc_close(tri_instance_t *instance);
 void tri_osc_watch_peer(tri_osc_t *osc, const tri_peer_t *peer, bool is_local);
 
 /* access.c */

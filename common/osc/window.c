@@ -5,6 +5,7 @@
  */
 #include "../core/peer.h"
 #include "../transport.h"
+#include "opal/runtime/opal_progress.h"
 
 static unsigned bit_of(const tri_module_t *module)
 {
@@ -20,6 +21,24 @@ static void keep_polling(tri_osc_t *osc, unsigned modules)
     }
 }
 
+/* r2 progresses a component that carries none of its messages seldom, or never. */
+static void progress_rivals(tri_instance_t *instance)
+{
+    TRI_FOR_EACH_RIVAL (rival, instance) {
+        if (rival != instance) {
+            rival->osc.is_progressed = true;
+            (void) opal_progress_register(rival->component->btl_progress);
+        }
+    }
+}
+
+void tri_osc_close(tri_instance_t *instance)
+{
+    if (instance->osc.is_progressed) {
+        (void) opal_progress_unregister(instance->component->btl_progress);
+    }
+}
+
 void tri_osc_watch_peer(tri_osc_t *osc, const tri_peer_t *peer, bool is_local)
 {
     const tri_instance_t *instance = osc->instance;
@@ -29,7 +48,7 @@ void tri_osc_watch_peer(tri_osc_t *osc, const tri_peer_t *peer, bool is_local)
     if (atomic_load(&osc->has_windows)) {
         keep_polling(osc, bit & ~before);
     }
-    /* A neighbour without our device's atomics may use its CPU's on memory that we share. */
+    /* Asking our device on a neighbour's behalf would be slower than using the CPU for all. */
     if (is_local) {
         atomic_fetch_or(&osc->vetoed, peer->partner_has_atomics ? ~bit : ~0U);
     }
@@ -56,6 +75,7 @@ static void add_keys(const tri_osc_t *osc, tri_region_t *region, unsigned module
             && !(atomic_load(&osc->vetoed) & bit_of(module))) {
             region->atomics_module = module;
             handle->atomics_module = tri_module_id(module, module->index);
+            handle->device_has_32_bits = 0 != module->caps.atomics32;
         }
     }
 }
@@ -71,6 +91,7 @@ static mca_btl_base_registration_handle_t *open_to_all(tri_osc_t *osc, void *bas
     }
     if (!atomic_exchange(&osc->has_windows, true)) {
         keep_polling(osc, serving);
+        progress_rivals(osc->instance);
         tri_helpers_start(osc->instance);
     }
     /* There may be more modules than keys, and osc/rdma may not have added every rank yet. */

@@ -79,59 +79,44 @@ uint64_t tri_atomic_perform(const tri_atomic_t *atomic, void *memory)
     return old;
 }
 
-/* Where the atomic's bytes lie in one of the step's values. */
-static char *part_of(tri_atomic_value_t *value, const tri_rma_t *rma)
-{
-    return (char *) value + (rma->remote - tri_rma_step(rma)->address);
-}
-
-static bool is_whole(const tri_rma_t *rma)
-{
-    return rma->atomic.op == tri_rma_step(rma)->op && rma->size == tri_rma_step(rma)->size;
-}
-
-static void plan_swap(tri_rma_t *rma, tri_atomic_value_t expected)
+static void plan_swap(tri_rma_t *rma, uint64_t expected)
 {
     tri_atomic_step_t *step = tri_rma_step(rma);
-    const uint64_t old = tri_atomic_load(part_of(&expected, rma), rma->size);
 
-    step->compare = expected;
-    step->operand = expected;
-    tri_atomic_store(part_of(&step->operand, rma), rma->size, outcome(&rma->atomic, old));
+    tri_atomic_store(&step->compare, step->size, expected);
+    tri_atomic_store(&step->operand, step->size, outcome(&rma->atomic, expected));
 }
 
 void tri_atomic_plan(tri_rma_t *rma, const tri_module_t *module)
 {
-    const bool is_narrow = sizeof(uint32_t) == rma->size && 0 != module->caps.atomics32;
-    const uint32_t size = is_narrow ? sizeof(uint32_t) : sizeof(uint64_t);
-    const uint32_t offered = is_narrow ? module->caps.atomics32 : module->caps.atomics64;
-    const bool is_offered = size == rma->size && (offered >> rma->atomic.op & 1);
+    const uint32_t offered = sizeof(uint32_t) == rma->size ? module->caps.atomics32
+                                                           : module->caps.atomics64;
+    const bool is_offered = offered >> rma->atomic.op & 1;
     tri_atomic_step_t *step = tri_rma_step(rma);
 
-    /* Whole pages are registered, so the aligned word is within the registration. */
-    *step = (tri_atomic_step_t){.address = rma->remote - rma->remote % size,
+    *step = (tri_atomic_step_t){.address = rma->remote,
                                 .op = is_offered ? rma->atomic.op : TRI_ATOMIC_CSWAP,
-                                .size = size};
+                                .size = rma->atomic.size};
     if (is_offered) {
-        tri_atomic_store(&step->operand, size, rma->atomic.operand);
-        tri_atomic_store(&step->compare, size, rma->atomic.compare);
+        tri_atomic_store(&step->operand, step->size, rma->atomic.operand);
+        tri_atomic_store(&step->compare, step->size, rma->atomic.compare);
     } else {
-        plan_swap(rma, (tri_atomic_value_t){.wide = 0});
+        plan_swap(rma, 0);
     }
 }
 
 bool tri_atomic_stepped(tri_rma_t *rma)
 {
     tri_atomic_step_t *step = tri_rma_step(rma);
+    const uint64_t old = tri_atomic_load(&step->result, step->size);
 
-    if (!is_whole(rma) && 0 != memcmp(&step->result, &step->compare, step->size)) {
-        plan_swap(rma, step->result);
+    if (rma->atomic.op != step->op && old != tri_atomic_load(&step->compare, step->size)) {
+        plan_swap(rma, old);
         /* If it would change nothing, the value just read is the answer. */
-        if (0 != memcmp(&step->operand, &step->compare, step->size)) {
+        if (old != tri_atomic_load(&step->operand, step->size)) {
             return false;
         }
     }
-    tri_atomic_store(rma->local, rma->size,
-                     tri_atomic_load(part_of(&step->result, rma), rma->size));
+    tri_atomic_store(rma->local, rma->size, old);
     return true;
 }

@@ -49,7 +49,7 @@ static bool transport_can_carry(const tri_conn_t *conn, const tri_rma_request_t 
         return false;
     }
     if (TRI_OP_ATOMIC == request->kind) {
-        return tri_module_has_atomics(module);
+        return tri_module_has_atomics_of(module, request->size);
     }
     return (conn->has_heard || !caps->rma_needs_contact)
            && (NULL != mr || !caps->rma_needs_local_mr) && request->size > 0

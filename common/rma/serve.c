@@ -145,7 +145,8 @@ void tri_serve_atomic(tri_conn_t *conn, const tri_rma_header_t *request, const t
 
     if (NULL == region) {
         answer(&errand, true, 0);
-    } else if (NULL != region->atomics_module) {
+    } else if (NULL != region->atomics_module
+               && tri_module_has_atomics_of(region->atomics_module, atomic->size)) {
         forward_to_device(&errand, region, request->address, atomic);
     } else {
         answer(&errand, false, tri_atomic_perform(atomic, tri_region_at(region, request->address)));

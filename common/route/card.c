@@ -21,6 +21,7 @@ static void write_entry(tri_card_entry_t *entry, const tri_module_t *module, uin
                                 .contexts = (uint8_t) caps->contexts,
                                 .context_form = caps->context_form,
                                 .has_atomics = tri_module_has_atomics(module),
+                                .offers_windows = NULL == module->instance->osc.objection,
                                 .address_length = (uint16_t) module->context->address_length,
                                 .probe_port = probe_port,
                                 .medium = (uint8_t) caps->medium,

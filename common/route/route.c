@@ -193,6 +193,7 @@ static void describe(tri_route_t *route, const tri_module_t *module, const plan_
                           ? (uint8_t) tri_min(partner->contexts, module->caps.contexts)
                           : 1;
     route->partner_has_atomics = partner->has_atomics;
+    route->partner_offers_windows = partner->offers_windows;
     route->address_length = partner->address_length;
     memcpy(route->address, partner + 1, partner->address_length);
 }

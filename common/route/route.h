@@ -12,6 +12,7 @@ typedef struct tri_route {
     uint8_t partner;  /* the index of the peer's module */
     uint8_t contexts; /* that both may open */
     bool partner_has_atomics;
+    bool partner_offers_windows;
     size_t address_length;
     _Alignas(TRI_WIRE_ALIGN) uint8_t address[TRI_ADDRESS_MAX];
 } tri_route_t;

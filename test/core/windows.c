@@ -46,13 +46,13 @@ TEST(atomics_are_exact_whatever_the_device_has)
             const tri_counters_t counters = counters_of(rank);
 
             CHECK(counters.atomics > 0);
-            CHECK_EQUAL(counters.software_atomics, in_software ? counters.atomics : 0);
+            CHECK_EQUAL(counters.software_atomics == counters.atomics, in_software);
+            CHECK_EQUAL(0 == counters.software_atomics, 0 != config.atomics32);
         }
         CHECK_EQUAL(0 == memory_device_atomics, in_software);
-        /* A 32-bit atomic made of a 64-bit one would undo a plain store to the other half. */
-        const uint32_t flags = osc_of(0)->btl_atomic_flags;
-        CHECK_EQUAL(!!(flags & MCA_BTL_ATOMIC_SUPPORTS_32BIT), in_software || config.atomics32);
-        CHECK_EQUAL(!!(osc_of(0)->btl_flags & MCA_BTL_ATOMIC_SUPPORTS_GLOB), in_software);
+        /* osc/rdma goes by these, so ranks whose devices differ must have the same. */
+        CHECK(osc_of(0)->btl_atomic_flags & MCA_BTL_ATOMIC_SUPPORTS_32BIT);
+        CHECK(!(osc_of(0)->btl_flags & MCA_BTL_ATOMIC_SUPPORTS_GLOB));
         finish_windows();
     }
 }
@@ -201,6 +201,37 @@ TEST(a_flush_ends_when_its_peer_is_lost)
     CHECK(OPAL_ERR_UNREACH == put.status && OPAL_ERR_UNREACH == add.status);
     CHECK(world.ranks[0].errors > 0);
     finish_windows();
+}
+
+TEST(a_failed_access_ends_the_job_under_any_pml)
+{
+    const memory_config_t config = {SOCKET_LIKE};
+    access_t get = {0, 1, 0, 0, 8};
+
+    start_windows(2, &config);
+    connect_pair();
+    tri_module_of(btl_of(0))->error_callback = NULL;
+    tri_conn_leave(endpoint_of(0, 1)->messages);
+    access_get(&get);
+    access_flush(0);
+    CHECK(world.ranks[0].has_ended_job && NULL != strstr(world.ranks[0].last_shown, "finalizes"));
+    finish_windows();
+}
+
+/* Or the others would choose a component for their windows that this rank does not. */
+TEST(a_rank_that_offers_no_windows_is_reached_by_none)
+{
+    const memory_config_t config = {0};
+
+    prepare(3);
+    for (unsigned rank = 0; rank < world.size; rank++) {
+        world.settings.flags = MCA_BTL_FLAGS_SEND | (2 == rank ? 0 : MCA_BTL_FLAGS_RDMA);
+        CHECK(world_start(rank, memory_open_modules, &config));
+    }
+    CHECK(NULL != add_peer(osc_of(0), 1));
+    CHECK(NULL == add_peer(osc_of(0), 2) && NULL == add_peer(osc_of(2), 0));
+    CHECK(0 != strcmp(osc_of(0)->btl_component->btl_version.mca_component_name, "test"));
+    finish();
 }
 
 /* The steps of osc/relock.h, but for the one that a user cannot take. */

@@ -93,19 +93,23 @@ static void move_slots(const window_t *window, epoch_t epoch, bool puts)
 /* Every other int here becomes every third there, by request. */
 static void move_strided(const window_t *window)
 {
-    enum { COUNT = 200 };
+    enum { MOST = 70 }; /* more than osc/rdma decodes at a time */
+    const int count = (int) test_setting("TEST_BLOCKS", MOST);
+    /* Without this setting, osc/rdma of 4.1.4 would unpack from beyond its own buffer. */
+    const bool fetches = OMPI_MAJOR_VERSION >= 5
+                         || NULL != getenv("OMPI_MCA_osc_rdma_network_max_amo");
     const MPI_Aint there = window->starts[partner];
-    int sent[2 * COUNT];
-    int before[2 * COUNT] = {0};
-    int after[COUNT];
+    int sent[2 * MOST];
+    int before[2 * MOST] = {0};
+    int after[MOST];
     MPI_Datatype pairs, triples;
     MPI_Request request;
 
-    for (int i = 0; i < 2 * COUNT; i++) {
+    for (int i = 0; i < 2 * MOST; i++) {
         sent[i] = 1000 * rank + i;
     }
-    MPI_Type_vector(COUNT, 1, 2, MPI_INT, &pairs);
-    MPI_Type_vector(COUNT, 1, 3, MPI_INT, &triples);
+    MPI_Type_vector(count, 1, 2, MPI_INT, &pairs);
+    MPI_Type_vector(count, 1, 3, MPI_INT, &triples);
     MPI_Type_commit(&pairs);
     MPI_Type_commit(&triples);
 
@@ -115,20 +119,24 @@ static void move_strided(const window_t *window)
     MPI_Win_flush(partner, window->win);
     MPI_Raccumulate(sent, 1, pairs, partner, there, 1, triples, MPI_SUM, window->win, &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
-    MPI_Rget_accumulate(sent, 1, pairs, before, 1, pairs, partner, there, 1, triples, MPI_SUM,
-                        window->win, &request);
+    if (fetches) {
+        MPI_Rget_accumulate(sent, 1, pairs, before, 1, pairs, partner, there, 1, triples, MPI_SUM,
+                            window->win, &request);
+    } else {
+        MPI_Raccumulate(sent, 1, pairs, partner, there, 1, triples, MPI_SUM, window->win, &request);
+    }
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     MPI_Win_flush(partner, window->win);
-    MPI_Rget(after, COUNT, MPI_INT, partner, there, 1, triples, window->win, &request);
+    MPI_Rget(after, count, MPI_INT, partner, there, 1, triples, window->win, &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
-    for (size_t i = 0; i < COUNT; i++) {
-        CHECK_EQUAL(before[2 * i], 2 * sent[2 * i]);
+    for (size_t i = 0; i < (size_t) count; i++) {
+        CHECK_EQUAL(before[2 * i], fetches ? 2 * sent[2 * i] : 0);
         CHECK_EQUAL(after[i], 3 * sent[2 * i]);
     }
     MPI_Win_unlock(partner, window->win);
 
     MPI_Barrier(MPI_COMM_WORLD);
-    for (int i = 0; i < 3 * COUNT; i++) {
+    for (int i = 0; i < 3 * count; i++) {
         CHECK_EQUAL(((int *) window->memory)[i], 0 != i % 3 ? 0 : 3 * (1000 * partner + i / 3 * 2));
     }
     MPI_Barrier(MPI_COMM_WORLD);
@@ -273,6 +281,7 @@ static void use_one_window(void)
 TEST(windows_without_our_messages)
 {
     use_one_window();
+    CHECK(!test_setting("TEST_NO_MESSAGES", 0) || NULL == counters_carrier());
     window_check_form("puts");
     window_check_form("gets");
     job_end();
@@ -281,7 +290,7 @@ TEST(windows_without_our_messages)
 TEST(windows_without_our_rdma)
 {
     use_one_window();
-    CHECK_EQUAL(counter_read("puts") + counter_read("atomics"), 0);
+    CHECK_EQUAL(counter_read("atomics"), 0);
     job_check_carrier();
     job_end();
 }

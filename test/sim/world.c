@@ -53,6 +53,11 @@ static void show(tri_directory_t *directory, const char *message)
     }
 }
 
+static void end_job(tri_directory_t *directory, TRI_UNUSED const char *cause)
+{
+    ((rank_t *) directory)->has_ended_job = true;
+}
+
 static void note_error(mca_btl_base_module_t *btl, int32_t flags, opal_proc_t *proc, char *cause)
 {
     rank_t *rank = (rank_t *) tri_module_of(btl)->instance->directory;
@@ -97,7 +102,8 @@ bool world_start(unsigned index, open_modules_fn_t open_modules, const void *con
                                         .publish = publish,
                                         .lookup = lookup,
                                         .find_proc = find_proc,
-                                        .show = show};
+                                        .show = show,
+                                        .end_job = end_job};
     tri_instance_init(&rank->instance, &component, &rank->directory, &world.settings);
     rank->instance.requested = true;
     open_modules(&rank->instance, config);

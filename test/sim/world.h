@@ -20,6 +20,7 @@ typedef struct rank {
     char last_shown[1024];
     unsigned errors; /* calls of the error callback */
     const opal_proc_t *blamed;
+    bool has_ended_job;
 } rank_t;
 
 typedef struct world {

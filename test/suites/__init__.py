@@ -6,5 +6,5 @@ from . import choice, core, hosts, install, mpi, ofi, openib, settings, threads,
 SUITES = [
     core.cases, ofi.cases, uct.cases, mpi.cases, hosts.cases, windows.cases, threads.cases, choice.cases,
     settings.cases, install.cases, tools.cases, openib.cases, mpi.rdma_cases, choice.lab_cases, uct.lab_cases,
-    windows.lab_cases, threads.lab_cases,
+    windows.lab_cases,
 ]  # fmt: skip

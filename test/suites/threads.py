@@ -5,7 +5,7 @@ from functools import partial
 
 from .ofi import shimmed
 from .settings import HEADLINE
-from .transports import ofi, ofi_on_verbs, openib, transports, uct_on_verbs
+from .transports import ofi, transports
 
 SOCKETS = ofi("sockets")
 FORMS = {
@@ -46,9 +46,3 @@ def cases(build):
             yield f"threads/ofi:sockets/{name}", partial(form, build, params, description)
         for case in (opening_fails_part_way, ranks_share_the_domain):
             yield f"threads/ofi/{case.__name__}", partial(case, build)
-
-
-def lab_cases(build):
-    for transport in (openib("siw", True), openib("rxe", True), uct_on_verbs(True), ofi_on_verbs()):
-        if transport.component in build.names:
-            yield f"lab/threads/{transport.label}", partial(teams, build, transport)

@@ -103,3 +103,10 @@ def rdma_transports(build):
         yield replace(uct_on_verbs(spread=False), only=("alignment",))
     if "ofi" in build.names:
         yield replace(ofi_on_verbs(), only=(*SAMPLE, "datatypes") if build.series >= 5 else ("collectives/4",))
+
+
+def lab_transports(build):
+    """Across two guests. Each series takes half of them, unless all are asked for."""
+    newer = build.series >= 5
+    turns = [(openib("siw", True), not newer), (openib("rxe", True), newer), (uct_on_verbs(True), not newer), (ofi_on_verbs(), newer)]
+    return [transport for transport, ours in turns if transport.component in build.names and (ours or build.full)]

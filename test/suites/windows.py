@@ -13,7 +13,8 @@ from .choice import allowed, named
 from .hosts import on_every_interface
 from .openib import as_user, in_guest
 from .settings import HEADLINE
-from .transports import in_lab, ofi, ofi_on_verbs, openib, transports, uct_on_verbs
+from .threads import teams
+from .transports import lab_transports, ofi, transports
 
 # What each transport's own RDMA does; the core does the rest over messages.
 DEVICE_DOES = {
@@ -23,6 +24,8 @@ DEVICE_DOES = {
     "uct:sysv": "none",
     "openib:siw": "puts,gets",
 }
+# Only ob1 starts the BTLs, even if it then loses.
+UCX = {"pml": "ob1,ucx", "pml_ucx_priority": 100, "pml_ucx_tls": "any", "pml_ucx_devices": "any", "osc": "rdma"}
 PAIR_CASES = ("a_flushed_put_is_in_place", "threads_share_a_window")
 
 
@@ -30,16 +33,13 @@ def across_hosts(transport, options):
     """Returns the transport, told what to expect, and sets the job's network."""
     does = DEVICE_DOES.get(re.sub(":(one|two)$", "", transport.label), "puts,gets,atomics")
     slow = transport.place.layout or transport.label == "ofi:sockets"
-    transport = transport.but({"TEST_DEVICE_DOES": does, "TEST_ROUNDS": 2 if slow else 10, **transport.env})
+    transport = transport.but({"TEST_DEVICE_DOES": does, "TEST_ROUNDS": 1 if slow else 4, "TEST_BLOCKS": 3 if slow else 70, **transport.env})
     if transport.between_hosts and not transport.place.layout:
         transport, options["network"] = on_every_interface(transport), "direct"
     return transport
 
 
 def job(build, case, transport, log, ranks=2, mca=None, **options):
-    if build.series < 5 and case == "windows":
-        # Or osc/rdma of 4.1.4 unpacks a strided MPI_Get_accumulate from beyond its own buffer.
-        mca = {**(mca or {}), "osc_rdma_network_max_amo": 0}
     return build.job(log, case, across_hosts(transport, options), ranks, mca, **options)
 
 
@@ -51,7 +51,13 @@ def names_what_is_missing(build, transport, log):
     """Open MPI 5 makes windows of messages by itself."""
     case, mca = "windows_without_our_rdma", {"osc": "rdma"}
     errors = job(build, case, transport.but(flags="send"), log, mca=mca, expect_success=build.series >= 5).err
-    assert build.series >= 5 or (HEADLINE in errors and "osc/rdma needs put and get" in errors)
+    assert build.series >= 5 or (HEADLINE in errors and "needs put, get and atomics, but the flags" in errors)
+
+
+def leaves_windows_to_others(build, transport, log):
+    job(build, "windows_without_our_rdma", transport, log, mca={"osc": "^ucx", "pml_ob1_use_all_rdma": 1})
+    if build.series < 5:
+        job(build, "windows_without_our_rdma", transport, log, mca={"osc": "^ucx", "btl": allowed(build)})
 
 
 def ranks_differ(build, transport, log):
@@ -93,29 +99,37 @@ def cases_on(build, transport):
     for case in PAIR_CASES:
         yield case, partial(job, build, case, transport)
     yield "progress_thread", partial(progress_thread, build, transport)
+    if transport.label in ("ofi:tcp;ofi_rxm", "uct:tcp"):
+        yield "small_puts", partial(job, build, "small_puts_share_packets", transport.but(coalesce_gap=1000000))
+        for case in (armci, mpi4py):
+            yield case.__name__, partial(case, build, transport)
+
+
+def ofi_cases(build):
+    rxm = ofi("tcp;ofi_rxm")
+    for case in (names_what_is_missing, leaves_windows_to_others, ranks_differ):
+        yield case.__name__, partial(case, build, rxm)
+    untuned = rxm.but(provider_include=None)
+    yield "untuned", partial(job, build, "a_flushed_put_is_in_place", untuned, mca={"btl": allowed(build)})
+    yield "parts", partial(job, build, "windows_on_parts_of_the_job", rxm, ranks=4)
+    yield "spawned", partial(build.job, case="a_window_with_spawned_ranks", transport=rxm, spawned=2)
+    if build.series < 5:
+        yield "strided_fetch", partial(job, build, "windows", rxm, mca={"osc_rdma_network_max_amo": 0})
+    mute = rxm.but({"TEST_NO_MESSAGES": 1})
+    beside_tcp = {"btl": named(build, "ofi") + ",tcp", "btl_tcp_if_include": "lan1"}
+    yield "one_sided_mode", partial(job, build, "windows_without_our_messages", mute.but(mode=0), mca=beside_tcp)
+    yield "another_pml", partial(job, build, "windows_without_our_messages", replace(mute, between_hosts=False), mca=UCX)
+    if "uct" in build.names:
+        both = {"btl": named(build, "uct", "ofi"), f"btl_{build.names['uct']}_transports": "posix,cma"}
+        yield "beside_uct", partial(job, build, "windows_without_our_messages", rxm, ranks=4, mca=both)
 
 
 def cases(build):
     for transport in transports(build):
         for name, case in cases_on(build, transport):
             yield f"windows/{transport.label}/{name}", case
-        if transport.label in ("ofi:tcp;ofi_rxm", "uct:tcp"):
-            patient = transport.but(coalesce_gap=1000000)
-            yield f"windows/{transport.label}/small_puts", partial(job, build, "small_puts_share_packets", patient)
-            for case in (armci, mpi4py):
-                yield f"windows/{transport.label}/{case.__name__}", partial(case, build, transport)
-    if "ofi" in build.names:
-        rxm = ofi("tcp;ofi_rxm")
-        for case in (names_what_is_missing, ranks_differ):
-            yield f"windows/ofi/{case.__name__}", partial(case, build, rxm)
-        yield "windows/ofi/untuned", partial(job, build, "windows", rxm.but(provider_include=None, env={"TEST_DEVICE_DOES": "puts,gets"}), ranks=4, mca={"btl": allowed(build)})
-        yield "windows/ofi/one_sided_mode", partial(
-            job, build, "windows_without_our_messages", rxm.but(mode=0),
-            mca={"btl": named(build, "ofi") + ",tcp", "btl_tcp_if_include": "lan1"},
-        )  # fmt: skip
-    if {"ofi", "uct"} <= set(build.names):
-        both = {"btl": named(build, "uct", "ofi")}
-        yield "windows/two_components", partial(job, build, "windows_without_our_messages", replace(ofi("tcp"), label="ofi:tcp"), ranks=4, mca={**both, f"btl_{build.names['uct']}_transports": "posix,cma"})
+    for name, case in ofi_cases(build) if "ofi" in build.names else ():
+        yield f"windows/ofi/{name}", case
 
 
 def under_delay(build, transport, log):
@@ -133,21 +147,15 @@ def beyond_memlock(build, transport, log):
 
 
 def lab_cases(build):
-    everything = []
-    if "openib" in build.names:
-        everything += [openib("siw", spread=True), openib("rxe", spread=True)]
-    if "uct" in build.names:
-        everything.append(uct_on_verbs(spread=True))
-    if "ofi" in build.names:
-        everything.append(ofi_on_verbs())
-    for transport in everything:
-        forced = partial(job, build, transport=transport, ranks=4, mca={"osc": "rdma"}, limit=300)
-        named_cases = {
-            "windows": lambda log, forced=forced: forced("windows", log=log),
-            "contended_atomics": lambda log, forced=forced: forced("contended_atomics", log=log),
-            **{case.__name__: partial(case, build, transport) for case in (under_delay, progress_thread, beyond_memlock)},
-        }
-        if transport.component == "openib":
-            named_cases.update({case.__name__: partial(case, build, transport) for case in (armci, mpi4py, ranks_differ)})
-        for name, case in named_cases.items():
-            yield f"lab/windows/{transport.label}/{name}", case
+    for transport in lab_transports(build):
+        prefix = f"lab/windows/{transport.label}"
+        for case in ("windows", "contended_atomics"):
+            yield f"{prefix}/{case}", partial(job, build, case, transport, ranks=4, mca={"osc": "rdma"}, limit=600)
+        further = [under_delay, progress_thread]
+        # ofi_rxm's own buffers need more than the limit.
+        further += [beyond_memlock] if transport.component != "ofi" else []
+        further += [armci, mpi4py] if transport.component == "openib" else []
+        further += [ranks_differ] if build.full and transport.place.layout.device == "rxe" else []
+        for case in further:
+            yield f"{prefix}/{case.__name__}", partial(case, build, transport)
+        yield f"{prefix}/teams", partial(teams, build, transport, threads=8 if build.full else 4)

@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What the user's settings for other frameworks mean for our windows. */
+#ifndef TRI_WISHES_H
+#define TRI_WISHES_H
+
+#include "../util/base.h"
+
+typedef struct tri_wishes {
+    bool needs_rdma;        /* osc/rdma is asked for, and cannot do with messages */
+    bool allows_pt2pt;      /* Open MPI 4.1's osc/pt2pt may serve in its place */
+    bool ob1_uses_all_rdma; /* it would send through the one-sided BTL */
+} tri_wishes_t;
+
+/* From tri_user_values_read. */
+tri_wishes_t tri_wishes_of(char *const *user_values);
+
+/* Why no windows may be offered, or NULL. */
+const char *tri_wishes_objection(const tri_wishes_t *wishes, bool requested);
+
+#endif
