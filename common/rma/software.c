@@ -77,6 +77,16 @@ static tri_conn_t *ask_for_put_back(tri_rma_t *rma)
                               sizeof(destination));
 }
 
+/* Unlike a message, even the first of a burst can wait: nothing is due before the flush. */
+static void hold(tri_conn_t *conn, size_t size)
+{
+    if (!conn->in_burst && TRI_CONN_READY == conn->state) {
+        tri_burst_begin(conn);
+    }
+    tri_backlog_hold_or_flush(conn, size, true,
+                              conn->context->module->instance->settings.coalesce_gap_us);
+}
+
 void tri_software_start(tri_rma_t *rma, bool may_hold)
 {
     tri_conn_t *conn = rma->op.conn;
@@ -99,8 +109,7 @@ void tri_software_start(tri_rma_t *rma, bool may_hold)
         first = 0 == i ? last : first;
     }
     if (may_hold && first == conn && rma->size <= module->hold_limit) {
-        tri_backlog_hold_or_flush(conn, rma->size, true,
-                                  module->instance->settings.coalesce_gap_us);
+        hold(conn, rma->size);
         return;
     }
     /* A short last chunk may take the other lane. The replies need the message lane alive. */

@@ -165,8 +165,7 @@ TEST(small_accesses_share_packets_and_a_flush_adds_none)
     for (size_t i = 0; i < COUNT; i++) {
         CHECK(1 == accesses[i].completions && i + 1 == windows[1].words[i]);
     }
-    /* The first goes alone and the rest together, and each packet has at most one answer. */
-    CHECK(counters_of(0).packets_sent + counters_of(1).packets_sent - before <= 4);
+    CHECK_EQUAL(counters_of(0).packets_sent + counters_of(1).packets_sent - before, 2);
     finish_windows();
 }
 

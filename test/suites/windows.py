@@ -25,7 +25,7 @@ DEVICE_DOES = {
     "openib:siw": "puts,gets",
 }
 # Only ob1 starts the BTLs, even if it then loses.
-UCX = {"pml": "ob1,ucx", "pml_ucx_priority": 100, "pml_ucx_tls": "any", "pml_ucx_devices": "any", "osc": "rdma"}
+UCX = {"pml": "^cm", "pml_ob1_priority": 1, "pml_ucx_tls": "any", "pml_ucx_devices": "any", "osc": "rdma"}
 PAIR_CASES = ("a_flushed_put_is_in_place", "threads_share_a_window")
 
 
