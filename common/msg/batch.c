@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "batch.h"
 
+#include "backlog.h"
 #include "packet.h"
+
+enum { APPEND_MAX = 512, OPEN_BATCH_SIZE = 8192 };
 
 TRI_INLINE char *copy_record(char *to, const tri_op_t *op)
 {
@@ -64,4 +67,45 @@ void tri_batch_gather(tri_conn_t *conn)
         ends_request |= op->ends_request;
     }
     batch->ends_request = ends_request;
+}
+
+static tri_op_t *open_batch(tri_conn_t *conn)
+{
+    const size_t size = tri_min(conn->context->module->caps.batch_size - TRI_PACKET_OVERHEAD,
+                                OPEN_BATCH_SIZE);
+    tri_op_t *batch = tri_op_alloc(&conn->context->pools, size, 0);
+
+    if (NULL != batch) {
+        batch->kind = TRI_OP_BATCH;
+        batch->length = 0;
+        batch->ends_request = false;
+        tri_backlog_push(conn, batch);
+    }
+    return batch;
+}
+
+void *tri_batch_append(tri_conn_t *conn, tri_record_kind_t kind, size_t size)
+{
+    const tri_module_t *module = conn->context->module;
+    const size_t length = sizeof(tri_record_header_t) + tri_wire_align(size);
+    tri_op_t *batch = conn->backlog.tail;
+
+    if (length > tri_min(module->batch_limit, APPEND_MAX) || TRI_LANE_MESSAGES != conn->lane) {
+        return NULL;
+    }
+    if (tri_queue_is_empty(&conn->backlog) || TRI_OP_BATCH != batch->kind
+        || batch->length + length > batch->pool->capacity
+        || tri_op_packet_length(batch) + length > module->caps.batch_size) {
+        batch = open_batch(conn);
+    }
+    if (NULL == batch) {
+        return NULL;
+    }
+    tri_record_header_t *record = (void *) ((char *) tri_op_record(batch) + batch->length);
+    tri_clear_padding((char *) record, length);
+    *record = (tri_record_header_t){.length = (uint32_t) size, .kind = (uint8_t) kind};
+    batch->length += (uint32_t) length;
+    batch->segments[0].seg_len = batch->length - sizeof(*record);
+    conn->backlog_bytes += length;
+    return record + 1;
 }

@@ -3,6 +3,7 @@
 
 #include "../core/peer.h"
 #include "../msg/backlog.h"
+#include "../msg/batch.h"
 #include "../msg/packet.h"
 #include "atomic.h"
 #include "serve.h"
@@ -18,20 +19,25 @@ static size_t chunk_size(const tri_module_t *module)
 tri_conn_t *tri_software_queue(tri_conn_t *conn, tri_record_kind_t kind,
                                const tri_rma_header_t *header, const void *data, size_t length)
 {
-    tri_op_t *op = tri_record_make(conn, kind, 0, sizeof(*header) + length);
+    tri_rma_header_t *body = tri_batch_append(conn, kind, sizeof(*header) + length);
 
-    if (NULL == op) {
-        tri_conn_fail(conn, "no memory could be had for a put, get or atomic");
-        return conn;
+    if (NULL == body) {
+        tri_op_t *op = tri_record_make(conn, kind, 0, sizeof(*header) + length);
+
+        if (NULL == op) {
+            tri_conn_fail(conn, "no memory could be had for a put, get or atomic");
+            return conn;
+        }
+        conn = op->conn;
+        body = op->segments[0].seg_addr.pval;
+        tri_backlog_push(conn, op);
     }
-    tri_rma_header_t *body = op->segments[0].seg_addr.pval;
     *body = *header;
     if (length > 0) {
         memcpy(body + 1, data, length);
     }
-    tri_backlog_push(op->conn, op);
-    tri_conn_activate(op->conn);
-    return op->conn;
+    tri_conn_activate(conn);
+    return conn;
 }
 
 static tri_rma_header_t header_of(const tri_rma_t *rma, size_t length)
