@@ -7,7 +7,7 @@
 
 static bool allows(const char *selection, const char *component)
 {
-    if (tri_list_is_empty(selection)) {
+    if (NULL == selection || tri_list_is_empty(selection)) {
         return true;
     }
     const char *excluded = strchr(selection, '^');

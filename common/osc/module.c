@@ -150,7 +150,10 @@ static void offer(tri_instance_t *instance)
      * its host's memory with plain loads and stores, so that flag stays out. */
     btl->btl_flags = MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_RDMA_FLUSH | MCA_BTL_FLAGS_ATOMIC_OPS
                      | MCA_BTL_FLAGS_ATOMIC_FOPS | TRI_BTL_FLAG_REMOTE_COMPLETION;
-    btl->btl_atomic_flags = ATOMICS | (mixes_with_cpu ? TRI_ATOMIC_FLAG_MIXES_WITH_CPU : 0);
+    btl->btl_atomic_flags = ATOMICS;
+    if (mixes_with_cpu) {
+        btl->btl_atomic_flags |= TRI_ATOMIC_FLAG_MIXES_WITH_CPU;
+    }
 }
 
 /* By its best module between hosts, or else within one. 0 if the user has ruled out put or get. */

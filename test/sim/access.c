@@ -164,6 +164,7 @@ void check_contended_atomics(unsigned owner)
     access_t accesses[COUNT];
     uint64_t seen[tri_count_of(places)] = {0};
 
+    CHECK(owner < world.size);
     for (unsigned rank = 0; rank < world.size; rank++) {
         memset(windows[rank].bytes, 0, RESULTS + COUNT * sizeof(uint64_t));
     }

@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Teams of 1 to 8 threads on each form of context."""
 
+import os
+import re
 from functools import partial
+from pathlib import Path
 
 from .ofi import shimmed
 from .settings import HEADLINE
@@ -37,7 +40,17 @@ def ranks_share_the_domain(build, log):
     teams(build, ofi("tcp;ofi_rxm").but(shimmed(build, "four-queues")), log, contexts=4, opened=2, threads=4)
 
 
+def one_for_each_core_by_default(build, log):
+    siblings = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+    cores = len({Path(siblings.format(cpu)).read_text() for cpu in os.sched_getaffinity(0)})
+    transport = next(transports(build)).but({"TEST_THREADS": 1}, verbose=1)
+    for case, expected in (("one_barrier", 1), ("teams_of_every_size", min(cores, 8))):
+        errors = build.job(log, case, transport, quiet=False).err
+        assert set(re.findall(r", (\d+) contexts?\n", errors)) == {str(expected)}
+
+
 def cases(build):
+    yield "threads/one_for_each_core_by_default", partial(one_for_each_core_by_default, build)
     for transport in transports(build):
         if transport.label != SOCKETS.label:
             yield f"threads/{transport.label}", partial(teams, build, transport)

@@ -26,6 +26,7 @@ DEVICE_DOES = {
 }
 # Only ob1 starts the BTLs, even if it then loses.
 UCX = {"pml": "^cm", "pml_ob1_priority": 1, "pml_ucx_tls": "any", "pml_ucx_devices": "any", "osc": "rdma"}
+WITHOUT_A_DESCRIPTOR = ("ofi:shm",)
 PAIR_CASES = ("a_flushed_put_is_in_place", "threads_share_a_window")
 
 
@@ -44,7 +45,9 @@ def job(build, case, transport, log, ranks=2, mca=None, **options):
 
 
 def progress_thread(build, transport, log):
-    job(build, "a_computing_target_serves_a_whole_epoch", transport.but(progress_thread=1, num_contexts_per_module=2), log)
+    sleeps = {"TEST_SLEEPS": int(transport.label not in WITHOUT_A_DESCRIPTOR)}
+    helped = transport.but(sleeps, progress_thread=1, num_contexts_per_module=2)
+    job(build, "a_computing_target_serves_a_whole_epoch", helped, log)
 
 
 def names_what_is_missing(build, transport, log):
