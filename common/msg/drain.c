@@ -19,6 +19,7 @@ typedef struct unfinished {
     size_t goodbyes;          /* connections that wait for an answer */
     const tri_conn_t *unsure; /* one that may not have delivered all its data */
     const tri_conn_t *unsent; /* one that has not even posted it all */
+    bool is_last_call;
 } unfinished_t;
 
 static bool has_work(const tri_conn_t *conn)
@@ -26,19 +27,29 @@ static bool has_work(const tri_conn_t *conn)
     return !tri_queue_is_empty(&conn->backlog) || conn->posted > 0;
 }
 
+static bool is_in_use(const tri_conn_t *conn)
+{
+    return NULL != conn && conn->state < TRI_CONN_LEFT && !tri_conn_is_on_trial(conn);
+}
+
 static bool has_data(const tri_conn_t *conn)
 {
-    return NULL != conn && !conn->said_goodbye && conn->state < TRI_CONN_LEFT
-           && !tri_conn_is_on_trial(conn) && has_work(conn);
+    return is_in_use(conn) && !conn->said_goodbye && has_work(conn);
+}
+
+static bool awaits_further_goodbye(const tri_conn_t *conn)
+{
+    return is_in_use(conn) && 0 != conn->context->index && TRI_LANE_MESSAGES == conn->lane
+           && (!conn->said_goodbye || has_work(conn) || conn->confirmed != conn->sent);
 }
 
 /* No other thread is left, so the other contexts need no lock. */
-static bool peer_has_work(const tri_peer_t *peer)
+static bool any_conn(const tri_peer_t *peer, bool (*holds)(const tri_conn_t *))
 {
     TRI_FOR_EACH_CONTEXT (context, peer->module) {
         const tri_conn_t *conn = tri_conn_find(context, tri_peer_name(peer));
 
-        if (NULL != conn && (has_data(conn) || has_data(conn->other_lane))) {
+        if (NULL != conn && (holds(conn) || holds(conn->other_lane))) {
             return true;
         }
     }
@@ -73,8 +84,15 @@ static void advance(tri_conn_t *conn, void *argument)
     if (TRI_CONN_READY != conn->state && TRI_CONN_CONNECTING != conn->state) {
         return;
     }
-    if (!conn->said_goodbye && peer_has_work(conn->peer)) {
+    if (!conn->said_goodbye && any_conn(conn->peer, has_data)) {
         unfinished->unsent = conn;
+        return;
+    }
+    /* The first context's goodbye speaks for all, so the peer may close before it reads the rest.
+     */
+    if (!conn->said_goodbye && 0 == conn->context->index && !unfinished->is_last_call
+        && any_conn(conn->peer, awaits_further_goodbye)) {
+        unfinished->goodbyes++;
         return;
     }
     /* A lane that carried only RDMA has nothing to lose. */
@@ -96,9 +114,9 @@ static void advance(tri_conn_t *conn, void *argument)
     }
 }
 
-static unfinished_t advance_all(tri_instance_t *instance)
+static unfinished_t advance_all(tri_instance_t *instance, uint64_t waited_ns)
 {
-    unfinished_t unfinished = {0};
+    unfinished_t unfinished = {.is_last_call = waited_ns > GOODBYE_WAIT_NS / 2};
 
     tri_instance_progress(instance);
     for (size_t i = 0; i < instance->module_count; i++) {
@@ -135,9 +153,11 @@ void tri_drain(tri_instance_t *instance)
     for (size_t i = 0; i < instance->module_count; i++) {
         instance->modules[i]->caps.inject_size = 0;
     }
-    for (unfinished = advance_all(instance);
-         should_wait(&unfinished, tri_now_ns() - start, limit_ns);
-         unfinished = advance_all(instance)) {
+    for (uint64_t waited_ns = 0;; waited_ns = tri_now_ns() - start) {
+        unfinished = advance_all(instance, waited_ns);
+        if (!should_wait(&unfinished, waited_ns, limit_ns)) {
+            break;
+        }
         sched_yield();
     }
 

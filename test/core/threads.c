@@ -226,6 +226,37 @@ TEST(threads_do_not_queue_behind_a_few_large_messages)
     finish();
 }
 
+/* Rank 1 sees to its first context at once, and to its second only late. */
+static void answer_unevenly(tri_context_t *context)
+{
+    static unsigned polls;
+
+    if (context->module != tri_module_of(btl_of(0))) {
+        return;
+    }
+    const bool is_late = ++polls > 100;
+    for (unsigned index = 0; index <= is_late; index++) {
+        tri_context_lock(context_of(1, index));
+        tri_context_advance(context_of(1, index));
+        tri_context_unlock(context_of(1, index));
+    }
+    CHECK(is_late || TRI_CONN_READY == endpoint_of(1, 0)->messages->state);
+}
+
+/* The peer may close on hearing it, and would leave the others unanswered. */
+TEST(goodbye_in_the_first_context_comes_last)
+{
+    const memory_config_t config = {SOCKET_LIKE};
+
+    open_two_contexts(&config);
+    run_threads(1, send_one);
+    memory_poll_hook = answer_unevenly;
+    btl_of(0)->btl_finalize(btl_of(0));
+    memory_poll_hook = NULL;
+    CHECK(TRI_CONN_LEFT == endpoint_of(1, 0)->messages->state && traffic.arrived == traffic.sent);
+    finish();
+}
+
 enum { ROUNDS = 200 };
 
 static void *put_add_and_flush(void *argument)
