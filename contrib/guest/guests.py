@@ -56,6 +56,9 @@ def find_kernel() -> Path:
 
 
 def machine(kernel: Path, accelerator: str, words: str) -> list[str]:
+    # On a busy host the watchdog would give up the TSC, and an emulated kernel that then patches
+    # its scheduler's clock can crash.
+    words = f"tsc=nowatchdog {words}"
     return [
         QEMU, "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
         "-accel", accelerator, "-cpu", "host" if accelerator == "kvm" else "max",

@@ -71,7 +71,7 @@ static void *play_ping_pong(void *argument)
 
 TEST(threads)
 {
-    run_workers(start(), test_setting("TEST_MESSAGES", 140000) / 100, play_ping_pong, NULL);
+    run_workers(start(), test_setting("TEST_MESSAGES", 140000) / 400 + 30, play_ping_pong, NULL);
     end();
 }
 

@@ -69,7 +69,7 @@ def cases_on(build, transport):
         yield case, partial(job, case=case)
     # Emulation is slow, so the lab gets the longest cases only when all are asked for.
     brief = transport.place.layout and not build.full
-    if build.full or (not brief and transport.label in ("ofi:tcp;ofi_rxm", "uct:tcp", "uct:posix,cma")):
+    if build.full or transport.label in (("uct:tcp", "uct:posix,cma") if build.series >= 5 else ("ofi:tcp;ofi_rxm",)):
         yield "over_4_gib", partial(over_4_gib, build, transport)
     for counter, params in PROTOCOLS.items():
         yield f"large_messages/{counter}", partial(

@@ -80,7 +80,7 @@ def ofi_on_verbs():
 
 
 def openib_transports(build, device):
-    whole = device == ("rxe" if build.series >= 5 else "siw")
+    whole = build.series >= 5
     for spread in (True, False):
         transport = openib(device, spread)
         yield transport if whole and spread else replace(transport, only=("collectives/4",) if spread else ("sizes",))
@@ -90,8 +90,8 @@ def openib_transports(build, device):
 
 
 def rdma_transports(build):
-    """openib meets the whole suite across two guests on each device, on one series. The rest are
-    samples unless all are asked for."""
+    """openib meets the whole suite across two guests on each device on Open MPI 5, whose jobs
+    start there several times faster. The rest are samples unless all are asked for."""
     if "openib" in build.names:
         yield from [real_device()] if real_device() else []
         yield from openib_transports(build, "siw")
@@ -106,7 +106,6 @@ def rdma_transports(build):
 
 
 def lab_transports(build):
-    """Across two guests. Each series takes half of them, unless all are asked for."""
-    newer = build.series >= 5
-    turns = [(openib("siw", True), not newer), (openib("rxe", True), newer), (uct_on_verbs(True), not newer), (ofi_on_verbs(), newer)]
-    return [transport for transport, ours in turns if transport.component in build.names and (ours or build.full)]
+    """Across two guests."""
+    every = [openib("siw", True), openib("rxe", True), uct_on_verbs(True), ofi_on_verbs()]
+    return [transport for transport in every if transport.component in build.names]

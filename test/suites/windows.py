@@ -27,6 +27,16 @@ DEVICE_DOES = {
 # Only ob1 starts the BTLs, even if it then loses.
 UCX = {"pml": "^cm", "pml_ob1_priority": 1, "pml_ucx_tls": "any", "pml_ucx_devices": "any", "osc": "rdma"}
 WITHOUT_A_DESCRIPTOR = ("ofi:shm",)
+# What runs in the lab unless all is asked for: on Open MPI 4.1, and on later ones.
+LAB_SAMPLE = [
+    {"openib:siw": ["windows"], "openib:rxe": ["contended_atomics"]},
+    {
+        "openib:siw": ["contended_atomics", "under_delay", "progress_thread", "teams", "mpi4py"],
+        "openib:rxe": ["windows", "contended_atomics", "under_delay", "beyond_memlock", "teams", "armci"],
+        "uct:rxe": ["windows", "contended_atomics", "under_delay", "progress_thread", "teams"],
+        "ofi:rxe": ["contended_atomics", "under_delay"],
+    },
+]
 PAIR_CASES = ("a_flushed_put_is_in_place", "threads_share_a_window")
 
 
@@ -149,16 +159,20 @@ def beyond_memlock(build, transport, log):
     job(build, "a_window_beyond_the_memlock_limit", alone, log, wrapper=as_user(build, 8192))
 
 
+def lab_cases_on(build, transport):
+    for case in ("windows", "contended_atomics"):
+        yield case, partial(job, build, case, transport, ranks=4, mca={"osc": "rdma"}, limit=600)
+    further = [under_delay, progress_thread]
+    # ofi_rxm's own buffers need more than the limit.
+    further += [beyond_memlock] if transport.component != "ofi" else []
+    further += [armci, mpi4py, ranks_differ] if transport.component == "openib" else []
+    for case in further:
+        yield case.__name__, partial(case, build, transport)
+    yield "teams", partial(teams, build, transport, threads=8 if build.full else 4)
+
+
 def lab_cases(build):
     for transport in lab_transports(build):
-        prefix = f"lab/windows/{transport.label}"
-        for case in ("windows", "contended_atomics"):
-            yield f"{prefix}/{case}", partial(job, build, case, transport, ranks=4, mca={"osc": "rdma"}, limit=600)
-        further = [under_delay, progress_thread]
-        # ofi_rxm's own buffers need more than the limit.
-        further += [beyond_memlock] if transport.component != "ofi" else []
-        further += [armci, mpi4py] if transport.component == "openib" else []
-        further += [ranks_differ] if build.full and transport.place.layout.device == "rxe" else []
-        for case in further:
-            yield f"{prefix}/{case.__name__}", partial(case, build, transport)
-        yield f"{prefix}/teams", partial(teams, build, transport, threads=8 if build.full else 4)
+        for name, case in lab_cases_on(build, transport):
+            if build.full or name in LAB_SAMPLE[build.series >= 5].get(transport.label.removesuffix(":two"), ()):
+                yield f"lab/windows/{transport.label}/{name}", case
