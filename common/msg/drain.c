@@ -69,6 +69,14 @@ static void say_goodbye(tri_conn_t *conn)
     }
 }
 
+/* After the first context's goodbye, the peer owes the others no answer. */
+static bool is_spoken_for(const tri_conn_t *conn)
+{
+    const tri_conn_t *first = conn->peer->messages;
+    return 0 != conn->context->index && first->said_goodbye && first->confirmed == first->sent
+           && !has_work(first);
+}
+
 static void advance(tri_conn_t *conn, void *argument)
 {
     unfinished_t *unfinished = argument;
@@ -109,7 +117,8 @@ static void advance(tri_conn_t *conn, void *argument)
     /* Injects have no completion of their own, and may be stuck ahead of the goodbye. */
     if (conn->posted > 0) {
         unfinished->unsent = conn;
-    } else if (conn->context->module->caps.buffers_sends || has_work(conn)) {
+    } else if ((conn->context->module->caps.buffers_sends && !is_spoken_for(conn))
+               || has_work(conn)) {
         unfinished->unsure = conn;
     }
 }

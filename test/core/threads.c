@@ -257,6 +257,30 @@ TEST(goodbye_in_the_first_context_comes_last)
     finish();
 }
 
+static void answer_in_the_first_alone(tri_context_t *context)
+{
+    if (context->module == tri_module_of(btl_of(0))) {
+        tri_context_lock(context_of(1, 0));
+        tri_context_advance(context_of(1, 0));
+        tri_context_unlock(context_of(1, 0));
+    }
+}
+
+TEST(finalize_ends_once_the_first_context_has_its_answer)
+{
+    const memory_config_t config = {SOCKET_LIKE};
+
+    open_two_contexts(&config);
+    run_threads(1, send_one);
+    world.ranks[0].instance.settings.drain_timeout_ms = UINT32_MAX;
+    memory_poll_hook = answer_in_the_first_alone;
+    btl_of(0)->btl_finalize(btl_of(0));
+    memory_poll_hook = NULL;
+    CHECK(TRI_CONN_LEFT == endpoint_of(1, 0)->messages->state && 0 == world.ranks[0].shown);
+    PROGRESS_UNTIL(traffic.arrived == traffic.sent);
+    finish();
+}
+
 enum { ROUNDS = 200 };
 
 static void *put_add_and_flush(void *argument)
