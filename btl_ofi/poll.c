@@ -29,8 +29,8 @@ static TRI_COLD int read_error(tri_ofi_context_t *context, ssize_t rc)
         tri_context_fail(&context->core, "reading completions failed: %s", fi_strerror((int) -rc));
     } else if (NULL == error.op_context) {
         /* An inject, whose peer we cannot name: a message is lost, and nobody would know whose. */
-        tri_context_fail(&context->core, "a small send to some peer failed: %s",
-                         fi_strerror(abs(error.err)));
+        tri_context_suspect(&context->core, "a small send to some peer failed: %s",
+                            fi_strerror(abs(error.err)));
     } else if (tri_ofi_is_buffer(context, error.op_context)) {
         tri_ofi_receive_failed(context, &error);
     } else {

@@ -156,8 +156,8 @@ void tri_ofi_receive_failed(tri_ofi_context_t *context, const struct fi_cq_err_e
     if (FI_ETRUNC == abs(error->err)) {
         context->core.counters.packets_dropped++;
     } else if (!context->core.module->instance->closing) {
-        tri_context_fail(&context->core, "a packet from some peer was lost: %s",
-                         fi_strerror(abs(error->err)));
+        tri_context_suspect(&context->core, "a packet from some peer was lost: %s",
+                            fi_strerror(abs(error->err)));
     }
     account(context, error->op_context, NULL, 0, error->flags);
 }

@@ -342,6 +342,7 @@ bool tri_ib_link_has_opened(tri_ib_link_t *link);
 int tri_ib_collect_news(tri_ib_context_t *context, bool with_losses);
 /* Takes a link down from the side that holds the context. */
 TRI_COLD void tri_ib_link_broke(tri_ib_link_t *link, const char *what, const char *cause);
+void tri_ib_abandon(tri_conn_t *conn);
 
 /* poll.c */
 int tri_ib_poll(tri_context_t *core);

@@ -55,6 +55,7 @@ static const tri_transport_t transport = {
     .atomic = tri_ib_atomic,
     .open_context = tri_ib_context_open,
     .arm = tri_ib_arm,
+    .abandon = tri_ib_abandon,
     .precedence = TRI_PRECEDENCE_OPENIB,
 };
 

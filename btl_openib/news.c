@@ -42,6 +42,13 @@ void tri_ib_link_broke(tri_ib_link_t *link, const char *what, const char *cause)
     link->is_dead = true;
 }
 
+void tri_ib_abandon(tri_conn_t *conn)
+{
+    if (NULL != tri_ib_link_of(conn)) {
+        tri_ib_link_broke(tri_ib_link_of(conn), "the peer", "it does not answer");
+    }
+}
+
 /* Returns whether the link's news has been dealt with. */
 static bool take_news(tri_ib_context_t *context, tri_ib_link_t *link, bool with_losses)
 {

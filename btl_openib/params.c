@@ -37,7 +37,7 @@ const tri_param_t tri_ib_param_table[] = {
     {PARAM(ib_retry_count), TRI_PARAM_NUMBER, 4,
      "Retries before a connection fails. Soft-RoCE takes 7 to mean for ever", 6, .max = 7},
     {PARAM(connect_timeout), TRI_PARAM_NUMBER, 5, "Milliseconds before an unanswered connect fails",
-     60000, .min = 1, .max = 3600000},
+     25000, .min = 1, .max = 3600000},
     {PARAM(max_inline_data), TRI_PARAM_OPTIONAL, 5,
      "Largest send that is copied into its work request, in bytes (-1: ask the device)",
      .max = 4096},

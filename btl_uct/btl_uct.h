@@ -149,6 +149,7 @@ TRI_COLD void tri_uct_break(tri_uct_conn_t *conn, const char *what, const char *
 TRI_COLD tri_status_t tri_uct_post_failed(tri_uct_conn_t *conn, const char *call,
                                           ucs_status_t status);
 TRI_COLD tri_status_t tri_uct_refuse(tri_uct_conn_t *conn);
+void tri_uct_abandon(tri_conn_t *core);
 int tri_uct_report_broken(tri_uct_context_t *context, int events);
 
 /* send.c */

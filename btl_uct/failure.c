@@ -65,6 +65,17 @@ ucs_status_t tri_uct_endpoint_failed(void *argument, uct_ep_h ep, ucs_status_t s
     return UCS_OK;
 }
 
+void tri_uct_abandon(tri_conn_t *core)
+{
+    tri_uct_conn_t *conn = tri_uct_conn_of(core);
+    const bool was_working = !conn->is_broken;
+
+    note_trouble(conn, "the peer", "it does not answer");
+    if (was_working && core->posted > 0) {
+        (void) uct_ep_flush(conn->ep, UCT_FLUSH_FLAG_CANCEL, NULL);
+    }
+}
+
 int tri_uct_report_broken(tri_uct_context_t *context, int events)
 {
     int count = 0;

@@ -63,6 +63,7 @@ static const tri_transport_t transport = {
     .atomic = tri_uct_atomic,
     .open_context = tri_uct_context_open,
     .arm = tri_uct_arm,
+    .abandon = tri_uct_abandon,
     .precedence = TRI_PRECEDENCE_UCT,
 };
 

@@ -18,7 +18,7 @@ const tri_param_t tri_uct_param_table[] = {
     {PARAM(warn_nonexistent), TRI_PARAM_BOOL, 6,
      "Say so if transports or memory_domains names one that this host lacks", .preset = true},
     {PARAM(connect_timeout), TRI_PARAM_NUMBER, 5,
-     "Milliseconds before a connect fails whose peer's event thread does not answer", 60000,
+     "Milliseconds before a connect fails whose peer's event thread does not answer", 25000,
      .min = 1, .max = 3600000},
     {PARAM(disable_ucx_memory_hooks), TRI_PARAM_BOOL, 5,
      "Have UCX learn of freed memory from Open MPI's hooks, and install no more of its own",

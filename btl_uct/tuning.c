@@ -18,8 +18,9 @@ typedef struct tuning {
 /* An older verbs domain has a cache of its own, which would hold on to what ours evicts. */
 static const tuning_t domain_tunings[] = {{"IB_", "REG_METHODS", "direct"}, {0}};
 
-/* Room for 64 KiB behind the headers. */
-static const tuning_t tcp_tunings[] = {{"TCP_", "RX_SEG_SIZE", "65k"}, {0}};
+/* Room for 64 KiB behind the headers; and a connect that blocks would hide a dead link. */
+static const tuning_t tcp_tunings[] = {
+    {"TCP_", "RX_SEG_SIZE", "65k"}, {"TCP_", "CONN_NB", "y"}, {0}};
 
 /* These fit TUNED_LOCKED. With so few send buffers, each must come back at once. */
 static const tuning_t little_memory_tunings[] = {

@@ -82,6 +82,9 @@ struct tri_transport {
     /* Optional. Returns a descriptor that becomes readable at the context's next event. */
     int (*arm)(tri_context_t *context);
 
+    /* Optional. The core has failed the connection. Has the library end what it holds for it. */
+    void (*abandon)(tri_conn_t *conn);
+
     tri_precedence_t precedence;
 };
 
@@ -109,6 +112,11 @@ TRI_API TRI_COLD void tri_conn_closed(tri_conn_t *conn, const char *cause);
 
 /* The context can carry nothing more: fails all its connections. */
 TRI_API TRI_COLD void tri_context_fail(tri_context_t *context, const char *format, ...)
+    TRI_PRINTF(2, 3);
+
+/* Something was lost, and the library does not say whose. The context fails unless a peer turns
+ * out to have died or left. */
+TRI_API TRI_COLD void tri_context_suspect(tri_context_t *context, const char *format, ...)
     TRI_PRINTF(2, 3);
 
 /* Another thread has left something for the next poll. Needs no lock. */

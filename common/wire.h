@@ -8,7 +8,7 @@
 
 #include "util/base.h"
 
-#define TRI_WIRE_VERSION UINT32_C(3)
+#define TRI_WIRE_VERSION UINT32_C(4)
 #define TRI_WIRE_ALIGN ((size_t) 8)
 
 enum {
@@ -153,6 +153,12 @@ typedef struct tri_ip {
     uint8_t bytes[16];
 } tri_ip_t;
 
+/* A TCP port that takes connections for as long as its module lives. No bytes cross it. */
+typedef struct tri_beacon_address {
+    uint16_t port; /* 0 if there is none */
+    tri_ip_t ip;
+} tri_beacon_address_t;
+
 typedef struct tri_card_entry {
     char protocol[TRI_PROTOCOL_NAME_MAX];
     uint64_t network; /* entries talk only if protocol and network are equal */
@@ -168,6 +174,8 @@ typedef struct tri_card_entry {
     uint8_t medium;
     uint8_t host_only;
     tri_ip_t ip;
+    tri_beacon_address_t beacon;
+    uint32_t reserved;
 } tri_card_entry_t;
 
 /* ---- Probes: UDP datagrams that find which interfaces connect two processes ---- */
@@ -298,7 +306,7 @@ _Static_assert(56 == sizeof(tri_hello_t) && 80 == sizeof(tri_direct_hello_t)
                "the verbs structures have no hidden padding");
 _Static_assert(24 == sizeof(tri_packet_header_t) && 8 == sizeof(tri_record_header_t)
                    && 48 == sizeof(tri_rma_header_t) && 24 == sizeof(tri_card_header_t)
-                   && 72 == sizeof(tri_card_entry_t) && 40 == sizeof(tri_probe_t),
+                   && 96 == sizeof(tri_card_entry_t) && 40 == sizeof(tri_probe_t),
                "wire structures have no hidden padding");
 _Static_assert(24 == sizeof(tri_atomic_t) && 144 == sizeof(tri_window_handle_t),
                "the one-sided structures have no hidden padding");

@@ -112,6 +112,9 @@ static void connect_by(tri_conn_t *conn, const tri_route_t *route)
     if (TRI_LANE_BULK == conn->lane && !tri_peer_is_self(conn->peer)) {
         tri_conn_activate(conn->other_lane);
     }
+    if (TRI_LANE_MESSAGES == conn->lane) {
+        tri_vigil_watch(conn, &route->beacon, route->beacon_is_trusted);
+    }
     conn->token = route->token;
     conn->state = TRI_CONN_CONNECTING;
     conn->context->module->transport->connect(conn, route->address, route->address_length);

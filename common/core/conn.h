@@ -60,6 +60,9 @@ struct tri_conn {
     tri_conn_t *other_lane;  /* never NULL on the bulk lane */
     tri_map_node_t node;     /* on the message lane */
     struct tri_route *route; /* there too, in a further context, once the peer has told it */
+    bool may_await;          /* it has carried half of an exchange, whose end we cannot see */
+    uint32_t accesses;       /* operations on windows that a flush waits for */
+    tri_pulse_t pulse;
     tri_conn_t *next_failure;
     char *failure;
 };
@@ -88,6 +91,11 @@ void tri_conn_abandon_work(tri_conn_t *conn);
 TRI_INLINE tri_conn_t *tri_conn_messages(tri_conn_t *conn)
 {
     return TRI_LANE_MESSAGES == conn->lane ? conn : conn->other_lane;
+}
+
+static inline uint32_t tri_conn_sent_on_both_lanes(const tri_conn_t *conn)
+{
+    return conn->sent + (NULL != conn->other_lane ? conn->other_lane->sent : 0);
 }
 
 /* In a further context, nothing depends on a connection until it has worked both ways. */

@@ -24,6 +24,7 @@ void tri_context_init(tri_context_t *context, tri_module_t *module, unsigned ind
 
 void tri_context_destroy(tri_context_t *context)
 {
+    tri_vigil_destroy(&context->vigil);
     tri_conns_destroy(context);
     tri_watch_destroy(&context->watch);
     tri_map_clear(&context->transfers, NULL, NULL);
@@ -69,6 +70,12 @@ void tri_context_fail(tri_context_t *context, const char *format, ...)
     va_end(arguments);
     context->failed = true;
     tri_conns_visit(context, fail_with_context, NULL);
+    if (0 == context->index) {
+        tri_beacon_darken(&context->module->beacon);
+    }
+    if (0 == context->conns.count) {
+        tri_report_context_failure(context);
+    }
 }
 
 static TRI_NOINLINE void call_back_rma(const tri_rma_t *rma)
@@ -134,9 +141,11 @@ static TRI_COLD void announce_failures(tri_context_t *context)
 {
     while (NULL != context->failures) {
         tri_conn_t *conn = context->failures;
+        const bool has_accesses = conn->accesses > 0;
+
         context->failures = conn->next_failure;
         tri_context_unlock(context);
-        tri_report_conn_failure(conn);
+        tri_report_conn_failure(conn, has_accesses);
         tri_context_lock(context);
     }
 }
@@ -162,6 +171,9 @@ TRI_INLINE int exchange(tri_context_t *context)
         context->polls++;
         events = context->module->transport->poll(context);
         context->polling = false;
+        if (tri_unlikely(0 == context->polls % TRI_VIGIL_POLLS)) {
+            tri_vigil_keep(context);
+        }
         /* The caller may leave MPI now, so what the arrivals called for goes at once. */
         if (events > 0 && NULL != context->active) {
             tri_backlog_serve(context, TRI_SERVE_URGENT);

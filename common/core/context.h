@@ -12,6 +12,7 @@
 
 #include <stdatomic.h>
 
+#include "../live/vigil.h"
 #include "../thread/helper.h"
 #include "counters.h"
 #include "op.h"
@@ -41,6 +42,7 @@ struct tri_context {
     tri_watch_t watch;
     tri_pools_t pools;
     opal_mutex_t lock;
+    tri_vigil_t vigil;
 
     /* From the transport. */
     size_t address_length;

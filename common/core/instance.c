@@ -118,6 +118,9 @@ static bool publish(tri_instance_t *instance)
 
     tri_osc_init(instance);
     tri_prober_start(&instance->prober, instance);
+    for (size_t i = 0; i < instance->module_count; i++) {
+        tri_beacon_light(instance->modules[i]);
+    }
     if (tri_card_build(&instance->card, instance)
         && directory->publish(directory, instance->card.bytes, instance->card.length)) {
         return true;

@@ -166,6 +166,7 @@ bool tri_module_init(tri_module_t *module, tri_instance_t *instance)
 
 void tri_module_close(tri_module_t *module)
 {
+    tri_beacon_close(&module->beacon);
     module->transport->stop(module);
     tri_regions_close(module);
     TRI_FOR_EACH_CONTEXT (context, module) {

@@ -5,6 +5,7 @@
 
 #include <stdatomic.h>
 
+#include "../live/beacon.h"
 #include "counters.h"
 #include "types.h"
 
@@ -67,6 +68,7 @@ struct tri_module {
     size_t batch_limit; /* the largest record that may share a packet */
     size_t hold_limit;  /* and that may wait for company */
     size_t handover_window;
+    tri_beacon_t beacon;
     atomic_size_t users; /* added peers, connections and windows; without any, polling is rare */
 
     /* Contexts open in any order, under tri_setup_lock, and stay. */

@@ -122,7 +122,19 @@ void tri_verbose(const tri_instance_t *instance, tri_verbosity_t level, const ch
     }
 }
 
-void tri_report_conn_failure(const tri_conn_t *conn)
+void tri_report_context_failure(const tri_context_t *context)
+{
+    const tri_module_t *module = context->module;
+
+    if (module->instance->requested && !module->instance->closing) {
+        tri_report(module->instance, module->caps.device,
+                   "check the device, the kernel's log and the memory left on this host",
+                   "rank %u can no longer use the device: %s",
+                   tri_name_rank(module->instance->directory->self), tri_context_failure(context));
+    }
+}
+
+void tri_report_conn_failure(const tri_conn_t *conn, bool has_accesses)
 {
     tri_module_t *module = conn->context->module;
     tri_directory_t *directory = module->instance->directory;
@@ -140,6 +152,10 @@ void tri_report_conn_failure(const tri_conn_t *conn)
                tri_name_rank(directory->self), tri_name_rank(name), host, cause);
     if (NULL != module->error_callback) {
         module->error_callback(&module->btl, MCA_BTL_ERROR_FLAGS_FATAL, proc, cause);
+    }
+    /* The callback returns under ULFM, but osc/rdma knows nothing of that and would wait on. */
+    if (NULL == module->error_callback || has_accesses) {
+        directory->end_job(directory, cause);
     }
 }
 
@@ -166,10 +182,10 @@ void tri_report_failed_access(const tri_rma_t *rma)
                    "%s", cause);
     }
     /* Only ob1 sets the callback, and it has heard of a lost connection. */
-    if (NULL == module->error_callback) {
-        directory->end_job(directory, cause);
-    } else if (is_news) {
+    if (NULL != module->error_callback && is_news) {
         module->error_callback(&module->btl, MCA_BTL_ERROR_FLAGS_FATAL, NULL, cause);
+    } else {
+        directory->end_job(directory, cause);
     }
 }
 

@@ -39,7 +39,10 @@ TRI_API void tri_verbose(const tri_instance_t *instance, tri_verbosity_t level, 
 void tri_report_obstacle(const tri_instance_t *instance);
 
 /* Explains the failure and calls the upper layer's error callback. Hold no lock. */
-void tri_report_conn_failure(const tri_conn_t *conn);
+void tri_report_conn_failure(const tri_conn_t *conn, bool has_accesses);
+
+/* Explains the failure of a context that has no connection to tell of it. */
+void tri_report_context_failure(const tri_context_t *context);
 
 /* The same for an operation on a window that has failed, which osc/rdma would ignore. */
 TRI_COLD void tri_report_failed_access(const tri_rma_t *rma);

@@ -27,6 +27,7 @@ typedef struct tri_settings {
     size_t handover_window;
     size_t drain_timeout_ms;
     size_t probe_timeout_ms;
+    size_t peer_timeout_ms;
     size_t verbose;
     size_t ignored;
     bool software_rma;

@@ -92,6 +92,10 @@ const tri_param_t tri_settings_params[] = {
      "Milliseconds to wait for any interface of a peer with several to answer a UDP probe "
      "(0: send no probes and choose by subnet)",
      10000, .max = HOUR_MS},
+    {"peer_timeout", SETTING(peer_timeout_ms), TRI_PARAM_NUMBER, 3,
+     "Milliseconds within which a dead peer or link is reported; a peer that computes is never "
+     "taken for dead (0: leave it to the transport)",
+     30000, .max = (size_t) 24 * HOUR_MS},
     {"drain_timeout", SETTING(drain_timeout_ms), TRI_PARAM_NUMBER, 6,
      "Milliseconds that finalize waits for peers to take what was sent to them", 10000,
      .max = HOUR_MS},

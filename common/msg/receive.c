@@ -88,6 +88,9 @@ TRI_INLINE void hand_up(tri_context_t *context, tri_conn_t *conn, uint8_t tag, c
                         size_t length)
 {
     context->counters.messages_received++;
+    if (tri_unlikely(TRI_TAG_MATCH != tag)) {
+        conn->may_await = true;
+    }
     tri_context_unlock(context);
     if (tri_unlikely(TRI_TAG_CID == tag && length < TRI_CID_HANDLER_REACH)) {
         deliver_with_slack(conn, message, length);

@@ -114,6 +114,7 @@ static TRI_NOINLINE bool try_inject_op(tri_module_t *module, tri_conn_t *conn, t
         || TRI_OK != (gathers ? inject_gathered(module, conn, op) : tri_op_inject(conn, op))) {
         return false;
     }
+    conn->may_await |= TRI_TAG_MATCH != tri_op_record(op)->tag;
     after_inject(conn, may_hold(module, tri_op_record(op)->tag, op->length));
     if (op->des.des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP) {
         tri_op_release(op);
@@ -141,6 +142,7 @@ TRI_INLINE int send_message(tri_module_t *module, tri_context_t *context, bool s
         }
     }
     context->counters.messages_sent++;
+    conn->may_await |= TRI_TAG_MATCH != tag;
     tri_backlog_submit(conn, op, may_hold(module, tag, op->length),
                        module->instance->settings.coalesce_gap_us);
     if (spreads) {

@@ -17,13 +17,15 @@ static bool is_a_signal(const tri_rma_request_t *request)
            && NULL == request->local;
 }
 
-static void fill(tri_rma_t *rma, tri_context_t *context, const tri_rma_request_t *request)
+static void fill(tri_rma_t *rma, tri_conn_t *conn, const tri_rma_request_t *request)
 {
+    tri_context_t *context = conn->context;
     const bool is_forwarded = TRI_OP_ATOMIC == request->kind && TRI_RMA_FOR_CORE == request->owner;
     /* osc/rdma tracks its signals itself, and their target may be outside MPI for long. */
     const bool is_flushed = TRI_RMA_FOR_WINDOW == request->owner
                             && (!is_a_signal(request) || NULL == request->callback.function);
 
+    rma->op.conn = conn;
     rma->op.kind = (uint8_t) request->kind;
     rma->local = is_forwarded ? &rma->fetched : request->local;
     rma->remote = request->remote;
@@ -36,6 +38,7 @@ static void fill(tri_rma_t *rma, tri_context_t *context, const tri_rma_request_t
     rma->unflushed = is_flushed ? &context->unflushed[context->flush_epoch % 2] : NULL;
     if (is_flushed) {
         ++*rma->unflushed;
+        conn->accesses++;
     }
 }
 
@@ -122,9 +125,8 @@ int tri_rma_start(tri_context_t *context, tri_peer_t *peer, const tri_rma_reques
     if (NULL == rma) {
         return OPAL_ERR_OUT_OF_RESOURCE;
     }
-    fill(rma, context, request);
+    fill(rma, conn, request);
     rma->op.mr = has_buffer ? rma->op.mr : mr;
-    rma->op.conn = conn;
 
     if (native) {
         start_in_transport(conn, rma);

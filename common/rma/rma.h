@@ -3,7 +3,7 @@
 #ifndef TRI_RMA_H
 #define TRI_RMA_H
 
-#include "../core/op.h"
+#include "../core/conn.h"
 
 typedef struct tri_rma_request {
     tri_op_kind_t kind;
@@ -29,6 +29,7 @@ TRI_INLINE void tri_rma_release(tri_rma_t *rma)
 {
     if (NULL != rma->unflushed) {
         --*rma->unflushed;
+        rma->op.conn->accesses--;
     }
     tri_op_release(&rma->op);
 }

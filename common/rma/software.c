@@ -107,6 +107,7 @@ void tri_software_start(tri_rma_t *rma, bool may_hold)
         tri_context_finish(context, &rma->op, OPAL_SUCCESS);
         return;
     }
+    conn->may_await = true;
     rma->issued = 0;
     rma->answered = 0;
     tri_map_insert(&context->transfers, &rma->transfer, context->next_transfer++);

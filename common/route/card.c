@@ -26,7 +26,8 @@ static void write_entry(tri_card_entry_t *entry, const tri_module_t *module, uin
                                 .probe_port = probe_port,
                                 .medium = (uint8_t) caps->medium,
                                 .host_only = caps->host_only,
-                                .ip = caps->ip};
+                                .ip = caps->ip,
+                                .beacon = module->beacon.address};
     snprintf(entry->protocol, sizeof(entry->protocol), "%s", caps->protocol);
     memcpy(entry + 1, module->context->address, module->context->address_length);
 }

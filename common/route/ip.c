@@ -2,6 +2,7 @@
 #include "ip.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
 #include <ifaddrs.h>
 #include <netinet/in.h>
 #include <stdio.h>
@@ -170,17 +171,29 @@ void tri_ip_format(const tri_ip_t *ip, char *text, size_t size)
     }
 }
 
-int tri_udp_socket(const tri_ip_t *ip)
+static int bound_socket(const tri_ip_t *ip, int type)
 {
     struct sockaddr_storage address;
     const socklen_t length = tri_ip_to_socket(ip, 0, &address);
-    const int fd = socket(address.ss_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    const int fd = socket(address.ss_family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
     if (fd >= 0 && 0 != bind(fd, (struct sockaddr *) &address, length)) {
+        const int error = errno;
         close(fd);
+        errno = error;
         return -1;
     }
     return fd;
+}
+
+int tri_udp_socket(const tri_ip_t *ip)
+{
+    return bound_socket(ip, SOCK_DGRAM);
+}
+
+int tri_tcp_socket(const tri_ip_t *ip)
+{
+    return bound_socket(ip, SOCK_STREAM);
 }
 
 uint16_t tri_socket_port(int socket)

@@ -1,13 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "prober.h"
 
-#include <netinet/in.h>
-#include <unistd.h>
-
 #include "../core/instance.h"
 #include "../core/module.h"
 #include "ip.h"
-#include "opal/runtime/opal_progress_threads.h"
 #include "side.h"
 
 enum { ANSWERS_PER_EVENT = 64 };
@@ -76,34 +72,6 @@ static void answer(int socket, TRI_UNUSED short events, void *argument)
     }
 }
 
-static void stop_listening(tri_listener_t *listener)
-{
-    if (NULL != listener->event) {
-        /* Waits for a callback that is running. */
-        opal_event_free(listener->event);
-        close(listener->socket);
-    }
-    *listener = (tri_listener_t){0};
-}
-
-static void listen_at(tri_prober_t *prober, tri_listener_t *listener, const tri_ip_t *ip)
-{
-    if (NULL == prober->events) {
-        prober->events = opal_progress_thread_init(NULL);
-    }
-    listener->socket = NULL != prober->events ? tri_udp_socket(ip) : -1;
-    if (listener->socket < 0) {
-        return;
-    }
-    listener->event = opal_event_new(prober->events, listener->socket,
-                                     OPAL_EV_READ | OPAL_EV_PERSIST, answer, prober);
-    if (NULL == listener->event) {
-        close(listener->socket);
-    } else if (0 == opal_event_add(listener->event, NULL)) {
-        listener->port = tri_socket_port(listener->socket);
-    }
-}
-
 void tri_prober_start(tri_prober_t *prober, const tri_instance_t *instance)
 {
     pthread_mutex_init(&prober->lock, NULL);
@@ -114,7 +82,7 @@ void tri_prober_start(tri_prober_t *prober, const tri_instance_t *instance)
          i++) {
         const tri_caps_t *caps = &instance->modules[i]->caps;
         if (0 != caps->ip.version && !caps->host_only) {
-            listen_at(prober, &prober->listeners[i], &caps->ip);
+            tri_listener_start(&prober->listeners[i], tri_udp_socket(&caps->ip), answer, prober);
         }
     }
 }
@@ -130,11 +98,7 @@ void tri_prober_stop(tri_prober_t *prober)
         return;
     }
     for (size_t i = 0; i < TRI_MAX_MODULES; i++) {
-        stop_listening(&prober->listeners[i]);
-    }
-    if (NULL != prober->events) {
-        opal_progress_thread_finalize(NULL);
-        prober->events = NULL;
+        tri_listener_stop(&prober->listeners[i]);
     }
     tri_map_clear(&prober->pairings, forget, NULL);
     pthread_mutex_destroy(&prober->lock);

@@ -13,18 +13,12 @@
 #include <stdatomic.h>
 
 #include "../core/types.h"
-
-typedef struct tri_listener {
-    opal_event_t *event;
-    int socket;
-    uint16_t port; /* 0 if this module answers no probes */
-} tri_listener_t;
+#include "listener.h"
 
 /* All zeroes is a prober that has not started. */
 typedef struct tri_prober {
     bool started;
     uint64_t token;
-    opal_event_base_t *events;
     tri_listener_t listeners[TRI_MAX_MODULES];
     atomic_bool was_silent[TRI_MAX_MODULES]; /* when we last asked over this module */
     pthread_mutex_t lock; /* guards the pairings; OPAL's locks ignore the event thread */

@@ -3,6 +3,7 @@
 
 #include "../transport.h"
 #include "../util/text.h"
+#include "ip.h"
 #include "probe.h"
 
 /* The paths from one instance to one peer. */
@@ -194,6 +195,13 @@ static void describe(tri_route_t *route, const tri_module_t *module, const plan_
                           : 1;
     route->partner_has_atomics = partner->has_atomics;
     route->partner_offers_windows = partner->offers_windows;
+    /* What stops a knock would stop the transport too. */
+    route->beacon_is_trusted = plan->paths.same_host || TRI_MEDIUM_TCP == module->caps.medium;
+    route->beacon = partner->beacon;
+    /* An address that both hosts hold leads back to us. */
+    if (!plan->paths.same_host && tri_ip_equal(&partner->beacon.ip, &module->beacon.address.ip)) {
+        route->beacon.port = 0;
+    }
     route->address_length = partner->address_length;
     memcpy(route->address, partner + 1, partner->address_length);
 }

@@ -13,6 +13,8 @@ typedef struct tri_route {
     uint8_t contexts; /* that both may open */
     bool partner_has_atomics;
     bool partner_offers_windows;
+    bool beacon_is_trusted;
+    tri_beacon_address_t beacon;
     size_t address_length;
     _Alignas(TRI_WIRE_ALIGN) uint8_t address[TRI_ADDRESS_MAX];
 } tri_route_t;

@@ -5,25 +5,27 @@
 
 enum { INTERFACES_MAX = 64 };
 
-int tri_side_open(tri_side_address_t *address)
+void tri_side_hosts(tri_ip_t hosts[TRI_SIDE_HOSTS])
 {
     tri_interface_t interfaces[INTERFACES_MAX];
     const size_t count = tri_interfaces_list(interfaces, INTERFACES_MAX);
-    const int socket = tri_udp_socket(&(tri_ip_t){.version = 4});
-    size_t listed = 0;
 
-    if (socket < 0) {
-        return -1;
-    }
-    address->port = tri_socket_port(socket);
-    for (size_t i = 0; i < count && listed < TRI_SIDE_HOSTS; i++) {
+    hosts[0] = TRI_LOOPBACK;
+    for (size_t i = 0, listed = 0; i < count && listed < TRI_SIDE_HOSTS; i++) {
         if (4 == interfaces[i].ip.version && interfaces[i].has_carrier
             && !interfaces[i].is_loopback) {
-            address->hosts[listed++] = interfaces[i].ip;
+            hosts[listed++] = interfaces[i].ip;
         }
     }
-    if (0 == listed) {
-        address->hosts[0] = (tri_ip_t){4, 8, {127, 0, 0, 1}};
+}
+
+int tri_side_open(tri_side_address_t *address)
+{
+    const int socket = tri_udp_socket(&(tri_ip_t){.version = 4});
+
+    if (socket >= 0) {
+        address->port = tri_socket_port(socket);
+        tri_side_hosts(address->hosts);
     }
     return socket;
 }

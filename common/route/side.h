@@ -12,6 +12,9 @@ typedef struct tri_side_sender {
     socklen_t length;
 } tri_side_sender_t;
 
+/* The IPv4 addresses at which other hosts may reach this one; if there are none, loopback. */
+void tri_side_hosts(tri_ip_t hosts[TRI_SIDE_HOSTS]);
+
 /* Returns a non-blocking socket, or -1 with errno set. */
 TRI_API int tri_side_open(tri_side_address_t *address);
 

@@ -82,14 +82,17 @@ static void take_hello(tri_conn_t *conn, hello_t hello)
 }
 
 /* Invitations may cross, so the address may be known. */
-static void join(tri_conn_t *conn, uint64_t token, const tri_record_header_t *record)
+static void join(tri_conn_t *conn, const tri_conn_t *first, const tri_record_header_t *record)
 {
     if (NULL == conn || NULL != conn->route) {
         return;
     }
     /* Only as long as the address needs. */
     const size_t size = offsetof(tri_route_t, address) + record->length;
-    const tri_route_t route = {.token = token, .address_length = record->length};
+    const tri_route_t route = {.token = first->token,
+                               .beacon_is_trusted = first->pulse.is_trusted,
+                               .beacon = first->pulse.beacon,
+                               .address_length = record->length};
 
     conn->route = malloc(size);
     if (NULL == conn->route) {
@@ -125,7 +128,7 @@ static void take_address(tri_conn_t *source, const tri_record_header_t *record)
         send_address(source, TRI_RECORD_ACCEPTANCE, context);
     }
     tri_context_lock(context);
-    join(tri_conn_to(peer, context, TRI_LANE_MESSAGES), source->token, record);
+    join(tri_conn_to(peer, context, TRI_LANE_MESSAGES), source, record);
     tri_context_unlock(context);
     tri_context_wake(context);
 }

@@ -79,6 +79,8 @@ void world_prepare(unsigned size)
 {
     world = (world_t){.size = size, .ranks = test_alloc(size * sizeof(rank_t))};
     tri_settings_set_defaults(&world.settings);
+    /* A seeded run must not depend on sockets or on the clock. */
+    world.settings.peer_timeout_ms = 0;
     world.settings.contexts = test_setting("TEST_CONTEXTS", 1);
     for (unsigned i = 0; i < size; i++) {
         world.ranks[i].proc.proc_name = (opal_process_name_t){.jobid = JOB, .vpid = i};
