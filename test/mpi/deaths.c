@@ -1,0 +1,224 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The last rank dies, or with TEST_CUT runs that command to cut its link. Rank 0 waits for it, and
+ * the runner checks what it is told.
+ */
+#include <signal.h>
+
+#include "window.h"
+
+#if OMPI_MAJOR_VERSION >= 5
+#include <mpi-ext.h>
+#endif
+
+#define LARGE (4 * MIB)
+
+static bool is_victim(void)
+{
+    return ranks - 1 == rank;
+}
+
+static void strike(void)
+{
+    const char *cut = getenv("TEST_CUT");
+
+    /* NOLINTNEXTLINE(cert-env33-c): the runner's own command */
+    CHECK(NULL == cut || 0 == system(cut));
+    signal_raise("struck", 0);
+    if (NULL == cut) {
+        raise(SIGKILL);
+    }
+    for (;;) {
+        pause();
+    }
+}
+
+static void meet(void)
+{
+    exchange(8, 1);
+    exchange(LARGE, 2);
+    job_check_carrier();
+    MPI_Barrier(MPI_COMM_WORLD);
+}
+
+static _Noreturn void was_not_told(void)
+{
+    test_fail(__FILE__, __LINE__, "an operation with a lost peer has returned");
+}
+
+static void ask_the_lost(void)
+{
+    if (is_victim()) {
+        strike();
+    }
+    signal_await("struck", 0);
+    send_pattern(8, 3, ranks - 1, MPI_COMM_WORLD);
+    receive_pattern(8, 4, ranks - 1, MPI_COMM_WORLD);
+    was_not_told();
+}
+
+/* Every other word, so that the data moves only while its sender is in MPI. */
+static MPI_Request start_strided(bool sends, int peer)
+{
+    MPI_Datatype strided;
+    MPI_Request request;
+    static char buffer[16 * LARGE];
+
+    MPI_Type_vector(sizeof(buffer) / 2048, 1024, 2048, MPI_BYTE, &strided);
+    MPI_Type_commit(&strided);
+    if (sends) {
+        MPI_Isend(buffer, 1, strided, peer, 0, MPI_COMM_WORLD, &request);
+    } else {
+        MPI_Irecv(buffer, 1, strided, peer, 0, MPI_COMM_WORLD, &request);
+    }
+    MPI_Type_free(&strided);
+    return request;
+}
+
+static void lose_in_mid_transfer(bool victim_sends)
+{
+    const char *counter = victim_sends ? "bytes_sent" : "bytes_received";
+    const uint64_t before = counter_read(counter);
+    MPI_Request request = start_strided(is_victim() == victim_sends, partner);
+
+    for (int done = 0; is_victim() && counter_read(counter) < before + 128 * KIB;) {
+        MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+    }
+    if (is_victim()) {
+        strike();
+    }
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    was_not_told();
+}
+
+MPI_TEST(lost_before_connecting)
+{
+    ask_the_lost();
+}
+
+MPI_TEST(lost_while_idle)
+{
+    meet();
+    ask_the_lost();
+}
+
+MPI_TEST(lost_while_receiving)
+{
+    meet();
+    lose_in_mid_transfer(false);
+}
+
+MPI_TEST(lost_while_sending)
+{
+    meet();
+    lose_in_mid_transfer(true);
+}
+
+/* Rank 0 has posted everything, and only waits for the other half of a rendezvous. */
+MPI_TEST(lost_before_answering)
+{
+    char *buffer = test_alloc(LARGE);
+
+    meet();
+    if (is_victim()) {
+        MPI_Probe(0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        strike();
+    }
+    MPI_Send(buffer, LARGE, MPI_BYTE, partner, 0, MPI_COMM_WORLD);
+    was_not_told();
+}
+
+MPI_TEST(lost_with_sends_queued)
+{
+    static MPI_Request requests[2048];
+    static char buffer[2 * KIB];
+
+    meet();
+    if (is_victim()) {
+        strike();
+    }
+    signal_await("struck", 0);
+    for (size_t i = 0; i < COUNT_OF(requests); i++) {
+        MPI_Isend(buffer, sizeof(buffer), MPI_BYTE, partner, 0, MPI_COMM_WORLD, &requests[i]);
+    }
+    MPI_Waitall(COUNT_OF(requests), requests, MPI_STATUSES_IGNORE);
+    was_not_told();
+}
+
+MPI_TEST(lost_in_an_epoch)
+{
+    const window_t window = window_open(CREATED, KIB, false);
+    char data[KIB];
+
+    MPI_Win_lock_all(MPI_MODE_NOCHECK, window.win);
+    meet();
+    if (is_victim()) {
+        strike();
+    }
+    signal_await("struck", 0);
+    MPI_Get(data, sizeof(data), MPI_BYTE, partner, 0, sizeof(data), MPI_BYTE, window.win);
+    MPI_Win_flush(partner, window.win);
+    was_not_told();
+}
+
+static void stay_away(bool is_stopped)
+{
+    const uint64_t milliseconds = test_setting("TEST_ABSENCE_MS", 3000);
+    const pid_t self = getpid();
+
+    /* A stopped process has no thread left that could answer for it. */
+    if (is_stopped && 0 == fork()) {
+        usleep(1000 * milliseconds);
+        _exit(kill(self, SIGCONT));
+    }
+    CHECK(0 == (is_stopped ? raise(SIGSTOP) : usleep(1000 * milliseconds)));
+}
+
+/* Before first contact, and then with a rendezvous waiting. */
+MPI_TEST(an_absent_peer_is_not_lost)
+{
+    for (int round = 0; round < 2; round++) {
+        if (is_victim()) {
+            stay_away(1 == round);
+        }
+        exchange(LARGE, (uint64_t) round);
+    }
+}
+
+#ifdef MPIX_ERR_PROC_FAILED
+/* Each survivor learns of the loss from a send of its own. */
+TEST(survivors_shrink_and_go_on)
+{
+    char *buffer = test_alloc(LARGE);
+    MPI_Comm survivors;
+    int class, size;
+
+    job_start(MPI_THREAD_SINGLE);
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    meet();
+    if (is_victim()) {
+        for (int other = 0; other < rank; other++) {
+            signal_await("met", other);
+        }
+        strike();
+    }
+    signal_raise("met", rank);
+    signal_await("struck", 0);
+    MPI_Error_class(MPI_Send(buffer, LARGE, MPI_BYTE, ranks - 1, 0, MPI_COMM_WORLD), &class);
+    CHECK_EQUAL(class, MPIX_ERR_PROC_FAILED);
+    free(buffer);
+
+    CHECK_EQUAL(MPIX_Comm_shrink(MPI_COMM_WORLD, &survivors), MPI_SUCCESS);
+    MPI_Comm_size(survivors, &size);
+    CHECK_EQUAL(size, ranks - 1);
+    for (int turn = 0; turn < size; turn++) {
+        if (turn == rank) {
+            send_pattern(LARGE, (uint64_t) turn, (turn + 1) % size, survivors);
+        } else if ((turn + 1) % size == rank) {
+            receive_pattern(LARGE, (uint64_t) turn, turn, survivors);
+        }
+    }
+    MPI_Comm_free(&survivors);
+    job_end();
+}
+#endif

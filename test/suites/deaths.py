@@ -1,0 +1,100 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Peers that die, links that go silent, and peers that only seem to."""
+
+import re
+from functools import partial
+
+from .hosts import on_every_interface
+from .openib import in_guest
+from .settings import HEADLINE
+from .transports import lab_transports, openib, transports, uct_on_verbs
+
+MOMENTS = [
+    "before_connecting", "while_idle", "while_receiving", "while_sending", "before_answering",
+    "with_sends_queued", "in_an_epoch",
+]  # fmt: skip
+# The shell outlives its rank, so that mpirun does not notice the death before we do.
+UNSEEN = ["sh", "-c", '"$@"; status=$?; [ $status = 137 ] && exec sleep 600; exit $status', "sh"]
+# Frames for an address that nobody has are dropped without a word, and this needs no netem.
+BLACK_HOLE = "ip neighbour replace 10.{0}.0.1 dev lan{1} lladdr 02:00:00:00:00:99 nud permanent"
+
+
+def placed(transport, network="direct", **params):
+    """Returns the transport with a short timeout, and the job's options."""
+    transport = transport.but(**{"peer_timeout": 3000 if transport.place.layout else 600, **params})
+    if transport.between_hosts and not transport.place.layout:
+        return on_every_interface(transport), {"network": network}
+    return transport, {}
+
+
+def check_told(errors, transport, victim=1):
+    told = re.search(
+        rf"Host: +(\S+)\n +Device: (\S+).*\n +Cause: +rank 0 lost its connection to rank {victim} on host (\S+): \w.+\n +Remedy: \w",
+        errors,
+    )
+    assert told and "check failed" not in errors and "Signal" not in errors
+    host, device, peer_host = told.groups()
+    assert peer_host != "unknown" and (host != peer_host) == transport.between_hosts
+    assert re.match(r"(lan|rxe|siw)\d" if transport.between_hosts else "shm|memory", device)
+
+
+def killed(build, transport, moment, log):
+    transport, options = placed(transport)
+    errors = build.job(log, f"lost_{moment}", transport, prefix=UNSEEN, expect_success=False, limit=60, **options).err
+    check_told(errors, transport)
+
+
+def cut(build, transport, moment, log, how="loss 100%", rail=1, limit=60, **params):
+    transport, options = placed(transport, "rails" if rail > 1 else "direct", **params)
+    command = f"lab-link {rail} {how}" if transport.place.layout else BLACK_HOLE.format(rail + 2, rail)
+    try:
+        errors = build.job(log, f"lost_{moment}", transport, env={"TEST_CUT": command}, expect_success=False, limit=limit, **options).err
+    finally:
+        if transport.place.layout:
+            in_guest(log, transport, 2, f"lab-link {rail} clear; lab-link {rail} up")
+    check_told(errors, transport)
+
+
+def absent(build, transport, log):
+    transport, options = placed(transport)
+    build.job(log, "an_absent_peer_is_not_lost", transport, env={"TEST_ABSENCE_MS": 2 * transport.params["peer_timeout"]}, **options)
+
+
+def absent_for_a_minute(build, transport, log):
+    """Longer than the libraries' own timeouts too."""
+    transport, options = placed(transport, peer_timeout=None)
+    build.job(log, "an_absent_peer_is_not_lost", transport, env={"TEST_ABSENCE_MS": 65000}, limit=240, **options)
+
+
+def shrinks(build, transport, log):
+    transport, options = placed(transport)
+    env = {"TEST_COMPONENT": build.names[transport.component], **transport.env}
+    command = ["--with-ft", "ulfm", build.program("mpi-tests"), "survivors_shrink_and_go_on"]
+    result = build.launch(log, command, 4, build.mca_for(transport), env, place=transport.place, limit=60, **options)
+    assert result.out.count("rank passed") == 3 and "Signal" not in result.err
+    assert result.err.count(HEADLINE) == result.err.count("lost its connection to rank 3")
+
+
+def cases_on(build, transport):
+    for moment in MOMENTS:
+        if transport.between_hosts or moment != "in_an_epoch":
+            yield f"killed/{moment}", partial(killed, build, transport, moment)
+        if transport.between_hosts:
+            yield f"cut/{moment}", partial(cut, build, transport, moment)
+    yield "absent", partial(absent, build, transport)
+    if build.full:
+        yield "absent_for_a_minute", partial(absent_for_a_minute, build, transport)
+    if build.series >= 5:
+        yield "shrinks", partial(shrinks, build, transport)
+
+
+def cases(build):
+    for transport in transports(build):
+        for name, case in cases_on(build, transport):
+            yield f"deaths/{transport.label}/{name}", case
+
+
+def lab_cases(build):
+    for transport in lab_transports(build):
+        for name, case in cases_on(build, transport):
+            yield f"lab/deaths/{transport.label}/{name}", case
