@@ -134,24 +134,34 @@ void tri_report_context_failure(const tri_context_t *context)
     }
 }
 
+const char *tri_peer_host(const tri_instance_t *instance, tri_name_t peer, char *host, size_t size)
+{
+    opal_proc_t *proc = instance->directory->find_proc(instance->directory, peer);
+
+    snprintf(host, size, "unknown");
+    if (NULL != proc) {
+        tri_proc_hostname(proc, host, size);
+    }
+    return host;
+}
+
 void tri_report_conn_failure(const tri_conn_t *conn, bool has_accesses)
 {
     tri_module_t *module = conn->context->module;
     tri_directory_t *directory = module->instance->directory;
     const tri_name_t name = tri_peer_name(conn->peer);
-    opal_proc_t *proc = directory->find_proc(directory, name);
-    char *cause = NULL != conn->failure ? conn->failure : (char *) "out of memory";
-    char host[OPAL_MAXHOSTNAMELEN] = "unknown";
+    char cause[MESSAGE_MAX];
+    char host[OPAL_MAXHOSTNAMELEN];
 
-    if (NULL != proc) {
-        tri_proc_hostname(proc, host, sizeof(host));
-    }
+    expand_prefix(module->instance, NULL != conn->failure ? conn->failure : "out of memory", cause);
     tri_report(module->instance, module->caps.device,
                "check that the peer is still running, and the network between the two hosts",
                "rank %u lost its connection to rank %u on host %s: %s",
-               tri_name_rank(directory->self), tri_name_rank(name), host, cause);
+               tri_name_rank(directory->self), tri_name_rank(name),
+               tri_peer_host(module->instance, name, host, sizeof(host)), cause);
     if (NULL != module->error_callback) {
-        module->error_callback(&module->btl, MCA_BTL_ERROR_FLAGS_FATAL, proc, cause);
+        module->error_callback(&module->btl, MCA_BTL_ERROR_FLAGS_FATAL,
+                               directory->find_proc(directory, name), cause);
     }
     /* The callback returns under ULFM, but osc/rdma knows nothing of that and would wait on. */
     if (NULL == module->error_callback || has_accesses) {

@@ -50,4 +50,7 @@ TRI_COLD void tri_report_failed_access(const tri_rma_t *rma);
 /* Returns text for the caller to free, or NULL. */
 TRI_API char *tri_format_cause(const char *format, va_list arguments) TRI_PRINTF(1, 0);
 
+/* Writes the name of the peer's host, or "unknown", and returns it. */
+const char *tri_peer_host(const tri_instance_t *instance, tri_name_t peer, char *host, size_t size);
+
 #endif

@@ -50,6 +50,26 @@ static TRI_COLD void explain_clash(const plan_t *plan)
     }
 }
 
+static TRI_COLD void explain_silence(const plan_t *plan)
+{
+    const tri_instance_t *instance = plan->instance;
+    char devices[256] = "";
+    char host[OPAL_MAXHOSTNAMELEN];
+
+    for (size_t i = 0; i < instance->module_count; i++) {
+        if (!instance->modules[i]->caps.host_only) {
+            tri_list_add(devices, sizeof(devices), instance->modules[i]->caps.device);
+        }
+    }
+    tri_report(instance, devices,
+               "check that the peer is still running, and the network between the hosts; if a "
+               "firewall blocks UDP, set btl_*_probe_timeout to 0 to choose by subnet alone",
+               "rank %u cannot reach rank %u on host %s: it has answered on none of the %zu pairs "
+               "of interfaces that could reach it, so it has ended or the links are down",
+               tri_name_rank(instance->directory->self), tri_name_rank(plan->peer),
+               tri_peer_host(instance, plan->peer, host, sizeof(host)), plan->paths.count);
+}
+
 static TRI_COLD void explain_no_path(const plan_t *plan)
 {
     tri_instance_t *instance = plan->instance;
@@ -60,19 +80,15 @@ static TRI_COLD void explain_no_path(const plan_t *plan)
         return;
     }
     if (plan->paths.count > 0) {
-        tri_report(instance, device_of(instance),
-                   "check the network between the hosts; if a firewall blocks UDP, set "
-                   "btl_*_probe_timeout to 0 to choose by subnet alone",
-                   "rank %u answered on none of the %zu pairs of interfaces that could reach it",
-                   tri_name_rank(plan->peer), plan->paths.count);
-    } else {
-        list_protocols(&instance->card, ours, sizeof(ours));
-        list_protocols(&plan->card, theirs, sizeof(theirs));
-        tri_report(instance, device_of(instance),
-                   "select a transport and a network that both hosts have",
-                   "no path leads to rank %u, which offers %s; we offer %s",
-                   tri_name_rank(plan->peer), theirs, ours);
+        explain_silence(plan);
+        return;
     }
+    list_protocols(&instance->card, ours, sizeof(ours));
+    list_protocols(&plan->card, theirs, sizeof(theirs));
+    tri_report(instance, device_of(instance),
+               "select a transport and a network that both hosts have",
+               "no path leads to rank %u, which offers %s; we offer %s", tri_name_rank(plan->peer),
+               theirs, ours);
 }
 
 static bool answers_probes(const tri_card_t *card)

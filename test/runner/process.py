@@ -101,11 +101,11 @@ def run(log, command, env, limit=60, expect_success=True, isolate=True, cwd=None
 
 
 def judge(result, limit, expect_success):
-    """A status of None means that the time ran out."""
+    """A status of None means that the time ran out. An expectation of None accepts any other."""
     if result.status is None:
         raise Failure(f"still running after {limit} s")
     if result.status == EXIT_SKIP and "SKIP: " in result.err:
         raise Skip(result.err.split("SKIP: ")[1].splitlines()[0])
-    if (result.status == 0) != expect_success:
+    if expect_success is not None and (result.status == 0) != expect_success:
         raise Failure(f"exit status {result.status}")
     return Result(result.status, result.out, LAUNCHER_NOISE.sub("", result.err))

@@ -22,9 +22,12 @@ BLACK_HOLE = "ip neighbour replace 10.{0}.0.1 dev lan{1} lladdr 02:00:00:00:00:9
 def placed(transport, network="direct", **params):
     """Returns the transport with a short timeout, and the job's options."""
     transport = transport.but(**{"peer_timeout": 3000 if transport.place.layout else 600, **params})
+    options = {"mca": {"odls_base_sigkill_timeout": 0}}
     if transport.between_hosts and not transport.place.layout:
-        return on_every_interface(transport), {"network": network}
-    return transport, {}
+        links = "lan1,lan2" if network == "rails" else "lan1"
+        transport = transport.but(**{"domain_include" if transport.component == "ofi" else "device_include": links})
+        options["network"] = network
+    return transport, options
 
 
 def check_told(errors, transport, victim=1):
@@ -32,7 +35,7 @@ def check_told(errors, transport, victim=1):
         rf"Host: +(\S+)\n +Device: (\S+).*\n +Cause: +rank 0 lost its connection to rank {victim} on host (\S+): \w.+\n +Remedy: \w",
         errors,
     )
-    assert told and "check failed" not in errors and "Signal" not in errors
+    assert told and "check failed" not in errors and "Signal" not in errors and "btl_*" not in errors
     host, device, peer_host = told.groups()
     assert peer_host != "unknown" and (host != peer_host) == transport.between_hosts
     assert re.match(r"(lan|rxe|siw)\d" if transport.between_hosts else "shm|memory", device)
@@ -55,6 +58,12 @@ def cut(build, transport, moment, log, how="loss 100%", rail=1, limit=60, **para
     check_told(errors, transport)
 
 
+def killed_before_the_probes(build, transport, log):
+    everywhere = on_every_interface(transport, probe_timeout=300)
+    errors = build.job(log, "lost_before_connecting", everywhere, prefix=UNSEEN, network="direct", expect_success=False).err
+    assert re.search(r"Host: +host-a\n +Device: .*lan1.*\n +Cause: +rank 0 cannot reach rank 1 on host host-b: .* has ended", errors)
+
+
 def absent(build, transport, log):
     transport, options = placed(transport)
     build.job(log, "an_absent_peer_is_not_lost", transport, env={"TEST_ABSENCE_MS": 2 * transport.params["peer_timeout"]}, **options)
@@ -70,7 +79,8 @@ def shrinks(build, transport, log):
     transport, options = placed(transport)
     env = {"TEST_COMPONENT": build.names[transport.component], **transport.env}
     command = ["--with-ft", "ulfm", build.program("mpi-tests"), "survivors_shrink_and_go_on"]
-    result = build.launch(log, command, 4, build.mca_for(transport), env, place=transport.place, limit=60, **options)
+    mca = {**build.mca_for(transport), **options.pop("mca")}
+    result = build.launch(log, command, 4, mca, env, place=transport.place, limit=60, **options)
     assert result.out.count("rank passed") == 3 and "Signal" not in result.err
     assert result.err.count(HEADLINE) == result.err.count("lost its connection to rank 3")
 
@@ -81,6 +91,8 @@ def cases_on(build, transport):
             yield f"killed/{moment}", partial(killed, build, transport, moment)
         if transport.between_hosts:
             yield f"cut/{moment}", partial(cut, build, transport, moment)
+    if transport.between_hosts and not transport.place.layout:
+        yield "killed/before_the_probes", partial(killed_before_the_probes, build, transport)
     yield "absent", partial(absent, build, transport)
     if build.full:
         yield "absent_for_a_minute", partial(absent_for_a_minute, build, transport)

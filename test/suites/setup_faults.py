@@ -1,0 +1,81 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Each allocation and set-up call of one rank fails in turn; test/faults/fault.h has the method."""
+
+import re
+import subprocess
+from functools import partial
+
+from runner.process import Failure
+
+from .deaths import placed
+from .settings import HEADLINE
+from .transports import lab_transports, transports
+
+
+def job(build, transport, fault, log):
+    transport, options = placed(transport.but(num_contexts_per_module=2))
+    shim = {"LD_PRELOAD": build.shim("fault"), "TEST_FAULT": fault, "TEST_FAULT_RANK": 1}
+    fallback = {"btl": f"self,tcp,{build.names[transport.component]}", "btl_tcp_if_include": "lan1" if transport.between_hosts else "lo"}
+    mca = {**build.mca_for(transport), **options.pop("mca"), **fallback}
+    command = [build.program("mpi-tests"), "a_little_of_everything"]
+    env = {**transport.env, **shim}
+    return build.launch(log, command, 2, mca, env, place=transport.place, expect_success=None, limit=40, **options)
+
+
+def is_carried(build, transport, result):
+    return result.out.count(f"carried by {build.names[transport.component]}\n") == 2
+
+
+def verdict(build, transport, result):
+    """Returns what is wrong with the outcome, if anything."""
+    said = re.findall(rf"\[(\S+)\] Trident's \w+ {HEADLINE}", result.err)
+    if re.search("Signal|signal (6|7|11)|check failed", result.out + result.err):
+        return "a crash or wrong data"
+    if len(said) > len(set(said)):
+        return "a rank printed more than one message"
+    if result.status != 0:
+        return None if said else "the job failed and Trident did not say why"
+    if "fault leaked" in result.out:
+        return "leaked " + ", ".join(sorted(set(re.findall(r"fault leaked \S+ (\S+)", result.out))))
+    if result.out.count("rank passed") != 2:
+        return "not every rank passed"
+    return None if said or is_carried(build, transport, result) else "declined without a word"
+
+
+def source_of(build, site):
+    library, offset = site.split(":")[0].split("+")
+    command = ["addr2line", "-sipfe", build.plugins.parent / library, hex(int(offset, 16) - 1)]
+    return subprocess.run(command, capture_output=True, text=True).stdout.splitlines()[:1]
+
+
+def sweep(build, transport, stride, log):
+    census = job(build, transport, "census", log)
+    assert census.status == 0 and is_carried(build, transport, census) and not verdict(build, transport, census)
+    faults = []
+    for site, count in re.findall(r"fault site (\S+) \S+ (\d+)", census.out):
+        turns = {"1", "2", count, "1+"} if build.full else {"1"}
+        faults += [f"{site}:{turn}" for turn in sorted(turns) if int(turn.rstrip("+")) <= int(count) and (turn, count) != ("1+", "1")]
+    assert len(faults) > 20
+    problems, struck = [], 0
+    for fault in faults[::stride]:
+        try:
+            result = job(build, transport, fault, log)
+            struck += "fault struck" in result.out
+            problem = verdict(build, transport, result)
+        except Failure as failure:
+            problem = str(failure)
+        if problem:
+            problems.append(f"{fault} {source_of(build, fault)}: {problem}\n")
+    log.write(f"{struck} of {len(faults[::stride])} faults struck\n" + "".join(problems))
+    # Which side connects first is a race, so a few sites are not reached every time.
+    assert not problems and struck > len(faults[::stride]) // 2
+
+
+def cases(build):
+    for transport in transports(build):
+        yield f"setup_faults/{transport.label}", partial(sweep, build, transport, 1)
+
+
+def lab_cases(build):
+    for transport in lab_transports(build):
+        yield f"lab/setup_faults/{transport.label}", partial(sweep, build, transport, 1)
