@@ -95,7 +95,6 @@ TRI_INLINE void *tri_convertor_bytes(const opal_convertor_t *convertor)
     return bytes;
 }
 
-/* 0 if the launcher does not say. */
 static inline void tri_abort_job(const char *cause)
 {
 #if OPAL_MAJOR_VERSION >= 5
@@ -105,18 +104,22 @@ static inline void tri_abort_job(const char *cause)
 #endif
 }
 
+/* 0 if the launcher does not say. */
 static inline unsigned tri_job_size(void)
 {
 #if OPAL_MAJOR_VERSION >= 5
     return opal_process_info.num_procs;
 #else
     const opal_process_name_t job = {OPAL_PROC_MY_NAME.jobid, OPAL_VPID_WILDCARD};
-    uint32_t size = 0;
-    uint32_t *found = &size;
-    int rc;
+    opal_value_t *value = NULL;
 
-    OPAL_MODEX_RECV_VALUE_OPTIONAL(rc, OPAL_PMIX_JOB_SIZE, &job, &found, OPAL_UINT32);
-    return OPAL_SUCCESS == rc ? size : 0;
+    /* OPAL's macro for this does not check what it allocates. */
+    if (OPAL_SUCCESS != opal_pmix.get(&job, OPAL_PMIX_JOB_SIZE, NULL, &value) || NULL == value) {
+        return 0;
+    }
+    const unsigned size = OPAL_UINT32 == value->type ? value->data.uint32 : 0;
+    OBJ_RELEASE(value);
+    return size;
 #endif
 }
 

@@ -47,6 +47,9 @@ tri_peer_t *tri_peer_add(tri_module_t *module, tri_name_t name, const tri_route_
         peer->partner_offers_windows = route->partner_offers_windows;
     }
     tri_module_unguard(module);
+    if (NULL == peer) {
+        tri_report_no_memory(module->instance, "a new peer");
+    }
     return peer;
 }
 

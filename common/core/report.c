@@ -56,6 +56,13 @@ void tri_report(const tri_instance_t *instance, const char *device, const char *
     instance->directory->show(instance->directory, message);
 }
 
+void tri_report_no_memory(const tri_instance_t *instance, const char *purpose)
+{
+    tri_report(instance, instance->modules[0]->caps.device, "free some memory on this host",
+               "rank %u is out of memory for %s", tri_name_rank(instance->directory->self),
+               purpose);
+}
+
 void tri_obstacle(tri_instance_t *instance, const char *device, const char *remedy,
                   const char *cause, ...)
 {

@@ -38,6 +38,9 @@ TRI_API void tri_verbose(const tri_instance_t *instance, tri_verbosity_t level, 
 
 void tri_report_obstacle(const tri_instance_t *instance);
 
+/* For a refusal that the upper layer would report without its cause. */
+void tri_report_no_memory(const tri_instance_t *instance, const char *purpose);
+
 /* Explains the failure and calls the upper layer's error callback. Hold no lock. */
 void tri_report_conn_failure(const tri_conn_t *conn, bool has_accesses);
 

@@ -23,6 +23,7 @@ static void note_result(const tri_knock_t *knock, int error)
     pulse->stage = TRI_KNOCK_NONE;
     pulse->error = (int16_t) (is_our_shortage(error) ? 0 : error);
     pulse->refusals = ECONNREFUSED == error ? (uint8_t) tri_min(pulse->refusals + 1, UINT8_MAX) : 0;
+    pulse->had_ended |= knock->is_first && ECONNREFUSED == error;
     if (0 == error) {
         tri_pulse_revive(pulse);
         pulse->is_trusted = true;
@@ -34,6 +35,7 @@ static void make(tri_knocks_t *knocks, tri_conn_t *conn)
 {
     const tri_knock_t knock = {
         .conn = conn,
+        .is_first = TRI_CONN_IDLE == conn->state,
         .sent = tri_conn_sent_on_both_lanes(conn),
         .deadline = tri_now_ns() + KNOCK_NS,
         .socket = tri_knock_start(&conn->context->module->beacon.address.ip, &conn->pulse.beacon)};

@@ -18,6 +18,7 @@ typedef struct tri_pulse {
     uint8_t gone;                /* since it left or failed */
     uint8_t refusals;
     bool is_trusted;  /* silence means death, not a firewall */
+    bool had_ended;   /* before we sent it anything */
     int16_t error;    /* of the last knock */
     uint32_t signs;   /* the sum of the offsets that only the peer moves, at the last sweep */
     uint32_t vouched; /* the path was whole after this much was sent */
@@ -27,6 +28,7 @@ typedef struct tri_pulse {
 typedef struct tri_knock {
     tri_conn_t *conn;
     int socket;
+    bool is_first; /* made before we connected */
     uint32_t sent;
     uint64_t deadline;
 } tri_knock_t;

@@ -53,8 +53,8 @@ void tri_vigil_watch(tri_conn_t *conn, const tri_beacon_address_t *beacon, bool 
     }
     conn->pulse.beacon = *beacon;
     conn->pulse.is_trusted = is_trusted;
-    /* Now, while the path is known to be whole. */
-    if (!is_trusted) {
+    /* Now, while the path is known to be whole and the peer has had nothing from us. */
+    if (!is_trusted || vigil->knocks.count < TRI_KNOCKS_MAX) {
         tri_pulse_take(conn);
     }
 }
@@ -136,7 +136,7 @@ static void judge_stranger(tri_conn_t *conn)
 /* On some transports a peer cannot say goodbye until we have read something from it. */
 static bool may_have_finalized(const tri_conn_t *conn)
 {
-    return !conn->has_heard && !conn->may_await && !lane_has_work(conn)
+    return !conn->has_heard && !conn->pulse.had_ended && !conn->may_await && !lane_has_work(conn)
            && !lane_has_work(conn->other_lane);
 }
 

@@ -74,13 +74,15 @@ tri_region_t *tri_region_create(tri_instance_t *instance, void *base, size_t siz
 {
     tri_region_t *region = malloc(sizeof(*region));
 
-    if (NULL != region) {
-        *region = (tri_region_t){.window = {0},
-                                 .table = &instance->regions,
-                                 .base = base,
-                                 .size = size,
-                                 .access = access & MCA_BTL_REG_FLAG_ACCESS_ANY};
+    if (NULL == region) {
+        tri_report_no_memory(instance, "a registration");
+        return NULL;
     }
+    *region = (tri_region_t){.window = {0},
+                             .table = &instance->regions,
+                             .base = base,
+                             .size = size,
+                             .access = access & MCA_BTL_REG_FLAG_ACCESS_ANY};
     return region;
 }
 

@@ -185,6 +185,11 @@ void fault_closed(int descriptor)
     fault_freed((const void *) (intptr_t) (descriptor + 1), 1);
 }
 
+const void *fault_unless_static(const void *object)
+{
+    return NULL == object || 0 != dladdr(object, &(Dl_info){0}) ? NULL : object;
+}
+
 void *fault_find_real(const char *library, const char *name)
 {
     return dlsym(NULL != library ? dlopen(library, RTLD_LAZY) : RTLD_NEXT, name);

@@ -30,6 +30,9 @@ void fault_opened(const char *call, const void *caller, int descriptor);
 void fault_freed(const void *block, size_t size);
 void fault_closed(int descriptor);
 
+/* NULL for an object that a library hands to everyone and never frees. */
+const void *fault_unless_static(const void *object);
+
 /* The library may have been loaded privately, where RTLD_NEXT does not look. */
 void *fault_find_real(const char *library, const char *name);
 
@@ -42,7 +45,7 @@ void *fault_find_real(const char *library, const char *name);
         }                                                                                \
         /* NOLINTNEXTLINE(bugprone-macro-parentheses) */                                 \
         type result = ((__typeof__(&(name))) fault_find_real(LIBRARY, #name)) arguments; \
-        fault_acquired(#name, CALLER, acquired);                                         \
+        fault_acquired(#name, CALLER, fault_unless_static(acquired));                    \
         return result;                                                                   \
     }
 

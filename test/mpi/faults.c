@@ -72,3 +72,11 @@ TEST(a_little_of_everything)
     }
     job_end();
 }
+
+MPI_TEST(refused_posts_are_retried)
+{
+    for (int round = 0; round < 16; round++) {
+        exchange_some(MPI_COMM_WORLD);
+    }
+    CHECK(counter_read("retries") > 0);
+}

@@ -6,7 +6,8 @@
  *   strict       demands local, endpoint-bound, provider-keyed registration and FI_CONTEXT2
  *   no-rma, no-delivery, no-inject, no-multi-recv, one-iov, small-messages
  *   again        refuses one post in ten, receives included
- *   broken-send  fails every fi_sendmsg
+ *   broken-send  fails the first fi_sendmsg, and aborts at a second
+ *   bad-completion  reports the end of each fi_sendmsg as an error
  *   no-endpoint  fails fi_endpoint
  *   two-endpoints  fails it from the third call on
  *   four-queues  has room for four completion queues in a domain
@@ -41,6 +42,7 @@ typedef struct region {
 static struct {
     struct fi_ops_fabric fabric;
     struct fi_ops_domain domain;
+    struct fi_ops_cq cq;
     struct fi_ops_mr mr;
     struct fi_ops_msg msg;
     struct fi_ops_rma rma;
@@ -135,6 +137,7 @@ static ssize_t shim_sendmsg(struct fid_ep *ep, const struct fi_msg *message, uin
     check_buffers(message->msg_iov, message->desc, message->iov_count, FI_SEND, message->context);
     copy.desc = real_descriptors(copy.desc);
     if (has("broken-send")) {
+        REQUIRE(++*tally("broken send") == 1);
         return -FI_EINVAL;
     }
     return refuses() ? -FI_EAGAIN
@@ -283,6 +286,37 @@ static int shim_endpoint(struct fid_domain *domain, struct fi_info *info, struct
     return 0;
 }
 
+static void *failed_send;
+
+static ssize_t shim_cq_read(struct fid_cq *cq, void *entries, __attribute__((unused)) size_t count)
+{
+    const struct fi_cq_data_entry *entry = entries;
+    const ssize_t rc = real.cq.read(cq, entries, 1);
+
+    failed_send = 1 == rc && (entry->flags & FI_SEND) ? entry->op_context : NULL;
+    return NULL != failed_send ? -FI_EAVAIL : rc;
+}
+
+static ssize_t shim_cq_readerr(struct fid_cq *cq, struct fi_cq_err_entry *error, uint64_t flags)
+{
+    *error = (struct fi_cq_err_entry){.op_context = failed_send, .flags = FI_SEND, .err = FI_EIO};
+    return NULL != failed_send ? 1 : real.cq.readerr(cq, error, flags);
+}
+
+static int shim_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq,
+                        void *context)
+{
+    const int rc = real.domain.cq_open(domain, attr, cq, context);
+
+    if (0 == rc && has("bad-completion")) {
+        ours.cq = real.cq = *(*cq)->ops;
+        ours.cq.read = shim_cq_read;
+        ours.cq.readerr = shim_cq_readerr;
+        (*cq)->ops = &ours.cq;
+    }
+    return rc;
+}
+
 static int shim_domain(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **domain,
                        void *context)
 {
@@ -293,6 +327,7 @@ static int shim_domain(struct fid_fabric *fabric, struct fi_info *info, struct f
     if (0 == rc) {
         ours.domain = real.domain = *(*domain)->ops;
         ours.domain.endpoint = shim_endpoint;
+        ours.domain.cq_open = shim_cq_open;
         (*domain)->ops = &ours.domain;
         ours.mr = real.mr = *(*domain)->mr;
         ours.mr.reg = has("strict") ? shim_reg : real.mr.reg;

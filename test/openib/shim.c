@@ -9,6 +9,8 @@
  *   small-cq       allows 96 completions in a queue
  *   unknown-speed  reports a speed and a width that no table has
  *   again          refuses one post in ten, receives included
+ *   broken-send    fails the first send of over 1 KiB, and aborts at a second
+ *   bad-completion  reports the end of each RDMA read as an error
  */
 #include <dlfcn.h>
 #include <errno.h>
@@ -38,13 +40,35 @@ static bool has(const char *word)
 static bool refuses(void)
 {
     static _Atomic unsigned posts;
-    return 0 == ++posts % 10;
+    return has("again") && 0 == ++posts % 10;
 }
 
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_send_wr **refused)
 {
+    static bool has_failed;
+
     *refused = request;
+    if (has("broken-send") && IBV_WR_SEND == request->opcode && request->num_sge > 0
+        && request->sg_list->length > 1024) {
+        if (has_failed) {
+            abort();
+        }
+        has_failed = true;
+        return EINVAL;
+    }
     return refuses() ? ENOMEM : real.post_send(qp, request, refused);
+}
+
+static int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *completions)
+{
+    const int count = real.poll_cq(cq, room, completions);
+
+    for (int i = 0; i < count && has("bad-completion"); i++) {
+        if (IBV_WC_RDMA_READ == completions[i].opcode) {
+            completions[i].status = IBV_WC_REM_ACCESS_ERR;
+        }
+    }
+    return count;
 }
 
 static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *request, struct ibv_recv_wr **refused)
@@ -76,8 +100,9 @@ EXPORTED int ibv_query_device(struct ibv_context *context, struct ibv_device_att
 
     device_attr->max_srq *= !has("no-srq");
     device_attr->max_cqe = has("small-cq") ? SMALL_CQ : device_attr->max_cqe;
-    if (has("again") && post_send != context->ops.post_send) {
+    if (post_send != context->ops.post_send) {
         real = context->ops;
+        context->ops.poll_cq = poll_cq;
         context->ops.post_send = post_send;
         context->ops.post_recv = post_recv;
         context->ops.post_srq_recv = post_srq_recv;

@@ -20,13 +20,6 @@ def direct(build, case, provider, shape, log):
     run(log, [build.program("ofi-tests"), case], env, limit=120)
 
 
-def failed_send(build, log):
-    transport = ofi("tcp").but(shimmed(build, "broken-send"))
-    errors = build.job(log, "sizes", transport, expect_success=False).err
-    assert errors.count("rank 0 lost its connection to rank 1") == 1
-    assert "fi_sendmsg failed: Invalid argument" in errors and "Signal" not in errors
-
-
 def cases(build):
     if "ofi" not in build.names:
         return
@@ -43,4 +36,3 @@ def cases(build):
     strict = ofi("tcp").but(shimmed(build, "strict"))
     yield "ofi/tcp/strict/puts", partial(direct, build, "each_put_takes_the_cheapest_call", "tcp", "strict")
     yield "mpi/ofi:strict/remapped_buffer", partial(build.job, case="remapped_buffer", transport=strict)
-    yield "mpi/ofi/a_failed_send_ends_the_job_with_its_cause", partial(failed_send, build)

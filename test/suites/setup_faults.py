@@ -45,7 +45,7 @@ def verdict(build, transport, result):
 def source_of(build, site):
     library, offset = site.split(":")[0].split("+")
     command = ["addr2line", "-sipfe", build.plugins.parent / library, hex(int(offset, 16) - 1)]
-    return subprocess.run(command, capture_output=True, text=True).stdout.splitlines()[:1]
+    return subprocess.run(command, capture_output=True, text=True).stdout.replace("\n", "")
 
 
 def sweep(build, transport, stride, log):

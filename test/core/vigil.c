@@ -1,0 +1,147 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Telling dead peers from absent ones. Only rank 0 progresses, and the beacons are real. */
+#include <linux/filter.h>
+
+#include "fixture.h"
+
+enum { TIMEOUT_MS = 300 };
+
+static const memory_config_t config = {SOCKET_LIKE};
+
+static void start_watching(unsigned size)
+{
+    prepare(size);
+    world.settings.peer_timeout_ms = TIMEOUT_MS;
+    world.settings.drain_timeout_ms = 0;
+    world_start_all(memory_open_modules, &config);
+    for (unsigned peer = 1; peer < size; peer++) {
+        isend(0, peer, 8);
+        isend(peer, 0, 8);
+    }
+    settle();
+}
+
+static tri_beacon_t *beacon_of(unsigned rank)
+{
+    return &tri_module_of(btl_of(rank))->beacon;
+}
+
+static void drop_knocks_at(unsigned rank)
+{
+    struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
+    const struct sock_fprog program = {1, &drop};
+
+    CHECK_EQUAL(setsockopt(beacon_of(rank)->listener.socket, SOL_SOCKET, SO_ATTACH_FILTER, &program,
+                           sizeof(program)),
+                0);
+}
+
+/* Stops early once rank 0 has printed this many messages. */
+static void wait_alone(unsigned timeouts, unsigned messages)
+{
+    const uint64_t end = tri_now_ns() + timeouts * TIMEOUT_MS * TRI_NS_PER_MS;
+
+    while (tri_now_ns() < end && world.ranks[0].shown < messages) {
+        progress(0);
+    }
+}
+
+static void check_told(unsigned messages, const char *cause)
+{
+    wait_alone(100, messages);
+    CHECK_EQUAL(world.ranks[0].shown, messages);
+    CHECK(NULL != strstr(world.ranks[0].last_shown, cause));
+}
+
+static const message_t *overfill_path_to(unsigned peer)
+{
+    for (int i = 0; i < 200; i++) {
+        isend(0, peer, 10000);
+    }
+    return isend(0, peer, 10000);
+}
+
+TEST(vigil_waits_for_a_peer_that_is_only_absent)
+{
+    start_watching(2);
+    const message_t *last = overfill_path_to(1);
+    wait_alone(3, 1);
+    CHECK_EQUAL(last->completions, 0);
+    settle();
+    finish();
+}
+
+TEST(vigil_fails_the_work_for_a_silent_peer)
+{
+    start_watching(3);
+    drop_knocks_at(1);
+    const message_t *last = overfill_path_to(1);
+    overfill_path_to(2);
+    check_told(1, "rank 1 on host peerhost: the link or that host is down");
+    PROGRESS_UNTIL(all_completed());
+    CHECK_EQUAL(last->status, OPAL_ERR_UNREACH);
+    CHECK(1 == world.ranks[0].errors && &world.ranks[1].proc == world.ranks[0].blamed);
+    check_only_failures_between(0, 1);
+    finish();
+}
+
+TEST(vigil_finds_more_dead_peers_than_it_can_knock_for_at_once)
+{
+    enum { PEERS = 3 * TRI_KNOCKS_MAX };
+
+    start_watching(1 + PEERS);
+    for (unsigned peer = 1; peer <= PEERS; peer++) {
+        tri_beacon_darken(beacon_of(peer));
+        isend(0, peer, 8);
+    }
+    check_told(PEERS, "its process has ended");
+    finish();
+}
+
+TEST(vigil_leaves_a_peer_alone_while_nothing_depends_on_it)
+{
+    start_watching(2);
+    wait_alone(2, 1);
+    tri_beacon_darken(beacon_of(1));
+    wait_alone(2, 1);
+    CHECK_EQUAL(world.ranks[0].shown, 0);
+    isend(0, 1, 8);
+    check_told(1, "its process has ended");
+    finish();
+}
+
+TEST(vigil_takes_a_firewall_before_an_rdma_peer_for_no_death)
+{
+    static const tri_ip_t ips[][2] = {{{4, 8, {127, 0, 0, 2}}}, {{4, 8, {127, 0, 0, 3}}}};
+    const memory_config_t configs[] = {{SOCKET_LIKE, .ips = ips[0]}, {SOCKET_LIKE, .ips = ips[1]}};
+
+    prepare(2);
+    world.host_for_each = true;
+    world.settings.peer_timeout_ms = TIMEOUT_MS;
+    CHECK(world_start(0, memory_open_modules, &configs[0]));
+    CHECK(world_start(1, memory_open_modules, &configs[1]));
+    drop_knocks_at(1);
+    connect_pair();
+    overfill_path_to(1);
+    wait_alone(3, 1);
+    settle();
+    finish();
+}
+
+TEST(vigil_puts_a_nameless_error_down_to_a_dead_peer)
+{
+    start_watching(3);
+    tri_context_t *context = tri_module_of(btl_of(0))->context;
+
+    tri_beacon_darken(beacon_of(2));
+    tri_context_suspect(context, "a packet was lost");
+    check_told(1, "rank 2 on host peerhost: its process has ended");
+    wait_alone(2, 2);
+    CHECK(!context->failed);
+
+    /* That death is too old to explain another. */
+    tri_context_suspect(context, "a packet was lost");
+    check_told(2, "rank 1 on host peerhost: a packet was lost");
+    CHECK(context->failed);
+    finish();
+}
