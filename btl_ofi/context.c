@@ -68,13 +68,17 @@ static const char *open_endpoint(const tri_ofi_module_t *module, tri_ofi_context
         return "fi_endpoint";
     }
     context->receiver = NULL != module->shared_rx ? module->shared_rx : context->endpoint;
-    if (NULL != module->shared_tx) {
+    *rc = fi_ep_bind(context->endpoint, &context->av->fid, 0);
+    /* ofi_rxm crashes in closing an endpoint that has no address vector, so that one is left. */
+    if (0 != *rc && NULL != strstr(module->info->fabric_attr->prov_name, "ofi_rxm")) {
+        context->endpoint = NULL;
+    }
+    if (0 == *rc && NULL != module->shared_tx) {
         *rc = fi_ep_bind(context->endpoint, &module->shared_tx->fid, 0);
     }
     if (0 == *rc && NULL != module->shared_rx) {
         *rc = fi_ep_bind(context->endpoint, &module->shared_rx->fid, 0);
     }
-    *rc = 0 != *rc ? *rc : fi_ep_bind(context->endpoint, &context->av->fid, 0);
     *rc = 0 != *rc ? *rc : fi_ep_bind(context->endpoint, &context->cq->fid, FI_TRANSMIT | FI_RECV);
     return 0 != *rc ? "fi_ep_bind" : NULL;
 }

@@ -18,14 +18,21 @@ static bool is_victim(void)
     return ranks - 1 == rank;
 }
 
-static void strike(void)
+static bool cut_link(void)
 {
     const char *cut = getenv("TEST_CUT");
 
     /* NOLINTNEXTLINE(cert-env33-c): the runner's own command */
     CHECK(NULL == cut || 0 == system(cut));
+    return NULL != cut;
+}
+
+static void strike(void)
+{
+    const bool lives = cut_link();
+
     signal_raise("struck", 0);
-    if (NULL == cut) {
+    if (!lives) {
         raise(SIGKILL);
     }
     for (;;) {
@@ -159,6 +166,18 @@ MPI_TEST(lost_in_an_epoch)
     MPI_Get(data, sizeof(data), MPI_BYTE, partner, 0, sizeof(data), MPI_BYTE, window.win);
     MPI_Win_flush(partner, window.win);
     was_not_told();
+}
+
+/* Both ranks go on checking numbered messages. The smallest take the immediate send. */
+MPI_TEST(lost_on_one_rail)
+{
+    static const size_t sizes[] = {8, 8, 8, 2 * KIB, MIB};
+
+    meet();
+    for (uint64_t number = 0;; number++) {
+        CHECK(20 != number || !is_victim() || cut_link());
+        exchange(sizes[number % COUNT_OF(sizes)], number);
+    }
 }
 
 static void stay_away(bool is_stopped)

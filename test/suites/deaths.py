@@ -13,6 +13,20 @@ MOMENTS = [
     "before_connecting", "while_idle", "while_receiving", "while_sending", "before_answering",
     "with_sends_queued", "in_an_epoch",
 ]  # fmt: skip
+# What runs unless all is asked for: on Open MPI 4.1, and on later ones.
+SAMPLE = [
+    {"ofi:tcp;ofi_rxm": "killed/while|cut/with_sends", "uct:tcp": "killed/before_conn|cut/while_idle", "ofi:shm": "idle"},
+    {
+        "ofi:tcp": "killed|cut/(before|while_idle|with_sends|in_an)|rail|absent$|shrinks",
+        "uct:tcp": "killed/while|cut/(before|while_sending|with_sends)|rail|absent$|shrinks",
+        "ofi:sockets": "killed/before_conn",
+        "ofi:shm": "killed/while|shrinks",
+        "uct:posix,cma": "killed/(before_conn|while_sending)|shrinks",
+        "openib:siw": "cut/with_sends",
+        "openib:rxe": "killed/(before_conn|while_receiving)|cut/before_answering|rail|absent$|shrinks",
+        "uct:rxe": "cut/with_sends",
+    },
+]
 # The shell outlives its rank, so that mpirun does not notice the death before we do.
 UNSEEN = ["sh", "-c", '"$@"; status=$?; [ $status = 137 ] && exec sleep 600; exit $status', "sh"]
 # Frames for an address that nobody has are dropped without a word, and this needs no netem.
@@ -23,22 +37,19 @@ def placed(transport, network="direct", **params):
     """Returns the transport with a short timeout, and the job's options."""
     transport = transport.but(**{"peer_timeout": 3000 if transport.place.layout else 600, **params})
     options = {"mca": {"odls_base_sigkill_timeout": 0}}
-    if transport.between_hosts and not transport.place.layout:
+    if network and transport.between_hosts and not transport.place.layout:
         links = "lan1,lan2" if network == "rails" else "lan1"
         transport = transport.but(**{"domain_include" if transport.component == "ofi" else "device_include": links})
         options["network"] = network
     return transport, options
 
 
-def check_told(errors, transport, victim=1):
-    told = re.search(
-        rf"Host: +(\S+)\n +Device: (\S+).*\n +Cause: +rank 0 lost its connection to rank {victim} on host (\S+): \w.+\n +Remedy: \w",
-        errors,
-    )
+def check_told(errors, transport, pair="0 lost its connection to rank 1", link=r"\d"):
+    told = re.search(rf"Host: +(\S+)\n +Device: (\S+).*\n +Cause: +rank {pair} on host (\S+): \w.+\n +Remedy: \w", errors)
     assert told and "check failed" not in errors and "Signal" not in errors and "btl_*" not in errors
     host, device, peer_host = told.groups()
     assert peer_host != "unknown" and (host != peer_host) == transport.between_hosts
-    assert re.match(r"(lan|rxe|siw)\d" if transport.between_hosts else "shm|memory", device)
+    assert re.match(f"(lan|rxe|siw){link}" if transport.between_hosts else "shm|memory", device)
 
 
 def killed(build, transport, moment, log):
@@ -47,15 +58,29 @@ def killed(build, transport, moment, log):
     check_told(errors, transport)
 
 
-def cut(build, transport, moment, log, how="loss 100%", rail=1, limit=60, **params):
+def cut_job(build, transport, moment, log, how="loss 100%", rail=1, limit=60, **params):
     transport, options = placed(transport, "rails" if rail > 1 else "direct", **params)
     command = f"lab-link {rail} {how}" if transport.place.layout else BLACK_HOLE.format(rail + 2, rail)
     try:
-        errors = build.job(log, f"lost_{moment}", transport, env={"TEST_CUT": command}, expect_success=False, limit=limit, **options).err
+        return build.job(log, f"lost_{moment}", transport, env={"TEST_CUT": command}, expect_success=False, limit=limit, **options).err
     finally:
         if transport.place.layout:
             in_guest(log, transport, 2, f"lab-link {rail} clear; lab-link {rail} up")
-    check_told(errors, transport)
+
+
+def cut(build, transport, moment, log):
+    check_told(cut_job(build, transport, moment, log), transport)
+
+
+def cut_with_defaults(build, transport, log):
+    """The limit is the promised 30 s, and time for the job to start and end."""
+    limit = 50 if transport.place.layout else 35
+    check_told(cut_job(build, transport, "while_idle", log, limit=limit, peer_timeout=None), transport)
+
+
+def one_rail_goes_down(build, transport, log):
+    errors = cut_job(build, transport, "on_one_rail", log, how="down", rail=2)
+    check_told(errors, transport, "[01] lost its connection to rank [01]", link=2)
 
 
 def killed_before_the_probes(build, transport, log):
@@ -91,22 +116,35 @@ def cases_on(build, transport):
             yield f"killed/{moment}", partial(killed, build, transport, moment)
         if transport.between_hosts:
             yield f"cut/{moment}", partial(cut, build, transport, moment)
+    if transport.between_hosts:
+        yield "cut/with_defaults", partial(cut_with_defaults, build, transport)
     if transport.between_hosts and not transport.place.layout:
         yield "killed/before_the_probes", partial(killed_before_the_probes, build, transport)
+        yield "one_rail_goes_down", partial(one_rail_goes_down, build, transport)
     yield "absent", partial(absent, build, transport)
-    if build.full:
-        yield "absent_for_a_minute", partial(absent_for_a_minute, build, transport)
+    yield "absent_for_a_minute", partial(absent_for_a_minute, build, transport)
     if build.series >= 5:
         yield "shrinks", partial(shrinks, build, transport)
 
 
+def sampled(build, prefix, transport, some_cases):
+    sample = SAMPLE[build.series >= 5].get(transport.label.removesuffix(":two"))
+    for name, case in some_cases:
+        if build.full or (sample and re.search(sample, name)):
+            yield f"{prefix}/{transport.label}/{name}", case
+
+
 def cases(build):
     for transport in transports(build):
-        for name, case in cases_on(build, transport):
-            yield f"deaths/{transport.label}/{name}", case
+        yield from sampled(build, "deaths", transport, cases_on(build, transport))
 
 
 def lab_cases(build):
     for transport in lab_transports(build):
-        for name, case in cases_on(build, transport):
-            yield f"lab/deaths/{transport.label}/{name}", case
+        yield from sampled(build, "lab/deaths", transport, cases_on(build, transport))
+
+
+def two_link_cases(build):
+    for transport in (openib("siw", True, links=2), openib("rxe", True, links=2), uct_on_verbs(True, links=2)):
+        if transport.component in build.names:
+            yield from sampled(build, "lab/deaths", transport, [("one_rail_goes_down", partial(one_rail_goes_down, build, transport))])

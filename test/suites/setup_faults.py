@@ -12,10 +12,11 @@ from .settings import HEADLINE
 from .transports import lab_transports, transports
 
 
-def job(build, transport, fault, log):
-    transport, options = placed(transport.but(num_contexts_per_module=2))
+def job(build, transport, fault, log, network=None):
+    transport, options = placed(transport.but(num_contexts_per_module=2), network)
     shim = {"LD_PRELOAD": build.shim("fault"), "TEST_FAULT": fault, "TEST_FAULT_RANK": 1}
-    fallback = {"btl": f"self,tcp,{build.names[transport.component]}", "btl_tcp_if_include": "lan1" if transport.between_hosts else "lo"}
+    interface = "lan1" if network or transport.place.layout else "lo"
+    fallback = {"btl": f"self,tcp,{build.names[transport.component]}", "btl_tcp_if_include": interface}
     mca = {**build.mca_for(transport), **options.pop("mca"), **fallback}
     command = [build.program("mpi-tests"), "a_little_of_everything"]
     env = {**transport.env, **shim}
@@ -35,7 +36,9 @@ def verdict(build, transport, result):
         return "a rank printed more than one message"
     if result.status != 0:
         return None if said else "the job failed and Trident did not say why"
-    if "fault leaked" in result.out:
+    # ofi_rxm cannot close an endpoint that it could not bind.
+    is_abandoned = re.search(r"fault struck \S+ ep_bind", result.out) and "ofi_rxm" in transport.params.get("provider_include", "")
+    if "fault leaked" in result.out and not is_abandoned:
         return "leaked " + ", ".join(sorted(set(re.findall(r"fault leaked \S+ (\S+)", result.out))))
     if result.out.count("rank passed") != 2:
         return "not every rank passed"
@@ -48,8 +51,8 @@ def source_of(build, site):
     return subprocess.run(command, capture_output=True, text=True).stdout.replace("\n", "")
 
 
-def sweep(build, transport, stride, log):
-    census = job(build, transport, "census", log)
+def sweep(build, transport, stride, log, network=None):
+    census = job(build, transport, "census", log, network)
     assert census.status == 0 and is_carried(build, transport, census) and not verdict(build, transport, census)
     faults = []
     for site, count in re.findall(r"fault site (\S+) \S+ (\d+)", census.out):
@@ -59,7 +62,7 @@ def sweep(build, transport, stride, log):
     problems, struck = [], 0
     for fault in faults[::stride]:
         try:
-            result = job(build, transport, fault, log)
+            result = job(build, transport, fault, log, network)
             struck += "fault struck" in result.out
             problem = verdict(build, transport, result)
         except Failure as failure:
@@ -74,6 +77,8 @@ def sweep(build, transport, stride, log):
 def cases(build):
     for transport in transports(build):
         yield f"setup_faults/{transport.label}", partial(sweep, build, transport, 1)
+        if transport.between_hosts:
+            yield f"setup_faults/{transport.label}/rails", partial(sweep, build, transport, 1, network="rails")
 
 
 def lab_cases(build):
