@@ -139,7 +139,8 @@ void tri_conn_connect(tri_conn_t *conn)
     } else if (!tri_queue_is_empty(&conn->backlog)) {
         /* The directory is gone by the time we close, and a packet can outrun the news of its
          * sender. With nothing to send, we try at the next. */
-        tri_conn_fail(conn, "the peer's address is not available");
+        tri_conn_fail(conn,
+                      "the peer's address is not available, so its process has probably ended");
     }
 }
 

@@ -27,14 +27,13 @@ static bool cut_link(void)
     return NULL != cut;
 }
 
+/* The signal for a death is raised by the rank's shell, once it is over. */
 static void strike(void)
 {
-    const bool lives = cut_link();
-
-    signal_raise("struck", 0);
-    if (!lives) {
+    if (!cut_link()) {
         raise(SIGKILL);
     }
+    signal_raise("struck", 0);
     for (;;) {
         pause();
     }
@@ -101,6 +100,23 @@ static void lose_in_mid_transfer(bool victim_sends)
 MPI_TEST(lost_before_connecting)
 {
     ask_the_lost();
+}
+
+/* The victim's kernel has taken the request, and its library never will. */
+MPI_TEST(lost_while_connecting)
+{
+    MPI_Request request;
+    int done = 0;
+
+    if (is_victim()) {
+        signal_await("asked", 0);
+        strike();
+    }
+    MPI_Issend(&rank, 1, MPI_INT, partner, 0, MPI_COMM_WORLD, &request);
+    MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+    signal_raise("asked", 0);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    was_not_told();
 }
 
 MPI_TEST(lost_while_idle)
@@ -222,7 +238,6 @@ TEST(survivors_shrink_and_go_on)
         strike();
     }
     signal_raise("met", rank);
-    signal_await("struck", 0);
     MPI_Error_class(MPI_Send(buffer, LARGE, MPI_BYTE, ranks - 1, 0, MPI_COMM_WORLD), &class);
     CHECK_EQUAL(class, MPIX_ERR_PROC_FAILED);
     free(buffer);

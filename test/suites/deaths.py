@@ -10,7 +10,7 @@ from .settings import HEADLINE
 from .transports import lab_transports, openib, transports, uct_on_verbs
 
 MOMENTS = [
-    "before_connecting", "while_idle", "while_receiving", "while_sending", "before_answering",
+    "before_connecting", "while_connecting", "while_idle", "while_receiving", "while_sending", "before_answering",
     "with_sends_queued", "in_an_epoch",
 ]  # fmt: skip
 # What runs unless all is asked for: on Open MPI 4.1, and on later ones.
@@ -28,7 +28,7 @@ SAMPLE = [
     },
 ]
 # The shell outlives its rank, so that mpirun does not notice the death before we do.
-UNSEEN = ["sh", "-c", '"$@"; status=$?; [ $status = 137 ] && exec sleep 600; exit $status', "sh"]
+UNSEEN = ["sh", "-c", '"$@"; status=$?; [ $status = 137 ] && : >"$TEST_SCRATCH/struck.0" && exec sleep 600; exit $status', "sh"]
 # Frames for an address that nobody has are dropped without a word, and this needs no netem.
 BLACK_HOLE = "ip neighbour replace 10.{0}.0.1 dev lan{1} lladdr 02:00:00:00:00:99 nud permanent"
 

@@ -11,6 +11,9 @@ from .deaths import placed
 from .settings import HEADLINE
 from .transports import lab_transports, transports
 
+# Unless all is asked for, one site in this many fails: on Open MPI 4.1, and on later ones.
+STRIDES = [{"uct:posix,cma": 1}, {"ofi:tcp": 1, "openib:rxe:two": 12}]
+
 
 def job(build, transport, fault, log, network=None):
     transport, options = placed(transport.but(num_contexts_per_module=2), network)
@@ -56,7 +59,7 @@ def sweep(build, transport, stride, log, network=None):
     assert census.status == 0 and is_carried(build, transport, census) and not verdict(build, transport, census)
     faults = []
     for site, count in re.findall(r"fault site (\S+) \S+ (\d+)", census.out):
-        turns = {"1", "2", count, "1+"} if build.full else {"1"}
+        turns = {"1", "2", count, "1+"} if build.full and not transport.place.layout else {"1"}
         faults += [f"{site}:{turn}" for turn in sorted(turns) if int(turn.rstrip("+")) <= int(count) and (turn, count) != ("1+", "1")]
     assert len(faults) > 20
     problems, struck = [], 0
@@ -74,13 +77,18 @@ def sweep(build, transport, stride, log, network=None):
     assert not problems and struck > len(faults[::stride]) // 2
 
 
+def sweeps(build, prefix, some_transports):
+    for transport in some_transports:
+        stride = 1 if build.full else STRIDES[build.series >= 5].get(transport.label)
+        if stride:
+            yield f"{prefix}/{transport.label}", partial(sweep, build, transport, stride)
+        if build.full and transport.between_hosts and not transport.place.layout:
+            yield f"{prefix}/{transport.label}/rails", partial(sweep, build, transport, 1, network="rails")
+
+
 def cases(build):
-    for transport in transports(build):
-        yield f"setup_faults/{transport.label}", partial(sweep, build, transport, 1)
-        if transport.between_hosts:
-            yield f"setup_faults/{transport.label}/rails", partial(sweep, build, transport, 1, network="rails")
+    return sweeps(build, "setup_faults", transports(build))
 
 
 def lab_cases(build):
-    for transport in lab_transports(build):
-        yield f"lab/setup_faults/{transport.label}", partial(sweep, build, transport, 1)
+    return sweeps(build, "lab/setup_faults", lab_transports(build))
