@@ -4,6 +4,7 @@
 #include "../rma/cache.h"
 #include "context.h"
 #include "module.h"
+#include "report.h"
 
 enum { GROWTH_BYTES = 64 * 1024, GROWTH_MAX = 64 };
 
@@ -63,6 +64,10 @@ tri_op_t *tri_pool_grow(tri_pool_t *pool)
     tri_module_guard_within(pool->context->module);
     tri_op_t *op = (tri_op_t *) opal_free_list_get_st(&pool->list);
     tri_module_unguard_within(pool->context->module);
+    /* ob1 tries again at a completion, and an empty pool has none to come. */
+    if (NULL == op && 0 == pool->list.fl_num_allocated) {
+        tri_end_for_memory(pool->context->module->instance, "send buffers");
+    }
     return op;
 }
 

@@ -49,8 +49,7 @@ tri_peer_t *tri_peer_add(tri_module_t *module, tri_name_t name, const tri_route_
     tri_module_unguard(module);
     /* The peer will still use this path, and ob1 crashes on RDMA over one that it does not know. */
     if (NULL == peer) {
-        tri_report_no_memory(module->instance, "a new peer");
-        module->instance->directory->end_job(module->instance->directory, "out of memory");
+        tri_end_for_memory(module->instance, "a new peer");
     }
     return peer;
 }

@@ -58,9 +58,18 @@ void tri_report(const tri_instance_t *instance, const char *device, const char *
 
 void tri_report_no_memory(const tri_instance_t *instance, const char *purpose)
 {
-    tri_report(instance, instance->modules[0]->caps.device, "free some memory on this host",
+    tri_report(instance, instance->modules[0]->caps.device,
+               "free some memory on this host, or raise the locked-memory limit (ulimit -l)",
                "rank %u is out of memory for %s", tri_name_rank(instance->directory->self),
                purpose);
+}
+
+void tri_end_for_memory(const tri_instance_t *instance, const char *purpose)
+{
+    if (!instance->closing) {
+        tri_report_no_memory(instance, purpose);
+        instance->directory->end_job(instance->directory, "out of memory");
+    }
 }
 
 void tri_obstacle(tri_instance_t *instance, const char *device, const char *remedy,

@@ -11,6 +11,8 @@
 #include "opal/util/error.h"
 #include "opal/util/output.h"
 
+enum { ABORT_WAIT_SECONDS = 10 };
+
 static bool publish_as(char *key, const void *card, size_t length)
 {
     int rc;
@@ -79,6 +81,10 @@ static void show(TRI_UNUSED tri_directory_t *directory, const char *message)
 static void end_job(TRI_UNUSED tri_directory_t *directory, const char *cause)
 {
     tri_abort_job(cause);
+    /* The launcher's signal takes a moment, and the caller must not run on meanwhile. */
+    for (int waited = 0; waited < ABORT_WAIT_SECONDS; waited++) {
+        (void) sleep(1);
+    }
 }
 
 void tri_modex_init(tri_modex_t *modex, const char *plain_name)

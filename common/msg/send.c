@@ -2,6 +2,7 @@
 #include "send.h"
 
 #include "../core/peer.h"
+#include "../core/report.h"
 #include "../thread/spread.h"
 #include "backlog.h"
 #include "packet.h"
@@ -138,6 +139,7 @@ TRI_INLINE int send_message(tri_module_t *module, tri_context_t *context, bool s
     if (tri_unlikely(TRI_LANE_MESSAGES != lane || NULL == conn->context)) {
         conn = tri_conn_to(peer, context, lane);
         if (NULL == conn) {
+            tri_end_for_memory(module->instance, "a connection");
             return OPAL_ERR_OUT_OF_RESOURCE;
         }
     }

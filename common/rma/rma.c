@@ -117,6 +117,9 @@ int tri_rma_start(tri_context_t *context, tri_peer_t *peer, const tri_rma_reques
     const bool has_buffer = native && TRI_OP_ATOMIC == request->kind;
 
     conn = native ? tri_conn_on_lane(conn, tri_module_lane(module, SIZE_MAX)) : conn;
+    if (tri_unlikely(NULL == conn)) {
+        tri_end_for_memory(module->instance, "a connection");
+    }
     if (NULL == conn || (is_signal && !tri_backlog_clear(conn))) {
         return OPAL_ERR_OUT_OF_RESOURCE;
     }

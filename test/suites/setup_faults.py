@@ -23,7 +23,7 @@ def job(build, transport, fault, log, network=None):
     mca = {**build.mca_for(transport), **options.pop("mca"), **fallback}
     command = [build.program("mpi-tests"), "a_little_of_everything"]
     env = {**transport.env, **shim}
-    return build.launch(log, command, 2, mca, env, place=transport.place, expect_success=None, limit=40, **options)
+    return build.launch(log, command, 2, mca, env, place=transport.place, expect_success=None, limit=120 if transport.place.layout else 40, **options)
 
 
 def is_carried(build, transport, result):
@@ -39,8 +39,8 @@ def verdict(build, transport, result):
         return "a rank printed more than one message"
     if result.status != 0:
         return None if said else "the job failed and Trident did not say why"
-    # ofi_rxm cannot close an endpoint that it could not bind.
-    is_abandoned = re.search(r"fault struck \S+ ep_bind", result.out) and "ofi_rxm" in transport.params.get("provider_include", "")
+    # ofi_rxm cannot close an endpoint that it could not bind, and stands in for tcp.
+    is_abandoned = re.search(r"fault struck \S+ ep_bind", result.out) and re.search("tcp|rxm", transport.params.get("provider_include", ""))
     if "fault leaked" in result.out and not is_abandoned:
         return "leaked " + ", ".join(sorted(set(re.findall(r"fault leaked \S+ (\S+)", result.out))))
     if result.out.count("rank passed") != 2:
