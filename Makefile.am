@@ -112,4 +112,5 @@ distclean-local:
 
 include contrib/bench/local.am
 include test/local.am
+include test/fuzz/local.am
 include config/tidy.am

@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * What the product has in place of a network, a clock, chance and OPAL's event thread. An input may
+ * name any address, so nothing that it sends may leave the process. And an input must do the same
+ * each time it runs.
+ */
+#ifndef FUZZ_SEALED_H
+#define FUZZ_SEALED_H
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include "opal/mca/common/trident/compat/ompi.h"
+
+/* Sees each datagram that the product sends. May be NULL. */
+extern void (*sealed_on_send)(int socket, const void *datagram, size_t length);
+
+void sealed_reset(void);
+
+/* Leaves a datagram for one of the product's sockets. */
+void sealed_deliver(int socket, const void *datagram, size_t length);
+
+/* Does what the event thread would do now. */
+void sealed_run_events(void);
+
+int sealed_socket(int domain, int type, int protocol);
+int sealed_bind(int socket, const struct sockaddr *address, socklen_t length);
+int sealed_getsockname(int socket, struct sockaddr *address, socklen_t *length);
+ssize_t sealed_sendto(int socket, const void *datagram, size_t length, int flags,
+                      const struct sockaddr *to, socklen_t to_length);
+int sealed_poll(struct pollfd *sockets, nfds_t count, int wait_ms);
+int sealed_close(int descriptor);
+int sealed_clock_gettime(clockid_t clock, struct timespec *now);
+int sealed_getentropy(void *buffer, size_t length);
+opal_event_base_t *sealed_opal_progress_thread_init(const char *name);
+int sealed_opal_progress_thread_finalize(const char *name);
+
+#endif
