@@ -139,6 +139,14 @@ static size_t contexts_in(const tri_instance_t *instance, const struct fi_info *
     return form & TRI_OFI_SHARED_RX ? tri_min(contexts, domain->max_ep_srx_ctx) : contexts;
 }
 
+/* From libfabric 2.0, a stranger's packet that exceeds what is left of a multi-receive buffer makes
+ * ofi_rxm place all later packets beyond that buffer's end. */
+static bool overruns_multi_recv(const struct fi_info *info)
+{
+    return FI_MAJOR(fi_version()) >= 2
+           && tri_list_has(info->fabric_attr->prov_name, ';', tri_word_of("ofi_rxm"));
+}
+
 /* NULL without memory, or if the provider does not offer the form after all. */
 static tri_ofi_module_t *create(const tri_instance_t *instance, const tri_ofi_params_t *params,
                                 const struct fi_info *plain, unsigned form)
@@ -157,7 +165,7 @@ static tri_ofi_module_t *create(const tri_instance_t *instance, const tri_ofi_pa
     module->form = form;
     module->rd_num = params->rd_num;
     module->cq_read_count = params->num_cq_read;
-    module->allows_multi_recv = !params->disable_multi_recv;
+    module->allows_multi_recv = !params->disable_multi_recv && !overruns_multi_recv(info);
     module->has_progress_thread = instance->settings.progress_thread;
     /* Where we choose the keys, a stranger should not guess them. */
     module->next_key = instance->token;

@@ -166,6 +166,8 @@ TEST(small_sends_are_injected_and_large_ones_not_copied)
     isend(0, 1, 30000);
     settle();
     CHECK_EQUAL(calls_of("gathered send"), 1);
-    CHECK(calls_of("multi-receive") > 0);
+    const bool is_overrun = FI_MAJOR(fi_version()) >= 2
+                            && NULL != strstr(tri_module_of(btl_of(0))->caps.protocol, "ofi_rxm");
+    CHECK_EQUAL(calls_of("multi-receive") > 0, !is_overrun);
     traffic_end();
 }
