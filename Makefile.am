@@ -113,4 +113,5 @@ distclean-local:
 include contrib/bench/local.am
 include test/local.am
 include test/fuzz/local.am
+include test/strangers/local.am
 include config/tidy.am

@@ -2,10 +2,13 @@
 """Each suite takes a Build and yields (name, function of a Log)."""
 
 from . import choice, core, deaths, hosts, install, mpi, ofi, openib, post_faults, settings, setup_faults, threads, tools, uct, windows
+from . import strangers
 
 SUITES = [
     core.cases, ofi.cases, uct.cases, mpi.cases, hosts.cases, windows.cases, threads.cases, choice.cases,
-    settings.cases, install.cases, tools.cases, openib.cases, mpi.rdma_cases, choice.lab_cases, uct.lab_cases,
+    strangers.cases,
+    settings.cases, install.cases, tools.cases, openib.cases, mpi.rdma_cases,
+    strangers.lab_cases, choice.lab_cases, uct.lab_cases,
     windows.lab_cases, deaths.cases, deaths.lab_cases, setup_faults.cases, setup_faults.lab_cases,
     post_faults.cases, post_faults.lab_cases, deaths.two_link_cases,
 ]  # fmt: skip

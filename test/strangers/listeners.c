@@ -1,0 +1,96 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "listeners.h"
+
+#include <dlfcn.h>
+
+#include "../support/check.h"
+#include "opal/mca/common/trident/mca/component.h"
+#include "opal/mca/common/trident/transport.h"
+
+enum { DESCRIPTORS_MAX = 1024 };
+
+const tri_instance_t *own_instance(void)
+{
+    static const char *const libraries[] = {"libtrident_ofi.so", "libtrident_openib.so",
+                                            "libtrident_uct.so"};
+    const tri_component_t *component = NULL;
+    char symbol[64];
+
+    snprintf(symbol, sizeof(symbol), "mca_btl_%s_component", getenv("TEST_COMPONENT"));
+    for (size_t i = 0; NULL == component && i < tri_count_of(libraries); i++) {
+        void *library = dlopen(libraries[i], RTLD_LAZY | RTLD_NOLOAD);
+
+        if (NULL != library) {
+            component = dlsym(library, symbol);
+            dlclose(library);
+        }
+    }
+    CHECK(NULL != component && component->instance.module_count > 0);
+    return &component->instance;
+}
+
+static int option_of(int socket, int option)
+{
+    int value = 0;
+
+    (void) getsockopt(socket, SOL_SOCKET, option, &value, &(socklen_t){sizeof(value)});
+    return value;
+}
+
+static listener_kind_t kind_of(const tri_instance_t *instance, int socket)
+{
+    for (size_t i = 0; i < instance->module_count; i++) {
+        const tri_listener_t *prober = &instance->prober.listeners[i];
+        const tri_listener_t *beacon = &instance->modules[i]->beacon.listener;
+
+        if (0 != prober->port && socket == prober->socket) {
+            return PROBER;
+        }
+        if (0 != beacon->port && socket == beacon->socket) {
+            return BEACON;
+        }
+    }
+    return SOCK_DGRAM == option_of(socket, SO_TYPE) ? SIDE_CHANNEL : LIBRARY;
+}
+
+static bool describe(int socket, listener_t *listener)
+{
+    const int domain = option_of(socket, SO_DOMAIN);
+
+    if ((AF_INET != domain && AF_INET6 != domain)
+        || (SOCK_DGRAM != option_of(socket, SO_TYPE) && !option_of(socket, SO_ACCEPTCONN))) {
+        return false;
+    }
+    CHECK(0
+          == getsockname(socket, &listener->address.any, &(socklen_t){sizeof(listener->address)}));
+    if (AF_INET == domain && htonl(INADDR_ANY) == listener->address.in.sin_addr.s_addr) {
+        listener->address.in.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+    }
+    listener->kind = kind_of(own_instance(), socket);
+    return 0 != listener->address.in.sin_port;
+}
+
+/* The kernel holds this socket for us. */
+static bool describe_iwarp(const tri_module_t *module, listener_t *listener)
+{
+    tri_verbs_address_t address;
+
+    if (0 != strcmp(module->caps.protocol, "iWARP") || 4 != module->caps.ip.version) {
+        return false;
+    }
+    memcpy(&address, module->context->address, sizeof(address));
+    *listener = (listener_t){IWARP, .address.in = {AF_INET, htons(address.rdmacm_port)}};
+    memcpy(&listener->address.in.sin_addr, address.ip.bytes, sizeof(struct in_addr));
+    return true;
+}
+
+size_t list_own_listeners(listener_t listeners[LISTENERS_MAX])
+{
+    size_t count = describe_iwarp(own_instance()->modules[0], &listeners[0]);
+
+    for (int descriptor = 0; descriptor < DESCRIPTORS_MAX; descriptor++) {
+        CHECK(count < LISTENERS_MAX);
+        count += describe(descriptor, &listeners[count]);
+    }
+    return count;
+}
