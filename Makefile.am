@@ -114,4 +114,5 @@ include contrib/bench/local.am
 include test/local.am
 include test/fuzz/local.am
 include test/strangers/local.am
+include config/coverage.am
 include config/tidy.am

@@ -10,7 +10,7 @@ import sys
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from .lab import Layout, run_in_lab
+from .lab import GUEST_COUNTS, Layout, run_in_lab
 from .process import Skip, can_isolate, run, unshare
 
 SOURCE = Path(__file__).resolve().parents[2]
@@ -102,6 +102,7 @@ class Build:
             first = (ranks + 1) // 2 if place.spread else ranks
             hosts = f"guest1:{first}" + (f",guest2:{ranks - first}" if ranks > first else "")
             launcher += ["--host", hosts, "-x", "TEST_SCRATCH"]
+            launcher += [word for name in GUEST_COUNTS for word in ("-x", name)]
         launcher_env = {**self.env, **options.pop("launcher_env", {})}
         return self.execute(log, place, [*launcher, *command], launcher_env, limit, not network, **options)
 

@@ -3,9 +3,11 @@
 
 import atexit
 import contextlib
+import os
 import platform
 import shlex
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -18,16 +20,31 @@ from guest.guests import QEMU, SHARED, Lab, LabError, Layout  # noqa: E402, F401
 
 PASSED_ON = ("OMPI_", "PMIX_", "TRIDENT_", "TEST_", "PATH", "LD_PRELOAD", "IPATH_", "HFI_", "FI_UNIVERSE_SIZE")
 EXIT_TIMED_OUT = 124
+# Under "make coverage". A guest cannot write to the host's directory, so it counts in its memory.
+COUNTS = os.environ.get("GCOV_PREFIX")
+GUEST_COUNTS = {"GCOV_PREFIX": "/run/tmp/counts", "GCOV_ERROR_FILE": "/dev/null"} if COUNTS else {}
 
 running = None
 failed_boots = []
+
+
+def fetch_counts(lab):
+    """Leaves each guest's in a directory of its own, beside the host's."""
+    for guest in range(1, lab.layout.guests + 1):
+        archive = f"counts{guest}.tar"
+        command = ["tar", "-C", GUEST_COUNTS["GCOV_PREFIX"], "-cf", f"{SHARED}/{archive}", "."]
+        if lab.run(command, {}, 60, guest).status == 0:
+            directory = tempfile.mkdtemp(prefix="guest.", dir=Path(COUNTS).parent)
+            subprocess.run(["tar", "-C", directory, "-xf", lab.shared / archive], check=True)
 
 
 @atexit.register
 def shut_down():
     global running
     if running:
-        running.close()
+        with contextlib.closing(running), contextlib.suppress(LabError, OSError):
+            if COUNTS:
+                fetch_counts(running)
     running = None
 
 
@@ -50,7 +67,7 @@ def lab_for(layout):
 def run_in_lab(log, layout, command, env, limit=60, expect_success=True, cwd=None, guest=1):
     lab = lab_for(layout)
     command = [str(word) for word in command]
-    env = {name: value for name, value in env.items() if name.startswith(PASSED_ON)}
+    env = {name: value for name, value in env.items() if name.startswith(PASSED_ON)} | GUEST_COUNTS
     log.write(f"guest{guest}$ {shlex.join(command)}\n")
     limited = ["sh", "-c", f'TEST_SCRATCH=$LAB_JOB exec timeout -k 5 {limit} "$@"', "sh", *command]
     try:
