@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The installed components, loaded once so that each child starts with them. No device is opened. */
+#ifndef MATRIX_LIBRARY_H
+#define MATRIX_LIBRARY_H
+
+#include "../../common/mca/component.h"
+#include "adapters/adapter.h"
+#include "problem.h"
+
+typedef struct library {
+    tri_component_t *component; /* NULL if it is not wanted, or has a problem */
+    const adapter_t *adapter;
+    problem_t problem;
+} library_t;
+
+typedef struct installation {
+    host_t host;
+    library_t libraries[COMPONENT_COUNT];
+} installation_t;
+
+/* Starts OPAL, and reads the site's parameters. A component that cannot be loaded is no failure. */
+bool installation_load(installation_t *installation, unsigned components, problem_t *problem);
+
+#endif

@@ -1,0 +1,262 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "fabric.h"
+
+#include <sched.h>
+
+#include "../../../common/core/peer.h"
+#include "../../../common/route/ip.h"
+#include "compat.h"
+#include "opal/util/error.h"
+
+enum { JOB = 1 };
+
+_Static_assert((int) CONTEXTS_MAX <= (int) TRI_MAX_CONTEXTS, "the core has room for any case");
+
+fabric_t fabric;
+
+static const assignment_t *assignment;
+static tri_directory_t directory;
+static opal_proc_t procs[SIDE_COUNT];
+static share_t cards[SIDE_COUNT];
+static char complaint[DETAIL_MAX]; /* the core's first message */
+static atomic_flag has_complained = ATOMIC_FLAG_INIT;
+
+static side_t other_side(void)
+{
+    return CLIENT == assignment->side ? SERVER : CLIENT;
+}
+
+static bool publish(TRI_UNUSED tri_directory_t *self, const void *card, size_t length)
+{
+    if (length <= SHARE_MAX) {
+        memcpy(cards[assignment->side].bytes, card, length);
+        cards[assignment->side].length = length;
+    }
+    return length <= SHARE_MAX;
+}
+
+static opal_proc_t *find_proc(TRI_UNUSED tri_directory_t *self, tri_name_t name)
+{
+    const uint32_t rank = tri_name_rank(name);
+
+    return rank < SIDE_COUNT && name == tri_name_of(&procs[rank]) ? &procs[rank] : NULL;
+}
+
+static void *lookup(tri_directory_t *self, tri_name_t name, size_t *length)
+{
+    *length = NULL != find_proc(self, name) ? cards[tri_name_rank(name)].length : 0;
+
+    void *copy = *length > 0 ? malloc(*length) : NULL;
+    return NULL != copy ? memcpy(copy, cards[tri_name_rank(name)].bytes, *length) : NULL;
+}
+
+/* Keeps the cause and the remedy, on one line. The rest is in the case's name. */
+static void show(TRI_UNUSED tri_directory_t *self, const char *message)
+{
+    static const char cause_label[] = "Cause:";
+    static const char remedy_label[] = "Remedy:";
+    const char *cause = strstr(message, cause_label);
+    const char *remedy = NULL != cause ? strstr(cause, remedy_label) : NULL;
+
+    if (atomic_flag_test_and_set(&has_complained)) {
+        return;
+    }
+    if (NULL == remedy) {
+        snprintf(complaint, sizeof(complaint), "%s", message);
+        return;
+    }
+    cause += strlen(cause_label);
+    cause += strspn(cause, " ");
+    const char *advice = remedy + strlen(remedy_label);
+    snprintf(complaint, sizeof(complaint), "%.*s;%.*s", (int) strcspn(cause, "\n"), cause,
+             (int) strcspn(advice, "\n"), advice);
+}
+
+static const char *complaint_or(const char *cause)
+{
+    return '\0' != complaint[0] ? complaint : cause;
+}
+
+static void end_job(TRI_UNUSED tri_directory_t *self, const char *cause)
+{
+    worker_conclude(FAILED, "%s", complaint_or(cause));
+}
+
+static void note_error(TRI_UNUSED mca_btl_base_module_t *btl, TRI_UNUSED int32_t flags,
+                       TRI_UNUSED opal_proc_t *proc, char *cause)
+{
+    end_job(&directory, NULL != cause ? cause : "the component reported an error");
+}
+
+static char *copy_peer_hostname(TRI_UNUSED const opal_proc_t *proc)
+{
+    return strdup(assignment->peer_host->name);
+}
+
+static void make_directory(void)
+{
+    const host_t *host = &assignment->installation->host;
+    const bool shares_host = host->id == assignment->peer_host->id;
+
+    for (side_t side = CLIENT; side < SIDE_COUNT; side++) {
+        procs[side].proc_name = (opal_process_name_t){.jobid = JOB, .vpid = side};
+    }
+    fabric.peer_proc = &procs[other_side()];
+    NAME_HOST(fabric.peer_proc, assignment->peer_host->name, copy_peer_hostname);
+    directory = (tri_directory_t){.self = tri_name_of(&procs[assignment->side]),
+                                  .host_id = host->id,
+                                  .hostname = host->name,
+                                  .local_rank = shares_host ? assignment->side : 0,
+                                  .local_peers = shares_host,
+                                  .job_size = SIDE_COUNT,
+                                  .spans_hosts = !shares_host,
+                                  .publish = publish,
+                                  .lookup = lookup,
+                                  .find_proc = find_proc,
+                                  .show = show,
+                                  .end_job = end_job};
+}
+
+/* A component falls back on what it can have, which is then not what the case names. */
+static bool is_of_the_transport(const tri_module_t *module)
+{
+    return tri_word_is(tri_word_of(module->caps.protocol), assignment->match.transport);
+}
+
+static void choose_module(tri_module_t *module)
+{
+    const adapter_t *adapter = assignment->installation->libraries[assignment->match.component].adapter;
+    const trial_t *trial = &assignment->trial;
+
+    if (PLAIN != trial->form && NULL != adapter->form_of && trial->form != adapter->form_of(module)) {
+        worker_conclude(UNSUPPORTED, "the provider lacks this form, or a parameter disables it");
+    }
+    if (module->caps.contexts < trial->contexts) {
+        worker_conclude(UNSUPPORTED, "the device and the locked-memory limit have room for %zu of %zu contexts",
+                        module->caps.contexts, trial->contexts);
+    }
+    fabric.module = module;
+    fabric.btl = &module->btl;
+}
+
+void fabric_open(const assignment_t *given, outcome_t declined)
+{
+    const library_t *library = &given->installation->libraries[given->match.component];
+    tri_component_t *component = library->component;
+    const trial_t *trial = &given->trial;
+
+    assignment = given;
+    if (PLAIN != trial->form && ENDPOINTS != trial->form && NULL == library->adapter->form_of) {
+        worker_conclude(UNSUPPORTED, "the component has no such form");
+    }
+    make_directory();
+    opal_set_using_threads(trial->contexts > 1);
+    library->adapter->aim(component->param_values, &given->match, trial->form);
+    component->settings.contexts = trial->contexts;
+
+    fabric.instance = &component->instance;
+    tri_instance_init(fabric.instance, &component->btl, &directory, &component->settings);
+    fabric.instance->requested = true;
+    component->open_modules(fabric.instance, component->param_values);
+    if (!tri_instance_start(fabric.instance)) {
+        worker_conclude(declined, "%s", complaint_or("the component found nothing to open"));
+    }
+    for (size_t i = 0; i < fabric.instance->module_count; i++) {
+        if (is_of_the_transport(fabric.instance->modules[i])) {
+            choose_module(fabric.instance->modules[i]);
+            return;
+        }
+    }
+    worker_conclude(declined, "the component opened %s in its place", fabric.instance->modules[0]->caps.device);
+}
+
+/* Container bridges have the same address on every host, and are not meant to join them. */
+static bool shares_an_address(void)
+{
+    share_t share = {.length = fabric.instance->module_count * sizeof(tri_ip_t)};
+    bool shares = false;
+
+    for (size_t i = 0; i < fabric.instance->module_count; i++) {
+        memcpy(share.bytes + i * sizeof(tri_ip_t), &fabric.instance->modules[i]->caps.ip, sizeof(tri_ip_t));
+    }
+    worker_swap(&share, NULL);
+    for (size_t at = 0; at + sizeof(tri_ip_t) <= share.length; at += sizeof(tri_ip_t)) {
+        for (size_t i = 0; i < fabric.instance->module_count; i++) {
+            const tri_ip_t *own = &fabric.instance->modules[i]->caps.ip;
+
+            shares |= 0 != own->version && 0 == memcmp(own, share.bytes + at, sizeof(*own));
+        }
+    }
+    return shares && directory.spans_hosts;
+}
+
+void fabric_meet(void)
+{
+    worker_enter(MEETING);
+    const bool is_bridge = shares_an_address();
+
+    cards[other_side()] = cards[assignment->side];
+    worker_swap(&cards[other_side()], NULL);
+    /* A rank that is contacted must know the other's card by then. */
+    worker_swap(&(share_t){.length = 0}, NULL);
+    for (size_t i = 0; NULL == fabric.peer && i < fabric.instance->module_count; i++) {
+        mca_btl_base_module_t *btl = &fabric.instance->modules[i]->btl;
+
+        btl->btl_register_error(btl, note_error);
+        btl->btl_add_procs(btl, 1, &fabric.peer_proc, &fabric.peer, NULL);
+    }
+    if (NULL == fabric.peer && is_bridge) {
+        worker_conclude(UNSUPPORTED, "both hosts have this device's address");
+    }
+    if (NULL == fabric.peer) {
+        worker_conclude(FAILED, "%s", complaint_or("no path leads to the other side"));
+    }
+    choose_module(fabric.peer->module);
+}
+
+void fabric_progress(void)
+{
+    if (0 == tri_instance_progress(fabric.instance)) {
+        sched_yield();
+    }
+}
+
+void fabric_require(const char *what, int rc)
+{
+    if (rc < 0) {
+        worker_conclude(FAILED, "%s failed: %s", what, complaint_or(opal_strerror(rc)));
+    }
+}
+
+bool fabric_must_repeat(const char *call, int rc)
+{
+    if (OPAL_ERR_OUT_OF_RESOURCE == rc) {
+        fabric_progress();
+        return true;
+    }
+    fabric_require(call, rc);
+    return false;
+}
+
+void fabric_barrier(void)
+{
+    worker_swap(&(share_t){.length = 0}, fabric_progress);
+}
+
+void fabric_close(void)
+{
+    const tri_counters_t counters = tri_instance_counters(fabric.instance);
+
+    worker_enter(CLOSING);
+    if (counters.connection_failures > 0) {
+        worker_conclude(FAILED, "%s", complaint_or("a connection failed"));
+    }
+    while (fabric.instance->module_count > 0) {
+        mca_btl_base_module_t *btl = &fabric.instance->modules[0]->btl;
+
+        btl->btl_finalize(btl);
+    }
+    if (NULL != fabric.peer && '\0' != complaint[0]) {
+        worker_conclude(FAILED, "%s", complaint);
+    }
+}
