@@ -111,6 +111,7 @@ distclean-local:
 	rm -rf include
 
 include contrib/bench/local.am
+include contrib/matrix/local.am
 include test/local.am
 include test/fuzz/local.am
 include test/strangers/local.am

@@ -10,7 +10,6 @@
 enum {
     LABEL_MAX = 72,
     DETAIL_MAX = 1024,
-    CASE_NAME_MAX = 256,
     CONTEXTS_MAX = 16,
     TIMEOUT_MAX = 3600,
     CAP_MAX = 65536,
@@ -20,6 +19,7 @@ enum {
 typedef enum component { OPENIB, UCT, OFI, COMPONENT_COUNT } component_t;
 
 typedef enum operation {
+    CONNECT,
     SEND,
     INJECT,
     PUT,
@@ -39,6 +39,7 @@ typedef enum outcome { PASSED, STOPPED, UNSUPPORTED, TIMED_OUT, FAILED, OUTCOME_
 typedef enum side { CLIENT, SERVER, SIDE_COUNT } side_t;
 
 typedef enum stage {
+    LISTING,
     OPENING,
     MEETING,
     PREPARING,
@@ -87,11 +88,18 @@ static inline bool is_resource(operation_t operation)
     return operation >= OPEN_QUEUES;
 }
 
+static inline bool has_size(operation_t operation)
+{
+    return CONNECT != operation && !is_resource(operation);
+}
+
+static inline side_t opposite(side_t side)
+{
+    return CLIENT == side ? SERVER : CLIENT;
+}
+
 /* Whether the axes agree with each other. */
 bool trial_is_coherent(const trial_t *trial);
-
-void match_name(const match_t *match, char name[CASE_NAME_MAX]);
-void trial_name(const trial_t *trial, char name[CASE_NAME_MAX]);
 
 /* Keeps the stage and the counts. */
 void verdict_set(verdict_t *verdict, outcome_t outcome, const char *format, ...) TRI_PRINTF(3, 4);

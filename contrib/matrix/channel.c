@@ -19,7 +19,8 @@ static bool wait_for(struct pollfd *sockets, nfds_t count, uint64_t deadline)
 
 bool channel_wait(const channel_t *first, const channel_t *second, uint64_t deadline)
 {
-    struct pollfd sockets[] = {{first->socket, POLLIN, 0}, {NULL != second ? second->socket : -1, POLLIN, 0}};
+    struct pollfd sockets[] = {{first->socket, POLLIN, 0},
+                               {NULL != second ? second->socket : -1, POLLIN, 0}};
 
     return wait_for(sockets, tri_count_of(sockets), deadline);
 }
@@ -38,7 +39,8 @@ void channel_send(channel_t *channel, const message_t *message)
     bool is_open = length > 0;
 
     for (size_t sent = 0; is_open && sent < length;) {
-        const ssize_t taken = send(channel->socket, frame + sent, length - sent, MSG_DONTWAIT | MSG_NOSIGNAL);
+        const ssize_t taken = send(channel->socket, frame + sent, length - sent,
+                                   MSG_DONTWAIT | MSG_NOSIGNAL);
 
         sent += taken > 0 ? (size_t) taken : 0;
         is_open = taken >= 0 || (may_retry() && wait_for(&room, 1, deadline));
@@ -89,12 +91,23 @@ bool channel_receive(channel_t *channel, message_t *message, uint64_t deadline)
     return false;
 }
 
-bool channel_expect(channel_t *channel, message_t *message, uint64_t deadline)
+bool channel_expect(channel_t *channel, message_kind_t kind, message_t *message, uint64_t deadline)
 {
-    if (!channel_receive(channel, message, deadline) && NULL == channel->fault) {
+    if (!channel_receive(channel, message, deadline)) {
+        channel_give_up(channel);
+        return false;
+    }
+    if (kind != message->kind) {
+        channel_reject(channel);
+    }
+    return kind == message->kind;
+}
+
+void channel_give_up(channel_t *channel)
+{
+    if (NULL == channel->fault) {
         channel->fault = "it did not answer in time";
     }
-    return NULL == channel->fault;
 }
 
 void channel_reject(channel_t *channel)

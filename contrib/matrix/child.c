@@ -11,13 +11,14 @@
 
 enum { SIGNAL_SECONDS = 2 };
 
-pid_t child_fork(void)
+static pid_t child_fork(void)
 {
     const pid_t parent = getpid();
 
     fflush(NULL);
     const pid_t pid = fork();
-    if (0 == pid && (0 != prctl(PR_SET_PDEATHSIG, SIGKILL) || parent != getppid()
+    if (0 == pid
+        && (0 != prctl(PR_SET_PDEATHSIG, SIGKILL) || parent != getppid()
             || dup2(STDERR_FILENO, STDOUT_FILENO) < 0)) {
         _exit(EXIT_FAILURE);
     }
@@ -53,14 +54,24 @@ static bool reap(const child_t *child, uint64_t deadline, int *status)
     return true;
 }
 
+static void note_crash(verdict_t *verdict, int status)
+{
+    verdict_set(verdict, FAILED, "crashed with signal %d (%s) while %s", WTERMSIG(status),
+                strsignal(WTERMSIG(status)), stage_names[verdict->stage]);
+}
+
 /* On the first signal libfabric removes its shared memory. One that is stuck in a driver outlives
  * even the second, and is left behind. */
-void child_stop(child_t *child)
+void child_stop(child_t *child, verdict_t *verdict)
 {
+    int status = 0;
+
     kill(child->pid, SIGTERM);
-    if (!reap(child, seconds_from_now(SIGNAL_SECONDS), NULL)) {
+    if (!reap(child, seconds_from_now(SIGNAL_SECONDS), &status)) {
         kill(child->pid, SIGKILL);
         (void) reap(child, seconds_from_now(SIGNAL_SECONDS), NULL);
+    } else if (STOPPED == verdict->outcome && WIFSIGNALED(status) && SIGTERM != WTERMSIG(status)) {
+        note_crash(verdict, status);
     }
     close(child->channel.socket);
 }
@@ -71,18 +82,17 @@ void child_finish(child_t *child, uint64_t deadline, verdict_t *verdict)
     int status = 0;
 
     if (verdict->outcome > STOPPED) {
-        child_stop(child);
+        child_stop(child, verdict);
         return;
     }
     if (!reap(child, deadline, &status)) {
         verdict_set(verdict, TIMED_OUT, "still %s at the time limit", stage);
-        child_stop(child);
+        child_stop(child, verdict);
         return;
     }
     close(child->channel.socket);
     if (WIFSIGNALED(status)) {
-        verdict_set(verdict, FAILED, "crashed with signal %d (%s) while %s", WTERMSIG(status),
-                    strsignal(WTERMSIG(status)), stage);
+        note_crash(verdict, status);
     } else if (0 != WEXITSTATUS(status) || STOPPED == verdict->outcome) {
         verdict_set(verdict, FAILED, "exited with status %d while %s", WEXITSTATUS(status), stage);
     }

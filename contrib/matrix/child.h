@@ -12,17 +12,15 @@ typedef struct child {
     channel_t channel;
 } child_t;
 
-/* As fork, but the child dies with its parent, and what it prints goes to standard error. */
-pid_t child_fork(void);
-
-/* Returns in both, with the channel joining them; the child's pid is 0. False with errno set. */
+/* Returns in both, with the channel joining them; the child's pid is 0. False with errno set. The
+ * child dies with its parent, and what it prints goes to standard error. */
 bool child_start(child_t *child);
 
 /* Waits until the deadline for the child to exit, and then ends it. If it did not exit by itself
  * with success, a verdict of PASSED or STOPPED is replaced. */
 void child_finish(child_t *child, uint64_t deadline, verdict_t *verdict);
 
-/* Ends it now. */
-void child_stop(child_t *child);
+/* Ends it now. If it turns out to have crashed, a verdict of STOPPED is replaced. */
+void child_stop(child_t *child, verdict_t *verdict);
 
 #endif

@@ -12,4 +12,6 @@ enum { FILE_FORMAT = 1 };
 /* Reads nothing but the bytes, which need no terminator. */
 bool file_parse(const char *bytes, size_t length, selection_t *selection, problem_t *problem);
 
+bool file_read(const char *path, selection_t *selection, problem_t *problem);
+
 #endif

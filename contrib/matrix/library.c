@@ -10,53 +10,46 @@
 #include "opal/runtime/opal.h"
 #include "selection.h"
 
-/* The name under which configure built a component. TRI_COMPONENTS is like "uct=triuct ofi=ofi". */
-static bool find_symbol_name(const char *plain, char *symbol, size_t size)
-{
-    const size_t prefix = strlen(plain) + 1;
-    const char *pairs = TRI_COMPONENTS;
-
-    for (tri_word_t pair; tri_list_next(&pairs, ' ', &pair);) {
-        if (tri_word_is((tri_word_t){pair.start, strcspn(pair.start, "=")}, plain)) {
-            snprintf(symbol, size, "mca_btl_%.*s_component", (int) (pair.length - prefix), pair.start + prefix);
-            return true;
-        }
-    }
-    return false;
-}
-
-/* The libraries lie beside the core's, and are never closed. */
-static void *load_symbol(const char *prefix, const char *plain, const char *symbol, problem_t *problem)
+/* The libraries lie beside the core's. */
+static void locate(const char *prefix, const char *plain, char path[OPAL_PATH_MAX])
 {
     Dl_info core = {.dli_fname = ""};
-    char path[OPAL_PATH_MAX];
 
     (void) dladdr(dlsym(RTLD_DEFAULT, "tri_instance_init"), &core);
     const char *slash = strrchr(core.dli_fname, '/');
-    snprintf(path, sizeof(path), "%.*s%s%s.so", NULL != slash ? (int) (slash + 1 - core.dli_fname) : 0,
-             core.dli_fname, prefix, plain);
+    snprintf(path, OPAL_PATH_MAX, "%.*s%s%s.so",
+             NULL != slash ? (int) (slash + 1 - core.dli_fname) : 0, core.dli_fname, prefix, plain);
+}
 
+/* The library is never closed. */
+static void *load_symbol(const char *path, const char *symbol, problem_t *problem)
+{
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     void *found = NULL != library ? dlsym(library, symbol) : NULL;
+
     if (NULL == found) {
-        problem_set(problem, "%s; install the missing library on this host, or reinstall Trident", dlerror());
+        problem_set(problem, "%s; install the missing library on this host, or reinstall Trident",
+                    dlerror());
     }
     return found;
 }
 
 static void load(library_t *library, const char *plain)
 {
-    char symbol[2 * LABEL_MAX];
+    char path[OPAL_PATH_MAX];
 
-    if (!find_symbol_name(plain, symbol, sizeof(symbol))) {
-        problem_set(&library->problem, "Trident was built without it; see the summary of configure");
+    locate("libtrident_matrix_", plain, path);
+    if (0 != access(path, F_OK)) {
+        problem_set(&library->problem,
+                    "Trident was built without it; see the summary of configure");
         return;
     }
-    tri_component_t *component = load_symbol("libtrident_", plain, symbol, &library->problem);
-    if (NULL != component) {
-        library->adapter = load_symbol("libtrident_matrix_", plain, ADAPTER_SYMBOL, &library->problem);
+    library->adapter = load_symbol(path, ADAPTER_SYMBOL, &library->problem);
+    if (NULL != library->adapter) {
+        locate("libtrident_", plain, path);
+        library->component = load_symbol(path, library->adapter->component_symbol,
+                                         &library->problem);
     }
-    library->component = NULL != library->adapter ? component : NULL;
 }
 
 static bool read_parameters(tri_component_t *component, problem_t *problem)
@@ -87,7 +80,8 @@ bool installation_load(installation_t *installation, unsigned components, proble
     setenv("IPATH_NO_BACKTRACE", "1", 0);
     setenv("HFI_NO_BACKTRACE", "1", 0);
     if (!start_opal()) {
-        return REFUSE(problem, "Open MPI's OPAL layer did not start; check that ompi_info runs on this host");
+        return REFUSE(
+            problem, "Open MPI's OPAL layer did not start; check that ompi_info runs on this host");
     }
     for (component_t i = 0; i < COMPONENT_COUNT; i++) {
         library_t *library = &installation->libraries[i];

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The installed components, loaded once so that each child starts with them. No device is opened. */
+/* The installed components, loaded once so that each child starts with them. No device is opened.
+ */
 #ifndef MATRIX_LIBRARY_H
 #define MATRIX_LIBRARY_H
 

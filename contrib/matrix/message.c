@@ -41,7 +41,8 @@ static uint64_t code_number(codec_t *codec, uint64_t value, uint64_t least, uint
     return codec->is_broken ? least : value;
 }
 
-#define CODE(field, least, most) ((field) = (__typeof__(field)) code_number(codec, field, least, most))
+#define CODE(field, least, most) \
+    ((field) = (__typeof__(field)) code_number(codec, field, least, most))
 
 static void code_text(codec_t *codec, char *text, size_t size)
 {
@@ -52,6 +53,14 @@ static void code_text(codec_t *codec, char *text, size_t size)
     codec->is_broken |= strlen(text) != length;
 }
 
+static void code_hello(codec_t *codec, hello_t *hello)
+{
+    CODE(hello->host.id, 0, UINT64_MAX);
+    code_text(codec, hello->host.name, sizeof(hello->host.name));
+    CODE(hello->components, 0, (1U << COMPONENT_COUNT) - 1);
+    CODE(hello->timeout, 1, TIMEOUT_MAX);
+}
+
 static void code_offer(codec_t *codec, offer_t *offer)
 {
     CODE(offer->match.component, 0, COMPONENT_COUNT - 1);
@@ -59,7 +68,6 @@ static void code_offer(codec_t *codec, offer_t *offer)
     code_text(codec, offer->match.device, sizeof(offer->match.device));
     CODE(offer->transport_is_allowed, false, true);
     CODE(offer->device_is_allowed, false, true);
-    CODE(offer->is_host_only, false, true);
 }
 
 static void code_order(codec_t *codec, order_t *order)
@@ -88,8 +96,7 @@ static void code_body(codec_t *codec, message_t *message)
 {
     switch (CODE(message->kind, 0, MESSAGE_KIND_COUNT - 1)) {
     case MESSAGE_HELLO:
-        CODE(message->host.id, 0, UINT64_MAX);
-        code_text(codec, message->host.name, sizeof(message->host.name));
+        code_hello(codec, &message->hello);
         break;
     case MESSAGE_OFFER:
         code_offer(codec, &message->offer);

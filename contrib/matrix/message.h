@@ -6,9 +6,10 @@
  * its fields. Numbers are 64-bit and little-endian; text and bytes follow their length.
  *
  *     client                       server
- *     HELLO                  ->
- *                            <-    HELLO, an OFFER for each match, END
- *     ORDER                  ->                         (these three for each case)
+ *     HELLO                 <->    HELLO
+ *                            <-    OFFER ..., VERDICT   (for each component that is wanted)
+ *     ORDER                  ->                         (these four for each case)
+ *                            <-    READY
  *     SHARE ...             <->    SHARE ...
  *     VERDICT               <->    VERDICT
  *     END                    ->
@@ -27,6 +28,7 @@ typedef enum message_kind {
     MESSAGE_OFFER,
     MESSAGE_END,
     MESSAGE_ORDER,
+    MESSAGE_READY,
     MESSAGE_SHARE,
     MESSAGE_VERDICT,
     MESSAGE_STAGE, /* only from a child */
@@ -38,11 +40,16 @@ typedef struct host {
     char name[HOSTNAME_MAX];
 } host_t;
 
+typedef struct hello {
+    host_t host;
+    unsigned components; /* to list: a bit for each, or 0 for all */
+    size_t timeout;      /* for listing each */
+} hello_t;
+
 typedef struct offer {
     match_t match;
     bool transport_is_allowed; /* by the site's parameters */
     bool device_is_allowed;
-    bool is_host_only;
 } offer_t;
 
 typedef struct order {
@@ -60,7 +67,7 @@ typedef struct share {
 typedef struct message {
     message_kind_t kind;
     union {
-        host_t host;
+        hello_t hello;
         offer_t offer;
         order_t order;
         share_t share;

@@ -14,8 +14,9 @@ static const int on = 1;
 
 static void describe(const struct sockaddr_storage *found, socklen_t length, address_t *address)
 {
-    (void) getnameinfo((const struct sockaddr *) found, length, address->host, sizeof(address->host),
-                       address->port, sizeof(address->port), NI_NUMERICHOST | NI_NUMERICSERV);
+    (void) getnameinfo((const struct sockaddr *) found, length, address->host,
+                       sizeof(address->host), address->port, sizeof(address->port),
+                       NI_NUMERICHOST | NI_NUMERICSERV);
 }
 
 static bool start_listening(int made, const struct addrinfo *info)
@@ -37,7 +38,8 @@ static bool make_connection(int made, const struct addrinfo *info)
 }
 
 /* Tries each of the name's addresses. Sets *cause if none serves. */
-static int open_socket(const address_t *address, int flags, bool (*use)(int, const struct addrinfo *), const char **cause)
+static int open_socket(const address_t *address, bool (*use)(int, const struct addrinfo *),
+                       const char **cause)
 {
     const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
     struct addrinfo *found = NULL;
@@ -49,10 +51,11 @@ static int open_socket(const address_t *address, int flags, bool (*use)(int, con
         return -1;
     }
     for (const struct addrinfo *info = found; made < 0 && NULL != info; info = info->ai_next) {
-        made = socket(info->ai_family, SOCK_STREAM | SOCK_CLOEXEC | flags, 0);
+        made = socket(info->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
         if (made < 0) {
             *cause = strerror(errno);
-        } else if (0 != setsockopt(made, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) || !use(made, info)) {
+        } else if (0 != setsockopt(made, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on))
+                   || !use(made, info)) {
             *cause = strerror(errno);
             close(made);
             made = -1;
@@ -67,10 +70,12 @@ int net_listen(address_t *address, problem_t *problem)
     struct sockaddr_storage bound;
     socklen_t length = sizeof(bound);
     const char *cause;
-    const int listener = open_socket(address, SOCK_NONBLOCK, start_listening, &cause);
+    const int listener = open_socket(address, start_listening, &cause);
 
     if (listener < 0) {
-        problem_set(problem, "cannot listen on %s port %s: %s; give --listen an address of this host, and --port a free port",
+        problem_set(problem,
+                    "cannot listen on %s port %s: %s; give --listen an address of this host, and "
+                    "--port a free port",
                     address->host, address->port, cause);
     } else if (0 == getsockname(listener, (struct sockaddr *) &bound, &length)) {
         describe(&bound, length, address);
@@ -81,10 +86,12 @@ int net_listen(address_t *address, problem_t *problem)
 int net_connect(const address_t *address, problem_t *problem)
 {
     const char *cause;
-    const int connection = open_socket(address, 0, make_connection, &cause);
+    const int connection = open_socket(address, make_connection, &cause);
 
     if (connection < 0) {
-        problem_set(problem, "cannot connect to %s port %s: %s; check the name, and run \"trident-matrix --server --listen ADDRESS\" there",
+        problem_set(problem,
+                    "cannot connect to %s port %s: %s; check the name, and run \"trident-matrix "
+                    "--server --listen ADDRESS\" there",
                     address->host, address->port, cause);
     }
     return connection;

@@ -3,12 +3,14 @@
 
 #include <stdio.h>
 
-enum { QUOTED_MAX = 64, DEFAULT_CONTEXTS = 4, DEFAULT_TIMEOUT = 30, DEFAULT_CAP = 64 };
+/* The time limit is above peer_timeout, whose report says more than ours. */
+enum { QUOTED_MAX = 64, DEFAULT_CONTEXTS = 4, DEFAULT_TIMEOUT = 60, DEFAULT_CAP = 64 };
 
 #define QUOTED(word) (int) tri_min((word).length, QUOTED_MAX), (word).start
 
-const char *const key_names[] = {"component", "transport", "device", "server-device", "operation",
-    "size", "form", "contexts", "timeout", "cap", NULL};
+const char *const key_names[] = {"component", "transport", "device", "server-device",
+                                 "operation", "size",      "form",   "contexts",
+                                 "timeout",   "cap",       NULL};
 
 typedef struct range {
     size_t least;
@@ -37,7 +39,8 @@ int choose_name(const char *const *names, const char *what, tri_word_t word, pro
     return -1;
 }
 
-static bool add_bit(unsigned *bits, const char *const *names, selection_key_t key, tri_word_t item, problem_t *problem)
+static bool add_bit(unsigned *bits, const char *const *names, selection_key_t key, tri_word_t item,
+                    problem_t *problem)
 {
     const int position = choose_name(names, key_names[key], item, problem);
 
@@ -50,8 +53,9 @@ static bool add_name(char list[NAMES_MAX], selection_key_t key, tri_word_t item,
     char name[LABEL_MAX];
 
     if (item.length >= LABEL_MAX || strlen(list) + strlen(", ") + item.length >= NAMES_MAX) {
-        return REFUSE(problem, "%s is too long at \"%.*s\"; give fewer or shorter names, with commas between",
-                      key_names[key], QUOTED(item));
+        return REFUSE(
+            problem, "%s is too long at \"%.*s\"; give fewer or shorter names, with commas between",
+            key_names[key], QUOTED(item));
     }
     snprintf(name, sizeof(name), "%.*s", (int) item.length, item.start);
     tri_list_add(list, NAMES_MAX, name);
@@ -60,7 +64,8 @@ static bool add_name(char list[NAMES_MAX], selection_key_t key, tri_word_t item,
 
 static bool refuse_number(selection_key_t key, tri_word_t word, problem_t *problem)
 {
-    return REFUSE(problem, "bad %s \"%.*s\"; give %s", key_names[key], QUOTED(word), ranges[key].advice);
+    return REFUSE(problem, "bad %s \"%.*s\"; give %s", key_names[key], QUOTED(word),
+                  ranges[key].advice);
 }
 
 static bool read_number(selection_key_t key, tri_word_t word, size_t *number)
@@ -87,7 +92,8 @@ static bool add_number(numbers_t *numbers, size_t number)
 }
 
 /* A-B stands for A and its doubles up to B. */
-static bool add_numbers(numbers_t *numbers, selection_key_t key, tri_word_t item, problem_t *problem)
+static bool add_numbers(numbers_t *numbers, selection_key_t key, tri_word_t item,
+                        problem_t *problem)
 {
     const char *dash = memchr(item.start, '-', item.length);
     const size_t split = NULL != dash ? (size_t) (dash - item.start) : item.length;
@@ -101,18 +107,21 @@ static bool add_numbers(numbers_t *numbers, selection_key_t key, tri_word_t item
     }
     /* As in 1,000,000. */
     if (low.length > 1 && '0' == low.start[0] && low.start[1] >= '0' && low.start[1] <= '9') {
-        return REFUSE(problem, "bad %s \"%.*s\"; write numbers without leading zeros or thousands separators",
-                      key_names[key], QUOTED(item));
+        return REFUSE(
+            problem, "bad %s \"%.*s\"; write numbers without leading zeros or thousands separators",
+            key_names[key], QUOTED(item));
     }
     for (; number <= last; number = tri_max(1, 2 * number)) {
         if (!add_number(numbers, number)) {
-            return REFUSE(problem, "%s has too many values; give at most %d", key_names[key], NUMBERS_MAX);
+            return REFUSE(problem, "%s has too many values; give at most %d", key_names[key],
+                          NUMBERS_MAX);
         }
     }
     return true;
 }
 
-static bool add_item(selection_t *selection, selection_key_t key, tri_word_t item, problem_t *problem)
+static bool add_item(selection_t *selection, selection_key_t key, tri_word_t item,
+                     problem_t *problem)
 {
     switch (key) {
     case KEY_COMPONENT:
@@ -126,20 +135,23 @@ static bool add_item(selection_t *selection, selection_key_t key, tri_word_t ite
     case KEY_DEVICE:
         return add_name(selection->devices, key, item, problem);
     default:
-        return add_numbers(KEY_SIZE == key ? &selection->sizes : &selection->contexts, key, item, problem);
+        return add_numbers(KEY_SIZE == key ? &selection->sizes : &selection->contexts, key, item,
+                           problem);
     }
 }
 
 static bool set_server_device(selection_t *selection, tri_word_t word, problem_t *problem)
 {
     if (word.length >= LABEL_MAX || NULL != memchr(word.start, ',', word.length)) {
-        return REFUSE(problem, "bad server-device \"%.*s\"; give one device's name, or any", QUOTED(word));
+        return REFUSE(problem, "bad server-device \"%.*s\"; give one device's name, or any",
+                      QUOTED(word));
     }
     snprintf(selection->server_device, LABEL_MAX, "%.*s", (int) word.length, word.start);
     return true;
 }
 
-bool selection_add(selection_t *selection, selection_key_t key, const char *value, problem_t *problem)
+bool selection_add(selection_t *selection, selection_key_t key, const char *value,
+                   problem_t *problem)
 {
     const tri_word_t whole = tri_word_of(value);
 

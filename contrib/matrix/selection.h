@@ -43,7 +43,8 @@ typedef struct selection {
 extern const char *const key_names[];
 
 /* Adds to a key's list, or sets its single value. */
-bool selection_add(selection_t *selection, selection_key_t key, const char *value, problem_t *problem);
+bool selection_add(selection_t *selection, selection_key_t key, const char *value,
+                   problem_t *problem);
 
 /* Takes from `fallback` what the selection leaves open. */
 void selection_inherit(selection_t *selection, const selection_t *fallback);

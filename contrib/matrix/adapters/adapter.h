@@ -7,10 +7,12 @@
 #ifndef MATRIX_ADAPTER_H
 #define MATRIX_ADAPTER_H
 
+#include "../../../common/mca/component.h"
 #include "../../../common/transport.h"
 #include "../message.h"
 
 #define ADAPTER_SYMBOL "tri_matrix_adapter"
+#define COMPONENT_SYMBOL "mca_btl_" TRI_QUOTE(TRI_NAME) "_component"
 
 enum { RESOURCE_COUNT = OPERATION_COUNT - OPEN_QUEUES };
 
@@ -18,7 +20,7 @@ enum { RESOURCE_COUNT = OPERATION_COUNT - OPEN_QUEUES };
 typedef struct stock {
     tri_module_t *module;
     size_t wanted;
-    void *shared[2];    /* what they all need, made by the first open */
+    void *shared[2];     /* what they all need, made by the first open */
     const char *refusal; /* the library's last error */
 } stock_t;
 
@@ -36,6 +38,8 @@ typedef void (*offer_fn_t)(const char *transport, const char *device, bool trans
                            bool device_is_allowed);
 
 typedef struct adapter {
+    const char *component_symbol;
+
     /* Tells of all that the library lists, and what the site's parameters say of it. May repeat. */
     void (*list)(const void *params, offer_fn_t offer);
 

@@ -14,7 +14,8 @@ static bool lists_provider(const char *list, const char *provider)
 
 static bool allows_provider(const tri_ofi_params_t *params, const char *provider)
 {
-    return tri_list_is_empty(params->provider_include) ? !lists_provider(params->provider_exclude, provider)
+    return tri_list_is_empty(params->provider_include)
+               ? !lists_provider(params->provider_exclude, provider)
                : lists_provider(params->provider_include, provider);
 }
 
@@ -38,13 +39,15 @@ static void list(const void *params, offer_fn_t offer)
     hints->caps = FI_MSG;
     hints->mode = FI_CONTEXT | FI_CONTEXT2 | FI_ASYNC_IOV | FI_RX_CQ_DATA;
     hints->ep_attr->type = FI_EP_RDM;
-    hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+    hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY
+                                  | FI_MR_ENDPOINT;
     (void) fi_getinfo((uint32_t) tri_min(fi_version(), compiled), NULL, NULL, 0, hints, &found);
     for (const struct fi_info *info = found; NULL != info; info = info->next) {
         const char *provider = info->fabric_attr->prov_name;
         const char *domain = info->domain_attr->name;
 
-        offer(provider, domain, allows_provider(params, provider), allows_domain(params, provider, domain));
+        offer(provider, domain, allows_provider(params, provider),
+              allows_domain(params, provider, domain));
     }
     fi_freeinfo(found);
     fi_freeinfo(hints);
@@ -142,7 +145,9 @@ static void *open_context(stock_t *stock, size_t index)
     if (NULL == stock->shared[0] && NULL == (stock->shared[0] = open_scalable(stock))) {
         return NULL;
     }
-    return succeeded(stock, fi_tx_context(stock->shared[0], (int) index, NULL, &context, NULL)) ? context : NULL;
+    return succeeded(stock, fi_tx_context(stock->shared[0], (int) index, NULL, &context, NULL))
+               ? context
+               : NULL;
 }
 
 static bool claim_endpoints(tri_module_t *module, size_t *claimed)
@@ -158,7 +163,8 @@ static bool share_queue_and_vector(stock_t *stock)
     struct fid_av *vector = NULL;
 
     stock->shared[0] = open_queue(stock, 0);
-    if (NULL != stock->shared[0] && succeeded(stock, fi_av_open(domain, &attributes, &vector, NULL))) {
+    if (NULL != stock->shared[0]
+        && succeeded(stock, fi_av_open(domain, &attributes, &vector, NULL))) {
         stock->shared[1] = vector;
     }
     return NULL != stock->shared[1];
@@ -184,10 +190,12 @@ static void *open_endpoint(stock_t *stock, TRI_UNUSED size_t index)
 }
 
 const adapter_t tri_matrix_adapter = {
+    .component_symbol = COMPONENT_SYMBOL,
     .list = list,
     .aim = aim,
     .form_of = form_of,
     .resources = {{"completion queues", claim_queues, open_queue, close_object, NULL},
-                  {"contexts of a scalable endpoint", claim_contexts, open_context, close_object, release},
+                  {"contexts of a scalable endpoint", claim_contexts, open_context, close_object,
+                   release},
                   {"endpoints", claim_endpoints, open_endpoint, close_object, release}},
 };

@@ -45,7 +45,8 @@ static void list(const void *values, offer_fn_t offer)
             ibv_close_device(verbs);
         } else {
             /* The component will say why it cannot be used. */
-            offer("verbs", name, true, lists_allow_port(params->if_include, params->if_exclude, name));
+            offer("verbs", name, true,
+                  lists_allow_port(params->if_include, params->if_exclude, name));
         }
     }
     ibv_free_device_list(devices);
@@ -78,7 +79,8 @@ static bool claim_queues(tri_module_t *module, size_t *claimed)
 
 static void *open_queue(stock_t *stock, TRI_UNUSED size_t index)
 {
-    return made(stock, ibv_create_cq(tri_ib_module_of(stock->module)->port.verbs, DEPTH, NULL, NULL, 0));
+    return made(stock,
+                ibv_create_cq(tri_ib_module_of(stock->module)->port.verbs, DEPTH, NULL, NULL, 0));
 }
 
 static bool close_queue(stock_t *stock, void *queue)
@@ -115,8 +117,10 @@ static void *open_endpoint(stock_t *stock, size_t index)
     if (NULL == stock->shared[0] && NULL == (stock->shared[0] = open_queue(stock, index))) {
         return NULL;
     }
-    struct ibv_qp_init_attr attributes = {.send_cq = stock->shared[0], .recv_cq = stock->shared[0],
-                                          .cap = {DEPTH, DEPTH, 1, 1, 0}, .qp_type = IBV_QPT_RC};
+    struct ibv_qp_init_attr attributes = {.send_cq = stock->shared[0],
+                                          .recv_cq = stock->shared[0],
+                                          .cap = {DEPTH, DEPTH, 1, 1, 0},
+                                          .qp_type = IBV_QPT_RC};
     return made(stock, ibv_create_qp(tri_ib_module_of(stock->module)->pd, &attributes));
 }
 
@@ -131,6 +135,7 @@ static bool release_queue(stock_t *stock)
 }
 
 const adapter_t tri_matrix_adapter = {
+    .component_symbol = COMPONENT_SYMBOL,
     .list = list,
     .aim = aim,
     .resources = {{"completion queues", claim_queues, open_queue, close_queue, NULL},

@@ -7,7 +7,8 @@
 
 static bool allows_transport(const tri_uct_params_t *params, const char *transport)
 {
-    return tri_list_is_empty(params->transports) || tri_list_has(params->transports, ',', tri_word_of("any"))
+    return tri_list_is_empty(params->transports)
+           || tri_list_has(params->transports, ',', tri_word_of("any"))
            || lists_name_or_stem(params->transports, transport, "_");
 }
 
@@ -25,13 +26,16 @@ static void list_transports(const tri_uct_params_t *params, uct_md_h md, offer_f
         if ((is_memory || UCT_DEVICE_TYPE_NET == one->dev_type)
             && !tri_list_has(COPIERS, ',', tri_word_of(one->tl_name))) {
             offer(one->tl_name, one->dev_name, allows_transport(params, one->tl_name),
-                  is_memory || lists_allow_port(params->device_include, params->device_exclude, one->dev_name));
+                  is_memory
+                      || lists_allow_port(params->device_include, params->device_exclude,
+                                          one->dev_name));
         }
     }
     uct_release_tl_resource_list(found);
 }
 
-static void list_domain(const tri_uct_params_t *params, uct_component_h component, const char *name, offer_fn_t offer)
+static void list_domain(const tri_uct_params_t *params, uct_component_h component, const char *name,
+                        offer_fn_t offer)
 {
     uct_md_config_t *config;
     uct_md_h md;
@@ -46,11 +50,13 @@ static void list_domain(const tri_uct_params_t *params, uct_component_h componen
     uct_config_release(config);
 }
 
-static void list_domains(const tri_uct_params_t *params, uct_component_h component, offer_fn_t offer)
+static void list_domains(const tri_uct_params_t *params, uct_component_h component,
+                         offer_fn_t offer)
 {
     uct_component_attr_t attributes = {.field_mask = UCT_COMPONENT_ATTR_FIELD_MD_RESOURCE_COUNT};
 
-    if (UCS_OK != uct_component_query(component, &attributes) || 0 == attributes.md_resource_count) {
+    if (UCS_OK != uct_component_query(component, &attributes)
+        || 0 == attributes.md_resource_count) {
         return;
     }
     attributes.field_mask = UCT_COMPONENT_ATTR_FIELD_MD_RESOURCES;
@@ -129,10 +135,12 @@ static void *open_interface(stock_t *stock, TRI_UNUSED size_t index)
     uct_iface_config_t *config;
     uct_iface_h iface = NULL;
 
-    if (!succeeded(stock, uct_md_iface_config_read(model->md, model->resource.transport, NULL, NULL, &config))) {
+    if (!succeeded(stock, uct_md_iface_config_read(model->md, model->resource.transport, NULL, NULL,
+                                                   &config))) {
         return NULL;
     }
-    const ucs_status_t status = uct_iface_open(model->md, context_of(stock->module)->worker, &params, config, &iface);
+    const ucs_status_t status = uct_iface_open(model->md, context_of(stock->module)->worker,
+                                               &params, config, &iface);
     uct_config_release(config);
     return succeeded(stock, status) ? iface : NULL;
 }
@@ -148,7 +156,8 @@ static void *open_worker(stock_t *stock, TRI_UNUSED size_t index)
     ucs_async_context_t *async = context_of(stock->module)->async;
     uct_worker_h worker = NULL;
 
-    return succeeded(stock, uct_worker_create(async, UCS_THREAD_MODE_SERIALIZED, &worker)) ? worker : NULL;
+    return succeeded(stock, uct_worker_create(async, UCS_THREAD_MODE_SERIALIZED, &worker)) ? worker
+                                                                                           : NULL;
 }
 
 static bool close_worker(TRI_UNUSED stock_t *stock, void *worker)
@@ -171,14 +180,18 @@ static void *open_endpoint(stock_t *stock, TRI_UNUSED size_t index)
     const tri_uct_iface_t *iface = iface_of(stock->module);
     uint8_t device[TRI_UCT_PART_MAX];
     uint8_t address[TRI_UCT_PART_MAX];
-    uct_ep_params_t params = {.field_mask = UCT_EP_PARAM_FIELD_IFACE, .iface = iface->handle,
-                              .dev_addr = (uct_device_addr_t *) device, .iface_addr = (uct_iface_addr_t *) address};
+    uct_ep_params_t params = {.field_mask = UCT_EP_PARAM_FIELD_IFACE,
+                              .iface = iface->handle,
+                              .dev_addr = (uct_device_addr_t *) device,
+                              .iface_addr = (uct_iface_addr_t *) address};
     uct_ep_h endpoint = NULL;
 
     if (!(iface->resource.attributes.cap.flags & UCT_IFACE_FLAG_CONNECT_TO_EP)) {
         params.field_mask |= UCT_EP_PARAM_FIELD_DEV_ADDR | UCT_EP_PARAM_FIELD_IFACE_ADDR;
-        if (!succeeded(stock, uct_iface_get_device_address(iface->handle, (uct_device_addr_t *) device))
-            || !succeeded(stock, uct_iface_get_address(iface->handle, (uct_iface_addr_t *) address))) {
+        if (!succeeded(stock,
+                       uct_iface_get_device_address(iface->handle, (uct_device_addr_t *) device))
+            || !succeeded(stock,
+                          uct_iface_get_address(iface->handle, (uct_iface_addr_t *) address))) {
             return NULL;
         }
     }
@@ -192,6 +205,7 @@ static bool close_endpoint(TRI_UNUSED stock_t *stock, void *endpoint)
 }
 
 const adapter_t tri_matrix_adapter = {
+    .component_symbol = COMPONENT_SYMBOL,
     .list = list,
     .aim = aim,
     .resources = {{"interfaces", claim_nothing, open_interface, close_interface, NULL},

@@ -88,28 +88,32 @@ static void prepare(const assignment_t *assignment)
     window_open(&window, btl, cells, sizeof(*cells));
 }
 
-static int start(const step_t *step, uint64_t remote, uint64_t compare, cell_t *result, atomic_size_t *completed)
+static int start(const step_t *step, uint64_t remote, uint64_t compare, cell_t *result,
+                 atomic_size_t *completed)
 {
     mca_btl_base_module_t *btl = window.btl;
     const int flags = is_narrow ? MCA_BTL_ATOMIC_FLAG_32BIT : 0;
 
     if (COMPARE_AND_SWAP == step->op) {
-        return btl->btl_atomic_cswap(btl, endpoint, result, remote, window.handle, window.remote_handle, compare,
-                                     step->operand, flags, MCA_BTL_NO_ORDER, window_count_completion, NULL, completed);
+        return btl->btl_atomic_cswap(btl, endpoint, result, remote, window.handle,
+                                     window.remote_handle, compare, step->operand, flags,
+                                     MCA_BTL_NO_ORDER, window_count_completion, NULL, completed);
     }
     if (step->fetches) {
-        return btl->btl_atomic_fop(btl, endpoint, result, remote, window.handle, window.remote_handle, step->op,
-                                   step->operand, flags, MCA_BTL_NO_ORDER, window_count_completion, NULL, completed);
+        return btl->btl_atomic_fop(btl, endpoint, result, remote, window.handle,
+                                   window.remote_handle, step->op, step->operand, flags,
+                                   MCA_BTL_NO_ORDER, window_count_completion, NULL, completed);
     }
-    return btl->btl_atomic_op(btl, endpoint, remote, window.remote_handle, step->op, step->operand, flags,
-                              MCA_BTL_NO_ORDER, window_count_completion, NULL, completed);
+    return btl->btl_atomic_op(btl, endpoint, remote, window.remote_handle, step->op, step->operand,
+                              flags, MCA_BTL_NO_ORDER, window_count_completion, NULL, completed);
 }
 
 /* On the other side's cell in the place of this one. Returns what was fetched. */
 static uint64_t perform(const step_t *step, const cell_t *cell, uint64_t compare, size_t thread)
 {
     static atomic_size_t completed[CONTEXTS_MAX];
-    const uint64_t remote = window.remote_base + (uint64_t) ((const char *) cell - (const char *) cells);
+    const uint64_t remote = window.remote_base
+                            + (uint64_t) ((const char *) cell - (const char *) cells);
     int rc;
 
     completed[thread] = 0;
@@ -131,7 +135,9 @@ static void contend(size_t thread)
         const uint64_t fetched = perform(&increment, &cells->contended, 0, thread);
 
         if (fetched >= threads * ADDITIONS || atomic_exchange(&was_fetched[fetched], true)) {
-            worker_conclude(FAILED, "corrupt data: a contended counter gave %#" PRIx64 " twice, or too early", fetched);
+            worker_conclude(
+                FAILED, "corrupt data: a contended counter gave %#" PRIx64 " twice, or too early",
+                fetched);
         }
     }
 }
@@ -141,10 +147,12 @@ static void run(size_t thread)
     uint64_t value = 0;
 
     for (const step_t *step = steps; step < steps + tri_count_of(steps); step++) {
-        const uint64_t fetched = perform(step, &cells->own[thread], step->compares_equal ? value : value ^ 1, thread);
+        const uint64_t fetched = perform(step, &cells->own[thread],
+                                         step->compares_equal ? value : value ^ 1, thread);
 
         if (step->fetches && fetched != value) {
-            worker_conclude(FAILED, "corrupt data: %s fetched %#" PRIx64 ", not %#" PRIx64, step->name, fetched, value);
+            worker_conclude(FAILED, "corrupt data: %s fetched %#" PRIx64 ", not %#" PRIx64,
+                            step->name, fetched, value);
         }
         value = apply(step, value);
     }
@@ -159,7 +167,9 @@ static void check_cell(const cell_t *cell, uint64_t value)
         expected.narrow = (uint32_t) value;
     }
     if (expected.wide != cell->wide || 0 != cell->after) {
-        worker_conclude(FAILED, "corrupt data: atomics left %#" PRIx64 " and %#" PRIx64 " in memory, not %#" PRIx64 " and 0",
+        worker_conclude(FAILED,
+                        "corrupt data: atomics left %#" PRIx64 " and %#" PRIx64
+                        " in memory, not %#" PRIx64 " and 0",
                         cell->wide, cell->after, expected.wide);
     }
 }

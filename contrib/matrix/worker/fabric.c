@@ -21,11 +21,6 @@ static share_t cards[SIDE_COUNT];
 static char complaint[DETAIL_MAX]; /* the core's first message */
 static atomic_flag has_complained = ATOMIC_FLAG_INIT;
 
-static side_t other_side(void)
-{
-    return CLIENT == assignment->side ? SERVER : CLIENT;
-}
-
 static bool publish(TRI_UNUSED tri_directory_t *self, const void *card, size_t length)
 {
     if (length <= SHARE_MAX) {
@@ -101,7 +96,7 @@ static void make_directory(void)
     for (side_t side = CLIENT; side < SIDE_COUNT; side++) {
         procs[side].proc_name = (opal_process_name_t){.jobid = JOB, .vpid = side};
     }
-    fabric.peer_proc = &procs[other_side()];
+    fabric.peer_proc = &procs[opposite(assignment->side)];
     NAME_HOST(fabric.peer_proc, assignment->peer_host->name, copy_peer_hostname);
     directory = (tri_directory_t){.self = tri_name_of(&procs[assignment->side]),
                                   .host_id = host->id,
@@ -125,27 +120,36 @@ static bool is_of_the_transport(const tri_module_t *module)
 
 static void choose_module(tri_module_t *module)
 {
-    const adapter_t *adapter = assignment->installation->libraries[assignment->match.component].adapter;
+    const adapter_t *adapter =
+        assignment->installation->libraries[assignment->match.component].adapter;
     const trial_t *trial = &assignment->trial;
 
-    if (PLAIN != trial->form && NULL != adapter->form_of && trial->form != adapter->form_of(module)) {
+    if (module->caps.host_only && directory.spans_hosts) {
+        worker_conclude(UNSUPPORTED, "it reaches only its own host");
+    }
+    if (PLAIN != trial->form && NULL != adapter->form_of
+        && trial->form != adapter->form_of(module)) {
         worker_conclude(UNSUPPORTED, "the provider lacks this form, or a parameter disables it");
     }
     if (module->caps.contexts < trial->contexts) {
-        worker_conclude(UNSUPPORTED, "the device and the locked-memory limit have room for %zu of %zu contexts",
+        worker_conclude(UNSUPPORTED,
+                        "the device and the locked-memory limit have room for %zu of %zu contexts",
                         module->caps.contexts, trial->contexts);
     }
     fabric.module = module;
     fabric.btl = &module->btl;
 }
 
-void fabric_open(const assignment_t *given, outcome_t declined)
+void fabric_open(const assignment_t *given)
 {
+    /* Other cases run only where that one has passed. */
+    const outcome_t declined = CONNECT == given->trial.operation ? UNSUPPORTED : FAILED;
     const library_t *library = &given->installation->libraries[given->match.component];
     tri_component_t *component = library->component;
     const trial_t *trial = &given->trial;
 
     assignment = given;
+    worker_enter(OPENING);
     if (PLAIN != trial->form && ENDPOINTS != trial->form && NULL == library->adapter->form_of) {
         worker_conclude(UNSUPPORTED, "the component has no such form");
     }
@@ -167,7 +171,8 @@ void fabric_open(const assignment_t *given, outcome_t declined)
             return;
         }
     }
-    worker_conclude(declined, "the component opened %s in its place", fabric.instance->modules[0]->caps.device);
+    worker_conclude(declined, "the component opened %s in its place",
+                    fabric.instance->modules[0]->caps.device);
 }
 
 /* Container bridges have the same address on every host, and are not meant to join them. */
@@ -177,7 +182,8 @@ static bool shares_an_address(void)
     bool shares = false;
 
     for (size_t i = 0; i < fabric.instance->module_count; i++) {
-        memcpy(share.bytes + i * sizeof(tri_ip_t), &fabric.instance->modules[i]->caps.ip, sizeof(tri_ip_t));
+        memcpy(share.bytes + i * sizeof(tri_ip_t), &fabric.instance->modules[i]->caps.ip,
+               sizeof(tri_ip_t));
     }
     worker_swap(&share, NULL);
     for (size_t at = 0; at + sizeof(tri_ip_t) <= share.length; at += sizeof(tri_ip_t)) {
@@ -195,8 +201,8 @@ void fabric_meet(void)
     worker_enter(MEETING);
     const bool is_bridge = shares_an_address();
 
-    cards[other_side()] = cards[assignment->side];
-    worker_swap(&cards[other_side()], NULL);
+    cards[opposite(assignment->side)] = cards[assignment->side];
+    worker_swap(&cards[opposite(assignment->side)], NULL);
     /* A rank that is contacted must know the other's card by then. */
     worker_swap(&(share_t){.length = 0}, NULL);
     for (size_t i = 0; NULL == fabric.peer && i < fabric.instance->module_count; i++) {

@@ -15,8 +15,8 @@ typedef struct fabric {
 
 extern fabric_t fabric;
 
-/* Concludes with `declined` if the component will not run on the match. */
-void fabric_open(const assignment_t *assignment, outcome_t declined);
+/* Concludes if the component will not run on the match. */
+void fabric_open(const assignment_t *assignment);
 
 /* Exchanges addresses, and finds the path. */
 void fabric_meet(void);

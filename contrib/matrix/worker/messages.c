@@ -25,7 +25,8 @@ static void take_fragment(const mca_btl_base_segment_t *segment)
         memcpy(&header, segment->seg_addr.pval, sizeof(header));
     }
     if (header.slot >= payload.slots || header.offset + length > payload.size) {
-        worker_conclude(FAILED, "corrupt data: a fragment of %zu bytes belongs to no message", length);
+        worker_conclude(FAILED, "corrupt data: a fragment of %zu bytes belongs to no message",
+                        length);
     }
     memcpy(payload.memory + payload_inbox(&payload, header.slot) + header.offset,
            (const char *) segment->seg_addr.pval + sizeof(header), length);
@@ -37,14 +38,16 @@ DEFINE_HANDLER(receive_fragment, take_fragment)
 
 static void prepare(const assignment_t *assignment)
 {
-    const size_t packet = TRI_PACKET_OVERHEAD + tri_wire_align(sizeof(fragment_header_t) + assignment->trial.size);
+    const size_t packet = TRI_PACKET_OVERHEAD
+                          + tri_wire_align(sizeof(fragment_header_t) + assignment->trial.size);
 
     injects = INJECT == assignment->trial.operation;
     if (!(fabric.btl->btl_flags & MCA_BTL_FLAGS_SEND)) {
         worker_conclude(UNSUPPORTED, "the flags or the mode leave out messages");
     }
     if (injects && packet > fabric.module->caps.inject_size) {
-        worker_conclude(UNSUPPORTED, "the transport injects %zu bytes at most, and with its headers this is %zu",
+        worker_conclude(UNSUPPORTED,
+                        "the transport injects %zu bytes at most, and with its headers this is %zu",
                         fabric.module->caps.inject_size, packet);
     }
     payload_make(&payload, assignment);
@@ -60,14 +63,16 @@ static void count_completion(TRI_UNUSED mca_btl_base_module_t *btl, TRI_UNUSED t
     atomic_fetch_add((atomic_size_t *) des->des_cbdata, 1);
 }
 
-static void send_fragment(fragment_header_t header, opal_convertor_t *convertor, size_t *size, atomic_size_t *completed)
+static void send_fragment(fragment_header_t header, opal_convertor_t *convertor, size_t *size,
+                          atomic_size_t *completed)
 {
     mca_btl_base_module_t *btl = fabric.btl;
     mca_btl_base_descriptor_t *des;
     int rc;
 
-    while (NULL == (des = btl->btl_prepare_src(btl, fabric.peer, convertor, MCA_BTL_NO_ORDER, sizeof(header), size,
-                                          MCA_BTL_DES_FLAGS_BTL_OWNERSHIP))) {
+    while (NULL
+           == (des = btl->btl_prepare_src(btl, fabric.peer, convertor, MCA_BTL_NO_ORDER,
+                                          sizeof(header), size, MCA_BTL_DES_FLAGS_BTL_OWNERSHIP))) {
         fabric_progress();
     }
     memcpy(des->des_segments->seg_addr.pval, &header, sizeof(header));
@@ -86,15 +91,16 @@ static void inject_fragment(fragment_header_t header, opal_convertor_t *converto
     int rc;
 
     do {
-        rc = btl->btl_sendi(btl, fabric.peer, convertor, &header, sizeof(header), size, MCA_BTL_NO_ORDER,
-                            MCA_BTL_DES_FLAGS_PRIORITY, TRI_TAG_MATCH, NULL);
+        rc = btl->btl_sendi(btl, fabric.peer, convertor, &header, sizeof(header), size,
+                            MCA_BTL_NO_ORDER, MCA_BTL_DES_FLAGS_PRIORITY, TRI_TAG_MATCH, NULL);
     } while (fabric_must_repeat("btl_sendi", rc));
 }
 
 /* Returns the number of completions that are owed. */
 static size_t send_message(size_t slot, atomic_size_t *completed)
 {
-    const size_t limit = injects ? SIZE_MAX : fabric.btl->btl_max_send_size - sizeof(fragment_header_t);
+    const size_t limit = injects ? SIZE_MAX
+                                 : fabric.btl->btl_max_send_size - sizeof(fragment_header_t);
     fragment_header_t header = {(uint32_t) slot, 0};
     size_t owed = 0;
 
@@ -103,7 +109,8 @@ static size_t send_message(size_t slot, atomic_size_t *completed)
         opal_convertor_t convertor;
 
         OBJ_CONSTRUCT(&convertor, opal_convertor_t);
-        opal_convertor_copy_and_prepare_for_send(local_convertor, &opal_datatype_uint1, size,
+        opal_convertor_copy_and_prepare_for_send(
+            local_convertor, &opal_datatype_uint1, size,
             payload.memory + payload_outbox(&payload, slot) + header.offset, 0, &convertor);
         if (injects) {
             inject_fragment(header, &convertor, size);
@@ -125,7 +132,8 @@ static void run(size_t thread)
     for (size_t round = 0; round < payload.rounds; round++) {
         owed += send_message(thread * payload.rounds + round, &completed[thread]);
     }
-    while (completed[thread] < owed || messages_ended < payload.slots || bytes_arrived < payload.slots * payload.size) {
+    while (completed[thread] < owed || messages_ended < payload.slots
+           || bytes_arrived < payload.slots * payload.size) {
         fabric_progress();
     }
 }

@@ -10,14 +10,10 @@ enum { GAP = 65, GAP_BYTE = 0xa5, ROUNDS_MAX = 32 };
 /* No period, so that bytes in the wrong place, slot or direction show. */
 static uint8_t byte_of(side_t sender, size_t slot, size_t at)
 {
-    const uint64_t mixed = ((uint64_t) sender << 60 | (uint64_t) (slot + 1) << 32 | at) * UINT64_C(0x9e3779b97f4a7c15);
+    const uint64_t mixed = ((uint64_t) sender << 60 | (uint64_t) (slot + 1) << 32 | at)
+                           * UINT64_C(0x9e3779b97f4a7c15);
 
     return (uint8_t) ((mixed ^ mixed >> 29) * UINT64_C(0xbf58476d1ce4e5b9) >> 56);
-}
-
-static side_t sender_of(const payload_t *payload)
-{
-    return CLIENT == payload->side ? SERVER : CLIENT;
 }
 
 size_t payload_outbox(const payload_t *payload, size_t slot)
@@ -50,24 +46,26 @@ void payload_make(payload_t *payload, const assignment_t *assignment)
 
         for (size_t at = 0; at < payload->size; at++) {
             out[at] = byte_of(payload->side, slot, at);
-            in[at] = (uint8_t) ~byte_of(sender_of(payload), slot, at);
+            in[at] = (uint8_t) ~byte_of(opposite(payload->side), slot, at);
         }
     }
 }
 
-static void check_slot(const payload_t *payload, const char *box, size_t offset, side_t sender, size_t slot)
+static void check_slot(const payload_t *payload, const char *box, size_t offset, side_t sender,
+                       size_t slot)
 {
     const uint8_t *bytes = payload->memory + offset;
 
     for (size_t at = 0; at < payload->size; at++) {
         if (bytes[at] != byte_of(sender, slot, at)) {
-            worker_conclude(FAILED, "corrupt data: byte %zu of %s buffer %zu is 0x%02x, not 0x%02x", at, box, slot,
-                            bytes[at], byte_of(sender, slot, at));
+            worker_conclude(FAILED, "corrupt data: byte %zu of %s buffer %zu is 0x%02x, not 0x%02x",
+                            at, box, slot, bytes[at], byte_of(sender, slot, at));
         }
     }
     for (size_t at = 0; at < GAP; at++) {
         if (GAP_BYTE != bytes[payload->size + at] || GAP_BYTE != (bytes - GAP)[at]) {
-            worker_conclude(FAILED, "corrupt data: memory beside %s buffer %zu was overwritten", box, slot);
+            worker_conclude(FAILED, "corrupt data: memory beside %s buffer %zu was overwritten",
+                            box, slot);
         }
     }
 }
@@ -75,7 +73,8 @@ static void check_slot(const payload_t *payload, const char *box, size_t offset,
 void payload_check(const payload_t *payload)
 {
     for (size_t slot = 0; slot < payload->slots; slot++) {
-        check_slot(payload, "destination", payload_inbox(payload, slot), sender_of(payload), slot);
+        check_slot(payload, "destination", payload_inbox(payload, slot), opposite(payload->side),
+                   slot);
         check_slot(payload, "source", payload_outbox(payload, slot), payload->side, slot);
     }
 }

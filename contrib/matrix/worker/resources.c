@@ -25,27 +25,30 @@ static void close_all(const resource_t *resource, stock_t *stock, void **objects
     memset(stock->shared, 0, sizeof(stock->shared));
 }
 
-static void describe(char *text, size_t size, const resource_t *resource, const stock_t *stock, size_t claimed, size_t opened, size_t cap)
+static void describe(char *text, size_t size, const resource_t *resource, const stock_t *stock,
+                     size_t claimed, size_t opened, size_t cap)
 {
     char limit[LABEL_MAX] = "no limit claimed";
 
     if (0 != claimed) {
         snprintf(limit, sizeof(limit), "%zu claimed", claimed);
     }
-    snprintf(text, size, "opened %zu of %zu %s (%s, cap %zu)%s%s", opened, stock->wanted, resource->plural, limit, cap,
-             opened < stock->wanted ? "; the next was refused: " : "", opened < stock->wanted ? stock->refusal : "");
+    snprintf(text, size, "opened %zu of %zu %s (%s, cap %zu)%s%s", opened, stock->wanted,
+             resource->plural, limit, cap, opened < stock->wanted ? "; the next was refused: " : "",
+             opened < stock->wanted ? stock->refusal : "");
 }
 
 void run_resources(const assignment_t *assignment)
 {
-    const adapter_t *adapter = assignment->installation->libraries[assignment->match.component].adapter;
+    const adapter_t *adapter =
+        assignment->installation->libraries[assignment->match.component].adapter;
     const resource_t *resource = &adapter->resources[assignment->trial.operation - OPEN_QUEUES];
     const size_t cap = assignment->trial.cap;
     void **objects = worker_allocate(cap * sizeof(*objects));
     char account[DETAIL_MAX];
     size_t claimed = 0;
 
-    fabric_open(assignment, FAILED);
+    fabric_open(assignment);
     if (!resource->claim(fabric.module, &claimed)) {
         worker_conclude(UNSUPPORTED, "the device has no %s", resource->plural);
     }

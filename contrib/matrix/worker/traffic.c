@@ -6,8 +6,27 @@
 #include "compat.h"
 #include "exercise.h"
 
-static const exercise_t *const exercises[] = {[SEND] = &message_exercise, [INJECT] = &message_exercise,
-    [PUT] = &transfer_exercise, [GET] = &transfer_exercise, [ATOMIC] = &atomic_exercise};
+static void prepare_nothing(TRI_UNUSED const assignment_t *assignment)
+{
+}
+
+static void run_nothing(TRI_UNUSED size_t thread)
+{
+}
+
+static const char *name_the_device(void)
+{
+    static char remark[sizeof(fabric.module->caps.device)];
+
+    return memcpy(remark, fabric.module->caps.device, sizeof(remark));
+}
+
+/* Every case begins with a greeting on each context, and this one is no more than that. */
+static const exercise_t connect_exercise = {prepare_nothing, run_nothing, name_the_device};
+
+static const exercise_t *const exercises[] = {
+    [CONNECT] = &connect_exercise, [SEND] = &message_exercise, [INJECT] = &message_exercise,
+    [PUT] = &transfer_exercise,    [GET] = &transfer_exercise, [ATOMIC] = &atomic_exercise};
 
 static const exercise_t *exercise;
 static size_t threads;
@@ -34,7 +53,9 @@ static void greet(void)
     mca_btl_base_descriptor_t *des;
     int rc;
 
-    while (NULL == (des = btl->btl_alloc(btl, fabric.peer, MCA_BTL_NO_ORDER, sizeof(uint64_t), MCA_BTL_DES_FLAGS_BTL_OWNERSHIP))) {
+    while (NULL
+           == (des = btl->btl_alloc(btl, fabric.peer, MCA_BTL_NO_ORDER, sizeof(uint64_t),
+                                    MCA_BTL_DES_FLAGS_BTL_OWNERSHIP))) {
         fabric_progress();
     }
     memset(des->des_segments->seg_addr.pval, 0, sizeof(uint64_t));
@@ -54,7 +75,10 @@ static void await_contexts(void)
         const bool is_refused = fabric.module->refuses_contexts;
         tri_setup_unlock();
         if (is_refused) {
-            worker_conclude(FAILED, "the device refused one of %zu contexts; the component's verbose parameter shows why", threads);
+            worker_conclude(FAILED,
+                            "the device refused one of %zu contexts; the component's verbose "
+                            "parameter shows why",
+                            threads);
         }
         fabric_progress();
     }
@@ -100,7 +124,7 @@ void run_traffic(const assignment_t *assignment)
     threads = assignment->trial.contexts;
     mca_btl_base_active_message_trigger[MCA_BTL_TAG_USR].cbfunc = receive_greeting;
 
-    fabric_open(assignment, FAILED);
+    fabric_open(assignment);
     fabric_meet();
     worker_enter(PREPARING);
     exercise->prepare(assignment);

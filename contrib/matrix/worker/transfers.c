@@ -30,9 +30,11 @@ static size_t transfer(size_t slot, atomic_size_t *completed)
     size_t at = 0;
 
     do {
-        const size_t size = tri_min(payload.size - at, is_put ? btl->btl_put_limit : btl->btl_get_limit);
-        const int rc = (is_put ? btl->btl_put : btl->btl_get)(btl, fabric.peer, local + at, remote + at, window.handle,
-            window.remote_handle, size, 0, MCA_BTL_NO_ORDER, window_count_completion, NULL, completed);
+        const size_t size = tri_min(payload.size - at,
+                                    is_put ? btl->btl_put_limit : btl->btl_get_limit);
+        const int rc = (is_put ? btl->btl_put : btl->btl_get)(
+            btl, fabric.peer, local + at, remote + at, window.handle, window.remote_handle, size, 0,
+            MCA_BTL_NO_ORDER, window_count_completion, NULL, completed);
 
         if (!fabric_must_repeat(is_put ? "btl_put" : "btl_get", rc)) {
             at += size;

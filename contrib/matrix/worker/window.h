@@ -16,8 +16,9 @@ void window_open(window_t *window, mca_btl_base_module_t *btl, void *base, size_
 void window_close(window_t *window);
 
 /* The callback of a put, a get or an atomic. Its data is an atomic_size_t to count in. */
-void window_count_completion(mca_btl_base_module_t *btl, struct mca_btl_base_endpoint_t *endpoint, void *local,
-                             mca_btl_base_registration_handle_t *handle, void *context, void *completed, int status);
+void window_count_completion(mca_btl_base_module_t *btl, struct mca_btl_base_endpoint_t *endpoint,
+                             void *local, mca_btl_base_registration_handle_t *handle, void *context,
+                             void *completed, int status);
 
 const char *window_remark(uint64_t operations, uint64_t in_software);
 

@@ -34,7 +34,8 @@ void worker_swap(share_t *share, void (*idle)(void))
     message_t message = {.kind = MESSAGE_SHARE, .share = *share};
 
     worker_tell(&message);
-    while (!channel_receive(parent, &message, NULL != idle ? NO_WAIT : seconds_from_now(TIMEOUT_MAX))) {
+    while (!channel_receive(parent, &message,
+                            NULL != idle ? NO_WAIT : seconds_from_now(TIMEOUT_MAX))) {
         if (NULL != parent->fault) {
             _exit(EXIT_FAILURE);
         }
@@ -76,7 +77,9 @@ void *worker_allocate(size_t size)
     void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
     if (MAP_FAILED == memory) {
-        worker_conclude(FAILED, "cannot allocate %zu bytes: %s; choose a smaller size or fewer contexts", size, strerror(errno));
+        worker_conclude(FAILED,
+                        "cannot allocate %zu bytes: %s; choose a smaller size or fewer contexts",
+                        size, strerror(errno));
     }
     return memory;
 }

@@ -1,0 +1,145 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "pairing.h"
+
+#define FOR_EACH_OFFER(offer, survey)                                                             \
+    for (const offer_t *(offer) = (survey)->offers; (offer) < (survey)->offers + (survey)->count; \
+         (offer)++)
+
+typedef bool (*names_fn_t)(const options_t *options, tri_word_t item, const match_t *match);
+
+static bool is_stem(tri_word_t item, const char *name, const char *separator)
+{
+    char stem[LABEL_MAX];
+
+    snprintf(stem, sizeof(stem), "%.*s", (int) strcspn(name, separator), name);
+    return tri_word_is(item, stem);
+}
+
+/* As the components' own parameters do. */
+static bool names_transport(const options_t *options, tri_word_t item, const match_t *match)
+{
+    const bool is_part = UCT == match->component ? is_stem(item, match->transport, "_")
+                                                 : tri_list_has(match->transport, ';', item);
+
+    return tri_word_is(item, match->transport) || tri_word_is(item, "all")
+           || (is_part && !options->exact);
+}
+
+static bool names_device(const options_t *options, tri_word_t item, const match_t *match)
+{
+    return tri_word_is(item, match->device) || tri_word_is(item, "all")
+           || (is_stem(item, match->device, ":") && !options->exact);
+}
+
+/* What the user names overrules what the site allows. */
+static bool is_wanted(const options_t *options, const char *list, names_fn_t names,
+                      const match_t *match, bool is_allowed)
+{
+    if (tri_list_is_empty(list)) {
+        return is_allowed;
+    }
+    for (tri_word_t item; tri_list_next(&list, ',', &item);) {
+        if (names(options, item, match)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool wants_transport(const options_t *options, const offer_t *offer)
+{
+    return is_wanted(options, options->selection.transports, names_transport, &offer->match,
+                     offer->transport_is_allowed);
+}
+
+static bool wants_device(const options_t *options, const offer_t *offer)
+{
+    return is_wanted(options, options->selection.devices, names_device, &offer->match,
+                     offer->device_is_allowed);
+}
+
+bool pairing_wants(const options_t *options, const offer_t *offer)
+{
+    return wants_transport(options, offer) && wants_device(options, offer);
+}
+
+static bool names_an_offer(const options_t *options, tri_word_t item, names_fn_t names,
+                           const survey_t *survey)
+{
+    FOR_EACH_OFFER (offer, survey) {
+        if (names(options, item, &offer->match)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool check_list(const options_t *options, selection_key_t key, const char *list,
+                       const survey_t *survey, problem_t *problem)
+{
+    const bool is_transport = KEY_TRANSPORT == key;
+    char choices[NAMES_MAX / 2] = "";
+
+    FOR_EACH_OFFER (offer, survey) {
+        tri_list_add(choices, sizeof(choices),
+                     is_transport ? offer->match.transport : offer->match.device);
+    }
+    /* With no offer at all, the components' own entries say why. */
+    for (tri_word_t item; survey->count > 0 && tri_list_next(&list, ',', &item);) {
+        if (!names_an_offer(options, item, is_transport ? names_transport : names_device, survey)) {
+            return REFUSE(problem, "unknown %s \"%.*s\"; choose among %s", key_names[key],
+                          (int) item.length, item.start, choices);
+        }
+    }
+    return true;
+}
+
+static bool takes_any_device(const options_t *options)
+{
+    return tri_word_is(tri_word_of(options->selection.server_device), "any");
+}
+
+bool pairing_check_names(const options_t *options, const survey_t surveys[SIDE_COUNT],
+                         problem_t *problem)
+{
+    const selection_t *selection = &options->selection;
+
+    return check_list(options, KEY_TRANSPORT, selection->transports, &surveys[CLIENT], problem)
+           && check_list(options, KEY_DEVICE, selection->devices, &surveys[CLIENT], problem)
+           && (takes_any_device(options)
+               || check_list(options, KEY_SERVER_DEVICE, selection->server_device, &surveys[SERVER],
+                             problem));
+}
+
+static bool is_partner(const options_t *options, const match_t *match, const offer_t *offer)
+{
+    const tri_word_t named = tri_word_of(options->selection.server_device);
+
+    if (named.length > 0) {
+        return !takes_any_device(options) && names_device(options, named, &offer->match);
+    }
+    return 0 == strcmp(match->device, offer->match.device) && wants_device(options, offer);
+}
+
+const char *pairing_find(const options_t *options, const match_t *match, const survey_t *server,
+                         order_t *order)
+{
+    const bool may_take_any = '\0' == options->selection.server_device[0]
+                              || takes_any_device(options);
+
+    order->on_any_device = false;
+    FOR_EACH_OFFER (offer, server) {
+        if (match->component != offer->match.component
+            || 0 != strcmp(match->transport, offer->match.transport)
+            || !wants_transport(options, offer)) {
+            continue;
+        }
+        order->offer = (size_t) (offer - server->offers);
+        order->on_any_device = may_take_any;
+        if (is_partner(options, match, offer)) {
+            order->on_any_device = false;
+            return offer->match.device;
+        }
+    }
+    return order->on_any_device ? "any" : "";
+}

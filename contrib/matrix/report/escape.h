@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Text from libraries, users and the other host may hold any bytes. */
+#ifndef MATRIX_ESCAPE_H
+#define MATRIX_ESCAPE_H
+
+#include <stdio.h>
+
+typedef enum syntax { FOR_TERMINAL, FOR_JSON, FOR_XML } syntax_t;
+
+/* Writes valid UTF-8, with U+FFFD for what the syntax cannot hold. Adds no quotes. */
+void write_escaped(FILE *out, syntax_t syntax, const char *text);
+
+#endif
