@@ -49,7 +49,7 @@ void tri_watch_keep_message(tri_conn_t *conn, uint8_t tag, const void *message, 
 int tri_watch_take_over(tri_context_t *context);
 
 /* Starting an event thread is not thread-safe in OPAL, so set-up after init takes turns. */
-void tri_setup_lock(void);
-void tri_setup_unlock(void);
+TRI_API void tri_setup_lock(void);
+TRI_API void tri_setup_unlock(void);
 
 #endif
