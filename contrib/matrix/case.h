@@ -93,6 +93,12 @@ static inline bool has_size(operation_t operation)
     return CONNECT != operation && !is_resource(operation);
 }
 
+/* Scalable and shared contexts are libfabric's. */
+static inline bool has_form(component_t component, form_t form)
+{
+    return OFI == component || PLAIN == form || ENDPOINTS == form;
+}
+
 static inline side_t opposite(side_t side)
 {
     return CLIENT == side ? SERVER : CLIENT;

@@ -60,14 +60,16 @@ static bool wants_operation(const selection_t *selection, form_t form, operation
            && (PLAIN == form || !is_resource(operation));
 }
 
-static bool wants_form(const selection_t *selection, form_t form)
+static bool wants_form(const selection_t *selection, component_t component, form_t form)
 {
     bool has_work = false;
 
     for (operation_t operation = 0; operation < OPERATION_COUNT; operation++) {
         has_work |= wants_operation(selection, form, operation);
     }
-    return has_work && is_selected(selection->forms, form);
+    return has_work
+           && (0 != selection->forms ? is_selected(selection->forms, form)
+                                     : has_form(component, form));
 }
 
 /* A path that does not connect would cost each of these its whole time limit. */
@@ -97,12 +99,13 @@ static void add_forms(plan_t *plan, const selection_t *selection, entry_t entry)
     for (trial->form = PLAIN; trial->form < FORM_COUNT; trial->form++) {
         const numbers_t *counts = PLAIN == trial->form ? &one_context : &selection->contexts;
 
-        for (size_t i = 0; wants_form(selection, trial->form) && i < counts->count; i++) {
+        for (size_t i = 0;
+             wants_form(selection, entry.match.component, trial->form) && i < counts->count; i++) {
             trial->contexts = counts->all[i];
             add_operations(plan, selection, entry);
         }
     }
-    if (wants_form(selection, PLAIN)) {
+    if (wants_form(selection, entry.match.component, PLAIN)) {
         make_rest_depend_on(plan, first);
     }
 }

@@ -13,6 +13,8 @@ typedef struct relay {
     verdict_t *own; /* STOPPED until there is another */
     verdict_t *other;
     bool has_other;
+    size_t shares_given;
+    size_t shares_taken;
 } relay_t;
 
 static void hear_worker(relay_t *relay)
@@ -26,6 +28,7 @@ static void hear_worker(relay_t *relay)
             *relay->own = message.verdict;
         } else {
             channel_send(relay->link, &message);
+            relay->shares_given++;
         }
     }
 }
@@ -49,7 +52,13 @@ static bool hear_other_side(relay_t *relay, message_t *message, uint64_t deadlin
 
 static bool is_called_off(const relay_t *relay)
 {
-    return NULL != relay->link->fault || (relay->has_other && PASSED != relay->other->outcome);
+    const outcome_t other = relay->has_other ? relay->other->outcome : PASSED;
+
+    if (NULL != relay->link->fault) {
+        return true;
+    }
+    /* Our worker goes as far as it can alone, to show whether both sides lack the thing. */
+    return UNSUPPORTED == other ? relay->shares_given > relay->shares_taken : PASSED != other;
 }
 
 /* Returns whether the worker is still there. */
@@ -61,6 +70,7 @@ static bool follow_worker(relay_t *relay)
     do {
         while (tri_now_ns() < relay->deadline && hear_other_side(relay, &message, NO_WAIT)) {
             channel_send(&relay->worker.channel, &message);
+            relay->shares_taken++;
         }
         hear_worker(relay);
         if (own->outcome > STOPPED) {

@@ -131,7 +131,7 @@ static bool close_endpoint(stock_t *stock, void *endpoint)
 
 static bool release_queue(stock_t *stock)
 {
-    return close_queue(stock, stock->shared[0]);
+    return NULL == stock->shared[0] || close_queue(stock, stock->shared[0]);
 }
 
 const adapter_t tri_matrix_adapter = {

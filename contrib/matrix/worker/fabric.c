@@ -150,7 +150,7 @@ void fabric_open(const assignment_t *given)
 
     assignment = given;
     worker_enter(OPENING);
-    if (PLAIN != trial->form && ENDPOINTS != trial->form && NULL == library->adapter->form_of) {
+    if (!has_form(given->match.component, trial->form)) {
         worker_conclude(UNSUPPORTED, "the component has no such form");
     }
     make_directory();

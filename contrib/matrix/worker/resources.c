@@ -1,15 +1,42 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A resource case: as many objects at once as the device claims, up to the cap. */
+#include <sys/resource.h>
+#include <unistd.h>
+
 #include "fabric.h"
 
-static size_t open_all(const resource_t *resource, stock_t *stock, void **objects, size_t wanted)
-{
-    size_t opened = 0;
+/* An endpoint of ofi_rxm takes tens of MiB, and a test must not drive its host out of memory. */
+enum { MEMORY_SHARES = 16 };
 
-    while (opened < wanted && NULL != (objects[opened] = resource->open(stock, opened))) {
-        opened++;
+static size_t peak_memory(void)
+{
+    struct rusage usage = {.ru_maxrss = 0};
+
+    (void) getrusage(RUSAGE_SELF, &usage);
+    return (size_t) usage.ru_maxrss * TRI_KIB;
+}
+
+/* Returns the number opened, and says what ended it early. */
+static size_t open_all(const resource_t *resource, stock_t *stock, void **objects,
+                       problem_t *shortfall)
+{
+    const size_t budget = (size_t) sysconf(_SC_PHYS_PAGES) * (size_t) sysconf(_SC_PAGESIZE)
+                          / MEMORY_SHARES;
+    const size_t before = peak_memory();
+
+    for (size_t opened = 0; opened < stock->wanted; opened++) {
+        if (peak_memory() - before > budget) {
+            problem_set(shortfall, "; they took the %zu MiB of memory that a case may use",
+                        budget / TRI_MIB);
+            return opened;
+        }
+        objects[opened] = resource->open(stock, opened);
+        if (NULL == objects[opened]) {
+            problem_set(shortfall, "; the next was refused: %s", stock->refusal);
+            return opened;
+        }
     }
-    return opened;
+    return stock->wanted;
 }
 
 static void close_all(const resource_t *resource, stock_t *stock, void **objects, size_t count)
@@ -25,19 +52,6 @@ static void close_all(const resource_t *resource, stock_t *stock, void **objects
     memset(stock->shared, 0, sizeof(stock->shared));
 }
 
-static void describe(char *text, size_t size, const resource_t *resource, const stock_t *stock,
-                     size_t claimed, size_t opened, size_t cap)
-{
-    char limit[LABEL_MAX] = "no limit claimed";
-
-    if (0 != claimed) {
-        snprintf(limit, sizeof(limit), "%zu claimed", claimed);
-    }
-    snprintf(text, size, "opened %zu of %zu %s (%s, cap %zu)%s%s", opened, stock->wanted,
-             resource->plural, limit, cap, opened < stock->wanted ? "; the next was refused: " : "",
-             opened < stock->wanted ? stock->refusal : "");
-}
-
 void run_resources(const assignment_t *assignment)
 {
     const adapter_t *adapter =
@@ -45,7 +59,8 @@ void run_resources(const assignment_t *assignment)
     const resource_t *resource = &adapter->resources[assignment->trial.operation - OPEN_QUEUES];
     const size_t cap = assignment->trial.cap;
     void **objects = worker_allocate(cap * sizeof(*objects));
-    char account[DETAIL_MAX];
+    char limit[LABEL_MAX] = "no limit";
+    problem_t shortfall = {""};
     size_t claimed = 0;
 
     fabric_open(assignment);
@@ -54,16 +69,16 @@ void run_resources(const assignment_t *assignment)
     }
     worker_enter(RUNNING);
     stock_t stock = {.module = fabric.module, .wanted = 0 != claimed ? tri_min(claimed, cap) : cap};
-    const size_t opened = open_all(resource, &stock, objects, stock.wanted);
+    const size_t opened = open_all(resource, &stock, objects, &shortfall);
 
     worker_count(claimed, opened);
-    describe(account, sizeof(account), resource, &stock, claimed, opened, cap);
-    /* A device is shared with the other side and with other jobs, so fewer is no fault. */
-    if (0 == opened) {
-        worker_conclude(FAILED, "%s", account);
-    }
     worker_enter(CLOSING);
     close_all(resource, &stock, objects, opened);
     fabric_close();
-    worker_conclude(PASSED, "%s", account);
+    if (0 != claimed) {
+        snprintf(limit, sizeof(limit), "%zu", claimed);
+    }
+    /* A device is shared with the other side and with other jobs, so fewer is no fault. */
+    worker_conclude(opened > 0 ? PASSED : FAILED, "opened %zu of %zu %s (%s claimed, cap %zu)%s",
+                    opened, stock.wanted, resource->plural, limit, cap, shortfall.text);
 }
