@@ -9,8 +9,8 @@ static const uint8_t magic[] = {'T', 'R', 'M', 'X'};
 
 /* Each layout is written once, and serves both directions. */
 typedef struct codec {
-    const uint8_t *input;
-    uint8_t *output; /* NULL when decoding */
+    const uint8_t *input; /* NULL when encoding */
+    uint8_t *output;
     size_t at;
     size_t end;
     bool is_broken;
@@ -22,10 +22,10 @@ static void code_bytes(codec_t *codec, void *bytes, size_t length)
     if (codec->is_broken) {
         return;
     }
-    if (NULL != codec->output) {
-        memcpy(codec->output + codec->at, bytes, length);
-    } else {
+    if (NULL != codec->input) {
         memcpy(bytes, codec->input + codec->at, length);
+    } else if (NULL != codec->output) {
+        memcpy(codec->output + codec->at, bytes, length);
     }
     codec->at += length;
 }

@@ -93,7 +93,7 @@ def over_tcp(build):
 
 
 def shimmed(build, fault):
-    return f"env LD_PRELOAD={shlex.quote(build.shim('matrix'))} TEST_SHIM={fault} UCX_HANDLE_ERRORS=none"
+    return f"env LD_PRELOAD={shlex.quote(build.shim('matrix'))} TEST_SHIM={fault}"
 
 
 def cases_in(result):

@@ -16,7 +16,7 @@ typedef struct fabric {
 extern fabric_t fabric;
 
 /* Concludes if the component will not run on the match. */
-void fabric_open(const assignment_t *assignment);
+void fabric_open(const assignment_t *given);
 
 /* Exchanges addresses, and finds the path. */
 void fabric_meet(void);

@@ -15,7 +15,7 @@ typedef struct assignment {
 } assignment_t;
 
 /* The core's callbacks take no argument of ours, so a worker's state is that of its process. */
-void worker_begin(channel_t *parent);
+void worker_begin(channel_t *channel);
 
 void worker_enter(stage_t stage);
 void worker_tell(const message_t *message);
