@@ -2,10 +2,12 @@
 #include "file.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdio.h>
 
 enum { LINE_LENGTH_MAX = 2048 };
 
+#define NO_BREAK_SPACE "\xc2\xa0"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 typedef struct reader {
@@ -42,6 +44,13 @@ static bool read_setting(reader_t *reader, tri_word_t text)
                       LINE_LENGTH_MAX);
     }
     snprintf(line, sizeof(line), "%.*s", (int) text.length, text.start);
+    /* Text pasted from a web page has these. */
+    for (char *space; NULL != (space = strstr(line, NO_BREAK_SPACE));) {
+        memset(space, ' ', strlen(NO_BREAK_SPACE));
+    }
+    if (0 == tri_word_of(line).length) {
+        return true;
+    }
 
     const char *equals = strchr(line, '=');
     if (NULL == equals) {
@@ -64,7 +73,7 @@ static bool read_line(reader_t *reader, const char *start, size_t length)
     const tri_word_t text = tri_word_trim(start,
                                           NULL != comment ? (size_t) (comment - start) : length);
 
-    return 0 == text.length || read_setting(reader, text);
+    return read_setting(reader, text);
 }
 
 bool file_parse(const char *bytes, size_t length, selection_t *selection, problem_t *problem)
@@ -81,14 +90,14 @@ bool file_parse(const char *bytes, size_t length, selection_t *selection, proble
     if (length > 0 && NULL != memchr(bytes, '\0', length)) {
         return REFUSE(problem, "it is UTF-16, or not text; save it as UTF-8");
     }
-    for (size_t number = 1; at < length; number++) {
+    for (selection->line = 1; at < length; selection->line++) {
         size_t end = at;
 
         while (end < length && '\n' != bytes[end] && '\r' != bytes[end]) {
             end++;
         }
         if (!read_line(&reader, bytes + at, end - at)) {
-            return REFUSE(problem, "line %zu: %s", number, problem->text);
+            return REFUSE(problem, "line %" PRIu32 ": %s", selection->line, problem->text);
         }
         at = end + 1 + (end + 1 < length && '\r' == bytes[end] && '\n' == bytes[end + 1]);
     }

@@ -178,6 +178,7 @@ bool options_parse(options_t *options, int argc, char **argv, problem_t *problem
     options->role = NULL != given[FLAG_SERVER]    ? AS_SERVER
                     : NULL != given[FLAG_CONNECT] ? AS_CLIENT
                                                   : AS_BOTH;
+    options->file = given[FLAG_FILE];
     options->junit = given[FLAG_JUNIT];
     options->json = NULL != given[FLAG_JSON];
     options->list = NULL != given[FLAG_LIST];

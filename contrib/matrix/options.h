@@ -15,6 +15,7 @@ typedef struct options {
     role_t role;
     address_t address; /* of the server */
     selection_t selection;
+    const char *file;
     const char *junit;
     bool json;
     bool list;

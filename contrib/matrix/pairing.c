@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "pairing.h"
 
+#include <inttypes.h>
+
 #define FOR_EACH_OFFER(offer, survey)                                                             \
     for (const offer_t *(offer) = (survey)->offers; (offer) < (survey)->offers + (survey)->count; \
          (offer)++)
@@ -48,13 +50,13 @@ static bool is_wanted(const options_t *options, const char *list, names_fn_t nam
 
 static bool wants_transport(const options_t *options, const offer_t *offer)
 {
-    return is_wanted(options, options->selection.transports, names_transport, &offer->match,
+    return is_wanted(options, options->selection.transports.list, names_transport, &offer->match,
                      offer->transport_is_allowed);
 }
 
 static bool wants_device(const options_t *options, const offer_t *offer)
 {
-    return is_wanted(options, options->selection.devices, names_device, &offer->match,
+    return is_wanted(options, options->selection.devices.list, names_device, &offer->match,
                      offer->device_is_allowed);
 }
 
@@ -74,21 +76,34 @@ static bool names_an_offer(const options_t *options, tri_word_t item, names_fn_t
     return false;
 }
 
-static bool check_list(const options_t *options, selection_key_t key, const char *list,
-                       const survey_t *survey, problem_t *problem)
+static bool refuse_name(const options_t *options, selection_key_t key, tri_word_t item,
+                        uint32_t line, const survey_t *survey, problem_t *problem)
 {
-    const bool is_transport = KEY_TRANSPORT == key;
     char choices[NAMES_MAX / 2] = "";
 
     FOR_EACH_OFFER (offer, survey) {
         tri_list_add(choices, sizeof(choices),
-                     is_transport ? offer->match.transport : offer->match.device);
+                     KEY_TRANSPORT == key ? offer->match.transport : offer->match.device);
     }
+    problem_set(problem, "unknown %s \"%.*s\"; choose among %s", key_names[key], (int) item.length,
+                item.start, choices);
+    if (0 != line) {
+        problem_set(problem, "%s: line %" PRIu32 ": %s", options->file, line, problem->text);
+    }
+    return false;
+}
+
+static bool check_list(const options_t *options, selection_key_t key, const names_t *names,
+                       const survey_t *survey, problem_t *problem)
+{
+    const char *list = names->list;
+
     /* With no offer at all, the components' own entries say why. */
     for (tri_word_t item; survey->count > 0 && tri_list_next(&list, ',', &item);) {
-        if (!names_an_offer(options, item, is_transport ? names_transport : names_device, survey)) {
-            return REFUSE(problem, "unknown %s \"%.*s\"; choose among %s", key_names[key],
-                          (int) item.length, item.start, choices);
+        if (!names_an_offer(options, item, KEY_TRANSPORT == key ? names_transport : names_device,
+                            survey)) {
+            return refuse_name(options, key, item, names->lines[item.start - names->list], survey,
+                               problem);
         }
     }
     return true;
@@ -96,7 +111,7 @@ static bool check_list(const options_t *options, selection_key_t key, const char
 
 static bool takes_any_device(const options_t *options)
 {
-    return tri_word_is(tri_word_of(options->selection.server_device), "any");
+    return tri_word_is(tri_word_of(options->selection.server_device.list), "any");
 }
 
 bool pairing_check_names(const options_t *options, const survey_t surveys[SIDE_COUNT],
@@ -104,16 +119,16 @@ bool pairing_check_names(const options_t *options, const survey_t surveys[SIDE_C
 {
     const selection_t *selection = &options->selection;
 
-    return check_list(options, KEY_TRANSPORT, selection->transports, &surveys[CLIENT], problem)
-           && check_list(options, KEY_DEVICE, selection->devices, &surveys[CLIENT], problem)
+    return check_list(options, KEY_TRANSPORT, &selection->transports, &surveys[CLIENT], problem)
+           && check_list(options, KEY_DEVICE, &selection->devices, &surveys[CLIENT], problem)
            && (takes_any_device(options)
-               || check_list(options, KEY_SERVER_DEVICE, selection->server_device, &surveys[SERVER],
-                             problem));
+               || check_list(options, KEY_SERVER_DEVICE, &selection->server_device,
+                             &surveys[SERVER], problem));
 }
 
 static bool is_partner(const options_t *options, const match_t *match, const offer_t *offer)
 {
-    const tri_word_t named = tri_word_of(options->selection.server_device);
+    const tri_word_t named = tri_word_of(options->selection.server_device.list);
 
     if (named.length > 0) {
         return !takes_any_device(options) && names_device(options, named, &offer->match);
@@ -124,7 +139,7 @@ static bool is_partner(const options_t *options, const match_t *match, const off
 const char *pairing_find(const options_t *options, const match_t *match, const survey_t *server,
                          order_t *order)
 {
-    const bool may_take_any = '\0' == options->selection.server_device[0]
+    const bool may_take_any = '\0' == options->selection.server_device.list[0]
                               || takes_any_device(options);
 
     order->on_any_device = false;

@@ -48,17 +48,19 @@ static bool add_bit(unsigned *bits, const char *const *names, selection_key_t ke
     return position >= 0;
 }
 
-static bool add_name(char list[NAMES_MAX], selection_key_t key, tri_word_t item, problem_t *problem)
+static bool add_name(names_t *names, uint32_t line, selection_key_t key, tri_word_t item,
+                     problem_t *problem)
 {
-    char name[LABEL_MAX];
+    const size_t used = strlen(names->list);
 
-    if (item.length >= LABEL_MAX || strlen(list) + strlen(", ") + item.length >= NAMES_MAX) {
+    if (item.length >= LABEL_MAX || used + item.length + sizeof(",") > NAMES_MAX) {
         return REFUSE(
             problem, "%s is too long at \"%.*s\"; give fewer or shorter names, with commas between",
             key_names[key], QUOTED(item));
     }
-    snprintf(name, sizeof(name), "%.*s", (int) item.length, item.start);
-    tri_list_add(list, NAMES_MAX, name);
+    snprintf(names->list + used, NAMES_MAX - used, "%s%.*s", used > 0 ? "," : "", (int) item.length,
+             item.start);
+    names->lines[used + (used > 0)] = line;
     return true;
 }
 
@@ -131,23 +133,25 @@ static bool add_item(selection_t *selection, selection_key_t key, tri_word_t ite
     case KEY_FORM:
         return add_bit(&selection->forms, form_names, key, item, problem);
     case KEY_TRANSPORT:
-        return add_name(selection->transports, key, item, problem);
+        return add_name(&selection->transports, selection->line, key, item, problem);
     case KEY_DEVICE:
-        return add_name(selection->devices, key, item, problem);
+        return add_name(&selection->devices, selection->line, key, item, problem);
     default:
         return add_numbers(KEY_SIZE == key ? &selection->sizes : &selection->contexts, key, item,
                            problem);
     }
 }
 
-static bool set_server_device(selection_t *selection, tri_word_t word, problem_t *problem)
+static bool set_server_device(selection_t *selection, const char *value, problem_t *problem)
 {
-    if (word.length >= LABEL_MAX || NULL != memchr(word.start, ',', word.length)) {
-        return REFUSE(problem, "bad server-device \"%.*s\"; give one device's name, or any",
-                      QUOTED(word));
+    tri_word_t item;
+
+    selection->server_device.list[0] = '\0';
+    (void) tri_list_next(&value, ',', &item);
+    if (!tri_list_is_empty(value)) {
+        return REFUSE(problem, "server-device has several values; give one device's name, or any");
     }
-    snprintf(selection->server_device, LABEL_MAX, "%.*s", (int) word.length, word.start);
-    return true;
+    return add_name(&selection->server_device, selection->line, KEY_SERVER_DEVICE, item, problem);
 }
 
 bool selection_add(selection_t *selection, selection_key_t key, const char *value,
@@ -159,7 +163,7 @@ bool selection_add(selection_t *selection, selection_key_t key, const char *valu
         return REFUSE(problem, "%s has no value; give one, or leave it out", key_names[key]);
     }
     if (KEY_SERVER_DEVICE == key) {
-        return set_server_device(selection, whole, problem);
+        return set_server_device(selection, value, problem);
     }
     if (KEY_TIMEOUT == key || KEY_CAP == key) {
         return read_number(key, whole, KEY_CAP == key ? &selection->cap : &selection->timeout)
@@ -173,10 +177,10 @@ bool selection_add(selection_t *selection, selection_key_t key, const char *valu
     return true;
 }
 
-static void inherit_text(char *text, const char *fallback, size_t size)
+static void inherit_names(names_t *names, const names_t *fallback)
 {
-    if ('\0' == text[0]) {
-        memcpy(text, fallback, size);
+    if ('\0' == names->list[0]) {
+        *names = *fallback;
     }
 }
 
@@ -190,9 +194,9 @@ void selection_inherit(selection_t *selection, const selection_t *fallback)
     selection->components = either(selection->components, fallback->components);
     selection->operations = either(selection->operations, fallback->operations);
     selection->forms = either(selection->forms, fallback->forms);
-    inherit_text(selection->transports, fallback->transports, NAMES_MAX);
-    inherit_text(selection->devices, fallback->devices, NAMES_MAX);
-    inherit_text(selection->server_device, fallback->server_device, LABEL_MAX);
+    inherit_names(&selection->transports, &fallback->transports);
+    inherit_names(&selection->devices, &fallback->devices);
+    inherit_names(&selection->server_device, &fallback->server_device);
     selection->sizes = 0 != selection->sizes.count ? selection->sizes : fallback->sizes;
     selection->contexts = 0 != selection->contexts.count ? selection->contexts : fallback->contexts;
     selection->timeout = either(selection->timeout, fallback->timeout);

@@ -26,18 +26,25 @@ typedef struct numbers {
     size_t all[NUMBERS_MAX];
 } numbers_t;
 
+/* Only the hosts can tell whether a name is right, so each keeps the file's line that gave it. */
+typedef struct names {
+    char list[NAMES_MAX];
+    uint32_t lines[NAMES_MAX]; /* by its offset in the list; 0 for a flag */
+} names_t;
+
 /* What is zero or empty has not been narrowed. */
 typedef struct selection {
     unsigned components; /* a bit for each */
     unsigned operations;
     unsigned forms;
-    char transports[NAMES_MAX];
-    char devices[NAMES_MAX];
-    char server_device[LABEL_MAX];
+    names_t transports;
+    names_t devices;
+    names_t server_device;
     numbers_t sizes;
     numbers_t contexts;
     size_t timeout;
     size_t cap;
+    uint32_t line; /* of the file, while that is read */
 } selection_t;
 
 extern const char *const key_names[];

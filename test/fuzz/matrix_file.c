@@ -22,9 +22,10 @@ static bool is_sound(const selection_t *selection)
            && 0 == selection->operations >> OPERATION_COUNT && 0 == selection->forms >> FORM_COUNT
            && are_within(&selection->sizes, 0, CASE_SIZE_MAX)
            && are_within(&selection->contexts, 2, CONTEXTS_MAX) && selection->timeout <= TIMEOUT_MAX
-           && selection->cap <= CAP_MAX && strnlen(selection->transports, NAMES_MAX) < NAMES_MAX
-           && strnlen(selection->devices, NAMES_MAX) < NAMES_MAX
-           && strnlen(selection->server_device, LABEL_MAX) < LABEL_MAX;
+           && selection->cap <= CAP_MAX
+           && strnlen(selection->transports.list, NAMES_MAX) < NAMES_MAX
+           && strnlen(selection->devices.list, NAMES_MAX) < NAMES_MAX
+           && strnlen(selection->server_device.list, NAMES_MAX) < NAMES_MAX;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

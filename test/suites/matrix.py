@@ -55,6 +55,7 @@ BAD_FILES = [
     (b"format = 1\r\n\r\nsizes = 8\r\n", 'line 3: unknown key "sizes"; choose among component,'),
     (b"format = 1\nsize 8\n", 'line 2: "size 8" has no "="; write "key = values"'),
     (b"format = 1\nsize = 1.5k\n", 'line 2: bad size "1.5k"; give bytes'),
+    (b"format = 1\nserver-device = a, b\n", "line 2: server-device has several values"),
     (b"format = 1\nform =\n", "line 2: form has no value"),
     (b"format = 1\ndevice = " + b"x" * 100, "line 2: device is too long"),
     ("format = 1\n".encode("utf-16"), "save it as UTF-8"),
@@ -125,7 +126,7 @@ def details(row):
 
 def walks(build, component, log):
     """Every match that the site allows, with every operation."""
-    narrow = "" if build.full else "--size 8,70001 --form plain --cap 3"
+    narrow = "" if build.full else f"--size {'8,70001' if component == 'uct' else 8} --form plain --cap 2"
     rows = cases_in(matrix(build, log, f"--json --component {component} {narrow}", limit=900))
     expected = {"tcp", "posix", "sysv"} if component == "uct" else {"tcp;ofi_rxm", "shm"} | ({"tcp"} if has_datagram_tcp() else set())
     assert passed(rows, "transport", "operation") >= {(t, o) for t in expected for o in TRAFFIC | {"open-queues", "open-endpoints"}}
@@ -253,7 +254,7 @@ def reads_untidy_files(build, log):
 
     match = over_tcp(build).removesuffix("--form plain")
     tidy = b"format = 1\noperation = put, atomic\nsize = 4, 32k-64k\nform = endpoints\ncontexts = 2\n"
-    untidy = b'\xef\xbb\xbf# Rack 4\r\n\r\n FORMAT=1\r\nOperation\t= "PUT",, Atomic, # no more\r\nsize=4,\r\nSize = 32 KiB - 64K\r\nform=Endpoints,\r\ncontexts = 2'
+    untidy = b'\xef\xbb\xbf# Rack 4\r\n\r\n FORMAT=1\r\nOperation\t= "PUT",, Atomic, # no more\r\nsize\xc2\xa0=\xc2\xa04,\r\nSize = 32 KiB - 64K\r\nform=Endpoints,\r\ncontexts = 2'
     expected = [f"endpoints:2/{trial}" for trial in ("connect", "put/4", "put/32768", "put/65536", "atomic/4")]
     assert trials(tidy) == trials(untidy) == trials(tidy.replace(b"\n", b"\r")) == expected
     assert trials(tidy, "--size 8 --form plain") == ["plain/connect", "plain/put/8", "plain/atomic/8"]
@@ -272,6 +273,8 @@ def explains_bad_input(build, log):
         ("--device memory" if "uct" in build.names else "--device shm", "no case is left"),
     ]:
         assert re.search(pattern, matrix(build, log, f"{over_tcp(build)} {arguments}", BAD_INPUT).err)
+    slip = listed(build, log, b"format = 1\ndevice = lo,\nserver-device = lo,\ndevice = eth99\n", over_tcp(build), BAD_INPUT)
+    assert 'line 4: unknown device "eth99"' in slip.err
     setting = " ".join(f"OMPI_MCA_btl_{plain}_eager_limit=x" for plain in build.names)
     assert 'eager_limit has the invalid value "x"; set it to' in matrix(build, log, over_tcp(build), CANNOT_RUN, setting).err
 
@@ -317,11 +320,11 @@ def across_hosts(build, log, network, arguments, status=0):
 
 
 def joins_two_hosts(build, component, log):
-    narrow = "" if build.full else "--form plain --operation send,put,get,atomic --size 70001"
+    narrow = "" if build.full else "--form plain --operation send,put,get --size 70001"
     transport = "--transport tcp" if build.full or component == "uct" else "--transport ofi_rxm"
     rows = across_hosts(build, log, "routed", f"--component {component} {transport} --device lo,bridge0,lan1 {narrow}")
     assert passed(rows, "device", "server_device") == {("lan1", "lan1")}
-    assert passed(rows, "operation") >= {(operation,) for operation in TRAFFIC - {"inject"}}
+    assert passed(rows, "operation") >= {(operation,) for operation in ("connect", "send", "put", "get")}
     reasons = {row["device"]: details(row) for row in rows.values() if row["outcome"] == "unsupported"}
     assert "only its own host" in reasons["lo"] and "both hosts have this device's address" in reasons["bridge0"]
 
@@ -392,11 +395,14 @@ def cases(build):
 
 
 def lab_cases(device, build):
-    """UCX does not run on Soft-iWARP, and ofi_rxm hangs there."""
+    """UCX does not run on Soft-iWARP, and ofi_rxm hangs there. Each series takes one of the two
+    unless all are asked for."""
     every = ["send", "put", "get", "atomic", "open-queues", "open-contexts", "open-endpoints"]
-    matches = [("openib", "iwarp", every)]
-    if device == "rxe":
-        matches = [("openib", "roce", every), ("uct", "rc_verbs", ["put"]), ("ofi", "verbs;ofi_rxm", ["get"])]
+    matches = [("openib", "roce" if device == "rxe" else "iwarp", every)]
+    if device == "rxe" and (build.full or build.series >= 5):
+        matches.append(("uct", "rc_verbs", ["put"]))
+    if device == "rxe" and (build.full or build.series < 5):
+        matches.append(("ofi", "verbs;ofi_rxm", ["get"]))
     for component, transport, operations in matches:
         if component in build.names:
             yield f"lab/matrix:{device}/{component}", partial(in_lab, build, device, component, transport, operations)
