@@ -43,8 +43,9 @@ typedef struct adapter {
     /* Tells of all that the library lists, and what the site's parameters say of it. May repeat. */
     void (*list)(const void *params, offer_fn_t offer);
 
-    /* Narrows the parameters to the match and the form. They point into the match afterwards. */
-    void (*aim)(void *params, const match_t *match, form_t form);
+    /* Returns the parameters narrowed to the match and the form. MCA owns the originals, so these
+     * are a copy, which points into the match. */
+    const void *(*aim)(const void *params, const match_t *match, form_t form);
 
     /* Of a module with several contexts. NULL if that is always ENDPOINTS. */
     form_t (*form_of)(tri_module_t *module);

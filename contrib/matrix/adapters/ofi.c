@@ -53,16 +53,18 @@ static void list(const void *params, offer_fn_t offer)
     fi_freeinfo(hints);
 }
 
-static void aim(void *values, const match_t *match, form_t form)
+static const void *aim(const void *values, const match_t *match, form_t form)
 {
-    tri_ofi_params_t *params = values;
+    static tri_ofi_params_t params;
 
-    aim_lists(&params->provider_include, &params->provider_exclude, match->transport);
-    aim_lists(&params->domain_include, &params->domain_exclude, match->device);
-    params->ep_count = 0;
-    params->disable_sep |= SCALABLE != form;
-    params->disable_shared_tx |= SHARED_TX != form && SHARED != form;
-    params->disable_shared_rx |= SHARED_RX != form && SHARED != form;
+    params = *(const tri_ofi_params_t *) values;
+    aim_lists(&params.provider_include, &params.provider_exclude, match->transport);
+    aim_lists(&params.domain_include, &params.domain_exclude, match->device);
+    params.ep_count = 0;
+    params.disable_sep |= SCALABLE != form;
+    params.disable_shared_tx |= SHARED_TX != form && SHARED != form;
+    params.disable_shared_rx |= SHARED_RX != form && SHARED != form;
+    return &params;
 }
 
 static form_t form_of(tri_module_t *module)

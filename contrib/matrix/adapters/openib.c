@@ -52,11 +52,13 @@ static void list(const void *values, offer_fn_t offer)
     ibv_free_device_list(devices);
 }
 
-static void aim(void *values, const match_t *match, TRI_UNUSED form_t form)
+static const void *aim(const void *values, const match_t *match, TRI_UNUSED form_t form)
 {
-    tri_ib_params_t *params = values;
+    static tri_ib_params_t params;
 
-    aim_lists(&params->if_include, &params->if_exclude, match->device);
+    params = *(const tri_ib_params_t *) values;
+    aim_lists(&params.if_include, &params.if_exclude, match->device);
+    return &params;
 }
 
 static void *made(stock_t *stock, void *object)

@@ -82,24 +82,26 @@ static void list(const void *params, offer_fn_t offer)
     }
 }
 
-static void aim(void *values, const match_t *match, TRI_UNUSED form_t form)
+static const void *aim(const void *values, const match_t *match, TRI_UNUSED form_t form)
 {
     static char transports[2 * LABEL_MAX];
-    tri_uct_params_t *params = values;
+    static tri_uct_params_t params;
     const char *copiers = COPIERS;
 
+    params = *(const tri_uct_params_t *) values;
     snprintf(transports, sizeof(transports), "%s", match->transport);
     for (tri_word_t item; tri_list_next(&copiers, ',', &item);) {
         char copier[LABEL_MAX];
 
         snprintf(copier, sizeof(copier), "%.*s", (int) item.length, item.start);
-        if (0 == strcmp(match->device, "memory") && allows_transport(params, copier)) {
+        if (0 == strcmp(match->device, "memory") && allows_transport(&params, copier)) {
             tri_list_add(transports, sizeof(transports), copier);
         }
     }
-    params->transports = transports;
-    params->warn_nonexistent = false;
-    aim_lists(&params->device_include, &params->device_exclude, match->device);
+    params.transports = transports;
+    params.warn_nonexistent = false;
+    aim_lists(&params.device_include, &params.device_exclude, match->device);
+    return &params;
 }
 
 static bool succeeded(stock_t *stock, ucs_status_t status)

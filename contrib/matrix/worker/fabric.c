@@ -155,13 +155,13 @@ void fabric_open(const assignment_t *given)
     }
     make_directory();
     opal_set_using_threads(trial->contexts > 1);
-    library->adapter->aim(component->param_values, &given->match, trial->form);
     component->settings.contexts = trial->contexts;
 
     fabric.instance = &component->instance;
     tri_instance_init(fabric.instance, &component->btl, &directory, &component->settings);
     fabric.instance->requested = true;
-    component->open_modules(fabric.instance, component->param_values);
+    component->open_modules(fabric.instance, library->adapter->aim(component->param_values,
+                                                                   &given->match, trial->form));
     if (!tri_instance_start(fabric.instance)) {
         worker_conclude(declined, "%s", complaint_or("the component found nothing to open"));
     }
