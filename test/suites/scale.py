@@ -1,0 +1,53 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Jobs with many ranks, and long ones. Their logs have the figures of docs/scale.md."""
+
+from functools import partial
+
+from . import windows
+from .transports import has_datagram_tcp, ofi, ofi_on_verbs, openib, uct, uct_on_verbs
+
+SOAK_SECONDS = 600
+
+
+def on_tcp(build):
+    every = [ofi("tcp" if has_datagram_tcp() else "tcp;ofi_rxm")] if "ofi" in build.names else []
+    return every + ([uct("tcp")] if "uct" in build.names else [])
+
+
+def all_to_all(build, transport, ranks, log):
+    build.job(log, "all_to_all_by_stages", transport, ranks, limit=900 if transport.place.layout else 300)
+
+
+def soak(build, transport, log, seconds=0, **options):
+    """A long one rests for most of its time, so that several can share a small machine."""
+    env = {"TEST_SECONDS": seconds, "TEST_REST": 4 if seconds else 0, **options.pop("env", {})}
+    return windows.job(build, "soak", transport, log, 4, {"osc": "rdma"}, env=env, limit=seconds + 400, **options)
+
+
+def the_soak_notices(build, transport, leak, gauge, log):
+    assert f"{gauge} not flat" in soak(build, transport, log, env=leak, expect_success=False).err
+
+
+def cases(build):
+    """Unless all are asked for, these run on one series: there libfabric needs a fifth of the memory."""
+    if build.series < 5 and not build.full:
+        return
+    for transport in on_tcp(build) + ([uct("posix,cma")] if build.full and "uct" in build.names else []):
+        yield f"scale/{transport.label}/64_ranks", partial(all_to_all, build, transport, 64)
+    for transport in on_tcp(build):
+        yield f"soak/{transport.label}/brief", partial(soak, build, transport)
+        if build.full:
+            yield f"soak/{transport.label}/ten_minutes", partial(soak, build, transport, seconds=SOAK_SECONDS)
+    for transport in on_tcp(build)[-1:]:
+        for gauge, leak in (("heap", {"TEST_LEAK_BYTES": 20000}), ("descriptors", {"TEST_LEAK_DESCRIPTOR": 1})):
+            yield f"soak/notices_lost_{gauge}", partial(the_soak_notices, build, transport, leak, gauge)
+
+
+def lab_cases(build):
+    every = [openib("rxe", spread=True), uct_on_verbs(spread=True), ofi_on_verbs(), openib("siw", spread=True)]
+    for transport in every if build.full else every[:1] if build.series >= 5 else []:
+        if transport.component in build.names:
+            yield f"lab/scale/{transport.label}/16_ranks", partial(all_to_all, build, transport, 16)
+    if build.full and "openib" in build.names:
+        transport = openib("rxe", spread=True)
+        yield f"lab/soak/{transport.label}/ten_minutes", partial(soak, build, transport, seconds=SOAK_SECONDS)
