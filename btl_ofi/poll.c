@@ -56,7 +56,7 @@ int tri_ofi_poll(tri_context_t *core)
     if (count < 0) {
         count = tri_likely(-FI_EAGAIN == count) ? 0 : read_error(context, count);
     }
-    if (NULL != context->unposted || 0 == context->buffers_in_service) {
+    if ((NULL != context->unposted || 0 == context->buffers_in_service) && !core->failed) {
         tri_ofi_post_buffers(context);
     }
     return (int) count;

@@ -150,10 +150,24 @@ static TRI_COLD void announce_failures(tri_context_t *context)
     }
 }
 
+static void count_posted(tri_conn_t *conn, void *total)
+{
+    *(size_t *) total += conn->posted;
+}
+
+static TRI_COLD bool transport_holds_work(tri_context_t *context)
+{
+    size_t posted = 0;
+
+    tri_conns_visit(context, count_posted, &posted);
+    return posted > 0;
+}
+
 TRI_INLINE bool poll_is_due(tri_context_t *context)
 {
     if (tri_unlikely(context->polling || context->failed)) {
-        return false;
+        /* Only a poll can end what was posted before the failure. */
+        return !context->polling && transport_holds_work(context);
     }
     return atomic_load_explicit(&context->module->users, memory_order_relaxed) > 0
            || context->is_helped || 0 == context->idle_calls++ % UNUSED_POLL_INTERVAL;

@@ -138,6 +138,21 @@ TEST(a_failure_ends_all_work_and_is_told_once)
     finish();
 }
 
+TEST(a_failed_context_ends_the_work_that_its_transport_holds)
+{
+    const memory_config_t config = {.rdma = true, .completion_polls = 3};
+
+    start(2, &config);
+    connect_pair();
+    isend(0, 1, 10000);
+    transfer(0, 1, false, 100000);
+    CHECK_EQUAL(endpoint_of(0, 1)->messages->posted, 2);
+    tri_context_fail(tri_module_of(btl_of(0))->context, "the device broke");
+    PROGRESS_UNTIL(all_completed());
+    CHECK_EQUAL(world.ranks[0].errors, 1);
+    finish();
+}
+
 TEST(a_close_fails_only_a_connection_with_work_under_way)
 {
     const memory_config_t config = {SOCKET_LIKE};
