@@ -3,11 +3,9 @@
 
 #include "opal/runtime/opal_progress.h"
 
-enum { RANKS_MAX = 4 };
-
 window_t *windows;
 
-static struct mca_btl_base_endpoint_t *endpoints[RANKS_MAX][RANKS_MAX];
+static struct mca_btl_base_endpoint_t *endpoints[WINDOW_RANKS_MAX][WINDOW_RANKS_MAX];
 
 mca_btl_base_module_t *osc_of(unsigned rank)
 {
@@ -27,7 +25,7 @@ static int progress_everyone(void)
 
 void windows_open(void)
 {
-    CHECK(world.size <= RANKS_MAX);
+    CHECK(world.size <= WINDOW_RANKS_MAX);
     windows = aligned_alloc(_Alignof(window_t), world.size * sizeof(window_t));
     CHECK(NULL != windows);
     memset(windows, 0, world.size * sizeof(window_t));
@@ -63,6 +61,9 @@ static void completed(mca_btl_base_module_t *btl, struct mca_btl_base_endpoint_t
     CHECK(btl == osc_of(access->from) && endpoint == endpoints[access->from][access->to]);
     access->status = status;
     CHECK_EQUAL(++access->completions, 1);
+    if (NULL != access->on_completion) {
+        access->on_completion(access);
+    }
 }
 
 #define ORIGIN(a) osc_of((a)->from), endpoints[(a)->from][(a)->to]
@@ -97,14 +98,17 @@ int access_fetch(access_t *a, int op, uint64_t operand, uint64_t compare)
                : btl->btl_atomic_fop(ORIGIN(a), BOTH_SIDES(a), op, operand, ENDING(a, width_of(a)));
 }
 
+int access_try_update(access_t *a, int op, uint64_t operand)
+{
+    return osc_of(a->from)->btl_atomic_op(ORIGIN(a), REMOTE(a), windows[a->to].handle, op, operand,
+                                          ENDING(a, width_of(a)));
+}
+
 int access_update(access_t *a, int op, uint64_t operand)
 {
     int rc;
 
-    PROGRESS_UNTIL(
-        OPAL_ERR_OUT_OF_RESOURCE
-        != (rc = osc_of(a->from)->btl_atomic_op(ORIGIN(a), REMOTE(a), windows[a->to].handle, op,
-                                                operand, ENDING(a, width_of(a)))));
+    PROGRESS_UNTIL(OPAL_ERR_OUT_OF_RESOURCE != (rc = access_try_update(a, op, operand)));
     return rc;
 }
 

@@ -5,7 +5,7 @@
 
 #include "traffic.h"
 
-enum { WINDOW_SIZE = 64 * 1024, COMPARE_AND_SWAP = 0x7fff };
+enum { WINDOW_RANKS_MAX = 8, WINDOW_SIZE = 64 * 1024, COMPARE_AND_SWAP = 0x7fff };
 
 /* Each rank has one, and may use any rank's as a local buffer too. */
 typedef struct window {
@@ -24,6 +24,7 @@ typedef struct access {
     size_t size;
     _Atomic unsigned completions;
     _Atomic int status;
+    void (*on_completion)(const struct access *access); /* optional */
 } access_t;
 
 extern window_t *windows;
@@ -40,6 +41,9 @@ void access_get(access_t *access);
 
 /* `op` is an mca_btl_base_atomic_op_t, or COMPARE_AND_SWAP. These return the BTL's status. */
 int access_fetch(access_t *access, int op, uint64_t operand, uint64_t compare);
+int access_try_update(access_t *access, int op, uint64_t operand);
+
+/* Progresses until the update is accepted, as osc/rdma does. */
 int access_update(access_t *access, int op, uint64_t operand);
 
 void access_flush(unsigned rank);

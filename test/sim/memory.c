@@ -53,6 +53,7 @@ typedef struct context {
     tri_context_t core;
     port_t *port;
     uint64_t random;
+    uint64_t history;
     char apart[TRI_CACHE_LINE];
 } context_t;
 
@@ -81,7 +82,10 @@ atomic_size_t memory_device_atomics;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static port_t *ports;
 static path_t *paths;
-static unsigned cut_ranks[2];
+
+/* From one rank to another, a bit for each lane. */
+static uint8_t cut_lanes[MEMORY_CUT_RANKS][MEMORY_CUT_RANKS];
+static bool is_any_cut;
 
 static module_t *module_of(const tri_conn_t *conn)
 {
@@ -95,9 +99,8 @@ static context_t *context_of(const tri_conn_t *conn)
 
 static bool is_cut(const path_t *path)
 {
-    return cut_ranks[0] != cut_ranks[1]
-           && ((path->from_rank == cut_ranks[0] && path->to_rank == cut_ranks[1])
-               || (path->from_rank == cut_ranks[1] && path->to_rank == cut_ranks[0]));
+    return path->from_rank < MEMORY_CUT_RANKS && path->to_rank < MEMORY_CUT_RANKS
+           && (cut_lanes[path->from_rank][path->to_rank] >> path->lane & 1);
 }
 
 static void append(events_t *events, event_t *event)
@@ -179,7 +182,7 @@ static tri_status_t admit(tri_conn_t *conn)
 static bool path_has_room(const module_t *module, const event_t *packet)
 {
     const size_t capacity = module->config->path_capacity;
-    return 0 == capacity || 0 == packet->path->in_transit
+    return 0 == capacity || 0 == packet->path->in_transit || is_cut(packet->path)
            || packet->path->in_transit + packet->length <= capacity;
 }
 
@@ -319,10 +322,24 @@ static void perform_rma(const event_t *event)
     }
 }
 
+static void note_in_history(context_t *context, const event_t *event)
+{
+    context->history ^= event->length << 24 | event->path->from_rank << 8 | event->kind;
+    context->history = random_next(&context->history);
+}
+
+/* An operation that fails may have taken effect: it was the answer that got lost. */
+static bool lands_despite_the_cut(const event_t *event)
+{
+    return module_of(event->conn)->config->loses_answers
+           && random_below(&context_of(event->conn)->random, 2);
+}
+
 static void handle(tri_context_t *context, event_t *event)
 {
     const bool cut = is_cut(event->path);
 
+    note_in_history((context_t *) context, event);
     if (PACKET == event->kind) {
         /* The receiver of a cut link learns of it as a reset connection would tell it. */
         if (cut) {
@@ -333,11 +350,13 @@ static void handle(tri_context_t *context, event_t *event)
         }
         return;
     }
+    const bool lands = !cut || lands_despite_the_cut(event);
     if (cut) {
         tri_conn_fail(event->conn, "the link was cut");
-    } else if (RMA == event->kind) {
+    }
+    if (lands && RMA == event->kind) {
         perform_rma(event);
-    } else if (ATOMIC == event->kind) {
+    } else if (lands && ATOMIC == event->kind) {
         perform_atomic(tri_rma_of(event->op));
     }
     if (CONNECTED == event->kind) {
@@ -406,7 +425,7 @@ static int poll_events(tri_context_t *context)
         handle(context, event);
         free(event);
     }
-    if (cut_ranks[0] != cut_ranks[1]) {
+    if (is_any_cut) {
         tri_conns_visit(context, fail_if_cut, &count);
     }
     return count;
@@ -562,10 +581,24 @@ void memory_open_modules(tri_instance_t *instance, const void *argument)
     }
 }
 
+void memory_cut_lane(unsigned from, unsigned to, tri_lane_t lane)
+{
+    CHECK(from < MEMORY_CUT_RANKS && to < MEMORY_CUT_RANKS);
+    cut_lanes[from][to] |= 1U << lane;
+    is_any_cut = true;
+}
+
 void memory_cut(unsigned a, unsigned b)
 {
-    cut_ranks[0] = a;
-    cut_ranks[1] = b;
+    for (tri_lane_t lane = TRI_LANE_MESSAGES; lane <= TRI_LANE_BULK; lane++) {
+        memory_cut_lane(a, b, lane);
+        memory_cut_lane(b, a, lane);
+    }
+}
+
+uint64_t memory_history(const tri_context_t *context)
+{
+    return ((const context_t *) context)->history;
 }
 
 void memory_reset(void)
@@ -585,7 +618,8 @@ void memory_reset(void)
         next = paths->next;
         free(paths);
     }
-    memory_cut(0, 0);
+    memset(cut_lanes, 0, sizeof(cut_lanes));
+    is_any_cut = false;
     memory_poll_hook = NULL;
     memory_device_atomics = 0;
 }

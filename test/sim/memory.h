@@ -8,6 +8,9 @@
 
 #include "opal/mca/common/trident/transport.h"
 
+/* Only ranks below this can be cut off. */
+enum { MEMORY_CUT_RANKS = 16 };
+
 typedef struct memory_config {
     uint64_t seed;
     size_t message_size; /* 0: 16 KiB */
@@ -20,6 +23,7 @@ typedef struct memory_config {
     unsigned completion_polls; /* that a send takes */
     unsigned refuse_percent;   /* of posts */
     bool reorder;
+    bool loses_answers; /* a put, get or atomic that a cut fails may have taken effect */
     bool rdma;
     bool put_only; /* and with no keys, as UCT's TCP has it */
     bool reaches_nobody;
@@ -40,6 +44,12 @@ void memory_open_modules(tri_instance_t *instance, const void *argument);
 
 /* Everything from now on between these two ranks fails. */
 void memory_cut(unsigned a, unsigned b);
+
+/* The same for one lane and one direction. */
+void memory_cut_lane(unsigned from, unsigned to, tri_lane_t lane);
+
+/* A digest of the events that a context has polled, in their order. */
+uint64_t memory_history(const tri_context_t *context);
 
 /* Atomics that the devices have performed. */
 extern atomic_size_t memory_device_atomics;
