@@ -3,6 +3,7 @@
  * A benchmark: how the core's message rate grows with threads, where no library and no ob1 stands
  * in the way. Each thread sends windows of small messages from rank 0 and takes them in at rank 1.
  */
+#include "figures.h"
 #include "memory.h"
 #include "traffic.h"
 
@@ -88,12 +89,6 @@ static double measure(unsigned threads)
     return (double) (tallies[0].messages + tallies[1].messages) / microseconds;
 }
 
-static int by_value(const void *a, const void *b)
-{
-    return (*(const double *) a > *(const double *) b)
-           - (*(const double *) a < *(const double *) b);
-}
-
 TEST(scaling)
 {
     const size_t rounds = tri_max(1, test_setting("TEST_ROUNDS", 15));
@@ -104,11 +99,9 @@ TEST(scaling)
     for (size_t i = 0; i < THREADS_MAX * rounds; i++) {
         rates[i % THREADS_MAX * rounds + i / THREADS_MAX] = measure(1 + i % THREADS_MAX);
     }
-    qsort(rates, rounds, sizeof(double), by_value);
-    qsort(rates + rounds, rounds, sizeof(double), by_value);
 
-    const double one = rates[rounds / 2];
-    const double two = rates[rounds + rounds / 2];
+    const double one = figures_median(rates, rounds);
+    const double two = figures_median(rates + rounds, rounds);
     printf("million messages/s: one thread %.2f, two threads %.2f, ratio %.2f\n", one, two,
            two / one);
     free(rates);

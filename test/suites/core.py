@@ -1,18 +1,29 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """The real core on the in-memory transport."""
 
+import re
 from functools import partial
 
 from runner.process import run
 
 
+def bench(build, case, log, **settings):
+    return run(log, [build.program("core-bench"), case], {**build.env, **settings}, limit=120).out
+
+
 def the_benchmark_runs(build, log):
-    env = {**build.env, "TEST_ROUNDS": "1", "TEST_MILLISECONDS": "20"}
-    assert float(run(log, [build.program("core-bench"), "scaling"], env).out.split("ratio")[1]) > 0
+    assert float(bench(build, "scaling", log, TEST_ROUNDS="1", TEST_MILLISECONDS="20").split("ratio")[1]) > 0
+
+
+def idling_is_measured(build, log):
+    out = bench(build, "idling", log, TEST_PEERS="64", TEST_MILLISECONDS="50")
+    ratios = [float(ratio) for ratio in re.findall(r"^ratio\D+([\d.]+)", out, re.MULTILINE)]
+    assert len(ratios) == 2 and min(ratios) > 0
 
 
 def cases(build):
     yield "core/the_benchmark_runs", partial(the_benchmark_runs, build)
+    yield "core/bench/idling", partial(idling_is_measured, build)
     env = {**build.env, "TEST_SEEDS": "5000" if build.full else "300"}
     for case in build.cases_of("core-tests"):
         command = [build.program("core-tests"), case]

@@ -1,0 +1,85 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "crowd.h"
+
+#include "memory.h"
+#include "opal/mca/common/trident/route/ip.h"
+
+enum { LANE_PACKET = 4096, ROUNDS_MAX = 100 };
+
+static tri_ip_t addresses[2];
+static const memory_config_t config = {
+    .inject_size = 128, .lane_packet = LANE_PACKET, .rdma = true, .ips = addresses};
+
+static unsigned keeper;
+static unsigned next_peer;
+
+void crowd_open(unsigned subjects, size_t peers)
+{
+    addresses[0] = TRI_LOOPBACK;
+    keeper = subjects;
+    next_peer = keeper + 1;
+    world_prepare(next_peer + (unsigned) peers);
+    tri_settings_set_defaults(&world.settings);
+    world.settings.contexts = 1;
+    for (unsigned rank = 0; rank <= keeper; rank++) {
+        CHECK(world_start(rank, memory_open_modules, &config));
+        CHECK(0 != tri_module_of(btl_of(rank))->beacon.address.port);
+    }
+    world.settings.peer_timeout_ms = 0;
+}
+
+void crowd_close(void)
+{
+    for (unsigned rank = 0; rank < world.size; rank++) {
+        CHECK_EQUAL(world.ranks[rank].shown, 0);
+    }
+    world_destroy();
+}
+
+static void start_peer(unsigned peer)
+{
+    CHECK(peer < world.size && world_start(peer, memory_open_modules, &config));
+
+    tri_card_entry_t *entry = (tri_card_entry_t *) ((tri_card_header_t *) world.ranks[peer].card
+                                                    + 1);
+    entry->beacon = tri_module_of(btl_of(keeper))->beacon.address;
+}
+
+static void settle_pair(unsigned subject, unsigned peer)
+{
+    for (int round = 0; !all_completed() || traffic.arrived != traffic.sent || round < 2; round++) {
+        CHECK(round < ROUNDS_MAX);
+        progress(subject);
+        progress(peer);
+    }
+    check_only_failures_between(0, 0);
+}
+
+static void talk(unsigned subject, unsigned peer, acquaintance_t acquaintance)
+{
+    traffic_begin();
+    isend(subject, peer, 8);
+    isend(peer, subject, 8);
+    if (RENDEZVOUS == acquaintance) {
+        send_message(peer, subject, 8, BY_ALLOC, TRI_TAG_FIN);
+        transfer(subject, peer, false, 2 * (size_t) LANE_PACKET);
+    }
+    settle_pair(subject, peer);
+    traffic_end();
+
+    const tri_conn_t *conn = endpoint_of(subject, peer)->messages;
+    CHECK(TRI_CONN_READY == conn->state && 0 != conn->pulse.beacon.port);
+    CHECK((RENDEZVOUS == acquaintance) == (conn->may_await && NULL != conn->other_lane));
+}
+
+void crowd_meet(unsigned subject, size_t peers, acquaintance_t acquaintance)
+{
+    for (const size_t end = next_peer + peers; next_peer < end; next_peer++) {
+        start_peer(next_peer);
+        CHECK(NULL != add_peer(btl_of(subject), next_peer));
+        if (ADDED != acquaintance) {
+            talk(subject, next_peer, acquaintance);
+        }
+        tri_instance_close(&world.ranks[next_peer].instance);
+    }
+}
