@@ -5,6 +5,33 @@
 
 static const tri_conn_t no_conn_yet = {.room = 0};
 
+/* Allocated one by one, a peer would grow by a third. */
+typedef struct tri_peer_block {
+    struct tri_peer_block *next;
+    tri_peer_t peers[32];
+} peer_block_t;
+
+static void set_aside(tri_module_t *module, tri_peer_t *peer)
+{
+    peer->node.next = module->unused_peers;
+    module->unused_peers = &peer->node;
+}
+
+static bool add_block(tri_module_t *module)
+{
+    peer_block_t *block = malloc(sizeof(*block));
+
+    if (NULL == block) {
+        return false;
+    }
+    block->next = module->peer_blocks;
+    module->peer_blocks = block;
+    for (size_t i = 0; i < tri_count_of(block->peers); i++) {
+        set_aside(module, &block->peers[i]);
+    }
+    return true;
+}
+
 static tri_peer_t *find(tri_module_t *module, tri_name_t name)
 {
     tri_map_node_t *node = tri_map_find(&module->peers, name);
@@ -15,9 +42,10 @@ static tri_peer_t *find_or_make(tri_module_t *module, tri_name_t name)
 {
     tri_peer_t *peer = find(module, name);
 
-    if (NULL == peer && NULL != (peer = calloc(1, sizeof(*peer)))) {
-        peer->messages = (tri_conn_t *) &no_conn_yet;
-        peer->module = module;
+    if (NULL == peer && (NULL != module->unused_peers || add_block(module))) {
+        peer = tri_container_of(module->unused_peers, tri_peer_t, node);
+        module->unused_peers = peer->node.next;
+        *peer = (tri_peer_t){.messages = (tri_conn_t *) &no_conn_yet, .module = module};
         tri_map_insert(&module->peers, &peer->node, name);
         module->counters.memory += sizeof(*peer);
     }
@@ -75,19 +103,18 @@ void tri_peer_release(tri_peer_t *peer)
     if (0 == --peer->references && !peer->is_contacted) {
         tri_map_remove(&module->peers, &peer->node);
         module->counters.memory -= sizeof(*peer);
-        free(peer);
+        set_aside(module, peer);
     }
     tri_module_unguard(module);
 }
 
-static void destroy(tri_map_node_t *node, TRI_UNUSED void *argument)
-{
-    free(tri_container_of(node, tri_peer_t, node));
-}
-
 void tri_peers_destroy(tri_module_t *module)
 {
-    tri_map_clear(&module->peers, destroy, NULL);
+    tri_map_clear(&module->peers, NULL, NULL);
+    for (peer_block_t *block; NULL != (block = module->peer_blocks); free(block)) {
+        module->peer_blocks = block->next;
+    }
+    module->unused_peers = NULL;
 }
 
 static tri_peer_t *add_for_messages(tri_module_t *module, tri_name_t name)
