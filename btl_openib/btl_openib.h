@@ -80,6 +80,7 @@ typedef struct tri_ib_block {
 typedef struct tri_ib_shard {
     struct tri_ib_shard *next;
     tri_lane_t lane;
+    unsigned ordinal; /* in its lane, from 1 */
     struct ibv_cq *cq;
     struct ibv_srq *srq;
 

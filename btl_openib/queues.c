@@ -76,6 +76,8 @@ static tri_ib_shard_t *create_shard(tri_ib_context_t *context, tri_lane_t lane, 
         return NULL;
     }
     shard->lane = lane;
+    shard->ordinal = NULL != context->lanes[lane].newest ? context->lanes[lane].newest->ordinal + 1
+                                                         : 1;
     if (settings->shared) {
         create_srq(context, shard, peers);
     }
@@ -138,7 +140,10 @@ static size_t make_room(const tri_ib_context_t *context, tri_ib_shard_t *shard, 
     /* The posts that open a link complete only if they fail, but then need entries too. */
     const size_t entries = receives + links * TRI_IB_OPENING_POSTS;
     grow_cq(context, shard, tri_ib_cq_wanted(settings, &context->module->limits, entries, links));
-    return tri_ib_send_limit(shard->cq_size, entries, links, shard->send_limit);
+    /* The limit can never fall, so sends that took most of the largest queue would shut out peers.
+     */
+    const size_t senders = tri_max(1, context->module->limits.max_cqe / 2 / TRI_IB_SEND_DEPTH);
+    return tri_ib_send_limit(shard->cq_size, entries, tri_min(links, senders), shard->send_limit);
 }
 
 /* Posts them to the shared queue, or leaves them with the link until its queue pair is ready. */
@@ -165,8 +170,10 @@ static bool deepen(tri_ib_link_t *link, size_t peers)
 {
     const tri_ib_context_t *context = link->context;
     tri_ib_shard_t *shard = link->shard;
-    const size_t wanted = tri_ib_shared_depth(&context->lanes[link->lane].settings,
-                                              &context->module->limits, peers);
+    const size_t depth = tri_ib_shared_depth(&context->lanes[link->lane].settings,
+                                             &context->module->limits, peers);
+    /* So that all the lane's shards together still grow with the logarithm of the peers. */
+    const size_t wanted = (depth + shard->ordinal - 1) / shard->ordinal;
     const size_t more = wanted > shard->shared_depth ? wanted - shard->shared_depth : 0;
 
     if (more > 0 && 0 != make_room(context, shard, more + link->reserve, shard->links + 1)
