@@ -15,8 +15,10 @@ enum { WARM_UP_PERIODS = 3, PERIODS = 9, BURST = 48, EAGER_MAX = 4000, SLOT = 32
 
 #define LONGEST_PAUSE_S 2.0
 
-/* ob1's buffers for unexpected messages grow in small steps, and pages are touched late. */
-static const double slack_of_a_period[GAUGES] = {[RESIDENT] = 256 * KIB, [HEAP] = 32 * KIB};
+/* ob1's buffers for unexpected messages grow in small steps, pages are touched late, and the
+ * registrations that linger vary in size. */
+static const double slack_of_a_period[GAUGES] = {
+    [RESIDENT] = 256 * KIB, [HEAP] = 32 * KIB, [PINNED] = MIB};
 
 /* The steps together. A knock at a beacon may be under way, and a second module may join late. */
 static const double slack_of_the_run[GAUGES] = {
@@ -62,15 +64,20 @@ static void rendezvous(char *buffer, size_t size)
     CHECK(pattern_matches(buffer + size, size, rounds + from));
 }
 
-static void rendezvous_in_old_and_fresh_buffers(void)
+static void rendezvous_in_an_old_buffer(void)
 {
     static char old[2 * 256 * KIB];
+
+    rendezvous(old, sizeof(old) / 2);
+}
+
+static void rendezvous_in_fresh_buffers(void)
+{
     const size_t size = 70 * KIB + random_below(&dice, 100 * KIB);
     char *allocated = test_alloc(2 * size);
     char *mapped = mmap(NULL, 2 * size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
     CHECK(MAP_FAILED != mapped);
-    rendezvous(old, sizeof(old) / 2);
     rendezvous(allocated, size);
     rendezvous(mapped, size);
     munmap(mapped, 2 * size);
@@ -135,7 +142,8 @@ static void run_round(void)
     to = (rank + distance) % ranks;
     from = (rank + ranks - distance) % ranks;
     eager_burst();
-    rendezvous_in_old_and_fresh_buffers();
+    rendezvous_in_an_old_buffer();
+    rendezvous_in_fresh_buffers();
     put_get_and_add();
     collectives();
     leak_if_asked();
@@ -194,8 +202,20 @@ static void report_traffic(void)
     }
 }
 
+/* On Soft-RoCE the latest registrations outlive their use, and a slow guest would take the whole
+ * run to collect them. */
+static void fill_lingering_registrations(void)
+{
+    to = from = partner;
+    for (uint64_t i = 0; i < test_setting("TEST_LINGERING", 0); i++) {
+        rendezvous_in_fresh_buffers();
+    }
+}
+
 MPI_TEST(soak)
 {
+    fill_lingering_registrations();
+
     const double period = (double) test_setting("TEST_SECONDS", 0) / (WARM_UP_PERIODS + PERIODS);
     const double start = MPI_Wtime();
     footprint_t after_period[WARM_UP_PERIODS + PERIODS];

@@ -21,7 +21,7 @@ def all_to_all(build, transport, ranks, log):
 def soak(build, transport, log, seconds=0, **options):
     """A long one rests for most of its time, so that several can share a small machine."""
     env = {"TEST_SECONDS": seconds, "TEST_REST": 4 if seconds else 0, **options.pop("env", {})}
-    return windows.job(build, "soak", transport, log, 4, {"osc": "rdma"}, env=env, limit=seconds + 400, **options)
+    return windows.job(build, "soak", transport, log, 4, {"osc": "rdma"}, env=env, limit=seconds + 600, **options)
 
 
 def the_soak_notices(build, transport, leak, gauge, log):
@@ -49,5 +49,5 @@ def lab_cases(build):
         if transport.component in build.names:
             yield f"lab/scale/{transport.label}/16_ranks", partial(all_to_all, build, transport, 16)
     if build.full and "openib" in build.names:
-        transport = openib("rxe", spread=True)
+        transport = openib("rxe", spread=True).but({"TEST_LINGERING": 256})
         yield f"lab/soak/{transport.label}/ten_minutes", partial(soak, build, transport, seconds=SOAK_SECONDS)
