@@ -108,7 +108,8 @@ MPI_TEST(all_to_all_by_stages)
     CHECK(counter_read("messages_received") >= 2 * (uint64_t) ranks);
     CHECK(counter_read("bytes_sent") + counter_read("put_bytes") + counter_read("get_bytes")
           >= (uint64_t) ranks * LARGE);
-    CHECK(further.of[TRIDENT] <= TRIDENT_BYTES_PER_PEER);
+    CHECK(further.of[TRIDENT]
+          <= TRIDENT_BYTES_PER_PEER + test_setting("TEST_RECEIVE_BYTES_PER_PEER", 0));
     CHECK(last.of[DESCRIPTORS] - paired.of[DESCRIPTORS] <= DESCRIPTORS_PER_PEER * ranks);
     free(incoming);
     free(outgoing);

@@ -7,6 +7,7 @@ from . import windows
 from .transports import has_datagram_tcp, ofi, ofi_on_verbs, openib, uct, uct_on_verbs
 
 SOAK_SECONDS = 600
+SMALL_RECEIVE_BYTES = 4288
 
 
 def on_tcp(build):
@@ -43,8 +44,14 @@ def cases(build):
             yield f"soak/notices_lost_{gauge}", partial(the_soak_notices, build, transport, leak, gauge)
 
 
+def sixteen_of_openib(device):
+    """From 1 peer to 15 the shared queue gains 16 small receives three times, and iWARP reserves 6 for each."""
+    receives = 3 * 16 / 14 + (6 if device == "siw" else 0)
+    return openib(device, spread=True).but({"TEST_RECEIVE_BYTES_PER_PEER": int(receives * SMALL_RECEIVE_BYTES)})
+
+
 def lab_cases(build):
-    every = [openib("rxe", spread=True), uct_on_verbs(spread=True), ofi_on_verbs(), openib("siw", spread=True)]
+    every = [sixteen_of_openib("rxe"), uct_on_verbs(spread=True), ofi_on_verbs(), sixteen_of_openib("siw")]
     for transport in every if build.full else every[:1] if build.series >= 5 else []:
         if transport.component in build.names:
             yield f"lab/scale/{transport.label}/16_ranks", partial(all_to_all, build, transport, 16)
