@@ -33,7 +33,8 @@ def cases(build):
     """Unless all are asked for, these run on one series: there libfabric needs a fifth of the memory."""
     if build.series < 5 and not build.full:
         return
-    for transport in on_tcp(build) + ([uct("posix,cma")] if build.full and "uct" in build.names else []):
+    every = on_tcp(build) + ([uct("posix,cma")] if "uct" in build.names else [])
+    for transport in every if build.full else every[:1]:
         yield f"scale/{transport.label}/64_ranks", partial(all_to_all, build, transport, 64)
     for transport in on_tcp(build):
         yield f"soak/{transport.label}/brief", partial(soak, build, transport)
