@@ -69,10 +69,6 @@ static const char *open_endpoint(const tri_ofi_module_t *module, tri_ofi_context
     }
     context->receiver = NULL != module->shared_rx ? module->shared_rx : context->endpoint;
     *rc = fi_ep_bind(context->endpoint, &context->av->fid, 0);
-    /* ofi_rxm crashes in closing an endpoint that has no address vector, so that one is left. */
-    if (0 != *rc && NULL != strstr(module->info->fabric_attr->prov_name, "ofi_rxm")) {
-        context->endpoint = NULL;
-    }
     if (0 == *rc && NULL != module->shared_tx) {
         *rc = fi_ep_bind(context->endpoint, &module->shared_tx->fid, 0);
     }
@@ -80,6 +76,10 @@ static const char *open_endpoint(const tri_ofi_module_t *module, tri_ofi_context
         *rc = fi_ep_bind(context->endpoint, &module->shared_rx->fid, 0);
     }
     *rc = 0 != *rc ? *rc : fi_ep_bind(context->endpoint, &context->cq->fid, FI_TRANSMIT | FI_RECV);
+    /* ofi_rxm crashes in closing an endpoint that is not wholly bound, so that one is left. */
+    if (0 != *rc && NULL != strstr(module->info->fabric_attr->prov_name, "ofi_rxm")) {
+        context->endpoint = NULL;
+    }
     return 0 != *rc ? "fi_ep_bind" : NULL;
 }
 

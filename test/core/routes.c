@@ -129,7 +129,7 @@ TEST(a_peer_that_answers_nowhere_is_declined_with_the_reason)
     }
     CHECK(NULL == subnets_used((void *) 0));
     CHECK_EQUAL(world.ranks[0].shown, 1);
-    CHECK(NULL != strstr(world.ranks[0].last_shown, "rank 1 answered on none"));
+    CHECK(NULL != strstr(world.ranks[0].last_shown, "it has answered on none"));
     finish();
 }
 
