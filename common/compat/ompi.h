@@ -61,6 +61,19 @@ TRI_INLINE bool tri_tag_ends_request(mca_btl_base_tag_t tag)
            && TRI_TAG_FIN != tag;
 }
 
+/* Whether the message is half of an exchange. One with TRI_TAG_CID has 32 bytes that name a
+ * communicator, and then perhaps another message, which starts with its tag. */
+TRI_INLINE bool tri_message_is_in_exchange(mca_btl_base_tag_t tag, const void *message,
+                                           size_t length)
+{
+    enum { CID_HEADER = 32 };
+
+    if (tri_likely(TRI_TAG_CID != tag)) {
+        return TRI_TAG_MATCH != tag;
+    }
+    return length > CID_HEADER && TRI_TAG_MATCH != ((const uint8_t *) message)[CID_HEADER];
+}
+
 TRI_INLINE bool tri_tag_has_handler(mca_btl_base_tag_t tag)
 {
     return tag < MCA_BTL_TAG_MAX && NULL != mca_btl_base_active_message_trigger[tag].cbfunc;

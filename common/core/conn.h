@@ -49,6 +49,7 @@ struct tri_conn {
     uint32_t peer_awaited; /* the peer waits for reported to get here */
     uint32_t bulk;         /* RDMA transfers that may be filling our side of the path */
     bool has_heard;        /* a packet has arrived */
+    bool has_posted_rma;
     bool said_goodbye;
     bool can_answer;       /* after the peer has left */
     tri_queue_t unsettled; /* sent, but waiting for confirmed */

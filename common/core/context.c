@@ -141,7 +141,8 @@ static TRI_COLD void announce_failures(tri_context_t *context)
 {
     while (NULL != context->failures) {
         tri_conn_t *conn = context->failures;
-        const bool has_accesses = conn->accesses > 0;
+        const bool has_accesses = conn->accesses > 0
+                                  || (NULL != conn->other_lane && conn->other_lane->accesses > 0);
 
         context->failures = conn->next_failure;
         tri_context_unlock(context);

@@ -59,13 +59,13 @@ void tri_pools_init(tri_pools_t *pools, tri_context_t *context)
               caps->rma_needs_local_mr);
 }
 
-tri_op_t *tri_pool_grow(tri_pool_t *pool)
+tri_op_t *tri_pool_grow(tri_pool_t *pool, tri_need_t need)
 {
     tri_module_guard_within(pool->context->module);
     tri_op_t *op = (tri_op_t *) opal_free_list_get_st(&pool->list);
     tri_module_unguard_within(pool->context->module);
     /* ob1 tries again at a completion, and an empty pool has none to come. */
-    if (NULL == op && 0 == pool->list.fl_num_allocated) {
+    if (NULL == op && TRI_NEED_VITAL == need && 0 == pool->list.fl_num_allocated) {
         tri_end_for_memory(pool->context->module->instance, "send buffers");
     }
     return op;

@@ -117,17 +117,20 @@ typedef struct tri_pools {
 void tri_pools_init(tri_pools_t *pools, tri_context_t *context);
 void tri_pools_destroy(tri_pools_t *pools);
 
-TRI_COLD tri_op_t *tri_pool_grow(tri_pool_t *pool);
+/* Without a vital operation an MPI call would wait for ever, so the job ends instead. */
+typedef enum tri_need { TRI_NEED_VITAL, TRI_NEED_OPTIONAL } tri_need_t;
+
+TRI_COLD tri_op_t *tri_pool_grow(tri_pool_t *pool, tri_need_t need);
 
 /* NULL without memory. */
-TRI_INLINE tri_op_t *tri_pool_take(tri_pool_t *pool)
+TRI_INLINE tri_op_t *tri_pool_take(tri_pool_t *pool, tri_need_t need)
 {
     tri_op_t *op = (tri_op_t *) opal_lifo_pop_st(&pool->list.super);
-    return tri_likely(NULL != op) ? op : tri_pool_grow(pool);
+    return tri_likely(NULL != op) ? op : tri_pool_grow(pool, need);
 }
 
 /* An operation with one segment of this size, or NULL. */
-TRI_INLINE tri_op_t *tri_op_alloc(tri_pools_t *pools, size_t size, uint32_t flags)
+TRI_INLINE tri_op_t *tri_op_take(tri_pools_t *pools, size_t size, uint32_t flags, tri_need_t need)
 {
     tri_pool_t *pool = pools->buffered;
     while (tri_unlikely(size > pool->capacity)) {
@@ -136,7 +139,7 @@ TRI_INLINE tri_op_t *tri_op_alloc(tri_pools_t *pools, size_t size, uint32_t flag
         }
     }
 
-    tri_op_t *op = tri_pool_take(pool);
+    tri_op_t *op = tri_pool_take(pool, need);
     if (tri_likely(NULL != op)) {
         op->des.des_segment_count = 1;
         op->des.des_cbfunc = NULL;
@@ -145,6 +148,11 @@ TRI_INLINE tri_op_t *tri_op_alloc(tri_pools_t *pools, size_t size, uint32_t flag
         op->kind = TRI_OP_RECORD;
     }
     return op;
+}
+
+TRI_INLINE tri_op_t *tri_op_alloc(tri_pools_t *pools, size_t size, uint32_t flags)
+{
+    return tri_op_take(pools, size, flags, TRI_NEED_VITAL);
 }
 
 TRI_INLINE void tri_op_release(tri_op_t *op)

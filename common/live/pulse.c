@@ -22,6 +22,7 @@ static void note_result(const tri_knock_t *knock, int error)
 
     pulse->stage = TRI_KNOCK_NONE;
     pulse->error = (int16_t) (is_our_shortage(error) ? 0 : error);
+    pulse->misses = 0 != pulse->error ? (uint8_t) tri_min(pulse->misses + 1, UINT8_MAX) : 0;
     pulse->refusals = ECONNREFUSED == error ? (uint8_t) tri_min(pulse->refusals + 1, UINT8_MAX) : 0;
     pulse->had_ended |= knock->is_first && ECONNREFUSED == error;
     if (0 == error) {
@@ -60,6 +61,12 @@ void tri_pulse_take(tri_conn_t *conn)
         return;
     }
     conn->pulse.stage = TRI_KNOCK_QUEUED;
+    /* One miss proves little, and the peer ages while it waits. */
+    if (1 == conn->pulse.misses && NULL != knocks->first_queued) {
+        conn->pulse.next_queued = knocks->first_queued;
+        knocks->first_queued = conn;
+        return;
+    }
     conn->pulse.next_queued = NULL;
     *(NULL != knocks->first_queued ? &knocks->last_queued->pulse.next_queued
                                    : &knocks->first_queued) = conn;
@@ -72,7 +79,8 @@ void tri_knocks_advance(tri_knocks_t *knocks)
         tri_knock_t *knock = &knocks->made[i];
         const int result = tri_knock_result(knock->socket);
 
-        if (EINPROGRESS != result || tri_now_ns() > knock->deadline) {
+        if (EINPROGRESS != result || tri_now_ns() > knock->deadline
+            || knock->conn->state >= TRI_CONN_LEFT) {
             note_result(knock, EINPROGRESS == result ? ETIMEDOUT : result);
             close(knock->socket);
             *knock = knocks->made[--knocks->count];
@@ -82,7 +90,9 @@ void tri_knocks_advance(tri_knocks_t *knocks)
         tri_conn_t *conn = knocks->first_queued;
 
         knocks->first_queued = conn->pulse.next_queued;
-        make(knocks, conn);
+        if (conn->state < TRI_CONN_LEFT) {
+            make(knocks, conn);
+        }
     }
 }
 

@@ -16,6 +16,7 @@ typedef struct tri_pulse {
     uint8_t quiet;               /* since the last sign of life */
     uint8_t unanswered;          /* spent knocking in vain */
     uint8_t gone;                /* since it left or failed */
+    uint8_t misses;              /* knocks in a row that failed */
     uint8_t refusals;
     bool is_trusted;  /* silence means death, not a firewall */
     bool had_ended;   /* before we sent it anything */
@@ -51,7 +52,7 @@ void tri_knocks_destroy(tri_knocks_t *knocks);
 /* The peer has shown that it lives. */
 static inline void tri_pulse_revive(tri_pulse_t *pulse)
 {
-    pulse->quiet = pulse->unanswered = pulse->refusals = 0;
+    pulse->quiet = pulse->unanswered = pulse->misses = pulse->refusals = 0;
     pulse->error = 0;
 }
 

@@ -101,29 +101,38 @@ static void explain(const tri_conn_t *conn, char *cause, size_t size)
     }
 }
 
-static void give_up_on(tri_conn_t *conn)
+static void give_up_lane(tri_conn_t *lane, const char *cause)
 {
-    const tri_transport_t *transport = conn->context->module->transport;
-    tri_conn_t *const lanes[] = {conn, conn->other_lane};
-    char cause[256];
+    const tri_transport_t *transport = lane->context->module->transport;
 
-    explain(conn, cause, sizeof(cause));
-    for (size_t i = 0; i < tri_count_of(lanes) && NULL != lanes[i]; i++) {
-        tri_conn_fail(lanes[i], "%s", cause);
-        if (NULL != transport->abandon) {
-            transport->abandon(lanes[i]);
-        }
+    tri_conn_fail(lane, "%s", cause);
+    if (NULL != transport->abandon) {
+        transport->abandon(lane);
     }
 }
 
+/* The bulk lane follows, later in the same visit. */
+static void give_up_on(tri_conn_t *conn)
+{
+    char cause[256];
+
+    explain(conn, cause, sizeof(cause));
+    give_up_lane(conn, cause);
+}
+
+static bool refuses_every_post(const tri_conn_t *conn)
+{
+    return TRI_CONN_READY == conn->state && !tri_queue_is_empty(&conn->backlog) && 0 == conn->sent
+           && !conn->has_posted_rma;
+}
+
 /* RDMA passes firewalls that stop our knocks. So a beacon that has never answered condemns only a
- * peer that work has waited for all this time, on the beacon's own network. */
+ * peer that the library could not reach either, on the beacon's own network. */
 static void judge_stranger(tri_conn_t *conn)
 {
     const tri_module_t *module = conn->context->module;
 
-    if (!conn->has_heard && 0 == conn->sent && lane_has_work(conn)
-        && 0 != module->caps.ip.version) {
+    if (!conn->has_heard && refuses_every_post(conn) && 0 != module->caps.ip.version) {
         give_up_on(conn);
         return;
     }
@@ -180,11 +189,19 @@ static void examine(tri_conn_t *conn, sweep_t *sweep)
         pulse->unanswered = 0;
         return;
     }
-    if (TRI_KNOCK_MADE == pulse->stage || (TRI_KNOCK_NONE == pulse->stage && 0 != pulse->error)) {
+    if (TRI_KNOCK_MADE == pulse->stage || 0 != pulse->error) {
         age(&pulse->unanswered, sweep->stride);
     }
     sweep->found_suspect |= pulse->is_trusted && pulse->unanswered > 0;
     judge(conn, sweep);
+}
+
+/* A peer that left with all our data can have lost only a confirmation, and only as it left. */
+static bool could_explain_an_error(const tri_conn_t *conn)
+{
+    const bool left_cleanly = TRI_CONN_LEFT == conn->state && conn->sent == conn->confirmed;
+
+    return conn->pulse.gone < (left_cleanly ? STRIDE_MAX + 1 : TIMEOUT);
 }
 
 static void visit(tri_conn_t *conn, void *argument)
@@ -197,8 +214,13 @@ static void visit(tri_conn_t *conn, void *argument)
     if (conn->state < TRI_CONN_LEFT && 0 != conn->pulse.beacon.port) {
         examine(conn, sweep);
     }
+    /* Nothing watches the bulk lane once this one has failed. */
+    if (TRI_CONN_FAILED == conn->state && NULL != conn->other_lane
+        && conn->other_lane->state < TRI_CONN_LEFT) {
+        give_up_lane(conn->other_lane, NULL != conn->failure ? conn->failure : "out of memory");
+    }
     if (conn->state >= TRI_CONN_LEFT) {
-        sweep->found_culprit |= conn->pulse.gone < TIMEOUT;
+        sweep->found_culprit |= could_explain_an_error(conn);
         age(&conn->pulse.gone, sweep->stride);
     }
 }

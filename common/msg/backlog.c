@@ -93,6 +93,7 @@ static tri_status_t post_rma(tri_conn_t *conn)
     op = take_head(conn);
     op->riders = riders;
     conn->posted++;
+    conn->has_posted_rma = true;
     conn->bulk += TRI_OP_PUT == op->kind;
     return TRI_OK;
 }

@@ -48,7 +48,8 @@ void tri_batch_gather(tri_conn_t *conn)
         return;
     }
     /* Without a buffer the records go one by one. */
-    tri_op_t *batch = tri_op_alloc(&conn->context->pools, length - sizeof(tri_record_header_t), 0);
+    tri_op_t *batch = tri_op_take(&conn->context->pools, length - sizeof(tri_record_header_t), 0,
+                                  TRI_NEED_OPTIONAL);
     if (NULL == batch) {
         return;
     }
@@ -73,7 +74,7 @@ static tri_op_t *open_batch(tri_conn_t *conn)
 {
     const size_t size = tri_min(conn->context->module->caps.batch_size - TRI_PACKET_OVERHEAD,
                                 OPEN_BATCH_SIZE);
-    tri_op_t *batch = tri_op_alloc(&conn->context->pools, size, 0);
+    tri_op_t *batch = tri_op_take(&conn->context->pools, size, 0, TRI_NEED_OPTIONAL);
 
     if (NULL != batch) {
         batch->kind = TRI_OP_BATCH;

@@ -89,7 +89,7 @@ TRI_INLINE void hand_up(tri_context_t *context, tri_conn_t *conn, uint8_t tag, c
 {
     context->counters.messages_received++;
     if (tri_unlikely(TRI_TAG_MATCH != tag)) {
-        conn->may_await = true;
+        conn->may_await |= tri_message_is_in_exchange(tag, message, length);
     }
     tri_context_unlock(context);
     if (tri_unlikely(TRI_TAG_CID == tag && length < TRI_CID_HANDLER_REACH)) {

@@ -87,6 +87,12 @@ TRI_INLINE bool may_hold(const tri_module_t *module, mca_btl_base_tag_t tag, siz
     return TRI_TAG_MATCH == tag && length <= module->hold_limit;
 }
 
+TRI_INLINE void note_exchange(tri_conn_t *conn, const tri_op_t *op)
+{
+    conn->may_await |= tri_message_is_in_exchange(
+        tri_op_record(op)->tag, op->segments[0].seg_addr.pval, op->segments[0].seg_len);
+}
+
 TRI_INLINE void after_inject(tri_conn_t *conn, bool holdable)
 {
     conn->context->counters.messages_sent++;
@@ -115,7 +121,7 @@ static TRI_NOINLINE bool try_inject_op(tri_module_t *module, tri_conn_t *conn, t
         || TRI_OK != (gathers ? inject_gathered(module, conn, op) : tri_op_inject(conn, op))) {
         return false;
     }
-    conn->may_await |= TRI_TAG_MATCH != tri_op_record(op)->tag;
+    note_exchange(conn, op);
     after_inject(conn, may_hold(module, tri_op_record(op)->tag, op->length));
     if (op->des.des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP) {
         tri_op_release(op);
@@ -144,7 +150,7 @@ TRI_INLINE int send_message(tri_module_t *module, tri_context_t *context, bool s
         }
     }
     context->counters.messages_sent++;
-    conn->may_await |= TRI_TAG_MATCH != tag;
+    note_exchange(conn, op);
     tri_backlog_submit(conn, op, may_hold(module, tag, op->length),
                        module->instance->settings.coalesce_gap_us);
     if (spreads) {

@@ -123,8 +123,8 @@ int tri_rma_start(tri_context_t *context, tri_peer_t *peer, const tri_rma_reques
     if (NULL == conn || (is_signal && !tri_backlog_clear(conn))) {
         return OPAL_ERR_OUT_OF_RESOURCE;
     }
-    tri_rma_t *rma = tri_rma_of(
-        tri_pool_take(has_buffer ? &context->pools.device_atomics : &context->pools.rma));
+    tri_rma_t *rma = tri_rma_of(tri_pool_take(
+        has_buffer ? &context->pools.device_atomics : &context->pools.rma, TRI_NEED_VITAL));
     if (NULL == rma) {
         return OPAL_ERR_OUT_OF_RESOURCE;
     }

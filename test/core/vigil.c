@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Telling dead peers from absent ones. Only rank 0 progresses, and the beacons are real. */
 #include <linux/filter.h>
+#include <unistd.h>
 
 #include "fixture.h"
 
@@ -98,6 +99,51 @@ TEST(vigil_finds_more_dead_peers_than_it_can_knock_for_at_once)
     finish();
 }
 
+/* Time is counted in sweeps, of which there are 30 in the timeout. A knock lasts for two. */
+TEST(vigil_finds_many_silent_peers_within_the_timeout)
+{
+    enum { PEERS = 3 * TRI_KNOCKS_MAX };
+
+    start_watching(1 + PEERS);
+    tri_vigil_t *vigil = &tri_module_of(btl_of(0))->context->vigil;
+    for (unsigned peer = 1; peer <= PEERS; peer++) {
+        drop_knocks_at(peer);
+        send_message(0, peer, 8, BY_ALLOC, TRI_TAG_RNDV);
+    }
+    for (unsigned sweeps = 1; world.ranks[0].shown < PEERS; sweeps++) {
+        CHECK(sweeps <= 36);
+        for (const uint64_t last = vigil->last_sweep; last == vigil->last_sweep;) {
+            progress(0);
+        }
+        for (size_t i = 0; 0 == sweeps % 2 && i < vigil->knocks.count; i++) {
+            vigil->knocks.made[i].deadline = 0;
+        }
+    }
+    finish();
+}
+
+TEST(vigil_fails_the_bulk_lane_with_the_message_lane)
+{
+    start_watching(2);
+    tri_conn_t *messages = endpoint_of(0, 1)->messages;
+    const tri_conn_t *bulk = tri_conn_on_lane(messages, TRI_LANE_BULK);
+
+    tri_conn_fail(messages, "the cable is gone");
+    PROGRESS_UNTIL(TRI_CONN_FAILED == bulk->state);
+    CHECK(NULL != strstr(bulk->failure, "the cable is gone"));
+    finish();
+}
+
+TEST(vigil_awaits_no_answer_to_an_eager_message_that_names_its_communicator)
+{
+    uint8_t message[48] = {TRI_TAG_CID, [32] = TRI_TAG_MATCH};
+
+    CHECK(!tri_message_is_in_exchange(TRI_TAG_CID, message, sizeof(message)));
+    message[32] = TRI_TAG_RNDV;
+    CHECK(tri_message_is_in_exchange(TRI_TAG_CID, message, sizeof(message)));
+    CHECK(!tri_message_is_in_exchange(TRI_TAG_CID, message, 32));
+}
+
 TEST(vigil_leaves_a_peer_alone_while_nothing_depends_on_it)
 {
     start_watching(2);
@@ -110,21 +156,72 @@ TEST(vigil_leaves_a_peer_alone_while_nothing_depends_on_it)
     finish();
 }
 
-TEST(vigil_takes_a_firewall_before_an_rdma_peer_for_no_death)
+static void start_behind_a_firewall(memory_config_t configs[2])
 {
     static const tri_ip_t ips[][2] = {{{4, 8, {127, 0, 0, 2}}}, {{4, 8, {127, 0, 0, 3}}}};
-    const memory_config_t configs[] = {{SOCKET_LIKE, .ips = ips[0]}, {SOCKET_LIKE, .ips = ips[1]}};
 
     prepare(2);
     world.host_for_each = true;
     world.settings.peer_timeout_ms = TIMEOUT_MS;
-    CHECK(world_start(0, memory_open_modules, &configs[0]));
-    CHECK(world_start(1, memory_open_modules, &configs[1]));
+    for (unsigned rank = 0; rank < 2; rank++) {
+        configs[rank].ips = ips[rank];
+        CHECK(world_start(rank, memory_open_modules, &configs[rank]));
+    }
     drop_knocks_at(1);
+}
+
+TEST(vigil_takes_a_firewall_before_an_rdma_peer_for_no_death)
+{
+    memory_config_t configs[] = {config, config};
+
+    start_behind_a_firewall(configs);
     connect_pair();
     overfill_path_to(1);
     wait_alone(3, 1);
     settle();
+    finish();
+}
+
+TEST(vigil_takes_no_firewall_for_a_death_where_only_rdma_flows)
+{
+    memory_config_t configs[] = {{.rdma = true, .completion_polls = 100}, {.rdma = true}};
+
+    start_behind_a_firewall(configs);
+    transfer(0, 1, true, 8);
+    const tri_conn_t *conn = endpoint_of(0, 1)->messages;
+    while (0 != conn->pulse.beacon.port && 0 == world.ranks[0].shown) {
+        if (traffic.transfers_started - traffic.transfers_completed < 2) {
+            transfer(0, 1, false, 8);
+        }
+        progress(0);
+        usleep(100);
+    }
+    settle();
+    finish();
+}
+
+TEST(vigil_gives_up_on_an_rdma_peer_that_the_library_cannot_reach_either)
+{
+    memory_config_t configs[] = {{.refuse_percent = 100}, config};
+
+    start_behind_a_firewall(configs);
+    isend(0, 1, 8);
+    check_told(1, "the link or that host is down");
+    finish();
+}
+
+TEST(vigil_puts_no_error_down_to_a_peer_that_left_in_order)
+{
+    start_watching(3);
+    tri_context_t *context = tri_module_of(btl_of(0))->context;
+    tri_conn_t *left = endpoint_of(0, 2)->messages;
+
+    isend(2, 0, 8);
+    settle();
+    tri_conn_leave(left);
+    PROGRESS_UNTIL(left->pulse.gone > 5);
+    tri_context_suspect(context, "a packet was lost");
+    check_told(1, "rank 1 on host peerhost: a packet was lost");
     finish();
 }
 

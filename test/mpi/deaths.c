@@ -241,6 +241,7 @@ TEST(survivors_shrink_and_go_on)
     MPI_Error_class(MPI_Send(buffer, LARGE, MPI_BYTE, ranks - 1, 0, MPI_COMM_WORLD), &class);
     CHECK_EQUAL(class, MPIX_ERR_PROC_FAILED);
     free(buffer);
+    signal_raise("told", 0);
 
     CHECK_EQUAL(MPIX_Comm_shrink(MPI_COMM_WORLD, &survivors), MPI_SUCCESS);
     MPI_Comm_size(survivors, &size);

@@ -29,6 +29,8 @@ SAMPLE = [
 ]
 # The shell outlives its rank, so that mpirun does not notice the death before we do.
 UNSEEN = ["sh", "-c", '"$@"; status=$?; [ $status = 137 ] && : >"$TEST_SCRATCH/struck.0" && exec sleep 600; exit $status', "sh"]
+# This one passes the death on, once a survivor has been told by us.
+SEEN_LATE = ["sh", "-c", '"$@"; status=$?; [ $status = 137 ] || exit $status; until [ -e "$TEST_SCRATCH/told.0" ]; do sleep 0.1; done; kill -9 $$', "sh"]
 # Frames for an address that nobody has are dropped without a word, and this needs no netem.
 BLACK_HOLE = "ip neighbour replace 10.{0}.0.1 dev lan{1} lladdr 02:00:00:00:00:99 nud permanent"
 
@@ -103,11 +105,11 @@ def absent_for_a_minute(build, transport, log):
 def shrinks(build, transport, log):
     transport, options = placed(transport)
     env = {"TEST_COMPONENT": build.names[transport.component], **transport.env}
-    command = ["--with-ft", "ulfm", build.program("mpi-tests"), "survivors_shrink_and_go_on"]
+    command = ["--with-ft", "ulfm", *SEEN_LATE, build.program("mpi-tests"), "survivors_shrink_and_go_on"]
     mca = {**build.mca_for(transport), **options.pop("mca")}
     result = build.launch(log, command, 4, mca, env, place=transport.place, limit=60, **options)
     assert result.out.count("rank passed") == 3 and "Signal" not in result.err
-    assert result.err.count(HEADLINE) == result.err.count("lost its connection to rank 3")
+    assert result.err.count(HEADLINE) == result.err.count("lost its connection to rank 3") > 0
 
 
 def cases_on(build, transport):
