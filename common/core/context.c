@@ -148,6 +148,23 @@ static TRI_COLD void announce_failures(tri_context_t *context)
         tri_context_unlock(context);
         tri_report_conn_failure(conn, has_accesses);
         tri_context_lock(context);
+        context->has_cancelled_work = context->module->instance->directory->cancels_for_lost_peers;
+    }
+}
+
+/* Under ULFM ob1 ends a lost peer's requests without waiting for us, and uses them again. A
+ * callback would then fail a healthy request, and take our module away from its peer. */
+static TRI_COLD void mute_cancelled_work(const tri_context_t *context)
+{
+    for (tri_op_t *op = context->finished.head; NULL != op; op = op->next) {
+        if (TRI_CONN_FAILED != op->conn->state) {
+            continue;
+        }
+        if (!tri_op_is_rma(op)) {
+            op->des.des_cbfunc = NULL;
+        } else if (TRI_RMA_FOR_MESSAGE == tri_rma_of(op)->owner) {
+            tri_rma_of(op)->callback.function = NULL;
+        }
     }
 }
 
@@ -212,6 +229,9 @@ int tri_context_advance(tri_context_t *context)
     if (!tri_queue_is_empty(&context->finished)) {
         const tri_queue_t finished = context->finished;
 
+        if (tri_unlikely(context->has_cancelled_work)) {
+            mute_cancelled_work(context);
+        }
         context->finished.head = NULL;
         events += run_callbacks(context, finished);
     }

@@ -100,6 +100,7 @@ void tri_modex_init(tri_modex_t *modex, const char *plain_name)
                                          .local_peers = local_peers,
                                          .job_size = (unsigned) tri_job_size(),
                                          .spans_hosts = tri_job_size() != local_peers + 1,
+                                         .cancels_for_lost_peers = true,
                                          .publish = publish,
                                          .lookup = lookup,
                                          .find_proc = find_proc,

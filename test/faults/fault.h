@@ -37,6 +37,7 @@ const void *fault_unless_static(const void *object);
 void *fault_find_real(const char *library, const char *name);
 
 /* Defines a function of LIBRARY that can fail. `acquired` is what it made, given its `result`. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a parameter list takes none */
 #define FALLIBLE(type, name, parameters, arguments, failure, acquired)                   \
     EXPORTED type(name) parameters                                                       \
     {                                                                                    \
@@ -48,5 +49,6 @@ void *fault_find_real(const char *library, const char *name);
         fault_acquired(#name, CALLER, fault_unless_static(acquired));                    \
         return result;                                                                   \
     }
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif

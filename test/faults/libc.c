@@ -25,6 +25,7 @@ void *real_realloc(void *block, size_t size) __asm__("__libc_realloc");
 void *real_memalign(size_t alignment, size_t size) __asm__("__libc_memalign");
 void real_free(void *block) __asm__("__libc_free");
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): a parameter list takes none */
 #define ALLOCATOR(type, name, parameters, allocation)                      \
     EXPORTED type(name) parameters                                         \
     {                                                                      \
@@ -32,6 +33,7 @@ void real_free(void *block) __asm__("__libc_free");
         fault_acquired(#name, CALLER, result);                             \
         return result;                                                     \
     }
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static void *move(void *block, size_t size)
 {

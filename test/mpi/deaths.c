@@ -221,6 +221,27 @@ MPI_TEST(an_absent_peer_is_not_lost)
 }
 
 #ifdef MPIX_ERR_PROC_FAILED
+/* ob1 uses one request for every blocking send, so a late word of the lost one would strike these.
+ */
+static void send_for_a_while(MPI_Comm survivors)
+{
+    const int size = ranks - 1;
+    const double end = MPI_Wtime() + (double) test_setting("TEST_ABSENCE_MS", 0) / 1000;
+
+    for (int waits = 1; waits; usleep(1000)) {
+        for (int turn = 0; turn < size; turn++) {
+            if (turn == rank) {
+                CHECK_EQUAL(MPI_Ssend(NULL, 0, MPI_BYTE, (turn + 1) % size, 0, survivors),
+                            MPI_SUCCESS);
+            } else if ((turn + 1) % size == rank) {
+                MPI_Recv(NULL, 0, MPI_BYTE, turn, 0, survivors, MPI_STATUS_IGNORE);
+            }
+        }
+        waits = MPI_Wtime() < end;
+        MPI_Allreduce(MPI_IN_PLACE, &waits, 1, MPI_INT, MPI_LOR, survivors);
+    }
+}
+
 /* Each survivor learns of the loss from a send of its own. */
 TEST(survivors_shrink_and_go_on)
 {
@@ -246,6 +267,7 @@ TEST(survivors_shrink_and_go_on)
     CHECK_EQUAL(MPIX_Comm_shrink(MPI_COMM_WORLD, &survivors), MPI_SUCCESS);
     MPI_Comm_size(survivors, &size);
     CHECK_EQUAL(size, ranks - 1);
+    send_for_a_while(survivors);
     for (int turn = 0; turn < size; turn++) {
         if (turn == rank) {
             send_pattern(LARGE, (uint64_t) turn, (turn + 1) % size, survivors);

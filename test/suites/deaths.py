@@ -23,7 +23,7 @@ SAMPLE = [
         "ofi:shm": "killed/while|shrinks",
         "uct:posix,cma": "killed/(before_conn|while_sending)|shrinks",
         "openib:siw": "cut/with_sends",
-        "openib:rxe": "killed/(before_conn|while_receiving)|cut/before_answering|rail|absent$|shrinks",
+        "openib:rxe": "killed/(before_conn|while_receiving)|cut/before_answering|rail|absent$|shrinks.*us",
         "uct:rxe": "cut/with_sends",
     },
 ]
@@ -102,10 +102,10 @@ def absent_for_a_minute(build, transport, log):
     build.job(log, "an_absent_peer_is_not_lost", transport, env={"TEST_ABSENCE_MS": 65000}, limit=240, **options)
 
 
-def shrinks(build, transport, log):
+def shrinks(build, transport, prefix, log):
     transport, options = placed(transport)
-    env = {"TEST_COMPONENT": build.names[transport.component], **transport.env}
-    command = ["--with-ft", "ulfm", *SEEN_LATE, build.program("mpi-tests"), "survivors_shrink_and_go_on"]
+    env = {"TEST_COMPONENT": build.names[transport.component], "TEST_ABSENCE_MS": transport.params["peer_timeout"], **transport.env}
+    command = ["--with-ft", "ulfm", *prefix, build.program("mpi-tests"), "survivors_shrink_and_go_on"]
     mca = {**build.mca_for(transport), **options.pop("mca")}
     result = build.launch(log, command, 4, mca, env, place=transport.place, limit=60, **options)
     assert result.out.count("rank passed") == 3 and "Signal" not in result.err
@@ -126,7 +126,8 @@ def cases_on(build, transport):
     yield "absent", partial(absent, build, transport)
     yield "absent_for_a_minute", partial(absent_for_a_minute, build, transport)
     if build.series >= 5:
-        yield "shrinks", partial(shrinks, build, transport)
+        yield "shrinks/told_by_us", partial(shrinks, build, transport, SEEN_LATE)
+        yield "shrinks/told_by_mpirun", partial(shrinks, build, transport, [])
 
 
 def sampled(build, prefix, transport, some_cases):
