@@ -8,18 +8,31 @@
 #include "../transport.h"
 #include "peer.h"
 
+static size_t prefix_size(tri_lane_t lane)
+{
+    return TRI_LANE_MESSAGES == lane ? sizeof(tri_contact_t) : 0;
+}
+
+static tri_conn_t *conn_of(tri_map_node_t *node)
+{
+    return (tri_conn_t *) (tri_container_of(node, tri_contact_t, node) + 1);
+}
+
 static tri_conn_t *create(tri_peer_t *peer, tri_context_t *context, tri_lane_t lane)
 {
     tri_module_t *module = context->module;
-    tri_conn_t *conn = calloc(1, module->transport->conn_size);
+    const size_t size = prefix_size(lane) + module->transport->conn_size;
+    char *memory = calloc(1, size);
 
-    if (NULL != conn) {
-        conn->context = context;
-        conn->peer = peer;
-        conn->lane = (uint8_t) lane;
-        atomic_fetch_add(&module->users, 1);
-        context->counters.memory += module->transport->conn_size;
+    if (NULL == memory) {
+        return NULL;
     }
+    tri_conn_t *conn = (tri_conn_t *) (memory + prefix_size(lane));
+    conn->context = context;
+    conn->peer = peer;
+    conn->lane = (uint8_t) lane;
+    atomic_fetch_add(&module->users, 1);
+    context->counters.memory += size;
     return conn;
 }
 
@@ -38,7 +51,7 @@ tri_conn_t *tri_conn_on_lane(tri_conn_t *conn, tri_lane_t lane)
 tri_conn_t *tri_conn_find(tri_context_t *context, tri_name_t peer)
 {
     tri_map_node_t *node = tri_map_find(&context->conns, peer);
-    return NULL != node ? tri_container_of(node, tri_conn_t, node) : NULL;
+    return NULL != node ? conn_of(node) : NULL;
 }
 
 static tri_conn_t *first_contact(tri_context_t *context, tri_name_t name)
@@ -47,7 +60,7 @@ static tri_conn_t *first_contact(tri_context_t *context, tri_name_t name)
     tri_conn_t *conn = NULL != peer ? create(peer, context, TRI_LANE_MESSAGES) : NULL;
 
     if (NULL != conn) {
-        tri_map_insert(&context->conns, &conn->node, name);
+        tri_map_insert(&context->conns, &tri_conn_contact(conn)->node, name);
     }
     if (NULL != conn && 0 == context->index) {
         peer->messages = conn;
@@ -76,7 +89,7 @@ typedef struct visitor {
 static void visit_lanes(tri_map_node_t *node, void *argument)
 {
     const visitor_t *visitor = argument;
-    tri_conn_t *messages = tri_container_of(node, tri_conn_t, node);
+    tri_conn_t *messages = conn_of(node);
 
     if (NULL != messages->other_lane) {
         visitor->visit(messages->other_lane, visitor->argument);
@@ -96,9 +109,11 @@ static void destroy(tri_conn_t *conn, TRI_UNUSED void *argument)
     if (NULL != transport->disconnect) {
         transport->disconnect(conn);
     }
-    free(conn->route);
+    if (TRI_LANE_MESSAGES == conn->lane) {
+        free(tri_conn_contact(conn)->route);
+    }
     free(conn->failure);
-    free(conn);
+    free((char *) conn - prefix_size(conn->lane));
 }
 
 void tri_conns_destroy(tri_context_t *context)
@@ -129,8 +144,8 @@ void tri_conn_connect(tri_conn_t *conn)
         tri_conn_fail(conn, "%s", tri_context_failure(conn->context));
     } else if (0 != conn->context->index) {
         /* A packet can outrun the peer's acceptance, which will activate the connection. */
-        if (NULL != tri_conn_messages(conn)->route) {
-            connect_by(conn, tri_conn_messages(conn)->route);
+        if (NULL != tri_conn_contact(conn)->route) {
+            connect_by(conn, tri_conn_contact(conn)->route);
         }
     } else if (!module->instance->closing
                && tri_route_find(module, tri_peer_name(conn->peer), &route)) {

@@ -48,25 +48,29 @@ struct tri_conn {
     uint32_t reported;     /* the peer has been told this much */
     uint32_t peer_awaited; /* the peer waits for reported to get here */
     uint32_t bulk;         /* RDMA transfers that may be filling our side of the path */
+    uint32_t accesses;     /* operations on windows that a flush waits for */
+    uint32_t crowd_mark;   /* the offset that ends the queued messages counted so far */
+    uint16_t queued;       /* messages that have been through the backlog, where threads spread */
     bool has_heard;        /* a packet has arrived */
-    bool has_posted_rma;
-    bool said_goodbye;
-    bool can_answer;       /* after the peer has left */
+    bool may_await : 1;    /* it has carried half of an exchange, whose end we cannot see */
+    bool has_posted_rma : 1;
+    bool said_goodbye : 1;
+    bool can_answer : 1;   /* after the peer has left */
+    bool is_proven : 1;    /* in a further context, our hello has been answered */
+    bool crowds : 1;       /* it has drawn all threads to itself; see tri_spread_note_queued */
     tri_queue_t unsettled; /* sent, but waiting for confirmed */
 
-    uint32_t queued;         /* messages that have been through the backlog, where threads spread */
-    uint32_t crowd_mark;     /* the offset that ends those counted so far */
-    bool is_proven;          /* in a further context, our hello has been answered */
-    bool crowds;             /* it has drawn all threads to itself; see tri_spread_note_queued */
-    tri_conn_t *other_lane;  /* never NULL on the bulk lane */
-    tri_map_node_t node;     /* on the message lane */
-    struct tri_route *route; /* there too, in a further context, once the peer has told it */
-    bool may_await;          /* it has carried half of an exchange, whose end we cannot see */
-    uint32_t accesses;       /* operations on windows that a flush waits for */
-    tri_pulse_t pulse;
+    tri_conn_t *other_lane; /* never NULL on the bulk lane */
     tri_conn_t *next_failure;
     char *failure;
 };
+
+/* What a context keeps once for a peer. It lies just before the message lane's connection. */
+typedef struct tri_contact {
+    tri_map_node_t node;
+    struct tri_route *route; /* in a further context, once the peer has told it */
+    tri_pulse_t pulse;
+} tri_contact_t;
 
 typedef void (*tri_conn_visit_fn_t)(tri_conn_t *conn, void *argument);
 
@@ -92,6 +96,16 @@ void tri_conn_abandon_work(tri_conn_t *conn);
 TRI_INLINE tri_conn_t *tri_conn_messages(tri_conn_t *conn)
 {
     return TRI_LANE_MESSAGES == conn->lane ? conn : conn->other_lane;
+}
+
+TRI_INLINE tri_contact_t *tri_conn_contact(const tri_conn_t *conn)
+{
+    return (tri_contact_t *) (TRI_LANE_MESSAGES == conn->lane ? conn : conn->other_lane) - 1;
+}
+
+TRI_INLINE tri_pulse_t *tri_conn_pulse(const tri_conn_t *conn)
+{
+    return &tri_conn_contact(conn)->pulse;
 }
 
 static inline uint32_t tri_conn_sent_on_both_lanes(const tri_conn_t *conn)

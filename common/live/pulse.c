@@ -18,7 +18,7 @@ static bool is_our_shortage(int error)
 
 static void note_result(const tri_knock_t *knock, int error)
 {
-    tri_pulse_t *pulse = &knock->conn->pulse;
+    tri_pulse_t *pulse = tri_conn_pulse(knock->conn);
 
     pulse->stage = TRI_KNOCK_NONE;
     pulse->error = (int16_t) (is_our_shortage(error) ? 0 : error);
@@ -34,17 +34,17 @@ static void note_result(const tri_knock_t *knock, int error)
 
 static void make(tri_knocks_t *knocks, tri_conn_t *conn)
 {
-    const tri_knock_t knock = {
-        .conn = conn,
-        .is_first = TRI_CONN_IDLE == conn->state,
-        .sent = tri_conn_sent_on_both_lanes(conn),
-        .deadline = tri_now_ns() + KNOCK_NS,
-        .socket = tri_knock_start(&conn->context->module->beacon.address.ip, &conn->pulse.beacon)};
+    const tri_knock_t knock = {.conn = conn,
+                               .is_first = TRI_CONN_IDLE == conn->state,
+                               .sent = tri_conn_sent_on_both_lanes(conn),
+                               .deadline = tri_now_ns() + KNOCK_NS,
+                               .socket = tri_knock_start(&conn->context->module->beacon.address.ip,
+                                                         &tri_conn_pulse(conn)->beacon)};
 
     if (knock.socket < 0) {
         note_result(&knock, errno);
     } else {
-        conn->pulse.stage = TRI_KNOCK_MADE;
+        tri_conn_pulse(conn)->stage = TRI_KNOCK_MADE;
         knocks->made[knocks->count++] = knock;
     }
 }
@@ -52,23 +52,24 @@ static void make(tri_knocks_t *knocks, tri_conn_t *conn)
 void tri_pulse_take(tri_conn_t *conn)
 {
     tri_knocks_t *knocks = &conn->context->vigil.knocks;
+    tri_pulse_t *pulse = tri_conn_pulse(conn);
 
-    if (TRI_KNOCK_NONE != conn->pulse.stage) {
+    if (TRI_KNOCK_NONE != pulse->stage) {
         return;
     }
     if (knocks->count < TRI_KNOCKS_MAX) {
         make(knocks, conn);
         return;
     }
-    conn->pulse.stage = TRI_KNOCK_QUEUED;
+    pulse->stage = TRI_KNOCK_QUEUED;
     /* One miss proves little, and the peer ages while it waits. */
-    if (1 == conn->pulse.misses && NULL != knocks->first_queued) {
-        conn->pulse.next_queued = knocks->first_queued;
+    if (1 == pulse->misses && NULL != knocks->first_queued) {
+        pulse->next_queued = knocks->first_queued;
         knocks->first_queued = conn;
         return;
     }
-    conn->pulse.next_queued = NULL;
-    *(NULL != knocks->first_queued ? &knocks->last_queued->pulse.next_queued
+    pulse->next_queued = NULL;
+    *(NULL != knocks->first_queued ? &tri_conn_pulse(knocks->last_queued)->next_queued
                                    : &knocks->first_queued) = conn;
     knocks->last_queued = conn;
 }
@@ -89,7 +90,7 @@ void tri_knocks_advance(tri_knocks_t *knocks)
     while (NULL != knocks->first_queued && knocks->count < TRI_KNOCKS_MAX) {
         tri_conn_t *conn = knocks->first_queued;
 
-        knocks->first_queued = conn->pulse.next_queued;
+        knocks->first_queued = tri_conn_pulse(conn)->next_queued;
         if (conn->state < TRI_CONN_LEFT) {
             make(knocks, conn);
         }

@@ -51,8 +51,8 @@ void tri_vigil_watch(tri_conn_t *conn, const tri_beacon_address_t *beacon, bool 
         vigil->period = tri_max(timeout / TIMEOUT, PERIOD_MIN_NS);
         vigil->last_sweep = coarse_now_ns();
     }
-    conn->pulse.beacon = *beacon;
-    conn->pulse.is_trusted = is_trusted;
+    tri_conn_pulse(conn)->beacon = *beacon;
+    tri_conn_pulse(conn)->is_trusted = is_trusted;
     /* Now, while the path is known to be whole and the peer has had nothing from us. */
     if (!is_trusted || vigil->knocks.count < TRI_KNOCKS_MAX) {
         tri_pulse_take(conn);
@@ -78,12 +78,12 @@ static bool is_exposed(const tri_conn_t *conn)
 
     return lane_has_work(conn) || lane_has_work(bulk) || conn->may_await
            || (NULL != bulk && bulk->may_await) || 0 != conn->context->module->caps.brief_size
-           || tri_conn_sent_on_both_lanes(conn) != conn->pulse.vouched;
+           || tri_conn_sent_on_both_lanes(conn) != tri_conn_pulse(conn)->vouched;
 }
 
 static void explain(const tri_conn_t *conn, char *cause, size_t size)
 {
-    const tri_pulse_t *pulse = &conn->pulse;
+    const tri_pulse_t *pulse = tri_conn_pulse(conn);
     const size_t timeout = conn->context->module->instance->settings.peer_timeout_ms;
     char address[64];
 
@@ -136,7 +136,7 @@ static void judge_stranger(tri_conn_t *conn)
         give_up_on(conn);
         return;
     }
-    conn->pulse.beacon.port = 0;
+    tri_conn_pulse(conn)->beacon.port = 0;
     tri_verbose(module->instance, TRI_VERBOSE_DEVICES,
                 "the beacon of rank %u cannot be reached, so only %s can tell of its death",
                 tri_name_rank(tri_peer_name(conn->peer)), module->caps.device);
@@ -145,13 +145,13 @@ static void judge_stranger(tri_conn_t *conn)
 /* On some transports a peer cannot say goodbye until we have read something from it. */
 static bool may_have_finalized(const tri_conn_t *conn)
 {
-    return !conn->has_heard && !conn->pulse.had_ended && !conn->may_await && !lane_has_work(conn)
-           && !lane_has_work(conn->other_lane);
+    return !conn->has_heard && !tri_conn_pulse(conn)->had_ended && !conn->may_await
+           && !lane_has_work(conn) && !lane_has_work(conn->other_lane);
 }
 
 static void judge(tri_conn_t *conn, const sweep_t *sweep)
 {
-    tri_pulse_t *pulse = &conn->pulse;
+    tri_pulse_t *pulse = tri_conn_pulse(conn);
     const bool has_ended = pulse->is_trusted && pulse->refusals >= REFUSALS_THAT_KILL;
 
     if (!has_ended && pulse->unanswered < SILENCE_THAT_KILLS) {
@@ -173,7 +173,7 @@ static uint32_t signs_of(const tri_conn_t *conn)
 
 static void examine(tri_conn_t *conn, sweep_t *sweep)
 {
-    tri_pulse_t *pulse = &conn->pulse;
+    tri_pulse_t *pulse = tri_conn_pulse(conn);
     const uint32_t signs = signs_of(conn) + signs_of(conn->other_lane);
 
     if (pulse->is_trusted && signs != pulse->signs) {
@@ -201,7 +201,7 @@ static bool could_explain_an_error(const tri_conn_t *conn)
 {
     const bool left_cleanly = TRI_CONN_LEFT == conn->state && conn->sent == conn->confirmed;
 
-    return conn->pulse.gone < (left_cleanly ? STRIDE_MAX + 1 : TIMEOUT);
+    return tri_conn_pulse(conn)->gone < (left_cleanly ? STRIDE_MAX + 1 : TIMEOUT);
 }
 
 static void visit(tri_conn_t *conn, void *argument)
@@ -211,7 +211,7 @@ static void visit(tri_conn_t *conn, void *argument)
     if (TRI_LANE_MESSAGES != conn->lane || tri_conn_is_on_trial(conn)) {
         return;
     }
-    if (conn->state < TRI_CONN_LEFT && 0 != conn->pulse.beacon.port) {
+    if (conn->state < TRI_CONN_LEFT && 0 != tri_conn_pulse(conn)->beacon.port) {
         examine(conn, sweep);
     }
     /* Nothing watches the bulk lane once this one has failed. */
@@ -221,7 +221,7 @@ static void visit(tri_conn_t *conn, void *argument)
     }
     if (conn->state >= TRI_CONN_LEFT) {
         sweep->found_culprit |= could_explain_an_error(conn);
-        age(&conn->pulse.gone, sweep->stride);
+        age(&tri_conn_pulse(conn)->gone, sweep->stride);
     }
 }
 

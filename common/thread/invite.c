@@ -84,23 +84,25 @@ static void take_hello(tri_conn_t *conn, hello_t hello)
 /* Invitations may cross, so the address may be known. */
 static void join(tri_conn_t *conn, const tri_conn_t *first, const tri_record_header_t *record)
 {
-    if (NULL == conn || NULL != conn->route) {
+    tri_contact_t *contact = NULL != conn ? tri_conn_contact(conn) : NULL;
+
+    if (NULL == contact || NULL != contact->route) {
         return;
     }
     /* Only as long as the address needs. */
     const size_t size = offsetof(tri_route_t, address) + record->length;
     const tri_route_t route = {.token = first->token,
-                               .beacon_is_trusted = first->pulse.is_trusted,
-                               .beacon = first->pulse.beacon,
+                               .beacon_is_trusted = tri_conn_pulse(first)->is_trusted,
+                               .beacon = tri_conn_pulse(first)->beacon,
                                .address_length = record->length};
 
-    conn->route = malloc(size);
-    if (NULL == conn->route) {
+    contact->route = malloc(size);
+    if (NULL == contact->route) {
         tri_conn_fail(conn, "out of memory");
         return;
     }
-    memcpy(conn->route, &route, offsetof(tri_route_t, address));
-    memcpy((char *) conn->route + offsetof(tri_route_t, address), record + 1, record->length);
+    memcpy(contact->route, &route, offsetof(tri_route_t, address));
+    memcpy((char *) contact->route + offsetof(tri_route_t, address), record + 1, record->length);
     conn->context->counters.memory += size;
     send_hello(conn, HELLO_FIRST);
     if (NULL != conn->other_lane) {

@@ -189,7 +189,7 @@ TEST(vigil_takes_no_firewall_for_a_death_where_only_rdma_flows)
     start_behind_a_firewall(configs);
     transfer(0, 1, true, 8);
     const tri_conn_t *conn = endpoint_of(0, 1)->messages;
-    while (0 != conn->pulse.beacon.port && 0 == world.ranks[0].shown) {
+    while (0 != tri_conn_pulse(conn)->beacon.port && 0 == world.ranks[0].shown) {
         if (traffic.transfers_started - traffic.transfers_completed < 2) {
             transfer(0, 1, false, 8);
         }
@@ -219,7 +219,7 @@ TEST(vigil_puts_no_error_down_to_a_peer_that_left_in_order)
     isend(2, 0, 8);
     settle();
     tri_conn_leave(left);
-    PROGRESS_UNTIL(left->pulse.gone > 5);
+    PROGRESS_UNTIL(tri_conn_pulse(left)->gone > 5);
     tri_context_suspect(context, "a packet was lost");
     check_told(1, "rank 1 on host peerhost: a packet was lost");
     finish();

@@ -68,7 +68,7 @@ static void talk(unsigned subject, unsigned peer, acquaintance_t acquaintance)
     traffic_end();
 
     const tri_conn_t *conn = endpoint_of(subject, peer)->messages;
-    CHECK(TRI_CONN_READY == conn->state && 0 != conn->pulse.beacon.port);
+    CHECK(TRI_CONN_READY == conn->state && 0 != tri_conn_pulse(conn)->beacon.port);
     CHECK((RENDEZVOUS == acquaintance) == (conn->may_await && NULL != conn->other_lane));
 }
 

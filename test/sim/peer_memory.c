@@ -43,6 +43,6 @@ TEST(peer_memory)
     printf("one rank with %zu peers\n", peers);
     is_met &= figures_report("bytes for an uncontacted peer", uncontacted, UNCONTACTED_TARGET);
     is_met &= figures_report("bytes for a connected peer", connected, CONNECTED_TARGET);
-    printf("a connection on the second lane brings that to %.2f\n", on_both_lanes);
+    is_met &= figures_report("bytes for one on both lanes", on_both_lanes, CONNECTED_TARGET);
     CHECK(is_met);
 }
