@@ -185,12 +185,11 @@ static void note_failure(tri_instance_t *instance, const tri_ofi_module_t *modul
                     fi_strerror(-rc));
         return;
     }
-    tri_obstacle(instance, module->core.caps.device,
-                 -FI_ENOMEM == rc
-                     ? "raise the locked-memory limit (ulimit -l), or lower btl_*_rd_num"
-                     : "run with FI_LOG_LEVEL=warn for the provider's reason, or "
-                       "choose another provider or domain",
-                 "%s failed: %s", call, fi_strerror(-rc));
+    tri_mishap(instance, module->core.caps.device,
+               -FI_ENOMEM == rc ? "raise the locked-memory limit (ulimit -l), or lower btl_*_rd_num"
+                                : "run with FI_LOG_LEVEL=warn for the provider's reason, or "
+                                  "choose another provider or domain",
+               "%s failed: %s", call, fi_strerror(-rc));
 }
 
 /* Closes the module if it cannot. */
@@ -230,7 +229,7 @@ bool tri_ofi_module_open(tri_instance_t *instance, const tri_ofi_params_t *param
             return tri_instance_add_module(instance, &module->core);
         }
         if (NULL == module && 0 == forms[i]) {
-            tri_obstacle(instance, NULL, "free some memory on this host", "out of memory");
+            tri_mishap(instance, NULL, "free some memory on this host", "out of memory");
         }
     }
     return false;

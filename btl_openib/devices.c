@@ -46,8 +46,8 @@ tri_ib_devices_t *tri_ib_devices_open(tri_instance_t *instance)
         return devices;
     }
     if (count > 0) {
-        tri_obstacle(instance, NULL, "check the permissions of /dev/infiniband",
-                     "no RDMA device could be opened");
+        tri_mishap(instance, NULL, "check the permissions of /dev/infiniband",
+                   "no RDMA device could be opened");
     } else {
         tri_obstacle(instance, NULL,
                      "load the card's driver and install its rdma-core provider (ibv_devices "

@@ -217,7 +217,7 @@ bool tri_ib_module_open(tri_instance_t *instance, const tri_ib_params_t *params,
     char cause[256];
 
     if (NULL == module) {
-        tri_obstacle(instance, NULL, "free some memory on this host", "out of memory");
+        tri_mishap(instance, NULL, "free some memory on this host", "out of memory");
         return false;
     }
     module->params = *params;
@@ -230,9 +230,9 @@ bool tri_ib_module_open(tri_instance_t *instance, const tri_ib_params_t *params,
             return tri_instance_add_module(instance, &module->core);
         }
         tri_ib_explain_errno(errno, cause, sizeof(cause));
-        tri_obstacle(instance, module->core.caps.device,
-                     "check the kernel's log, or exclude the port with btl_*_if_exclude",
-                     "%s failed: %s", failed, cause);
+        tri_mishap(instance, module->core.caps.device,
+                   "check the kernel's log, or exclude the port with btl_*_if_exclude",
+                   "%s failed: %s", failed, cause);
     }
     close_module(&module->core);
     return false;

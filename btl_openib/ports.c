@@ -219,8 +219,8 @@ static void examine_device(survey_t *survey, struct ibv_context *verbs)
                           .is_iwarp = IBV_TRANSPORT_IWARP == verbs->device->transport_type};
 
     if (0 != ibv_query_device(verbs, &port.device)) {
-        tri_obstacle(survey->instance, ibv_get_device_name(verbs->device), "check the kernel's log",
-                     "ibv_query_device failed");
+        tri_mishap(survey->instance, ibv_get_device_name(verbs->device), "check the kernel's log",
+                   "ibv_query_device failed");
         return;
     }
     for (unsigned number = 1; number <= port.device.phys_port_cnt; number++) {

@@ -18,10 +18,10 @@ void tri_uct_note_failure(tri_instance_t *instance, const tri_uct_resource_t *re
     char name[128];
 
     tri_uct_resource_name(resource, name, sizeof(name));
-    tri_obstacle(instance, name,
-                 "check what ucx_info -d says of it and the locked-memory limit (ulimit -l), or "
-                 "choose another in btl_*_transports",
-                 "%s failed: %s", call, cause);
+    tri_mishap(instance, name,
+               "check what ucx_info -d says of it and the locked-memory limit (ulimit -l), or "
+               "choose another in btl_*_transports",
+               "%s failed: %s", call, cause);
 }
 
 /* UCT's structures change between releases, under one library name, and it cannot tell its release.
@@ -41,10 +41,9 @@ bool tri_uct_library_fits(tri_instance_t *instance)
     if (built[0] == major && built[1] == minor) {
         return true;
     }
-    tri_obstacle(instance, NULL,
-                 "rebuild Trident with --with-ucx set to the UCX that Open MPI uses",
-                 "it was built for UCX %u.%u, and this process has loaded UCX %u.%u", built[0],
-                 built[1], major, minor);
+    tri_mishap(instance, NULL, "rebuild Trident with --with-ucx set to the UCX that Open MPI uses",
+               "it was built for UCX %u.%u, and this process has loaded UCX %u.%u", built[0],
+               built[1], major, minor);
     return false;
 }
 

@@ -13,8 +13,8 @@ void tri_instance_init(tri_instance_t *instance, mca_btl_base_component_t *compo
     *instance = (tri_instance_t){
         .component = component, .directory = directory, .settings = *settings};
     if (0 != getentropy(&instance->token, sizeof(instance->token))) {
-        tri_obstacle(instance, NULL, "allow the getrandom system call",
-                     "no random token could be made: %s", strerror(errno));
+        tri_mishap(instance, NULL, "allow the getrandom system call",
+                   "no random token could be made: %s", strerror(errno));
         instance->closing = true;
     }
     if (0 == settings->contexts) {
@@ -125,8 +125,8 @@ static bool publish(tri_instance_t *instance)
         && directory->publish(directory, instance->card.bytes, instance->card.length)) {
         return true;
     }
-    tri_obstacle(instance, NULL, "check the launcher and the memory left on this host",
-                 "our address could not be published");
+    tri_mishap(instance, NULL, "check the launcher and the memory left on this host",
+               "our address could not be published");
     return false;
 }
 

@@ -33,6 +33,7 @@ struct tri_instance {
     tri_instance_t *next_rival;
     atomic_flag told_unreachable;
     char obstacle[1024];    /* the first reason met for not running, as a message */
+    bool has_mishap;        /* some obstacle was an error, not an absence */
     bool obstacle_is_users; /* it lies in a setting, so it is shown even unrequested */
 };
 

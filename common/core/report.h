@@ -24,6 +24,10 @@ TRI_API TRI_COLD void tri_report(const tri_instance_t *instance, const char *dev
 TRI_API TRI_COLD void tri_obstacle(tri_instance_t *instance, const char *device, const char *remedy,
                                    const char *cause, ...) TRI_PRINTF(4, 5);
 
+/* The same where the device is there and should have worked. */
+#define tri_mishap(instance, ...) \
+    ((instance)->has_mishap = true, tri_obstacle(instance, __VA_ARGS__))
+
 /* The same for a mistake in the user's settings, which is shown whether or not we were asked for.
  */
 TRI_API TRI_COLD void tri_bad_setting(tri_instance_t *instance, const char *remedy,

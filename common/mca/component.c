@@ -86,7 +86,7 @@ mca_btl_base_module_t **tri_component_init(tri_component_t *component, int *modu
         tri_bad_setting(instance, component->param_error.remedy, "%s",
                         component->param_error.cause);
     } else if (NULL == modules) {
-        tri_obstacle(instance, NULL, "free some memory on this host", "out of memory");
+        tri_mishap(instance, NULL, "free some memory on this host", "out of memory");
     } else {
         component->open_modules(instance, component->param_values);
     }

@@ -73,9 +73,9 @@ bool tri_cache_open(tri_module_t *module)
     snprintf(name, sizeof(name), "trident.%p", (void *) module);
     module->rcache = mca_rcache_base_module_create("grdma", module, &resources);
     if (NULL == module->rcache) {
-        tri_obstacle(module->instance, module->caps.device,
-                     "do not exclude the grdma rcache component, and unset mpi_leave_pinned",
-                     "Open MPI's registration cache could not be opened");
+        tri_mishap(module->instance, module->caps.device,
+                   "do not exclude the grdma rcache component, and unset mpi_leave_pinned",
+                   "Open MPI's registration cache could not be opened");
         return false;
     }
     (void) tri_hooks_retain();

@@ -22,6 +22,11 @@ static pid_t child_fork(void)
             || dup2(STDERR_FILENO, STDOUT_FILENO) < 0)) {
         _exit(EXIT_FAILURE);
     }
+    /* A terminal's interrupt is the parent's to act on. */
+    if (0 == pid) {
+        (void) signal(SIGINT, SIG_IGN);
+        (void) signal(SIGTERM, SIG_DFL);
+    }
     return pid;
 }
 

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "client.h"
 
+#include <signal.h>
+
 #include "relay.h"
 #include "report/report.h"
 
@@ -11,6 +13,23 @@ typedef struct client {
     survey_t surveys[SIDE_COUNT];
     report_t report;
 } client_t;
+
+static volatile sig_atomic_t is_told_to_stop;
+
+static void note_signal(TRI_UNUSED int number)
+{
+    is_told_to_stop = true;
+}
+
+/* The first ends the run after the case in hand, with its reports. A second ends it at once. */
+static void catch_signals(void)
+{
+    const struct sigaction action = {.sa_handler = note_signal,
+                                     .sa_flags = SA_RESETHAND | SA_RESTART};
+
+    (void) sigaction(SIGINT, &action, NULL);
+    (void) sigaction(SIGTERM, &action, NULL);
+}
 
 static bool meet_server(client_t *client, problem_t *problem)
 {
@@ -53,6 +72,10 @@ static void judge(client_t *client, const entry_t *entry, verdict_t verdicts[SID
     if (is_component_entry(entry)) {
         verdicts[CLIENT] = client->surveys[CLIENT].verdicts[entry->match.component];
         verdicts[SERVER] = client->surveys[SERVER].verdicts[entry->match.component];
+        if (PASSED == verdicts[CLIENT].outcome && PASSED == verdicts[SERVER].outcome) {
+            verdict_set(&verdicts[CLIENT], UNSUPPORTED,
+                        "the flags or the site's parameters leave it no case");
+        }
     } else if ('\0' == entry->server_device[0]) {
         verdict_set(&verdicts[CLIENT], STOPPED, "not started");
         verdict_set(&verdicts[SERVER], UNSUPPORTED,
@@ -83,6 +106,10 @@ static const result_t *run_entry(client_t *client, const entry_t *entry)
 
 static status_t status_of(const report_t *report, problem_t *problem)
 {
+    if (is_told_to_stop) {
+        problem_set(problem, "%s", report->interruption);
+        return STATUS_CANNOT_RUN;
+    }
     if (NULL != report->interruption) {
         problem_set(problem, "lost the server: %s; check its host and the network, and run again",
                     report->interruption);
@@ -108,10 +135,12 @@ static status_t run_plan(client_t *client, FILE *junit, problem_t *problem)
         problem_set(problem, "there is no memory for so many results; narrow the matrix");
         return STATUS_CANNOT_RUN;
     }
-    for (size_t i = 0; i < report->plan.count && NULL == client->link->fault; i++) {
+    catch_signals();
+    for (size_t i = 0; i < report->plan.count && NULL == client->link->fault && !is_told_to_stop;
+         i++) {
         i += result_not_run(run_entry(client, &report->plan.entries[i]));
     }
-    report->interruption = client->link->fault;
+    report->interruption = is_told_to_stop ? "a signal stopped the run" : client->link->fault;
     console_summary(client->console, report);
     if (report->options->json) {
         json_report(stdout, report);

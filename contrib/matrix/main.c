@@ -6,6 +6,7 @@
 #include "child.h"
 #include "client.h"
 #include "report/escape.h"
+#include "report/report.h"
 #include "server.h"
 
 static status_t run_as_both(const installation_t *installation, const options_t *options,
@@ -74,6 +75,9 @@ static status_t run(const options_t *options, problem_t *problem)
     }
     const status_t status = run_role(options, junit, problem);
 
+    if (NULL != junit && 0 == ftell(junit) && '\0' != problem->text[0]) {
+        junit_refusal(junit, problem->text);
+    }
     if (NULL != junit && 0 != fclose(junit)) {
         return cannot_write(options->junit, STATUS_CANNOT_RUN, problem);
     }

@@ -76,6 +76,17 @@ static bool names_an_offer(const options_t *options, tri_word_t item, names_fn_t
     return false;
 }
 
+static bool is_whole(const options_t *options, const survey_t *survey)
+{
+    for (component_t i = 0; i < COMPONENT_COUNT; i++) {
+        if (is_selected(options->selection.components, i)
+            && survey->verdicts[i].outcome > UNSUPPORTED) {
+            return false;
+        }
+    }
+    return survey->count > 0;
+}
+
 static bool refuse_name(const options_t *options, selection_key_t key, tri_word_t item,
                         uint32_t line, const survey_t *survey, problem_t *problem)
 {
@@ -87,6 +98,13 @@ static bool refuse_name(const options_t *options, selection_key_t key, tri_word_
     }
     problem_set(problem, "unknown %s \"%.*s\"; choose among %s", key_names[key], (int) item.length,
                 item.start, choices);
+    for (component_t i = 0; i < COMPONENT_COUNT; i++) {
+        if (is_selected(options->selection.components, i)
+            && UNSUPPORTED == survey->verdicts[i].outcome) {
+            problem_set(problem, "%s; %s has none: %s", problem->text, component_names[i],
+                        survey->verdicts[i].detail);
+        }
+    }
     if (0 != line) {
         problem_set(problem, "%s: line %" PRIu32 ": %s", options->file, line, problem->text);
     }
@@ -98,8 +116,8 @@ static bool check_list(const options_t *options, selection_key_t key, const name
 {
     const char *list = names->list;
 
-    /* With no offer at all, the components' own entries say why. */
-    for (tri_word_t item; survey->count > 0 && tri_list_next(&list, ',', &item);) {
+    /* Where offers are missing, the components' own entries say why. */
+    for (tri_word_t item; is_whole(options, survey) && tri_list_next(&list, ',', &item);) {
         if (!names_an_offer(options, item, KEY_TRANSPORT == key ? names_transport : names_device,
                             survey)) {
             return refuse_name(options, key, item, names->lines[item.start - names->list], survey,

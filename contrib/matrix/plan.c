@@ -110,7 +110,8 @@ static void add_forms(plan_t *plan, const selection_t *selection, entry_t entry)
     }
 }
 
-static void add_component(plan_t *plan, const options_t *options, const survey_t *surveys,
+/* Returns false if the selection leaves it nothing. */
+static bool add_component(plan_t *plan, const options_t *options, const survey_t *surveys,
                           component_t component)
 {
     const selection_t *selection = &options->selection;
@@ -118,11 +119,15 @@ static void add_component(plan_t *plan, const options_t *options, const survey_t
     entry_t entry = {.match.component = component,
                      .server_device = "",
                      .order.trial = {CONNECT, PLAIN, 1, 0, selection->cap, selection->timeout}};
+    const entry_t listing = entry;
+    const size_t first = plan->count;
 
     if (PASSED != own->verdicts[component].outcome
         || PASSED != surveys[SERVER].verdicts[component].outcome) {
-        add(plan, &entry);
-        return;
+        add(plan, &listing);
+    }
+    if (UNSUPPORTED == surveys[SERVER].verdicts[component].outcome) {
+        return true;
     }
     for (const offer_t *offer = own->offers; offer < own->offers + own->count; offer++) {
         if (component != offer->match.component || !pairing_wants(options, offer)) {
@@ -136,24 +141,34 @@ static void add_component(plan_t *plan, const options_t *options, const survey_t
             add_forms(plan, selection, entry);
         }
     }
+    if (first != plan->count) {
+        return true;
+    }
+    /* One that was asked for by name must not pass unseen. */
+    if (0 != selection->components) {
+        add(plan, &listing);
+    }
+    return false;
 }
 
 bool plan_make(plan_t *plan, const options_t *options, const survey_t surveys[SIDE_COUNT],
                problem_t *problem)
 {
+    bool has_case = false;
+
     *plan = (plan_t){0};
     if (!pairing_check_names(options, surveys, problem)) {
         return false;
     }
     for (component_t i = 0; i < COMPONENT_COUNT; i++) {
         if (is_selected(options->selection.components, i)) {
-            add_component(plan, options, surveys, i);
+            has_case |= add_component(plan, options, surveys, i);
         }
     }
     if (plan->lacks_memory) {
         return REFUSE(problem, "there is no memory for so many cases; narrow the matrix");
     }
-    return plan->count > 0
+    return has_case
            || REFUSE(problem, "no case is left: no device has such a transport, or no form such an "
                               "operation; narrow less, and see --list");
 }

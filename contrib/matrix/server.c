@@ -8,7 +8,7 @@
 #include "survey.h"
 
 /* Others wait meanwhile, so a stranger's silence must end well within a client's patience. */
-enum { HELLO_SECONDS = GRACE_SECONDS / 4, IDLE_SECONDS = 300 };
+enum { HELLO_SECONDS = GRACE_SECONDS / 4, IDLE_SECONDS = 60 };
 
 static void obey(channel_t *link, const survey_t *survey, const order_t *order,
                  assignment_t *assignment)
@@ -30,7 +30,7 @@ static void take_orders(const installation_t *installation, channel_t *link, con
     assignment_t assignment = {
         .installation = installation, .peer_host = &client->host, .side = SERVER};
     /* Before its first order the client lists its own devices. */
-    const size_t patience = IDLE_SECONDS + COMPONENT_COUNT * client->timeout;
+    size_t patience = IDLE_SECONDS + COMPONENT_COUNT * client->timeout;
     message_t message;
 
     while (channel_receive(link, &message, seconds_from_now(patience))) {
@@ -39,6 +39,7 @@ static void take_orders(const installation_t *installation, channel_t *link, con
         }
         if (MESSAGE_ORDER == message.kind && message.order.offer < survey->count) {
             obey(link, survey, &message.order, &assignment);
+            patience = IDLE_SECONDS;
         } else {
             channel_reject(link);
         }

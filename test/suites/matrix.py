@@ -143,7 +143,7 @@ def takes_each_form(build, component, transport, forms, log):
     rows = cases_in(matrix(build, log, f"--json --component {component} --transport {transport} --form {named} {narrow}", limit=1800))
     assert {row["form"] for row in rows.values() if row["outcome"] == "passed" and row["operation"] != "connect"} == forms
     for form in FORMS - forms - {"plain"}:
-        assert all(row["not_run"] > 0 and "no such form" in details(row) for row in rows.values() if row["form"] == form)
+        assert {row["not_run"] > 0 and "no such form" in details(row) for row in rows.values() if row["form"] == form} == {True}
 
 
 def opens_what_is_claimed(build, log):
@@ -209,6 +209,42 @@ def a_lost_server_ends_the_run_with_a_report(build, log):
     result = matrix(build, log, arguments, CANNOT_RUN, server=server)
     assert outcomes(cases_in(result)) == {"connect": "passed", "put/8": "passed", "put/6000": "failed"}
     assert json.loads(result.out)["interruption"] and "lost the server" in result.err and "; 1 not run" in result.err
+
+
+def a_device_that_does_not_open_fails(build, log):
+    arguments = "--json --component uct --transport tcp,posix,sysv --form plain --operation connect"
+    broken = "UCX_TCP_TX_SEG_SIZE=1 UCX_POSIX_DIR=/nonexistent UCX_POSIX_USE_PROC_LINK=n"
+    rows = cases_in(matrix(build, log, arguments, FAILED, broken))
+    failed = {name: details(row) for name, row in rows.items() if row["outcome"] == "failed"}
+    assert "uct_iface_open failed" in failed["uct/tcp/lo/plain/connect"] and "domain posix" in failed["uct/list"]
+    assert passed(rows, "transport") == {("sysv",)}
+
+
+def a_named_component_is_never_passed_over(build, log):
+    rows = cases_in(matrix(build, log, "--json --component uct,ofi --transport sysv --form plain --operation connect"))
+    assert rows["ofi/list"]["outcome"] == "unsupported" and "no case" in details(rows["ofi/list"])
+    errors = matrix(build, log, "--component uct,ofi --transport ofi_rxm", BAD_INPUT, "FI_PROVIDER=absent").err
+    assert "ofi has none: its library lists no device" in errors
+
+
+def a_run_that_ends_early_leaves_its_reports(build, log):
+    with tempfile.TemporaryDirectory() as directory:
+        command = f"{tool(build)} {over_tcp(build)} --operation put --size 1-64m --json --junit {directory}/report.xml"
+        shell(build, log, f"{command} --device eth99", BAD_INPUT)
+        assert "eth99" in ElementTree.parse(f"{directory}/report.xml").find(".//error").get("message")
+        begun = f"until grep -qs passed {directory}/errors; do sleep 0.05; done"
+        script = f"{command} 2>{directory}/errors & {begun}; kill $!; wait $!"
+        report = json.loads(shell(build, log, script, CANNOT_RUN).out)
+        (suite,) = ElementTree.parse(f"{directory}/report.xml").getroot()
+    assert "signal" in report["interruption"] and report["tally"]["not_run"] > 0 and report["tally"]["failed"] == 0
+    assert len(suite) == len(report["cases"]) + 1 > 1 and suite.get("errors") == "1"
+
+
+def the_server_outlasts_a_client_that_dies(build, log):
+    client = f"{tool(build)} --json --connect $ADDRESS --port $PORT {over_tcp(build)} --operation put"
+    script = f"{shimmed(build, 'kill-parent')} {client} --size 6000 >/dev/null 2>&1; {client} --size 8"
+    result = shell(build, log, script, server=f"{tool(build)} --server --port 0")
+    assert outcomes(cases_in(result)) == {"connect": "passed", "put/8": "passed"} and "dropped 127.0.0.1" in result.err
 
 
 def the_server_drops_strangers_and_goes_on(build, log):
@@ -366,11 +402,13 @@ def cases(build):
     if "uct" in build.names:
         yield "matrix/uct/takes_each_form", partial(takes_each_form, build, "uct", "posix", {"endpoints"})
         yield "matrix/uct/reports_what_it_really_opened", partial(reports_what_it_really_opened, build)
+        yield "matrix/uct/a_device_that_does_not_open_fails", partial(a_device_that_does_not_open_fails, build)
     if "ofi" in build.names:
         yield "matrix/ofi/takes_each_form", partial(takes_each_form, build, "ofi", "sockets", FORMS - {"plain"})
         yield "matrix/ofi/opens_what_is_claimed", partial(opens_what_is_claimed, build)
     if {"uct", "ofi"} <= set(build.names):
         yield "matrix/a_missing_library_costs_only_its_component", partial(a_missing_library_costs_only_its_component, build)
+        yield "matrix/a_named_component_is_never_passed_over", partial(a_named_component_is_never_passed_over, build)
     for fault, outcome, phrase in [
         ("crash", "failed", "crashed with signal 11"),
         ("exit", "failed", "exited with status 7"),
@@ -382,6 +420,8 @@ def cases(build):
         each_operation_notices_corruption,
         one_side_alone_fails_a_case,
         a_lost_server_ends_the_run_with_a_report,
+        a_run_that_ends_early_leaves_its_reports,
+        the_server_outlasts_a_client_that_dies,
         the_server_drops_strangers_and_goes_on,
         a_dead_link_costs_one_case,
         finds_the_servers_device,

@@ -40,8 +40,9 @@ typedef void (*offer_fn_t)(const char *transport, const char *device, bool trans
 typedef struct adapter {
     const char *component_symbol;
 
-    /* Tells of all that the library lists, and what the site's parameters say of it. May repeat. */
-    void (*list)(const void *params, offer_fn_t offer);
+    /* Tells of all that the library lists, and what the site's parameters say of it. May repeat.
+     * Returns NULL, or why something that should be there could not be listed. */
+    const char *(*list)(const void *params, offer_fn_t offer);
 
     /* Returns the parameters narrowed to the match and the form. MCA owns the originals, so these
      * are a copy, which points into the match. */

@@ -27,14 +27,14 @@ static bool allows_domain(const tri_ofi_params_t *params, const char *provider, 
                    : tri_list_has(params->domain_include, ',', tri_word_of(domain)));
 }
 
-static void list(const void *params, offer_fn_t offer)
+static const char *list(const void *params, offer_fn_t offer)
 {
     const uint32_t compiled = FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION);
     struct fi_info *hints = fi_allocinfo();
     struct fi_info *found = NULL;
 
     if (NULL == hints) {
-        return;
+        return NULL;
     }
     hints->caps = FI_MSG;
     hints->mode = FI_CONTEXT | FI_CONTEXT2 | FI_ASYNC_IOV | FI_RX_CQ_DATA;
@@ -51,6 +51,7 @@ static void list(const void *params, offer_fn_t offer)
     }
     fi_freeinfo(found);
     fi_freeinfo(hints);
+    return NULL;
 }
 
 static const void *aim(const void *values, const match_t *match, form_t form)

@@ -28,13 +28,13 @@ static void list_ports(const tri_ib_params_t *params, struct ibv_context *verbs,
     }
 }
 
-static void list(const void *values, offer_fn_t offer)
+static const char *list(const void *values, offer_fn_t offer)
 {
     const tri_ib_params_t *params = values;
     struct ibv_device **devices = ibv_get_device_list(NULL);
 
     if (NULL == devices) {
-        return;
+        return NULL;
     }
     for (struct ibv_device **device = devices; NULL != *device; device++) {
         struct ibv_context *verbs = ibv_open_device(*device);
@@ -50,6 +50,7 @@ static void list(const void *values, offer_fn_t offer)
         }
     }
     ibv_free_device_list(devices);
+    return NULL;
 }
 
 static const void *aim(const void *values, const match_t *match, TRI_UNUSED form_t form)

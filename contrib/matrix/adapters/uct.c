@@ -5,6 +5,8 @@
 /* These carry no messages. They are tested beside each transport for shared memory. */
 #define COPIERS "cma,knem"
 
+static char listing_failure[DETAIL_MAX];
+
 static bool allows_transport(const tri_uct_params_t *params, const char *transport)
 {
     return tri_list_is_empty(params->transports)
@@ -12,13 +14,14 @@ static bool allows_transport(const tri_uct_params_t *params, const char *transpo
            || lists_name_or_stem(params->transports, transport, "_");
 }
 
-static void list_transports(const tri_uct_params_t *params, uct_md_h md, offer_fn_t offer)
+static ucs_status_t list_transports(const tri_uct_params_t *params, uct_md_h md, offer_fn_t offer)
 {
     uct_tl_resource_desc_t *found;
     unsigned count;
+    const ucs_status_t status = uct_md_query_tl_resources(md, &found, &count);
 
-    if (UCS_OK != uct_md_query_tl_resources(md, &found, &count)) {
-        return;
+    if (UCS_OK != status) {
+        return status;
     }
     for (const uct_tl_resource_desc_t *one = found; one < found + count; one++) {
         const bool is_memory = UCT_DEVICE_TYPE_SHM == one->dev_type;
@@ -32,6 +35,19 @@ static void list_transports(const tri_uct_params_t *params, uct_md_h md, offer_f
         }
     }
     uct_release_tl_resource_list(found);
+    return count > 0 ? UCS_OK : UCS_ERR_NO_ELEM;
+}
+
+/* The others, for accelerators and for copying, are often installed without their devices. */
+static bool is_a_failure(uct_component_h component, ucs_status_t status)
+{
+    uct_component_attr_t attributes = {.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME};
+    /* A network's domain has no transport while its links are down. */
+    const char *expected = UCS_ERR_NO_ELEM == status ? "posix,sysv" : "ib,tcp,posix,sysv";
+
+    return UCS_ERR_UNSUPPORTED != status && UCS_ERR_NO_DEVICE != status
+           && UCS_OK == uct_component_query(component, &attributes)
+           && tri_list_has(expected, ',', tri_word_of(attributes.name));
 }
 
 static void list_domain(const tri_uct_params_t *params, uct_component_h component, const char *name,
@@ -39,15 +55,21 @@ static void list_domain(const tri_uct_params_t *params, uct_component_h componen
 {
     uct_md_config_t *config;
     uct_md_h md;
+    ucs_status_t status = uct_md_config_read(component, NULL, NULL, &config);
 
-    if (UCS_OK != uct_md_config_read(component, NULL, NULL, &config)) {
-        return;
+    if (UCS_OK == status) {
+        status = uct_md_open(component, name, config, &md);
+        uct_config_release(config);
     }
-    if (UCS_OK == uct_md_open(component, name, config, &md)) {
-        list_transports(params, md, offer);
+    if (UCS_OK == status) {
+        status = list_transports(params, md, offer);
         uct_md_close(md);
     }
-    uct_config_release(config);
+    if (UCS_OK != status && is_a_failure(component, status)) {
+        snprintf(listing_failure, sizeof(listing_failure),
+                 "UCX's domain %s cannot be used: %s; see what ucx_info -d says of it", name,
+                 ucs_status_string(status));
+    }
 }
 
 static void list_domains(const tri_uct_params_t *params, uct_component_h component,
@@ -69,7 +91,7 @@ static void list_domains(const tri_uct_params_t *params, uct_component_h compone
     free(attributes.md_resources);
 }
 
-static void list(const void *params, offer_fn_t offer)
+static const char *list(const void *params, offer_fn_t offer)
 {
     uct_component_h *components;
     unsigned count;
@@ -80,6 +102,7 @@ static void list(const void *params, offer_fn_t offer)
         }
         uct_release_component_list(components);
     }
+    return '\0' != listing_failure[0] ? listing_failure : NULL;
 }
 
 static const void *aim(const void *values, const match_t *match, TRI_UNUSED form_t form)

@@ -3,6 +3,10 @@
 #include "escape.h"
 #include "report.h"
 
+#define OPENING_TAGS                                                          \
+    "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n  <testsuite " \
+    "name=\"trident-matrix\""
+
 static const char *const elements[OUTCOME_COUNT] = {[PASSED] = "system-out",
                                                     [UNSUPPORTED] = "skipped",
                                                     [TIMED_OUT] = "error",
@@ -56,22 +60,38 @@ static void write_case(FILE *out, const report_t *report, const result_t *result
     fprintf(out, "</%s>\n    </testcase>\n", elements[result->outcome]);
 }
 
+/* A run that did not reach its end counts as one more error. */
+static void write_end(FILE *out, const char *interruption)
+{
+    if (NULL != interruption) {
+        fputs("    <testcase classname=\"trident-matrix\" name=\"run\">\n      <error", out);
+        write_attribute(out, "message", interruption);
+        fputs("/>\n    </testcase>\n", out);
+    }
+    fputs("  </testsuite>\n</testsuites>\n", out);
+}
+
+void junit_refusal(FILE *out, const char *cause)
+{
+    fputs(OPENING_TAGS " tests=\"1\" errors=\"1\">\n", out);
+    write_end(out, cause);
+}
+
 void junit_report(FILE *out, const report_t *report)
 {
+    const size_t interruptions = NULL != report->interruption;
     double seconds = 0;
 
     for (size_t i = 0; i < report->count; i++) {
         seconds += report->results[i].seconds;
     }
-    fputs("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n  <testsuite "
-          "name=\"trident-matrix\"",
-          out);
+    fputs(OPENING_TAGS, out);
     write_attribute(out, "hostname", report->hosts[CLIENT].name);
     fprintf(out, " tests=\"%zu\" failures=\"%zu\" errors=\"%zu\" skipped=\"%zu\" time=\"%.3f\">\n",
-            report->count, report->tally[FAILED], report->tally[TIMED_OUT],
-            report->tally[UNSUPPORTED], seconds);
+            report->count + interruptions, report->tally[FAILED],
+            report->tally[TIMED_OUT] + interruptions, report->tally[UNSUPPORTED], seconds);
     for (size_t i = 0; i < report->count; i++) {
         write_case(out, report, &report->results[i]);
     }
-    fputs("  </testsuite>\n</testsuites>\n", out);
+    write_end(out, report->interruption);
 }

@@ -21,7 +21,7 @@ typedef struct report {
     size_t count;
     result_t *results; /* with room for the whole plan */
     size_t tally[OUTCOME_COUNT];
-    const char *interruption; /* why the server was lost, or NULL */
+    const char *interruption; /* why the run ended early, or NULL */
 } report_t;
 
 static inline bool is_failure(outcome_t outcome)
@@ -46,5 +46,8 @@ void json_plan(FILE *out, const report_t *report);
 void json_report(FILE *out, const report_t *report);
 
 void junit_report(FILE *out, const report_t *report);
+
+/* In its place, for a run that could not begin. */
+void junit_refusal(FILE *out, const char *cause);
 
 #endif

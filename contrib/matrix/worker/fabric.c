@@ -140,10 +140,15 @@ static void choose_module(tri_module_t *module)
     fabric.btl = &module->btl;
 }
 
+/* Cases other than CONNECT run only where that one has passed. */
+static outcome_t outcome_of_declining(void)
+{
+    return CONNECT == assignment->trial.operation && !fabric.instance->has_mishap ? UNSUPPORTED
+                                                                                  : FAILED;
+}
+
 void fabric_open(const assignment_t *given)
 {
-    /* Other cases run only where that one has passed. */
-    const outcome_t declined = CONNECT == given->trial.operation ? UNSUPPORTED : FAILED;
     const library_t *library = &given->installation->libraries[given->match.component];
     tri_component_t *component = library->component;
     const trial_t *trial = &given->trial;
@@ -163,7 +168,8 @@ void fabric_open(const assignment_t *given)
     component->open_modules(fabric.instance, library->adapter->aim(component->param_values,
                                                                    &given->match, trial->form));
     if (!tri_instance_start(fabric.instance)) {
-        worker_conclude(declined, "%s", complaint_or("the component found nothing to open"));
+        worker_conclude(outcome_of_declining(), "%s",
+                        complaint_or("the component found nothing to open"));
     }
     for (size_t i = 0; i < fabric.instance->module_count; i++) {
         if (is_of_the_transport(fabric.instance->modules[i])) {
@@ -171,7 +177,7 @@ void fabric_open(const assignment_t *given)
             return;
         }
     }
-    worker_conclude(declined, "the component opened %s in its place",
+    worker_conclude(outcome_of_declining(), "the component opened %s in its place",
                     fabric.instance->modules[0]->caps.device);
 }
 

@@ -21,7 +21,10 @@ static void offer(const char *transport, const char *device, bool transport_is_a
 void run_listing(const library_t *library, component_t component)
 {
     message.offer.match.component = component;
-    library->adapter->list(library->component->param_values, offer);
+    const char *failure = library->adapter->list(library->component->param_values, offer);
+    if (NULL != failure) {
+        worker_conclude(FAILED, "%s", failure);
+    }
     if (0 == offers) {
         worker_conclude(UNSUPPORTED, "its library lists no device");
     }
