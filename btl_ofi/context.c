@@ -2,7 +2,9 @@
 /* Opening and closing a context, in its module's form. */
 #include "btl_ofi.h"
 
+#include <inttypes.h>
 #include <rdma/fi_cm.h>
+#include <unistd.h>
 
 #define SEND_SLOTS_MAX 4096
 
@@ -55,6 +57,19 @@ static const char *open_pair(const tri_ofi_module_t *module, tri_ofi_context_t *
     return 0 != *rc ? "fi_ep_bind" : NULL;
 }
 
+/* shm names its file after the process id, and so fails where a killed process of that id has left
+ * one, or another container has one. If this is refused, the provider's own name stands. */
+static void name_shared_memory(const tri_ofi_module_t *module, const tri_ofi_context_t *context)
+{
+    char name[64];
+
+    if (0 == strcmp(module->info->fabric_attr->prov_name, "shm")) {
+        snprintf(name, sizeof(name), "fi_shm://trident.%ld.%" PRIx64, (long) getpid(),
+                 tri_now_ns());
+        (void) fi_setname(&context->endpoint->fid, name, strlen(name) + 1);
+    }
+}
+
 static const char *open_endpoint(const tri_ofi_module_t *module, tri_ofi_context_t *context,
                                  int *rc)
 {
@@ -67,6 +82,7 @@ static const char *open_endpoint(const tri_ofi_module_t *module, tri_ofi_context
     if (0 != *rc) {
         return "fi_endpoint";
     }
+    name_shared_memory(module, context);
     context->receiver = NULL != module->shared_rx ? module->shared_rx : context->endpoint;
     *rc = fi_ep_bind(context->endpoint, &context->av->fid, 0);
     if (0 == *rc && NULL != module->shared_tx) {

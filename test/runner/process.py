@@ -63,7 +63,10 @@ def isolated(command):
     """Without namespaces the tests still name loopback as their only interface."""
     if not can_isolate():
         return command
-    return [*unshare("--net"), "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *command]
+    # A killed rank leaves its shared memory behind.
+    own_memory = "{ mount --make-private /dev/shm && mount -t tmpfs tmpfs /dev/shm; } 2>/dev/null"
+    namespaces = unshare("--net", "--mount", "--propagation", "unchanged")
+    return [*namespaces, "sh", "-c", f'{own_memory}; ip link set lo up && exec "$@"', "sh", *command]
 
 
 def end(job):

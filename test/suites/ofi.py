@@ -3,7 +3,7 @@
 
 from functools import partial
 
-from runner.process import run
+from runner.process import Skip, can_isolate, run
 
 from .transports import ofi, transports
 
@@ -18,6 +18,14 @@ def shimmed(build, shape):
 def direct(build, case, provider, shape, log):
     env = {**build.env, "TEST_PROVIDER": provider, **(shimmed(build, shape) if shape is not None else {})}
     run(log, [build.program("ofi-tests"), case], env, limit=120)
+
+
+def passes_a_dead_ranks_memory_by(build, log):
+    """The file has the name that shm would give this rank, and a header that names a live process."""
+    script = r'file=/dev/shm/$$:$(id -u):0; printf "\0\0\0\0\1" >$file; truncate -s 1M $file; exec "$@"'
+    if not can_isolate():
+        raise Skip("needs a /dev/shm of its own, and this user may not make namespaces")
+    build.job(log, "ordering", ofi("shm"), prefix=["sh", "-c", script, "sh"])
 
 
 def cases(build):
@@ -36,3 +44,4 @@ def cases(build):
     strict = ofi("tcp").but(shimmed(build, "strict"))
     yield "ofi/tcp/strict/puts", partial(direct, build, "each_put_takes_the_cheapest_call", "tcp", "strict")
     yield "mpi/ofi:strict/remapped_buffer", partial(build.job, case="remapped_buffer", transport=strict)
+    yield "mpi/ofi:shm/passes_a_dead_ranks_memory_by", partial(passes_a_dead_ranks_memory_by, build)
