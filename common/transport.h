@@ -29,7 +29,8 @@ typedef enum tri_precedence {
 enum { TRI_ARM_BUSY = -1, TRI_ARM_UNABLE = -2 };
 
 struct tri_transport {
-    /* Size of the transport's connection, which starts with a tri_conn_t and is zeroed. */
+    /* Size of the transport's connection, which starts with a tri_conn_t. It is zeroed, and
+     * aligned to 8 bytes. */
     size_t conn_size;
 
     /* Starts to reach a published address. Ends, now or in a later poll, in tri_conn_ready or

@@ -22,7 +22,7 @@ static tri_conn_t *create(tri_peer_t *peer, tri_context_t *context, tri_lane_t l
 {
     tri_module_t *module = context->module;
     const size_t size = prefix_size(lane) + module->transport->conn_size;
-    char *memory = calloc(1, size);
+    char *memory = tri_arena_take(&context->conn_memory, size);
 
     if (NULL == memory) {
         return NULL;
@@ -113,12 +113,12 @@ static void destroy(tri_conn_t *conn, TRI_UNUSED void *argument)
         free(tri_conn_contact(conn)->route);
     }
     free(conn->failure);
-    free((char *) conn - prefix_size(conn->lane));
 }
 
 void tri_conns_destroy(tri_context_t *context)
 {
     tri_map_clear(&context->conns, visit_lanes, &(visitor_t){destroy, NULL});
+    tri_arena_clear(&context->conn_memory);
 }
 
 static void connect_by(tri_conn_t *conn, const tri_route_t *route)

@@ -42,6 +42,7 @@ struct tri_context {
     uint32_t unflushed[2];
     tri_watch_t watch;
     tri_pools_t pools;
+    tri_arena_t conn_memory;
     opal_mutex_t lock;
     tri_vigil_t vigil;
 

@@ -82,7 +82,7 @@ struct tri_module {
     struct tri_linger *linger; /* NULL unless the device needs it */
     size_t registered_bytes;
     tri_map_t peers;
-    struct tri_peer_block *peer_blocks;
+    tri_arena_t peer_memory;
     tri_map_node_t *unused_peers;
     tri_counters_t counters;
 };

@@ -5,31 +5,21 @@
 
 static const tri_conn_t no_conn_yet = {.room = 0};
 
-/* Allocated one by one, a peer would grow by a third. */
-typedef struct tri_peer_block {
-    struct tri_peer_block *next;
-    tri_peer_t peers[32];
-} peer_block_t;
-
 static void set_aside(tri_module_t *module, tri_peer_t *peer)
 {
     peer->node.next = module->unused_peers;
     module->unused_peers = &peer->node;
 }
 
-static bool add_block(tri_module_t *module)
+static tri_peer_t *take_unused(tri_module_t *module)
 {
-    peer_block_t *block = malloc(sizeof(*block));
+    tri_map_node_t *node = module->unused_peers;
 
-    if (NULL == block) {
-        return false;
+    if (NULL == node) {
+        return tri_arena_take(&module->peer_memory, sizeof(tri_peer_t));
     }
-    block->next = module->peer_blocks;
-    module->peer_blocks = block;
-    for (size_t i = 0; i < tri_count_of(block->peers); i++) {
-        set_aside(module, &block->peers[i]);
-    }
-    return true;
+    module->unused_peers = node->next;
+    return tri_container_of(node, tri_peer_t, node);
 }
 
 static tri_peer_t *find(tri_module_t *module, tri_name_t name)
@@ -42,9 +32,7 @@ static tri_peer_t *find_or_make(tri_module_t *module, tri_name_t name)
 {
     tri_peer_t *peer = find(module, name);
 
-    if (NULL == peer && (NULL != module->unused_peers || add_block(module))) {
-        peer = tri_container_of(module->unused_peers, tri_peer_t, node);
-        module->unused_peers = peer->node.next;
+    if (NULL == peer && NULL != (peer = take_unused(module))) {
         *peer = (tri_peer_t){.messages = (tri_conn_t *) &no_conn_yet, .module = module};
         tri_map_insert(&module->peers, &peer->node, name);
         module->counters.memory += sizeof(*peer);
@@ -111,9 +99,7 @@ void tri_peer_release(tri_peer_t *peer)
 void tri_peers_destroy(tri_module_t *module)
 {
     tri_map_clear(&module->peers, NULL, NULL);
-    for (peer_block_t *block; NULL != (block = module->peer_blocks); free(block)) {
-        module->peer_blocks = block->next;
-    }
+    tri_arena_clear(&module->peer_memory);
     module->unused_peers = NULL;
 }
 

@@ -4,6 +4,7 @@
 #define TRI_TYPES_H
 
 #include "../compat/ompi.h"
+#include "../util/arena.h"
 #include "../util/map.h"
 #include "../wire.h"
 

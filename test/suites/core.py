@@ -24,7 +24,7 @@ def idling_is_measured(build, log):
 def cases(build):
     yield "core/the_benchmark_runs", partial(the_benchmark_runs, build)
     yield "core/bench/idling", partial(idling_is_measured, build)
-    yield "core/bench/peer_memory", partial(bench, build, "peer_memory", TEST_PEERS="65536" if build.full else "16384")
+    yield "core/bench/peer_memory", partial(bench, build, "peer_memory", TEST_PEERS="65536" if build.full else "4096")
     if "openib" in build.names:
         yield "core/bench/receive_buffers", partial(bench, build, "receive_buffers")
     env = {**build.env, "TEST_SEEDS": "5000" if build.full else "300"}

@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "arena.h"
+
+enum { BLOCK_WORDS = 2048 };
+
+typedef struct tri_arena_block {
+    struct tri_arena_block *next;
+    uint64_t words[];
+} block_t;
+
+void *tri_arena_take(tri_arena_t *arena, size_t size)
+{
+    const size_t words = (size + sizeof(uint64_t) - 1) / sizeof(uint64_t);
+
+    if (words > arena->words_left) {
+        const size_t capacity = tri_max(words, BLOCK_WORDS);
+        block_t *block = calloc(1, sizeof(*block) + capacity * sizeof(uint64_t));
+
+        if (NULL == block) {
+            return NULL;
+        }
+        block->next = arena->blocks;
+        *arena = (tri_arena_t){block, capacity};
+    }
+    arena->words_left -= words;
+    return arena->blocks->words + arena->words_left;
+}
+
+void tri_arena_clear(tri_arena_t *arena)
+{
+    for (block_t *block; NULL != (block = arena->blocks); free(block)) {
+        arena->blocks = block->next;
+    }
+    arena->words_left = 0;
+}
