@@ -91,11 +91,8 @@ static TRI_NOINLINE int read_mail(tri_uct_context_t *context)
     return count;
 }
 
-int tri_uct_poll(tri_context_t *core)
+static TRI_NOINLINE int do_chores(tri_uct_context_t *context, int events)
 {
-    tri_uct_context_t *context = (tri_uct_context_t *) core;
-    int events = (int) uct_worker_progress(context->worker);
-
     if (tri_unlikely(NULL != context->arrivals.head)) {
         events += tri_uct_arrivals_deliver(context);
     }
@@ -115,6 +112,24 @@ int tri_uct_poll(tri_context_t *core)
         events += read_mail(context);
     }
     return events;
+}
+
+/* One branch for them all, since most polls find none. */
+TRI_INLINE bool has_chores(const tri_uct_context_t *context)
+{
+    return 0
+           != ((uintptr_t) context->arrivals.head | (uintptr_t) context->deferred
+               | (uintptr_t) context->broken | (uintptr_t) context->unflushed.head
+               | (uintptr_t) context->ended.head
+               | atomic_load_explicit(&context->courier.has_mail, memory_order_relaxed));
+}
+
+int tri_uct_poll(tri_context_t *core)
+{
+    tri_uct_context_t *context = (tri_uct_context_t *) core;
+    const int events = (int) uct_worker_progress(context->worker);
+
+    return has_chores(context) ? do_chores(context, events) : events;
 }
 
 int tri_uct_arm(tri_context_t *core)

@@ -219,21 +219,25 @@ int tri_context_exchange(tri_context_t *context)
     return exchange(context);
 }
 
-int tri_context_advance(tri_context_t *context)
+static TRI_NOINLINE int tell_upper_layer(tri_context_t *context, int events)
 {
-    int events = exchange(context);
-
     if (tri_unlikely(NULL != context->failures)) {
         announce_failures(context);
     }
-    if (!tri_queue_is_empty(&context->finished)) {
-        const tri_queue_t finished = context->finished;
-
-        if (tri_unlikely(context->has_cancelled_work)) {
-            mute_cancelled_work(context);
-        }
-        context->finished.head = NULL;
-        events += run_callbacks(context, finished);
+    if (tri_unlikely(context->has_cancelled_work)) {
+        mute_cancelled_work(context);
     }
-    return events;
+    const tri_queue_t finished = context->finished;
+
+    context->finished.head = NULL;
+    return tri_queue_is_empty(&finished) ? events : events + run_callbacks(context, finished);
+}
+
+int tri_context_advance(tri_context_t *context)
+{
+    const int events = exchange(context);
+
+    return NULL == context->failures && tri_queue_is_empty(&context->finished)
+               ? events
+               : tell_upper_layer(context, events);
 }

@@ -144,18 +144,30 @@ bool tri_instance_start(tri_instance_t *instance)
     return false;
 }
 
-int tri_instance_progress(tri_instance_t *instance)
+TRI_INLINE bool is_unshared(const tri_module_t *module)
+{
+    return !opal_using_threads()
+           && 1 == atomic_load_explicit(&module->context_span, memory_order_relaxed);
+}
+
+static TRI_NOINLINE int progress_all(const tri_instance_t *instance)
 {
     int events = 0;
     for (size_t i = 0; i < instance->module_count; i++) {
         tri_module_t *module = instance->modules[i];
-        const unsigned span = atomic_load_explicit(&module->context_span, memory_order_relaxed);
 
-        events += tri_likely(!opal_using_threads() && 1 == span)
-                      ? tri_context_advance(module->context)
-                      : tri_spread_progress(module);
+        events += tri_likely(is_unshared(module)) ? tri_context_advance(module->context)
+                                                  : tri_spread_progress(module);
     }
     return events;
+}
+
+int tri_instance_progress(tri_instance_t *instance)
+{
+    if (tri_likely(1 == instance->module_count && is_unshared(instance->modules[0]))) {
+        return tri_context_advance(instance->modules[0]->context);
+    }
+    return progress_all(instance);
 }
 
 static void add_counters(tri_counters_t *total, const tri_counters_t *counters)

@@ -172,7 +172,11 @@ static tri_status_t post_confirmation(tri_conn_t *conn)
 static void serve(tri_conn_t *conn, tri_serve_t what)
 {
     conn->in_burst = false;
-    tri_backlog_flush(conn);
+    if (TRI_CONN_READY == conn->state && tri_queue_is_empty(&conn->backlog)) {
+        tri_conn_update_room(conn);
+    } else {
+        tri_backlog_flush(conn);
+    }
     if (tri_unlikely(conn->crowds)) {
         tri_spread_check_crowd(conn);
     }
@@ -207,20 +211,12 @@ void tri_backlog_serve(tri_context_t *context, tri_serve_t what)
     }
 }
 
-void tri_backlog_confirm(tri_conn_t *conn, uint32_t offset)
+void tri_backlog_settle(tri_conn_t *conn)
 {
-    conn->confirmed = offset;
     while (!tri_queue_is_empty(&conn->unsettled)
-           && !tri_offset_after(conn->unsettled.head->settle_at, offset)) {
+           && !tri_offset_after(conn->unsettled.head->settle_at, conn->confirmed)) {
         tri_context_finish(conn->context, tri_queue_pop(&conn->unsettled), OPAL_SUCCESS);
     }
-    if (!tri_offset_after(conn->awaited, offset)) {
-        conn->awaited = offset;
-    }
-    if (!tri_queue_is_empty(&conn->backlog)) {
-        tri_conn_activate(conn);
-    }
-    tri_conn_update_room(conn);
 }
 
 void tri_op_complete(tri_op_t *op, int status)

@@ -38,8 +38,24 @@ tri_op_t *tri_backlog_withdraw(tri_conn_t *conn);
 /* Ends the bursts of the context's active connections and flushes them. */
 void tri_backlog_serve(tri_context_t *context, tri_serve_t what);
 
+/* Finishes the operations that waited for what the peer has now confirmed. */
+void tri_backlog_settle(tri_conn_t *conn);
+
 /* The peer has received this offset. */
-void tri_backlog_confirm(tri_conn_t *conn, uint32_t offset);
+TRI_INLINE void tri_backlog_confirm(tri_conn_t *conn, uint32_t offset)
+{
+    conn->confirmed = offset;
+    if (!tri_queue_is_empty(&conn->unsettled)) {
+        tri_backlog_settle(conn);
+    }
+    if (!tri_offset_after(conn->awaited, offset)) {
+        conn->awaited = offset;
+    }
+    if (!tri_queue_is_empty(&conn->backlog)) {
+        tri_conn_activate(conn);
+    }
+    tri_conn_update_room(conn);
+}
 
 /* The peer is waiting to hear what we have received. */
 TRI_INLINE bool tri_conn_owes_confirmation(const tri_conn_t *conn)

@@ -11,7 +11,7 @@ TRI_INLINE char *copy_record(char *to, const tri_op_t *op)
     const size_t own = sizeof(tri_record_header_t) + op->segments[0].seg_len;
 
     tri_clear_padding(to, op->length);
-    memcpy(to, tri_op_record(op), own);
+    tri_copy(to, (const char *) tri_op_record(op), own);
     if (tri_unlikely(op->des.des_segment_count > 1)) {
         memcpy(to + own, op->segments[1].seg_addr.pval, op->segments[1].seg_len);
     }

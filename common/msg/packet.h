@@ -14,6 +14,20 @@ TRI_INLINE void tri_clear_padding(void *body, size_t length)
     }
 }
 
+/* Most headers and many payloads have 8 to 32 bytes, for which a call costs more than the copy. */
+TRI_INLINE void tri_copy(char *to, const char *from, size_t length)
+{
+    if (length - 8 <= 8) {
+        memcpy(to, from, 8);
+        memcpy(to + length - 8, from + length - 8, 8);
+    } else if (length - 16 <= 16) {
+        memcpy(to, from, 16);
+        memcpy(to + length - 16, from + length - 16, 16);
+    } else if (length > 0) {
+        memcpy(to, from, length);
+    }
+}
+
 /* Makes an operation whose segments are filled into a record. */
 TRI_INLINE void tri_record_seal(tri_op_t *op, tri_record_kind_t kind, uint8_t tag)
 {

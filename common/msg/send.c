@@ -73,7 +73,7 @@ TRI_INLINE tri_op_t *prepare(tri_context_t *context, const tri_peer_t *peer,
         op->segments[1] = (mca_btl_base_segment_t){.seg_addr.pval = bytes, .seg_len = *size};
         op->des.des_segment_count = 2;
     } else if (tri_likely(NULL != bytes)) {
-        memcpy((char *) op->segments[0].seg_addr.pval + reserve, bytes, *size);
+        tri_copy((char *) op->segments[0].seg_addr.pval + reserve, bytes, *size);
     } else {
         return pack(op, convertor, reserve, size);
     }
@@ -163,15 +163,13 @@ TRI_INLINE int send_message(tri_module_t *module, tri_context_t *context, bool s
 TRI_INLINE bool copy_message(char *to, const opal_convertor_t *convertor, const void *header,
                              size_t header_size, size_t payload_size)
 {
-    if (header_size > 0) {
-        memcpy(to, header, header_size);
-    }
+    tri_copy(to, header, header_size);
     if (payload_size > 0) {
         const void *bytes = tri_convertor_bytes(convertor);
         if (tri_unlikely(NULL == bytes)) {
             return false;
         }
-        memcpy(to + header_size, bytes, payload_size);
+        tri_copy(to + header_size, bytes, payload_size);
     }
     return true;
 }
