@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "arena.h"
 
+#include <stdlib.h>
+
 enum { BLOCK_WORDS = 2048 };
 
 typedef struct tri_arena_block {

@@ -7,6 +7,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+from runner.build import SOURCE
 from runner.process import run
 
 from .transports import transports
@@ -95,7 +96,18 @@ def compare_keeps_kinds_of_test_apart(build, log):
     assert [(row["test"], list(row["medians"])) for row in report["results"]] == [("rate", ["trident/ofi"])]
 
 
+def instructions_are_counted(build, log):
+    build.tool("valgrind")
+    command = [sys.executable, SOURCE / "contrib/bench/count-instructions", build.directory / "contrib/bench/lockstep"]
+    table = run(log, [*command, "--stacks", "trident/uct,btl/sm"], build.env, limit=600).out
+    rows = {tuple(words[:2]): [float(word) for word in words[2:]] for words in map(str.split, table.splitlines()[1:])}
+    total, own, packets = rows["trident/uct", "ping-pong"]
+    assert total > own > rows["trident/uct", "poll"][1] > 0 and packets == 1 and len(rows["btl/sm", "window"]) == 1
+
+
 def cases(build):
+    if build.full and "uct" in build.names:
+        yield "tools/instructions_are_counted", partial(instructions_are_counted, build)
     for case in (
         bench_reports_each_case,
         bench_reports_one_sided_and_threaded_cases,
