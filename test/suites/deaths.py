@@ -17,7 +17,7 @@ MOMENTS = [
 SAMPLE = [
     {"ofi:tcp;ofi_rxm": "killed/while|cut/with_sends", "uct:tcp": "killed/before_conn|cut/while_idle", "ofi:shm": "idle"},
     {
-        "ofi:tcp": "killed|cut/(before|while_idle|with_sends|in_an)|rail|absent$|shrinks",
+        "ofi:tcp": "killed|cut/(before_conn|while_idle|with_sends|in_an)|rail|absent$|shrinks",
         "uct:tcp": "killed/while|cut/(before|while_sending|with_sends)|rail|absent$|shrinks",
         "ofi:sockets": "killed/before_conn",
         "ofi:shm": "killed/while|shrinks",

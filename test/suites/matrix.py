@@ -435,10 +435,10 @@ def cases(build):
 
 
 def lab_cases(device, build):
-    """UCX does not run on Soft-iWARP, and ofi_rxm hangs there. Each series takes one of the two
+    """UCX does not run on Soft-iWARP, and ofi_rxm hangs there. Each series takes some components
     unless all are asked for."""
     every = ["send", "put", "get", "atomic", "open-queues", "open-contexts", "open-endpoints"]
-    matches = [("openib", "roce" if device == "rxe" else "iwarp", every)]
+    matches = [("openib", "roce" if device == "rxe" else "iwarp", every)] if build.full or build.series >= 5 else []
     if device == "rxe" and (build.full or build.series >= 5):
         matches.append(("uct", "rc_verbs", ["put"]))
     if device == "rxe" and (build.full or build.series < 5):

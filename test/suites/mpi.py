@@ -9,7 +9,7 @@ from pathlib import Path
 from runner.lab import work_directory
 from runner.process import Skip
 
-from .transports import rdma_transports, transports
+from .transports import SAMPLE, rdma_transports, transports
 
 PAIR_CASES = [
     "sizes", "alignment", "datatypes", "send_modes", "probes", "ordering",
@@ -17,6 +17,9 @@ PAIR_CASES = [
     "a_lone_isend_needs_no_wait_to_arrive", "threads",
     "remapped_buffer", "reallocated_buffer", "read_only_send_buffer", "popen_between_transfers",
 ]  # fmt: skip
+
+# Unless all is asked for, these meet the whole suite only on the other series: on 4.1, and on later ones.
+SAMPLED = [("uct:posix,cma", "ofi:shm"), ("uct:sysv", "ofi:sockets", "ofi:tcp;ofi_rxm")]
 
 # Settings that lead large messages down each protocol, and the counter that shows it.
 PROTOCOLS = {
@@ -69,7 +72,7 @@ def cases_on(build, transport):
         yield case, partial(job, case=case)
     # Emulation is slow, so the lab gets the longest cases only when all are asked for.
     brief = transport.place.layout and not build.full
-    if build.full or transport.label in (("uct:tcp", "uct:posix,cma") if build.series >= 5 else ("ofi:tcp;ofi_rxm",)):
+    if build.full or transport.label in (("uct:tcp",) if build.series >= 5 else ("ofi:tcp;ofi_rxm",)):
         yield "over_4_gib", partial(over_4_gib, build, transport)
     for counter, params in PROTOCOLS.items():
         yield f"large_messages/{counter}", partial(
@@ -106,7 +109,9 @@ def cases_among(build, prefix, some_transports):
 
 
 def cases(build):
-    return cases_among(build, "mpi", transports(build))
+    sampled = SAMPLED[build.series >= 5]
+    every = [replace(each, only=SAMPLE) if each.label in sampled else each for each in transports(build)]
+    return cases_among(build, "mpi", every)
 
 
 def rdma_cases(build):

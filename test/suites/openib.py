@@ -131,7 +131,7 @@ def one_link_cases(build, transport):
                 yield f"{mode}/{case}", partial(direct, build, transport, case, env)
     for shape in POOR_DEVICES:
         yield f"{shape}/random_traffic", partial(direct, build, transport, "random_traffic", shimmed(build, shape))
-        if build.full or "small-cq" in shape:
+        if build.full or ("small-cq" in shape and device != "siw"):
             poor = transport.but(shimmed(build, shape))
             yield f"{shape}/all_to_all", partial(build.job, case="all_to_all", transport=poor, ranks=8)
     if device == "rxe":
@@ -170,5 +170,5 @@ def cases(build):
     for device in ("rxe", "siw") if build.full else ["rxe" if build.series >= 5 else "siw"]:
         for name, case in one_link_cases(build, openib(device, spread=True)):
             yield f"lab/openib:{device}/{name}", case
-        for name, case in two_link_cases(build, device):
+        for name, case in two_link_cases(build, device) if build.full or device == "rxe" else ():
             yield f"lab/openib:{device}/{name}", case

@@ -80,17 +80,19 @@ def ofi_on_verbs():
 
 
 def openib_transports(build, device):
-    whole = build.series >= 5
-    for spread in (True, False):
-        transport = openib(device, spread)
-        yield transport if whole and spread else replace(transport, only=("collectives/4",) if spread else ("sizes",))
-        per_peer = replace(transport.but(use_srq=0), label=f"{transport.label}:per_peer")
-        if (whole and spread) or build.full:
-            yield replace(per_peer, only=SAMPLE[:2])
+    across, within = openib(device, spread=True), openib(device, spread=False)
+    per_peer = [replace(each.but(use_srq=0), label=f"{each.label}:per_peer") for each in (across, within)]
+    if build.full:
+        return [across, within, *per_peer]
+    if build.series < 5:
+        return [replace(across, only=("collectives/4",))]
+    on_iwarp = (*SAMPLE, "both_post_before_waiting", "prompt_delivery_on_a_full_path", "late_rank", "one_barrier")
+    whole = across if device == "rxe" else replace(across, only=on_iwarp)
+    return [whole, replace(within, only=("sizes",)), replace(per_peer[0], only=("ordering",))]
 
 
 def rdma_transports(build):
-    """openib meets the whole suite across two guests on each device on Open MPI 5, whose jobs
+    """openib meets the whole suite across two guests on Soft-RoCE on Open MPI 5, whose jobs
     start there several times faster. The rest are samples unless all are asked for."""
     if "openib" in build.names:
         yield from [real_device()] if real_device() else []
@@ -98,9 +100,10 @@ def rdma_transports(build):
         yield from openib_transports(build, "rxe")
     # UCX does not run on Soft-iWARP, and ofi_rxm hangs there under Open MPI's own mtl/ofi too.
     if "uct" in build.names:
-        sample = (*SAMPLE, "sessions") if build.series >= 5 else SAMPLE[2:]
-        yield replace(uct_on_verbs(spread=True), only=(*sample, "late_rank", "read_only_send_buffer"))
-        yield replace(uct_on_verbs(spread=False), only=("alignment",))
+        sample = (*SAMPLE, "sessions", "late_rank", "read_only_send_buffer") if build.series >= 5 else ("collectives/4",)
+        yield replace(uct_on_verbs(spread=True), only=sample)
+        if build.series >= 5 or build.full:
+            yield replace(uct_on_verbs(spread=False), only=("alignment",))
     if "ofi" in build.names:
         yield replace(ofi_on_verbs(), only=(*SAMPLE, "datatypes") if build.series >= 5 else ("collectives/4",))
 
