@@ -200,8 +200,9 @@ static void examine_port(survey_t *survey, tri_ib_port_t port)
         return;
     }
     survey->any_allowed = true;
-    if (0 != ibv_query_port(port.verbs, port.number, &port.attributes)
-        || IBV_PORT_ACTIVE != port.attributes.state) {
+    if (0 != ibv_query_port(port.verbs, port.number, &port.attributes)) {
+        tri_mishap(survey->instance, name, "check the kernel's log", "ibv_query_port failed");
+    } else if (IBV_PORT_ACTIVE != port.attributes.state) {
         tri_obstacle(survey->instance, name,
                      "check the cable, and that the interface or the subnet manager is up",
                      "the port is not active");

@@ -19,7 +19,7 @@ struct tri_directory {
     unsigned local_peers; /* other ranks of the job on this host */
     unsigned job_size;
     bool spans_hosts;
-    /* If the error callback returns, the upper layer ends its requests for that peer itself. */
+    /* After the error callback, the upper layer ends its requests for that peer itself. */
     bool cancels_for_lost_peers;
 
     bool (*publish)(tri_directory_t *directory, const void *card, size_t length);

@@ -139,32 +139,22 @@ int tri_context_call_back(tri_context_t *context, tri_queue_t finished)
 /* Before the callbacks, so that our explanation precedes any abort that they cause. */
 static TRI_COLD void announce_failures(tri_context_t *context)
 {
+    tri_instance_t *instance = context->module->instance;
+
     while (NULL != context->failures) {
         tri_conn_t *conn = context->failures;
         const bool has_accesses = conn->accesses > 0
                                   || (NULL != conn->other_lane && conn->other_lane->accesses > 0);
+        const bool lacks_memory = instance->directory->cancels_for_lost_peers
+                                  && !tri_lost_add(&instance->lost, tri_peer_name(conn->peer));
 
         context->failures = conn->next_failure;
         tri_context_unlock(context);
+        if (lacks_memory) {
+            tri_end_for_memory(instance, "noting a lost peer");
+        }
         tri_report_conn_failure(conn, has_accesses);
         tri_context_lock(context);
-        context->has_cancelled_work = context->module->instance->directory->cancels_for_lost_peers;
-    }
-}
-
-/* Under ULFM ob1 ends a lost peer's requests without waiting for us, and uses them again. A
- * callback would then fail a healthy request, and take our module away from its peer. */
-static TRI_COLD void mute_cancelled_work(const tri_context_t *context)
-{
-    for (tri_op_t *op = context->finished.head; NULL != op; op = op->next) {
-        if (TRI_CONN_FAILED != op->conn->state) {
-            continue;
-        }
-        if (!tri_op_is_rma(op)) {
-            op->des.des_cbfunc = NULL;
-        } else if (TRI_RMA_FOR_MESSAGE == tri_rma_of(op)->owner) {
-            tri_rma_of(op)->callback.function = NULL;
-        }
     }
 }
 
@@ -224,8 +214,9 @@ static TRI_NOINLINE int tell_upper_layer(tri_context_t *context, int events)
     if (tri_unlikely(NULL != context->failures)) {
         announce_failures(context);
     }
-    if (tri_unlikely(context->has_cancelled_work)) {
-        mute_cancelled_work(context);
+    tri_lost_peers_t *lost = &context->module->instance->lost;
+    if (tri_unlikely(NULL != atomic_load_explicit(lost, memory_order_relaxed))) {
+        tri_lost_mute(lost, &context->finished);
     }
     const tri_queue_t finished = context->finished;
 

@@ -31,7 +31,6 @@ struct tri_context {
     unsigned idle_calls;
     char *failure; /* why the whole context failed; NULL without memory to say */
     bool failed;
-    bool has_cancelled_work; /* the upper layer has given up its requests for some peer */
     tri_counters_t counters;
     unsigned index;
     tri_map_t conns;     /* those of the message lane, by the peer's name */

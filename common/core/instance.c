@@ -202,4 +202,5 @@ void tri_instance_close(tri_instance_t *instance)
     while (instance->module_count > 0) {
         tri_instance_remove_module(instance, instance->modules[0]);
     }
+    tri_lost_clear(&instance->lost);
 }

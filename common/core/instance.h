@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 #include "../directory.h"
+#include "../live/lost.h"
 #include "../osc/osc.h"
 #include "../rma/region.h"
 #include "../route/card.h"
@@ -27,6 +28,7 @@ struct tri_instance {
     tri_regions_t regions;
     tri_osc_t osc;
     tri_helper_t helper;
+    tri_lost_peers_t lost;
     tri_card_t card;
     tri_prober_t prober;
     tri_instance_t **rivals; /* the list of its process's running instances, if it has joined one */

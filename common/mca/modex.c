@@ -87,6 +87,16 @@ static void end_job(TRI_UNUSED tri_directory_t *directory, const char *cause)
     }
 }
 
+static bool has_ulfm(void)
+{
+    const bool *is_enabled = NULL;
+    int index;
+
+    return OPAL_SUCCESS == mca_base_var_find_by_name("mpi_ft_enable", &index)
+           && OPAL_SUCCESS == mca_base_var_get_value(index, &is_enabled, NULL, NULL)
+           && NULL != is_enabled && *is_enabled;
+}
+
 void tri_modex_init(tri_modex_t *modex, const char *plain_name)
 {
     const char *hostname = NULL != opal_process_info.nodename ? opal_process_info.nodename
@@ -100,7 +110,7 @@ void tri_modex_init(tri_modex_t *modex, const char *plain_name)
                                          .local_peers = local_peers,
                                          .job_size = (unsigned) tri_job_size(),
                                          .spans_hosts = tri_job_size() != local_peers + 1,
-                                         .cancels_for_lost_peers = true,
+                                         .cancels_for_lost_peers = has_ulfm(),
                                          .publish = publish,
                                          .lookup = lookup,
                                          .find_proc = find_proc,

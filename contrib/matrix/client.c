@@ -14,6 +14,7 @@ typedef struct client {
     report_t report;
 } client_t;
 
+static const char stopped_by_signal[] = "a signal stopped the run";
 static volatile sig_atomic_t is_told_to_stop;
 
 static void note_signal(TRI_UNUSED int number)
@@ -21,14 +22,14 @@ static void note_signal(TRI_UNUSED int number)
     is_told_to_stop = true;
 }
 
-/* The first ends the run after the case in hand, with its reports. A second ends it at once. */
+/* Either ends the run after the case in hand, with its reports. A second SIGINT ends it at once. */
 static void catch_signals(void)
 {
-    const struct sigaction action = {.sa_handler = note_signal,
-                                     .sa_flags = SA_RESETHAND | SA_RESTART};
+    struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESTART};
 
-    (void) sigaction(SIGINT, &action, NULL);
     (void) sigaction(SIGTERM, &action, NULL);
+    action.sa_flags |= SA_RESETHAND;
+    (void) sigaction(SIGINT, &action, NULL);
 }
 
 static bool meet_server(client_t *client, problem_t *problem)
@@ -85,10 +86,11 @@ static void judge(client_t *client, const entry_t *entry, verdict_t verdicts[SID
     }
 }
 
-static const result_t *run_entry(client_t *client, const entry_t *entry)
+/* Returns how many of the following entries cannot run. */
+static size_t run_entry(client_t *client, const entry_t *entry)
 {
     report_t *report = &client->report;
-    result_t *result = &report->results[report->count++];
+    result_t *result = &report->results[report->count];
     const uint64_t start = tri_now_ns();
 
     console_begin(client->console, report, entry);
@@ -96,17 +98,22 @@ static const result_t *run_entry(client_t *client, const entry_t *entry)
 
     const outcome_t worse = (outcome_t) tri_max(result->verdicts[CLIENT].outcome,
                                                 result->verdicts[SERVER].outcome);
+    /* The signal may have been for the workers too. */
+    if (is_told_to_stop && PASSED != worse) {
+        return 0;
+    }
+    report->count++;
     result->entry = entry;
     result->outcome = STOPPED == worse ? FAILED : worse;
     result->seconds = (double) (tri_now_ns() - start) / (double) seconds_to_ns(1);
     report->tally[result->outcome]++;
     console_result(client->console, report, result);
-    return result;
+    return result_not_run(result);
 }
 
 static status_t status_of(const report_t *report, problem_t *problem)
 {
-    if (is_told_to_stop) {
+    if (stopped_by_signal == report->interruption) {
         problem_set(problem, "%s", report->interruption);
         return STATUS_CANNOT_RUN;
     }
@@ -138,9 +145,9 @@ static status_t run_plan(client_t *client, FILE *junit, problem_t *problem)
     catch_signals();
     for (size_t i = 0; i < report->plan.count && NULL == client->link->fault && !is_told_to_stop;
          i++) {
-        i += result_not_run(run_entry(client, &report->plan.entries[i]));
+        i += run_entry(client, &report->plan.entries[i]);
     }
-    report->interruption = is_told_to_stop ? "a signal stopped the run" : client->link->fault;
+    report->interruption = is_told_to_stop ? stopped_by_signal : client->link->fault;
     console_summary(client->console, report);
     if (report->options->json) {
         json_report(stdout, report);

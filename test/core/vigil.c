@@ -134,6 +134,21 @@ TEST(vigil_fails_the_bulk_lane_with_the_message_lane)
     finish();
 }
 
+TEST(ulfm_gets_no_completion_for_a_lost_peer_by_any_path)
+{
+    start(3, &config);
+    connect_pair();
+    world.ranks[0].directory.cancels_for_lost_peers = true;
+    tri_conn_fail(tri_conn_on_lane(endpoint_of(0, 1)->messages, TRI_LANE_BULK), "it is gone");
+    const message_t *to_lost = send_message(0, 1, 8, BY_ALLOC, TRI_TAG_MATCH);
+    const message_t *to_live = send_message(0, 2, 8, BY_ALLOC, TRI_TAG_MATCH);
+
+    PROGRESS_UNTIL(1 == to_lost->arrivals && 1 == to_live->completions);
+    progress_all(10);
+    CHECK(1 == world.ranks[0].errors && 0 == to_lost->completions);
+    finish();
+}
+
 TEST(vigil_awaits_no_answer_to_an_eager_message_that_names_its_communicator)
 {
     uint8_t message[48] = {TRI_TAG_CID, [32] = TRI_TAG_MATCH};

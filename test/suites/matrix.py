@@ -233,7 +233,7 @@ def a_run_that_ends_early_leaves_its_reports(build, log):
         shell(build, log, f"{command} --device eth99", BAD_INPUT)
         assert "eth99" in ElementTree.parse(f"{directory}/report.xml").find(".//error").get("message")
         begun = f"until grep -qs passed {directory}/errors; do sleep 0.05; done"
-        script = f"{command} 2>{directory}/errors & {begun}; kill $!; wait $!"
+        script = f"setsid {command} 2>{directory}/errors & {begun}; kill -TERM -$!; wait $!"
         report = json.loads(shell(build, log, script, CANNOT_RUN).out)
         (suite,) = ElementTree.parse(f"{directory}/report.xml").getroot()
     assert "signal" in report["interruption"] and report["tally"]["not_run"] > 0 and report["tally"]["failed"] == 0

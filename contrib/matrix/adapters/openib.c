@@ -30,6 +30,7 @@ static void list_ports(const tri_ib_params_t *params, struct ibv_context *verbs,
 
 static const char *list(const void *values, offer_fn_t offer)
 {
+    static char failure[DETAIL_MAX];
     const tri_ib_params_t *params = values;
     struct ibv_device **devices = ibv_get_device_list(NULL);
 
@@ -43,14 +44,14 @@ static const char *list(const void *values, offer_fn_t offer)
         if (NULL != verbs) {
             list_ports(params, verbs, offer);
             ibv_close_device(verbs);
-        } else {
-            /* The component will say why it cannot be used. */
-            offer("verbs", name, true,
-                  lists_allow_port(params->if_include, params->if_exclude, name));
+        } else if (lists_allow_port(params->if_include, params->if_exclude, name)) {
+            snprintf(failure, sizeof(failure),
+                     "%s cannot be opened: %s; check the permissions of /dev/infiniband", name,
+                     strerror(errno));
         }
     }
     ibv_free_device_list(devices);
-    return NULL;
+    return '\0' != failure[0] ? failure : NULL;
 }
 
 static const void *aim(const void *values, const match_t *match, TRI_UNUSED form_t form)

@@ -65,7 +65,8 @@ static void list_domain(const tri_uct_params_t *params, uct_component_h componen
         status = list_transports(params, md, offer);
         uct_md_close(md);
     }
-    if (UCS_OK != status && is_a_failure(component, status)) {
+    if (UCS_OK != status && is_a_failure(component, status)
+        && !lists_name_or_stem(params->device_exclude, name, ":")) {
         snprintf(listing_failure, sizeof(listing_failure),
                  "UCX's domain %s cannot be used: %s; see what ucx_info -d says of it", name,
                  ucs_status_string(status));
