@@ -94,6 +94,7 @@ static void describe_limits(tri_caps_t *caps, const struct fi_info *info,
     caps->can_gather = !caps->needs_registered_buffers && info->tx_attr->iov_limit >= 3;
     /* Even some providers that report automatic progress move data only when polled. */
     caps->buffers_sends = true;
+    caps->completes_in_order = TRI_MEDIUM_MEMORY == caps->medium;
 
     /* Past these sizes a copy costs more than a rendezvous, or than a packet of its own. */
     if (TRI_MEDIUM_MEMORY == caps->medium) {

@@ -136,6 +136,13 @@ int tri_context_call_back(tri_context_t *context, tri_queue_t finished)
     return run_callbacks(context, finished);
 }
 
+/* Even under ULFM, of which osc/rdma and the transport's library know nothing. */
+static bool would_leave_a_wait(const tri_conn_t *conn)
+{
+    return conn->accesses > 0 || (NULL != conn->other_lane && conn->other_lane->accesses > 0)
+           || (conn->posted > 0 && conn->context->module->caps.completes_in_order);
+}
+
 /* Before the callbacks, so that our explanation precedes any abort that they cause. */
 static TRI_COLD void announce_failures(tri_context_t *context)
 {
@@ -143,8 +150,7 @@ static TRI_COLD void announce_failures(tri_context_t *context)
 
     while (NULL != context->failures) {
         tri_conn_t *conn = context->failures;
-        const bool has_accesses = conn->accesses > 0
-                                  || (NULL != conn->other_lane && conn->other_lane->accesses > 0);
+        const bool ends_job = would_leave_a_wait(conn);
         const bool lacks_memory = instance->directory->cancels_for_lost_peers
                                   && !tri_lost_add(&instance->lost, tri_peer_name(conn->peer));
 
@@ -153,7 +159,7 @@ static TRI_COLD void announce_failures(tri_context_t *context)
         if (lacks_memory) {
             tri_end_for_memory(instance, "noting a lost peer");
         }
-        tri_report_conn_failure(conn, has_accesses);
+        tri_report_conn_failure(conn, ends_job);
         tri_context_lock(context);
     }
 }

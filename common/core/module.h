@@ -53,6 +53,7 @@ typedef struct tri_caps {
     bool limits_registration;
     size_t registration_budget; /* if so, the locked memory that the cache may hold */
     bool buffers_sends; /* a finished send may still wait in user space when the path is full */
+    bool completes_in_order; /* across peers, so work posted for a dead one holds up all the rest */
 } tri_caps_t;
 
 /* A transport embeds this at the start of its own module, zeroed, and fills the first group. */

@@ -64,11 +64,22 @@ void tri_report_no_memory(const tri_instance_t *instance, const char *purpose)
                purpose);
 }
 
+static void end_job(const tri_instance_t *instance, char *cause)
+{
+    tri_module_t *module = instance->modules[0];
+
+    /* Under ULFM the launcher ignores our request. For an error that names no peer, ob1 aborts. */
+    if (instance->directory->cancels_for_lost_peers && NULL != module->error_callback) {
+        module->error_callback(&module->btl, MCA_BTL_ERROR_FLAGS_FATAL, NULL, cause);
+    }
+    instance->directory->end_job(instance->directory, cause);
+}
+
 void tri_end_for_memory(const tri_instance_t *instance, const char *purpose)
 {
     if (!instance->closing) {
         tri_report_no_memory(instance, purpose);
-        instance->directory->end_job(instance->directory, "out of memory");
+        end_job(instance, (char[]){"out of memory"});
     }
 }
 
@@ -161,7 +172,7 @@ const char *tri_peer_host(const tri_instance_t *instance, tri_name_t peer, char 
     return host;
 }
 
-void tri_report_conn_failure(const tri_conn_t *conn, bool has_accesses)
+void tri_report_conn_failure(const tri_conn_t *conn, bool ends_job)
 {
     tri_module_t *module = conn->context->module;
     tri_directory_t *directory = module->instance->directory;
@@ -179,9 +190,9 @@ void tri_report_conn_failure(const tri_conn_t *conn, bool has_accesses)
         module->error_callback(&module->btl, MCA_BTL_ERROR_FLAGS_FATAL,
                                directory->find_proc(directory, name), cause);
     }
-    /* The callback returns under ULFM, but osc/rdma knows nothing of that and would wait on. */
-    if (NULL == module->error_callback || has_accesses) {
-        directory->end_job(directory, cause);
+    /* The callback returns under ULFM. */
+    if (NULL == module->error_callback || ends_job) {
+        end_job(module->instance, cause);
     }
 }
 
@@ -211,7 +222,7 @@ void tri_report_failed_access(const tri_rma_t *rma)
     if (NULL != module->error_callback && is_news) {
         module->error_callback(&module->btl, MCA_BTL_ERROR_FLAGS_FATAL, NULL, cause);
     } else {
-        directory->end_job(directory, cause);
+        end_job(module->instance, cause);
     }
 }
 

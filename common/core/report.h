@@ -49,7 +49,7 @@ void tri_report_no_memory(const tri_instance_t *instance, const char *purpose);
 TRI_COLD void tri_end_for_memory(const tri_instance_t *instance, const char *purpose);
 
 /* Explains the failure and calls the upper layer's error callback. Hold no lock. */
-void tri_report_conn_failure(const tri_conn_t *conn, bool has_accesses);
+void tri_report_conn_failure(const tri_conn_t *conn, bool ends_job);
 
 /* Explains the failure of a context that has no connection to tell of it. */
 void tri_report_context_failure(const tri_context_t *context);

@@ -242,16 +242,67 @@ static void send_for_a_while(MPI_Comm survivors)
     }
 }
 
-/* Each survivor learns of the loss from a send of its own. */
-TEST(survivors_shrink_and_go_on)
+/* With gaps, so that it goes in fragments. */
+static int pass_strided(bool sends, int peer, MPI_Comm comm)
 {
-    char *buffer = test_alloc(LARGE);
-    MPI_Comm survivors;
-    int class, size;
+    enum { BLOCKS = 1024, STRIDE = 2048 };
+    static unsigned char buffer[BLOCKS][STRIDE];
+    MPI_Datatype strided;
+    int class;
 
+    for (int block = 0; block < BLOCKS; block++) {
+        memset(buffer[block], sends ? 1 + block % 251 : 0, STRIDE);
+    }
+    MPI_Type_vector(BLOCKS, STRIDE / 2, STRIDE, MPI_BYTE, &strided);
+    MPI_Type_commit(&strided);
+    MPI_Error_class(sends ? MPI_Send(buffer, 1, strided, peer, 0, comm)
+                          : MPI_Recv(buffer, 1, strided, peer, 0, comm, MPI_STATUS_IGNORE),
+                    &class);
+    MPI_Type_free(&strided);
+    for (int block = 0; MPI_SUCCESS == class && block < BLOCKS; block++) {
+        CHECK(1 + block % 251 == buffer[block][0]
+              && buffer[block][0] == buffer[block][STRIDE / 2 - 1]);
+    }
+    return class;
+}
+
+static void shrink_and_go_on(void)
+{
+    MPI_Comm survivors;
+    int size;
+
+    signal_raise("told", 0);
+    CHECK_EQUAL(MPIX_Comm_shrink(MPI_COMM_WORLD, &survivors), MPI_SUCCESS);
+    MPI_Comm_size(survivors, &size);
+    CHECK_EQUAL(size, ranks - 1);
+    for (int turn = 0; turn < size; turn++) {
+        if (turn == rank) {
+            CHECK_EQUAL(pass_strided(true, (turn + 1) % size, survivors), MPI_SUCCESS);
+            send_pattern(LARGE, (uint64_t) turn, (turn + 1) % size, survivors);
+        } else if ((turn + 1) % size == rank) {
+            CHECK_EQUAL(pass_strided(false, turn, survivors), MPI_SUCCESS);
+            receive_pattern(LARGE, (uint64_t) turn, turn, survivors);
+        }
+    }
+    send_for_a_while(survivors);
+    MPI_Comm_free(&survivors);
+    job_end();
+}
+
+static void start_with_ulfm(void)
+{
     job_start(MPI_THREAD_SINGLE);
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     meet();
+}
+
+/* Each survivor learns of the loss from a send of its own. */
+TEST(survivors_shrink_and_go_on)
+{
+    static char buffer[LARGE];
+    int class;
+
+    start_with_ulfm();
     if (is_victim()) {
         for (int other = 0; other < rank; other++) {
             signal_await("met", other);
@@ -261,21 +312,26 @@ TEST(survivors_shrink_and_go_on)
     signal_raise("met", rank);
     MPI_Error_class(MPI_Send(buffer, LARGE, MPI_BYTE, ranks - 1, 0, MPI_COMM_WORLD), &class);
     CHECK_EQUAL(class, MPIX_ERR_PROC_FAILED);
-    free(buffer);
-    signal_raise("told", 0);
+    shrink_and_go_on();
+}
 
-    CHECK_EQUAL(MPIX_Comm_shrink(MPI_COMM_WORLD, &survivors), MPI_SUCCESS);
-    MPI_Comm_size(survivors, &size);
-    CHECK_EQUAL(size, ranks - 1);
-    send_for_a_while(survivors);
-    for (int turn = 0; turn < size; turn++) {
-        if (turn == rank) {
-            send_pattern(LARGE, (uint64_t) turn, (turn + 1) % size, survivors);
-        } else if ((turn + 1) % size == rank) {
-            receive_pattern(LARGE, (uint64_t) turn, turn, survivors);
-        }
+TEST(survivors_go_on_after_a_loss_in_mid_transfer)
+{
+    const bool victim_sends = 0 != test_setting("TEST_VICTIM_SENDS", 0);
+
+    start_with_ulfm();
+    if (is_victim()) {
+        lose_in_mid_transfer(victim_sends);
     }
-    MPI_Comm_free(&survivors);
-    job_end();
+    if (0 == rank) {
+        MPI_Request request = start_strided(!victim_sends, partner);
+        int class;
+
+        MPI_Error_class(MPI_Wait(&request, MPI_STATUS_IGNORE), &class);
+        CHECK_EQUAL(class, MPIX_ERR_PROC_FAILED);
+    } else {
+        signal_await("told", 0);
+    }
+    shrink_and_go_on();
 }
 #endif

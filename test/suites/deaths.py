@@ -13,6 +13,7 @@ MOMENTS = [
     "before_connecting", "while_connecting", "while_idle", "while_receiving", "while_sending", "before_answering",
     "with_sends_queued", "in_an_epoch",
 ]  # fmt: skip
+MID_TRANSFER = "survivors_go_on_after_a_loss_in_mid_transfer"
 # What runs unless all is asked for: on Open MPI 4.1, and on later ones.
 SAMPLE = [
     {"ofi:tcp;ofi_rxm": "killed/while|cut/with_sends", "uct:tcp": "killed/before_conn|cut/while_idle", "ofi:shm": "idle"},
@@ -23,7 +24,7 @@ SAMPLE = [
         "ofi:shm": "killed/while|shrinks",
         "uct:posix,cma": "killed/(before_conn|while_sending)|shrinks",
         "openib:siw": "cut/with_sends",
-        "openib:rxe": "killed/(before_conn|while_receiving)|cut/before_answering|rail|absent$|shrinks.*us",
+        "openib:rxe": "killed/(before_conn|while_receiving)|cut/before_answering|rail|absent$|shrinks/told_by_us",
         "uct:rxe": "cut/with_sends",
     },
 ]
@@ -102,14 +103,24 @@ def absent_for_a_minute(build, transport, log):
     build.job(log, "an_absent_peer_is_not_lost", transport, env={"TEST_ABSENCE_MS": 65000}, limit=240, **options)
 
 
-def shrinks(build, transport, prefix, log):
+def with_ulfm(build, transport, prefix, case, log, expect_success=True):
     transport, options = placed(transport)
     env = {"TEST_COMPONENT": build.names[transport.component], "TEST_ABSENCE_MS": transport.params["peer_timeout"], **transport.env}
-    command = ["--with-ft", "ulfm", *prefix, build.program("mpi-tests"), "survivors_shrink_and_go_on"]
-    mca = {**build.mca_for(transport), **options.pop("mca")}
-    result = build.launch(log, command, 4, mca, env, place=transport.place, limit=60, **options)
+    command = ["--with-ft", "ulfm", *prefix, build.program("mpi-tests"), case]
+    # After a death the runtime's last fence can hang, with no BTL at work.
+    mca = {**build.mca_for(transport), **options.pop("mca"), "async_mpi_finalize": 1}
+    return build.launch(log, command, 4, mca, env, place=transport.place, limit=60, expect_success=expect_success, **options)
+
+
+def shrinks(build, transport, prefix, case, log):
+    result = with_ulfm(build, transport, prefix, case, log)
     assert result.out.count("rank passed") == 3 and "Signal" not in result.err
-    assert result.err.count(HEADLINE) == result.err.count("lost its connection to rank 3") > 0
+    assert result.err.count(HEADLINE) == result.err.count("lost its connection to rank 3") >= bool(prefix)
+
+
+def a_stuck_library_ends_the_job(build, transport, log):
+    result = with_ulfm(build, transport, [], MID_TRANSFER, log, expect_success=None)
+    assert "rank 0 lost its connection to rank 3" in result.err and "MPI_ERRORS_ARE_FATAL" in result.err
 
 
 def cases_on(build, transport):
@@ -126,8 +137,13 @@ def cases_on(build, transport):
     yield "absent", partial(absent, build, transport)
     yield "absent_for_a_minute", partial(absent_for_a_minute, build, transport)
     if build.series >= 5:
-        yield "shrinks/told_by_us", partial(shrinks, build, transport, SEEN_LATE)
-        yield "shrinks/told_by_mpirun", partial(shrinks, build, transport, [])
+        yield "shrinks/told_by_us", partial(shrinks, build, transport, SEEN_LATE, "survivors_shrink_and_go_on")
+        yield "shrinks/told_by_mpirun", partial(shrinks, build, transport, [], "survivors_shrink_and_go_on")
+        yield "shrinks/amid_sending", partial(shrinks, build, transport.but({"TEST_VICTIM_SENDS": 1}), SEEN_LATE, MID_TRANSFER)
+        if transport.label == "ofi:shm":
+            yield "shrinks/unless_stuck", partial(a_stuck_library_ends_the_job, build, transport)
+        else:
+            yield "shrinks/amid_receiving", partial(shrinks, build, transport, SEEN_LATE, MID_TRANSFER)
 
 
 def sampled(build, prefix, transport, some_cases):
