@@ -102,12 +102,44 @@ typedef struct tri_ib_shard {
 
 /* Memory that the peer writes and reads. */
 typedef struct tri_ib_mailbox {
-    tri_grant_t incoming; /* first: the handshake gives its address */
+    tri_mail_t incoming; /* first: the handshake gives its address */
     tri_grant_t outgoing;
     tri_credit_request_t request;
     tri_grant_t echo; /* of our first grant, read back */
     uint64_t sink;    /* of the read that follows a write on iWARP */
 } tri_ib_mailbox_t;
+
+/* A ring of ours that one peer writes into; see ring.h. */
+typedef struct tri_ib_ring {
+    char *slot;        /* where the next frame will land */
+    uint32_t last_use; /* the context's poll count */
+    uint32_t freed;    /* totals of slots */
+    uint32_t told;
+    bool is_offered;
+    char *last_slot; /* yet to be cleared */
+    size_t last_length;
+    tri_ib_link_t *link;
+    const struct ibv_mr *mr;
+} tri_ib_ring_t;
+
+typedef struct tri_ib_rings {
+    tri_ib_ring_t **all; /* the busy ones first */
+    size_t count;
+    size_t busy;
+    size_t turn; /* the idle one that was last looked at */
+    bool lack_memory;
+} tri_ib_rings_t;
+
+/* The peer's ring, as far as we know it. */
+typedef struct tri_ib_remote_ring {
+    uint64_t address;
+    uint32_t key;
+    uint32_t slots; /* 0 until it is offered */
+    uint32_t next;
+    uint32_t written; /* totals of slots */
+    uint32_t freed;
+    uint32_t last_mail;
+} tri_ib_remote_ring_t;
 
 typedef enum tri_ib_link_state {
     TRI_IB_LINK_CONNECTING,
@@ -134,7 +166,7 @@ struct tri_ib_link {
     uint32_t queued;      /* send queue slots in use */
     uint32_t unsignalled; /* of them, those since the last that asked for a completion */
     uint32_t buffers;     /* send buffers held */
-    /* Totals of packets: ours, */
+    /* Totals of sends: ours, */
     uint32_t sent;
     uint32_t allowed;
     uint32_t asked;
@@ -147,6 +179,9 @@ struct tri_ib_link {
     uint32_t reserve;  /* receives that are this peer's alone */
     uint32_t borrowed; /* granted beyond them */
     tri_ib_buffer_t *unposted;
+    tri_ib_ring_t *ring;
+    tri_ib_remote_ring_t remote_ring;
+    uint32_t small_packets; /* received, until there is a ring */
     uint32_t nudges;
     uint64_t next_nudge;
     tri_ib_link_t *next_touched;
@@ -202,6 +237,7 @@ struct tri_ib_context {
     tri_map_t links_by_qp;
     tri_ib_link_t *last_source;
     tri_ib_link_t *touched; /* links with receives to post or credits to grant */
+    tri_ib_rings_t rings;
     atomic_bool has_news;
 
     tri_ib_lane_t lanes[TRI_IB_LANES];
@@ -239,6 +275,8 @@ struct tri_ib_module {
     struct ibv_pd *pd;
     struct ibv_cq *placeholder; /* see occupy_bad_offset */
     uint32_t max_inline;
+    uint32_t ring_slots;
+    size_t max_rings; /* in each context */
     uint8_t max_reads;
     bool can_resize_cq;
     bool has_progress_thread;
@@ -274,10 +312,12 @@ tri_context_t *tri_ib_context_open(tri_module_t *core, unsigned index);
 void tri_ib_context_stop(tri_ib_context_t *context);
 void tri_ib_context_destroy(tri_ib_context_t *context);
 
-/* memory.c: the first three need the setup lock, and return NULL with errno set. */
+/* memory.c: the first four need the setup lock, and return NULL with errno set. */
 tri_ib_buffer_t *tri_ib_buffers_add(tri_ib_context_t *context, size_t size, size_t count);
+const struct ibv_mr *tri_ib_writable_add(tri_ib_context_t *context, size_t size);
 tri_ib_mailbox_t *tri_ib_mailbox_take(tri_ib_context_t *context);
 void tri_ib_blocks_free(tri_ib_context_t *context);
+size_t tri_ib_block_size(size_t size);
 bool tri_ib_plan_memory(tri_instance_t *instance, tri_ib_module_t *module, size_t port_count);
 void tri_ib_explain_errno(int error, char *text, size_t size);
 tri_status_t tri_ib_register(tri_module_t *core, void *base, size_t size, uint32_t access,
@@ -391,6 +431,22 @@ TRI_INLINE bool tri_ib_is_temporary(int error)
 static inline const char *tri_ib_failure_of(const tri_ib_link_t *link)
 {
     return NULL != link->failure ? link->failure : "out of memory";
+}
+
+/* Returns false while it is landing. */
+TRI_INLINE bool tri_ib_grant_read(const volatile tri_grant_t *grant, uint32_t *total)
+{
+    *total = grant->granted;
+    return *total == ~grant->inverted;
+}
+
+/* A grant that came with a packet. */
+TRI_INLINE void tri_ib_note_granted(tri_ib_link_t *link, uint32_t granted)
+{
+    if (link->needs_credits) {
+        (void) tri_ib_read_mailbox(link);
+        link->allowed = tri_offset_after(granted, link->allowed) ? granted : link->allowed;
+    }
 }
 
 TRI_INLINE void tri_ib_touch(tri_ib_link_t *link)

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "btl_openib.h"
+#include "ring.h"
 
 /* Without one, the progress thread wakes on a timer. */
 static struct ibv_comp_channel *open_channel(struct ibv_context *verbs)
@@ -82,6 +82,7 @@ void tri_ib_context_stop(tri_ib_context_t *context)
     tri_ib_events_stop(context);
     tri_ib_links_destroy(context);
     tri_ib_queues_destroy(context);
+    tri_ib_rings_free(context);
     tri_ib_blocks_free(context);
 }
 

@@ -20,10 +20,9 @@ static uint32_t later_of(uint32_t a, uint32_t b)
 
 bool tri_ib_read_mailbox(tri_ib_link_t *link)
 {
-    const volatile tri_grant_t *grant = &link->mailbox->incoming;
-    const uint32_t granted = grant->granted;
+    uint32_t granted;
 
-    if (granted != ~grant->inverted) {
+    if (!tri_ib_grant_read(&link->mailbox->incoming.receives, &granted)) {
         return false;
     }
     /* An old grant would in time wrap around and look new, so each counts once. */

@@ -4,16 +4,22 @@
 
 #include "btl_openib.h"
 #include "opal/mca/common/trident/rma/memlock.h"
+#include "ring.h"
 
 enum {
     PAGE = 4096,
     PLANNED_PEERS = 32, /* whose queues the user's registrations must leave room for */
-    MAILBOX_ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ,
+    PEER_ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ,
 };
+
+size_t tri_ib_block_size(size_t size)
+{
+    return (size + PAGE - 1) / PAGE * PAGE;
+}
 
 static tri_ib_block_t *add_block(tri_ib_context_t *context, size_t size, size_t count, int access)
 {
-    const size_t total = (size + PAGE - 1) / PAGE * PAGE;
+    const size_t total = tri_ib_block_size(size);
     tri_ib_block_t *block = calloc(1, sizeof(*block) + count * sizeof(tri_ib_buffer_t));
     void *memory = NULL != block ? aligned_alloc(PAGE, total) : NULL;
     struct ibv_mr *mr = NULL != memory ? ibv_reg_mr(context->module->pd, memory, total, access)
@@ -47,15 +53,27 @@ tri_ib_buffer_t *tri_ib_buffers_add(tri_ib_context_t *context, size_t size, size
     return NULL != block ? block->buffers : NULL;
 }
 
+/* Zeroed memory that peers may write and read. */
+const struct ibv_mr *tri_ib_writable_add(tri_ib_context_t *context, size_t size)
+{
+    const tri_ib_block_t *block = add_block(context, size, 0, PEER_ACCESS);
+
+    if (NULL == block) {
+        return NULL;
+    }
+    memset(block->mr->addr, 0, tri_ib_block_size(size));
+    return block->mr;
+}
+
 tri_ib_mailbox_t *tri_ib_mailbox_take(tri_ib_context_t *context)
 {
     if (0 == context->free_mailboxes) {
-        const tri_ib_block_t *block = add_block(context, PAGE, 0, MAILBOX_ACCESS);
-        if (NULL == block) {
+        const struct ibv_mr *mr = tri_ib_writable_add(context, PAGE);
+        if (NULL == mr) {
             return NULL;
         }
-        context->mailbox_mr = block->mr;
-        context->free_mailbox = memset(block->mr->addr, 0, PAGE);
+        context->mailbox_mr = mr;
+        context->free_mailbox = mr->addr;
         context->free_mailboxes = PAGE / sizeof(tri_ib_mailbox_t);
     }
     context->free_mailboxes--;
@@ -75,7 +93,7 @@ void tri_ib_blocks_free(tri_ib_context_t *context)
 
 static size_t own_need(const tri_ib_module_t *module, size_t peers)
 {
-    size_t need = PAGE;
+    size_t need = PAGE + tri_ib_rings_memory(module);
 
     for (size_t lane = 0; lane < TRI_IB_LANES; lane++) {
         need += tri_ib_lane_memory(&module->classes[lane], &module->limits, peers);

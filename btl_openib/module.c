@@ -182,6 +182,15 @@ static const char *open_port(tri_ib_module_t *module)
     return failed;
 }
 
+/* A ring's frames raise no event for a progress thread to wake at. */
+static size_t rings_allowed(const tri_ib_module_t *module)
+{
+    const int wish = module->params.use_eager_rdma;
+    const bool is_wanted = wish < 0 ? SOFT_IWARP_VENDOR == module->port.device.vendor_id : wish > 0;
+
+    return is_wanted && !module->has_progress_thread ? module->params.max_eager_rdma : 0;
+}
+
 static void init_module(tri_ib_module_t *module, const tri_instance_t *instance,
                         const tri_ib_class_t *classes)
 {
@@ -189,6 +198,9 @@ static void init_module(tri_ib_module_t *module, const tri_instance_t *instance,
 
     module->port.devices->users++;
     module->has_progress_thread = instance->settings.progress_thread;
+    module->max_rings = rings_allowed(module);
+    /* The slot that was last read is not yet free. */
+    module->ring_slots = (uint32_t) tri_max(2, module->params.eager_rdma_num);
     module->token = instance->token;
     module->self = instance->directory->self;
     module->limits = (tri_ib_limits_t){(size_t) device->max_srq_wr, (size_t) device->max_cqe,

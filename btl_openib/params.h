@@ -18,6 +18,9 @@ typedef struct tri_ib_params {
     int gid_index;
     int max_inline_data;
     int use_eager_rdma;
+    size_t eager_rdma_threshold;
+    size_t eager_rdma_num;
+    size_t max_eager_rdma;
     size_t pkey;
     size_t ib_service_level;
     size_t traffic_class;

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Reading completions. */
 #include "post.h"
+#include "ring.h"
 
 enum { POLL_BATCH = 16, REFILL_SHARE = 4 };
 
@@ -11,6 +12,10 @@ static TRI_COLD void fail(tri_ib_link_t *link, const char *what, const struct ib
 
     /* The event thread's first write can fail before its link has been collected. */
     tri_ib_collect_news(link->context, false);
+    /* A goodbye may be waiting there. */
+    if (NULL != link->ring) {
+        (void) tri_ib_ring_read(link->ring);
+    }
     tri_ib_link_broke(link, what,
                       IBV_WC_WR_FLUSH_ERR == completion->status
                           ? "the connection ended"
@@ -91,19 +96,22 @@ TRI_INLINE void take_packet(tri_ib_context_t *context, tri_ib_link_t *link, char
 {
     const tri_credit_header_t *header = (const tri_credit_header_t *) data;
 
+    if (NULL != link->ring) {
+        (void) tri_ib_ring_read(link->ring);
+    }
+    link->consumed++;
     if (tri_unlikely(length < sizeof(*header))) {
         context->core.counters.packets_dropped++;
         return;
     }
     link->is_open = true;
-    if (link->needs_credits) {
-        (void) tri_ib_read_mailbox(link);
-        link->allowed = tri_offset_after(header->granted, link->allowed) ? header->granted
-                                                                         : link->allowed;
-    }
+    tri_ib_note_granted(link, header->granted);
     if (link->grants) {
-        link->consumed++;
         note_wanted(link, header->wanted);
+    }
+    if (0 != link->module->max_rings && TRI_LANE_MESSAGES == link->lane
+        && tri_ib_fits_frame(link->module, length - sizeof(*header))) {
+        tri_ib_ring_consider(link);
     }
     if (tri_unlikely(sizeof(tri_credit_request_t) == length)) {
         note_bulk_request(link, (const tri_credit_request_t *) data);
@@ -196,10 +204,15 @@ int tri_ib_poll(tri_context_t *core)
             refill(context, shard);
         }
     }
+    /* The news may be of a lost link, whose last frames must come first. */
+    const bool has_news = atomic_load_explicit(&context->has_news, memory_order_relaxed);
+    if (0 != context->rings.count) {
+        events += tri_ib_rings_poll(context, has_news);
+    }
     if (NULL != context->touched) {
         tri_ib_serve_touched(context);
     }
-    if (tri_unlikely(atomic_load_explicit(&context->has_news, memory_order_relaxed))) {
+    if (tri_unlikely(has_news)) {
         events += tri_ib_collect_news(context, 0 == events);
     }
     return events;

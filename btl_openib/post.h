@@ -95,4 +95,14 @@ TRI_INLINE tri_status_t tri_ib_post(tri_ib_link_t *link, struct ibv_send_wr *req
     return tri_ib_post_chain(link, request, 1, retires);
 }
 
+/* Gives the request its id and its flags. */
+TRI_INLINE tri_status_t tri_ib_post_inline(tri_ib_link_t *link, struct ibv_send_wr *request)
+{
+    const bool signalled = tri_ib_must_signal(link);
+
+    request->wr_id = tri_ib_inline_id(link, signalled);
+    request->send_flags = IBV_SEND_INLINE | (signalled ? IBV_SEND_SIGNALED : 0);
+    return tri_ib_post(link, request, tri_ib_retires_of(request->wr_id));
+}
+
 #endif

@@ -4,6 +4,7 @@
  * buffer, so the locked memory in use does not depend on how much the user has queued.
  */
 #include "post.h"
+#include "ring.h"
 
 enum { BUFFERS_PER_BLOCK = 4, LINK_SHARE = 2 };
 
@@ -95,16 +96,12 @@ static tri_status_t send_buffered(tri_ib_link_t *link, tri_credit_header_t heade
 TRI_INLINE tri_status_t send_inline(tri_ib_link_t *link, tri_credit_header_t header,
                                     const struct iovec *packet)
 {
-    const bool signalled = tri_ib_must_signal(link);
     struct ibv_sge pieces[] = {{(uintptr_t) &header, sizeof(header), 0},
                                {(uintptr_t) packet->iov_base, (uint32_t) packet->iov_len, 0}};
-    struct ibv_send_wr send = {.wr_id = tri_ib_inline_id(link, signalled),
-                               .sg_list = pieces,
-                               .num_sge = tri_count_of(pieces),
-                               .opcode = IBV_WR_SEND,
-                               .send_flags = IBV_SEND_INLINE | (signalled ? IBV_SEND_SIGNALED : 0)};
+    struct ibv_send_wr send = {
+        .sg_list = pieces, .num_sge = tri_count_of(pieces), .opcode = IBV_WR_SEND};
 
-    return tri_ib_post(link, &send, tri_ib_retires_of(send.wr_id));
+    return tri_ib_post_inline(link, &send);
 }
 
 TRI_INLINE tri_status_t transmit(tri_ib_link_t *link, const struct iovec *iov, size_t iov_count,
@@ -114,6 +111,10 @@ TRI_INLINE tri_status_t transmit(tri_ib_link_t *link, const struct iovec *iov, s
 
     if (tri_unlikely(TRI_OK != status)) {
         return status;
+    }
+    if (NULL == op && tri_ib_was_offered_ring(link) && tri_ib_fits_frame(link->module, iov->iov_len)
+        && tri_ib_ring_has_room(link)) {
+        return tri_ib_ring_write(link, iov->iov_base, iov->iov_len);
     }
     if (link->needs_credits && link->sent == link->allowed && !tri_ib_find_credit(link)) {
         return TRI_AGAIN;

@@ -8,7 +8,7 @@
 
 #include "util/base.h"
 
-#define TRI_WIRE_VERSION UINT32_C(4)
+#define TRI_WIRE_VERSION UINT32_C(5)
 #define TRI_WIRE_ALIGN ((size_t) 8)
 
 enum {
@@ -299,6 +299,34 @@ typedef struct tri_grant {
     uint32_t inverted;
 } tri_grant_t;
 
+/* Eager RDMA: a ring of slots in the receiver's memory, each for a frame header and one packet.
+ * The offer and the frames are written to zeroed memory, and `check` tells when they are whole. */
+enum { TRI_RING_SLOT = 256 };
+
+typedef struct tri_ring_offer {
+    uint64_t check;
+    uint64_t address;
+    uint32_t key;
+    uint32_t slots;
+} tri_ring_offer_t;
+
+typedef struct tri_frame_header {
+    uint64_t check;
+    uint32_t length;  /* of the packet */
+    uint32_t sends;   /* the total posted before it, which come first */
+    uint32_t freed;   /* the total of slots that the source has freed in its own ring */
+    uint32_t granted; /* as in a credit header */
+} tri_frame_header_t;
+
+/* What a peer writes at the address in the hello. */
+typedef struct tri_mail {
+    tri_grant_t receives;
+    tri_grant_t slots;
+    tri_ring_offer_t offer;
+} tri_mail_t;
+
+_Static_assert(24 == sizeof(tri_frame_header_t) && 40 == sizeof(tri_mail_t),
+               "the ring's structures have no hidden padding");
 _Static_assert(654 == sizeof(tri_uct_address_t) && 160 == sizeof(tri_uct_greeting_t),
                "the UCT structures have no hidden padding");
 _Static_assert(56 == sizeof(tri_hello_t) && 80 == sizeof(tri_direct_hello_t)

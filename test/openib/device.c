@@ -1,13 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The real btl_openib and the real core in one process, on this machine's RDMA device. */
+#include "device.h"
+
 #include <unistd.h>
 
-#include "../../btl_openib/btl_openib.h"
-#include "../sim/traffic.h"
+tri_ib_params_t params;
 
-static tri_ib_params_t params;
-
-static void prepare(unsigned size)
+void prepare(unsigned size)
 {
     tri_params_set_defaults(tri_ib_param_table, &params);
     params.max_btls = 1;
@@ -29,7 +28,7 @@ static tri_ib_module_t *module_of(unsigned rank)
     return tri_ib_module_of(tri_module_of(btl_of(rank)));
 }
 
-static tri_ib_context_t *context_of(unsigned rank)
+tri_ib_context_t *context_of(unsigned rank)
 {
     return tri_ib_context_of(module_of(rank)->core.context);
 }
