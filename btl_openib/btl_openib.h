@@ -111,9 +111,9 @@ typedef struct tri_ib_mailbox {
 
 /* A ring of ours that one peer writes into; see ring.h. */
 typedef struct tri_ib_ring {
-    char *slot;        /* where the next frame will land */
-    uint32_t last_use; /* the context's poll count */
-    uint32_t freed;    /* totals of slots */
+    tri_rota_member_t member;
+    char *slot;     /* where the next frame will land */
+    uint32_t freed; /* totals of slots */
     uint32_t told;
     bool is_offered;
     char *last_slot; /* yet to be cleared */
@@ -121,14 +121,6 @@ typedef struct tri_ib_ring {
     tri_ib_link_t *link;
     const struct ibv_mr *mr;
 } tri_ib_ring_t;
-
-typedef struct tri_ib_rings {
-    tri_ib_ring_t **all; /* the busy ones first */
-    size_t count;
-    size_t busy;
-    size_t turn; /* the idle one that was last looked at */
-    bool lack_memory;
-} tri_ib_rings_t;
 
 /* The peer's ring, as far as we know it. */
 typedef struct tri_ib_remote_ring {
@@ -237,7 +229,8 @@ struct tri_ib_context {
     tri_map_t links_by_qp;
     tri_ib_link_t *last_source;
     tri_ib_link_t *touched; /* links with receives to post or credits to grant */
-    tri_ib_rings_t rings;
+    tri_rota_t rings;
+    bool lacks_ring_memory;
     atomic_bool has_news;
 
     tri_ib_lane_t lanes[TRI_IB_LANES];

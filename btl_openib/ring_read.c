@@ -4,9 +4,6 @@
 #include "ring.h"
 #include "seal.h"
 
-/* A ring that stays empty for this many polls shares one look a poll with the other idle ones. */
-enum { IDLE_POLLS = 4096 };
-
 static size_t ring_size(const tri_ib_module_t *module)
 {
     return (size_t) module->ring_slots * TRI_RING_SLOT;
@@ -34,16 +31,11 @@ static bool write_mail(tri_ib_link_t *link, size_t offset, const void *letter, u
 static tri_ib_ring_t *create(tri_ib_link_t *link)
 {
     tri_ib_context_t *context = link->context;
-    tri_ib_rings_t *rings = &context->rings;
     tri_ib_ring_t *ring = calloc(1, sizeof(*ring));
 
-    if (NULL == rings->all) {
-        rings->all = calloc(link->module->max_rings, sizeof(tri_ib_ring_t *));
-    }
     pthread_mutex_lock(&context->setup_lock);
-    const struct ibv_mr *mr = NULL != ring && NULL != rings->all
-                                  ? tri_ib_writable_add(context, ring_size(link->module))
-                                  : NULL;
+    const struct ibv_mr *mr = NULL != ring ? tri_ib_writable_add(context, ring_size(link->module))
+                                           : NULL;
     atomic_store(&context->has_news, true);
     pthread_mutex_unlock(&context->setup_lock);
 
@@ -52,19 +44,20 @@ static tri_ib_ring_t *create(tri_ib_link_t *link)
         return NULL;
     }
     *ring = (tri_ib_ring_t){.slot = mr->addr, .link = link, .mr = mr};
-    rings->all[rings->count++] = ring;
+    tri_rota_add(&context->rings, &ring->member, context->core.polls);
     return ring;
 }
 
 void tri_ib_ring_consider(tri_ib_link_t *link)
 {
     const tri_ib_module_t *module = link->module;
-    tri_ib_rings_t *rings = &link->context->rings;
+    tri_ib_context_t *context = link->context;
 
-    if (NULL == link->ring && rings->count < module->max_rings && !rings->lack_memory
+    if (NULL == link->ring && context->rings.count < module->max_rings
+        && !context->lacks_ring_memory
         && ++link->small_packets >= module->params.eager_rdma_threshold) {
         link->ring = create(link);
-        rings->lack_memory = NULL == link->ring;
+        context->lacks_ring_memory = NULL == link->ring;
     }
     if (NULL != link->ring && !link->ring->is_offered) {
         tri_ring_offer_t offer = {.address = (uintptr_t) link->ring->mr->addr,
@@ -112,10 +105,10 @@ int tri_ib_ring_read(tri_ib_ring_t *ring)
         char *packet = ring->slot + sizeof(header);
 
         step(ring, sizeof(header) + tri_wire_align(header.length));
-        ring->last_use = core->polls;
+        ring->member.last_use = core->polls;
         tri_ib_note_freed(&link->remote_ring, header.freed);
         tri_ib_note_granted(link, header.granted);
-        core->counters.eager_rdma_packets++;
+        core->counters.ring_packets++;
         tri_packet_arrived(core, TRI_LANE_MESSAGES, packet, header.length);
     }
     if (ring->freed - ring->told >= slots / 2) {
@@ -128,51 +121,27 @@ int tri_ib_ring_read(tri_ib_ring_t *ring)
     return (int) count;
 }
 
-static void swap(tri_ib_rings_t *rings, size_t a, size_t b)
+TRI_INLINE int look(tri_rota_member_t *member)
 {
-    tri_ib_ring_t *ring = rings->all[a];
+    tri_ib_ring_t *ring = tri_container_of(member, tri_ib_ring_t, member);
 
-    rings->all[a] = rings->all[b];
-    rings->all[b] = ring;
-}
-
-TRI_INLINE int poll_ring(tri_ib_ring_t *ring)
-{
     return is_empty(ring) ? 0 : tri_ib_ring_read(ring);
 }
 
 int tri_ib_rings_poll(tri_ib_context_t *context, bool every_one)
 {
-    tri_ib_rings_t *rings = &context->rings;
-    const uint32_t now = context->core.polls;
-    int events = 0;
+    return tri_unlikely(every_one) ? tri_rota_visit(&context->rings, look)
+                                   : tri_rota_poll(&context->rings, context->core.polls, look);
+}
 
-    if (tri_unlikely(every_one)) {
-        rings->busy = rings->count;
-    }
-    for (size_t i = rings->busy; i-- > 0;) {
-        events += poll_ring(rings->all[i]);
-        if (tri_unlikely(now - rings->all[i]->last_use > IDLE_POLLS)) {
-            swap(rings, i, --rings->busy);
-        }
-    }
-    if (rings->busy < rings->count) {
-        const bool stays_in_range = rings->turn >= rings->busy && rings->turn + 1 < rings->count;
-
-        rings->turn = stays_in_range ? rings->turn + 1 : rings->busy;
-        events += poll_ring(rings->all[rings->turn]);
-        if (now - rings->all[rings->turn]->last_use <= IDLE_POLLS) {
-            swap(rings, rings->turn, rings->busy++);
-        }
-    }
-    return events;
+static int release(tri_rota_member_t *member)
+{
+    free(tri_container_of(member, tri_ib_ring_t, member));
+    return 0;
 }
 
 void tri_ib_rings_free(tri_ib_context_t *context)
 {
-    for (size_t i = 0; i < context->rings.count; i++) {
-        free(context->rings.all[i]);
-    }
-    free(context->rings.all);
-    context->rings = (tri_ib_rings_t){0};
+    (void) tri_rota_visit(&context->rings, release);
+    context->rings = (tri_rota_t){0};
 }

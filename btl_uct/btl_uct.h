@@ -11,8 +11,8 @@
 #include "opal/mca/common/trident/core/peer.h"
 #include "survey.h"
 
-/* Active message ids. */
-enum { TRI_UCT_PACKET_ID, TRI_UCT_BRIEF_ID };
+/* The id of our active messages. */
+enum { TRI_UCT_PACKET_ID };
 
 /* An open interface. Further contexts borrow the memory domains of the first, and so share keys. */
 typedef struct tri_uct_iface {
@@ -154,8 +154,6 @@ int tri_uct_report_broken(tri_uct_context_t *context, int events);
 
 /* send.c */
 tri_status_t tri_uct_inject(tri_conn_t *core, const void *packet, size_t length);
-tri_status_t tri_uct_inject_brief(tri_conn_t *core, uint64_t word, const void *bytes,
-                                  size_t length);
 tri_status_t tri_uct_inject_gathered(tri_conn_t *core, const struct iovec *iov, size_t count);
 tri_status_t tri_uct_send(tri_conn_t *core, tri_op_t *op);
 
@@ -176,6 +174,14 @@ tri_status_t tri_uct_register(tri_module_t *core, void *base, size_t size, uint3
 void tri_uct_deregister(tri_module_t *core, tri_mr_t *mr);
 tri_uct_key_t *tri_uct_key_find(tri_uct_conn_t *conn, const uint8_t *packed);
 void tri_uct_keys_release(tri_uct_conn_t *conn);
+
+/* share.c */
+bool tri_uct_can_share(const tri_uct_resource_t *resource);
+bool tri_uct_share(tri_context_t *core, size_t size, tri_shared_t *shared,
+                   uint8_t key[TRI_SHARED_KEY_MAX]);
+void tri_uct_unshare(tri_shared_t *shared);
+bool tri_uct_attach(tri_context_t *core, const tri_inbox_offer_t *offer, tri_shared_t *shared);
+void tri_uct_detach(tri_context_t *core, tri_shared_t *shared);
 
 /* hooks.c: joins UCX's memory hooks and OPAL's. Calls nest. */
 void tri_uct_hooks_retain(bool disable_ucx_hooks);

@@ -58,7 +58,10 @@ static const tri_transport_t transport = {
     .stop = stop_module,
     .close = close_module,
     .reach = tri_uct_reach,
-    .inject_brief = tri_uct_inject_brief,
+    .share = tri_uct_share,
+    .unshare = tri_uct_unshare,
+    .attach = tri_uct_attach,
+    .detach = tri_uct_detach,
     .inject_gathered = tri_uct_inject_gathered,
     .atomic = tri_uct_atomic,
     .open_context = tri_uct_context_open,
@@ -116,7 +119,7 @@ static void describe_messages(tri_uct_module_t *module, const tri_instance_t *in
     caps->buffers_sends = TRI_MEDIUM_TCP == caps->medium;
     if (TRI_MEDIUM_MEMORY == caps->medium) {
         caps->packets_are_cheap = true;
-        caps->brief_size = module->first.max_short;
+        caps->can_share = tri_uct_can_share(resource);
         caps->gathered_inject_size = tri_min(max_bcopy, caps->max_packet);
         caps->min_rdma_size = MEMORY_RDMA_MIN;
     }

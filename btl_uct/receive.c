@@ -26,12 +26,6 @@ static ucs_status_t fetch_packet(void *context, void *packet, size_t length, uns
     return take_packet(context, packet, length, flags);
 }
 
-static ucs_status_t take_brief(void *context, void *brief, size_t length, TRI_UNUSED unsigned flags)
-{
-    tri_brief_arrived(&((tri_uct_context_t *) context)->core, brief, length);
-    return UCS_OK;
-}
-
 /* An interface that also works on UCX's thread, as UD does, calls handlers under the worker's lock.
  * Delivery drops and retakes the context's, so it would deadlock with a thread that sends. */
 static ucs_status_t keep_packet(void *argument, void *packet, size_t length, unsigned flags)
@@ -65,12 +59,8 @@ static uct_am_callback_t packet_handler(const tri_uct_resource_t *resource)
 
 ucs_status_t tri_uct_listen(tri_uct_context_t *context, const tri_uct_iface_t *iface)
 {
-    const ucs_status_t status = uct_iface_set_am_handler(
-        iface->handle, TRI_UCT_PACKET_ID, packet_handler(&iface->resource), context, 0);
-
-    return UCS_OK != status
-               ? status
-               : uct_iface_set_am_handler(iface->handle, TRI_UCT_BRIEF_ID, take_brief, context, 0);
+    return uct_iface_set_am_handler(iface->handle, TRI_UCT_PACKET_ID,
+                                    packet_handler(&iface->resource), context, 0);
 }
 
 int tri_uct_arrivals_deliver(tri_uct_context_t *context)

@@ -44,18 +44,6 @@ tri_status_t tri_uct_inject_gathered(tri_conn_t *core, const struct iovec *iov, 
     return send_copy(tri_uct_conn_of(core), iov, count);
 }
 
-tri_status_t tri_uct_inject_brief(tri_conn_t *core, uint64_t word, const void *bytes, size_t length)
-{
-    tri_uct_conn_t *conn = tri_uct_conn_of(core);
-
-    if (tri_unlikely(conn->is_broken)) {
-        return tri_uct_refuse(conn);
-    }
-    return tri_uct_posted(
-        conn, "uct_ep_am_short",
-        uct_ep_am_short(conn->ep, TRI_UCT_BRIEF_ID, word, bytes, (unsigned) length));
-}
-
 static tri_status_t send_in_place(tri_uct_conn_t *conn, tri_op_t *op, uct_completion_t *completion)
 {
     uct_iov_t iov[tri_count_of(op->iov)];

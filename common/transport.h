@@ -67,8 +67,13 @@ struct tri_transport {
     /* Optional. What the library says of a published address. Called with or without the lock. */
     tri_reach_t (*reach)(const tri_module_t *module, const void *address, size_t length);
 
-    /* Needed if caps.brief_size is set. Sends the word and the bytes as one, as inject does. */
-    tri_status_t (*inject_brief)(tri_conn_t *conn, uint64_t word, const void *bytes, size_t length);
+    /* Needed if caps.can_share is set. Share allocates memory and gives a key for one peer, and
+     * attach maps what a peer has offered. Each may fail, and then changes nothing. */
+    bool (*share)(tri_context_t *context, size_t size, tri_shared_t *shared,
+                  uint8_t key[TRI_SHARED_KEY_MAX]);
+    void (*unshare)(tri_shared_t *shared);
+    bool (*attach)(tri_context_t *context, const tri_inbox_offer_t *offer, tri_shared_t *shared);
+    void (*detach)(tri_context_t *context, tri_shared_t *shared);
 
     /* Needed if caps.gathered_inject_size is set. As inject, from several pieces. */
     tri_status_t (*inject_gathered)(tri_conn_t *conn, const struct iovec *iov, size_t count);
@@ -95,9 +100,6 @@ struct tri_transport {
  * layer's handlers, so any call down but poll can come before it returns. */
 TRI_API void tri_packet_arrived(tri_context_t *context, tri_lane_t lane, void *packet,
                                 size_t length);
-
-/* The same for a brief. */
-TRI_API void tri_brief_arrived(tri_context_t *context, void *brief, size_t length);
 
 /* A posted operation ended with an OPAL status. For an error, call tri_conn_fail as well. */
 TRI_API void tri_op_complete(tri_op_t *op, int status);

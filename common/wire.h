@@ -52,6 +52,7 @@ typedef enum tri_record_kind {
     TRI_RECORD_INVITATION,     /* the address of the source's context whose index is the tag */
     TRI_RECORD_ACCEPTANCE,     /* the same, in answer */
     TRI_RECORD_HELLO,          /* empty: the first between two such contexts; tag 1 in answer */
+    TRI_RECORD_INBOX,          /* tri_inbox_offer_t */
 } tri_record_kind_t;
 
 typedef struct tri_record_header {
@@ -63,16 +64,50 @@ typedef struct tri_record_header {
 
 #define TRI_PACKET_OVERHEAD (sizeof(tri_packet_header_t) + sizeof(tri_record_header_t))
 
-/* A brief: one small message with no packet around it, so that it fits a cache line of shared
- * memory. It may follow a packet from the same source, on a path that keeps order. A word that is
- * the receiver's token XOR the source's name comes first, then this, then the message. */
-typedef struct tri_brief_header {
-    uint8_t tag;
-    uint8_t reserved[3];
-} tri_brief_header_t;
+/* An inbox: a ring in shared memory for one source's small eager messages. Each is a letter header
+ * and the message, in whole cells. One that starts near the end runs on into the slack. */
+enum {
+    TRI_INBOX_CELL = 32,
+    TRI_INBOX_SIZE = 16384,
+    TRI_INBOX_SLACK = 288, /* the longest letter; ob1 offers up to 256 bytes behind its header */
+    TRI_SHARED_KEY_MAX = 64,
+};
 
-#define TRI_BRIEF_OVERHEAD (sizeof(uint64_t) + sizeof(tri_brief_header_t))
-#define TRI_BRIEF_MAX ((size_t) 128) /* its overhead included */
+typedef struct tri_inbox_offer {
+    uint64_t address;
+    uint8_t key[TRI_SHARED_KEY_MAX];
+} tri_inbox_offer_t;
+
+typedef union tri_letter_header {
+    uint64_t word; /* stored last, and at once */
+    struct {
+        uint32_t after; /* the offset of the packets that come before it */
+        uint16_t length;
+        uint8_t reserved;
+        uint8_t lap; /* see tri_inbox_lap */
+    };
+} tri_letter_header_t;
+
+typedef struct tri_inbox_memory {
+    uint64_t token;         /* the receiver's */
+    _Atomic uint32_t taken; /* the position up to which the cells are free again */
+    uint8_t apart[116];
+    uint8_t cells[TRI_INBOX_SIZE + TRI_INBOX_SLACK];
+} tri_inbox_memory_t;
+
+#define TRI_LETTER_MAX (TRI_INBOX_SLACK - sizeof(tri_letter_header_t))
+
+/* What marks a letter at this position as new. Positions count bytes, modulo 2^32. */
+TRI_INLINE uint8_t tri_inbox_lap(uint32_t position)
+{
+    return (uint8_t) (position / TRI_INBOX_SIZE | 0x80);
+}
+
+TRI_INLINE uint32_t tri_letter_span(size_t length)
+{
+    return (uint32_t) (sizeof(tri_letter_header_t) + length + TRI_INBOX_CELL - 1) / TRI_INBOX_CELL
+           * TRI_INBOX_CELL;
+}
 
 /* One chunk of a put or get carried over messages. It names the whole range, so that a target
  * which refuses one chunk refuses all. */

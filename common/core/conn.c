@@ -3,6 +3,8 @@
 
 #include <stdarg.h>
 
+#include "../msg/inbox.h"
+#include "../msg/outbox.h"
 #include "../rma/software.h"
 #include "../route/route.h"
 #include "../transport.h"
@@ -110,6 +112,8 @@ static void destroy(tri_conn_t *conn, TRI_UNUSED void *argument)
         transport->disconnect(conn);
     }
     if (TRI_LANE_MESSAGES == conn->lane) {
+        tri_inbox_destroy(conn);
+        tri_outbox_destroy(conn);
         free(tri_conn_contact(conn)->route);
     }
     free(conn->failure);

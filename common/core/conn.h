@@ -31,6 +31,7 @@ struct tri_conn {
     tri_context_t *context;
     tri_peer_t *peer;
     uint64_t token;
+    struct tri_outbox *outbox; /* NULL unless the peer has offered an inbox */
 
     tri_queue_t backlog;
     size_t backlog_bytes;
@@ -51,7 +52,8 @@ struct tri_conn {
     uint32_t accesses;     /* operations on windows that a flush waits for */
     uint32_t crowd_mark;   /* the offset that ends the queued messages counted so far */
     uint16_t queued;       /* messages that have been through the backlog, where threads spread */
-    bool has_heard;        /* a packet has arrived */
+    uint8_t small_packets; /* received, until an inbox is offered */
+    bool has_heard : 1;    /* a packet has arrived */
     bool may_await : 1;    /* it has carried half of an exchange, whose end we cannot see */
     bool has_posted_rma : 1;
     bool said_goodbye : 1;
@@ -69,6 +71,7 @@ struct tri_conn {
 typedef struct tri_contact {
     tri_map_node_t node;
     struct tri_route *route; /* in a further context, once the peer has told it */
+    struct tri_inbox *inbox;
     tri_pulse_t pulse;
 } tri_contact_t;
 

@@ -4,12 +4,17 @@
 #include <stdarg.h>
 
 #include "../msg/backlog.h"
+#include "../msg/inbox.h"
 #include "../rma/rma.h"
 #include "../transport.h"
 #include "peer.h"
 
 /* A module that no peer uses is polled on one call in this many, to catch a first packet. */
 enum { UNUSED_POLL_INTERVAL = 16 };
+
+/* After a find in an inbox the caller is likely to be in a hurry, so the transport is polled only
+ * on one such call in this many. */
+enum { HURRIED_POLL_INTERVAL = 8 };
 
 void tri_context_init(tri_context_t *context, tri_module_t *module, unsigned index)
 {
@@ -197,7 +202,12 @@ TRI_INLINE int exchange(tri_context_t *context)
     if (tri_likely(poll_is_due(context))) {
         context->polling = true;
         context->polls++;
-        events = context->module->transport->poll(context);
+        if (0 != context->inboxes.count) {
+            events = tri_rota_poll(&context->inboxes, context->polls, tri_inbox_look);
+        }
+        if (0 == events || 0 == ++context->hurried_polls % HURRIED_POLL_INTERVAL) {
+            events += context->module->transport->poll(context);
+        }
         context->polling = false;
         if (tri_unlikely(0 == context->polls % TRI_VIGIL_POLLS)) {
             tri_vigil_keep(context);

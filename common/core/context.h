@@ -25,10 +25,12 @@ struct tri_context {
     tri_queue_t finished;
     tri_conn_t *last_source; /* packets come in runs, so this saves most lookups */
     void *aligned_packet;    /* a copy of the last one that arrived misaligned */
+    tri_rota_t inboxes;
     bool polling;
     bool is_helped; /* the progress thread is polling, and must not call the upper layer */
     uint32_t polls;
     unsigned idle_calls;
+    unsigned hurried_polls;
     char *failure; /* why the whole context failed; NULL without memory to say */
     bool failed;
     tri_counters_t counters;

@@ -5,30 +5,30 @@
 
 #include "../util/base.h"
 
-#define TRI_COUNTERS(X)                                                                          \
-    X(messages_sent, COUNTER, "Messages taken from the upper layer")                             \
-    X(messages_received, COUNTER, "Messages delivered to the upper layer")                       \
-    X(packets_sent, COUNTER, "Packets posted; one packet can carry many messages")               \
-    X(packets_received, COUNTER, "Valid packets received")                                       \
-    X(packets_dropped, COUNTER, "Packets dropped as malformed, oversized or from a stranger")    \
-    X(eager_rdma_packets, COUNTER, "Packets that arrived through a ring, which only openib has") \
-    X(bytes_sent, COUNTER, "Bytes in the packets posted, headers included")                      \
-    X(bytes_received, COUNTER, "Bytes in the valid packets received, headers included")          \
-    X(puts, COUNTER, "Puts started")                                                             \
-    X(gets, COUNTER, "Gets started")                                                             \
-    X(atomics, COUNTER, "Atomics started")                                                       \
-    X(put_bytes, COUNTER, "Bytes in the puts started")                                           \
-    X(get_bytes, COUNTER, "Bytes in the gets started")                                           \
-    X(software_puts, COUNTER,                                                                    \
-      "Puts that were carried over messages, or copied within the process")                      \
-    X(software_gets, COUNTER,                                                                    \
-      "Gets that were carried over messages, or copied within the process")                      \
-    X(software_atomics, COUNTER, "Atomics that were left to the target's process")               \
-    X(registrations, COUNTER, "Memory registrations that missed the cache")                      \
-    X(connections, COUNTER, "Connections made")                                                  \
-    X(connection_failures, COUNTER, "Connections that failed")                                   \
-    X(retries, COUNTER, "Posts that the transport refused for lack of room")                     \
-    X(contexts, LEVEL, "Contexts open")                                                          \
+#define TRI_COUNTERS(X)                                                                       \
+    X(messages_sent, COUNTER, "Messages taken from the upper layer")                          \
+    X(messages_received, COUNTER, "Messages delivered to the upper layer")                    \
+    X(packets_sent, COUNTER, "Packets posted; one packet can carry many messages")            \
+    X(packets_received, COUNTER, "Valid packets received")                                    \
+    X(packets_dropped, COUNTER, "Packets dropped as malformed, oversized or from a stranger") \
+    X(ring_packets, COUNTER, "Packets that came through an inbox or by eager RDMA")           \
+    X(bytes_sent, COUNTER, "Bytes in the packets posted, headers included")                   \
+    X(bytes_received, COUNTER, "Bytes in the valid packets received, headers included")       \
+    X(puts, COUNTER, "Puts started")                                                          \
+    X(gets, COUNTER, "Gets started")                                                          \
+    X(atomics, COUNTER, "Atomics started")                                                    \
+    X(put_bytes, COUNTER, "Bytes in the puts started")                                        \
+    X(get_bytes, COUNTER, "Bytes in the gets started")                                        \
+    X(software_puts, COUNTER,                                                                 \
+      "Puts that were carried over messages, or copied within the process")                   \
+    X(software_gets, COUNTER,                                                                 \
+      "Gets that were carried over messages, or copied within the process")                   \
+    X(software_atomics, COUNTER, "Atomics that were left to the target's process")            \
+    X(registrations, COUNTER, "Memory registrations that missed the cache")                   \
+    X(connections, COUNTER, "Connections made")                                               \
+    X(connection_failures, COUNTER, "Connections that failed")                                \
+    X(retries, COUNTER, "Posts that the transport refused for lack of room")                  \
+    X(contexts, LEVEL, "Contexts open")                                                       \
     X(memory, LEVEL, "Bytes held in buffers, peers and connections")
 
 typedef struct tri_counters {

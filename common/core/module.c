@@ -55,7 +55,6 @@ static void set_message_limits(tri_module_t *module, const tri_settings_t *setti
     /* Holding a message pays only if another fits beside it. */
     module->batch_limit = tri_min(settings->coalesce_limit, caps->batch_size / 2);
     module->hold_limit = caps->packets_are_cheap ? 0 : module->batch_limit;
-    caps->brief_size = tri_min(caps->brief_size, TRI_BRIEF_MAX);
     module->handover_window = settings->handover_window;
 }
 

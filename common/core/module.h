@@ -25,7 +25,6 @@ typedef struct tri_caps {
     size_t max_packet;  /* what its receive buffers hold; see tri_instance_packet_size */
     size_t lane_packet; /* larger packets and RDMA take the bulk lane; 0 with a single lane */
     size_t inject_size;
-    size_t brief_size;           /* 0 unless the path keeps order and buffers no sends */
     size_t gathered_inject_size; /* 0 unless the path buffers no sends and has one lane for them */
     size_t eager_limit;          /* preferred largest message that needs no rendezvous */
     size_t batch_size; /* preferred largest packet of coalesced messages; 0 never to coalesce */
@@ -41,6 +40,7 @@ typedef struct tri_caps {
     bool atomics_mix_with_cpu;
 
     bool packets_are_cheap; /* so messages share one only when they must wait anyway */
+    bool can_share;         /* memory with its peers, over a path that keeps order */
     bool can_put;
     bool can_get;
     bool can_gather; /* sends up to three pieces, of which only the first is in our buffers */
@@ -70,6 +70,7 @@ struct tri_module {
     size_t hold_limit;  /* and that may wait for company */
     size_t handover_window;
     tri_beacon_t beacon;
+    atomic_size_t inboxes;
     atomic_size_t users; /* added peers, connections and windows; without any, polling is rare */
 
     /* Contexts open in any order, under tri_setup_lock, and stay. */

@@ -24,6 +24,7 @@ typedef struct tri_settings {
     size_t flags; /* MCA_BTL_FLAGS_* that the user allows */
     size_t coalesce_limit;
     size_t coalesce_gap_us;
+    size_t max_inboxes;
     size_t handover_window;
     size_t drain_timeout_ms;
     size_t probe_timeout_ms;

@@ -6,6 +6,7 @@
 #include "../compat/ompi.h"
 #include "../util/arena.h"
 #include "../util/map.h"
+#include "../util/rota.h"
 #include "../wire.h"
 
 typedef struct tri_instance tri_instance_t;        /* one process's run of one component */
@@ -39,5 +40,11 @@ typedef struct tri_mr {
     void *descriptor; /* the transport's, for local use of the memory */
     uint8_t rkey[TRI_RKEY_MAX];
 } tri_mr_t;
+
+/* Memory that two processes on a host both map. */
+typedef struct tri_shared {
+    void *base;
+    void *handle; /* the transport's */
+} tri_shared_t;
 
 #endif

@@ -71,13 +71,13 @@ static bool lane_has_work(const tri_conn_t *conn)
                || !tri_queue_is_empty(&conn->backlog) || !tri_queue_is_empty(&conn->unsettled));
 }
 
-/* Whether the loss of the peer could leave one of us waiting. Briefs move no offset. */
+/* Whether the loss of the peer could leave one of us waiting. Letters move no offset. */
 static bool is_exposed(const tri_conn_t *conn)
 {
     const tri_conn_t *bulk = conn->other_lane;
 
     return lane_has_work(conn) || lane_has_work(bulk) || conn->may_await
-           || (NULL != bulk && bulk->may_await) || 0 != conn->context->module->caps.brief_size
+           || (NULL != bulk && bulk->may_await) || conn->context->module->caps.can_share
            || tri_conn_sent_on_both_lanes(conn) != tri_conn_pulse(conn)->vouched;
 }
 

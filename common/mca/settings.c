@@ -84,6 +84,10 @@ const tri_param_t tri_settings_params[] = {
      "Microseconds within which a message must follow another to be held for the next progress "
      "call",
      50, .max = 1000000},
+    {"max_inboxes", SETTING(max_inboxes), TRI_PARAM_NUMBER, 5,
+     "Most peers on this host that get a ring of their own for small messages, where the transport "
+     "can share memory",
+     32, .max = 65536},
     {"handover_window", SETTING(handover_window), TRI_PARAM_NUMBER, 6,
      "Bytes that a path is trusted to take without the sender's further help. Sends beyond this "
      "complete when the receiver has caught up",

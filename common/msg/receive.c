@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Arriving packets: checked whole, then dispatched record by record. */
-#include "receive.h"
-
 #include "../core/peer.h"
 #include "../rma/software.h"
 #include "../thread/invite.h"
 #include "../transport.h"
 #include "backlog.h"
+#include "deliver.h"
+#include "inbox.h"
+#include "outbox.h"
 
 TRI_INLINE const tri_record_header_t *next_record(const tri_record_header_t *record)
 {
@@ -22,6 +23,9 @@ TRI_INLINE bool record_is_valid(const tri_module_t *module, const tri_record_hea
     }
     if (TRI_RECORD_GOODBYE == record->kind) {
         return 0 == record->length;
+    }
+    if (TRI_RECORD_INBOX == record->kind) {
+        return module->caps.can_share && sizeof(tri_inbox_offer_t) == record->length;
     }
     return record->kind >= TRI_RECORD_INVITATION ? tri_invite_record_is_valid(module, record)
                                                  : tri_software_record_is_valid(module, record);
@@ -76,45 +80,6 @@ TRI_INLINE void note_offsets(tri_conn_t *conn, const tri_packet_header_t *header
     }
 }
 
-static TRI_COLD void deliver_with_slack(tri_conn_t *conn, const void *message, size_t length)
-{
-    uint64_t copy[TRI_CID_HANDLER_REACH / sizeof(uint64_t)] = {0};
-
-    memcpy(copy, message, length);
-    tri_call_handler(&conn->context->module->btl, conn->peer, TRI_TAG_CID, copy, length);
-}
-
-TRI_INLINE void hand_up(tri_context_t *context, tri_conn_t *conn, uint8_t tag, const void *message,
-                        size_t length)
-{
-    context->counters.messages_received++;
-    if (tri_unlikely(TRI_TAG_MATCH != tag)) {
-        conn->may_await |= tri_message_is_in_exchange(tag, message, length);
-    }
-    tri_context_unlock(context);
-    if (tri_unlikely(TRI_TAG_CID == tag && length < TRI_CID_HANDLER_REACH)) {
-        deliver_with_slack(conn, message, length);
-    } else {
-        tri_call_handler(&context->module->btl, conn->peer, tag, (void *) message, length);
-    }
-    tri_context_lock(context);
-}
-
-void tri_message_deliver(tri_conn_t *conn, uint8_t tag, const void *message, size_t length)
-{
-    hand_up(conn->context, conn, tag, message, length);
-}
-
-TRI_INLINE void deliver(tri_context_t *context, tri_conn_t *conn, uint8_t tag, const void *message,
-                        size_t length)
-{
-    if (tri_unlikely(context->is_helped)) {
-        tri_watch_keep_message(conn, tag, message, length);
-    } else {
-        hand_up(context, conn, tag, message, length);
-    }
-}
-
 static void leave_both_lanes(tri_conn_t *messages)
 {
     if (NULL != messages) {
@@ -149,6 +114,8 @@ static TRI_NOINLINE void take_own_record(tri_conn_t *conn, const tri_record_head
 {
     if (TRI_RECORD_GOODBYE == record->kind) {
         note_goodbye(conn);
+    } else if (TRI_RECORD_INBOX == record->kind) {
+        tri_outbox_take_offer(tri_conn_messages(conn), (const tri_inbox_offer_t *) (record + 1));
     } else if (record->kind >= TRI_RECORD_INVITATION) {
         tri_invite_receive(conn, record);
     } else {
@@ -168,6 +135,9 @@ TRI_INLINE void accept_packet(tri_context_t *context, tri_lane_t lane,
         tri_context_fail(context, "out of memory for a new peer");
         return;
     }
+    if (context->module->caps.can_share && TRI_LANE_MESSAGES == lane) {
+        tri_inbox_precede_packet(conn, length);
+    }
     context->counters.packets_received++;
     context->counters.bytes_received += length;
     note_offsets(conn, header, length);
@@ -179,7 +149,7 @@ TRI_INLINE void accept_packet(tri_context_t *context, tri_lane_t lane,
         if (tri_unlikely(TRI_RECORD_MESSAGE != record->kind)) {
             take_own_record(conn, record);
         } else if (tri_likely(!closing)) {
-            deliver(context, conn, record->tag, record + 1, record->length);
+            tri_deliver(context, conn, record->tag, record + 1, record->length);
         }
     }
 }
@@ -210,44 +180,4 @@ void tri_packet_arrived(tri_context_t *context, tri_lane_t lane, void *packet, s
         }
     }
     accept_packet(context, lane, packet, length);
-}
-
-/* Without the token, the word names nobody that we have heard from. */
-TRI_INLINE tri_conn_t *find_known_source(tri_context_t *context, tri_name_t source)
-{
-    tri_conn_t *conn = context->last_source;
-
-    if (tri_likely(NULL != conn && tri_peer_name(conn->peer) == source)) {
-        return conn;
-    }
-    context->last_source = tri_conn_find(context, source);
-    return context->last_source;
-}
-
-void tri_brief_arrived(tri_context_t *context, void *brief, size_t length)
-{
-    const tri_module_t *module = context->module;
-    const tri_brief_header_t *header = (const tri_brief_header_t *) ((char *) brief
-                                                                     + sizeof(uint64_t));
-    const void *message = header + 1;
-    tri_conn_t *conn = NULL;
-    uint64_t word;
-
-    if (tri_likely(length >= TRI_BRIEF_OVERHEAD && length <= TRI_BRIEF_MAX)) {
-        memcpy(&word, brief, sizeof(word));
-        conn = find_known_source(context, word ^ module->instance->token);
-    }
-    if (tri_unlikely(NULL == conn
-                     || !(tri_tag_has_handler(header->tag) || module->instance->closing))) {
-        context->counters.packets_dropped++;
-        return;
-    }
-    context->counters.packets_received++;
-    context->counters.bytes_received += length;
-    if (tri_unlikely(0 != (uintptr_t) message % TRI_WIRE_ALIGN)) {
-        message = aligned_copy(context, message, length - TRI_BRIEF_OVERHEAD);
-    }
-    if (tri_likely(NULL != message && !module->instance->closing)) {
-        deliver(context, conn, header->tag, message, length - TRI_BRIEF_OVERHEAD);
-    }
 }

@@ -5,6 +5,7 @@
 #include "../core/report.h"
 #include "../thread/spread.h"
 #include "backlog.h"
+#include "outbox.h"
 #include "packet.h"
 
 enum {
@@ -159,11 +160,10 @@ TRI_INLINE int send_message(tri_module_t *module, tri_context_t *context, bool s
     return SEND_QUEUED;
 }
 
-/* Leaves the convertor as it was, since the caller starts again from it if the send fails. */
+/* Copies all or nothing. Leaves the convertor as it was, for the caller to start again from. */
 TRI_INLINE bool copy_message(char *to, const opal_convertor_t *convertor, const void *header,
                              size_t header_size, size_t payload_size)
 {
-    tri_copy(to, header, header_size);
     if (payload_size > 0) {
         const void *bytes = tri_convertor_bytes(convertor);
         if (tri_unlikely(NULL == bytes)) {
@@ -171,31 +171,28 @@ TRI_INLINE bool copy_message(char *to, const opal_convertor_t *convertor, const 
         }
         tri_copy(to + header_size, bytes, payload_size);
     }
+    tri_copy(to, header, header_size);
     return true;
 }
 
-TRI_INLINE bool try_brief(tri_module_t *module, tri_conn_t *conn, const opal_convertor_t *convertor,
-                          const void *header, size_t header_size, size_t payload_size,
-                          mca_btl_base_tag_t tag)
+TRI_INLINE bool try_letter(tri_conn_t *conn, const opal_convertor_t *convertor, const void *header,
+                           size_t header_size, size_t payload_size)
 {
-    struct {
-        tri_brief_header_t header;
-        char message[TRI_BRIEF_MAX - TRI_BRIEF_OVERHEAD];
-    } brief;
-    const size_t size = header_size + payload_size;
+    tri_outbox_t *outbox = conn->outbox;
     tri_counters_t *counters = &conn->context->counters;
+    const size_t size = header_size + payload_size;
+    const uint32_t span = tri_letter_span(size);
 
-    brief.header = (tri_brief_header_t){.tag = tag};
-    if (!copy_message(brief.message, convertor, header, header_size, payload_size)
-        || TRI_OK
-               != module->transport->inject_brief(conn,
-                                                  conn->token ^ module->instance->directory->self,
-                                                  &brief, sizeof(brief.header) + size)) {
+    if (size > TRI_LETTER_MAX
+        || (tri_unlikely(!tri_outbox_has_room(outbox, span)) && !tri_outbox_find_room(conn, span))
+        || !copy_message(tri_outbox_message(outbox), convertor, header, header_size,
+                         payload_size)) {
         return false;
     }
+    tri_outbox_post(outbox, conn->sent, size);
     counters->messages_sent++;
     counters->packets_sent++;
-    counters->bytes_sent += TRI_BRIEF_OVERHEAD + size;
+    counters->bytes_sent += span;
     return true;
 }
 
@@ -231,9 +228,9 @@ TRI_INLINE int send_now(tri_module_t *module, tri_context_t *context, bool sprea
     const size_t size = header_size + payload_size;
 
     if (TRI_PACKET_OVERHEAD + tri_wire_align(size) <= conn->room
-        && (TRI_BRIEF_OVERHEAD + size <= module->caps.brief_size && 0 != conn->sent
-                ? try_brief(module, conn, convertor, header, header_size, payload_size, tag)
-                : try_inject(module, conn, convertor, header, header_size, payload_size, tag))) {
+        && ((NULL != conn->outbox && TRI_TAG_MATCH == tag
+             && try_letter(conn, convertor, header, header_size, payload_size))
+            || try_inject(module, conn, convertor, header, header_size, payload_size, tag))) {
         return OPAL_SUCCESS;
     }
     /* ob1 does not fall back on btl_alloc. */

@@ -5,7 +5,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "../msg/receive.h"
+#include "../msg/deliver.h"
 #include "../transport.h"
 #include "opal/runtime/opal_progress_threads.h"
 
@@ -79,7 +79,7 @@ int tri_watch_take_over(tri_context_t *context)
     for (kept_message_t *kept; NULL != (kept = watch->first_message); free(kept), count++) {
         watch->first_message = kept->next;
         if (!context->module->instance->closing) {
-            tri_message_deliver(kept->conn, kept->tag, kept->bytes, kept->length);
+            tri_hand_up(context, kept->conn, kept->tag, kept->bytes, kept->length);
         }
     }
     return count;

@@ -1,16 +1,24 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Packets and briefs of every kind, for a rank that has memory open and work under way. The first
+ * Packets and letters of every kind, for a rank that has memory open and work under way. The first
  * byte chooses the transport's form. Whatever arrives, the rank must keep within the memory that it
  * opened, answer only with valid packets, and go on serving a bystander.
  */
 #include "harness.h"
+#include "opal/mca/common/trident/msg/inbox.h"
 #include "opal/mca/common/trident/rma/rma.h"
 
 enum { PEER, TARGET, BYSTANDER, RANKS };
 enum { MESSAGE_SIZE = 512, REGION_SIZE = 1024, CONTEXTS = 3, SETTLING_CALLS = 6 };
 enum { FORM_RDMA = 1, FORM_PUT_ONLY = 2, FORM_LANES = 4, FORM_SOCKET = 8, FORM_SOFTWARE = 16 };
-enum { AS_BRIEF = 1, MISALIGNED = 2, ON_BULK_LANE = 4, IN_FURTHER_CONTEXT = 8, THEN_PROGRESS = 16 };
+enum { FORM_SHARING = 32, PACKETS_FOR_AN_OFFER = 8 };
+enum {
+    AS_LETTER = 1,
+    MISALIGNED = 2,
+    ON_BULK_LANE = 4,
+    IN_FURTHER_CONTEXT = 8,
+    THEN_PROGRESS = 16
+};
 enum { WRITABLE, READ_ONLY, REGIONS };
 enum { OUR_GET, OUR_PUT, OUR_ATOMIC, OWN_OPERATIONS };
 
@@ -100,6 +108,7 @@ static void start_ranks(uint8_t form)
                                .inject_size = 128,
                                .lane_packet = form & FORM_LANES ? 256 : 0,
                                .path_capacity = form & FORM_SOCKET ? 2048 : 0,
+                               .shares_memory = form & FORM_SHARING,
                                .rdma = form & FORM_RDMA,
                                .put_only = form & FORM_PUT_ONLY,
                                .atomics64 = 1U << TRI_ATOMIC_CSWAP};
@@ -215,12 +224,8 @@ static void feed(const frame_t *frame)
 
     resolve_addresses(block + offset, frame->length);
     tri_context_lock(context);
-    if (frame->how & AS_BRIEF) {
-        tri_brief_arrived(context, block + offset, frame->length);
-    } else {
-        tri_packet_arrived(context, is_bulk ? TRI_LANE_BULK : TRI_LANE_MESSAGES, block + offset,
-                           frame->length);
-    }
+    tri_packet_arrived(context, is_bulk ? TRI_LANE_BULK : TRI_LANE_MESSAGES, block + offset,
+                       frame->length);
     tri_context_unlock(context);
     free(block);
 
@@ -229,9 +234,22 @@ static void feed(const frame_t *frame)
         CHECK_EQUAL(context->counters.messages_received, before.messages_received);
         CHECK_EQUAL(context->conns.count, conns);
     } else {
-        CHECK((frame->how & AS_BRIEF) || has_token(frame));
+        CHECK(has_token(frame));
     }
     if (frame->how & THEN_PROGRESS) {
+        progress(TARGET);
+    }
+}
+
+/* The bytes go where the next letter is awaited, if the peer has earned an inbox. */
+static void feed_letters(const frame_t *frame)
+{
+    const tri_conn_t *conn = tri_conn_find(module_of(TARGET)->context,
+                                           world.ranks[PEER].directory.self);
+    const tri_inbox_t *inbox = NULL != conn ? tri_conn_contact(conn)->inbox : NULL;
+
+    if (NULL != inbox) {
+        memcpy((void *) inbox->next, frame->bytes, tri_min(frame->length, TRI_INBOX_SLACK));
         progress(TARGET);
     }
 }
@@ -255,7 +273,7 @@ void fuzz_one(const uint8_t *data, size_t size)
 
     set_up(take_byte(&input));
     for (frame_t frame; take_frame(&input, &frame);) {
-        feed(&frame);
+        (frame.how & AS_LETTER ? feed_letters : feed)(&frame);
     }
     /* One who has the token can speak in any rank's name. */
     const bool is_bystander_unknown =
@@ -314,13 +332,6 @@ static void seed_record(uint8_t how, tri_record_kind_t kind, uint8_t tag, const 
 
 static void seed_messages(uint8_t form)
 {
-    const struct {
-        uint64_t word;
-        tri_brief_header_t header;
-        char text[12];
-    } brief = {world.ranks[TARGET].instance.token ^ world.ranks[PEER].directory.self,
-               {TRI_TAG_MATCH},
-               "brief"};
     packet_t batch = new_packet();
 
     seed_byte(form);
@@ -328,9 +339,25 @@ static void seed_messages(uint8_t form)
     add_record(&batch, TRI_RECORD_MESSAGE, TRI_TAG_MATCH, "first", 5);
     add_record(&batch, TRI_RECORD_MESSAGE, TRI_TAG_CID, "the second", 10);
     seed_frame(MISALIGNED | THEN_PROGRESS, batch.bytes, batch.length);
-    seed_frame(AS_BRIEF, &brief, sizeof(brief));
     seed_record(0, TRI_RECORD_GOODBYE, 0, "", 0);
     seed_save("messages");
+}
+
+static void seed_letters(uint8_t form)
+{
+    const struct {
+        tri_letter_header_t header;
+        char text[8];
+    } letter = {{.length = 6, .lap = tri_inbox_lap(0)}, "letter"};
+
+    seed_byte(form | FORM_SHARING);
+    for (int i = 0; i < PACKETS_FOR_AN_OFFER; i++) {
+        seed_record(0, TRI_RECORD_MESSAGE, TRI_TAG_MATCH, "small", 5);
+    }
+    seed_frame(AS_LETTER, &letter, sizeof(letter));
+    seed_record(THEN_PROGRESS, TRI_RECORD_INBOX, 0, &(tri_inbox_offer_t){0},
+                sizeof(tri_inbox_offer_t));
+    seed_save("letters");
 }
 
 static void seed_invitation(uint8_t form, tri_record_kind_t kind)
@@ -388,6 +415,7 @@ void fuzz_make_seeds(void)
         set_up(forms[i]);
         seed_messages(forms[i]);
         seed_invitation(forms[i], 0 == i ? TRI_RECORD_INVITATION : TRI_RECORD_ACCEPTANCE);
+        seed_letters(forms[i]);
         seed_accesses(forms[i]);
         tear_down();
     }

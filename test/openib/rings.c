@@ -19,11 +19,11 @@ static void start_with_rings(unsigned size, size_t slots, size_t most)
 /* Returns whether a message went through the ring. */
 static bool send_one(unsigned from, unsigned to)
 {
-    const uint64_t before = counters_of(to).eager_rdma_packets;
+    const uint64_t before = counters_of(to).ring_packets;
 
     isend(from, to, 8);
     settle();
-    return counters_of(to).eager_rdma_packets > before;
+    return counters_of(to).ring_packets > before;
 }
 
 static void send_until_ringed(unsigned from, unsigned to)
@@ -90,7 +90,7 @@ TEST(rings_and_sends_keep_their_order)
     }
     settle();
     /* Many laps, and some small messages that found the ring full. */
-    CHECK(counters_of(1).eager_rdma_packets > 40 && counters_of(1).eager_rdma_packets < 400);
+    CHECK(counters_of(1).ring_packets > 40 && counters_of(1).ring_packets < 400);
     traffic_end();
 }
 
@@ -108,7 +108,7 @@ TEST(rings_go_to_the_first_busy_peers_and_are_heard_after_idling)
         CHECK(!send_one(4, 0));
     }
     for (unsigned peer = 1; peer < 4; peer++) {
-        PROGRESS_UNTIL(0 == context_of(0)->rings.busy);
+        PROGRESS_UNTIL(NULL == context_of(0)->rings.busy);
         send_until_ringed(peer, 0);
     }
     traffic_end();

@@ -8,6 +8,7 @@
 #include "../support/check.h"
 #include "opal/mca/common/trident/core/peer.h"
 #include "opal/mca/common/trident/rma/atomic.h"
+#include "segments.h"
 
 /* One direction of a connection. It outlives both ends. */
 typedef struct path {
@@ -519,6 +520,24 @@ static tri_reach_t reach(const tri_module_t *module, TRI_UNUSED const void *addr
     return config->rdma_reaches_nobody ? TRI_REACH_MESSAGES : TRI_REACH_ALL;
 }
 
+static bool share(tri_context_t *context, size_t size, tri_shared_t *shared,
+                  uint8_t key[TRI_SHARED_KEY_MAX])
+{
+    return !((module_t *) context->module)->config->refuses_to_share
+           && segment_create(size, shared, key);
+}
+
+static bool attach(tri_context_t *context, const tri_inbox_offer_t *offer, tri_shared_t *shared)
+{
+    return !((module_t *) context->module)->config->refuses_to_attach
+           && segment_map(offer->key, shared);
+}
+
+static void detach(TRI_UNUSED tri_context_t *context, tri_shared_t *shared)
+{
+    segment_release(shared);
+}
+
 static const tri_transport_t transport = {
     .conn_size = sizeof(conn_t),
     .connect = connect_to,
@@ -532,6 +551,10 @@ static const tri_transport_t transport = {
     .stop = stop,
     .close = close_module,
     .reach = reach,
+    .share = share,
+    .unshare = segment_release,
+    .attach = attach,
+    .detach = detach,
     .atomic = post_atomic,
     .open_context = open_context,
     .arm = arm,
@@ -558,6 +581,8 @@ static void open_module(tri_instance_t *instance, const memory_config_t *config,
                                      .contexts = tri_instance_contexts(instance, SIZE_MAX),
                                      .atomics32 = config->atomics32,
                                      .atomics64 = config->atomics64,
+                                     .packets_are_cheap = config->shares_memory,
+                                     .can_share = config->shares_memory,
                                      .can_put = config->rdma || config->put_only,
                                      .can_get = config->rdma && !config->put_only,
                                      .rma_needs_no_keys = config->put_only,

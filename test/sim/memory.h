@@ -32,6 +32,9 @@ typedef struct memory_config {
     bool registered_buffers;
     bool refuse_registration; /* of the user's memory */
     bool no_coalescing;
+    bool shares_memory;
+    bool refuses_to_share;
+    bool refuses_to_attach;
     uint32_t atomics32; /* as in tri_caps_t; they are not atomic with the CPU's */
     uint32_t atomics64;
     unsigned contexts_that_open; /* 0: all */

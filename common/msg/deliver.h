@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Handing a message to the upper layer, with the context's lock dropped. */
+#ifndef TRI_DELIVER_H
+#define TRI_DELIVER_H
+
+#include "../core/conn.h"
+
+static TRI_COLD TRI_UNUSED void tri_hand_up_with_slack(tri_conn_t *conn, const void *message,
+                                                       size_t length)
+{
+    uint64_t copy[TRI_CID_HANDLER_REACH / sizeof(uint64_t)] = {0};
+
+    memcpy(copy, message, length);
+    tri_call_handler(&conn->context->module->btl, conn->peer, TRI_TAG_CID, copy, length);
+}
+
+TRI_INLINE void tri_hand_up(tri_context_t *context, tri_conn_t *conn, uint8_t tag,
+                            const void *message, size_t length)
+{
+    context->counters.messages_received++;
+    if (tri_unlikely(TRI_TAG_MATCH != tag)) {
+        conn->may_await |= tri_message_is_in_exchange(tag, message, length);
+    }
+    tri_context_unlock(context);
+    if (tri_unlikely(TRI_TAG_CID == tag && length < TRI_CID_HANDLER_REACH)) {
+        tri_hand_up_with_slack(conn, message, length);
+    } else {
+        tri_call_handler(&context->module->btl, conn->peer, tag, (void *) message, length);
+    }
+    tri_context_lock(context);
+}
+
+/* The progress thread keeps it for the next thread in MPI. */
+TRI_INLINE void tri_deliver(tri_context_t *context, tri_conn_t *conn, uint8_t tag,
+                            const void *message, size_t length)
+{
+    if (tri_unlikely(context->is_helped)) {
+        tri_watch_keep_message(conn, tag, message, length);
+    } else {
+        tri_hand_up(context, conn, tag, message, length);
+    }
+}
+
+#endif
