@@ -53,6 +53,18 @@ TEST(crossed_connects_make_one_endpoint_a_peer)
     traffic_end();
 }
 
+TEST(a_busy_peer_gets_an_inbox_on_shared_memory_alone)
+{
+    start(2);
+    for (size_t size = 0; size < 40; size++) {
+        isend(0, 1, size);
+        settle();
+    }
+    CHECK_EQUAL(counters_of(1).ring_packets > 0,
+                TRI_MEDIUM_MEMORY == module_of(1)->core.caps.medium);
+    traffic_end();
+}
+
 static void answer(const message_t *message)
 {
     if (0 == message->from) {
