@@ -5,20 +5,38 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "counters.h"
+
 #define WARM_UP_SHARE 0.2
 
-double clock_start(MPI_Comm pair)
+static costs_t at_start;
+static costs_t at_stop;
+
+static costs_t read_costs(void)
 {
-    MPI_Barrier(pair);
+    return (costs_t){counter_read("packets_sent"), counter_read("registrations")};
+}
+
+double clock_start(MPI_Comm comm)
+{
+    at_start = read_costs();
+    MPI_Barrier(comm);
     return MPI_Wtime();
 }
 
-double clock_stop(MPI_Comm pair, double start)
+double clock_stop(MPI_Comm comm, double start)
 {
     double seconds = MPI_Wtime() - start;
 
-    MPI_Bcast(&seconds, 1, MPI_DOUBLE, 0, pair);
+    MPI_Bcast(&seconds, 1, MPI_DOUBLE, 0, comm);
+    at_stop = read_costs();
     return seconds;
+}
+
+costs_t costs_of_last_pass(void)
+{
+    return (costs_t){at_stop.packets - at_start.packets,
+                     at_stop.registrations - at_start.registrations};
 }
 
 long calibrate(pass_t *pass, void *state, double seconds)

@@ -6,13 +6,14 @@
 #include <mpi.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #include "tests.h"
 
 enum { EXIT_USAGE = 2, EXIT_UNSUPPORTED = 3, THREADS_MAX = 64 };
 
 typedef struct job {
-    MPI_Comm pair;
+    MPI_Comm comm; /* the ranks that take part */
     const test_t *test;
     size_t size;
     int window;
@@ -22,16 +23,26 @@ typedef struct job {
 
 typedef struct tally {
     long messages; /* or one-sided operations */
+    long steps;    /* of a pattern */
     double seconds;
     bool intact; /* as far as this rank can see */
 } tally_t;
 
+/* Trident's counters on this rank. */
+typedef struct costs {
+    uint64_t packets;
+    uint64_t registrations;
+} costs_t;
+
 /* Runs some rounds of a test, and returns what clock_stop() does. */
 typedef double pass_t(void *state, long rounds);
 
-/* Both are collective. The second returns rank 0's seconds on both ranks. */
-double clock_start(MPI_Comm pair);
-double clock_stop(MPI_Comm pair, double start);
+/* Both are collective. The second returns rank 0's seconds on every rank. */
+double clock_start(MPI_Comm comm);
+double clock_stop(MPI_Comm comm, double start);
+
+/* From the latest clock_start() to its clock_stop(), with their own few messages. */
+costs_t costs_of_last_pass(void);
 
 /* Warms up, and returns the number of rounds that fill the time. */
 long calibrate(pass_t *pass, void *state, double seconds);

@@ -168,7 +168,7 @@ static void create_window(run_t *run)
 
 tally_t measure_one_sided(const job_t *job)
 {
-    run_t run = {.pair = job->pair,
+    run_t run = {.pair = job->comm,
                  .traffic = job->test->traffic,
                  .size = job->size,
                  .window = job->window,
@@ -185,5 +185,5 @@ tally_t measure_one_sided(const job_t *job)
     MPI_Win_unlock_all(run.win);
     MPI_Win_free(&run.win);
     free(run.memory);
-    return (tally_t){rounds * run.window, seconds, run.intact};
+    return (tally_t){.messages = rounds * run.window, .seconds = seconds, .intact = run.intact};
 }

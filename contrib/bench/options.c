@@ -10,23 +10,28 @@
 
 #define SIZE_LIMIT ((size_t) 1 << 30)
 #define DEFAULT_SIZES "8,64,512,4k,32k,256k,1m"
-#define ATOMIC_SIZES "8"
+#define WORD_SIZE "8"
 
 enum { WINDOW_LIMIT = 65536, SECONDS_LIMIT = 3600 };
 
 const char usage[] =
     "Usage: mpirun -np 2 [MPI options] trident-bench [options] [TEST[:SIZES]]...\n"
-    "Measures between the first rank and the last, and checks the payloads.\n"
+    "Measures between the first rank and the last, or among all, and checks the payloads.\n"
     "\n"
     "  TEST            latency, rate or bandwidth (default: these three); thread-rate;\n"
-    "                  put-latency, get-latency, atomic-latency; put-rate, get-rate, atomic-rate\n"
+    "                  put-latency, get-latency, atomic-latency; put-rate, get-rate, atomic-rate;\n"
+    "                  fresh-latency, fresh-bandwidth (each buffer is newly mapped);\n"
+    "                  strided-latency, strided-bandwidth (64-byte blocks with gaps);\n"
+    "                  among all ranks: halo, many-to-one, all-to-all, and start-up, which is\n"
+    "                  start-up-time (of MPI_Init) and start-up-memory\n"
     "  SIZES           a list such as 8,4k,1m; 1-64k is every power of two between\n"
-    "                  (atomics take 4 or 8, and 8 if they name none)\n"
+    "                  (atomics take 4 or 8, and 8 if they name none; start-up takes 8)\n"
     "  --sizes SIZES   for tests that name none (default: " DEFAULT_SIZES ")\n"
     "  --seconds S     time for each figure (default: 0.25)\n"
     "  --window N      messages or operations in flight for rates and bandwidth (default: 64)\n"
     "  --threads N     threads in each rank for thread-rate, 1 to 64 (default: 2)\n"
     "  --json          print one JSON object in place of the table\n"
+    "  --list          print each test's kind, unit and better direction, as JSON\n"
     "  --help          print this text\n";
 
 static bool parse_size(const char **cursor, size_t *size)
@@ -79,28 +84,45 @@ static void add_cases(options_t *options, const test_t *test, const char *sizes)
                  "bad sizes \"%s\"; give up to %d sizes of at most 1g, such as 8,4k,1m", sizes,
                  CASES_MAX);
     }
-    for (int i = first; ATOMICS == test->traffic && i < options->case_count; i++) {
-        if (4 != options->cases[i].size && 8 != options->cases[i].size) {
+    for (int i = first; i < options->case_count; i++) {
+        const size_t size = options->cases[i].size;
+        if (FIRST_EXCHANGE == test->traffic && 8 != size) {
+            snprintf(options->error, sizeof(options->error),
+                     "bad sizes \"%s\"; start-up always exchanges 8 bytes, so name no size", sizes);
+        } else if (ATOMICS == test->traffic && 4 != size && 8 != size) {
             snprintf(options->error, sizeof(options->error),
                      "bad sizes \"%s\"; %s works on integers of 4 or 8 bytes", sizes, test->name);
         }
     }
 }
 
-static void add_test(options_t *options, const char *argument, const char *default_sizes)
+static bool names(const char *argument, const char *name)
 {
     const size_t length = strcspn(argument, ":");
 
+    return strlen(name) == length && 0 == strncmp(argument, name, length);
+}
+
+static void add_test(options_t *options, const char *argument, const char *default_sizes)
+{
+    const char *colon = strchr(argument, ':');
+    bool is_known = false;
+
     for (const test_t *test = tests; test < tests + TEST_COUNT; test++) {
-        if (strlen(test->name) == length && 0 == strncmp(argument, test->name, length)) {
-            const char *unnamed = ATOMICS == test->traffic ? ATOMIC_SIZES : default_sizes;
-            add_cases(options, test, ':' == argument[length] ? argument + length + 1 : unnamed);
-            return;
+        const bool is_start_up = FIRST_EXCHANGE == test->traffic;
+        if (names(argument, test->name) || (is_start_up && names(argument, START_UP))) {
+            const char *unnamed = is_start_up || ATOMICS == test->traffic ? WORD_SIZE
+                                                                          : default_sizes;
+            add_cases(options, test, NULL != colon ? colon + 1 : unnamed);
+            is_known = true;
         }
     }
-    snprintf(options->error, sizeof(options->error),
-             "unknown test \"%s\"; choose latency, rate or bandwidth, or another that --help lists",
-             argument);
+    if (!is_known) {
+        snprintf(
+            options->error, sizeof(options->error),
+            "unknown test \"%s\"; choose latency, rate or bandwidth, or another that --help lists",
+            argument);
+    }
 }
 
 static double parse_amount(options_t *options, const char *name, double least, double most)
@@ -119,13 +141,10 @@ static double parse_amount(options_t *options, const char *name, double least, d
 void options_parse(options_t *options, int argc, char **argv)
 {
     static const struct option known[] = {
-        {"sizes", required_argument, NULL, 's'},
-        {"seconds", required_argument, NULL, 't'},
-        {"window", required_argument, NULL, 'w'},
-        {"json", no_argument, NULL, 'j'},
-        {"threads", required_argument, NULL, 'n'},
-        {"help", no_argument, NULL, 'h'},
-        {NULL, 0, NULL, 0},
+        {"sizes", required_argument, NULL, 's'},   {"seconds", required_argument, NULL, 't'},
+        {"window", required_argument, NULL, 'w'},  {"json", no_argument, NULL, 'j'},
+        {"threads", required_argument, NULL, 'n'}, {"list", no_argument, NULL, 'l'},
+        {"help", no_argument, NULL, 'h'},          {NULL, 0, NULL, 0},
     };
     const char *sizes = DEFAULT_SIZES;
 
@@ -145,6 +164,7 @@ void options_parse(options_t *options, int argc, char **argv)
                      "unknown or incomplete option \"%s\"; see --help", argv[optind - 1]);
         }
         options->json |= 'j' == letter;
+        options->list |= 'l' == letter;
         options->help |= 'h' == letter;
     }
     for (int i = optind; i < argc; i++) {
@@ -157,10 +177,10 @@ void options_parse(options_t *options, int argc, char **argv)
     }
 }
 
-bool options_need_threads(const options_t *options)
+bool options_include(const options_t *options, traffic_t traffic)
 {
     for (int i = 0; i < options->case_count; i++) {
-        if (THREADED_SENDS == options->cases[i].test->traffic) {
+        if (traffic == options->cases[i].test->traffic) {
             return true;
         }
     }

@@ -19,6 +19,7 @@ typedef struct options {
     int threads;
     double seconds;
     bool json;
+    bool list;
     bool help;
     char error[256]; /* empty if the command line is good */
 } options_t;
@@ -26,6 +27,6 @@ typedef struct options {
 extern const char usage[];
 
 void options_parse(options_t *options, int argc, char **argv);
-bool options_need_threads(const options_t *options);
+bool options_include(const options_t *options, traffic_t traffic);
 
 #endif

@@ -106,10 +106,10 @@ tally_t measure_stream(const job_t *job)
 {
     stream_t stream;
 
-    stream_open(&stream, job, job->pair);
+    stream_open(&stream, job, job->comm);
     const long rounds = calibrate(pass, &stream, job->seconds);
     stream_wipe(&stream);
     const double seconds = pass(&stream, rounds);
     const long messages = rounds * (stream.ping_pong ? 2 : stream.window);
-    return (tally_t){messages, seconds, stream_close(&stream)};
+    return (tally_t){.messages = messages, .seconds = seconds, .intact = stream_close(&stream)};
 }

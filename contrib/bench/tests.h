@@ -3,8 +3,23 @@
 #ifndef TRI_BENCH_TESTS_H
 #define TRI_BENCH_TESTS_H
 
-typedef enum traffic { SENDS, THREADED_SENDS, PUTS, GETS, ATOMICS } traffic_t;
-typedef enum figure { LATENCY, RATE, BANDWIDTH } figure_t;
+#include <stdbool.h>
+
+typedef enum traffic {
+    SENDS,
+    FRESH_SENDS,
+    STRIDED_SENDS,
+    THREADED_SENDS,
+    PUTS,
+    GETS,
+    ATOMICS,
+    HALO,
+    MANY_TO_ONE,
+    ALL_TO_ALL,
+    FIRST_EXCHANGE
+} traffic_t;
+
+typedef enum figure { LATENCY, RATE, BANDWIDTH, STEP_TIME, INIT_TIME, RESIDENT_MEMORY } figure_t;
 
 typedef struct test {
     const char *name;
@@ -13,8 +28,20 @@ typedef struct test {
     figure_t figure;
 } test_t;
 
-enum { TEST_COUNT = 10 };
+enum { TEST_COUNT = 19 };
+
+/* On the command line, this stands for every test of its kind. */
+#define START_UP "start-up"
 
 extern const test_t tests[TEST_COUNT];
+
+/* "two-sided", "threaded", "one-sided", "pattern" or START_UP. */
+const char *test_kind(const test_t *test);
+
+/* "lower" or "higher". */
+const char *test_better(const test_t *test);
+
+/* Otherwise it runs between the first rank and the last. */
+bool test_takes_all_ranks(const test_t *test);
 
 #endif

@@ -44,12 +44,12 @@ static double pass(void *state, long rounds)
             give_up(EXIT_FAILURE, "cannot start a thread (%s); lower --threads", strerror(error));
         }
     }
-    const double start = clock_start(job->pair);
+    const double start = clock_start(job->comm);
     pthread_barrier_wait(&team->gate);
     for (int i = 0; i < job->threads; i++) {
         pthread_join(team->workers[i].thread, NULL);
     }
-    return clock_stop(job->pair, start);
+    return clock_stop(job->comm, start);
 }
 
 tally_t measure_threads(const job_t *job)
@@ -59,14 +59,16 @@ tally_t measure_threads(const job_t *job)
     pthread_barrier_init(&team.gate, NULL, (unsigned) job->threads + 1);
     for (int i = 0; i < job->threads; i++) {
         MPI_Comm own;
-        MPI_Comm_dup(job->pair, &own);
+        MPI_Comm_dup(job->comm, &own);
         stream_open(&team.workers[i].stream, job, own);
     }
     const long rounds = calibrate(pass, &team, job->seconds);
     for (int i = 0; i < job->threads; i++) {
         stream_wipe(&team.workers[i].stream);
     }
-    tally_t tally = {rounds * job->window * job->threads, pass(&team, rounds), true};
+    tally_t tally = {.messages = rounds * job->window * job->threads,
+                     .seconds = pass(&team, rounds),
+                     .intact = true};
     for (int i = 0; i < job->threads; i++) {
         tally.intact &= stream_close(&team.workers[i].stream);
         MPI_Comm_free(&team.workers[i].stream.pair);

@@ -5,14 +5,56 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
+static char *middle_of(void *buffer, int count, MPI_Datatype type)
+{
+    int size;
+
+    PMPI_Type_size(type, &size);
+    const size_t bytes = (size_t) count * (size_t) size;
+    return bytes > 0 ? (char *) buffer + bytes / 2 : NULL;
+}
+
+static void damage(char *byte)
+{
+    if (NULL != byte) {
+        *byte ^= 1;
+    }
+}
+
 EXPORTED int MPI_Recv(void *buffer, int count, MPI_Datatype type, int source, int tag,
                       MPI_Comm comm, MPI_Status *status)
 {
     const int rc = PMPI_Recv(buffer, count, type, source, tag, comm, status);
 
-    if (count > 0) {
-        ((char *) buffer)[count / 2] ^= 1;
-    }
+    damage(middle_of(buffer, count, type));
+    return rc;
+}
+
+/* A byte of the latest non-blocking receive. */
+static _Thread_local char *awaited;
+
+EXPORTED int MPI_Irecv(void *buffer, int count, MPI_Datatype type, int source, int tag,
+                       MPI_Comm comm, MPI_Request *request)
+{
+    awaited = middle_of(buffer, count, type);
+    return PMPI_Irecv(buffer, count, type, source, tag, comm, request);
+}
+
+EXPORTED int MPI_Waitall(int count, MPI_Request requests[], MPI_Status *statuses)
+{
+    const int rc = PMPI_Waitall(count, requests, statuses);
+
+    damage(awaited);
+    awaited = NULL;
+    return rc;
+}
+
+EXPORTED int MPI_Alltoall(const void *outgoing, int send_count, MPI_Datatype send_type,
+                          void *incoming, int count, MPI_Datatype type, MPI_Comm comm)
+{
+    const int rc = PMPI_Alltoall(outgoing, send_count, send_type, incoming, count, type, comm);
+
+    damage(middle_of(incoming, count, type));
     return rc;
 }
 
@@ -47,9 +89,7 @@ EXPORTED int MPI_Win_flush(int target, MPI_Win win)
 {
     const int rc = PMPI_Win_flush(target, win);
 
-    if (NULL != fetched) {
-        *fetched ^= 1;
-        fetched = NULL;
-    }
+    damage(fetched);
+    fetched = NULL;
     return rc;
 }
