@@ -2,13 +2,14 @@
 """trident-bench and trident-compare. Speed is never asserted here."""
 
 import json
+import subprocess
 import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
 from runner.build import SOURCE
-from runner.process import run
+from runner.process import Skip, run
 
 from .transports import transports
 
@@ -40,11 +41,34 @@ def bench_reports_one_sided_and_threaded_cases(build, log):
         assert report[f"{word}s"] >= sum(row["messages"] for row in rows if row["test"].startswith(word))
 
 
+VARIANTS = ["fresh-latency", "fresh-bandwidth", "strided-latency", "strided-bandwidth"]
+PATTERNS = ["halo", "many-to-one", "all-to-all"]
+
+
+def bench_reports_patterns_variants_and_start_up(build, log):
+    tests = ["halo", *VARIANTS, "many-to-one", "all-to-all"]  # the middle ranks work, rest and work again
+    arguments = ["--json", "--seconds", "0.005", "--window", "5", "--sizes", "3,67,128k", *tests, "start-up"]
+    rows = {(row["test"], row["size"]): row for row in json.loads(bench(build, log, *arguments, ranks=6).out)["results"]}
+    start_up = [("start-up-time", 8), ("start-up-memory", 8)]
+    assert list(rows) == [(test, size) for test in tests for size in (3, 67, 1 << 17)] + start_up
+    assert all(row["intact"] and row["value"] > 0 for row in rows.values())
+    for test, in_a_step in {"halo": 6 * 4 * 4, "many-to-one": 5 * 5, "all-to-all": 6 * 5}.items():
+        assert rows[test, 67]["messages"] % in_a_step == 0
+    assert [(rows[case]["unit"], rows[case]["better"]) for case in [("many-to-one", 3), ("halo", 3), *start_up]] == [
+        ("msg/s", "higher"), ("us", "lower"), ("ms", "lower"), ("KiB", "lower"),
+    ]  # fmt: skip
+    # A ping-pong cannot share packets, and counting from the job's start would give far more.
+    assert 1 <= rows["strided-latency", 3]["per_message"]["packets"] < 10
+    assert rows["strided-latency", 1 << 17]["per_message"]["packets"] > 1
+
+
 def bench_notices_corruption(build, log):
     env = {"LD_PRELOAD": build.shim("corrupt")}
     damaged = ["latency:8,4k", "put-latency:8,4k", "get-rate:8,4k", "atomic-rate:4,8"]
-    table = bench(build, log, "--seconds", "0.01", *damaged, env=env, expect_success=False).out
-    assert table.count("CORRUPT") == 8
+    damaged += [f"{test}:8,4k" for test in ("rate", *VARIANTS, *PATTERNS)] + ["start-up"]
+    table = bench(build, log, "--seconds", "0.005", *damaged, ranks=3, env=env, expect_success=False).out
+    assert table.count("CORRUPT") == 26 and " ok\n" not in table
+    assert "Each message of halo:4096 took" in table
 
 
 def bench_explains_bad_input(build, log):
@@ -53,6 +77,7 @@ def bench_explains_bad_input(build, log):
         (["rate:8,x"], 'bad sizes "8,x"'),
         (["--window", "0"], "from 1 to 65536"),
         (["atomic-rate:16"], "4 or 8 bytes"),
+        (["start-up:4k"], "name no size"),
         (["--threads", "65"], "from 1 to 64"),
         (["--fast"], '"--fast"'),
     ]:
@@ -86,14 +111,111 @@ def compare_keeps_kinds_of_test_apart(build, log):
     assert not report["failures"] and report["results"][0]["ratios"]["trident/ofi"]["best"] > 0
 
     with tempfile.TemporaryDirectory() as directory:
-        idle = Path(directory) / "idle-bench"  # as if the puts had gone some other way
-        idle.write_text(f"#!/bin/sh\n'{build.tool('trident-bench')}' \"$@\" | sed 's/\"puts\"/\"other\"/'\n")
-        idle.chmod(0o755)
+        # As if the puts had gone some other way.
+        idle = write_script(Path(directory) / "idle-bench", f"'{build.tool('trident-bench')}' \"$@\" | sed 's/\"puts\"/\"other\"/'")
         command = [*compare_command(build), *arguments, "rate:8", "--stacks", "trident/ofi", "--bench", idle]
         report = json.loads(run(log, command, build.env, expect_success=False).out)
     assert list(report["failures"]) == ["trident/ofi (one-sided)"]
     assert "Trident did 0 of the" in report["failures"]["trident/ofi (one-sided)"]
     assert [(row["test"], list(row["medians"])) for row in report["results"]] == [("rate", ["trident/ofi"])]
+
+
+def compare(build, log, *arguments, **options):
+    command = [*compare_command(build), "--rounds", "1", "--seconds", "0.005", *arguments]
+    return run(log, command, build.env, limit=180, **options)
+
+
+def rows_of(result):
+    return {row["test"]: row for row in json.loads(result.out)["results"]}
+
+
+def write_script(path, text):
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return path
+
+
+def compare_runs_patterns_and_start_up(build, log):
+    stacks = ["--stacks", "trident/uct,btl/tcp,pml/ucx", "--ranks", "3"]
+    result = compare(build, log, *stacks, "--json", "halo:8", "many-to-one:8", "start-up")
+    rows = rows_of(result)
+    for test, best_of in {"halo": min, "many-to-one": max, "start-up-time": min, "start-up-memory": min}.items():
+        medians, ratios = rows[test]["medians"], rows[test]["ratios"]["trident/uct"]
+        assert ratios["best"] == medians["trident/uct"] / best_of(medians["btl/tcp"], medians["pml/ucx"])
+        assert ratios["same-library"] == ratios["pml/ucx"]
+        assert ("btl/tcp+unused" in medians) == test.startswith("start-up")
+    memory = rows["start-up-memory"]
+    added = memory["medians"]["btl/tcp+unused"] / memory["medians"]["btl/tcp"]
+    assert memory["ratios"]["btl/tcp+unused"] == {"btl/tcp": added} and added > 1
+
+    with tempfile.TemporaryDirectory() as directory:
+        saved = Path(directory) / "saved.json"
+        saved.write_text(result.out)
+        tables = run(log, [*compare_command(build), "--from", saved], {"PATH": build.env["PATH"]}).out
+    assert "start-up-memory 8 B (KiB)" in tables and f"{memory['medians']['btl/tcp']:,.0f}" in tables
+    assert "same-library" in tables and "btl/tcp+unused divided by" in tables
+
+
+def compare_checks_random_access(build, log):
+    build.tool("hpcc")
+    arguments = ["--json", "--ranks", "2", "random-access"]
+    row = rows_of(compare(build, log, *arguments, "--stacks", "trident/uct"))["random-access"]
+    assert row["medians"]["trident/uct"] > 0 and (row["unit"], row["better"]) == ("GUP/s", "higher")
+
+    summary = r"Success=1\nMPIRandomAccess_Errors=3\nMPIRandomAccess_GUPs=0.5\n"
+    with tempfile.TemporaryDirectory() as directory:
+        # It sends nothing, and counts errors.
+        hpcc = write_script(Path(directory) / "hpcc", f"printf '{summary}' >>hpccoutf.txt")
+        result = compare(build, log, *arguments, "--stacks", "trident/uct,btl/tcp", "--hpcc", hpcc, expect_success=False)
+    assert json.loads(result.out)["failures"] == {
+        "trident/uct (random-access)": "Trident made 0 of the 2 connections",
+        "btl/tcp (random-access)": "hpcc found 3 errors in its table",
+    }
+
+
+def compare_adds_bare_libraries(build, log):
+    build.tool("fi_pingpong")
+    result = compare(build, log, "--json", "--bare", "--stacks", "trident/uct,btl/tcp", "latency:8")
+    row, failures = rows_of(result)["latency"], json.loads(result.out)["failures"]
+    ratios = row["ratios"]["trident/uct"]
+    assert ratios["fi_pingpong"] > 0 and ratios["best"] == ratios["btl/tcp"]
+    assert "ucx_perftest" in ratios or "install ucx-utils" in failures["ucx_perftest"]
+
+
+def compare_explains_bad_input(build, log):
+    for arguments, phrase in [
+        (["hallo"], "choose among latency,"),
+        (["--ranks", "1", "halo"], "--ranks 2 or more"),
+        (["--bare", "rate:8"], "latency alone"),
+        (["random-access:8"], "name no size"),
+        (["--hpcc", "/nowhere", "random-access"], "install the package hpcc"),
+        (["--from", "/nowhere"], "cannot read /nowhere"),
+    ]:
+        assert phrase in compare(build, log, *arguments, expect_success=False).err
+    # -S hides every package beyond the standard library.
+    without = [sys.executable, "-S", *compare_command(build)[1:], "--plot", "/nowhere"]
+    assert "install python3-matplotlib" in run(log, without, build.env, expect_success=False).err
+
+
+def python_with_matplotlib():
+    for python in (sys.executable, "/usr/bin/python3"):
+        if Path(python).exists() and not subprocess.run([python, "-c", "import matplotlib"], capture_output=True).returncode:
+            return python
+    raise Skip("python3-matplotlib is not installed")
+
+
+def compare_plots_reproducibly(build, log):
+    command = [python_with_matplotlib(), build.tool("trident-compare")]
+    result = compare(build, log, "--json", "--stacks", "trident/uct,btl/tcp", "latency:0,8,4k", "rate:8")
+    with tempfile.TemporaryDirectory() as directory:
+        saved, first, second = (Path(directory) / name for name in ("saved.json", "first", "second"))
+        saved.write_text(result.out)
+        for place in (first, second):
+            run(log, [*command, "--from", saved, "--plot", place], build.env)
+        plots, again = ({path.name: path.read_text() for path in place.iterdir()} for place in (first, second))
+    assert plots == again and sorted(plots) == ["tcp-latency.svg", "tcp-rate.svg"]
+    for text in ("latency over tcp", "trident/uct", "btl/tcp", "4 KiB", "us (lower is better)"):
+        assert f">{text}" in plots["tcp-latency.svg"]
 
 
 def instructions_are_counted(build, log):
@@ -106,14 +228,18 @@ def instructions_are_counted(build, log):
 
 
 def cases(build):
-    if build.full and "uct" in build.names:
-        yield "tools/instructions_are_counted", partial(instructions_are_counted, build)
+    over_uct = [compare_runs_patterns_and_start_up, compare_checks_random_access, compare_adds_bare_libraries]
+    if build.full:
+        over_uct += [compare_plots_reproducibly, instructions_are_counted]
     for case in (
         bench_reports_each_case,
         bench_reports_one_sided_and_threaded_cases,
+        bench_reports_patterns_variants_and_start_up,
         bench_notices_corruption,
         bench_explains_bad_input,
         compare_gives_medians_and_ratios,
         compare_keeps_kinds_of_test_apart,
+        compare_explains_bad_input,
+        *(over_uct if "uct" in build.names else []),
     ):
         yield f"tools/{case.__name__}", partial(case, build)

@@ -1,0 +1,88 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""A comparison's results: their JSON form, and their tables."""
+
+from __future__ import annotations
+
+import json
+import sys
+from pathlib import Path
+from typing import Any, TypedDict
+
+JSON_FORMAT = 1
+BEST, SAME_LIBRARY_BEST = "best", "same-library"
+TITLE_WIDTH, COLUMN_WIDTH = 30, 15
+
+
+class Row(TypedDict):
+    test: str
+    size: int
+    unit: str
+    better: str
+    samples: dict[str, list[float]]
+    medians: dict[str, float]
+    ratios: dict[str, dict[str, float]]
+
+
+class Report(TypedDict):
+    format: int
+    wire: str
+    rounds: int
+    ranks: int
+    stacks: dict[str, str]  # each one's role: trident, stock, unused or bare
+    results: list[Row]
+    failures: dict[str, str]
+
+
+def has_fields(value: Any, shape: type) -> bool:
+    return isinstance(value, dict) and shape.__annotations__.keys() <= value.keys()
+
+
+def load_report(path: Path) -> Report:
+    remedy = "give --from a file that this version's --json wrote"
+    try:
+        report: Report = json.loads(path.read_text())
+    except (OSError, ValueError) as error:
+        sys.exit(f"trident-compare: cannot read {path} ({error}); {remedy}")
+    is_ours = has_fields(report, Report) and report["format"] == JSON_FORMAT and isinstance(report["results"], list)
+    if not is_ours or not all(has_fields(row, Row) for row in report["results"]):
+        sys.exit(f"trident-compare: {path} does not hold a comparison; {remedy}")
+    return report
+
+
+def describe_size(size: int) -> str:
+    for suffix, scale in (("MiB", 1 << 20), ("KiB", 1 << 10)):
+        if size >= scale and size % scale == 0:
+            return f"{size // scale} {suffix}"
+    return f"{size} B"
+
+
+def describe(row: Row) -> str:
+    return f"{row['test']} {describe_size(row['size'])} ({row['unit']})"
+
+
+def number(value: float) -> str:
+    return f"{value:.3g}" if 0 < value < 0.1 else f"{value:,.2f}" if value < 100 else f"{value:,.0f}"
+
+
+def print_table(title: str, names: list[str], rows: dict[str, dict[str, str]]) -> None:
+    columns = [name for name in names if any(name in cells for cells in rows.values())]
+    width = max(TITLE_WIDTH, len(title), *map(len, rows), 0)
+    print(f"\n{title:<{width}}" + "".join(f"{column:>{COLUMN_WIDTH}}" for column in columns))
+    for label, cells in rows.items():
+        print(f"{label:<{width}}" + "".join(f"{cells.get(column, '-'):>{COLUMN_WIDTH}}" for column in columns))
+
+
+def print_tables(report: Report) -> None:
+    names = list(report["stacks"])
+    medians = {describe(row): {n: number(v) for n, v in row["medians"].items()} for row in report["results"]}
+    print_table(f"Median of {report['rounds']}", names, medians)
+    for name in names:
+        ratios = {
+            describe(row): {other: f"{ratio:.2f}" for other, ratio in row["ratios"][name].items()}
+            for row in report["results"]
+            if name in row["ratios"]
+        }
+        if ratios:
+            print_table(f"{name} divided by", [*names, BEST, SAME_LIBRARY_BEST], ratios)
+    for name, cause in report["failures"].items():
+        print(f"\n{name} did not run: {cause}")
