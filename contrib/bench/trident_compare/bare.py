@@ -104,9 +104,10 @@ def is_listening(port: int) -> bool:
 def started(command: list[str], rank: int) -> Iterator[subprocess.Popen[str]]:
     """Binds it to a core, as mpirun does each of two ranks."""
     cores = usable_cores()
-    with subprocess.Popen(
-        command, text=True, errors="replace", stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+    # Where ucx_perftest is built with MPI, only a terminal tells it that mpirun did not start it.
+    keyboard, terminal = os.openpty()
+    with open(keyboard, "rb"), open(terminal, "rb") as stdin, subprocess.Popen(
+        command, text=True, errors="replace", stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
         preexec_fn=lambda: os.sched_setaffinity(0, cores[rank % len(cores)]),
     ) as process:  # fmt: skip
         try:
