@@ -108,6 +108,53 @@ TRI_INLINE void *tri_convertor_bytes(const opal_convertor_t *convertor)
     return bytes;
 }
 
+#if OPAL_MAJOR_VERSION >= 5
+/* Asked for a key that a rank on another host never published, PRRTE waits for ever. A refresh
+ * waits only for what the rank did publish. For a rank on this host, PMIx has a time limit. */
+static inline bool tri_modex_refresh_if_remote(const char *key, opal_process_name_t name)
+{
+    uint16_t locality = 0;
+    uint16_t *place = &locality;
+    pmix_value_t *value = NULL;
+    pmix_proc_t proc;
+    pmix_info_t refresh;
+    int rc;
+
+    OPAL_MODEX_RECV_VALUE_OPTIONAL(rc, PMIX_LOCALITY, &name, &place, PMIX_UINT16);
+    if (OPAL_SUCCESS == rc && OPAL_PROC_ON_LOCAL_NODE(locality)) {
+        return false;
+    }
+    OPAL_PMIX_CONVERT_NAME(&proc, &name);
+    PMIX_INFO_LOAD(&refresh, PMIX_GET_REFRESH_CACHE, NULL, PMIX_BOOL);
+    (void) PMIx_Get(&proc, key, &refresh, 1, &value);
+    PMIX_INFO_DESTRUCT(&refresh);
+    if (NULL != value) {
+        PMIX_VALUE_RELEASE(value);
+    }
+    return true;
+}
+#endif
+
+/* What the process published under the key, for the caller to free; or NULL. */
+static inline void *tri_modex_receive(char *key, opal_process_name_t name, size_t *length)
+{
+    uint8_t *bytes = NULL;
+    int rc;
+
+#if OPAL_MAJOR_VERSION >= 5
+    OPAL_MODEX_RECV_STRING_IMMEDIATE(rc, key, &name, &bytes, length);
+    if (OPAL_SUCCESS == rc) {
+        return bytes;
+    }
+    if (tri_modex_refresh_if_remote(key, name)) {
+        OPAL_MODEX_RECV_STRING_IMMEDIATE(rc, key, &name, &bytes, length);
+        return OPAL_SUCCESS == rc ? bytes : NULL;
+    }
+#endif
+    OPAL_MODEX_RECV_STRING(rc, key, &name, &bytes, length);
+    return OPAL_SUCCESS == rc ? bytes : NULL;
+}
+
 static inline void tri_abort_job(const char *cause)
 {
 #if OPAL_MAJOR_VERSION >= 5

@@ -27,23 +27,14 @@ static bool publish(tri_directory_t *directory, const void *card, size_t length)
            && (1 == modex->runs || publish_as(modex->run_key, card, length));
 }
 
-static void *look_under(char *key, tri_name_t name, size_t *length)
-{
-    opal_process_name_t opal_name = tri_name_to_opal(name);
-    uint8_t *card = NULL;
-    int rc;
-
-    OPAL_MODEX_RECV_STRING(rc, key, &opal_name, &card, length);
-    return OPAL_SUCCESS == rc ? card : NULL;
-}
-
 /* The ranks of one job start their runs together. Another job counts its own. */
 static void *lookup(tri_directory_t *directory, tri_name_t name, size_t *length)
 {
     tri_modex_t *modex = (tri_modex_t *) directory;
     const bool same_job = tri_name_to_opal(name).jobid == tri_name_to_opal(directory->self).jobid;
 
-    return look_under(same_job && modex->runs > 1 ? modex->run_key : modex->key, name, length);
+    return tri_modex_receive(same_job && modex->runs > 1 ? modex->run_key : modex->key,
+                             tri_name_to_opal(name), length);
 }
 
 static opal_proc_t *find_proc(TRI_UNUSED tri_directory_t *directory, tri_name_t name)

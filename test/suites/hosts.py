@@ -7,6 +7,8 @@ from functools import partial
 from .mpi import repeated
 from .transports import ofi, transports
 
+ON_DEMAND = {"pmix_base_async_modex": 1, "pmix_base_collect_data": 0}
+
 
 def on_every_interface(transport, **params):
     kind = "domain" if transport.component == "ofi" else "device"
@@ -49,6 +51,22 @@ def memory_alone(build, log):
     assert "which offers shm (within its host)" in errors
 
 
+def one_host_goes_without(build, setting, mca, log):
+    """Ranks 2 and 3 publish no card. A launcher that is asked for it may wait for ever."""
+    name = build.names["ofi"]
+    transport = on_every_interface(ofi("tcp"))
+    prefix = ["sh", "-c", f'[ $OMPI_COMM_WORLD_RANK -lt 2 ] || export TEST_NEAR=other OMPI_MCA_{setting}; exec "$@"', "sh"]
+    mca = {"btl": f"self,tcp,{name}", "btl_tcp_if_include": "lan1", **mca}
+    env = {"TEST_NEAR": name, "TEST_FAR": "other"}
+    build.job(log, "one_component_carries_each_peer", transport, 4, mca, env, prefix=prefix, network="direct", quiet=False, limit=60)
+
+
+def cards_are_fetched_on_demand(build, log):
+    """Ranks 0 and 2 ask before their partners on the other host have published."""
+    late = ["sh", "-c", 'sleep $((OMPI_COMM_WORLD_RANK % 2)); exec "$@"', "sh"]
+    build.job(log, "alignment", on_every_interface(ofi("tcp")), 4, ON_DEMAND, prefix=late, network="direct")
+
+
 def cases(build):
     for transport in transports(build):
         if not transport.between_hosts:
@@ -67,5 +85,11 @@ def cases(build):
             100 if build.full else 2, network="direct",
         )  # fmt: skip
     if "ofi" in build.names:
-        for case in (untuned, unnamed, nothing_connects, memory_alone):
+        for case in (untuned, unnamed, nothing_connects, memory_alone, cards_are_fetched_on_demand):
             yield f"hosts/ofi/{case.__name__}", partial(case, build)
+        for name, setting, mca in [
+            ("has_no_device", f"btl_{build.names['ofi']}_provider_include=none", {}),
+            ("lacks_the_component", "btl=self,tcp", {}),
+            ("lacks_the_component/on_demand", "btl=self,tcp", ON_DEMAND),
+        ]:
+            yield f"hosts/ofi/one_host_{name}", partial(one_host_goes_without, build, setting, mca)
