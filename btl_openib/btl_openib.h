@@ -231,6 +231,7 @@ struct tri_ib_context {
     tri_ib_link_t *touched; /* links with receives to post or credits to grant */
     tri_rota_t rings;
     bool lacks_ring_memory;
+    unsigned empty_polls;
     atomic_bool has_news;
 
     tri_ib_lane_t lanes[TRI_IB_LANES];
@@ -272,6 +273,7 @@ struct tri_ib_module {
     size_t max_rings; /* in each context */
     uint8_t max_reads;
     bool can_resize_cq;
+    bool is_software;
     bool has_progress_thread;
     uint64_t token;
     tri_name_t self;

@@ -13,6 +13,7 @@ enum {
     INLINE_STEP = 16,
     READS_MAX = 16,
     SOFT_IWARP_VENDOR = 0x626d74,
+    SOFT_ROCE_VENDOR = 0xffffff,
     PLACEHOLDER_ENTRIES = 32768
 };
 
@@ -198,6 +199,8 @@ static void init_module(tri_ib_module_t *module, const tri_instance_t *instance,
 
     module->port.devices->users++;
     module->has_progress_thread = instance->settings.progress_thread;
+    module->is_software = SOFT_IWARP_VENDOR == device->vendor_id
+                          || SOFT_ROCE_VENDOR == device->vendor_id;
     module->max_rings = rings_allowed(module);
     /* The slot that was last read is not yet free. */
     module->ring_slots = (uint32_t) tri_max(2, module->params.eager_rdma_num);

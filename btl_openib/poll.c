@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Reading completions. */
+#include <sched.h>
+
 #include "post.h"
 #include "ring.h"
 
-enum { POLL_BATCH = 16, REFILL_SHARE = 4 };
+enum { POLL_BATCH = 16, REFILL_SHARE = 4, POLLS_BEFORE_YIELD = 32 };
 
 /* A lost grant, or a packet that the peer has confirmed, fails no work. */
 static TRI_COLD void fail(tri_ib_link_t *link, const char *what, const struct ibv_wc *completion)
@@ -184,6 +186,16 @@ TRI_INLINE void dispatch(tri_ib_context_t *context, tri_ib_shard_t *shard,
     }
 }
 
+/* A software device moves its data in kernel threads, which compete with us for the core. */
+static TRI_NOINLINE void make_way(tri_ib_context_t *context, int events)
+{
+    context->empty_polls = 0 == events ? context->empty_polls + 1 : 0;
+    if (context->empty_polls >= POLLS_BEFORE_YIELD) {
+        context->empty_polls = 0;
+        (void) sched_yield();
+    }
+}
+
 int tri_ib_poll(tri_context_t *core)
 {
     tri_ib_context_t *context = tri_ib_context_of(core);
@@ -214,6 +226,9 @@ int tri_ib_poll(tri_context_t *core)
     }
     if (tri_unlikely(has_news)) {
         events += tri_ib_collect_news(context, 0 == events);
+    }
+    if (context->module->is_software) {
+        make_way(context, events);
     }
     return events;
 }
