@@ -5,7 +5,7 @@
 #include "opal/mca/common/trident/rma/memlock.h"
 #include "opal/mca/common/trident/util/text.h"
 
-#define PREFERRED_MESSAGE (64 * TRI_KIB + 64)
+#define PREFERRED_MESSAGE (64 * TRI_KIB + TRI_OB1_HEADER_ROOM)
 #define RDMA_EAGER_LIMIT (12 * TRI_KIB)
 /* A provider does not say what it pins for an endpoint. This covers the pools of ofi_rxm. */
 #define LOCKED_PER_CONTEXT (64 * TRI_MIB)

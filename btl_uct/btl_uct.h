@@ -130,7 +130,7 @@ void tri_uct_worker_close(ucs_async_context_t *async, uct_worker_h worker);
 
 /* tuning.c: tri_uct_locked_memory is what an RDMA interface then needs. */
 void tri_uct_tune_domain(uct_md_config_t *config);
-void tri_uct_tune_iface(uct_iface_config_t *config, tri_medium_t medium);
+void tri_uct_tune_iface(uct_iface_config_t *config, const tri_uct_resource_t *resource);
 size_t tri_uct_locked_memory(void);
 
 /* pause.c: runs the call while UCX's own thread handles no event. */

@@ -36,7 +36,7 @@ static const char *open_handle(tri_uct_iface_t *iface, uct_worker_h worker,
     if (UCS_OK != *status) {
         return "reading UCX's settings";
     }
-    tri_uct_tune_iface(config, resource->medium);
+    tri_uct_tune_iface(config, resource);
     *status = uct_iface_open(iface->md, worker, &params, config, &iface->handle);
     uct_config_release(config);
     return UCS_OK != *status ? "uct_iface_open" : NULL;

@@ -4,13 +4,15 @@
 #include "log.h"
 #include "opal/mca/common/trident/rma/memlock.h"
 
-#define PREFERRED_MESSAGE (64 * TRI_KIB + 64)
+#define PREFERRED_MESSAGE (64 * TRI_KIB + TRI_OB1_HEADER_ROOM)
 /* Above this, packing the user's data straight into UCT's buffer beats a copy on the stack. */
 #define INJECT_MAX (2 * TRI_KIB)
 #define ZCOPY_MIN (2 * TRI_KIB)
 /* While a message fits the caches, two cores that copy fragments beat one that has the kernel copy.
  */
 #define MEMORY_RDMA_MIN (16 * TRI_MIB)
+/* The receiver copies one while the sender copies the next. */
+#define MEMORY_FRAGMENT (16 * TRI_KIB + TRI_OB1_HEADER_ROOM)
 #define BYTES_PER_MEGABIT 125000
 
 static void stop_module(tri_module_t *core)
@@ -121,6 +123,7 @@ static void describe_messages(tri_uct_module_t *module, const tri_instance_t *in
         caps->packets_are_cheap = true;
         caps->can_share = tri_uct_can_share(resource);
         caps->gathered_inject_size = tri_min(max_bcopy, caps->max_packet);
+        caps->fragment_size = MEMORY_FRAGMENT;
         caps->min_rdma_size = MEMORY_RDMA_MIN;
     }
 }

@@ -22,6 +22,11 @@ static const tuning_t domain_tunings[] = {{"IB_", "REG_METHODS", "direct"}, {0}}
 static const tuning_t tcp_tunings[] = {
     {"TCP_", "RX_SEG_SIZE", "65k"}, {"TCP_", "CONN_NB", "y"}, {0}};
 
+/* Room for 32 KiB, below which a rendezvous shows in the latency. With half as many buffers in the
+ * queue and few spare, they take what UCX's own settings do. */
+static const tuning_t shared_memory_tunings[] = {
+    {"MM_", "SEG_SIZE", "33024"}, {"MM_", "FIFO_SIZE", "128"}, {"MM_", "RX_BUFS_GROW", "136"}, {0}};
+
 /* These fit TUNED_LOCKED. With so few send buffers, each must come back at once. */
 static const tuning_t little_memory_tunings[] = {
     {"IB_", "RX_QUEUE_LEN", "128"},
@@ -76,10 +81,14 @@ void tri_uct_tune_domain(uct_md_config_t *config)
     apply(config, domain_tunings);
 }
 
-void tri_uct_tune_iface(uct_iface_config_t *config, tri_medium_t medium)
+void tri_uct_tune_iface(uct_iface_config_t *config, const tri_uct_resource_t *resource)
 {
+    const tri_medium_t medium = resource->medium;
+
     if (TRI_MEDIUM_TCP == medium) {
         apply(config, tcp_tunings);
+    } else if (TRI_MEDIUM_MEMORY == medium && (resource->domain_flags & UCT_MD_FLAG_RKEY_PTR)) {
+        apply(config, shared_memory_tunings);
     } else if (TRI_MEDIUM_RDMA == medium && has_little_memory()) {
         apply(config, little_memory_tunings);
     }

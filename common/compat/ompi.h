@@ -51,6 +51,9 @@ enum tri_ob1_tag {
     TRI_TAG_CID = MCA_BTL_TAG_PML + 10,
 };
 
+/* ob1 takes the size of its largest header off the eager limit. */
+#define TRI_OB1_HEADER_ROOM ((size_t) 128)
+
 /* ob1's handler for TRI_TAG_CID writes at offset 34, even into a 32-byte message. */
 #define TRI_CID_HANDLER_REACH 64
 

@@ -43,11 +43,12 @@ static void set_message_limits(tri_module_t *module, const tri_settings_t *setti
     mca_btl_base_module_t *btl = &module->btl;
     tri_caps_t *caps = &module->caps;
     const size_t body = tri_module_max_body(module);
+    const size_t fragment = or_default(caps->fragment_size, body);
 
     btl->btl_eager_limit = tri_min(or_default(settings->eager_limit, caps->eager_limit), body);
-    btl->btl_rndv_eager_limit = tri_min(or_default(settings->rndv_eager_limit, SIZE_MAX),
+    btl->btl_rndv_eager_limit = tri_min(or_default(settings->rndv_eager_limit, fragment),
                                         btl->btl_eager_limit);
-    btl->btl_max_send_size = tri_min(or_default(settings->max_send_size, body), body);
+    btl->btl_max_send_size = tri_min(or_default(settings->max_send_size, fragment), body);
 
     const size_t message_lane = or_default(caps->lane_packet, caps->max_packet);
     caps->inject_size = tri_min(tri_min(caps->inject_size, TRI_INJECT_MAX), message_lane);

@@ -27,6 +27,7 @@ typedef struct tri_caps {
     size_t inject_size;
     size_t gathered_inject_size; /* 0 unless the path buffers no sends and has one lane for them */
     size_t eager_limit;          /* preferred largest message that needs no rendezvous */
+    size_t fragment_size;        /* preferred for a message in pieces; 0 for as large as can be */
     size_t batch_size; /* preferred largest packet of coalesced messages; 0 never to coalesce */
     size_t max_rma;
     size_t min_rdma_size; /* smaller messages are faster in fragments than by put or get */

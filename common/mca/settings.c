@@ -29,8 +29,7 @@ const tri_param_t tri_settings_params[] = {
      "Largest message sent without a rendezvous, in bytes, header included (0: by transport)",
      .min = 128, .max = MESSAGE_MAX},
     {"rndv_eager_limit", SETTING(rndv_eager_limit), TRI_PARAM_NUMBER, 4,
-     "Bytes of data in the first fragment of a rendezvous (0: the eager limit)",
-     .max = MESSAGE_MAX},
+     "Bytes of data in the first fragment of a rendezvous (0: by transport)", .max = MESSAGE_MAX},
     {"max_send_size", SETTING(max_send_size), TRI_PARAM_NUMBER, 4,
      "Largest fragment of a message that is copied in pieces, in bytes; the same on all ranks "
      "(0: by transport)",
@@ -79,7 +78,7 @@ const tri_param_t tri_settings_params[] = {
     {"coalesce_limit", SETTING(coalesce_limit), TRI_PARAM_NUMBER, 4,
      "Largest message that may share a packet with others, in bytes, headers included "
      "(0: never coalesce)",
-     8 * TRI_KIB + 64, .max = MESSAGE_MAX},
+     16 * TRI_KIB + 64, .max = MESSAGE_MAX},
     {"coalesce_gap", SETTING(coalesce_gap_us), TRI_PARAM_NUMBER, 5,
      "Microseconds within which a message must follow another to be held for the next progress "
      "call",

@@ -49,3 +49,9 @@ MPI_TEST(messages_alone_make_no_rdma_connection)
     exchange(MIB, 0);
     CHECK(2 == counter_read("connections") && counter_read("gets") > counter_read("software_gets"));
 }
+
+MPI_TEST(a_message_of_64_kib_needs_no_rendezvous)
+{
+    exchange(64 * KIB, 0);
+    CHECK_EQUAL(counter_read("messages_sent"), 1);
+}

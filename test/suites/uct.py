@@ -24,10 +24,10 @@ REFUSALS = {
 
 # Settings, and the device that they lead to within a host.
 CHOICES = {
-    "tcp": ({}, "lo (transport tcp, domain tcp): eager limit 65600, put by RMA, get by messages"),
-    "untuned": ({"transports": None}, "memory (transports posix and cma): eager limit 8224, put by RMA"),
+    "tcp": ({}, "lo (transport tcp, domain tcp): eager limit 65664, put by RMA, get by messages"),
+    "untuned": ({"transports": None}, "memory (transports posix and cma): eager limit 32992, put by RMA"),
     "by_domain": ({"transports": None, "memory_domains": "sysv,cma"}, "memory (transports sysv and cma)"),
-    "in_order": ({"transports": "sysv,posix"}, "memory (transport sysv, domain sysv): eager limit 8224, put by messages"),
+    "in_order": ({"transports": "sysv,posix"}, "memory (transport sysv, domain sysv): eager limit 32992, put by messages"),
     "upstream_defaults": (
         {"transports": "dc_mlx5,rc_mlx5,ud,ugni_rdma,ugni_smsg,any", "num_contexts_per_module": 0, "connection_domains": "tcp",
          "bind_threads_to_contexts": 1, "disable_ucx_memory_hooks": 0},
@@ -122,6 +122,7 @@ def cases(build):
     yield "uct/messages_alone_make_no_rdma_endpoint", partial(
         build.job, case="messages_alone_make_no_rdma_connection", transport=uct("posix,cma", min_rdma_size=1)
     )
+    yield "uct/tcp/64_kib_are_eager", partial(build.job, case="a_message_of_64_kib_needs_no_rendezvous", transport=TCP)
     for names in ("posix", "posix,cma"):
         yield f"uct/{names}/sizes_by_default", partial(build.job, case="sizes", transport=uct(names), env={"TEST_LARGEST": 32 << 20})
 
