@@ -105,6 +105,18 @@ def compare_gives_medians_and_ratios(build, log):
     assert "trident/ofi did not run" in table and "btl_ofi_rd_num" in table and "latency 8 B" in table
 
 
+def compare_forgives_stock_stacks_alone(build, log):
+    with tempfile.TemporaryDirectory() as directory:
+        # Each stack's first run fails.
+        once = f"mkdir '{directory}'/$(echo \"$*\" | cksum | tr -d ' ') 2>/dev/null && exit 1; exec '{build.mpirun}' \"$@\""
+        launcher = write_script(Path(directory) / "launcher", once)
+        arguments = ["--stacks", "trident/ofi,btl/tcp", "--rounds", "3", "--seconds", "0.01", "--forgive", "1", "--json", "latency:8"]
+        result = run(log, [*compare_command(build), "--mpirun", launcher, *arguments], build.env, expect_success=False)
+    report = json.loads(result.out)
+    assert list(report["failures"]) == ["trident/ofi"] and len(report["results"][0]["samples"]["btl/tcp"]) == 2
+    assert result.err.count("btl/tcp has no sample") == 1
+
+
 def compare_keeps_kinds_of_test_apart(build, log):
     arguments = ["--stacks", "trident/ofi,btl/tcp", "--rounds", "1", "--seconds", "0.01", "--json", "put-latency:8"]
     report = json.loads(run(log, [*compare_command(build), *arguments], build.env).out)
@@ -238,6 +250,7 @@ def cases(build):
         bench_notices_corruption,
         bench_explains_bad_input,
         compare_gives_medians_and_ratios,
+        compare_forgives_stock_stacks_alone,
         compare_keeps_kinds_of_test_apart,
         compare_explains_bad_input,
         *(over_uct if "uct" in build.names else []),

@@ -38,6 +38,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--ranks", type=positive, default=4, help=f"ranks for the patterns and {RANDOM_ACCESS} (default: 4)")
     add("--threads", type=positive, default=2, help="threads a rank for thread-rate (default: 2)")
     add("--timeout", type=positive, default=120, help="seconds for one run (default: 120)")
+    add("--forgive", type=positive, default=0, metavar="N", help="keep a stock stack despite N failed runs")
     add("--mpirun", default="mpirun", help="the launcher (default: mpirun)")
     add("--mpirun-arg", action="append", default=[], metavar="ARG", help="pass ARG to mpirun")
     add("--bench", default=shutil.which("trident-bench"), help="path of trident-bench")

@@ -6,6 +6,7 @@ from __future__ import annotations
 import argparse
 import statistics
 import sys
+from collections import Counter
 from dataclasses import dataclass, field
 
 from .bare import Program, check_installed, run_bare
@@ -30,6 +31,7 @@ class Comparison:
     samples: dict[Case, dict[str, list[float]]] = field(default_factory=dict)
     kinds: dict[Case, str] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
+    lapses: Counter[str] = field(default_factory=Counter)
 
     def run(self) -> None:
         """Interleaves the stacks, since a machine's speed drifts from minute to minute."""
@@ -55,7 +57,12 @@ class Comparison:
             else:
                 figures = run_bench(stack, kind, self.arguments[kind], self.options)
         except RunFailed as failure:
-            self.failures[stack.label(kind)] = str(failure)
+            label = stack.label(kind)
+            self.lapses[label] += 1
+            if role_of(stack) == "stock" and self.lapses[label] <= self.options.forgive:
+                print(f"{label} has no sample from this round: {failure}", file=sys.stderr, flush=True)
+            else:
+                self.failures[label] = str(failure)
             return
         for case, value in figures.items():
             self.kinds[case] = kind
