@@ -6,7 +6,7 @@
 #include "btl_openib.h"
 
 #define EAGER_LIMIT (12 * TRI_KIB)
-#define EAGER_LIMIT_MIN (4 * TRI_KIB)
+#define EAGER_LIMIT_IWARP (33 * TRI_KIB)
 
 enum {
     INLINE_WISH = 256,
@@ -119,9 +119,8 @@ static void describe_limits(tri_caps_t *caps, const tri_ib_module_t *module)
     caps->inject_size = caps->lane_packet;
     caps->can_gather = true;
     caps->batch_size = caps->lane_packet;
-    /* On iWARP the bulk lane costs a round trip for a credit, as a rendezvous does. */
     caps->eager_limit = tri_max(caps->lane_packet - TRI_PACKET_OVERHEAD,
-                                module->port.is_iwarp ? EAGER_LIMIT_MIN : EAGER_LIMIT);
+                                module->port.is_iwarp ? EAGER_LIMIT_IWARP : EAGER_LIMIT);
     caps->max_rma = module->port.attributes.max_msg_sz;
     caps->can_get = module->max_reads > 0;
     caps->can_put = caps->can_get || !module->port.is_iwarp;
