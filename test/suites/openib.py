@@ -120,6 +120,16 @@ def routed_subnets(build, transport, log):
         shut_down()
 
 
+def operations_are_counted(build, transport, log):
+    command = ["python3", SOURCE / "contrib/bench/count-operations", build.directory / "contrib/bench/census"]
+    table = build.execute(log, transport.place, [*command, "--stacks", "trident/openib"], build.env, limit=180).out
+    columns, *rows = map(str.split, table.splitlines())
+    counts = {phase: dict(zip(columns, map(float, values))) for _, phase, *values in rows}
+    assert 1 <= counts["4k"]["posts"] < 1.5 and counts["4k"]["receives"] > 0.5 and counts["4k"]["completions"] >= 1
+    assert counts["4k"]["copies"] >= 2 and counts["1m"]["copies"] < 0.1
+    assert counts["1m"]["registrations"] == 0 and counts["1m-fresh"]["registrations"] >= 1
+
+
 def one_link_cases(build, transport):
     device = transport.place.layout.device if transport.place.layout else "device"
     modes = {"shared": {}, "per_peer": {"TEST_USE_SRQ": "0"}}
@@ -138,6 +148,7 @@ def one_link_cases(build, transport):
         yield "survives_repeated_reads", partial(survives_repeated_reads, build, transport)
     if transport.place.layout:
         alone = replace(transport, place=replace(transport.place, spread=False))
+        yield "operations_are_counted", partial(operations_are_counted, build, alone)
         yield "memlock/fits_8_mib", partial(fits_8_mib, build, alone)
         yield "memlock/names_the_limit", partial(names_the_limit, build, alone)
         for name, params, phrases in [

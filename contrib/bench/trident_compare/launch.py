@@ -91,3 +91,11 @@ def launch(command: list[str], env: dict[str, str], limit: float) -> Output:
         cause = next((line for line in lines if "Cause:" in line), lines[0] if lines else "")
         raise RunFailed(f"exit status {job.returncode}: {cause}")
     return Output(output, errors)
+
+
+def read_phases(stack: Stack, command: list[str], env: dict[str, str], limit: float) -> list[list[str]]:
+    """Runs a counting program, and gives the words that follow "phase" on each of its lines."""
+    lines = [line.split() for line in launch(command, env, limit).out.splitlines()]
+    if ["carrier", installed_components().get(stack.component or "", "none")] not in lines:
+        raise RunFailed("another component carried the messages")
+    return [words[1:] for words in lines if words[:1] == ["phase"]]
