@@ -46,9 +46,9 @@ static void set_message_limits(tri_module_t *module, const tri_settings_t *setti
     const size_t fragment = or_default(caps->fragment_size, body);
 
     btl->btl_eager_limit = tri_min(or_default(settings->eager_limit, caps->eager_limit), body);
-    btl->btl_rndv_eager_limit = tri_min(or_default(settings->rndv_eager_limit, fragment),
-                                        btl->btl_eager_limit);
     btl->btl_max_send_size = tri_min(or_default(settings->max_send_size, fragment), body);
+    btl->btl_rndv_eager_limit = tri_min(
+        or_default(settings->rndv_eager_limit, btl->btl_max_send_size), btl->btl_eager_limit);
 
     const size_t message_lane = or_default(caps->lane_packet, caps->max_packet);
     caps->inject_size = tri_min(tri_min(caps->inject_size, TRI_INJECT_MAX), message_lane);

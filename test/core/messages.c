@@ -271,6 +271,17 @@ TEST(a_pipeline_is_refused_only_while_a_completion_is_due)
     finish();
 }
 
+TEST(the_first_fragment_of_a_rendezvous_obeys_max_send_size)
+{
+    const memory_config_t config = {SOCKET_LIKE};
+
+    prepare(1);
+    world.settings.max_send_size = 1024;
+    world_start_all(memory_open_modules, &config);
+    CHECK(btl_of(0)->btl_eager_limit > 1024 && 1024 == btl_of(0)->btl_rndv_eager_limit);
+    finish();
+}
+
 TEST(steady_traffic_allocates_nothing)
 {
     const memory_config_t config = {SOCKET_LIKE};
