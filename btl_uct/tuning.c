@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The settings of UCX's that we change, unless the environment has them. */
-#include <unistd.h>
-
 #include "btl_uct.h"
 #include "opal/mca/common/trident/rma/memlock.h"
 
@@ -38,14 +36,20 @@ static const tuning_t little_memory_tunings[] = {
     {0},
 };
 
-/* UCX takes a setting under the prefix of any layer that has it. */
-static bool is_in_environment(const char *name)
-{
-    char ending[64];
+/* UCX takes a setting under the prefix of any layer that the transport is built from. */
+static const char *const tcp_layers[] = {"", "TCP_", NULL};
+static const char *const shared_memory_layers[] = {"", "MM_", "POSIX_", "SYSV_", "XPMEM_", NULL};
+static const char *const verbs_layers[] = {"",          "IB_",      "RC_",      "RC_VERBS_",
+                                           "RC_MLX5_",  "DC_",      "DC_MLX5_", "UD_",
+                                           "UD_VERBS_", "UD_MLX5_", NULL};
 
-    snprintf(ending, sizeof(ending), "_%s=", name);
-    for (char **variable = environ; NULL != *variable; variable++) {
-        if (0 == strncmp(*variable, "UCX_", strlen("UCX_")) && NULL != strstr(*variable, ending)) {
+static bool is_in_environment(const char *const *layers, const char *name)
+{
+    for (; NULL != *layers; layers++) {
+        char variable[64];
+
+        snprintf(variable, sizeof(variable), "UCX_%s%s", *layers, name);
+        if (NULL != getenv(variable)) {
             return true;
         }
     }
@@ -53,13 +57,13 @@ static bool is_in_environment(const char *name)
 }
 
 /* Releases differ on whether a name has its prefix. One that the config lacks changes nothing. */
-static void apply(void *config, const tuning_t *tunings)
+static void apply(void *config, const char *const *layers, const tuning_t *tunings)
 {
     for (const tuning_t *tuning = tunings; NULL != tuning->name; tuning++) {
         char name[64];
 
         snprintf(name, sizeof(name), "%s%s", tuning->prefix, tuning->name);
-        if (!is_in_environment(tuning->name)
+        if (!is_in_environment(layers, tuning->name)
             && UCS_OK != uct_config_modify(config, name, tuning->value)) {
             (void) uct_config_modify(config, tuning->name, tuning->value);
         }
@@ -78,7 +82,7 @@ size_t tri_uct_locked_memory(void)
 
 void tri_uct_tune_domain(uct_md_config_t *config)
 {
-    apply(config, domain_tunings);
+    apply(config, verbs_layers, domain_tunings);
 }
 
 void tri_uct_tune_iface(uct_iface_config_t *config, const tri_uct_resource_t *resource)
@@ -86,10 +90,10 @@ void tri_uct_tune_iface(uct_iface_config_t *config, const tri_uct_resource_t *re
     const tri_medium_t medium = resource->medium;
 
     if (TRI_MEDIUM_TCP == medium) {
-        apply(config, tcp_tunings);
+        apply(config, tcp_layers, tcp_tunings);
     } else if (TRI_MEDIUM_MEMORY == medium && (resource->domain_flags & UCT_MD_FLAG_RKEY_PTR)) {
-        apply(config, shared_memory_tunings);
+        apply(config, shared_memory_layers, shared_memory_tunings);
     } else if (TRI_MEDIUM_RDMA == medium && has_little_memory()) {
-        apply(config, little_memory_tunings);
+        apply(config, verbs_layers, little_memory_tunings);
     }
 }

@@ -27,6 +27,8 @@ CHOICES = {
     "tcp": ({}, "lo (transport tcp, domain tcp): eager limit 65664, put by RMA, get by messages"),
     "untuned": ({"transports": None}, "memory (transports posix and cma): eager limit 32992, put by RMA"),
     "by_domain": ({"transports": None, "memory_domains": "sysv,cma"}, "memory (transports sysv and cma)"),
+    "beside_a_tcp_setting": ({"transports": "posix", "env": {"UCX_TCP_TX_SEG_SIZE": "8k"}}, "memory (transport posix, domain posix): eager limit 32992"),
+    "own_segment_size": ({"transports": "posix", "env": {"UCX_MM_SEG_SIZE": "8256"}}, "memory (transport posix, domain posix): eager limit 8224"),
     "in_order": ({"transports": "sysv,posix"}, "memory (transport sysv, domain sysv): eager limit 32992, put by messages"),
     "upstream_defaults": (
         {"transports": "dc_mlx5,rc_mlx5,ud,ugni_rdma,ugni_smsg,any", "num_contexts_per_module": 0, "connection_domains": "tcp",
