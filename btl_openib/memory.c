@@ -93,7 +93,7 @@ void tri_ib_blocks_free(tri_ib_context_t *context)
 
 static size_t own_need(const tri_ib_module_t *module, size_t peers)
 {
-    size_t need = PAGE + tri_ib_rings_memory(module);
+    size_t need = PAGE + tri_ib_rings_memory(module, peers);
 
     for (size_t lane = 0; lane < TRI_IB_LANES; lane++) {
         need += tri_ib_lane_memory(&module->classes[lane], &module->limits, peers);

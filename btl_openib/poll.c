@@ -14,7 +14,7 @@ static TRI_COLD void fail(tri_ib_link_t *link, const char *what, const struct ib
 
     /* The event thread's first write can fail before its link has been collected. */
     tri_ib_collect_news(link->context, false);
-    /* A goodbye may be waiting there. */
+    /* Frames that landed before the failure are still due, and may confirm our work. */
     if (NULL != link->ring) {
         (void) tri_ib_ring_read(link->ring);
     }

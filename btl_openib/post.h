@@ -96,12 +96,17 @@ TRI_INLINE tri_status_t tri_ib_post(tri_ib_link_t *link, struct ibv_send_wr *req
 }
 
 /* Gives the request its id and its flags. */
-TRI_INLINE tri_status_t tri_ib_post_inline(tri_ib_link_t *link, struct ibv_send_wr *request)
+TRI_INLINE void tri_ib_make_inline(const tri_ib_link_t *link, struct ibv_send_wr *request)
 {
     const bool signalled = tri_ib_must_signal(link);
 
     request->wr_id = tri_ib_inline_id(link, signalled);
     request->send_flags = IBV_SEND_INLINE | (signalled ? IBV_SEND_SIGNALED : 0);
+}
+
+TRI_INLINE tri_status_t tri_ib_post_inline(tri_ib_link_t *link, struct ibv_send_wr *request)
+{
+    tri_ib_make_inline(link, request);
     return tri_ib_post(link, request, tri_ib_retires_of(request->wr_id));
 }
 

@@ -39,7 +39,7 @@ TRI_INLINE void tri_ib_note_freed(tri_ib_remote_ring_t *ring, uint32_t freed)
 /* ---- The receiver: ring_read.c ---- */
 
 /* What the module's rings may register in each context. */
-size_t tri_ib_rings_memory(const tri_ib_module_t *module);
+size_t tri_ib_rings_memory(const tri_ib_module_t *module, size_t peers);
 
 /* Counts a packet that a ring could have carried, and offers one at the threshold. */
 void tri_ib_ring_consider(tri_ib_link_t *link);

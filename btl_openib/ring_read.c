@@ -9,12 +9,13 @@ static size_t ring_size(const tri_ib_module_t *module)
     return (size_t) module->ring_slots * TRI_RING_SLOT;
 }
 
-size_t tri_ib_rings_memory(const tri_ib_module_t *module)
+size_t tri_ib_rings_memory(const tri_ib_module_t *module, size_t peers)
 {
-    return module->max_rings * tri_ib_block_size(ring_size(module));
+    return tri_min(peers, module->max_rings) * tri_ib_block_size(ring_size(module));
 }
 
-/* Nothing waits for such a letter. One that is refused is written at a later packet. */
+/* Nothing waits for such a letter, so it fails no work. One that is refused for now is written at a
+ * later packet. */
 static bool write_mail(tri_ib_link_t *link, size_t offset, const void *letter, uint32_t length)
 {
     struct ibv_sge piece = {(uintptr_t) letter, length, 0};
@@ -22,10 +23,21 @@ static bool write_mail(tri_ib_link_t *link, size_t offset, const void *letter, u
                                 .num_sge = 1,
                                 .opcode = IBV_WR_RDMA_WRITE,
                                 .wr.rdma = {link->peer_mailbox + offset, link->peer_mailbox_key}};
+    struct ibv_send_wr *refused;
 
-    return !link->is_dead && TRI_CONN_READY == link->conn->state
-           && TRI_OK == tri_ib_can_post(link, 1, TRI_IB_CONTROL_SLOTS)
-           && TRI_OK == tri_ib_post_inline(link, &write);
+    if (link->is_dead || TRI_CONN_READY != link->conn->state
+        || TRI_OK != tri_ib_can_post(link, 1, TRI_IB_CONTROL_SLOTS)) {
+        return false;
+    }
+    tri_ib_make_inline(link, &write);
+
+    const int error = abs(ibv_post_send(link->qp, &write, &refused));
+    if (0 == error) {
+        tri_ib_count_posted(link, 1, tri_ib_retires_of(write.wr_id));
+    } else if (!tri_ib_is_temporary(error)) {
+        tri_ib_link_broke(link, "writing to the peer's mailbox", strerror(error));
+    }
+    return 0 == error;
 }
 
 static tri_ib_ring_t *create(tri_ib_link_t *link)
@@ -121,7 +133,7 @@ int tri_ib_ring_read(tri_ib_ring_t *ring)
     return (int) count;
 }
 
-TRI_INLINE int look(tri_rota_member_t *member)
+static inline int look(tri_rota_member_t *member)
 {
     tri_ib_ring_t *ring = tri_container_of(member, tri_ib_ring_t, member);
 

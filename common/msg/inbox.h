@@ -28,7 +28,7 @@ int tri_inbox_read(tri_inbox_t *inbox);
 
 void tri_inbox_destroy(tri_conn_t *conn);
 
-TRI_INLINE int tri_inbox_look(tri_rota_member_t *member)
+static inline int tri_inbox_look(tri_rota_member_t *member)
 {
     tri_inbox_t *inbox = tri_container_of(member, tri_inbox_t, member);
     const tri_letter_header_t header = {atomic_load_explicit(inbox->next, memory_order_relaxed)};

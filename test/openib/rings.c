@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Eager RDMA. */
+#include <errno.h>
+
 #include "../../btl_openib/seal.h"
 #include "device.h"
 
@@ -120,4 +122,36 @@ TEST(rings_carry_random_traffic)
     send_until_ringed(0, 1);
     send_until_ringed(1, 0);
     run_random_traffic(500);
+}
+
+static int (*real_post_send)(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
+static unsigned refused_offers;
+
+static int refuse_offers(struct ibv_qp *qp, struct ibv_send_wr *request,
+                         struct ibv_send_wr **refused)
+{
+    if (IBV_WR_RDMA_WRITE == request->opcode
+        && sizeof(tri_ring_offer_t) == request->sg_list->length) {
+        refused_offers++;
+        *refused = request;
+        return EINVAL;
+    }
+    return real_post_send(qp, request, refused);
+}
+
+/* As when the sender has finalized, and its last messages are still to be read. */
+TEST(a_ring_that_cannot_be_offered_is_no_failure)
+{
+    start_with_rings(2, 4, 1);
+    struct ibv_context_ops *calls = &context_of(1)->module->pd->context->ops;
+
+    real_post_send = calls->post_send;
+    calls->post_send = refuse_offers;
+    while (0 == refused_offers) {
+        const message_t *message = isend(0, 1, 8);
+        PROGRESS_UNTIL(1 == message->arrivals);
+    }
+    calls->post_send = real_post_send;
+    CHECK_EQUAL(world.ranks[1].errors + world.ranks[1].shown, 0);
+    traffic_end();
 }

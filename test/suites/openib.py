@@ -54,6 +54,10 @@ def fits_8_mib(build, transport, log):
     build.job(log, "large_messages_under_a_memlock_limit", transport, 8, wrapper=as_user(build, 8192))
 
 
+def rings_count_for_the_peers_there_are(build, transport, log):
+    build.job(log, "one_barrier", transport.but(use_eager_rdma=1, max_eager_rdma=1024), wrapper=as_user(build, 4096))
+
+
 def names_the_limit(build, transport, log):
     errors = build.job(log, "one_barrier", transport, wrapper=as_user(build, 64), expect_success=False).err
     assert errors.count(HEADLINE) == 1 and "Signal" not in errors and "ulimit -l" in errors
@@ -150,6 +154,7 @@ def one_link_cases(build, transport):
         alone = replace(transport, place=replace(transport.place, spread=False))
         yield "operations_are_counted", partial(operations_are_counted, build, alone)
         yield "memlock/fits_8_mib", partial(fits_8_mib, build, alone)
+        yield "memlock/rings_count_for_the_peers_there_are", partial(rings_count_for_the_peers_there_are, build, alone)
         yield "memlock/names_the_limit", partial(names_the_limit, build, alone)
         for name, params, phrases in [
             ("no_such_device", {"if_include": "mlx5_0"}, [f"ports: {device}1:1"]),
