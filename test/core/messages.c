@@ -276,6 +276,7 @@ TEST(the_first_fragment_of_a_rendezvous_obeys_max_send_size)
     const memory_config_t config = {SOCKET_LIKE};
 
     prepare(1);
+    world.settings.eager_limit = 4096;
     world.settings.max_send_size = 1024;
     world_start_all(memory_open_modules, &config);
     CHECK(btl_of(0)->btl_eager_limit > 1024 && 1024 == btl_of(0)->btl_rndv_eager_limit);
