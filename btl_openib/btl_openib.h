@@ -93,9 +93,10 @@ typedef struct tri_ib_shard {
     _Atomic size_t send_limit;
 
     /* Under the context. */
-    bool is_armed; /* its next completion will be told to the progress thread */
-    size_t sends;  /* outstanding */
-    size_t lent;   /* of shared_depth, granted to peers */
+    bool is_armed;   /* its next completion will be told to the progress thread */
+    size_t sends;    /* outstanding */
+    size_t lent;     /* of shared_depth, granted to peers */
+    size_t regulars; /* peers with a standing loan */
     tri_ib_buffer_t *unposted;
     size_t unposted_count;
 } tri_ib_shard_t;
@@ -170,6 +171,7 @@ struct tri_ib_link {
     uint32_t wanted;
     uint32_t reserve;  /* receives that are this peer's alone */
     uint32_t borrowed; /* granted beyond them */
+    bool is_regular;   /* it is lent one receive before it asks */
     tri_ib_buffer_t *unposted;
     tri_ib_ring_t *ring;
     tri_ib_remote_ring_t remote_ring;

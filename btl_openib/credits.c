@@ -121,6 +121,17 @@ static size_t share_of(size_t receives)
     return (receives + LOAN_SHARE - 1) / LOAN_SHARE;
 }
 
+/* Without a reserve, a lone packet waits a round trip for its credit. A loan cannot be taken back,
+ * so only the first few peers are spared that. */
+static void consider_standing_loan(tri_ib_link_t *link, size_t depth)
+{
+    if (0 == link->reserve && 0 != link->consumed && !link->is_regular
+        && link->shard->regulars < depth / LOAN_SHARE) {
+        link->is_regular = true;
+        link->shard->regulars++;
+    }
+}
+
 /* Call when all that the link has consumed is posted again. */
 static void raise_grant(tri_ib_link_t *link)
 {
@@ -128,7 +139,9 @@ static void raise_grant(tri_ib_link_t *link)
     const size_t depth = atomic_load(&shard->shared_depth);
     const uint32_t base = link->consumed + link->reserve;
     const uint32_t still_borrowed = later_of(link->granted, base) - base;
-    const size_t needed = later_of(link->wanted, base) - base;
+
+    consider_standing_loan(link, depth);
+    const size_t needed = tri_max(later_of(link->wanted, base) - base, link->is_regular);
 
     shard->lent -= link->borrowed - still_borrowed;
     /* A share of what is left, since a borrower may leave MPI before it has used its loan. */
@@ -138,10 +151,11 @@ static void raise_grant(tri_ib_link_t *link)
     link->granted = base + link->borrowed;
 }
 
-/* Returns whether the peer has all that it needs for now. */
+/* Returns whether the peer has all that it needs for now. A standing loan waits for a packet to
+ * ride on. */
 static bool tell_grant(tri_ib_link_t *link)
 {
-    const bool is_short = link->told - link->consumed <= link->reserve / 3
+    const bool is_short = (0 != link->reserve && link->told - link->consumed <= link->reserve / 3)
                           || tri_offset_after(link->wanted, link->told);
 
     if (is_short && link->told != link->granted) {
@@ -169,7 +183,9 @@ static bool serve(tri_ib_link_t *link)
 {
     if (link->is_dead) {
         link->shard->lent -= link->borrowed;
+        link->shard->regulars -= link->is_regular;
         link->borrowed = 0;
+        link->is_regular = false;
         return true;
     }
     if (link->awaits_echo && !tri_ib_link_has_opened(link)) {

@@ -118,6 +118,18 @@ TEST(many_senders_do_not_overrun_a_peer_outside_mpi)
     traffic_end();
 }
 
+TEST(an_answer_brings_the_credit_for_the_next_large_packet)
+{
+    start(2);
+    for (unsigned from = 0; from < 2; from++) {
+        isend(from, 1 - from, 20000);
+        settle();
+    }
+    const tri_ib_link_t *bulk = tri_ib_link_of(endpoint_of(0, 1)->messages->other_lane);
+    CHECK(1 == bulk->sent && (!bulk->needs_credits || bulk->allowed != bulk->sent));
+    traffic_end();
+}
+
 TEST(queues_grow_with_the_peers)
 {
     prepare(9);
