@@ -31,6 +31,10 @@ struct tri_context {
     uint32_t polls;
     unsigned idle_calls;
     unsigned hurried_polls;
+    struct {
+        uint32_t polls;
+        uint64_t due_ns; /* when its fragments could have been sent; 0 before the first */
+    } last_large_send;
     char *failure; /* why the whole context failed; NULL without memory to say */
     bool failed;
     tri_counters_t counters;

@@ -70,6 +70,7 @@ struct tri_module {
     size_t batch_limit; /* the largest record that may share a packet */
     size_t hold_limit;  /* and that may wait for company */
     size_t handover_window;
+    bool gets_from_absent_senders; /* even below min_rdma_size */
     tri_beacon_t beacon;
     atomic_size_t inboxes;
     atomic_size_t users; /* added peers, connections and windows; without any, polling is rare */

@@ -6,6 +6,8 @@
 #include "../transport.h"
 #include "cache.h"
 
+enum { SEND_CALL_NS = 5000, COPIED_BYTES_PER_NS = 16 };
+
 static tri_region_t *region_of(tri_map_node_t *node)
 {
     return tri_container_of(node, tri_region_t, node);
@@ -124,6 +126,22 @@ static void expect_reads(tri_module_t *module, tri_region_t *region, tri_peer_t 
     tri_context_unlock(context);
 }
 
+/* Fragments move only while their sender is in MPI, and a get needs nothing more from it. One that
+ * left its last large send unattended for longer than a copy takes will probably do so again. */
+static bool sender_is_absent(tri_module_t *module, tri_peer_t *peer, size_t size)
+{
+    tri_context_t *context = tri_spread_enter(module, peer);
+    const uint64_t now = tri_now_ns();
+    const uint64_t due = context->last_large_send.due_ns;
+    const bool is_absent = context->polls == context->last_large_send.polls && 0 != due
+                           && now > due;
+
+    context->last_large_send.polls = context->polls;
+    context->last_large_send.due_ns = now + SEND_CALL_NS + size / COPIED_BYTES_PER_NS;
+    tri_context_unlock(context);
+    return is_absent;
+}
+
 mca_btl_base_registration_handle_t *tri_btl_register_mem(mca_btl_base_module_t *btl,
                                                          tri_peer_t *peer, void *base, size_t size,
                                                          uint32_t access)
@@ -132,8 +150,8 @@ mca_btl_base_registration_handle_t *tri_btl_register_mem(mca_btl_base_module_t *
     const bool for_one_peer = NULL != peer && MCA_BTL_ENDPOINT_ANY != peer;
 
     /* ob1 opens memory to one peer for reading alone. If it is refused, it sends fragments. */
-    if (for_one_peer && MCA_BTL_REG_FLAG_REMOTE_READ == access
-        && size < module->caps.min_rdma_size) {
+    if (for_one_peer && MCA_BTL_REG_FLAG_REMOTE_READ == access && size < module->caps.min_rdma_size
+        && !(module->gets_from_absent_senders && sender_is_absent(module, peer, size))) {
         return NULL;
     }
     tri_region_t *region = tri_region_create(module->instance, base, size, access);

@@ -50,6 +50,37 @@ MPI_TEST(messages_alone_make_no_rdma_connection)
     CHECK(2 == counter_read("connections") && counter_read("gets") > counter_read("software_gets"));
 }
 
+MPI_TEST(a_sender_that_computes_between_large_sends_is_read_meanwhile)
+{
+    char *buffers[] = {malloc(MIB), malloc(MIB)};
+    MPI_Request requests[2];
+
+    CHECK(NULL != buffers[0] && NULL != buffers[1]);
+    exchange(MIB, 0);
+    exchange(MIB, 1);
+    CHECK_EQUAL(counter_read("gets"), 0);
+    for (int i = 0; i < 2; i++) {
+        if (leads) {
+            usleep(2000);
+            pattern_fill(buffers[i], MIB, i);
+            MPI_Isend(buffers[i], MIB, MPI_BYTE, partner, 0, MPI_COMM_WORLD, &requests[i]);
+        } else {
+            MPI_Irecv(buffers[i], MIB, MPI_BYTE, partner, 0, MPI_COMM_WORLD, &requests[i]);
+        }
+    }
+    if (leads) {
+        signal_await("received", 0);
+    } else {
+        MPI_Wait(&requests[1], MPI_STATUS_IGNORE);
+        signal_raise("received", 0);
+    }
+    MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+    for (int i = 0; i < 2; i++) {
+        CHECK(pattern_matches(buffers[i], MIB, i));
+        free(buffers[i]);
+    }
+}
+
 MPI_TEST(a_message_of_64_kib_needs_no_rendezvous)
 {
     exchange(64 * KIB, 0);
