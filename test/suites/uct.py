@@ -127,7 +127,7 @@ def cases(build):
     yield "uct/an_absent_sender_is_read", partial(
         build.job, case="a_sender_that_computes_between_large_sends_is_read_meanwhile", transport=uct("posix,cma")
     )
-    yield "uct/tcp/64_kib_are_eager", partial(build.job, case="a_message_of_64_kib_needs_no_rendezvous", transport=TCP)
+    yield "uct/64_kib_are_eager_on_tcp", partial(build.job, case="a_message_of_64_kib_needs_no_rendezvous", transport=TCP)
     for names in ("posix", "posix,cma"):
         yield f"uct/{names}/sizes_by_default", partial(build.job, case="sizes", transport=uct(names), env={"TEST_LARGEST": 32 << 20})
 
