@@ -17,9 +17,12 @@ static bool allows_transport(const tri_uct_params_t *params, const char *transpo
 static ucs_status_t list_transports(const tri_uct_params_t *params, uct_md_h md, offer_fn_t offer)
 {
     uct_tl_resource_desc_t *found;
+    uct_md_attr_t attributes;
     unsigned count;
-    const ucs_status_t status = uct_md_query_tl_resources(md, &found, &count);
+    /* In UCX 1.13 a broken domain may open, and fail only here. */
+    ucs_status_t status = uct_md_query(md, &attributes);
 
+    status = UCS_OK == status ? uct_md_query_tl_resources(md, &found, &count) : status;
     if (UCS_OK != status) {
         return status;
     }
