@@ -115,8 +115,8 @@ static void destroy(tri_conn_t *conn, TRI_UNUSED void *argument)
         tri_inbox_destroy(conn);
         tri_outbox_destroy(conn);
         free(tri_conn_contact(conn)->route);
+        free(tri_conn_contact(conn)->failure);
     }
-    free(conn->failure);
 }
 
 void tri_conns_destroy(tri_context_t *context)
@@ -197,9 +197,11 @@ void tri_conn_fail(tri_conn_t *conn, const char *format, ...)
         return;
     }
 
-    va_start(arguments, format);
-    conn->failure = tri_format_cause(format, arguments);
-    va_end(arguments);
+    if (NULL == tri_conn_contact(conn)->failure) {
+        va_start(arguments, format);
+        tri_conn_contact(conn)->failure = tri_format_cause(format, arguments);
+        va_end(arguments);
+    }
     conn->next_failure = context->failures;
     context->failures = conn;
     context->counters.connection_failures++;

@@ -64,7 +64,6 @@ struct tri_conn {
 
     tri_conn_t *other_lane; /* never NULL on the bulk lane */
     tri_conn_t *next_failure;
-    char *failure;
 };
 
 /* What a context keeps once for a peer. It lies just before the message lane's connection. */
@@ -72,6 +71,7 @@ typedef struct tri_contact {
     tri_map_node_t node;
     struct tri_route *route; /* in a further context, once the peer has told it */
     struct tri_inbox *inbox;
+    char *failure; /* the cause of the first lane to fail */
     tri_pulse_t pulse;
 } tri_contact_t;
 
@@ -109,6 +109,12 @@ TRI_INLINE tri_contact_t *tri_conn_contact(const tri_conn_t *conn)
 TRI_INLINE tri_pulse_t *tri_conn_pulse(const tri_conn_t *conn)
 {
     return &tri_conn_contact(conn)->pulse;
+}
+
+static inline const char *tri_conn_failure(const tri_conn_t *conn)
+{
+    const char *cause = tri_conn_contact(conn)->failure;
+    return NULL != cause ? cause : "out of memory";
 }
 
 static inline uint32_t tri_conn_sent_on_both_lanes(const tri_conn_t *conn)

@@ -180,7 +180,7 @@ void tri_report_conn_failure(const tri_conn_t *conn, bool ends_job)
     char cause[MESSAGE_MAX];
     char host[OPAL_MAXHOSTNAMELEN];
 
-    expand_prefix(module->instance, NULL != conn->failure ? conn->failure : "out of memory", cause);
+    expand_prefix(module->instance, tri_conn_failure(conn), cause);
     tri_report(module->instance, module->caps.device,
                "check that the peer is still running, and the network between the two hosts",
                "rank %u lost its connection to rank %u on host %s: %s",

@@ -217,7 +217,7 @@ static void visit(tri_conn_t *conn, void *argument)
     /* Nothing watches the bulk lane once this one has failed. */
     if (TRI_CONN_FAILED == conn->state && NULL != conn->other_lane
         && conn->other_lane->state < TRI_CONN_LEFT) {
-        give_up_lane(conn->other_lane, NULL != conn->failure ? conn->failure : "out of memory");
+        give_up_lane(conn->other_lane, tri_conn_failure(conn));
     }
     if (conn->state >= TRI_CONN_LEFT) {
         sweep->found_culprit |= could_explain_an_error(conn);

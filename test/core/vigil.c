@@ -130,7 +130,7 @@ TEST(vigil_fails_the_bulk_lane_with_the_message_lane)
 
     tri_conn_fail(messages, "the cable is gone");
     PROGRESS_UNTIL(TRI_CONN_FAILED == bulk->state);
-    CHECK(NULL != strstr(bulk->failure, "the cable is gone"));
+    CHECK(NULL != strstr(tri_conn_failure(bulk), "the cable is gone"));
     finish();
 }
 
