@@ -46,10 +46,10 @@ static bool is_a_failure(uct_component_h component, ucs_status_t status)
 {
     uct_component_attr_t attributes = {.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME};
     /* A network's domain has no transport while its links are down. */
-    const char *expected = UCS_ERR_NO_ELEM == status ? "posix,sysv" : "ib,tcp,posix,sysv";
+    bool is_empty = UCS_ERR_NO_ELEM == status || UCS_ERR_NO_DEVICE == status;
+    const char *expected = is_empty ? "posix,sysv" : "ib,tcp,posix,sysv";
 
-    return UCS_ERR_UNSUPPORTED != status && UCS_ERR_NO_DEVICE != status
-           && UCS_OK == uct_component_query(component, &attributes)
+    return UCS_ERR_UNSUPPORTED != status && UCS_OK == uct_component_query(component, &attributes)
            && tri_list_has(expected, ',', tri_word_of(attributes.name));
 }
 
