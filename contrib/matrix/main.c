@@ -92,6 +92,7 @@ int main(int argc, char **argv)
     options_t options;
     status_t status = STATUS_PASSED;
 
+    child_prepare(argv);
     setvbuf(stdout, NULL, _IOLBF, 0);
     if (!options_parse(&options, argc, argv, &problem)) {
         status = STATUS_BAD_INPUT;

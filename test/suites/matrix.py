@@ -240,6 +240,14 @@ def a_run_that_ends_early_leaves_its_reports(build, log):
     assert len(suite) == len(report["cases"]) + 1 > 1 and suite.get("errors") == "1"
 
 
+def the_server_has_no_thread_to_hold_a_lock_when_it_forks(build, log):
+    """UCX's thread would stay, to wait for this socket."""
+    with tempfile.TemporaryDirectory() as directory:
+        server = f"env UCX_VFS_SOCK_PATH={directory}/vfs.sock {tool(build)} --server --port 0"
+        result = shell(build, log, "cat /proc/$PID/task/*/comm", server=server)
+    assert result.out.split() == ["trident-matrix"]
+
+
 def the_server_outlasts_a_client_that_dies(build, log):
     client = f"{tool(build)} --json --connect $ADDRESS --port $PORT {over_tcp(build)} --operation put"
     script = f"{shimmed(build, 'kill-parent')} {client} --size 6000 >/dev/null 2>&1; {client} --size 8"
@@ -421,6 +429,7 @@ def cases(build):
         one_side_alone_fails_a_case,
         a_lost_server_ends_the_run_with_a_report,
         a_run_that_ends_early_leaves_its_reports,
+        the_server_has_no_thread_to_hold_a_lock_when_it_forks,
         the_server_outlasts_a_client_that_dies,
         the_server_drops_strangers_and_goes_on,
         a_dead_link_costs_one_case,
