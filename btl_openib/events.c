@@ -3,7 +3,7 @@
 #include <fcntl.h>
 
 #include "btl_openib.h"
-#include "opal/runtime/opal_progress_threads.h"
+#include "opal/mca/common/trident/util/event_thread.h"
 
 enum { TICK_US = 200000 };
 
@@ -144,7 +144,7 @@ static bool watch(tri_ib_context_t *context, opal_event_t **event, int descripto
 
 bool tri_ib_events_start(tri_ib_context_t *context)
 {
-    context->events = opal_progress_thread_init(NULL);
+    context->events = tri_event_thread_retain(NULL);
     if (NULL == context->events) {
         return false;
     }
@@ -173,6 +173,6 @@ void tri_ib_events_stop(tri_ib_context_t *context)
         }
     }
     if (NULL != context->events) {
-        opal_progress_thread_finalize(NULL);
+        tri_event_thread_release(NULL, context->events);
     }
 }

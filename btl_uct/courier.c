@@ -5,7 +5,7 @@
 
 #include "opal/mca/common/trident/route/side.h"
 #include "opal/mca/common/trident/transport.h"
-#include "opal/runtime/opal_progress_threads.h"
+#include "opal/mca/common/trident/util/event_thread.h"
 
 enum { TICK_US = 100000, DATAGRAMS_PER_EVENT = 64 };
 
@@ -201,7 +201,7 @@ bool tri_uct_courier_start(tri_uct_courier_t *courier, tri_context_t *context,
     courier->token = instance->token;
     courier->self = instance->directory->self;
     courier->timeout_ms = timeout_ms;
-    courier->events = opal_progress_thread_init(NULL);
+    courier->events = tri_event_thread_retain(NULL);
     if (NULL == courier->events) {
         return false;
     }
@@ -238,7 +238,7 @@ void tri_uct_courier_stop(tri_uct_courier_t *courier)
             opal_event_free(events[i]);
         }
     }
-    opal_progress_thread_finalize(NULL);
+    tri_event_thread_release(NULL, courier->events);
     if (courier->socket >= 0) {
         close(courier->socket);
     }

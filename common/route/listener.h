@@ -7,6 +7,7 @@
 
 /* All zeroes is one that does not listen. */
 typedef struct tri_listener {
+    opal_event_base_t *events;
     opal_event_t *event;
     int socket;
     uint16_t port;

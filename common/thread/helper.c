@@ -7,7 +7,7 @@
 
 #include "../msg/deliver.h"
 #include "../transport.h"
-#include "opal/runtime/opal_progress_threads.h"
+#include "../util/event_thread.h"
 
 /* Not OPAL's shared thread: that one must stay free to answer probes and handshakes. */
 #define THREAD_NAME "trident progress"
@@ -197,7 +197,7 @@ static bool start(tri_instance_t *instance)
     pthread_mutex_init(&helper->lock, NULL);
     /* It has rung, so the thread takes a first look. */
     helper->bell = eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK);
-    helper->events = helper->bell >= 0 ? opal_progress_thread_init(THREAD_NAME) : NULL;
+    helper->events = helper->bell >= 0 ? tri_event_thread_retain(THREAD_NAME) : NULL;
     if (NULL == helper->events) {
         return false;
     }
@@ -245,7 +245,7 @@ static void stop(tri_instance_t *instance)
             free_event(&context->watch.event);
         }
     }
-    opal_progress_thread_finalize(THREAD_NAME);
+    tri_event_thread_release(THREAD_NAME, helper->events);
     helper->events = NULL;
 }
 

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "fixture.h"
+#include "opal/mca/common/trident/route/ip.h"
 #include "opal/mca/common/trident/route/paths.h"
 
 #define IP(a, b, c, d) \
@@ -177,4 +178,24 @@ TEST(a_peer_that_the_library_cannot_reach_is_declined_with_the_reason)
     CHECK(NULL == add_peer(btl_of(0), 1));
     CHECK(NULL != strstr(world.ranks[0].last_shown, "no path leads to rank 1"));
     finish();
+}
+
+static void never_serve(TRI_UNUSED int socket, TRI_UNUSED short events, TRI_UNUSED void *argument)
+{
+    CHECK(false);
+}
+
+/* Each pause is a little longer, so that some stops come just as the thread enters its loop. */
+TEST(a_listener_stops_however_soon_after_it_starts)
+{
+    prepare(1);
+    for (uint64_t round = 0; round < 5000; round++) {
+        tri_listener_t listener = {0};
+
+        tri_listener_start(&listener, tri_udp_socket(&TRI_LOOPBACK), never_serve, NULL);
+        CHECK(0 != listener.port);
+        for (const uint64_t end = tri_now_ns() + round * 20; tri_now_ns() < end;) {
+        }
+        tri_listener_stop(&listener);
+    }
 }

@@ -108,6 +108,13 @@ int sealed_getentropy(void *buffer, size_t length)
     return 0;
 }
 
+int sealed_event_base_once(TRI_UNUSED opal_event_base_t *events, TRI_UNUSED int descriptor,
+                           TRI_UNUSED short what, TRI_UNUSED event_callback_fn callback,
+                           TRI_UNUSED void *argument, TRI_UNUSED const struct timeval *delay)
+{
+    return 0;
+}
+
 opal_event_base_t *sealed_opal_progress_thread_init(TRI_UNUSED const char *name)
 {
     return opal_sync_event_base;

@@ -32,6 +32,8 @@ int sealed_poll(struct pollfd *sockets, nfds_t count, int wait_ms);
 int sealed_close(int descriptor);
 int sealed_clock_gettime(clockid_t clock, struct timespec *now);
 int sealed_getentropy(void *buffer, size_t length);
+int sealed_event_base_once(opal_event_base_t *events, int descriptor, short what,
+                           event_callback_fn callback, void *argument, const struct timeval *delay);
 opal_event_base_t *sealed_opal_progress_thread_init(const char *name);
 int sealed_opal_progress_thread_finalize(const char *name);
 
