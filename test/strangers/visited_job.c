@@ -122,7 +122,7 @@ static bool was_turned_away(int visitor)
 static uint64_t visits_that_others_bear(void)
 {
     return EVERY_VISIT - (test_setting("TEST_HANGS_UP", 1) ? 0 : HANGS_UP)
-           - (test_setting("TEST_STOPS_SHORT", 1) ? 0 : STOPS_SHORT);
+           - (test_setting("TEST_SENDS_BYTES", 1) ? 0 : STOPS_SHORT | SENDS_TEXT | SENDS_NOISE);
 }
 
 static void visit_own_listeners(void)

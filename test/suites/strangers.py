@@ -15,7 +15,7 @@ PACKETS = 7
 HANDSHAKE = 1
 # What the software beneath us does not survive; docs/fuzzing.md has the details.
 SPARED = {
-    "ofi:sockets": {"TEST_STOPS_SHORT": 0},
+    "ofi:sockets": {"TEST_SENDS_BYTES": 0},
     "ofi:shm": {"TEST_OVERSIZED": 0, "TEST_REFUSALS": PACKETS - 2},
     "openib:siw:one": {"TEST_HANGS_UP": 0},
 }
