@@ -111,6 +111,8 @@ distclean-local:
 	rm -rf include
 
 include contrib/bench/local.am
+include contrib/toolkit/local.am
+include contrib/info/local.am
 include contrib/matrix/local.am
 include test/local.am
 include test/fuzz/local.am

@@ -46,23 +46,52 @@ static bool same_fabric(const domain_t *a, const domain_t *b)
     return 0 == strcmp(a->info->fabric_attr->name, b->info->fabric_attr->name);
 }
 
-static void collect(domains_t *domains, const tri_ofi_params_t *params, const struct fi_info *info,
+/* Providers list a domain once for each variant of their attributes, the best first. */
+static bool is_first_variant(const struct fi_info *list, const domain_t *domain)
+{
+    for (; list != domain->info; list = list->next) {
+        const domain_t other = {.info = list};
+
+        if (0 == strcmp(list->fabric_attr->prov_name, domain->info->fabric_attr->prov_name)
+            && same_domain(&other, domain) && same_fabric(&other, domain)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static void pass_over(const tri_instance_t *instance, const domain_t *domain, const char *cause)
+{
+    char name[128];
+
+    tri_ofi_device_name(domain->info, name, sizeof(name));
+    tri_pass_over(instance, name, "%s", cause);
+}
+
+static void collect(domains_t *domains, const tri_instance_t *instance,
+                    const tri_ofi_params_t *params, const struct fi_info *list,
                     const char *provider)
 {
-    for (domains->count = 0; NULL != info && domains->count < DOMAINS_MAX; info = info->next) {
+    domains->count = 0;
+    for (const struct fi_info *info = list; NULL != info && domains->count < DOMAINS_MAX;
+         info = info->next) {
         domain_t next = {.info = info};
-        bool wanted = 0 == strcmp(info->fabric_attr->prov_name, provider)
-                      && is_allowed(params, info);
 
-        /* Providers list a domain once for each variant of their attributes, the best first. */
-        for (size_t i = 0; wanted && i < domains->count; i++) {
-            wanted = !same_domain(&domains->all[i], &next) || !same_fabric(&domains->all[i], &next);
+        if (0 != strcmp(info->fabric_attr->prov_name, provider) || !is_first_variant(list, &next)) {
+            continue;
         }
-        if (wanted) {
-            next.has_ip = tri_ofi_interface_of(info, &next.interface);
-            if (!next.interface.is_link_local && next.interface.has_carrier) {
-                domains->all[domains->count++] = next;
-            }
+        if (!is_allowed(params, info)) {
+            pass_over(instance, &next,
+                      tri_list_is_empty(params->domain_include)
+                          ? "btl_*_domain_exclude leaves it out"
+                          : "btl_*_domain_include leaves it out");
+            continue;
+        }
+        next.has_ip = tri_ofi_interface_of(info, &next.interface);
+        if (!next.interface.has_carrier) {
+            pass_over(instance, &next, "its link is down");
+        } else if (!next.interface.is_link_local) {
+            domains->all[domains->count++] = next;
         }
     }
 }
@@ -130,7 +159,7 @@ bool tri_ofi_open_domains(tri_instance_t *instance, const tri_ofi_params_t *para
     bool opened = false;
     domains_t domains;
 
-    collect(&domains, params, found, provider);
+    collect(&domains, instance, params, found, provider);
     if (0 == domains.count) {
         explain_no_domain(instance, params, found, provider);
     }
@@ -139,7 +168,11 @@ bool tri_ofi_open_domains(tri_instance_t *instance, const tri_ofi_params_t *para
         const bool wanted = domain->has_ip ? !ip_is_redundant(&domains, domain)
                                            : is_this_ranks_card(&domains, domain,
                                                                 instance->directory->local_rank);
-        if (wanted && tri_ofi_module_open(instance, params, domain->info)) {
+        if (!wanted) {
+            pass_over(instance, domain,
+                      domain->has_ip ? "another address serves in its place"
+                                     : "the ranks of a host take one card each");
+        } else if (tri_ofi_module_open(instance, params, domain->info)) {
             opened = true;
         }
     }

@@ -36,6 +36,17 @@ static void close_module(tri_module_t *core)
     free(module);
 }
 
+static void forecast(const tri_module_t *core, TRI_UNUSED size_t peers, tri_forecast_t *queues)
+{
+    const tri_ofi_context_t *context = tri_ofi_context_of(core->context);
+    const tri_ofi_buffer_set_t *set = context->multi.count > 0 ? &context->multi : &context->single;
+
+    if (set->count > 0) {
+        tri_forecast_add(queues, "receive buffers", set->count, set->buffers[0].iov.iov_len);
+    }
+    tri_forecast_add(queues, "send slots", context->send_slots, 0);
+}
+
 static const tri_transport_t transport = {
     .conn_size = sizeof(tri_ofi_conn_t),
     .connect = tri_ofi_connect,
@@ -51,6 +62,7 @@ static const tri_transport_t transport = {
     .atomic = tri_ofi_atomic,
     .open_context = tri_ofi_context_open,
     .arm = tri_ofi_arm,
+    .forecast = forecast,
     .precedence = TRI_PRECEDENCE_OFI,
 };
 
@@ -223,6 +235,10 @@ bool tri_ofi_module_open(tri_instance_t *instance, const tri_ofi_params_t *param
     unsigned forms[TRI_OFI_FORMS_MAX];
     const size_t count = tri_ofi_forms(info, params, instance->settings.contexts, forms);
 
+    /* One provider's domains may differ in this. */
+    if (!tri_medium_is_allowed(instance, tri_ofi_medium(info), info->domain_attr->name)) {
+        return false;
+    }
     for (size_t i = 0; i < count; i++) {
         tri_ofi_module_t *module = create(instance, params, info, forms[i]);
 

@@ -141,8 +141,7 @@ struct fi_info *tri_ofi_query_names(void)
                                                                                        : NULL;
 }
 
-/* No attribute says that a provider runs over the kernel's sockets or in memory. The answer only
- * ranks providers and sets default sizes. */
+/* No attribute says that a provider runs over the kernel's sockets or in memory. */
 tri_medium_t tri_ofi_medium(const struct fi_info *info)
 {
     const char *name = info->fabric_attr->prov_name;
@@ -151,7 +150,11 @@ tri_medium_t tri_ofi_medium(const struct fi_info *info)
     if (tri_list_has("shm,sm2", ',', core)) {
         return TRI_MEDIUM_MEMORY;
     }
-    return tri_list_has("tcp,net,sockets,udp", ',', core) ? TRI_MEDIUM_TCP : TRI_MEDIUM_RDMA;
+    /* psm3 can do either, and names its fabric after the protocol. */
+    const tri_word_t fabric = {info->fabric_attr->name, strcspn(info->fabric_attr->name, "-")};
+    return tri_list_has("tcp,net,sockets,udp", ',', core) || tri_list_has("tcp,udp", ',', fabric)
+               ? TRI_MEDIUM_TCP
+               : TRI_MEDIUM_RDMA;
 }
 
 void tri_ofi_device_name(const struct fi_info *info, char *name, size_t size)

@@ -94,33 +94,45 @@ static bool names_are_known(tri_instance_t *instance, const char *parameter, con
     return false;
 }
 
-static bool is_allowed(const tri_instance_t *instance, const tri_ofi_params_t *params,
+static bool is_allowed(tri_instance_t *instance, const tri_ofi_params_t *params,
                        const struct fi_info *info)
 {
     const char *name = info->fabric_attr->prov_name;
+    const bool has_include = !tri_list_is_empty(params->provider_include);
 
-    if (!tri_list_is_empty(params->provider_include)) {
-        return SIZE_MAX != position_in(params->provider_include, name);
+    if (has_include ? SIZE_MAX == position_in(params->provider_include, name)
+                    : SIZE_MAX != position_in(params->provider_exclude, name)) {
+        tri_pass_over(instance, name, "btl_*_provider_%s leaves it out",
+                      has_include ? "include" : "exclude");
+        return false;
     }
     /* Unless the user names us, the host's own shared-memory BTL serves a node. */
-    return SIZE_MAX == position_in(params->provider_exclude, name)
-           && (instance->requested || TRI_MEDIUM_MEMORY != tri_ofi_medium(info));
+    if (!has_include && !instance->requested && TRI_MEDIUM_MEMORY == tri_ofi_medium(info)) {
+        tri_pass_over(instance, name, "it opens only if btl or btl_*_provider_include names it");
+        return false;
+    }
+    return tri_medium_is_allowed(instance, tri_ofi_medium(info), name);
+}
+
+static bool is_first_of_its_provider(const struct fi_info *list, const struct fi_info *info)
+{
+    while (0 != strcmp(list->fabric_attr->prov_name, info->fabric_attr->prov_name)) {
+        list = list->next;
+    }
+    return list == info;
 }
 
 /* In the user's order, or else hardware first; libfabric's order settles the rest. */
-static size_t rank_providers(const tri_instance_t *instance, const tri_ofi_params_t *params,
-                             const struct fi_info *info, candidate_t *ranked)
+static size_t rank_providers(tri_instance_t *instance, const tri_ofi_params_t *params,
+                             const struct fi_info *usable, candidate_t *ranked)
 {
     size_t count = 0;
 
-    for (; NULL != info && count < PROVIDERS_MAX; info = info->next) {
+    for (const struct fi_info *info = usable; NULL != info && count < PROVIDERS_MAX;
+         info = info->next) {
         candidate_t next = {info->fabric_attr->prov_name, tri_ofi_medium(info), 0};
-        bool wanted = is_allowed(instance, params, info);
 
-        for (size_t i = 0; wanted && i < count; i++) {
-            wanted = 0 != strcmp(ranked[i].name, next.name);
-        }
-        if (!wanted) {
+        if (!is_first_of_its_provider(usable, info) || !is_allowed(instance, params, info)) {
             continue;
         }
         next.rank = tri_list_is_empty(params->provider_include)
@@ -165,15 +177,20 @@ static void open_best(tri_instance_t *instance, const tri_ofi_params_t *params,
 {
     candidate_t ranked[PROVIDERS_MAX];
     const size_t count = rank_providers(instance, params, usable, ranked);
-    bool have_memory = false;
-    bool have_network = false;
+    const char *memory = NULL;
+    const char *network = NULL;
 
     if (0 == count) {
         explain_no_provider(instance, params, usable);
     }
     for (size_t i = 0; i < count; i++) {
-        bool *have = TRI_MEDIUM_MEMORY == ranked[i].medium ? &have_memory : &have_network;
-        *have = *have || tri_ofi_open_domains(instance, params, ranked[i].name);
+        const char **chosen = TRI_MEDIUM_MEMORY == ranked[i].medium ? &memory : &network;
+
+        if (NULL != *chosen) {
+            tri_pass_over(instance, ranked[i].name, "%s is preferred", *chosen);
+        } else if (tri_ofi_open_domains(instance, params, ranked[i].name)) {
+            *chosen = ranked[i].name;
+        }
     }
 }
 

@@ -57,6 +57,7 @@ static const tri_transport_t transport = {
     .open_context = tri_ib_context_open,
     .arm = tri_ib_arm,
     .abandon = tri_ib_abandon,
+    .forecast = tri_ib_forecast,
     .precedence = TRI_PRECEDENCE_OPENIB,
 };
 

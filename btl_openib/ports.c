@@ -145,8 +145,10 @@ static void add_port(survey_t *survey, tri_ib_port_t port)
         tri_obstacle(survey->instance, name,
                      "give the port an IP address, or unset btl_*_cpc_include",
                      "rdmacm needs an IP address, and the port has none");
-    } else if ((!port.directly || prepare_direct(survey, &port, name))
-               && survey->port_count < tri_min(limit, TRI_MAX_MODULES)) {
+    } else if (survey->port_count >= tri_min(limit, TRI_MAX_MODULES)) {
+        tri_pass_over(survey->instance, name, "btl_*_max_btls, or the most of %d, is reached",
+                      TRI_MAX_MODULES);
+    } else if (!port.directly || prepare_direct(survey, &port, name)) {
         survey->ports[survey->port_count++] = port;
     }
 }
@@ -197,6 +199,8 @@ static void examine_port(survey_t *survey, tri_ib_port_t port)
     snprintf(name, sizeof(name), "%s:%u", device, port.number);
     tri_list_add(survey->present, sizeof(survey->present), name);
     if (!tri_ib_port_is_allowed(survey->params, device, port.number)) {
+        tri_pass_over(survey->instance, name, "btl_*_if_%s leaves it out",
+                      tri_list_is_empty(survey->params->if_include) ? "exclude" : "include");
         return;
     }
     survey->any_allowed = true;

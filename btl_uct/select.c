@@ -61,29 +61,45 @@ static bool domain_is_named(const tri_uct_params_t *params, const tri_uct_resour
     return SIZE_MAX != position_in(params->memory_domains, resource->domain, "");
 }
 
-static bool device_is_allowed(const tri_uct_params_t *params, const tri_uct_resource_t *resource)
+/* These return why a resource is not to be used, or NULL. */
+static const char *device_objection(const tri_uct_params_t *params,
+                                    const tri_uct_resource_t *resource)
 {
     if (TRI_MEDIUM_MEMORY == resource->medium) {
-        return true;
+        return NULL;
     }
-    return resource->interface.has_carrier
-           && (tri_list_is_empty(params->device_include)
-                   ? SIZE_MAX == position_in(params->device_exclude, resource->device, ":")
-                   : SIZE_MAX != position_in(params->device_include, resource->device, ":"));
+    if (!resource->interface.has_carrier) {
+        return "its link is down";
+    }
+    if (tri_list_is_empty(params->device_include)) {
+        return SIZE_MAX != position_in(params->device_exclude, resource->device, ":")
+                   ? "btl_*_device_exclude leaves it out"
+                   : NULL;
+    }
+    return SIZE_MAX == position_in(params->device_include, resource->device, ":")
+               ? "btl_*_device_include leaves it out"
+               : NULL;
 }
 
-static bool is_allowed(const selection_t *selection, const tri_uct_resource_t *resource)
+static const char *objection(const selection_t *selection, const tri_uct_resource_t *resource)
 {
     const tri_uct_params_t *params = selection->params;
-    const bool all_domains = tri_list_is_empty(params->memory_domains)
-                             || SIZE_MAX != position_in(params->memory_domains, "all", "");
+
+    if (!tri_list_is_empty(params->memory_domains)
+        && SIZE_MAX == position_in(params->memory_domains, "all", "")
+        && !domain_is_named(params, resource)) {
+        return "btl_*_memory_domains leaves it out";
+    }
+    if (SIZE_MAX == preference(params, resource)) {
+        return "btl_*_transports leaves it out";
+    }
     /* Other components serve memory and TCP as well, and UCT's TCP lets anyone who reaches its
      * port write to the process. So those are opened only when someone asks. */
-    const bool is_wanted = TRI_MEDIUM_RDMA == resource->medium || selection->instance->requested
-                           || SIZE_MAX != position_in(params->transports, resource->transport, "_");
-
-    return is_wanted && (all_domains || domain_is_named(params, resource))
-           && SIZE_MAX != preference(params, resource) && device_is_allowed(params, resource);
+    if (TRI_MEDIUM_RDMA != resource->medium && !selection->instance->requested
+        && SIZE_MAX == position_in(params->transports, resource->transport, "_")) {
+        return "it opens only if btl or btl_*_transports names it";
+    }
+    return device_objection(params, resource);
 }
 
 /* Every interface costs progress a poll, and any other serves a host's own ranks as well. */
@@ -91,7 +107,7 @@ static bool is_spare_loopback(const selection_t *selection, const tri_uct_resour
 {
     FOR_EACH_RESOURCE (other, selection) {
         if (resource->interface.is_loopback && other->medium == resource->medium
-            && !other->interface.is_loopback && is_allowed(selection, other)) {
+            && !other->interface.is_loopback && NULL == objection(selection, other)) {
             return true;
         }
     }
@@ -191,8 +207,16 @@ static bool fits_memlock(const selection_t *selection, const tri_uct_resource_t 
 static void measure_allowed(selection_t *selection)
 {
     FOR_EACH_RESOURCE (resource, selection) {
-        if (is_allowed(selection, resource) && !is_spare_loopback(selection, resource)
-            && fits_memlock(selection, resource)) {
+        const char *cause = objection(selection, resource);
+        char name[128];
+
+        tri_uct_resource_name(resource, name, sizeof(name));
+        if (NULL != cause) {
+            tri_pass_over(selection->instance, name, "%s", cause);
+        } else if (is_spare_loopback(selection, resource)) {
+            tri_pass_over(selection->instance, name, "another interface serves this host too");
+        } else if (tri_medium_is_allowed(selection->instance, resource->medium, name)
+                   && fits_memlock(selection, resource)) {
             tri_uct_measure(selection->instance, resource);
         }
     }
@@ -202,10 +226,16 @@ static void choose_all(selection_t *selection)
 {
     FOR_EACH_RESOURCE (resource, selection) {
         const choice_t choice = choose(selection, resource);
+        char name[128];
 
+        tri_uct_resource_name(resource, name, sizeof(name));
         if (resource == choice.messages && selection->choice_count < TRI_MAX_MODULES) {
             selection->choices[selection->choice_count++] = choice;
             selection->device_count += TRI_MEDIUM_RDMA == resource->medium;
+        } else if (resource->is_measured && NULL == choice.messages) {
+            tri_pass_over(selection->instance, name, "it carries no messages");
+        } else if (resource->is_measured && resource != choice.rdma) {
+            tri_pass_over(selection->instance, name, "%s is preferred", choice.messages->transport);
         }
     }
 }

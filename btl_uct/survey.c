@@ -126,8 +126,8 @@ static void examine_domain(tri_instance_t *instance, tri_uct_survey_t *survey,
         list_transports(survey, &resource, md);
         uct_md_close(md);
     } else {
-        tri_verbose(instance, TRI_VERBOSE_DEVICES, "passing over domain %s: %s", name,
-                    tri_uct_log_cause(&log, status));
+        tri_pass_over(instance, name, "the domain did not open: %s",
+                      tri_uct_log_cause(&log, status));
     }
     tri_uct_log_catch(NULL);
 }

@@ -11,6 +11,14 @@
 
 typedef struct tri_directory tri_directory_t;
 
+/* Something that an instance might have used, and does not. */
+typedef struct tri_omission {
+    const char *component;
+    const char *device; /* NULL if it concerns them all */
+    const char *cause;
+    const char *remedy; /* NULL where nothing is wrong */
+} tri_omission_t;
+
 struct tri_directory {
     tri_name_t self;
     uint64_t host_id; /* equal where loopback and shared memory reach */
@@ -35,6 +43,12 @@ struct tri_directory {
 
     /* Asks the launcher to end the job. */
     void (*end_job)(tri_directory_t *directory, const char *cause);
+
+    /* Optional. Hears of each omission while the modules open. The texts do not last. */
+    void (*note)(tri_directory_t *directory, const tri_omission_t *omission);
+
+    /* Optional. The upper layer is about to close a module. */
+    void (*leave)(tri_directory_t *directory);
 };
 
 TRI_INLINE tri_name_t tri_name_of(const opal_proc_t *proc)

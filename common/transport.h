@@ -28,6 +28,27 @@ typedef enum tri_precedence {
 /* What arm returns in place of a file descriptor. */
 enum { TRI_ARM_BUSY = -1, TRI_ARM_UNABLE = -2 };
 
+/* The queues that one context of a module would have. */
+typedef struct tri_forecast {
+    size_t count;
+    struct tri_queue_size {
+        char name[48];
+        size_t entries;
+        size_t entry_size; /* in bytes; 0 where the library or the device holds them */
+    } queues[12];
+} tri_forecast_t;
+
+TRI_INLINE void tri_forecast_add(tri_forecast_t *forecast, const char *name, size_t entries,
+                                 size_t entry_size)
+{
+    if (entries > 0 && forecast->count < tri_count_of(forecast->queues)) {
+        struct tri_queue_size *queue = &forecast->queues[forecast->count++];
+
+        *queue = (struct tri_queue_size){.entries = entries, .entry_size = entry_size};
+        snprintf(queue->name, sizeof(queue->name), "%s", name);
+    }
+}
+
 struct tri_transport {
     /* Size of the transport's connection, which starts with a tri_conn_t. It is zeroed, and
      * aligned to 8 bytes. */
@@ -90,6 +111,9 @@ struct tri_transport {
 
     /* Optional. The core has failed the connection. Has the library end what it holds for it. */
     void (*abandon)(tri_conn_t *conn);
+
+    /* Optional. Adds the queues for this many peers, all busy. Makes nothing. */
+    void (*forecast)(const tri_module_t *module, size_t peers, tri_forecast_t *forecast);
 
     tri_precedence_t precedence;
 };

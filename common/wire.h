@@ -166,6 +166,36 @@ typedef struct tri_window_handle {
     uint8_t rkeys[TRI_WINDOW_KEYS][TRI_RKEY_MAX];
 } tri_window_handle_t;
 
+/* ---- Summaries: what a rank publishes for the job's report. A header, then lines. ---- */
+
+typedef struct tri_summary_totals {
+    uint64_t messages;
+    uint64_t packets;
+    uint64_t bytes;
+    uint64_t puts;
+    uint64_t gets;
+    uint64_t atomics;
+    uint64_t rma_bytes;
+    uint64_t connections;
+    uint64_t failures;
+    uint64_t retries;
+    uint64_t dropped;
+} tri_summary_totals_t;
+
+typedef struct tri_summary_header {
+    uint32_t version;
+    char host[68];
+    tri_summary_totals_t totals;
+} tri_summary_header_t;
+
+/* A line is one of these bytes, then text that ends with a zero. */
+typedef enum tri_summary_section {
+    TRI_SECTION_BETWEEN_HOSTS = 1,
+    TRI_SECTION_WITHIN_HOSTS,
+    TRI_SECTION_IDLE, /* a path that this rank had open and did not use */
+    TRI_SECTION_PASSED_OVER,
+} tri_summary_section_t;
+
 /* ---- Cards: what a process publishes. A header, then each module's entry and address. ---- */
 
 typedef struct tri_card_header {
@@ -371,6 +401,7 @@ _Static_assert(24 == sizeof(tri_packet_header_t) && 8 == sizeof(tri_record_heade
                    && 48 == sizeof(tri_rma_header_t) && 24 == sizeof(tri_card_header_t)
                    && 96 == sizeof(tri_card_entry_t) && 40 == sizeof(tri_probe_t),
                "wire structures have no hidden padding");
+_Static_assert(160 == sizeof(tri_summary_header_t), "a summary has no hidden padding");
 _Static_assert(24 == sizeof(tri_atomic_t) && 144 == sizeof(tri_window_handle_t),
                "the one-sided structures have no hidden padding");
 

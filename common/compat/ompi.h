@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Everything that differs between Open MPI's release series, and what we know of ob1's tags. */
+/* What differs between Open MPI's release series in the BTL interface, and what we know of ob1's
+ * tags. */
 #ifndef TRI_COMPAT_OMPI_H
 #define TRI_COMPAT_OMPI_H
 
@@ -16,28 +17,30 @@
 #include "opal/mca/pmix/pmix-internal.h"
 #include "opal/mca/threads/mutex.h"
 #include "opal/util/event.h"
-#define TRI_MODEX_GLOBAL PMIX_GLOBAL
 #define TRI_CONVERTOR_ON_DEVICE CONVERTOR_ACCELERATOR
 #define TRI_BTL_FLAG_REMOTE_COMPLETION MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION
 #define TRI_ATOMIC_FLAG_MIXES_WITH_CPU MCA_BTL_ATOMIC_SUPPORTS_GLOB
+#define TRI_SHARED_MEMORY_BTL "sm"
 #define TRI_OSC_CAN_SEND true /* osc/rdma falls back on messages */
 #else
 #include "opal/mca/event/event.h"
 #include "opal/mca/pmix/pmix.h"
 #include "opal/threads/mutex.h"
-#define TRI_MODEX_GLOBAL OPAL_PMIX_GLOBAL
 #define TRI_CONVERTOR_ON_DEVICE CONVERTOR_CUDA
 #define TRI_BTL_FLAG_REMOTE_COMPLETION 0
 /* With this among the atomic flags, 4.1's osc/rdma takes a BTL that misses one rank. */
 #define TRI_ATOMIC_FLAG_MIXES_WITH_CPU 0
+#define TRI_SHARED_MEMORY_BTL "vader"
 #define TRI_OSC_CAN_SEND false
 #endif
 
 /* From 6.0 a built-in component announces itself with this macro. */
 #ifdef MCA_BASE_COMPONENT_INIT
 #define TRI_COMPONENT_INIT(name) MCA_BASE_COMPONENT_INIT(opal, btl, name)
+#define TRI_BUILT_IN_COMPONENT(entry) (*(entry))
 #else
 #define TRI_COMPONENT_INIT(name)
+#define TRI_BUILT_IN_COMPONENT(entry) (entry)
 #endif
 
 /* ob1's headers are not installed. These values are the same from 4.1 to 6.0. */
@@ -109,81 +112,6 @@ TRI_INLINE void *tri_convertor_bytes(const opal_convertor_t *convertor)
         opal_convertor_get_current_pointer(convertor, &bytes);
     }
     return bytes;
-}
-
-#if OPAL_MAJOR_VERSION >= 5
-/* Asked for a key that a rank on another host never published, PRRTE waits for ever. A refresh
- * waits only for what the rank did publish. For a rank on this host, PMIx has a time limit. */
-static inline bool tri_modex_refresh_if_remote(const char *key, opal_process_name_t name)
-{
-    uint16_t locality = 0;
-    uint16_t *place = &locality;
-    pmix_value_t *value = NULL;
-    pmix_proc_t proc;
-    pmix_info_t refresh;
-    int rc;
-
-    OPAL_MODEX_RECV_VALUE_OPTIONAL(rc, PMIX_LOCALITY, &name, &place, PMIX_UINT16);
-    if (OPAL_SUCCESS == rc && OPAL_PROC_ON_LOCAL_NODE(locality)) {
-        return false;
-    }
-    OPAL_PMIX_CONVERT_NAME(&proc, &name);
-    PMIX_INFO_LOAD(&refresh, PMIX_GET_REFRESH_CACHE, NULL, PMIX_BOOL);
-    (void) PMIx_Get(&proc, key, &refresh, 1, &value);
-    PMIX_INFO_DESTRUCT(&refresh);
-    if (NULL != value) {
-        PMIX_VALUE_RELEASE(value);
-    }
-    return true;
-}
-#endif
-
-/* What the process published under the key, for the caller to free; or NULL. */
-static inline void *tri_modex_receive(char *key, opal_process_name_t name, size_t *length)
-{
-    uint8_t *bytes = NULL;
-    int rc;
-
-#if OPAL_MAJOR_VERSION >= 5
-    OPAL_MODEX_RECV_STRING_IMMEDIATE(rc, key, &name, &bytes, length);
-    if (OPAL_SUCCESS == rc) {
-        return bytes;
-    }
-    if (tri_modex_refresh_if_remote(key, name)) {
-        OPAL_MODEX_RECV_STRING_IMMEDIATE(rc, key, &name, &bytes, length);
-        return OPAL_SUCCESS == rc ? bytes : NULL;
-    }
-#endif
-    OPAL_MODEX_RECV_STRING(rc, key, &name, &bytes, length);
-    return OPAL_SUCCESS == rc ? bytes : NULL;
-}
-
-static inline void tri_abort_job(const char *cause)
-{
-#if OPAL_MAJOR_VERSION >= 5
-    (void) PMIx_Abort(1, cause, NULL, 0);
-#else
-    (void) opal_pmix.abort(1, cause, NULL);
-#endif
-}
-
-/* 0 if the launcher does not say. */
-static inline unsigned tri_job_size(void)
-{
-#if OPAL_MAJOR_VERSION >= 5
-    return opal_process_info.num_procs;
-#else
-    const opal_process_name_t job = {OPAL_PROC_MY_NAME.jobid, OPAL_VPID_WILDCARD};
-    opal_value_t *value = NULL;
-
-    /* OPAL's macro for this does not check what it allocates. */
-    if (OPAL_SUCCESS != opal_pmix.get(&job, OPAL_PMIX_JOB_SIZE, NULL, &value) || NULL == value) {
-        return 0;
-    }
-    const unsigned size = OPAL_UINT32 == value->type ? value->data.uint32 : 0;
-    OBJ_RELEASE(value);
-    return size;
-#endif
 }
 
 static inline void tri_proc_hostname(const opal_proc_t *proc, char *name, size_t size)

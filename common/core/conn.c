@@ -154,6 +154,9 @@ void tri_conn_connect(tri_conn_t *conn)
     } else if (!module->instance->closing
                && tri_route_find(module, tri_peer_name(conn->peer), &route)) {
         atomic_store(&conn->peer->reach, route.reach);
+        if (!tri_peer_is_self(conn->peer)) {
+            atomic_store(&module->has_connected[route.same_host], true);
+        }
         connect_by(conn, &route);
     } else if (!tri_queue_is_empty(&conn->backlog)) {
         /* The directory is gone by the time we close, and a packet can outrun the news of its

@@ -34,9 +34,10 @@ struct tri_instance {
     tri_instance_t **rivals; /* the list of its process's running instances, if it has joined one */
     tri_instance_t *next_rival;
     atomic_flag told_unreachable;
-    char obstacle[1024];    /* the first reason met for not running, as a message */
-    bool has_mishap;        /* some obstacle was an error, not an absence */
-    bool obstacle_is_users; /* it lies in a setting, so it is shown even unrequested */
+    atomic_bool misses_a_host; /* no rival has a path to some rank on another host */
+    char obstacle[1024];       /* the first reason met for not running, as a message */
+    bool has_mishap;           /* some obstacle was an error, not an absence */
+    bool obstacle_is_users;    /* it lies in a setting, so it is shown even unrequested */
 };
 
 /* The instance itself is among them. */

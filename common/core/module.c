@@ -118,6 +118,9 @@ static int finalize(mca_btl_base_module_t *btl)
 {
     tri_instance_t *instance = tri_module_of(btl)->instance;
 
+    if (NULL != instance->directory->leave) {
+        instance->directory->leave(instance->directory);
+    }
     tri_drain(instance);
     tri_instance_remove_module(instance, tri_module_of(btl));
     return OPAL_SUCCESS;

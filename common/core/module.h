@@ -75,6 +75,8 @@ struct tri_module {
     atomic_size_t inboxes;
     atomic_size_t users; /* added peers, connections and windows; without any, polling is rare */
 
+    atomic_bool has_connected[2]; /* to another host, and within this one */
+
     /* Contexts open in any order, under tri_setup_lock, and stay. */
     bool refuses_contexts;
     atomic_uint context_span; /* one more than the highest index */

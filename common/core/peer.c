@@ -103,13 +103,23 @@ void tri_peers_destroy(tri_module_t *module)
     module->unused_peers = NULL;
 }
 
-static tri_peer_t *add_for_messages(tri_module_t *module, tri_name_t name)
+static tri_peer_t *add_for_messages(tri_module_t *module, const opal_proc_t *proc)
 {
     tri_instance_t *instance = module->instance;
+    const tri_name_t name = tri_name_of(proc);
     tri_route_t route;
 
-    if (name == instance->directory->self || instance != tri_route_carrier(instance, name)
-        || !tri_route_find(module, name, &route) || route.is_spare) {
+    if (name == instance->directory->self) {
+        return NULL;
+    }
+    const tri_instance_t *carrier = tri_route_carrier(instance, name);
+    if (NULL == carrier && !OPAL_PROC_ON_LOCAL_NODE(proc->proc_flags)) {
+        atomic_store(&instance->misses_a_host, true);
+        if (instance->settings.require_rdma) {
+            tri_end_for_rdma(instance, name);
+        }
+    }
+    if (instance != carrier || !tri_route_find(module, name, &route) || route.is_spare) {
         return NULL;
     }
     tri_peer_t *peer = tri_peer_add(module, name, &route);
@@ -121,7 +131,7 @@ int tri_btl_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **pr
                       tri_peer_t **peers, opal_bitmap_t *reachable)
 {
     for (size_t i = 0; i < count; i++) {
-        peers[i] = add_for_messages(tri_module_of(btl), tri_name_of(procs[i]));
+        peers[i] = add_for_messages(tri_module_of(btl), procs[i]);
         if (NULL != peers[i] && NULL != reachable) {
             opal_bitmap_set_bit(reachable, (int) i);
         }

@@ -83,20 +83,43 @@ void tri_end_for_memory(const tri_instance_t *instance, const char *purpose)
     }
 }
 
+static void TRI_PRINTF(4, 0) note(const tri_instance_t *instance, const char *device,
+                                  const char *remedy, const char *format, va_list arguments)
+{
+    tri_directory_t *directory = instance->directory;
+    char text[TEXT_MAX];
+    char cause[MESSAGE_MAX];
+    char advice[MESSAGE_MAX];
+
+    vsnprintf(text, sizeof(text), format, arguments);
+    expand_prefix(instance, text, cause);
+    expand_prefix(instance, NULL != remedy ? remedy : "", advice);
+    tri_verbose(instance, TRI_VERBOSE_DEVICES, "passing over %s: %s",
+                NULL != device ? device : "a choice", cause);
+    if (NULL != directory->note) {
+        directory->note(directory, &(tri_omission_t){tri_instance_name(instance), device, cause,
+                                                     NULL != remedy ? advice : NULL});
+    }
+}
+
+void tri_pass_over(const tri_instance_t *instance, const char *device, const char *cause, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, cause);
+    note(instance, device, NULL, cause, arguments);
+    va_end(arguments);
+}
+
 void tri_obstacle(tri_instance_t *instance, const char *device, const char *remedy,
                   const char *cause, ...)
 {
     _Static_assert(sizeof(instance->obstacle) >= MESSAGE_MAX, "an obstacle holds a message");
-    char text[TEXT_MAX];
-    char expanded[MESSAGE_MAX];
     va_list arguments;
 
     va_start(arguments, cause);
-    vsnprintf(text, sizeof(text), cause, arguments);
+    note(instance, device, remedy, cause, arguments);
     va_end(arguments);
-    expand_prefix(instance, text, expanded);
-    tri_verbose(instance, TRI_VERBOSE_DEVICES, "passing over %s: %s",
-                NULL != device ? device : "a choice", expanded);
     if ('\0' == instance->obstacle[0]) {
         va_start(arguments, cause);
         compose(instance->obstacle, instance, device, remedy, cause, arguments);
@@ -104,10 +127,34 @@ void tri_obstacle(tri_instance_t *instance, const char *device, const char *reme
     }
 }
 
+bool tri_medium_is_allowed(tri_instance_t *instance, tri_medium_t medium, const char *device)
+{
+    if (TRI_MEDIUM_TCP != medium || !instance->settings.require_rdma) {
+        return true;
+    }
+    tri_obstacle(instance, device, "bring up an RDMA device, or unset require_rdma",
+                 "it runs on the kernel's sockets, and require_rdma is set");
+    return false;
+}
+
+void tri_end_for_rdma(const tri_instance_t *instance, tri_name_t peer)
+{
+    char host[OPAL_MAXHOSTNAMELEN];
+
+    tri_report(instance, instance->modules[0]->caps.device,
+               "compare what trident-info says on the two hosts, or unset require_rdma",
+               "require_rdma is set, and no RDMA path leads to host %s",
+               tri_peer_host(instance, peer, host, sizeof(host)));
+    end_job(instance, (char[]){"no RDMA path"});
+}
+
 void tri_bad_setting(tri_instance_t *instance, const char *remedy, const char *cause, ...)
 {
     va_list arguments;
 
+    va_start(arguments, cause);
+    note(instance, NULL, remedy, cause, arguments);
+    va_end(arguments);
     if (!instance->obstacle_is_users) {
         va_start(arguments, cause);
         compose(instance->obstacle, instance, NULL, remedy, cause, arguments);

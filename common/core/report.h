@@ -19,6 +19,10 @@ typedef enum tri_verbosity {
 TRI_API TRI_COLD void tri_report(const tri_instance_t *instance, const char *device,
                                  const char *remedy, const char *cause, ...) TRI_PRINTF(4, 5);
 
+/* Notes why a device that may well work is not used. */
+TRI_API TRI_COLD void tri_pass_over(const tri_instance_t *instance, const char *device,
+                                    const char *cause, ...) TRI_PRINTF(3, 4);
+
 /* Notes why a device cannot be used. The first one noted is shown if no module opens and the user
  * asked for the component. */
 TRI_API TRI_COLD void tri_obstacle(tri_instance_t *instance, const char *device, const char *remedy,
@@ -36,6 +40,13 @@ TRI_API TRI_COLD void tri_bad_setting(tri_instance_t *instance, const char *reme
 /* Whether at most one of WHAT_include and WHAT_exclude is set. Notes a bad setting if both are. */
 TRI_API bool tri_only_one_list(tri_instance_t *instance, const char *what, const char *include,
                                const char *exclude);
+
+/* Notes an obstacle if require_rdma forbids it. */
+TRI_API bool tri_medium_is_allowed(tri_instance_t *instance, tri_medium_t medium,
+                                   const char *device);
+
+/* Under require_rdma, for a peer that another BTL would otherwise take. */
+TRI_COLD void tri_end_for_rdma(const tri_instance_t *instance, tri_name_t peer);
 
 TRI_API void tri_verbose(const tri_instance_t *instance, tri_verbosity_t level, const char *format,
                          ...) TRI_PRINTF(3, 4);

@@ -34,6 +34,8 @@ typedef struct tri_settings {
     bool software_rma;
     bool software_atomics;
     bool progress_thread;
+    bool require_rdma;
+    bool report;
 } tri_settings_t;
 
 TRI_API void tri_settings_set_defaults(tri_settings_t *settings);

@@ -34,6 +34,11 @@ typedef enum tri_reach {
     TRI_REACH_ALL,
 } tri_reach_t;
 
+TRI_INLINE const char *tri_medium_name(tri_medium_t medium)
+{
+    return TRI_MEDIUM_TCP == medium ? "TCP" : TRI_MEDIUM_RDMA == medium ? "RDMA" : "shared memory";
+}
+
 /* Registered memory. */
 typedef struct tri_mr {
     void *handle;     /* the transport's */

@@ -1,12 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "component.h"
 
+#include "../summary/exchange.h"
 #include "../transport.h"
 #include "../util/text.h"
 #include "lookup.h"
 #include "opal/mca/base/mca_base_pvar.h"
 #include "opal/mca/btl/base/base.h"
 #include "opal/util/argv.h"
+#include "require.h"
 
 typedef struct counter {
     const char *name;
@@ -52,7 +54,10 @@ int tri_component_register(tri_component_t *component)
     tri_params_register(&registrar, component->params, component->param_values);
     tri_params_register(&registrar, tri_settings_params, &component->settings);
     component->wishes = tri_wishes_of(registrar.user_values);
+    component->settings.report = component->wishes.report;
+    component->settings.require_rdma = component->wishes.require_rdma;
     opal_argv_free(registrar.user_values);
+    tri_require_enrol(version->mca_component_name);
 
     for (size_t i = 0; i < tri_count_of(counters); i++) {
         (void) mca_base_component_pvar_register(
@@ -81,6 +86,9 @@ mca_btl_base_module_t **tri_component_init(tri_component_t *component, int *modu
     tri_instance_init(instance, &component->btl, &component->modex.directory, &component->settings);
     instance->requested = is_named_by_user(tri_instance_name(instance));
     instance->osc.objection = tri_wishes_objection(&component->wishes, instance->requested);
+    if (instance->settings.report) {
+        tri_exchange_join(instance, &running);
+    }
 
     if ('\0' != component->param_error.cause[0]) {
         tri_bad_setting(instance, component->param_error.remedy, "%s",
@@ -90,7 +98,15 @@ mca_btl_base_module_t **tri_component_init(tri_component_t *component, int *modu
     } else {
         component->open_modules(instance, component->param_values);
     }
-    if (!tri_instance_start(instance) || NULL == modules) {
+    const bool has_started = tri_instance_start(instance);
+    if (instance->settings.require_rdma) {
+        tri_require_judge(instance);
+    }
+    if (!has_started && instance->settings.report) {
+        /* With an empty list we stay loaded, and can say at finalize why we had no module. */
+        return modules;
+    }
+    if (!has_started || NULL == modules) {
         free(modules);
         return NULL;
     }
@@ -105,4 +121,14 @@ mca_btl_base_module_t **tri_component_init(tri_component_t *component, int *modu
     modules[instance->module_count] = &instance->osc.btl;
     *module_count = (int) instance->module_count + 1;
     return modules;
+}
+
+void tri_component_close(tri_component_t *component)
+{
+    tri_directory_t *directory = &component->modex.directory;
+
+    if (NULL != directory->leave) {
+        directory->leave(directory);
+    }
+    tri_instance_close(&component->instance);
 }

@@ -25,6 +25,7 @@ typedef struct tri_component {
 
 TRI_API int tri_component_register(tri_component_t *component);
 TRI_API mca_btl_base_module_t **tri_component_init(tri_component_t *component, int *module_count);
+TRI_API void tri_component_close(tri_component_t *component);
 
 #define TRI_PASTE_(a, b, c) a##b##c
 #define TRI_PASTE(a, b, c) TRI_PASTE_(a, b, c)
@@ -40,7 +41,7 @@ TRI_API mca_btl_base_module_t **tri_component_init(tri_component_t *component, i
     }                                                                                           \
     static int component_close(void)                                                            \
     {                                                                                           \
-        tri_instance_close(&TRI_PASTE(mca_btl_, name, _component).instance);                    \
+        tri_component_close(&TRI_PASTE(mca_btl_, name, _component));                            \
         return OPAL_SUCCESS;                                                                    \
     }                                                                                           \
     static mca_btl_base_module_t **component_init(int *count, TRI_UNUSED bool progress_threads, \

@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "../compat/launcher.h"
 #include "../route/ip.h"
 #include "../util/text.h"
 #include "opal/util/error.h"
@@ -13,18 +14,11 @@
 
 enum { ABORT_WAIT_SECONDS = 10 };
 
-static bool publish_as(char *key, const void *card, size_t length)
-{
-    int rc;
-    OPAL_MODEX_SEND_STRING(rc, TRI_MODEX_GLOBAL, key, card, length);
-    return OPAL_SUCCESS == rc;
-}
-
 static bool publish(tri_directory_t *directory, const void *card, size_t length)
 {
     tri_modex_t *modex = (tri_modex_t *) directory;
-    return publish_as(modex->key, card, length)
-           && (1 == modex->runs || publish_as(modex->run_key, card, length));
+    return tri_modex_publish(modex->key, card, length)
+           && (1 == modex->runs || tri_modex_publish(modex->run_key, card, length));
 }
 
 /* The ranks of one job start their runs together. Another job counts its own. */

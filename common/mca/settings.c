@@ -25,6 +25,15 @@ static const mca_base_var_enum_value_t flag_names[] = {
 const tri_param_t tri_settings_params[] = {
     {"verbose", SETTING(verbose), TRI_PARAM_NUMBER, 3,
      "1 prints the devices used and passed over; 2 and above also each connection", .max = 100},
+    {"report", SETTING(report), TRI_PARAM_BOOL, 2,
+     "Print the job's paths, traffic and connections at finalize. Set for one component, it holds "
+     "for all",
+     .preset = false},
+    {"require_rdma", SETTING(require_rdma), TRI_PARAM_BOOL, 2,
+     "End the job if a host has no RDMA device or no RDMA path to another, rather than use TCP. "
+     "Set "
+     "for one component, it holds for all",
+     .preset = false},
     {"eager_limit", SETTING(eager_limit), TRI_PARAM_NUMBER, 4,
      "Largest message sent without a rendezvous, in bytes, header included (0: by transport)",
      .min = 128, .max = MESSAGE_MAX},

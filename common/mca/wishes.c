@@ -5,14 +5,37 @@
 #include "../util/text.h"
 #include "lookup.h"
 
-static bool allows(const char *selection, const char *component)
+enum { NAME_LENGTH_MAX = 128 };
+
+/* A mistyped value counts as set: the job must not quietly do without. */
+static bool is_set(const char *value)
 {
-    if (NULL == selection || tri_list_is_empty(selection)) {
-        return true;
+    return NULL != value && tri_word_of(value).length > 0
+           && !tri_list_has("0,f,false,n,no,off,disabled", ',', tri_word_of(value));
+}
+
+static bool ends_with(const char *name, const char *plain, const char *parameter)
+{
+    char end[NAME_LENGTH_MAX];
+    const size_t length = (size_t) snprintf(end, sizeof(end), "%s_%s", plain, parameter);
+
+    return strlen(name) >= length && 0 == strcmp(name + strlen(name) - length, end);
+}
+
+/* Under any prefix. */
+static bool is_set_for_any(char *const *user_values, const char *parameter)
+{
+    for (char *const *line = user_values; NULL != line && NULL != *line; line++) {
+        char name[NAME_LENGTH_MAX];
+
+        snprintf(name, sizeof(name), "%.*s", (int) strcspn(*line, "="), *line);
+        if ((ends_with(name, "openib", parameter) || ends_with(name, "uct", parameter)
+             || ends_with(name, "ofi", parameter))
+            && is_set(tri_user_value(user_values, name))) {
+            return true;
+        }
     }
-    const char *excluded = strchr(selection, '^');
-    return NULL != excluded ? !tri_list_has(excluded + 1, ',', tri_word_of(component))
-                            : tri_list_has(selection, ',', tri_word_of(component));
+    return false;
 }
 
 tri_wishes_t tri_wishes_of(char *const *user_values)
@@ -22,10 +45,10 @@ tri_wishes_t tri_wishes_of(char *const *user_values)
 
     return (tri_wishes_t){.needs_rdma = !TRI_OSC_CAN_SEND && NULL != osc
                                         && tri_word_is(tri_word_of(osc), "rdma"),
-                          .allows_pt2pt = !TRI_OSC_CAN_SEND && allows(osc, "pt2pt"),
-                          .ob1_uses_all_rdma = NULL != all_rdma
-                                               && !tri_list_has("0,f,false,n,no,disabled", ',',
-                                                                tri_word_of(all_rdma))};
+                          .allows_pt2pt = !TRI_OSC_CAN_SEND && tri_selection_allows(osc, "pt2pt"),
+                          .ob1_uses_all_rdma = is_set(all_rdma),
+                          .report = is_set_for_any(user_values, "report"),
+                          .require_rdma = is_set_for_any(user_values, "require_rdma")};
 }
 
 const char *tri_wishes_objection(const tri_wishes_t *wishes, bool requested)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What the user's settings for other frameworks mean for our windows. */
+/* What the user's settings for other components and frameworks mean for us. */
 #ifndef TRI_WISHES_H
 #define TRI_WISHES_H
 
@@ -9,6 +9,8 @@ typedef struct tri_wishes {
     bool needs_rdma;        /* osc/rdma is asked for, and cannot do with messages */
     bool allows_pt2pt;      /* Open MPI 4.1's osc/pt2pt may serve in its place */
     bool ob1_uses_all_rdma; /* it would send through the one-sided BTL */
+    bool report;            /* for any of our components, whether or not it is loaded */
+    bool require_rdma;      /* the same */
 } tri_wishes_t;
 
 /* From tri_user_values_read. */

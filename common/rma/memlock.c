@@ -41,9 +41,7 @@ bool tri_memlock_admits(tri_instance_t *instance, const char *device, size_t nee
     if (limit / sharers >= need) {
         return true;
     }
-    tri_mishap(instance, device,
-               "raise it with \"ulimit -l unlimited\" where the ranks start: memlock in "
-               "/etc/security/limits.conf, or LimitMEMLOCK for the batch system's service",
+    tri_mishap(instance, device, TRI_RAISE_MEMLOCK,
                "the locked-memory limit is %zu KiB, and a port needs at least %zu KiB",
                limit / TRI_KIB, need / TRI_KIB + 1);
     return false;

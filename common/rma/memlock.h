@@ -5,6 +5,10 @@
 
 #include "../core/types.h"
 
+#define TRI_RAISE_MEMLOCK                                                      \
+    "raise it with \"ulimit -l unlimited\" where the ranks start: memlock in " \
+    "/etc/security/limits.conf, or LimitMEMLOCK for the batch system's service"
+
 /* SIZE_MAX if no limit binds this process. */
 TRI_API size_t tri_memlock_limit(void);
 

@@ -204,6 +204,7 @@ static void describe(tri_route_t *route, const tri_module_t *module, const plan_
 
     route->token = plan->card.header.token;
     route->reach = reach_of(plan, path);
+    route->same_host = plan->paths.same_host;
     route->is_spare = !path->works;
     route->partner = plan->we_are_lower ? path->higher : path->lower;
     route->contexts = partner->context_form == module->caps.context_form

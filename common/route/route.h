@@ -8,6 +8,7 @@
 typedef struct tri_route {
     uint64_t token;
     tri_reach_t reach;
+    bool same_host;
     bool is_spare;    /* within a host, for windows alone: shared memory carries the messages */
     uint8_t partner;  /* the index of the peer's module */
     uint8_t contexts; /* that both may open */

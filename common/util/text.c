@@ -116,6 +116,30 @@ uint64_t tri_hash(uint64_t seed, const void *bytes, size_t length)
     return seed;
 }
 
+const char *tri_format_size(uint64_t bytes, char text[TRI_SIZE_TEXT_MAX])
+{
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    double amount = (double) bytes;
+    size_t unit = 0;
+
+    while (amount >= TRI_KIB) {
+        amount /= TRI_KIB;
+        unit++;
+    }
+    snprintf(text, TRI_SIZE_TEXT_MAX, "%.*f %s", unit > 0, amount, units[unit]);
+    return text;
+}
+
+bool tri_selection_allows(const char *selection, const char *component)
+{
+    if (NULL == selection || tri_list_is_empty(selection)) {
+        return true;
+    }
+    const char *excluded = strchr(selection, '^');
+    return NULL != excluded ? !tri_list_has(excluded + 1, ',', tri_word_of(component))
+                            : tri_list_has(selection, ',', tri_word_of(component));
+}
+
 bool tri_read_line(const char *path, char *line, int size)
 {
     FILE *file = fopen(path, "re");

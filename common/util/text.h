@@ -21,11 +21,19 @@ TRI_API bool tri_list_next(const char **cursor, char separator, tri_word_t *item
 TRI_API bool tri_list_is_empty(const char *list);
 TRI_API bool tri_list_has(const char *list, char separator, tri_word_t wanted);
 
+/* Whether a framework's parameter, such as "self,tcp" or "^openib", lets a component run. */
+TRI_API bool tri_selection_allows(const char *selection, const char *component);
+
 /* Adds an item to a list for people, unless it is there. Truncates. */
 TRI_API void tri_list_add(char *list, size_t size, const char *item);
 
 /* Decimal or hexadecimal, with an optional k, m or g that multiplies by a power of 1024. */
 TRI_API bool tri_parse_number(tri_word_t word, uint64_t *value);
+
+enum { TRI_SIZE_TEXT_MAX = 24 };
+
+/* Writes bytes for people, such as "1.5 MiB", and returns the text. */
+TRI_API const char *tri_format_size(uint64_t bytes, char text[TRI_SIZE_TEXT_MAX]);
 
 /* The first line of a file, such as one in /sys. */
 TRI_API bool tri_read_line(const char *path, char *line, int size);

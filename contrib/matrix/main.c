@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "../toolkit/escape.h"
 #include "child.h"
 #include "client.h"
-#include "report/escape.h"
 #include "report/report.h"
 #include "server.h"
 

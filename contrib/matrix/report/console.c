@@ -2,7 +2,7 @@
 /* Progress and tallies, for people. */
 #include <unistd.h>
 
-#include "escape.h"
+#include "../../toolkit/escape.h"
 #include "report.h"
 
 static void write_text(FILE *out, const char *before, const char *text, const char *after)

@@ -1,20 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The JSON report. Within a format, members are only ever added. */
-#include "escape.h"
+#include "../../toolkit/escape.h"
 #include "report.h"
-
-/* Empty text is null. */
-static void write_member(FILE *out, const char *before, const char *name, const char *text)
-{
-    fprintf(out, "%s\"%s\": ", before, name);
-    if (NULL == text || '\0' == text[0]) {
-        fputs("null", out);
-        return;
-    }
-    fputc('"', out);
-    write_escaped(out, FOR_JSON, text);
-    fputc('"', out);
-}
 
 static void begin_report(FILE *out, const report_t *report)
 {

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The JUnit report: one suite, in which a match is a class. */
-#include "escape.h"
+#include "../../toolkit/escape.h"
 #include "report.h"
 
 #define OPENING_TAGS                                                          \

@@ -63,3 +63,15 @@ void write_escaped(FILE *out, syntax_t syntax, const char *text)
         text += length > 0 ? length : 1;
     }
 }
+
+void write_member(FILE *out, const char *before, const char *name, const char *text)
+{
+    fprintf(out, "%s\"%s\": ", before, name);
+    if (NULL == text || '\0' == text[0]) {
+        fputs("null", out);
+        return;
+    }
+    fputc('"', out);
+    write_escaped(out, FOR_JSON, text);
+    fputc('"', out);
+}

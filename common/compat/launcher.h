@@ -1,0 +1,156 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What differs between Open MPI's release series in talking to the launcher. */
+#ifndef TRI_COMPAT_LAUNCHER_H
+#define TRI_COMPAT_LAUNCHER_H
+
+#include "ompi.h"
+#include "opal/runtime/opal.h"
+
+static inline bool tri_modex_publish(char *key, const void *bytes, size_t length)
+{
+    int rc;
+
+#if OPAL_MAJOR_VERSION >= 5
+    OPAL_MODEX_SEND_STRING(rc, PMIX_GLOBAL, key, bytes, length);
+#else
+    OPAL_MODEX_SEND_STRING(rc, OPAL_PMIX_GLOBAL, key, bytes, length);
+#endif
+    return OPAL_SUCCESS == rc;
+}
+
+#if OPAL_MAJOR_VERSION >= 5
+/* Asked for a key that a rank on another host never published, PRRTE waits for ever. A refresh
+ * waits only for what the rank did publish. For a rank on this host, PMIx has a time limit. */
+static inline bool tri_modex_refresh_if_remote(const char *key, opal_process_name_t name)
+{
+    uint16_t locality = 0;
+    uint16_t *place = &locality;
+    pmix_value_t *value = NULL;
+    pmix_proc_t proc;
+    pmix_info_t refresh;
+    int rc;
+
+    OPAL_MODEX_RECV_VALUE_OPTIONAL(rc, PMIX_LOCALITY, &name, &place, PMIX_UINT16);
+    if (OPAL_SUCCESS == rc && OPAL_PROC_ON_LOCAL_NODE(locality)) {
+        return false;
+    }
+    OPAL_PMIX_CONVERT_NAME(&proc, &name);
+    PMIX_INFO_LOAD(&refresh, PMIX_GET_REFRESH_CACHE, NULL, PMIX_BOOL);
+    (void) PMIx_Get(&proc, key, &refresh, 1, &value);
+    PMIX_INFO_DESTRUCT(&refresh);
+    if (NULL != value) {
+        PMIX_VALUE_RELEASE(value);
+    }
+    return true;
+}
+#endif
+
+/* What the process published under the key, for the caller to free; or NULL. */
+static inline void *tri_modex_receive(char *key, opal_process_name_t name, size_t *length)
+{
+    uint8_t *bytes = NULL;
+    int rc;
+
+#if OPAL_MAJOR_VERSION >= 5
+    OPAL_MODEX_RECV_STRING_IMMEDIATE(rc, key, &name, &bytes, length);
+    if (OPAL_SUCCESS == rc) {
+        return bytes;
+    }
+    if (tri_modex_refresh_if_remote(key, name)) {
+        OPAL_MODEX_RECV_STRING_IMMEDIATE(rc, key, &name, &bytes, length);
+        return OPAL_SUCCESS == rc ? bytes : NULL;
+    }
+#endif
+    OPAL_MODEX_RECV_STRING(rc, key, &name, &bytes, length);
+    return OPAL_SUCCESS == rc ? bytes : NULL;
+}
+
+/* The same, but only from what a fence has brought. It waits for nobody. */
+static inline void *tri_modex_peek(char *key, opal_process_name_t name, size_t *length)
+{
+#if OPAL_MAJOR_VERSION >= 5
+    uint8_t *bytes = NULL;
+    int rc;
+
+    OPAL_MODEX_RECV_STRING_OPTIONAL(rc, key, &name, &bytes, length);
+    return OPAL_SUCCESS == rc ? bytes : NULL;
+#else
+    opal_value_t *option = OBJ_NEW(opal_value_t);
+    opal_value_t *value = NULL;
+    void *bytes = NULL;
+    opal_list_t options;
+
+    if (NULL == option) {
+        return NULL;
+    }
+    option->key = strdup(OPAL_PMIX_OPTIONAL);
+    option->type = OPAL_BOOL;
+    option->data.flag = true;
+    OBJ_CONSTRUCT(&options, opal_list_t);
+    opal_list_append(&options, &option->super);
+    if (NULL != option->key && OPAL_SUCCESS == opal_pmix.get(&name, key, &options, &value)
+        && NULL != value && OPAL_BYTE_OBJECT == value->type) {
+        bytes = value->data.bo.bytes;
+        *length = (size_t) value->data.bo.size;
+        value->data.bo.bytes = NULL;
+    }
+    if (NULL != value) {
+        OBJ_RELEASE(value);
+    }
+    OPAL_LIST_DESTRUCT(&options);
+    return bytes;
+#endif
+}
+
+/* Starts to swap what the job's ranks have published. Another thread makes the call at the end. */
+static inline bool tri_modex_start_fence(void (*ended)(int status, void *argument))
+{
+#if OPAL_MAJOR_VERSION >= 5
+    static pmix_info_t collect;
+
+    PMIX_INFO_LOAD(&collect, PMIX_COLLECT_DATA, NULL, PMIX_BOOL);
+    return PMIX_SUCCESS == PMIx_Commit()
+           && PMIX_SUCCESS == PMIx_Fence_nb(NULL, 0, &collect, 1, ended, NULL);
+#else
+    return NULL != opal_pmix.fence_nb && OPAL_SUCCESS == opal_pmix.commit()
+           && OPAL_SUCCESS == opal_pmix.fence_nb(NULL, true, ended, NULL);
+#endif
+}
+
+/* From 5.0 the BTLs close after the launcher is left. In 4.1 their closing is early enough. */
+static inline void tri_before_leaving_the_launcher(TRI_UNUSED void (*call)(void *))
+{
+#if OPAL_MAJOR_VERSION >= 5
+    opal_finalize_append_cleanup(call, "trident", NULL);
+#endif
+}
+
+static inline void tri_abort_job(const char *cause)
+{
+#if OPAL_MAJOR_VERSION >= 5
+    (void) PMIx_Abort(1, cause, NULL, 0);
+#else
+    (void) opal_pmix.abort(1, cause, NULL);
+#endif
+}
+
+/* 0 if the launcher does not say. */
+static inline unsigned tri_job_size(void)
+{
+#if OPAL_MAJOR_VERSION >= 5
+    return opal_process_info.num_procs;
+#else
+    const opal_process_name_t job = {OPAL_PROC_MY_NAME.jobid, OPAL_VPID_WILDCARD};
+    opal_value_t *value = NULL;
+
+    /* OPAL's macro for this does not check what it allocates. */
+    if (OPAL_SUCCESS != opal_pmix.get(&job, OPAL_PMIX_JOB_SIZE, NULL, &value) || NULL == value) {
+        return 0;
+    }
+    const unsigned size = OPAL_UINT32 == value->type ? value->data.uint32 : 0;
+    OBJ_RELEASE(value);
+    return size;
+#endif
+}
+
+#endif

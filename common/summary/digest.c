@@ -1,0 +1,271 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "digest.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "../util/text.h"
+
+enum { SHOWN_LINES = 12, WORD_BITS = 64 };
+
+/* A set of the digest's lines. */
+typedef struct line_set {
+    uint64_t words[TRI_DIGEST_LINES / WORD_BITS];
+} line_set_t;
+
+struct tri_digest_host {
+    tri_map_node_t node;
+    tri_digest_host_t *next;
+    size_t ranks;
+    line_set_t lines;
+    char name[sizeof(((tri_summary_header_t *) NULL)->host)];
+};
+
+static void include(line_set_t *set, size_t line)
+{
+    set->words[line / WORD_BITS] |= UINT64_C(1) << line % WORD_BITS;
+}
+
+static bool have_in_common(const line_set_t *a, const line_set_t *b)
+{
+    uint64_t common = 0;
+
+    for (size_t i = 0; i < tri_count_of(a->words); i++) {
+        common |= a->words[i] & b->words[i];
+    }
+    return 0 != common;
+}
+
+/* Another host's text must not steer the terminal. */
+static void copy_printable(char *to, size_t size, const char *from)
+{
+    snprintf(to, size, "%s", from);
+    for (; '\0' != *to; to++) {
+        *to = *to >= ' ' && *to <= '~' ? *to : '?';
+    }
+}
+
+static tri_digest_host_t *host_named(tri_digest_t *digest, const char *name)
+{
+    const uint64_t key = tri_hash(TRI_HASH_SEED, name, strlen(name));
+    tri_map_node_t *node = tri_map_find(&digest->hosts_by_name, key);
+    tri_digest_host_t *host = NULL != node ? tri_container_of(node, tri_digest_host_t, node)
+                                           : calloc(1, sizeof(*host));
+
+    if (NULL == node && NULL != host) {
+        copy_printable(host->name, sizeof(host->name), name);
+        tri_map_insert(&digest->hosts_by_name, &host->node, key);
+        *(NULL != digest->last_host ? &digest->last_host->next : &digest->first_host) = host;
+        digest->last_host = host;
+        digest->host_count++;
+    }
+    return host;
+}
+
+static void add_line(tri_digest_t *digest, tri_digest_host_t *host, const char *bytes)
+{
+    /* Paths keep their room however many devices were passed over. */
+    const size_t room = bytes[0] >= TRI_SECTION_IDLE ? TRI_DIGEST_LINES / 2 : TRI_DIGEST_LINES;
+    tri_digest_line_t line = {.section = (tri_summary_section_t) bytes[0]};
+    size_t at = 0;
+
+    copy_printable(line.text, sizeof(line.text), bytes + 1);
+    while (at < digest->line_count
+           && (digest->lines[at].section != line.section
+               || 0 != strcmp(digest->lines[at].text, line.text))) {
+        at++;
+    }
+    if (at == digest->line_count && at < room) {
+        digest->lines[digest->line_count++] = line;
+    }
+    if (at < digest->line_count) {
+        include(&host->lines, at);
+    }
+}
+
+static void add_totals(tri_summary_totals_t *sum, const tri_summary_totals_t *part)
+{
+    uint64_t sums[sizeof(*sum) / sizeof(uint64_t)];
+    uint64_t parts[tri_count_of(sums)];
+
+    memcpy(sums, sum, sizeof(sums));
+    memcpy(parts, part, sizeof(parts));
+    for (size_t i = 0; i < tri_count_of(sums); i++) {
+        sums[i] += parts[i];
+    }
+    memcpy(sum, sums, sizeof(sums));
+}
+
+bool tri_digest_add(tri_digest_t *digest, const void *summary, size_t length)
+{
+    const char *const end = (const char *) summary + length;
+    tri_summary_header_t header;
+
+    if (length < sizeof(header) || (length > sizeof(header) && '\0' != end[-1])) {
+        return false;
+    }
+    memcpy(&header, summary, sizeof(header));
+    header.host[sizeof(header.host) - 1] = '\0';
+    tri_digest_host_t *host = TRI_WIRE_VERSION == header.version ? host_named(digest, header.host)
+                                                                 : NULL;
+    if (NULL == host) {
+        return false;
+    }
+    host->ranks++;
+    digest->ranks++;
+    add_totals(&digest->totals, &header.totals);
+    for (const char *line = (const char *) summary + sizeof(header); line < end;
+         line += strlen(line) + 1) {
+        if (line[0] >= TRI_SECTION_BETWEEN_HOSTS && line[0] <= TRI_SECTION_PASSED_OVER) {
+            add_line(digest, host, line);
+        }
+    }
+    return true;
+}
+
+/* Hosts with one of the lines in `having`, if that is not NULL, and none of those in `lacking`. */
+typedef struct host_filter {
+    const line_set_t *having;
+    line_set_t lacking;
+    size_t least_ranks;
+} host_filter_t;
+
+/* Returns false if no host fits. */
+static bool write_hosts(const tri_digest_t *digest, const host_filter_t *filter, FILE *out)
+{
+    char names[TRI_DIGEST_NAMES * (sizeof(digest->first_host->name) + 2)] = "";
+    size_t count = 0;
+
+    for (const tri_digest_host_t *host = digest->first_host; NULL != host; host = host->next) {
+        if ((NULL == filter->having || have_in_common(&host->lines, filter->having))
+            && !have_in_common(&host->lines, &filter->lacking) && host->ranks >= filter->least_ranks
+            && count++ < TRI_DIGEST_NAMES) {
+            tri_list_add(names, sizeof(names), host->name);
+        }
+    }
+    if (count > 1 && count == digest->host_count) {
+        fputs("    all hosts: ", out);
+    } else if (count > TRI_DIGEST_NAMES) {
+        fprintf(out, "    %s and %zu more: ", names, count - TRI_DIGEST_NAMES);
+    } else if (count > 0) {
+        fprintf(out, "    %s: ", names);
+    }
+    return count > 0;
+}
+
+/* A path is not idle on a host where some other rank used it. */
+static bool write_line(const tri_digest_t *digest, size_t index, FILE *out)
+{
+    const tri_digest_line_t *line = &digest->lines[index];
+    const bool is_idle = TRI_SECTION_IDLE == line->section;
+    line_set_t having = {{0}};
+    host_filter_t filter = {.having = &having};
+
+    include(&having, index);
+    for (size_t i = 0; is_idle && i < digest->line_count; i++) {
+        if (i != index && 0 == strcmp(digest->lines[i].text, line->text)) {
+            include(&filter.lacking, i);
+        }
+    }
+    if (!write_hosts(digest, &filter, out)) {
+        return false;
+    }
+    fprintf(out, "%s%s\n", line->text,
+            is_idle ? ": open, but another path ranked higher or no peer needed it" : "");
+    return true;
+}
+
+/* Returns the section's lines. */
+static line_set_t write_section(const tri_digest_t *digest, tri_summary_section_t section,
+                                FILE *out)
+{
+    line_set_t all = {{0}};
+    size_t shown = 0;
+    size_t hidden = 0;
+
+    for (size_t i = 0; i < digest->line_count; i++) {
+        if (section == digest->lines[i].section) {
+            include(&all, i);
+            hidden += SHOWN_LINES == shown;
+            shown += shown < SHOWN_LINES && write_line(digest, i, out);
+        }
+    }
+    if (hidden > 0) {
+        fputs("    and more; trident-info lists all that a host has\n", out);
+    }
+    return all;
+}
+
+static void write_paths(const tri_digest_t *digest, tri_summary_section_t section,
+                        const char *title, size_t least_ranks, FILE *out)
+{
+    fprintf(out, "  %s\n", title);
+
+    const host_filter_t others = {NULL, write_section(digest, section, out), least_ranks};
+    if (write_hosts(digest, &others, out)) {
+        fputs("nothing through Trident\n", out);
+    }
+}
+
+/* The title stands only over something. */
+static void write_unused(const tri_digest_t *digest, FILE *out)
+{
+    char *text = NULL;
+    size_t length = 0;
+    FILE *lines = open_memstream(&text, &length);
+
+    if (NULL == lines) {
+        return;
+    }
+    (void) write_section(digest, TRI_SECTION_IDLE, lines);
+    (void) write_section(digest, TRI_SECTION_PASSED_OVER, lines);
+    if (0 == fclose(lines) && length > 0) {
+        fprintf(out, "  Passed over\n%s", text);
+    }
+    free(text);
+}
+
+static void write_totals(const tri_summary_totals_t *totals, FILE *out)
+{
+    char bytes[TRI_SIZE_TEXT_MAX];
+
+    fprintf(out, "  Messages:    %" PRIu64 " in %" PRIu64 " packets, %s; %.1f a packet\n",
+            totals->messages, totals->packets, tri_format_size(totals->bytes, bytes),
+            totals->packets > 0 ? (double) totals->messages / (double) totals->packets : 0.0);
+    fprintf(out, "  RMA:         %" PRIu64 " puts and %" PRIu64 " gets, %s; %" PRIu64 " atomics\n",
+            totals->puts, totals->gets, tri_format_size(totals->rma_bytes, bytes), totals->atomics);
+    fprintf(out, "  Connections: %" PRIu64 " made, %" PRIu64 " failed\n", totals->connections,
+            totals->failures);
+    fprintf(out,
+            "  Retries:     %" PRIu64 " posts refused for lack of room; %" PRIu64
+            " packets dropped\n",
+            totals->retries, totals->dropped);
+}
+
+void tri_digest_write(const tri_digest_t *digest, size_t job_size, FILE *out)
+{
+    fprintf(out, "Trident's report on %zu rank%s on %zu host%s", digest->ranks,
+            1 != digest->ranks ? "s" : "", digest->host_count, 1 != digest->host_count ? "s" : "");
+    if (job_size > digest->ranks) {
+        fprintf(out, " (%zu more gave no account in time)", job_size - digest->ranks);
+    }
+    fputc('\n', out);
+    if (digest->host_count > 1) {
+        write_paths(digest, TRI_SECTION_BETWEEN_HOSTS, "Between hosts", 1, out);
+    }
+    if (digest->ranks > digest->host_count) {
+        write_paths(digest, TRI_SECTION_WITHIN_HOSTS, "Within a host", 2, out);
+    }
+    write_unused(digest, out);
+    write_totals(&digest->totals, out);
+}
+
+void tri_digest_clear(tri_digest_t *digest)
+{
+    tri_map_clear(&digest->hosts_by_name, NULL, NULL);
+    for (tri_digest_host_t *host = digest->first_host, *next; NULL != host; host = next) {
+        next = host->next;
+        free(host);
+    }
+    memset(digest, 0, sizeof(*digest));
+}

@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The job's report under MPI: each rank publishes its summary at finalize, and rank 0 prints. */
+#ifndef TRI_EXCHANGE_H
+#define TRI_EXCHANGE_H
+
+#include "../core/instance.h"
+
+/* Has the instance's directory take part. It must outlive the first call of finish. */
+void tri_exchange_join(tri_instance_t *instance, tri_instance_t **running);
+
+/* Does nothing if no instance has joined since the last call. Drains the running instances. */
+void tri_exchange_finish(void);
+
+#endif

@@ -1,0 +1,151 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Has a component open its devices as it would in a job, and records what it says. */
+#include <dlfcn.h>
+#include <errno.h>
+#include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "../../common/core/peer.h"
+#include "../../common/mca/component.h"
+#include "../../common/route/ip.h"
+#include "../toolkit/installed.h"
+#include "info.h"
+
+typedef struct examination {
+    tri_directory_t directory;
+    component_t *component;
+} examination_t;
+
+static void TRI_PRINTF(4, 5) add_finding(component_t *component, const char *device,
+                                         const char *remedy, const char *cause, ...)
+{
+    finding_t finding;
+    va_list arguments;
+
+    snprintf(finding.device, sizeof(finding.device), "%s", NULL != device ? device : "");
+    snprintf(finding.remedy, sizeof(finding.remedy), "%s", NULL != remedy ? remedy : "");
+    va_start(arguments, cause);
+    vsnprintf(finding.cause, sizeof(finding.cause), cause, arguments);
+    va_end(arguments);
+    /* When the list is full, the last place goes to the latest, which may tell of a crash. */
+    component->finding_count = tri_min(component->finding_count + 1, FINDINGS_MAX);
+    component->findings[component->finding_count - 1] = finding;
+}
+
+static void note(tri_directory_t *directory, const tri_omission_t *omission)
+{
+    add_finding(((examination_t *) directory)->component, omission->device, omission->remedy, "%s",
+                omission->cause);
+}
+
+/* A warning that a job would print too. */
+static void show(TRI_UNUSED tri_directory_t *directory, const char *message)
+{
+    fputs(message, stderr);
+}
+
+static void describe(path_t *path, const tri_module_t *module, size_t peers)
+{
+    const size_t lanes = 0 != module->caps.lane_packet ? 2 : 1;
+
+    *path = (path_t){.caps = module->caps,
+                     .exclusivity = module->btl.btl_exclusivity,
+                     .eager_limit = module->btl.btl_eager_limit};
+    path->memory =
+        peers * (sizeof(tri_peer_t) + sizeof(tri_contact_t) + lanes * module->transport->conn_size);
+    if (0 != peers && NULL != module->transport->forecast) {
+        module->transport->forecast(module, peers, &path->forecast);
+    }
+    for (size_t i = 0; i < path->forecast.count; i++) {
+        path->memory += path->forecast.queues[i].entries * path->forecast.queues[i].entry_size;
+    }
+}
+
+static void open_devices(const info_t *info, component_t *component, tri_component_t *loaded)
+{
+    examination_t examination = {{.host_id = tri_host_id(info->host),
+                                  .hostname = info->host,
+                                  .job_size = (unsigned) info->peers + 1,
+                                  .spans_hosts = true,
+                                  .show = show,
+                                  .note = note},
+                                 component};
+    tri_instance_t *instance = &loaded->instance;
+
+    tri_instance_init(instance, &loaded->btl, &examination.directory, &loaded->settings);
+    instance->requested = true;
+    loaded->open_modules(instance, loaded->param_values);
+    for (size_t i = 0; i < instance->module_count; i++) {
+        describe(&component->paths[component->path_count++], instance->modules[i], info->peers);
+    }
+    tri_instance_close(instance);
+}
+
+static void load_and_open(const info_t *info, component_t *component)
+{
+    char path[OPAL_PATH_MAX];
+    char symbol[128];
+
+    installed_locate("libtrident_", component->plain_name, path);
+    snprintf(symbol, sizeof(symbol), "mca_btl_%s_component", component->name);
+
+    tri_component_t *loaded = installed_symbol(path, symbol);
+    if (NULL == loaded) {
+        add_finding(component, NULL,
+                    "install the missing library on this host, or reinstall Trident", "%s",
+                    dlerror());
+        return;
+    }
+    (void) tri_component_register(loaded);
+    component->requires_rdma = loaded->settings.require_rdma;
+    if ('\0' != loaded->param_error.cause[0]) {
+        add_finding(component, NULL, loaded->param_error.remedy, "%s", loaded->param_error.cause);
+    } else {
+        open_devices(info, component, loaded);
+    }
+}
+
+static void judge(component_t *component, int status, unsigned seconds)
+{
+    static const char remedy[] = "run trident-matrix to find the device at fault, and exclude it";
+
+    if (WIFEXITED(status) && EXIT_SUCCESS == WEXITSTATUS(status)) {
+        return;
+    }
+    component->path_count = 0;
+    if (WIFEXITED(status)) {
+        add_finding(component, NULL, remedy, "its library ended the process with status %d",
+                    WEXITSTATUS(status));
+    } else if (SIGALRM == WTERMSIG(status)) {
+        add_finding(component, NULL, remedy, "opening its devices took more than %u s", seconds);
+    } else {
+        add_finding(component, NULL, remedy, "opening its devices ended in a signal: %s",
+                    strsignal(WTERMSIG(status)));
+    }
+}
+
+void examine(info_t *info, component_t *component, unsigned seconds)
+{
+    int status = 0;
+
+    if ('\0' == component->name[0]) {
+        add_finding(component, NULL, NULL, "Trident was built without it");
+        return;
+    }
+    const pid_t child = fork();
+    if (0 == child) {
+        /* What a library prints must not get into the JSON. */
+        (void) dup2(STDERR_FILENO, STDOUT_FILENO);
+        signal(SIGALRM, SIG_DFL);
+        (void) alarm(seconds);
+        load_and_open(info, component);
+        _exit(EXIT_SUCCESS);
+    }
+    if (child < 0 || child != waitpid(child, &status, 0)) {
+        add_finding(component, NULL, "check ulimit -u and this host's memory",
+                    "no process could be started: %s", strerror(errno));
+        return;
+    }
+    judge(component, status, seconds);
+}

@@ -1,0 +1,57 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What trident-info finds out about this host. */
+#ifndef INFO_H
+#define INFO_H
+
+#include "../../common/transport.h"
+
+enum { COMPONENT_COUNT = 3, FINDINGS_MAX = 128, TRAPS_MAX = 32, TEXT_MAX = 1024 };
+
+typedef struct finding {
+    char device[128]; /* empty if it concerns them all */
+    char cause[TEXT_MAX];
+    char remedy[TEXT_MAX]; /* empty where nothing is wrong */
+} finding_t;
+
+/* A module that opened. */
+typedef struct path {
+    tri_caps_t caps;
+    uint32_t exclusivity;
+    size_t eager_limit;
+    tri_forecast_t forecast;
+    size_t memory; /* Trident's own, for the peers asked about */
+} path_t;
+
+typedef struct component {
+    const char *plain_name;
+    char name[MCA_BASE_MAX_COMPONENT_NAME_LEN + 1]; /* empty if it was not built */
+    bool is_hidden;                                 /* Open MPI would load another of its name */
+    bool requires_rdma;
+    size_t path_count;
+    path_t paths[TRI_MAX_MODULES];
+    size_t finding_count;
+    finding_t findings[FINDINGS_MAX];
+} component_t;
+
+typedef struct info {
+    char host[OPAL_MAXHOSTNAMELEN];
+    size_t peers; /* 0 if no sizes were asked for */
+    component_t components[COMPONENT_COUNT];
+    size_t trap_count;
+    finding_t traps[TRAPS_MAX];
+    const component_t *best; /* NULL if none can run */
+    const path_t *best_path;
+    char command[256];
+} info_t;
+
+/* examine.c. Opens the devices in a child, so the info must be in shared memory. */
+void examine(info_t *info, component_t *component, unsigned seconds);
+
+/* traps.c. The first marks the hidden components, and the second needs the best one. */
+void find_hidden_components(info_t *info);
+void find_traps(info_t *info);
+
+void write_text(const info_t *info, FILE *out);
+void write_json(const info_t *info, FILE *out);
+
+#endif

@@ -1,0 +1,180 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* trident-info: which transports Trident would use on this host, and why not the others. */
+#include <errno.h>
+#include <getopt.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "../../common/util/text.h"
+#include "../toolkit/escape.h"
+#include "../toolkit/installed.h"
+#include "info.h"
+
+typedef enum status {
+    STATUS_USABLE,
+    STATUS_UNUSABLE,
+    STATUS_BAD_INPUT,
+    STATUS_CANNOT_RUN
+} status_t;
+
+enum { PEERS_MAX = 1 << 24, TIMEOUT_MAX = 3600 };
+
+typedef struct options {
+    uint64_t peers;
+    uint64_t timeout;
+    bool json;
+    bool help;
+} options_t;
+
+static const char usage[] =
+    "Usage: trident-info [options]\n"
+    "Lists each device, provider and transport, whether Trident would use it, and why not.\n"
+    "Then it names what would keep a job off them, and prints the mpirun line to use.\n"
+    "\n"
+    "  --peers N          also the queues and memory of a rank that talks to N others\n"
+    "  --timeout SECONDS  for each component to open its devices (default: 60)\n"
+    "  --json             print one JSON object\n"
+    "\n"
+    "It reads Open MPI's parameter files and OMPI_MCA_ variables, as a job would.\n"
+    "Exit status: 0 a component can run, 1 none can, 2 bad input, 3 could not run.\n";
+
+static status_t TRI_PRINTF(2, 3) refuse(status_t status, const char *format, ...)
+{
+    char text[TEXT_MAX];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    fputs("trident-info: ", stderr);
+    write_escaped(stderr, FOR_TERMINAL, text);
+    fputc('\n', stderr);
+    return status;
+}
+
+static status_t read_number(const char *flag, uint64_t most, uint64_t *value)
+{
+    return tri_parse_number(tri_word_of(optarg), value) && *value >= 1 && *value <= most
+               ? STATUS_USABLE
+               : refuse(STATUS_BAD_INPUT, "%s is \"%.64s\"; give a number from 1 to %zu", flag,
+                        optarg, (size_t) most);
+}
+
+static status_t read_options(options_t *options, int argc, char **argv)
+{
+    static const struct option flags[] = {{"peers", required_argument, NULL, 'p'},
+                                          {"timeout", required_argument, NULL, 't'},
+                                          {"json", no_argument, NULL, 'j'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {0}};
+    status_t status = STATUS_USABLE;
+
+    for (int flag, at = optind;
+         STATUS_USABLE == status && (flag = getopt_long(argc, argv, "+:h", flags, NULL)) >= 0;
+         at = optind) {
+        options->json |= 'j' == flag;
+        options->help |= 'h' == flag;
+        if ('p' == flag) {
+            status = read_number("--peers", PEERS_MAX, &options->peers);
+        } else if ('t' == flag) {
+            status = read_number("--timeout", TIMEOUT_MAX, &options->timeout);
+        } else if (':' == flag) {
+            status = refuse(STATUS_BAD_INPUT, "%s has no value; give one", argv[at]);
+        } else if ('?' == flag) {
+            status = refuse(STATUS_BAD_INPUT, "unknown option \"%s\"; see --help", argv[at]);
+        }
+    }
+    return STATUS_USABLE == status && optind < argc
+               ? refuse(STATUS_BAD_INPUT, "unexpected \"%s\"; see --help", argv[optind])
+               : status;
+}
+
+/* The build lists its components as "plain=name". */
+static void name_component(component_t *component, const char *plain_name)
+{
+    const size_t length = strlen(plain_name);
+    const char *built = TRI_COMPONENTS;
+
+    component->plain_name = plain_name;
+    for (tri_word_t pair; tri_list_next(&built, ' ', &pair);) {
+        if (0 == strncmp(pair.start, plain_name, length)) {
+            snprintf(component->name, sizeof(component->name), "%.*s",
+                     (int) (pair.length - length - 1), pair.start + length + 1);
+        }
+    }
+}
+
+/* As an untuned job chooses: that leaves UCT's TCP shut, and shared memory to Open MPI. */
+static uint64_t merit_of(const component_t *component, const path_t *path)
+{
+    const bool is_rdma = TRI_MEDIUM_RDMA == path->caps.medium;
+    const bool is_tcp = TRI_MEDIUM_TCP == path->caps.medium;
+    const unsigned class = 8 * !path->caps.host_only + 4 * is_rdma + 2 * is_tcp
+                           + (is_tcp && 0 == strcmp(component->plain_name, "ofi"));
+
+    return (uint64_t) class << 32 | path->exclusivity;
+}
+
+static void choose(info_t *info)
+{
+    for (component_t *each = info->components; each < info->components + COMPONENT_COUNT; each++) {
+        for (path_t *path = each->paths; !each->is_hidden && path < each->paths + each->path_count;
+             path++) {
+            if (NULL == info->best
+                || merit_of(each, path) > merit_of(info->best, info->best_path)) {
+                info->best = each;
+                info->best_path = path;
+            }
+        }
+    }
+    if (NULL != info->best && info->best->requires_rdma
+        && TRI_MEDIUM_RDMA != info->best_path->caps.medium) {
+        info->best = NULL;
+    }
+    if (NULL != info->best) {
+        snprintf(info->command, sizeof(info->command), "mpirun --mca pml ob1 --mca btl self,%s%s",
+                 info->best_path->caps.host_only ? "" : TRI_SHARED_MEMORY_BTL ",",
+                 info->best->name);
+    }
+}
+
+static status_t run(const options_t *options)
+{
+    static const char *const plain_names[COMPONENT_COUNT] = {"openib", "uct", "ofi"};
+    info_t *info = mmap(NULL, sizeof(*info), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
+                        0);
+
+    if (MAP_FAILED == info) {
+        return refuse(STATUS_CANNOT_RUN, "out of memory; free some on this host");
+    }
+    if (!installed_start_opal("trident-info")) {
+        return refuse(STATUS_CANNOT_RUN, OPAL_DID_NOT_START);
+    }
+    (void) gethostname(info->host, sizeof(info->host) - 1);
+    info->peers = options->peers;
+    for (size_t i = 0; i < COMPONENT_COUNT; i++) {
+        name_component(&info->components[i], plain_names[i]);
+        examine(info, &info->components[i], (unsigned) options->timeout);
+    }
+    find_hidden_components(info);
+    choose(info);
+    find_traps(info);
+    (options->json ? write_json : write_text)(info, stdout);
+    return NULL != info->best ? STATUS_USABLE : STATUS_UNUSABLE;
+}
+
+int main(int argc, char **argv)
+{
+    options_t options = {.timeout = 60};
+    status_t status = read_options(&options, argc, argv);
+
+    if (STATUS_USABLE == status && options.help) {
+        fputs(usage, stdout);
+    } else if (STATUS_USABLE == status) {
+        status = run(&options);
+    }
+    if (0 != fflush(stdout) || ferror(stdout)) {
+        status = refuse(STATUS_CANNOT_RUN, "cannot write the output: %s", strerror(errno));
+    }
+    return (int) status;
+}

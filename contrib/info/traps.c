@@ -1,0 +1,181 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What would keep a job off a component whose devices are sound. */
+#include <sys/stat.h>
+
+#include "../../common/rma/memlock.h"
+#include "../../common/util/text.h"
+#include "../toolkit/installed.h"
+#include "info.h"
+#include "opal/mca/btl/base/base.h"
+
+/* A framework's list of components, and where the user set it. */
+typedef struct selection {
+    const char *framework;
+    char *value;
+    const char *origin;
+    bool is_forced;
+} selection_t;
+
+static void TRI_PRINTF(3, 4) add_trap(info_t *info, const char *remedy, const char *cause, ...)
+{
+    va_list arguments;
+
+    if (info->trap_count < TRAPS_MAX) {
+        finding_t *trap = &info->traps[info->trap_count++];
+
+        snprintf(trap->remedy, sizeof(trap->remedy), "%s", remedy);
+        va_start(arguments, cause);
+        vsnprintf(trap->cause, sizeof(trap->cause), cause, arguments);
+        va_end(arguments);
+    }
+}
+
+static bool is_built_in(const char *name)
+{
+    for (size_t i = 0; NULL != opal_btl_base_framework.framework_static_components[i]; i++) {
+        const mca_base_component_t *built_in = TRI_BUILT_IN_COMPONENT(
+            opal_btl_base_framework.framework_static_components[i]);
+
+        if (0 == strcmp(built_in->mca_component_name, name)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool is_same_file(const char *a, const char *b)
+{
+    struct stat first;
+    struct stat second;
+
+    return 0 == stat(a, &first) && 0 == stat(b, &second) && first.st_dev == second.st_dev
+           && first.st_ino == second.st_ino;
+}
+
+/* Returns whether Open MPI's search reaches our plug-in, and sets `earlier` to one that it finds
+ * first. */
+static bool is_on_search_path(const char *name, char earlier[OPAL_PATH_MAX])
+{
+    const char *directories = mca_base_component_path;
+    char ours[OPAL_PATH_MAX];
+
+    earlier[0] = '\0';
+    installed_locate("mca/mca_btl_", name, ours);
+    for (tri_word_t item; tri_list_next(&directories, ':', &item);) {
+        /* From 5.0 the list starts with its project's name. */
+        const char *at = memchr(item.start, '@', item.length);
+        const char *start = NULL != at && '/' != item.start[0] ? at + 1 : item.start;
+        char file[OPAL_PATH_MAX];
+        struct stat status;
+
+        snprintf(file, sizeof(file), "%.*s/mca_btl_%s.so", (int) (item.start + item.length - start),
+                 start, name);
+        if (is_same_file(file, ours)) {
+            return true;
+        }
+        if ('\0' == earlier[0] && 0 == stat(file, &status)) {
+            memcpy(earlier, file, sizeof(file));
+        }
+    }
+    return false;
+}
+
+void find_hidden_components(info_t *info)
+{
+    bool is_unseen = false;
+
+    for (component_t *each = info->components; each < info->components + COMPONENT_COUNT; each++) {
+        char earlier[OPAL_PATH_MAX];
+
+        if ('\0' == each->name[0]) {
+            continue;
+        }
+        if (is_built_in(each->name)) {
+            each->is_hidden = true;
+            add_trap(info, "configure Trident with --with-component-prefix=auto, and reinstall it",
+                     "Open MPI has a BTL named %s built in, and would run that in place of ours",
+                     each->name);
+        } else if (!is_on_search_path(each->name, earlier)) {
+            is_unseen = true;
+        } else if ('\0' != earlier[0]) {
+            each->is_hidden = true;
+            add_trap(info, "put Trident's directory first in mca_base_component_path",
+                     "Open MPI would load %s in place of our %s", earlier, each->name);
+        }
+    }
+    if (is_unseen) {
+        add_trap(info, "run \". " TRI_ENV_SCRIPT "\", or load Trident's module",
+                 "Open MPI does not look in Trident's plug-in directory");
+    }
+}
+
+/* Registering the framework itself would load all its components. */
+static void read_selection(selection_t *selection, const char *project)
+{
+    mca_base_var_source_t source = MCA_BASE_VAR_SOURCE_DEFAULT;
+    const char *file = NULL;
+    const int index = mca_base_var_register(project, selection->framework, NULL, NULL, "",
+                                            MCA_BASE_VAR_TYPE_STRING, NULL, 0, 0, OPAL_INFO_LVL_2,
+                                            MCA_BASE_VAR_SCOPE_ALL_EQ, &selection->value);
+
+    (void) mca_base_var_get_value(index, NULL, &source, &file);
+    selection->origin = MCA_BASE_VAR_SOURCE_ENV != source && NULL != file ? file
+                                                                          : "the environment";
+    selection->is_forced = MCA_BASE_VAR_SOURCE_OVERRIDE == source;
+}
+
+static void check_selection(info_t *info, const selection_t *selection, const char *component)
+{
+    if (!tri_selection_allows(selection->value, component)) {
+        add_trap(info,
+                 selection->is_forced
+                     ? "change that file, which no command line overrides"
+                     : "the mpirun line below overrides that; to do without it, change the setting",
+                 "%s sets %s to \"%s\", which leaves out %s", selection->origin,
+                 selection->framework, selection->value, component);
+    }
+}
+
+static void check_memlock(info_t *info)
+{
+    const size_t limit = tri_memlock_limit();
+    char limit_text[TRI_SIZE_TEXT_MAX];
+    char need_text[TRI_SIZE_TEXT_MAX];
+
+    (void) tri_format_size(limit, limit_text);
+    if (info->best_path->memory > limit) {
+        add_trap(info, TRI_RAISE_MEMLOCK, "the locked-memory limit is %s, and %zu peers need %s",
+                 limit_text, info->peers, tri_format_size(info->best_path->memory, need_text));
+    } else if (SIZE_MAX != limit) {
+        add_trap(
+            info, TRI_RAISE_MEMLOCK,
+            "the locked-memory limit is %s; buffers that do not fit are copied, which is slower",
+            limit_text);
+    }
+}
+
+void find_traps(info_t *info)
+{
+    /* MCA keeps the addresses of the values. */
+    static selection_t btl = {"btl"};
+    static selection_t pml = {"pml"};
+    const bool has_rdma = NULL != info->best && TRI_MEDIUM_RDMA == info->best_path->caps.medium;
+    bool requires_rdma = false;
+
+    for (size_t i = 0; i < COMPONENT_COUNT; i++) {
+        requires_rdma |= info->components[i].requires_rdma;
+    }
+    if (requires_rdma && !has_rdma) {
+        add_trap(info, "bring up an RDMA device, or unset require_rdma",
+                 "require_rdma is set and this host has no usable RDMA device, so a job would end");
+    }
+    if (NULL != info->best) {
+        read_selection(&btl, "opal");
+        read_selection(&pml, "ompi");
+        check_selection(info, &btl, info->best->name);
+        check_selection(info, &pml, "ob1");
+    }
+    if (has_rdma) {
+        check_memlock(info);
+    }
+}

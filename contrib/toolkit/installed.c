@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "installed.h"
+
+#include <dlfcn.h>
+#include <signal.h>
+
+#include "opal/mca/rcache/base/base.h"
+#include "opal/runtime/opal.h"
+
+bool installed_start_opal(const char *program)
+{
+    char *arguments[] = {(char *) program, NULL};
+    char **vector = arguments;
+    int count = 1;
+
+    /* Some of libfabric's libraries would turn a crash into an exit, and write a file. */
+    setenv("IPATH_NO_BACKTRACE", "1", 0);
+    setenv("HFI_NO_BACKTRACE", "1", 0);
+    /* UCX starts a thread as it loads, and a child would inherit the locks that it holds. */
+    setenv("UCX_VFS_ENABLE", "n", 1);
+    /* Children must be ours to reap, whatever we inherited. */
+    signal(SIGCHLD, SIG_DFL);
+    return OPAL_SUCCESS == opal_init(&count, &vector)
+           && OPAL_SUCCESS == mca_base_framework_open(&opal_rcache_base_framework, 0);
+}
+
+void installed_locate(const char *prefix, const char *name, char path[OPAL_PATH_MAX])
+{
+    Dl_info core = {.dli_fname = ""};
+
+    (void) dladdr(dlsym(RTLD_DEFAULT, "tri_instance_init"), &core);
+    const char *slash = strrchr(core.dli_fname, '/');
+    snprintf(path, OPAL_PATH_MAX, "%.*s%s%s.so",
+             NULL != slash ? (int) (slash + 1 - core.dli_fname) : 0, core.dli_fname, prefix, name);
+}
+
+void *installed_symbol(const char *path, const char *symbol)
+{
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    return NULL != library ? dlsym(library, symbol) : NULL;
+}

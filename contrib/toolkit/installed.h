@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What the tools need to run the installed components without mpirun. */
+#ifndef TOOLKIT_INSTALLED_H
+#define TOOLKIT_INSTALLED_H
+
+#include "../../common/compat/ompi.h"
+
+#define OPAL_DID_NOT_START \
+    "Open MPI's OPAL layer did not start; check that ompi_info runs on this host"
+
+/* This also reads the site's parameter files. */
+bool installed_start_opal(const char *program);
+
+/* The path of PREFIXNAME.so in the directory of the core's library. */
+void installed_locate(const char *prefix, const char *name, char path[OPAL_PATH_MAX]);
+
+/* If this is NULL, dlerror says why. The library is never closed. */
+void *installed_symbol(const char *path, const char *symbol);
+
+#endif
