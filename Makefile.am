@@ -15,9 +15,10 @@ dist_bin_SCRIPTS =
 dist_man_MANS =
 check_PROGRAMS =
 check_LTLIBRARIES =
-EXTRA_DIST = LICENSE README.md autogen.sh docs common/plugin/missing contrib/env.sh.in \
-	contrib/check contrib/quickstart contrib/lib contrib/lab contrib/guest .clang-format .clang-tidy
-CLEANFILES = env.sh
+EXTRA_DIST = LICENSE README.md autogen.sh docs common/plugin/missing config/in-tree \
+	contrib/check contrib/debian contrib/env.sh.in contrib/guest contrib/in-tree contrib/lab \
+	contrib/lib contrib/make-deb contrib/modulefile.in contrib/quickstart .clang-format .clang-tidy
+CLEANFILES = env.sh modulefiles/trident
 
 LIBRARY_LDFLAGS = -avoid-version -no-undefined
 # -Bsymbolic: the loader and the host may each have a symbol of the component's name.
@@ -100,12 +101,21 @@ uninstall-local:
 install-exec-hook:
 	rm -f "$(DESTDIR)$(pkglibdir)"/libmca_common_trident.la "$(DESTDIR)$(pkglibdir)"/libtrident_*.la
 
-pkgdata_DATA = env.sh
+fill_in = $(SED) -e 's|@bindir[@]|$(bindir)|g' -e 's|@plugindir[@]|$(plugindir)|g' \
+	-e 's|@OMPI_PLUGIN_DIR[@]|$(OMPI_PLUGIN_DIR)|g' \
+	-e 's|@PMIX_PLUGIN_DIR[@]|$(PMIX_PLUGIN_DIR)|g' -e 's|@TRI_COMPONENTS[@]|$(TRI_COMPONENTS)|g'
+
+nobase_pkgdata_DATA = env.sh modulefiles/trident
 env.sh: contrib/env.sh.in Makefile
-	$(AM_V_GEN)$(SED) -e 's|@bindir[@]|$(bindir)|g' -e 's|@plugindir[@]|$(plugindir)|g' \
-	    -e 's|@OMPI_PLUGIN_DIR[@]|$(OMPI_PLUGIN_DIR)|g' \
-	    -e 's|@PMIX_PLUGIN_DIR[@]|$(PMIX_PLUGIN_DIR)|g' \
-	    -e 's|@TRI_COMPONENTS[@]|$(TRI_COMPONENTS)|g' $(srcdir)/contrib/env.sh.in >$@
+	$(AM_V_GEN)$(fill_in) $(srcdir)/contrib/env.sh.in >$@
+modulefiles/trident: contrib/modulefile.in Makefile
+	$(AM_V_GEN)$(MKDIR_P) modulefiles && $(fill_in) $(srcdir)/contrib/modulefile.in >$@
+
+# The whole suite has its own runs; this shows that the tarball has all that it needs.
+AM_DISTCHECK_CONFIGURE_FLAGS = TESTFLAGS='^install/ ^info/ ^mpi/.*/alignment'
+
+dist-hook:
+	find "$(distdir)" -name __pycache__ -prune -exec rm -rf {} +
 
 distclean-local:
 	rm -rf include

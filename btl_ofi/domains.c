@@ -98,18 +98,20 @@ static void collect(domains_t *domains, const tri_instance_t *instance,
 
 /* Every endpoint costs progress a poll. Any interface serves a host's own ranks, so loopback is
  * needed only where there is no other; and an interface that has IPv4 does without IPv6. */
-static bool ip_is_redundant(const domains_t *domains, const domain_t *domain)
+static const char *why_redundant(const domains_t *domains, const domain_t *domain)
 {
     for (size_t i = 0; i < domains->count; i++) {
         const domain_t *other = &domains->all[i];
 
-        if ((domain->interface.is_loopback && !other->interface.is_loopback)
-            || (same_domain(domain, other)
-                && other->interface.ip.version < domain->interface.ip.version)) {
-            return true;
+        if (domain->interface.is_loopback && !other->interface.is_loopback) {
+            return "another interface serves this host too";
+        }
+        if (same_domain(domain, other)
+            && other->interface.ip.version < domain->interface.ip.version) {
+            return "its IPv6 address is not needed beside IPv4";
         }
     }
-    return false;
+    return NULL;
 }
 
 /* Cards on one fabric have few hardware contexts, so a host's ranks take one each, in turn. */
@@ -165,13 +167,13 @@ bool tri_ofi_open_domains(tri_instance_t *instance, const tri_ofi_params_t *para
     }
     for (size_t i = 0; i < domains.count && instance->module_count < TRI_MAX_MODULES; i++) {
         const domain_t *domain = &domains.all[i];
-        const bool wanted = domain->has_ip ? !ip_is_redundant(&domains, domain)
-                                           : is_this_ranks_card(&domains, domain,
-                                                                instance->directory->local_rank);
-        if (!wanted) {
-            pass_over(instance, domain,
-                      domain->has_ip ? "another address serves in its place"
-                                     : "the ranks of a host take one card each");
+        const char *cause = domain->has_ip ? why_redundant(&domains, domain) : NULL;
+
+        if (NULL != cause) {
+            pass_over(instance, domain, cause);
+        } else if (!domain->has_ip
+                   && !is_this_ranks_card(&domains, domain, instance->directory->local_rank)) {
+            pass_over(instance, domain, "the ranks of a host take one card each");
         } else if (tri_ofi_module_open(instance, params, domain->info)) {
             opened = true;
         }

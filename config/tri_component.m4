@@ -31,22 +31,9 @@ dnl BUILD_NAME, and NAME_NAME, NAME_CPPFLAGS and NAME_LIBS.
 AC_DEFUN([TRI_COMPONENT], [
     AC_ARG_WITH([$2], [AS_HELP_STRING([--with-$2@<:@=DIR@:>@],
         [insist on btl_$1, with $3 installed in DIR (default: build it if $3 is found)])])
-    tri_found=no tri_cppflags= tri_ldflags= tri_libs=
-    AS_CASE([$with_$2], [""|yes|no], [],
-        [tri_cppflags="-isystem $with_$2/include"
-         tri_libdir=$with_$2/lib
-         AS_IF([test -d "$with_$2/lib64"], [tri_libdir=$with_$2/lib64])
-         tri_ldflags="-L$tri_libdir -Wl,-rpath,$tri_libdir"
-         AS_IF([test ! -d "$with_$2/include"],
-             [AC_MSG_ERROR([--with-$2 is "$with_$2", which has no include directory])])])
-    AS_IF([test "$with_$2" != no], [
-        tri_saved_cppflags=$CPPFLAGS tri_saved_ldflags=$LDFLAGS
-        CPPFLAGS="$CPPFLAGS $tri_cppflags" LDFLAGS="$LDFLAGS $tri_ldflags"
-        $4
-        CPPFLAGS=$tri_saved_cppflags LDFLAGS=$tri_saved_ldflags
-        AS_IF([test "$tri_found" = no && test -n "$with_$2"],
-            [AC_MSG_ERROR([--with-$2 was given, but $tri_needs])])
-    ], [tri_needs="--without-$2 was given"])
+    TRI_FIND_LIBRARY([$2], [$4])
+    AS_IF([test "$tri_found" = no && test -n "$with_$2" && test "$with_$2" != no],
+        [AC_MSG_ERROR([--with-$2 was given, but $tri_needs])])
 
     TRI_COMPONENT_NAME([$1])
     AS_IF([test "$tri_found" = yes],
@@ -57,7 +44,7 @@ AC_DEFUN([TRI_COMPONENT], [
     AM_CONDITIONAL(m4_toupper([BUILD_$1]), [test "$tri_found" = yes])
     AC_SUBST(m4_toupper([$1_NAME]), [$tri_name])
     AC_SUBST(m4_toupper([$1_CPPFLAGS]), [$tri_cppflags])
-    AC_SUBST(m4_toupper([$1_LIBS]), ["$tri_ldflags $tri_libs"])
+    AC_SUBST(m4_toupper([$1_LIBS]), [$tri_libs])
 ])
 
 AC_DEFUN([TRI_REQUIRE_A_COMPONENT], [

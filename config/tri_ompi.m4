@@ -38,6 +38,31 @@ AC_DEFUN([TRI_FIND_PMIX], [
     OPAL_LIBS="$OPAL_LIBS $PMIX_LIBS"
 ])
 
+dnl Sets tri_header_dirs, under each of which the names that start with "opal/" may be found.
+AC_DEFUN([TRI_FIND_HEADERS], [
+    AC_ARG_WITH([ompi-source], [AS_HELP_STRING([--with-ompi-source=DIR],
+        [take Open MPI's internal headers from the tree that it was configured in])])
+    AS_CASE([$with_ompi_source], [""|no],
+        [tri_header_dirs=$tri_ompi_incdir/openmpi
+         AS_IF([test ! -f "$tri_header_dirs/opal/mca/btl/btl.h"],
+             [AC_MSG_ERROR([this Open MPI was installed without its internal headers. Give --with-ompi-source=DIR with the tree that it was built in, or use a package that has them (libopenmpi-dev on Debian), or configure Open MPI with --with-devel-headers])])],
+        [TRI_USE_SOURCE_TREE])
+])
+
+dnl The layout of OPAL's structures follows its configure options, so a bare tree will not do.
+AC_DEFUN([TRI_USE_SOURCE_TREE], [
+    tri_tree=$(cd "$with_ompi_source" 2>/dev/null && pwd)
+    AS_IF([test ! -f "$tri_tree/opal/include/opal_config.h"],
+        [AS_IF([test -f "$tri_tree/opal/mca/btl/btl.h"],
+             [AC_MSG_ERROR([$tri_tree has not been configured. Run its configure with the options that ompi_info lists under "Configure command line"; it need not be built])],
+             [AC_MSG_ERROR([--with-ompi-source is "$with_ompi_source", which is no Open MPI source or build tree])])])
+    tri_source=$($SED -n 's/^abs_top_srcdir = //p' "$tri_tree/Makefile")
+    tri_version=$($SED -n -e 's/^major=//p' -e 's/^minor=//p' -e 's/^release=//p' "$tri_source/VERSION" | paste -sd .)
+    AS_IF([test "$tri_version" != "$OMPI_VERSION"],
+        [AC_MSG_ERROR([$tri_tree is Open MPI $tri_version, and $MPICC is $OMPI_VERSION. Give the tree of the same release, or choose the other with --with-ompi=DIR])])
+    tri_header_dirs="$tri_tree $tri_tree/opal/include $tri_source $tri_source/opal/include"
+])
+
 AC_DEFUN([TRI_CHECK_OMPI], [
     TRI_FIND_OMPI
     for tri_dir in $("$MPICC" --showme:incdirs); do
@@ -46,23 +71,31 @@ AC_DEFUN([TRI_CHECK_OMPI], [
     for tri_dir in $("$MPICC" --showme:libdirs); do
         AS_IF([test -f "$tri_dir/libopen-pal.so"], [tri_ompi_libdir=$tri_dir])
     done
-    AS_IF([test ! -f "$tri_ompi_incdir/openmpi/opal/mca/btl/btl.h"],
-        [AC_MSG_ERROR([this Open MPI was installed without its internal headers. Use a package that has them (libopenmpi-dev on Debian), or configure Open MPI with --with-devel-headers])])
+    TRI_FIND_HEADERS
 
     MPI_CPPFLAGS="-isystem $tri_ompi_incdir"
     MPI_LIBS=$("$MPICC" --showme:link)
-    OMPI_CPPFLAGS="$MPI_CPPFLAGS -isystem $tri_ompi_incdir/openmpi"
+    OMPI_CPPFLAGS=$MPI_CPPFLAGS
+    for tri_dir in $tri_header_dirs; do
+        OMPI_CPPFLAGS="$OMPI_CPPFLAGS -isystem $tri_dir"
+    done
     OMPI_CPPFLAGS="$OMPI_CPPFLAGS -idirafter $(cd "$srcdir" && pwd)/common/plugin/missing"
     OPAL_LIBS="${tri_ompi_libdir:+-L$tri_ompi_libdir} -lopen-pal"
     AS_CASE([$OMPI_VERSION], [4.*], [], [TRI_FIND_PMIX])
 
-    dnl An Open MPI with its own libevent has it inside libopen-pal.
-    AS_IF([test ! -d "$tri_ompi_incdir/openmpi/opal/mca/event/libevent2022/libevent"],
-        [OPAL_LIBS="$OPAL_LIBS -levent_core"],
-        [for tri_dir in event/libevent2022/libevent event/libevent2022/libevent/include \
-                        hwloc/hwloc201/hwloc/include; do
-             OMPI_CPPFLAGS="$OMPI_CPPFLAGS -isystem $tri_ompi_incdir/openmpi/opal/mca/$tri_dir"
-         done])
+    dnl Open MPI 4.1 may have a libevent and a hwloc of its own, inside libopen-pal.
+    tri_event_libs=-levent_core
+    for tri_part in event/libevent2022 hwloc/hwloc201; do
+        "$OMPI_INFO" --parsable | grep "^mca:${tri_part%/*}:${tri_part#*/}:" >/dev/null || continue
+        AS_CASE([$tri_part], [event/*], [tri_event_libs= tri_subdirs="libevent libevent/include"],
+            [tri_subdirs=hwloc/include])
+        for tri_dir in $tri_header_dirs; do
+            for tri_subdir in $tri_subdirs; do
+                OMPI_CPPFLAGS="$OMPI_CPPFLAGS -isystem $tri_dir/opal/mca/$tri_part/$tri_subdir"
+            done
+        done
+    done
+    OPAL_LIBS="$OPAL_LIBS $tri_event_libs"
 
     AC_MSG_CHECKING([whether a BTL compiles and links])
     tri_saved_cppflags=$CPPFLAGS tri_saved_cflags=$CFLAGS tri_saved_libs=$LIBS

@@ -104,13 +104,12 @@ static void name_component(component_t *component, const char *plain_name)
     }
 }
 
-/* As an untuned job chooses: that leaves UCT's TCP shut, and shared memory to Open MPI. */
+/* As an untuned job chooses, which leaves UCT's TCP shut. */
 static uint64_t merit_of(const component_t *component, const path_t *path)
 {
-    const bool is_rdma = TRI_MEDIUM_RDMA == path->caps.medium;
-    const bool is_tcp = TRI_MEDIUM_TCP == path->caps.medium;
-    const unsigned class = 8 * !path->caps.host_only + 4 * is_rdma + 2 * is_tcp
-                           + (is_tcp && 0 == strcmp(component->plain_name, "ofi"));
+    const bool is_shut = TRI_MEDIUM_TCP == path->caps.medium
+                         && 0 == strcmp(component->plain_name, "uct");
+    const unsigned class = 8 * !path->caps.host_only + 2 * path->caps.medium + !is_shut;
 
     return (uint64_t) class << 32 | path->exclusivity;
 }

@@ -12,6 +12,7 @@
  *   two-endpoints  fails it from the third call on
  *   four-queues  has room for four completion queues in a domain
  *   no-device    offers no provider
+ *   crash-on-query, hang-on-query  in fi_getinfo
  */
 #include <dlfcn.h>
 #include <rdma/fabric.h>
@@ -22,6 +23,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define EXPORTED __attribute__((visibility("default")))
 #define STRICT_MR (FI_MR_LOCAL | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT)
@@ -369,6 +371,12 @@ EXPORTED int fi_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, 
 
 static bool can_meet(const struct fi_info *hints)
 {
+    if (has("crash-on-query")) {
+        abort();
+    }
+    while (has("hang-on-query")) {
+        pause();
+    }
     return !has("no-device") && !(has("no-rma") && (hints->caps & FI_RMA))
            && !(has("no-multi-recv") && (hints->caps & FI_MULTI_RECV))
            && !(has("no-delivery") && (hints->tx_attr->op_flags & FI_DELIVERY_COMPLETE))

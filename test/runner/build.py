@@ -44,6 +44,8 @@ class Transport:
 
 
 class Build:
+    in_tree = False
+
     def __init__(self, directory, full, foreign_plugins):
         self.directory, self.full, self.foreign_plugins = directory, full, foreign_plugins
         script = directory / "stage" / "env.sh"
@@ -59,6 +61,12 @@ class Build:
         self.mpirun = self.env["TEST_MPIRUN"]
         self.series = int(self.env["TEST_OMPI_VERSION"].split(".")[0])
         self.plugins = Path(self.env["OMPI_MCA_mca_base_component_path"].split(":")[0])
+
+    def drop_plugins(self):
+        self.env = {name: value for name, value in self.env.items() if "mca_base_component_path" not in name}
+        self.names = {plain: plain for plain in self.names}
+        self.env["TRIDENT_COMPONENTS"] = " ".join(f"{plain}={plain}" for plain in self.names)
+        self.in_tree = True
 
     def program(self, name):
         return self.directory / "test" / "bin" / name

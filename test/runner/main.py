@@ -22,6 +22,7 @@ def parse_options():
     parser.add_argument("--full", action="store_true", help="repeat the launch tests many times")
     parser.add_argument("--list", action="store_true", help="print the cases' names")
     parser.add_argument("--foreign", type=Path, help="plug-in directory built for another series")
+    parser.add_argument("--in-tree", action="store_true", help="use the components inside Open MPI, not the plug-ins")
     parser.add_argument("--tally", type=Path, help="append the counts here in place of the last line")
     return parser.parse_args()
 
@@ -46,6 +47,8 @@ def main():
     options = parse_options()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     build = Build(options.build.resolve(), options.full, options.foreign)
+    if options.in_tree:
+        build.drop_plugins()
     cases = [
         (name, case)
         for suite in SUITES

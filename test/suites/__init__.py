@@ -2,13 +2,14 @@
 """Each suite takes a Build and yields (name, function of a Log)."""
 
 from . import choice, core, deaths, hosts, install, matrix, mpi, ofi, openib, post_faults, settings, setup_faults
-from . import scale, strangers, threads, tools, uct, windows
+from . import info, report, scale, shipping, strangers, threads, tools, uct, windows
 
 SUITES = [
     core.cases, ofi.cases, uct.cases, mpi.cases, hosts.cases, windows.cases, threads.cases, choice.cases,
-    strangers.cases, settings.cases, install.cases, tools.cases, matrix.cases, openib.cases,
+    strangers.cases, settings.cases, report.cases, info.cases, install.cases, shipping.cases,
+    tools.cases, matrix.cases, openib.cases,
     matrix.siw_cases, mpi.rdma_cases, matrix.rxe_cases, strangers.lab_cases, choice.lab_cases, uct.lab_cases,
     scale.cases, scale.lab_cases,
     windows.lab_cases, deaths.cases, deaths.lab_cases, setup_faults.cases, setup_faults.lab_cases,
-    post_faults.cases, post_faults.lab_cases, deaths.two_link_cases,
+    post_faults.cases, post_faults.lab_cases, info.lab_cases, report.lab_cases, deaths.two_link_cases,
 ]  # fmt: skip

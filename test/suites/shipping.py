@@ -1,0 +1,82 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""contrib/in-tree, and an Open MPI that has Trident in it."""
+
+import hashlib
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from runner.build import SOURCE
+from runner.process import run
+
+SCRIPT = SOURCE / "contrib" / "in-tree"
+
+
+def make_tree(root, version="5.0"):
+    major, minor = version.split(".")
+    files = {"VERSION": f"major={major}\nminor={minor}\n", "autogen.pl": "", "opal/mca/btl/btl.h": "", "opal/mca/common/ucx/a.c": "",
+             "opal/mca/btl/uct/own.c": "uct", "opal/mca/btl/ofi/.hidden": "ofi", "opal/mca/btl/tcp/own.c": "tcp"}  # fmt: skip
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return root
+
+
+def contents(root):
+    return {path: path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() for path in root.rglob("*")}
+
+
+def repeats_and_undoes(build, directory, log):
+    tree = make_tree(directory / "a tree")
+    before = contents(tree)
+    run(log, [SCRIPT, tree], build.env)
+    first = contents(tree)
+    for ours, theirs in (("common/wire.h", "common/trident/wire.h"), ("btl_uct/send.c", "btl/uct/send.c")):
+        assert (SOURCE / ours).read_bytes() == (tree / "opal/mca" / theirs).read_bytes()
+    assert not (tree / "opal/mca/btl/uct/own.c").exists() and set(before.values()) <= set(first.values())
+    (tree / "opal/mca/btl/uct/send.lo").write_text("")
+    run(log, [SCRIPT, tree], build.env)
+    assert contents(tree) == first
+    run(log, [SCRIPT, "--undo", tree], build.env)
+    assert contents(tree) == before
+
+
+def refused(build, log, tree, phrase, *flags):
+    before = contents(tree)
+    assert phrase in run(log, [SCRIPT, *flags, tree], build.env, expect_success=False).err
+    assert contents(tree) == before
+
+
+def refuses_a_tree_it_does_not_know(build, directory, log):
+    refused(build, log, directory, "is no Open MPI source tree")
+    refused(build, log, make_tree(directory / "old", "4.0"), "is Open MPI 4.0")
+    refused(build, log, make_tree(directory / "new"), "does not have Trident", "--undo")
+
+
+def keeps_what_someone_changed(build, directory, log):
+    for name in ("notes.txt", "send.c"):
+        tree = make_tree(directory / name)
+        run(log, [SCRIPT, tree], build.env)
+        (tree / "opal/mca/btl/ofi" / name).write_text("mine")
+        refused(build, log, tree, name)
+        refused(build, log, tree, name, "--undo")
+
+
+def in_directory(case, build, log):
+    with tempfile.TemporaryDirectory() as directory:
+        case(build, Path(directory), log)
+
+
+def stock_stack_works(build, mca, env, log):
+    result = build.launch(log, [build.tool("trident-bench"), "--seconds", "0.05", "latency:8,1m"], 2, mca, env)
+    assert result.out.count(" ok") == 2 and "Carried by Trident" not in result.out
+
+
+def cases(build):
+    for case in (repeats_and_undoes, refuses_a_tree_it_does_not_know, keeps_what_someone_changed):
+        yield f"in-tree/{case.__name__}", partial(in_directory, case, build)
+    if build.in_tree:
+        any_ucx = {"pml": "ucx", "pml_ucx_tls": "any", "pml_ucx_devices": "any"}
+        yield "in-tree/pml_ucx_works", partial(stock_stack_works, build, any_ucx, {"UCX_TLS": "self,posix"})
+        cm = {"pml": "cm", "mtl": "ofi", "mtl_ofi_provider_include": "tcp;ofi_rxm"}
+        yield "in-tree/mtl_ofi_works", partial(stock_stack_works, build, cm, {})
