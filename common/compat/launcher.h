@@ -45,34 +45,20 @@ static inline bool tri_modex_refresh_if_remote(const char *key, opal_process_nam
 }
 #endif
 
-/* What the process published under the key, for the caller to free; or NULL. */
-static inline void *tri_modex_receive(char *key, opal_process_name_t name, size_t *length)
+/* What the launcher on this host has of the process under the key, for the caller to free; or NULL.
+ */
+static inline void *tri_modex_peek(char *key, opal_process_name_t name, size_t *length,
+                                   bool *is_final)
 {
+#if OPAL_MAJOR_VERSION >= 5
     uint8_t *bytes = NULL;
     int rc;
 
-#if OPAL_MAJOR_VERSION >= 5
     OPAL_MODEX_RECV_STRING_IMMEDIATE(rc, key, &name, &bytes, length);
-    if (OPAL_SUCCESS == rc) {
-        return bytes;
-    }
-    if (tri_modex_refresh_if_remote(key, name)) {
+    *is_final = OPAL_SUCCESS != rc && tri_modex_refresh_if_remote(key, name);
+    if (*is_final) {
         OPAL_MODEX_RECV_STRING_IMMEDIATE(rc, key, &name, &bytes, length);
-        return OPAL_SUCCESS == rc ? bytes : NULL;
     }
-#endif
-    OPAL_MODEX_RECV_STRING(rc, key, &name, &bytes, length);
-    return OPAL_SUCCESS == rc ? bytes : NULL;
-}
-
-/* The same, but only from what a fence has brought. It waits for nobody. */
-static inline void *tri_modex_peek(char *key, opal_process_name_t name, size_t *length)
-{
-#if OPAL_MAJOR_VERSION >= 5
-    uint8_t *bytes = NULL;
-    int rc;
-
-    OPAL_MODEX_RECV_STRING_OPTIONAL(rc, key, &name, &bytes, length);
     return OPAL_SUCCESS == rc ? bytes : NULL;
 #else
     opal_value_t *option = OBJ_NEW(opal_value_t);
@@ -80,6 +66,7 @@ static inline void *tri_modex_peek(char *key, opal_process_name_t name, size_t *
     void *bytes = NULL;
     opal_list_t options;
 
+    *is_final = false;
     if (NULL == option) {
         return NULL;
     }
@@ -100,6 +87,24 @@ static inline void *tri_modex_peek(char *key, opal_process_name_t name, size_t *
     OPAL_LIST_DESTRUCT(&options);
     return bytes;
 #endif
+}
+
+/* The same, but waits for a process that has yet to publish. */
+static inline void *tri_modex_receive(char *key, opal_process_name_t name, size_t *length)
+{
+    uint8_t *bytes = NULL;
+    int rc;
+
+#if OPAL_MAJOR_VERSION >= 5
+    bool is_final;
+
+    bytes = tri_modex_peek(key, name, length, &is_final);
+    if (NULL != bytes || is_final) {
+        return bytes;
+    }
+#endif
+    OPAL_MODEX_RECV_STRING(rc, key, &name, &bytes, length);
+    return OPAL_SUCCESS == rc ? bytes : NULL;
 }
 
 /* Starts to swap what the job's ranks have published. Another thread makes the call at the end. */

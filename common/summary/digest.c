@@ -196,6 +196,16 @@ static line_set_t write_section(const tri_digest_t *digest, tri_summary_section_
     return all;
 }
 
+static bool has_lines(const tri_digest_t *digest, tri_summary_section_t section)
+{
+    for (size_t i = 0; i < digest->line_count; i++) {
+        if (section == digest->lines[i].section) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static void write_paths(const tri_digest_t *digest, tri_summary_section_t section,
                         const char *title, size_t least_ranks, FILE *out)
 {
@@ -250,10 +260,10 @@ void tri_digest_write(const tri_digest_t *digest, size_t job_size, FILE *out)
         fprintf(out, " (%zu more gave no account in time)", job_size - digest->ranks);
     }
     fputc('\n', out);
-    if (digest->host_count > 1) {
+    if (digest->host_count > 1 || has_lines(digest, TRI_SECTION_BETWEEN_HOSTS)) {
         write_paths(digest, TRI_SECTION_BETWEEN_HOSTS, "Between hosts", 1, out);
     }
-    if (digest->ranks > digest->host_count) {
+    if (digest->ranks > digest->host_count || has_lines(digest, TRI_SECTION_WITHIN_HOSTS)) {
         write_paths(digest, TRI_SECTION_WITHIN_HOSTS, "Within a host", 2, out);
     }
     write_unused(digest, out);

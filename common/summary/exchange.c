@@ -73,10 +73,15 @@ static void meet_the_others(void)
 static void collect(tri_digest_t *digest, char *key)
 {
     const tri_directory_t *directory = exchange.directory;
+    const uint64_t start = tri_now_ns();
 
-    for (unsigned rank = 1; rank < directory->job_size; rank++) {
+    /* PMIx 5.0 loses what a second fence brings, and then each remote rank costs a round trip. */
+    for (unsigned rank = 1;
+         rank < directory->job_size && tri_now_ns() - start < exchange.patience_ns; rank++) {
         size_t length = 0;
-        void *summary = tri_modex_peek(key, tri_name_to_opal(directory->self + rank), &length);
+        bool is_final;
+        void *summary = tri_modex_peek(key, tri_name_to_opal(directory->self + rank), &length,
+                                       &is_final);
 
         if (NULL != summary) {
             (void) tri_digest_add(digest, summary, length);
