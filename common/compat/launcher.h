@@ -45,20 +45,14 @@ static inline bool tri_modex_refresh_if_remote(const char *key, opal_process_nam
 }
 #endif
 
-/* What the launcher on this host has of the process under the key, for the caller to free; or NULL.
- */
-static inline void *tri_modex_peek(char *key, opal_process_name_t name, size_t *length,
-                                   bool *is_final)
+/* What this host's launcher has of the process under the key, for the caller to free; or NULL. */
+static inline void *tri_modex_peek(char *key, opal_process_name_t name, size_t *length)
 {
 #if OPAL_MAJOR_VERSION >= 5
     uint8_t *bytes = NULL;
     int rc;
 
     OPAL_MODEX_RECV_STRING_IMMEDIATE(rc, key, &name, &bytes, length);
-    *is_final = OPAL_SUCCESS != rc && tri_modex_refresh_if_remote(key, name);
-    if (*is_final) {
-        OPAL_MODEX_RECV_STRING_IMMEDIATE(rc, key, &name, &bytes, length);
-    }
     return OPAL_SUCCESS == rc ? bytes : NULL;
 #else
     opal_value_t *option = OBJ_NEW(opal_value_t);
@@ -66,7 +60,6 @@ static inline void *tri_modex_peek(char *key, opal_process_name_t name, size_t *
     void *bytes = NULL;
     opal_list_t options;
 
-    *is_final = false;
     if (NULL == option) {
         return NULL;
     }
@@ -89,6 +82,19 @@ static inline void *tri_modex_peek(char *key, opal_process_name_t name, size_t *
 #endif
 }
 
+/* The same, but asks the process's own host too, which never answers if the process has left. */
+static inline void *tri_modex_fetch(char *key, opal_process_name_t name, size_t *length)
+{
+    void *bytes = tri_modex_peek(key, name, length);
+
+#if OPAL_MAJOR_VERSION >= 5
+    if (NULL == bytes && tri_modex_refresh_if_remote(key, name)) {
+        bytes = tri_modex_peek(key, name, length);
+    }
+#endif
+    return bytes;
+}
+
 /* The same, but waits for a process that has yet to publish. */
 static inline void *tri_modex_receive(char *key, opal_process_name_t name, size_t *length)
 {
@@ -96,11 +102,12 @@ static inline void *tri_modex_receive(char *key, opal_process_name_t name, size_
     int rc;
 
 #if OPAL_MAJOR_VERSION >= 5
-    bool is_final;
-
-    bytes = tri_modex_peek(key, name, length, &is_final);
-    if (NULL != bytes || is_final) {
+    bytes = tri_modex_peek(key, name, length);
+    if (NULL != bytes) {
         return bytes;
+    }
+    if (tri_modex_refresh_if_remote(key, name)) {
+        return tri_modex_peek(key, name, length);
     }
 #endif
     OPAL_MODEX_RECV_STRING(rc, key, &name, &bytes, length);

@@ -11,6 +11,8 @@
 
 enum { POLL_US = 500 };
 
+typedef enum { FENCE_WAITING, FENCE_PASSED, FENCE_FAILED } fence_state_t;
+
 /* The components share this library, and so make one report. */
 static struct {
     tri_ledger_t *ledger; /* NULL unless a report is due */
@@ -18,7 +20,7 @@ static struct {
     tri_instance_t **running;
     uint64_t patience_ns;
     unsigned runs;
-    atomic_bool has_met; /* static, as the fence may end after we have given up */
+    _Atomic fence_state_t fence; /* static, as a fence may end after we have given up */
 } exchange;
 
 static void note(TRI_UNUSED tri_directory_t *directory, const tri_omission_t *omission)
@@ -51,37 +53,49 @@ void tri_exchange_join(tri_instance_t *instance, tri_instance_t **running)
     }
 }
 
-static void fence_ended(TRI_UNUSED int status, TRI_UNUSED void *argument)
+static void fence_ended(int status, TRI_UNUSED void *argument)
 {
-    atomic_store(&exchange.has_met, true);
+    atomic_store(&exchange.fence, 0 == status ? FENCE_PASSED : FENCE_FAILED);
 }
 
 /* A rank without Trident, or without the parameter, never comes. */
-static void meet_the_others(void)
+static bool meet_the_others(uint64_t patience_ns)
 {
     const uint64_t start = tri_now_ns();
 
-    atomic_store(&exchange.has_met, false);
+    atomic_store(&exchange.fence, FENCE_WAITING);
     if (!tri_modex_start_fence(fence_ended)) {
-        return;
+        return false;
     }
-    while (!atomic_load(&exchange.has_met) && tri_now_ns() - start < exchange.patience_ns) {
+    while (FENCE_WAITING == atomic_load(&exchange.fence) && tri_now_ns() - start < patience_ns) {
         (void) usleep(POLL_US);
     }
+    return FENCE_PASSED == atomic_load(&exchange.fence);
 }
 
-static void collect(tri_digest_t *digest, char *key)
+/* A fence counts a rank that has tired of waiting and left. That rank misses the next one. */
+static bool gather_the_others(void)
+{
+    for (unsigned fence = 0; fence < 2; fence++) {
+        if (!meet_the_others(exchange.patience_ns)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static void collect(tri_digest_t *digest, char *key, bool are_all_here)
 {
     const tri_directory_t *directory = exchange.directory;
     const uint64_t start = tri_now_ns();
 
-    /* PMIx 5.0 loses what a second fence brings, and then each remote rank costs a round trip. */
+    /* PMIx 5.0 loses what a later fence brings, and then each remote rank costs a round trip. */
     for (unsigned rank = 1;
          rank < directory->job_size && tri_now_ns() - start < exchange.patience_ns; rank++) {
+        const opal_process_name_t name = tri_name_to_opal(directory->self + rank);
         size_t length = 0;
-        bool is_final;
-        void *summary = tri_modex_peek(key, tri_name_to_opal(directory->self + rank), &length,
-                                       &is_final);
+        void *summary = are_all_here ? tri_modex_fetch(key, name, &length)
+                                     : tri_modex_peek(key, name, &length);
 
         if (NULL != summary) {
             (void) tri_digest_add(digest, summary, length);
@@ -90,7 +104,7 @@ static void collect(tri_digest_t *digest, char *key)
     }
 }
 
-static void print(char *key, const void *own, size_t own_length)
+static void print(char *key, const void *own, size_t own_length, bool are_all_here)
 {
     tri_digest_t *digest = calloc(1, sizeof(*digest));
     char *text = NULL;
@@ -99,7 +113,7 @@ static void print(char *key, const void *own, size_t own_length)
 
     if (NULL != out) {
         (void) tri_digest_add(digest, own, own_length);
-        collect(digest, key);
+        collect(digest, key, are_all_here);
         tri_digest_write(digest, exchange.directory->job_size, out);
         tri_digest_clear(digest);
     }
@@ -127,14 +141,17 @@ void tri_exchange_finish(void)
         tri_drain(each);
     }
     snprintf(key, sizeof(key), "btl.trident.report.%u", ++exchange.runs);
-    if (exchange.directory->job_size > 1) {
-        if (NULL != summary) {
-            (void) tri_modex_publish(key, summary, length);
-        }
-        meet_the_others();
+    const bool has_company = exchange.directory->job_size > 1;
+    if (has_company && NULL != summary) {
+        (void) tri_modex_publish(key, summary, length);
     }
+    const bool are_all_here = has_company && gather_the_others();
     if (0 == tri_name_rank(exchange.directory->self) && NULL != summary) {
-        print(key, summary, length);
+        print(key, summary, length, are_all_here);
+    }
+    /* The ranks stay for as long as the first may ask their hosts about them. */
+    if (are_all_here) {
+        (void) meet_the_others(2 * exchange.patience_ns);
     }
     free(summary);
 }
