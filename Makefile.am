@@ -17,7 +17,8 @@ check_PROGRAMS =
 check_LTLIBRARIES =
 EXTRA_DIST = LICENSE README.md autogen.sh docs common/plugin/missing config/in-tree \
 	contrib/check contrib/debian contrib/env.sh.in contrib/guest contrib/in-tree contrib/lab \
-	contrib/lib contrib/make-deb contrib/modulefile.in contrib/quickstart .clang-format .clang-tidy
+	contrib/lib contrib/make-deb contrib/modulefile.in contrib/quickstart contrib/reference \
+	.clang-format .clang-tidy
 CLEANFILES = env.sh modulefiles/trident
 
 LIBRARY_LDFLAGS = -avoid-version -no-undefined

@@ -43,7 +43,8 @@ const tri_param_t tri_ib_param_table[] = {
      .max = 4096},
     {PARAM(receive_queues), TRI_PARAM_TEXT, 4,
      "Buffer classes joined by colons, each S,size,count for a shared queue or P,size,count for "
-     "one for each peer. The smallest sets the message lane and the largest the bulk lane",
+     "one for each peer. The smallest sets the message lane and the largest the bulk lane. X means "
+     "S, and further numbers have no effect (empty: like S,4192,64:S,65600,16)",
      .preset_text = NULL},
     {PARAM(use_srq), TRI_PARAM_BOOL, 4, "Share receive queues among peers where the device can",
      .preset = true},
@@ -59,8 +60,8 @@ const tri_param_t tri_ib_param_table[] = {
     {PARAM(warn_nonexistent_if), TRI_PARAM_BOOL, 6,
      "Say so if if_include or if_exclude names a device that this host lacks", .preset = true},
     {PARAM(use_eager_rdma), TRI_PARAM_OPTIONAL, 4,
-     "Let busy peers write small messages into rings that we poll (-1: on devices where that has "
-     "measured faster)",
+     "Let busy peers write small messages into rings that we poll (-1: on Soft-iWARP, "
+     "where that has measured faster)",
      .max = 1},
     {PARAM(eager_rdma_threshold), TRI_PARAM_NUMBER, 5,
      "Small packets from a peer before it is offered a ring", 16, .max = 1 << 30},

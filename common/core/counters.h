@@ -6,7 +6,7 @@
 #include "../util/base.h"
 
 #define TRI_COUNTERS(X)                                                                       \
-    X(messages_sent, COUNTER, "Messages taken from the upper layer")                          \
+    X(messages_sent, COUNTER, "Messages taken from the upper layer, its own included")        \
     X(messages_received, COUNTER, "Messages delivered to the upper layer")                    \
     X(packets_sent, COUNTER, "Packets posted; one packet can carry many messages")            \
     X(packets_received, COUNTER, "Valid packets received")                                    \
@@ -29,7 +29,7 @@
     X(connection_failures, COUNTER, "Connections that failed")                                \
     X(retries, COUNTER, "Posts that the transport refused for lack of room")                  \
     X(contexts, LEVEL, "Contexts open")                                                       \
-    X(memory, LEVEL, "Bytes held in buffers, peers and connections")
+    X(memory, LEVEL, "Bytes held in buffers, peers and connections, but not in the library")
 
 typedef struct tri_counters {
 #define TRI_COUNTER_FIELD(name, kind, help) uint64_t name;

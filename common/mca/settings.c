@@ -30,18 +30,19 @@ const tri_param_t tri_settings_params[] = {
      "for all",
      .preset = false},
     {"require_rdma", SETTING(require_rdma), TRI_PARAM_BOOL, 2,
-     "End the job if a host has no RDMA device or no RDMA path to another, rather than use TCP. "
-     "Set "
-     "for one component, it holds for all",
+     "End the job if a host has no RDMA device or no RDMA path to another, rather than use "
+     "TCP. Set for one component, it holds for all",
      .preset = false},
     {"eager_limit", SETTING(eager_limit), TRI_PARAM_NUMBER, 4,
      "Largest message sent without a rendezvous, in bytes, header included (0: by transport)",
      .min = 128, .max = MESSAGE_MAX},
     {"rndv_eager_limit", SETTING(rndv_eager_limit), TRI_PARAM_NUMBER, 4,
-     "Bytes of data in the first fragment of a rendezvous (0: by transport)", .max = MESSAGE_MAX},
+     "Bytes of data in the first fragment of a rendezvous (0: the eager limit, or a fragment if "
+     "that is less)",
+     .max = MESSAGE_MAX},
     {"max_send_size", SETTING(max_send_size), TRI_PARAM_NUMBER, 4,
-     "Largest fragment of a message that is copied in pieces, in bytes; the same on all ranks "
-     "(0: by transport)",
+     "Largest fragment of a message that is copied in pieces, in bytes (0: by transport). The "
+     "larger of this and eager_limit sizes the receive buffers, and must be the same on all ranks",
      .min = MESSAGE_MIN, .max = MESSAGE_MAX},
     {"rdma_pipeline_send_length", SETTING(rdma_pipeline_send_length), TRI_PARAM_NUMBER, 4,
      "Bytes of a pipelined message that are sent while the rest is registered (0: the eager limit)",
@@ -49,10 +50,12 @@ const tri_param_t tri_settings_params[] = {
     {"rdma_pipeline_frag_size", SETTING(rdma_pipeline_frag_size), TRI_PARAM_NUMBER, 4,
      "Largest put of a pipelined message, in bytes (0: 4 MiB)", .max = SIZE_MAX},
     {"min_rdma_pipeline_size", SETTING(min_rdma_pipeline_size), TRI_PARAM_NUMBER, 4,
-     "Smallest message that is pipelined by puts, in bytes", .max = SIZE_MAX},
+     "Smallest message that is pipelined by puts, in bytes (0: the sum of eager_limit and "
+     "rdma_pipeline_send_length)",
+     .max = SIZE_MAX},
     {"min_rdma_size", SETTING(min_rdma_size), TRI_PARAM_NUMBER, 4,
-     "Smallest message that goes by put or get rather than in fragments, in bytes (0: by "
-     "transport)",
+     "Smallest message that goes by put or get rather than in fragments, in bytes (0: 16 MiB on "
+     "UCT's shared memory, otherwise the eager limit)",
      .max = SIZE_MAX / 2},
     {"put_limit", SETTING(put_limit), TRI_PARAM_NUMBER, 4,
      "Largest put, in bytes (0: the transport's limit, at most 1 GiB)", .max = SIZE_MAX},
@@ -63,8 +66,8 @@ const tri_param_t tri_settings_params[] = {
     {"get_alignment", SETTING(ignored), TRI_PARAM_NUMBER, 9,
      "Has no effect: gets need no alignment", .max = SIZE_MAX},
     {"exclusivity", SETTING(exclusivity), TRI_PARAM_NUMBER, 7,
-     "The BTL with the highest exclusivity carries a peer's messages (0: by transport, above "
-     "btl/tcp and below shared memory)",
+     "The BTL with the highest exclusivity carries a peer's messages (0: 256 for TCP, 1280 for "
+     "RDMA and 2048 for memory, plus 1 for uct and 2 for openib)",
      .max = UINT32_MAX},
     {"latency", SETTING(latency), TRI_PARAM_NUMBER, 5,
      "Latency that ob1 assumes, in microseconds (0: by transport)", .max = UINT32_MAX},
@@ -98,7 +101,8 @@ const tri_param_t tri_settings_params[] = {
      32, .max = 65536},
     {"handover_window", SETTING(handover_window), TRI_PARAM_NUMBER, 6,
      "Bytes that a path is trusted to take without the sender's further help. Sends beyond this "
-     "complete when the receiver has caught up",
+     "complete when the receiver has caught up. The default is what a new Linux TCP connection "
+     "takes",
      80 * TRI_KIB, .max = 256 * TRI_MIB},
     {"probe_timeout", SETTING(probe_timeout_ms), TRI_PARAM_NUMBER, 5,
      "Milliseconds to wait for any interface of a peer with several to answer a UDP probe "

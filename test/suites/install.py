@@ -22,15 +22,14 @@ def exports_only_the_component(build, log):
     assert core and all(symbol.startswith("tri_") for symbol in core)
 
 
-def manual_lists_every_parameter_and_counter(build, log):
-    manual = (SOURCE / "docs" / "parameters.md").read_text()
-    for name in build.names.values():
-        command = [Path(build.mpirun).with_name("ompi_info"), "--param", "btl", name, "--level", "9", "--parsable"]
-        result = run(log, command, build.env)
-        assert not result.err.strip()
-        described = set(re.findall(rf":(?:param|pvar):btl_{name}_(\w+):help:\S", result.out))
-        assert {"eager_limit", "messages_sent", "memory"} <= described
-        assert not [entry for entry in described if f"`{entry}`" not in manual]
+def manual_has_the_generated_reference(build, log):
+    if len(build.names) < 3:
+        raise Skip("needs a build with all three components")
+    path = f"{Path(build.mpirun).parent}:{build.env['PATH']}"
+    result = run(log, [SOURCE / "contrib" / "reference"], {**build.env, "PATH": path})
+    assert not result.err.strip()
+    assert all(f"| `{entry}` |" in result.out for entry in ("eager_limit", "if_include", "transports", "messages_sent"))
+    assert result.out == (SOURCE / "docs" / "parameters.md").read_text(), "replace docs/parameters.md with what contrib/reference prints"
 
 
 def env_script_is_quiet_and_repeatable(build, log):
@@ -54,5 +53,5 @@ def wrong_series_declines(build, log):
 
 
 def cases(build):
-    for case in (exports_only_the_component, manual_lists_every_parameter_and_counter, env_script_is_quiet_and_repeatable, wrong_series_declines):
+    for case in (exports_only_the_component, manual_has_the_generated_reference, env_script_is_quiet_and_repeatable, wrong_series_declines):
         yield f"install/{case.__name__}", partial(case, build)
