@@ -164,6 +164,8 @@ static status_t run(const options_t *options)
 
 int main(int argc, char **argv)
 {
+    installed_shed_threads(argv);
+
     options_t options = {.timeout = 60};
     status_t status = read_options(&options, argc, argv);
 

@@ -4,26 +4,12 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/auxv.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 enum { SIGNAL_SECONDS = 2 };
-
-/* UCX starts a thread as it loads, which may be before main, and a child would inherit the locks
- * that the thread holds. */
-void child_prepare(char **argv)
-{
-    static const char name[] = "UCX_VFS_ENABLE";
-    const char *value = getenv(name);
-
-    if ((NULL == value || 0 != strcmp(value, "n")) && 0 == setenv(name, "n", 1)) {
-        (void) execv((const char *) getauxval(AT_EXECFN), argv);
-    }
-}
 
 static pid_t child_fork(void)
 {

@@ -12,9 +12,6 @@ typedef struct child {
     channel_t channel;
 } child_t;
 
-/* Call it first. It may start the program afresh. */
-void child_prepare(char **argv);
-
 /* Returns in both, with the channel joining them; the child's pid is 0. False with errno set. The
  * child dies with its parent, and what it prints goes to standard error. */
 bool child_start(child_t *child);

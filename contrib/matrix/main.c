@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "../toolkit/escape.h"
+#include "../toolkit/installed.h"
 #include "child.h"
 #include "client.h"
 #include "report/report.h"
@@ -92,7 +93,7 @@ int main(int argc, char **argv)
     options_t options;
     status_t status = STATUS_PASSED;
 
-    child_prepare(argv);
+    installed_shed_threads(argv);
     setvbuf(stdout, NULL, _IOLBF, 0);
     if (!options_parse(&options, argc, argv, &problem)) {
         status = STATUS_BAD_INPUT;

@@ -3,9 +3,23 @@
 
 #include <dlfcn.h>
 #include <signal.h>
+#include <sys/auxv.h>
+#include <unistd.h>
 
 #include "opal/mca/rcache/base/base.h"
 #include "opal/runtime/opal.h"
+
+/* UCX starts a thread as it loads, which may be before main, and a child would inherit the locks
+ * that the thread holds. */
+void installed_shed_threads(char **argv)
+{
+    static const char name[] = "UCX_VFS_ENABLE";
+    const char *value = getenv(name);
+
+    if ((NULL == value || 0 != strcmp(value, "n")) && 0 == setenv(name, "n", 1)) {
+        (void) execv((const char *) getauxval(AT_EXECFN), argv);
+    }
+}
 
 bool installed_start_opal(const char *program)
 {
@@ -16,8 +30,6 @@ bool installed_start_opal(const char *program)
     /* Some of libfabric's libraries would turn a crash into an exit, and write a file. */
     setenv("IPATH_NO_BACKTRACE", "1", 0);
     setenv("HFI_NO_BACKTRACE", "1", 0);
-    /* UCX starts a thread as it loads, and a child would inherit the locks that it holds. */
-    setenv("UCX_VFS_ENABLE", "n", 1);
     /* Children must be ours to reap, whatever we inherited. */
     signal(SIGCHLD, SIG_DFL);
     return OPAL_SUCCESS == opal_init(&count, &vector)

@@ -8,6 +8,9 @@
 #define OPAL_DID_NOT_START \
     "Open MPI's OPAL layer did not start; check that ompi_info runs on this host"
 
+/* For a tool that forks, before anything else. It may start the program afresh. */
+void installed_shed_threads(char **argv);
+
 /* This also reads the site's parameter files. */
 bool installed_start_opal(const char *program);
 
