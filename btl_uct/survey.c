@@ -113,7 +113,7 @@ static void list_transports(tri_uct_survey_t *survey, tri_uct_resource_t *resour
 }
 
 static void examine_domain(tri_instance_t *instance, tri_uct_survey_t *survey,
-                           uct_component_h component, const char *name)
+                           uct_component_h component, const char *driver, const char *name)
 {
     tri_uct_resource_t resource = {.component = component};
     ucs_status_t status;
@@ -126,7 +126,8 @@ static void examine_domain(tri_instance_t *instance, tri_uct_survey_t *survey,
         list_transports(survey, &resource, md);
         uct_md_close(md);
     } else {
-        tri_pass_over(instance, name, "the domain did not open: %s",
+        /* Several drivers may list one card, of which only one opens it. */
+        tri_pass_over(instance, name, "UCX's %s driver did not open it: %s", driver,
                       tri_uct_log_cause(&log, status));
     }
     tri_uct_log_catch(NULL);
@@ -135,7 +136,8 @@ static void examine_domain(tri_instance_t *instance, tri_uct_survey_t *survey,
 static void examine_component(tri_instance_t *instance, tri_uct_survey_t *survey,
                               uct_component_h component)
 {
-    uct_component_attr_t attributes = {.field_mask = UCT_COMPONENT_ATTR_FIELD_MD_RESOURCE_COUNT};
+    uct_component_attr_t attributes = {.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME
+                                                     | UCT_COMPONENT_ATTR_FIELD_MD_RESOURCE_COUNT};
 
     if (UCS_OK != uct_component_query(component, &attributes)
         || 0 == attributes.md_resource_count) {
@@ -145,7 +147,8 @@ static void examine_component(tri_instance_t *instance, tri_uct_survey_t *survey
     attributes.md_resources = calloc(attributes.md_resource_count, sizeof(uct_md_resource_desc_t));
     if (NULL != attributes.md_resources && UCS_OK == uct_component_query(component, &attributes)) {
         for (unsigned i = 0; i < attributes.md_resource_count; i++) {
-            examine_domain(instance, survey, component, attributes.md_resources[i].md_name);
+            examine_domain(instance, survey, component, attributes.name,
+                           attributes.md_resources[i].md_name);
         }
     }
     free(attributes.md_resources);

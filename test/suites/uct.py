@@ -2,6 +2,7 @@
 """btl_uct's own cases: on the software transports, and on rc_verbs in the lab."""
 
 import os
+import re
 from functools import partial
 
 from runner.process import run
@@ -81,7 +82,7 @@ def untuned_takes_the_device(build, transport, log):
 
 def rails_used(build, transport, log):
     errors = build.job(log, "collectives", transport.but(verbose=2), quiet=False).err
-    return {link for link in "12" if f"over rxe{link}:1" in errors}
+    return set(re.findall(r"connected to rank \d+ over rxe(\d):1", errors))
 
 
 def finds_the_rails_that_connect(build, transport, log):
