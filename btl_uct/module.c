@@ -1,15 +1,16 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Opening, describing and closing one device. */
 #include "btl_uct.h"
+
 #include "log.h"
 #include "opal/mca/common/trident/rma/memlock.h"
+#include <unistd.h>
 
 #define PREFERRED_MESSAGE (64 * TRI_KIB + TRI_OB1_HEADER_ROOM)
 /* Above this, packing the user's data straight into UCT's buffer beats a copy on the stack. */
 #define INJECT_MAX (2 * TRI_KIB)
 #define ZCOPY_MIN (2 * TRI_KIB)
-/* While a message fits the caches, two cores that copy fragments beat one that has the kernel copy.
- */
+/* Below this, two cores that copy a stream of fragments beat one that has the kernel copy. */
 #define MEMORY_RDMA_MIN (16 * TRI_MIB)
 /* The receiver copies one while the sender copies the next. */
 #define MEMORY_FRAGMENT (16 * TRI_KIB + TRI_OB1_HEADER_ROOM)
@@ -94,6 +95,12 @@ static void describe_network(tri_caps_t *caps, const tri_uct_resource_t *message
                                         / BYTES_PER_MEGABIT);
 }
 
+static size_t core_cache_size(void)
+{
+    const long size = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    return size > 0 ? (size_t) size : 0;
+}
+
 static void describe_messages(tri_uct_module_t *module, const tri_instance_t *instance)
 {
     const tri_uct_resource_t *resource = &module->first.lanes[TRI_LANE_MESSAGES]->resource;
@@ -125,6 +132,7 @@ static void describe_messages(tri_uct_module_t *module, const tri_instance_t *in
         caps->gathered_inject_size = tri_min(max_bcopy, caps->max_packet);
         caps->fragment_size = MEMORY_FRAGMENT;
         caps->min_rdma_size = MEMORY_RDMA_MIN;
+        caps->max_lone_get = core_cache_size();
     }
 }
 

@@ -33,6 +33,7 @@ struct tri_context {
     unsigned hurried_polls;
     struct {
         uint32_t polls;
+        bool was_in_stream;
         uint64_t due_ns; /* when its fragments could have been sent; 0 before the first */
     } last_large_send;
     char *failure; /* why the whole context failed; NULL without memory to say */

@@ -72,8 +72,8 @@ static void set_rma_limits(tri_module_t *module, const tri_settings_t *settings)
                                                                   : SIZE_MAX / 2);
     caps->can_put = caps->can_put && !settings->software_rma;
     caps->can_get = caps->can_get && !settings->software_rma;
-    module->gets_from_absent_senders = 0 == settings->min_rdma_size && caps->can_get
-                                       && !caps->rma_needs_target;
+    module->may_prefer_gets = 0 == settings->min_rdma_size && caps->can_get
+                              && !caps->rma_needs_target;
     btl->btl_put_limit = tri_min(or_default(settings->put_limit, limit), limit);
     btl->btl_get_limit = tri_min(or_default(settings->get_limit, limit), limit);
     btl->btl_registration_handle_size = sizeof(mca_btl_base_registration_handle_t);

@@ -31,6 +31,7 @@ typedef struct tri_caps {
     size_t batch_size; /* preferred largest packet of coalesced messages; 0 never to coalesce */
     size_t max_rma;
     size_t min_rdma_size; /* smaller messages are faster in fragments than by put or get */
+    size_t max_lone_get;  /* but up to this, only if they come in a stream */
     size_t contexts;      /* that it could open; see tri_instance_contexts */
     uint8_t context_form; /* as in a card's entry */
 
@@ -70,7 +71,7 @@ struct tri_module {
     size_t batch_limit; /* the largest record that may share a packet */
     size_t hold_limit;  /* and that may wait for company */
     size_t handover_window;
-    bool gets_from_absent_senders; /* even below min_rdma_size */
+    bool may_prefer_gets; /* even below min_rdma_size */
     tri_beacon_t beacon;
     atomic_size_t inboxes;
     atomic_size_t users; /* added peers, connections and windows; without any, polling is rare */

@@ -126,20 +126,22 @@ static void expect_reads(tri_module_t *module, tri_region_t *region, tri_peer_t 
     tri_context_unlock(context);
 }
 
-/* Fragments move only while their sender is in MPI, and a get needs nothing more from it. One that
- * left its last large send unattended for longer than a copy takes will probably do so again. */
-static bool sender_is_absent(tri_module_t *module, tri_peer_t *peer, size_t size)
+/* Fragments suit a stream of sends, but move only while their sender is in MPI. One that left its
+ * last large send unattended for longer than a copy takes will probably do so again. */
+static bool prefers_get(tri_module_t *module, tri_peer_t *peer, size_t size)
 {
     tri_context_t *context = tri_spread_enter(module, peer);
     const uint64_t now = tri_now_ns();
     const uint64_t due = context->last_large_send.due_ns;
-    const bool is_absent = context->polls == context->last_large_send.polls && 0 != due
-                           && now > due;
+    const bool is_in_stream = 0 != due && context->polls == context->last_large_send.polls;
+    /* The first of a stream looks lone, so it goes the way of the one before. */
+    const bool is_lone = !is_in_stream && !context->last_large_send.was_in_stream;
 
     context->last_large_send.polls = context->polls;
+    context->last_large_send.was_in_stream = is_in_stream;
     context->last_large_send.due_ns = now + SEND_CALL_NS + size / COPIED_BYTES_PER_NS;
     tri_context_unlock(context);
-    return is_absent;
+    return is_in_stream ? now > due : is_lone && size <= module->caps.max_lone_get;
 }
 
 mca_btl_base_registration_handle_t *tri_btl_register_mem(mca_btl_base_module_t *btl,
@@ -151,7 +153,7 @@ mca_btl_base_registration_handle_t *tri_btl_register_mem(mca_btl_base_module_t *
 
     /* ob1 opens memory to one peer for reading alone. If it is refused, it sends fragments. */
     if (for_one_peer && MCA_BTL_REG_FLAG_REMOTE_READ == access && size < module->caps.min_rdma_size
-        && !(module->gets_from_absent_senders && sender_is_absent(module, peer, size))) {
+        && !(module->may_prefer_gets && prefers_get(module, peer, size))) {
         return NULL;
     }
     tri_region_t *region = tri_region_create(module->instance, base, size, access);

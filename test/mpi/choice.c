@@ -50,22 +50,38 @@ MPI_TEST(messages_alone_make_no_rdma_connection)
     CHECK(2 == counter_read("connections") && counter_read("gets") > counter_read("software_gets"));
 }
 
+static size_t core_cache_size(void)
+{
+    const long size = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    return size > 0 ? (size_t) size : 0;
+}
+
+MPI_TEST(a_lone_send_that_fits_the_cores_cache_is_read)
+{
+    const size_t size = 128 * KIB;
+
+    exchange(size, 0);
+    exchange(size, 1);
+    CHECK_EQUAL(counter_read("gets"), size <= core_cache_size() ? 2 : 0);
+}
+
 MPI_TEST(a_sender_that_computes_between_large_sends_is_read_meanwhile)
 {
-    char *buffers[] = {malloc(MIB), malloc(MIB)};
+    const size_t size = core_cache_size() + MIB;
+    char *buffers[] = {malloc(size), malloc(size)};
     MPI_Request requests[2];
 
     CHECK(NULL != buffers[0] && NULL != buffers[1]);
-    exchange(MIB, 0);
-    exchange(MIB, 1);
+    exchange(size, 0);
+    exchange(size, 1);
     CHECK_EQUAL(counter_read("gets"), 0);
     for (int i = 0; i < 2; i++) {
         if (leads) {
             usleep(2000);
-            pattern_fill(buffers[i], MIB, i);
-            MPI_Isend(buffers[i], MIB, MPI_BYTE, partner, 0, MPI_COMM_WORLD, &requests[i]);
+            pattern_fill(buffers[i], size, i);
+            MPI_Isend(buffers[i], (int) size, MPI_BYTE, partner, 0, MPI_COMM_WORLD, &requests[i]);
         } else {
-            MPI_Irecv(buffers[i], MIB, MPI_BYTE, partner, 0, MPI_COMM_WORLD, &requests[i]);
+            MPI_Irecv(buffers[i], (int) size, MPI_BYTE, partner, 0, MPI_COMM_WORLD, &requests[i]);
         }
     }
     if (leads) {
@@ -76,7 +92,7 @@ MPI_TEST(a_sender_that_computes_between_large_sends_is_read_meanwhile)
     }
     MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
     for (int i = 0; i < 2; i++) {
-        CHECK(pattern_matches(buffers[i], MIB, i));
+        CHECK(pattern_matches(buffers[i], size, i));
         free(buffers[i]);
     }
 }

@@ -125,6 +125,9 @@ def cases(build):
     yield "uct/messages_alone_make_no_rdma_endpoint", partial(
         build.job, case="messages_alone_make_no_rdma_connection", transport=uct("posix,cma", min_rdma_size=1)
     )
+    yield "uct/a_lone_send_is_read", partial(
+        build.job, case="a_lone_send_that_fits_the_cores_cache_is_read", transport=uct("posix,cma")
+    )
     yield "uct/an_absent_sender_is_read", partial(
         build.job, case="a_sender_that_computes_between_large_sends_is_read_meanwhile", transport=uct("posix,cma")
     )
