@@ -132,7 +132,7 @@ static void describe_messages(tri_uct_module_t *module, const tri_instance_t *in
         caps->gathered_inject_size = tri_min(max_bcopy, caps->max_packet);
         caps->fragment_size = MEMORY_FRAGMENT;
         caps->min_rdma_size = MEMORY_RDMA_MIN;
-        caps->max_lone_get = core_cache_size();
+        caps->max_cached_get = core_cache_size();
     }
 }
 

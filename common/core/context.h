@@ -17,6 +17,15 @@
 #include "counters.h"
 #include "op.h"
 
+/* What chooses between fragments and a get for the next one. */
+typedef struct tri_large_send {
+    uint64_t due_ns;   /* when its fragments could have been sent; 0 before the first */
+    uint64_t received; /* the context's bytes until then */
+    uint32_t polls;
+    bool was_in_stream;
+    bool was_two_way;
+} tri_large_send_t;
+
 /* A transport embeds this at the start of its own context, zeroed. */
 struct tri_context {
     tri_module_t *module;
@@ -31,11 +40,7 @@ struct tri_context {
     uint32_t polls;
     unsigned idle_calls;
     unsigned hurried_polls;
-    struct {
-        uint32_t polls;
-        bool was_in_stream;
-        uint64_t due_ns; /* when its fragments could have been sent; 0 before the first */
-    } last_large_send;
+    tri_large_send_t last_large_send;
     char *failure; /* why the whole context failed; NULL without memory to say */
     bool failed;
     tri_counters_t counters;

@@ -30,10 +30,10 @@ typedef struct tri_caps {
     size_t fragment_size;        /* preferred for a message in pieces; 0 for as large as can be */
     size_t batch_size; /* preferred largest packet of coalesced messages; 0 never to coalesce */
     size_t max_rma;
-    size_t min_rdma_size; /* smaller messages are faster in fragments than by put or get */
-    size_t max_lone_get;  /* but up to this, only if they come in a stream */
-    size_t contexts;      /* that it could open; see tri_instance_contexts */
-    uint8_t context_form; /* as in a card's entry */
+    size_t min_rdma_size;  /* smaller messages are faster in fragments than by put or get */
+    size_t max_cached_get; /* but up to this, only in a one-way stream */
+    size_t contexts;       /* that it could open; see tri_instance_contexts */
+    uint8_t context_form;  /* as in a card's entry */
 
     /* A bit for each tri_atomic_op_t that the device has. From TRI_ATOMIC_CSWAP the core makes
      * the rest of that size. It needs that at 64 bits. */

@@ -126,22 +126,28 @@ static void expect_reads(tri_module_t *module, tri_region_t *region, tri_peer_t 
     tri_context_unlock(context);
 }
 
-/* Fragments suit a stream of sends, but move only while their sender is in MPI. One that left its
- * last large send unattended for longer than a copy takes will probably do so again. */
+/* Fragments gain only by a one-way stream, in which both cores copy at once. And they move only
+ * while their sender is in MPI: one that left its last large send unattended for longer than a copy
+ * takes will probably do so again. */
 static bool prefers_get(tri_module_t *module, tri_peer_t *peer, size_t size)
 {
     tri_context_t *context = tri_spread_enter(module, peer);
+    tri_large_send_t *last = &context->last_large_send;
     const uint64_t now = tri_now_ns();
-    const uint64_t due = context->last_large_send.due_ns;
-    const bool is_in_stream = 0 != due && context->polls == context->last_large_send.polls;
+    const uint64_t received = context->counters.bytes_received + context->counters.get_bytes;
+    const bool is_in_stream = 0 != last->due_ns && context->polls == last->polls;
+    const bool is_absent = is_in_stream && now > last->due_ns;
     /* The first of a stream looks lone, so it goes the way of the one before. */
-    const bool is_lone = !is_in_stream && !context->last_large_send.was_in_stream;
+    const bool is_lone = !is_in_stream && !last->was_in_stream;
+    const bool is_two_way = is_in_stream ? last->was_two_way : received - last->received >= size;
 
-    context->last_large_send.polls = context->polls;
-    context->last_large_send.was_in_stream = is_in_stream;
-    context->last_large_send.due_ns = now + SEND_CALL_NS + size / COPIED_BYTES_PER_NS;
+    *last = (tri_large_send_t){.due_ns = now + SEND_CALL_NS + size / COPIED_BYTES_PER_NS,
+                               .received = received,
+                               .polls = context->polls,
+                               .was_in_stream = is_in_stream,
+                               .was_two_way = is_two_way};
     tri_context_unlock(context);
-    return is_in_stream ? now > due : is_lone && size <= module->caps.max_lone_get;
+    return is_absent || ((is_lone || is_two_way) && size <= module->caps.max_cached_get);
 }
 
 mca_btl_base_registration_handle_t *tri_btl_register_mem(mca_btl_base_module_t *btl,

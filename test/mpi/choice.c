@@ -65,6 +65,29 @@ MPI_TEST(a_lone_send_that_fits_the_cores_cache_is_read)
     CHECK_EQUAL(counter_read("gets"), size <= core_cache_size() ? 2 : 0);
 }
 
+/* The first round shows that traffic goes both ways. */
+MPI_TEST(an_exchange_that_fits_the_cores_cache_is_read)
+{
+    enum { SIZE = 128 * KIB, STREAM = 4 };
+    static char sent[SIZE];
+    uint64_t gets_before = 0;
+
+    pattern_fill(sent, SIZE, rank);
+    for (int round = 0; round < 2; round++) {
+        MPI_Request requests[STREAM];
+
+        gets_before = counter_read("gets");
+        for (int i = 0; i < STREAM; i++) {
+            MPI_Isend(sent, SIZE, MPI_BYTE, partner, 0, MPI_COMM_WORLD, &requests[i]);
+        }
+        for (int i = 0; i < STREAM; i++) {
+            receive_pattern(SIZE, partner, partner, MPI_COMM_WORLD);
+        }
+        MPI_Waitall(STREAM, requests, MPI_STATUSES_IGNORE);
+    }
+    CHECK(SIZE > core_cache_size() || STREAM == counter_read("gets") - gets_before);
+}
+
 MPI_TEST(a_sender_that_computes_between_large_sends_is_read_meanwhile)
 {
     const size_t size = core_cache_size() + MIB;

@@ -128,6 +128,9 @@ def cases(build):
     yield "uct/a_lone_send_is_read", partial(
         build.job, case="a_lone_send_that_fits_the_cores_cache_is_read", transport=uct("posix,cma")
     )
+    yield "uct/an_exchange_is_read", partial(
+        build.job, case="an_exchange_that_fits_the_cores_cache_is_read", transport=uct("posix,cma")
+    )
     yield "uct/an_absent_sender_is_read", partial(
         build.job, case="a_sender_that_computes_between_large_sends_is_read_meanwhile", transport=uct("posix,cma")
     )
