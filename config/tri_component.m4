@@ -21,7 +21,7 @@ AC_DEFUN([TRI_COMPONENT_NAME], [
         [auto:yes], [tri_name=tri$1],
         [auto:no|none:no], [tri_name=$1],
         [none:yes], [tri_name=$1 tri_note=" (hidden by Open MPI's built-in $1 unless preloaded)"],
-        [tri_name=$with_component_prefix$1])
+        [tri_name=${with_component_prefix}$1])
 ])
 
 dnl TRI_COMPONENT(name, option, library, check)

@@ -63,7 +63,9 @@ class Build:
         self.plugins = Path(self.env["OMPI_MCA_mca_base_component_path"].split(":")[0])
 
     def drop_plugins(self):
-        self.env = {name: value for name, value in self.env.items() if "mca_base_component_path" not in name}
+        # Were it unset, Debian's PMIx would put its own path there, and no DSO would be found.
+        path = "OMPI_MCA_mca_base_component_path"
+        self.env[path] = self.env[path].split(":", 1)[1]
         self.names = {plain: plain for plain in self.names}
         self.env["TRIDENT_COMPONENTS"] = " ".join(f"{plain}={plain}" for plain in self.names)
         self.in_tree = True
