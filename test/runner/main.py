@@ -9,7 +9,7 @@ import time
 import traceback
 from pathlib import Path
 
-from suites import SUITES
+from suites import QUICK, SUITES
 
 from .build import Build
 from .process import Failure, Log, Skip
@@ -20,6 +20,8 @@ def parse_options():
     parser.add_argument("patterns", nargs="*", help="run the cases that match any of these regexes")
     parser.add_argument("--build", type=Path, required=True, help="the build directory")
     parser.add_argument("--full", action="store_true", help="repeat the launch tests many times")
+    parser.add_argument("--quick", action="store_true", help="run the few minutes' worth that make check does")
+    parser.add_argument("--until", type=float, metavar="EPOCH", help="skip the cases that would start after this time")
     parser.add_argument("--list", action="store_true", help="print the cases' names")
     parser.add_argument("--foreign", type=Path, help="plug-in directory built for another series")
     parser.add_argument("--in-tree", action="store_true", help="use the components inside Open MPI, not the plug-ins")
@@ -27,10 +29,12 @@ def parse_options():
     return parser.parse_args()
 
 
-def run_case(build, name, case):
+def run_case(build, name, case, until):
     log = Log(build.directory / "test-logs" / (re.sub(r"[^\w.-]+", "_", name) + ".log"))
     start = time.monotonic()
     try:
+        if until and time.time() > until:
+            raise Skip("the run's time is up")
         case(log)
         outcome, detail = "passed", ""
     except Skip as skip:
@@ -54,6 +58,7 @@ def main():
         for suite in SUITES
         for name, case in suite(build)
         if not options.patterns or any(re.search(p, name) for p in options.patterns)
+        if not options.quick or any(re.match(p, name) for p in QUICK)
     ]
     if not cases:
         sys.exit("test/run: no case matches; see --list")
@@ -61,7 +66,7 @@ def main():
         print("\n".join(name for name, _ in cases))
         return 0
 
-    outcomes = [run_case(build, name, case) for name, case in cases]
+    outcomes = [run_case(build, name, case, options.until) for name, case in cases]
     counts = [outcomes.count(outcome) for outcome in ("passed", "failed", "skipped")]
     if options.tally:
         with options.tally.open("a") as tally:

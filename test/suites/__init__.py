@@ -13,3 +13,10 @@ SUITES = [
     windows.lab_cases, deaths.cases, deaths.lab_cases, setup_faults.cases, setup_faults.lab_cases,
     post_faults.cases, post_faults.lab_cases, info.lab_cases, report.lab_cases, deaths.two_link_cases,
 ]  # fmt: skip
+
+# Every component on the native transports, without the lab, the sweeps and the longest jobs.
+QUICK = [
+    "(core|ofi|uct|openib|threads|choice|report|require_rdma|install|post_faults)/",
+    "mpi/(?!.*/(over_4_gib|hpcc|no_traffic|one_barrier|late_rank|collectives/[5-8])$)",
+    "(hosts|windows)/.*/(direct|a_flushed_put_is_in_place)$",
+]

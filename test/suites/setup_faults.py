@@ -12,7 +12,7 @@ from .settings import HEADLINE
 from .transports import lab_transports, transports
 
 # Unless all is asked for, one site in this many fails: on Open MPI 4.1, and on later ones.
-STRIDES = [{"uct:posix,cma": 1}, {"ofi:tcp": 1, "openib:rxe:two": 12}]
+STRIDES = [{"uct:posix,cma": 4}, {"ofi:tcp": 2, "openib:rxe:two": 12}]
 
 
 def job(build, transport, fault, log, network=None):

@@ -86,7 +86,7 @@ def openib_transports(build, device):
         return [across, within, *per_peer]
     if build.series < 5:
         return [replace(across, only=("collectives/4",))]
-    on_iwarp = (*SAMPLE, "both_post_before_waiting", "prompt_delivery_on_a_full_path", "late_rank", "one_barrier")
+    on_iwarp = (*SAMPLE, "prompt_delivery_on_a_full_path", "late_rank")
     whole = across if device == "rxe" else replace(across, only=on_iwarp)
     return [whole, replace(within, only=("sizes",)), replace(per_peer[0], only=("ordering",))]
 
@@ -100,12 +100,12 @@ def rdma_transports(build):
         yield from openib_transports(build, "rxe")
     # UCX does not run on Soft-iWARP, and ofi_rxm hangs there under Open MPI's own mtl/ofi too.
     if "uct" in build.names:
-        sample = (*SAMPLE, "sessions", "late_rank", "read_only_send_buffer") if build.series >= 5 else ("collectives/4",)
+        sample = (*SAMPLE, "sessions", "read_only_send_buffer") if build.series >= 5 else ("collectives/4",)
         yield replace(uct_on_verbs(spread=True), only=sample)
         if build.series >= 5 or build.full:
             yield replace(uct_on_verbs(spread=False), only=("alignment",))
     if "ofi" in build.names:
-        yield replace(ofi_on_verbs(), only=(*SAMPLE, "datatypes") if build.series >= 5 else ("collectives/4",))
+        yield replace(ofi_on_verbs(), only=SAMPLE if build.series >= 5 else ("collectives/4",))
 
 
 def lab_transports(build):

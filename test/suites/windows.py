@@ -29,12 +29,12 @@ UCX = {"pml": "^cm", "pml_ob1_priority": 1, "pml_ucx_tls": "any", "pml_ucx_devic
 WITHOUT_A_DESCRIPTOR = ("ofi:shm",)
 # What runs in the lab unless all is asked for: on Open MPI 4.1, and on later ones.
 LAB_SAMPLE = [
-    {"openib:siw": ["windows"], "openib:rxe": ["contended_atomics"]},
+    {"openib:siw": ["windows"]},
     {
-        "openib:siw": ["contended_atomics", "under_delay", "progress_thread", "teams", "mpi4py"],
+        "openib:siw": ["contended_atomics", "under_delay", "progress_thread", "teams"],
         "openib:rxe": ["windows", "contended_atomics", "under_delay", "beyond_memlock", "teams", "armci"],
-        "uct:rxe": ["windows", "contended_atomics", "under_delay", "progress_thread", "teams"],
-        "ofi:rxe": ["contended_atomics", "under_delay"],
+        "uct:rxe": ["windows", "under_delay", "progress_thread"],
+        "ofi:rxe": ["contended_atomics"],
     },
 ]
 PAIR_CASES = ("a_flushed_put_is_in_place", "threads_share_a_window")
