@@ -48,7 +48,7 @@ libtrident_openib_la_LIBADD = libopenib.la libmca_common_trident.la $(OPENIB_LIB
 
 noinst_LTLIBRARIES += loader_openib.la
 loader_openib_la_SOURCES = common/plugin/loader.c
-loader_openib_la_CPPFLAGS = $(LOADER_CPPFLAGS) -DTRI_NAME=$(OPENIB_NAME) -DTRI_LIBRARY='"libtrident_openib.so"'
+loader_openib_la_CPPFLAGS = $(LOADER_CPPFLAGS) -DTRI_NAME=$(OPENIB_NAME) -DTRI_PLAIN_NAME='"openib"'
 loader_openib_la_LDFLAGS = $(LOADER_LDFLAGS)
 loader_openib_la_LIBADD = $(DL_LIBS)
 endif
@@ -65,7 +65,7 @@ libtrident_uct_la_LIBADD = libbtl_uct.la libmca_common_trident.la $(UCT_LIBS) $(
 
 noinst_LTLIBRARIES += loader_uct.la
 loader_uct_la_SOURCES = common/plugin/loader.c
-loader_uct_la_CPPFLAGS = $(LOADER_CPPFLAGS) -DTRI_NAME=$(UCT_NAME) -DTRI_LIBRARY='"libtrident_uct.so"'
+loader_uct_la_CPPFLAGS = $(LOADER_CPPFLAGS) -DTRI_NAME=$(UCT_NAME) -DTRI_PLAIN_NAME='"uct"'
 loader_uct_la_LDFLAGS = $(LOADER_LDFLAGS)
 loader_uct_la_LIBADD = $(DL_LIBS)
 endif
@@ -82,7 +82,7 @@ libtrident_ofi_la_LIBADD = libofi.la libmca_common_trident.la $(OFI_LIBS) $(OPAL
 
 noinst_LTLIBRARIES += loader_ofi.la
 loader_ofi_la_SOURCES = common/plugin/loader.c
-loader_ofi_la_CPPFLAGS = $(LOADER_CPPFLAGS) -DTRI_NAME=$(OFI_NAME) -DTRI_LIBRARY='"libtrident_ofi.so"'
+loader_ofi_la_CPPFLAGS = $(LOADER_CPPFLAGS) -DTRI_NAME=$(OFI_NAME) -DTRI_PLAIN_NAME='"ofi"'
 loader_ofi_la_LDFLAGS = $(LOADER_LDFLAGS)
 loader_ofi_la_LIBADD = $(DL_LIBS)
 endif

@@ -6,13 +6,15 @@
  * to link or corrupts memory. So this links to nothing of Open MPI's, checks the series, and only
  * then loads the real component from the directory above, out of the global namespace.
  *
- * The build defines TRI_NAME, TRI_LIBRARY and TRI_CORE_LIBRARY.
+ * The build defines TRI_NAME, TRI_PLAIN_NAME and TRI_CORE_LIBRARY.
  */
 #include "../mca/component.h"
 
 #include <dlfcn.h>
 #include <stdarg.h>
 #include <unistd.h>
+
+#include "../core/report.h"
 
 #define COMPONENT TRI_PASTE(mca_btl_, TRI_NAME, _component)
 
@@ -67,12 +69,48 @@ static void *open_library(const char *own_path, const char *name)
     return dlopen(path, RTLD_NOW | RTLD_LOCAL);
 }
 
-static const mca_btl_base_component_t *load_component(const char *own_path)
+/* A host without the transport's library is like one without its device. So the core runs this in
+ * the component's place, and require_rdma and the report learn why it has no module. */
+static tri_component_t stand_in;
+static char load_error[OPAL_PATH_MAX];
+static void *core;
+
+#define CORE(function) ((__typeof__(&(function))) dlsym(core, #function))
+
+static void open_nothing(tri_instance_t *instance, TRI_UNUSED const void *param_values)
 {
-    void *library = NULL != open_library(own_path, TRI_CORE_LIBRARY)
-                        ? open_library(own_path, TRI_LIBRARY)
-                        : NULL;
-    return NULL != library ? dlsym(library, TRI_QUOTE(COMPONENT)) : NULL;
+    __typeof__(&tri_obstacle) obstacle = CORE(tri_obstacle);
+
+    obstacle(instance, NULL, "install the missing library on this host, or reinstall Trident", "%s",
+             load_error);
+}
+
+static mca_btl_base_module_t **init_stand_in(int *count, TRI_UNUSED bool progress_threads,
+                                             TRI_UNUSED bool mpi_threads)
+{
+    return CORE(tri_component_init)(&stand_in, count);
+}
+
+static int close_stand_in(void)
+{
+    CORE(tri_component_close)(&stand_in);
+    return OPAL_SUCCESS;
+}
+
+static int register_stand_in(void)
+{
+    static const tri_param_t no_params[] = {{NULL}};
+    const char *error = dlerror();
+
+    snprintf(load_error, sizeof(load_error), "%s",
+             NULL != error ? error : "the component could not be loaded");
+    COMPONENT.btl_version.mca_close_component = close_stand_in;
+    COMPONENT.btl_init = init_stand_in;
+    stand_in.btl = COMPONENT;
+    stand_in.plain_name = TRI_PLAIN_NAME;
+    stand_in.params = no_params;
+    stand_in.open_modules = open_nothing;
+    return CORE(tri_component_register)(&stand_in);
 }
 
 static int check_and_load(void)
@@ -90,16 +128,15 @@ static int check_and_load(void)
                        host->mca_component_major_version, host->mca_component_minor_version);
     }
 
-    const mca_btl_base_component_t *real = load_component(self.dli_fname);
+    core = open_library(self.dli_fname, TRI_CORE_LIBRARY);
+    if (NULL == core) {
+        return decline("reinstall Trident", "%s", dlerror());
+    }
+    void *library = open_library(self.dli_fname, "libtrident_" TRI_PLAIN_NAME ".so");
+    const mca_btl_base_component_t *real = NULL != library ? dlsym(library, TRI_QUOTE(COMPONENT))
+                                                           : NULL;
     if (NULL == real) {
-        /* A host without the transport's library is like one without its device. */
-        const char *selection = getenv("OMPI_MCA_btl");
-        const char *error = dlerror();
-        if (NULL == selection || '^' == selection[0]) {
-            return OPAL_ERR_NOT_AVAILABLE;
-        }
-        return decline("install the missing library on this host, or reinstall Trident", "%s",
-                       NULL != error ? error : "the component could not be loaded");
+        return register_stand_in();
     }
     COMPONENT.btl_version.mca_close_component = real->btl_version.mca_close_component;
     COMPONENT.btl_init = real->btl_init;

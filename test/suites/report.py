@@ -3,7 +3,10 @@
 
 import contextlib
 import re
+import shutil
+import tempfile
 from functools import partial
+from pathlib import Path
 
 from .choice import named
 from .hosts import on_every_interface
@@ -95,6 +98,23 @@ def refuses_tcp(build, transport, parameter, log):
     ends_at_once(build, log, transport, mca, ["runs on the kernel's sockets", "has an RDMA device"])
 
 
+def a_missing_library_is_no_way_round(build, log):
+    """Without require_rdma the job takes btl/tcp, and nothing is said."""
+    variable = "OMPI_MCA_mca_base_component_path"
+    with tempfile.TemporaryDirectory() as directory:
+        copy = Path(shutil.copytree(build.plugins.parent, Path(directory) / "trident"))
+        library = copy / "libtrident_ofi.so"
+        library.write_bytes(library.read_bytes().replace(b"libfabric.so", b"libabsent.so"))
+        others = {"openib", "uct", "ofi", *build.names.values()} - {build.names["ofi"]}
+        env = {variable: build.env[variable].replace(str(build.plugins), str(copy / "mca"))}
+        mca = {"pml": "ob1", "btl": "^" + ",".join(sorted(others))}
+        job = partial(build.launch, log, [build.program("mpi-tests"), "carried_by_another"], 2, launcher_env=env)
+        result = job(mca)
+        assert result.out.count("rank passed") == 2 and HEADLINE not in result.err
+        errors = job({**mca, "btl_ofi_require_rdma": 1}, expect_success=False).err
+    assert "libabsent.so" in errors and "require_rdma is set" in errors
+
+
 def off_means_off(build, log):
     build.job(log, "one_barrier", ofi("tcp").but(require_rdma="Off", report="no"), mca={"btl_openib_require_rdma": 0})
 
@@ -105,6 +125,7 @@ def cases(build):
         for case in (names_each_path, counts_coalescing, shows_a_fallback, outlasts_ranks_without_trident, comes_without_any_device, *sessions):
             yield f"report/{case.__name__}", partial(case, build)
         yield "require_rdma/off_means_off", partial(off_means_off, build)
+        yield "require_rdma/missing_library", partial(a_missing_library_is_no_way_round, build)
         yield "require_rdma/ofi", partial(refuses_tcp, build, ofi("tcp"), "btl_ofi_require_rdma")
         yield "require_rdma/set_for_another", partial(refuses_tcp, build, ofi("tcp"), "btl_openib_require_rdma")
     if "uct" in build.names:
