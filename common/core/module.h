@@ -148,6 +148,12 @@ TRI_INLINE bool tri_module_has_atomics_of(const tri_module_t *module, size_t siz
     return 0 != (sizeof(uint32_t) == size ? module->caps.atomics32 : module->caps.atomics64);
 }
 
+/* Its flags may leave it to windows alone. */
+TRI_INLINE bool tri_module_sends(const tri_module_t *module)
+{
+    return 0 != (module->btl.btl_flags & MCA_BTL_FLAGS_SEND);
+}
+
 TRI_INLINE size_t tri_module_max_body(const tri_module_t *module)
 {
     return module->caps.max_packet - TRI_PACKET_OVERHEAD;

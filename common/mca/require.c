@@ -42,16 +42,17 @@ static void end_job(const tri_instance_t *instance)
     for (size_t i = 0; i < evidence.count; i++) {
         directory->show(directory, evidence.obstacles[i]);
     }
-    tri_report(
-        instance, NULL, "run trident-info on this host, or unset require_rdma",
-        "require_rdma is set, and none of the components that btl allows has an RDMA device");
+    tri_report(instance, NULL, "run trident-info on this host, or unset require_rdma",
+               "require_rdma is set, and none of the components that btl allows has an RDMA device "
+               "for messages");
     directory->end_job(directory, "no RDMA device");
 }
 
 void tri_require_judge(const tri_instance_t *instance)
 {
     for (size_t i = 0; i < instance->module_count; i++) {
-        evidence.has_rdma |= TRI_MEDIUM_RDMA == instance->modules[i]->caps.medium;
+        evidence.has_rdma |= TRI_MEDIUM_RDMA == instance->modules[i]->caps.medium
+                             && tri_module_sends(instance->modules[i]);
     }
     if ('\0' != instance->obstacle[0] && evidence.count < COMPONENTS_MAX) {
         memcpy(evidence.obstacles[evidence.count++], instance->obstacle,

@@ -278,7 +278,8 @@ bool tri_route_find(const tri_module_t *module, tri_name_t peer, tri_route_t *ro
     return TRI_REACH_NONE != route->reach;
 }
 
-/* One more than the highest exclusivity among the paths that work; 0 if none does. */
+/* One more than the highest exclusivity among the paths that work; 0 if none does. A component
+ * that serves only windows yields to any that takes messages. */
 static uint64_t bid_of(const plan_t *plan)
 {
     uint64_t bid = 0;
@@ -287,7 +288,8 @@ static uint64_t bid_of(const plan_t *plan)
         const tri_path_t *path = &plan->paths.all[i];
         bid = path->works ? tri_max(bid, (uint64_t) path->exclusivity + 1) : bid;
     }
-    return bid;
+    return 0 != bid && tri_module_sends(plan->instance->modules[0]) ? bid + (UINT64_C(1) << 33)
+                                                                    : bid;
 }
 
 /* One that cannot beat the best so far sends no probes. */

@@ -50,6 +50,7 @@ static void describe(path_t *path, const tri_module_t *module, size_t peers)
     const size_t lanes = 0 != module->caps.lane_packet ? 2 : 1;
 
     *path = (path_t){.caps = module->caps,
+                     .sends = tri_module_sends(module),
                      .exclusivity = module->btl.btl_exclusivity,
                      .eager_limit = module->btl.btl_eager_limit};
     path->memory =

@@ -16,6 +16,7 @@ typedef struct finding {
 /* A module that opened. */
 typedef struct path {
     tri_caps_t caps;
+    bool sends;
     uint32_t exclusivity;
     size_t eager_limit;
     tri_forecast_t forecast;

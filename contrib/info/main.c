@@ -119,8 +119,9 @@ static void choose(info_t *info)
     for (component_t *each = info->components; each < info->components + COMPONENT_COUNT; each++) {
         for (path_t *path = each->paths; !each->is_hidden && path < each->paths + each->path_count;
              path++) {
-            if (NULL == info->best
-                || merit_of(each, path) > merit_of(info->best, info->best_path)) {
+            if (path->sends
+                && (NULL == info->best
+                    || merit_of(each, path) > merit_of(info->best, info->best_path))) {
                 info->best = each;
                 info->best_path = path;
             }

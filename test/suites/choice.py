@@ -3,7 +3,7 @@
 
 from functools import partial
 
-from .transports import in_lab, uct
+from .transports import in_lab, ofi, uct
 
 
 def allowed(build, *excluded):
@@ -29,7 +29,16 @@ def freed_memory(build, component, log):
         build.job(log, case, transport, mca=mca)
 
 
+def one_for_windows_alone_yields(build, log):
+    """Its shared memory would otherwise outbid the other's TCP."""
+    name = build.names["uct"]
+    mca = {"btl": named(build, "uct", "ofi"), f"btl_{name}_transports": "posix,cma", f"btl_{name}_flags": "put,get"}
+    build.job(log, "alignment", ofi("tcp"), mca=mca)
+
+
 def cases(build):
+    if {"uct", "ofi"} <= set(build.names):
+        yield "choice/one_for_windows_alone_yields", partial(one_for_windows_alone_yields, build)
     if not {"uct", "ofi"} <= set(build.names):
         return
     untuned = uct("tcp").but(transports=None, device_include=None)

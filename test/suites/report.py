@@ -159,6 +159,11 @@ def one_guest_has_no_device(build, transport, log):
         ends_at_once(build, log, transport, all_with_tcp(build), ["Host:   guest2", "this host has no RDMA device", "require_rdma is set"])
 
 
+def windows_alone_do_not_count(build, transport, log):
+    mca = {**all_with_tcp(build), "btl": named(build, "openib") + ",tcp"}
+    ends_at_once(build, log, transport.but(flags="put,get"), mca, ["has an RDMA device for messages"])
+
+
 def devices_do_not_meet(build, transport, log):
     """Each guest has RDMA, but through a component that the other lacks."""
     split = f'[ $OMPI_COMM_WORLD_RANK = 0 ] || export OMPI_MCA_btl={named(build, "uct")},tcp; exec "$@"'
@@ -169,5 +174,5 @@ def devices_do_not_meet(build, transport, log):
 def lab_cases(build):
     if {"openib", "uct", "ofi"} <= set(build.names) and (build.series >= 5 or build.full):
         transport = in_lab("openib", "rxe", spread=True).but({"FI_UNIVERSE_SIZE": 8}, require_rdma=1)
-        for case in (on_rdma, devices_do_not_meet, one_guest_has_no_device):
+        for case in (on_rdma, windows_alone_do_not_count, devices_do_not_meet, one_guest_has_no_device):
             yield f"lab/require_rdma/{case.__name__}", partial(case, build, transport)
