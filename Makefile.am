@@ -103,7 +103,6 @@ install-exec-hook:
 	rm -f "$(DESTDIR)$(pkglibdir)"/libmca_common_trident.la "$(DESTDIR)$(pkglibdir)"/libtrident_*.la
 
 fill_in = $(SED) -e 's|@bindir[@]|$(bindir)|g' -e 's|@plugindir[@]|$(plugindir)|g' \
-	-e 's|@OMPI_PLUGIN_DIR[@]|$(OMPI_PLUGIN_DIR)|g' \
 	-e 's|@PMIX_PLUGIN_DIR[@]|$(PMIX_PLUGIN_DIR)|g' -e 's|@TRI_COMPONENTS[@]|$(TRI_COMPONENTS)|g'
 
 nobase_pkgdata_DATA = env.sh modulefiles/trident

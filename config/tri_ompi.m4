@@ -21,9 +21,7 @@ AC_DEFUN([TRI_FIND_OMPI], [
     AC_MSG_RESULT([$OMPI_VERSION])
     AS_CASE([$OMPI_VERSION], [@<:@0-3@:>@.*|4.0.*|""],
         [AC_MSG_ERROR([Trident needs Open MPI 4.1 or later])])
-    OMPI_PLUGIN_DIR=$("$OMPI_INFO" --path pkglibdir --parsable | $SED -n 's/^path:pkglibdir://p')
     AC_SUBST([OMPI_VERSION])
-    AC_SUBST([OMPI_PLUGIN_DIR])
 ])
 
 dnl 5.0's headers include PMIx's, and its modex macros call PMIx directly.

@@ -52,32 +52,52 @@ static bool is_same_file(const char *a, const char *b)
            && first.st_ino == second.st_ino;
 }
 
-/* Returns whether Open MPI's search reaches our plug-in, and sets `earlier` to one that it finds
- * first. */
-static bool is_on_search_path(const char *name, char earlier[OPAL_PATH_MAX])
+static void resolve(tri_word_t item, char directory[OPAL_PATH_MAX])
+{
+    /* From 5.0 the list starts with its project's name. */
+    const char *at = memchr(item.start, '@', item.length);
+    const char *start = NULL != at && '/' != item.start[0] ? at + 1 : item.start;
+    const tri_word_t name = {start, (size_t) (item.start + item.length - start)};
+
+    snprintf(directory, OPAL_PATH_MAX, "%.*s", (int) name.length, name.start);
+    if (tri_list_has("SYSTEM_DEFAULT,SYS_DEFAULT", ',', name)) {
+        snprintf(directory, OPAL_PATH_MAX, "%s", mca_base_system_default_path);
+    } else if (tri_list_has("USER_DEFAULT,USR_DEFAULT", ',', name)
+               && NULL != mca_base_user_default_path) {
+        snprintf(directory, OPAL_PATH_MAX, "%s", mca_base_user_default_path);
+    }
+}
+
+typedef struct search {
+    bool lists_ours;
+    char missing[OPAL_PATH_MAX]; /* the first directory that is not there, which ends the search */
+    char earlier[2 * OPAL_PATH_MAX]; /* a plug-in of the same name that is found first */
+} search_t;
+
+static void search_for(const char *name, search_t *search)
 {
     const char *directories = mca_base_component_path;
     char ours[OPAL_PATH_MAX];
 
-    earlier[0] = '\0';
     installed_locate("mca/mca_btl_", name, ours);
     for (tri_word_t item; tri_list_next(&directories, ':', &item);) {
-        /* From 5.0 the list starts with its project's name. */
-        const char *at = memchr(item.start, '@', item.length);
-        const char *start = NULL != at && '/' != item.start[0] ? at + 1 : item.start;
-        char file[OPAL_PATH_MAX];
+        char directory[OPAL_PATH_MAX];
+        char file[sizeof(search->earlier)];
         struct stat status;
 
-        snprintf(file, sizeof(file), "%.*s/mca_btl_%s.so", (int) (item.start + item.length - start),
-                 start, name);
+        resolve(item, directory);
+        snprintf(file, sizeof(file), "%s/mca_btl_%s.so", directory, name);
         if (is_same_file(file, ours)) {
-            return true;
+            search->lists_ours = true;
+            return;
         }
-        if ('\0' == earlier[0] && 0 == stat(file, &status)) {
-            memcpy(earlier, file, sizeof(file));
+        if ('\0' == search->missing[0] && 0 != stat(directory, &status)) {
+            memcpy(search->missing, directory, sizeof(directory));
+        }
+        if ('\0' == search->earlier[0] && 0 == stat(file, &status)) {
+            memcpy(search->earlier, file, sizeof(file));
         }
     }
-    return false;
 }
 
 void find_hidden_components(info_t *info)
@@ -85,22 +105,28 @@ void find_hidden_components(info_t *info)
     bool is_unseen = false;
 
     for (component_t *each = info->components; each < info->components + COMPONENT_COUNT; each++) {
-        char earlier[OPAL_PATH_MAX];
+        search_t search = {false};
 
         if ('\0' == each->name[0]) {
             continue;
         }
+        search_for(each->name, &search);
         if (is_built_in(each->name)) {
             each->is_hidden = true;
             add_trap(info, "configure Trident with --with-component-prefix=auto, and reinstall it",
                      "Open MPI has a BTL named %s built in, and would run that in place of ours",
                      each->name);
-        } else if (!is_on_search_path(each->name, earlier)) {
+        } else if (!search.lists_ours) {
             is_unseen = true;
-        } else if ('\0' != earlier[0]) {
+        } else if ('\0' != search.missing[0]) {
             each->is_hidden = true;
             add_trap(info, "put Trident's directory first in mca_base_component_path",
-                     "Open MPI would load %s in place of our %s", earlier, each->name);
+                     "Open MPI's search ends at %s, which is missing, before it finds our %s",
+                     search.missing, each->name);
+        } else if ('\0' != search.earlier[0]) {
+            each->is_hidden = true;
+            add_trap(info, "put Trident's directory first in mca_base_component_path",
+                     "Open MPI would load %s in place of our %s", search.earlier, each->name);
         }
     }
     if (is_unseen) {

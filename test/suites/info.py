@@ -71,6 +71,8 @@ def notices_hidden_plugins(build, log):
         found = info(build, log, env={SEARCH_PATH: f"{earlier}:{build.env[SEARCH_PATH]}"})
     assert found["ofi"]["hidden"] and f"would load {twin}" in text_of(found["traps"])
     assert not found["command"].endswith("ofi")
+    cut_short = info(build, log, env={SEARCH_PATH: f"{hosts_own.split(':')[0]}:/nonexistent:{build.plugins}"}, status=1)
+    assert "search ends at /nonexistent" in text_of(cut_short["traps"])
 
 
 def notices_a_built_in(build, log):

@@ -37,6 +37,8 @@ def env_script_is_quiet_and_repeatable(build, log):
     result = run(log, ["sh", "-uc", '. "$0"; env; echo =====; . "$0"; env', script], {"PATH": "/usr/bin:/bin"})
     first, second = result.out.split("=====\n")
     assert first == second and "OMPI_MCA_btl=" not in first and not result.err
+    # Another Open MPI, loaded later, must still find its own components.
+    assert f"component_path={build.plugins}:SYSTEM_DEFAULT:USER_DEFAULT\n" in first
 
 
 def wrong_series_declines(build, log):
