@@ -192,7 +192,8 @@ typedef struct tri_summary_header {
 typedef enum tri_summary_section {
     TRI_SECTION_BETWEEN_HOSTS = 1,
     TRI_SECTION_WITHIN_HOSTS,
-    TRI_SECTION_IDLE, /* a path that this rank had open and did not use */
+    TRI_SECTION_UNUSABLE, /* passed over for a cause that has a remedy */
+    TRI_SECTION_IDLE,     /* a path that this rank had open and did not use */
     TRI_SECTION_PASSED_OVER,
 } tri_summary_section_t;
 

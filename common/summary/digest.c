@@ -64,7 +64,7 @@ static tri_digest_host_t *host_named(tri_digest_t *digest, const char *name)
 
 static void add_line(tri_digest_t *digest, tri_digest_host_t *host, const char *bytes)
 {
-    /* Paths keep their room however many devices were passed over. */
+    /* Paths and faults keep their room however many devices were passed over. */
     const size_t room = bytes[0] >= TRI_SECTION_IDLE ? TRI_DIGEST_LINES / 2 : TRI_DIGEST_LINES;
     tri_digest_line_t line = {.section = (tri_summary_section_t) bytes[0]};
     size_t at = 0;
@@ -206,6 +206,23 @@ static bool has_lines(const tri_digest_t *digest, tri_summary_section_t section)
     return false;
 }
 
+/* Its peers share the slower path with such a host, so the paths alone would not single it out. */
+static void write_hosts_without_rdma(const tri_digest_t *digest, FILE *out)
+{
+    line_set_t others = {{0}};
+    host_filter_t filter = {.having = &others};
+
+    for (size_t i = 0; i < digest->line_count; i++) {
+        if (TRI_SECTION_BETWEEN_HOSTS == digest->lines[i].section) {
+            include(NULL != strstr(digest->lines[i].text, "(RDMA)") ? &filter.lacking : &others, i);
+        }
+    }
+    const bool some_have_rdma = have_in_common(&filter.lacking, &filter.lacking);
+    if (some_have_rdma && write_hosts(digest, &filter, out)) {
+        fputs("never reached by RDMA\n", out);
+    }
+}
+
 static void write_paths(const tri_digest_t *digest, tri_summary_section_t section,
                         const char *title, size_t least_ranks, FILE *out)
 {
@@ -227,6 +244,7 @@ static void write_unused(const tri_digest_t *digest, FILE *out)
     if (NULL == lines) {
         return;
     }
+    (void) write_section(digest, TRI_SECTION_UNUSABLE, lines);
     (void) write_section(digest, TRI_SECTION_IDLE, lines);
     (void) write_section(digest, TRI_SECTION_PASSED_OVER, lines);
     if (0 == fclose(lines) && length > 0) {
@@ -262,6 +280,7 @@ void tri_digest_write(const tri_digest_t *digest, size_t job_size, FILE *out)
     fputc('\n', out);
     if (digest->host_count > 1 || has_lines(digest, TRI_SECTION_BETWEEN_HOSTS)) {
         write_paths(digest, TRI_SECTION_BETWEEN_HOSTS, "Between hosts", 1, out);
+        write_hosts_without_rdma(digest, out);
     }
     if (digest->ranks > digest->host_count || has_lines(digest, TRI_SECTION_WITHIN_HOSTS)) {
         write_paths(digest, TRI_SECTION_WITHIN_HOSTS, "Within a host", 2, out);

@@ -25,7 +25,7 @@ static void shorten(const char *device, char name[SHORT_NAME_MAX])
 
 void tri_ledger_note(tri_ledger_t *ledger, const tri_omission_t *omission)
 {
-    tri_ledger_entry_t wanted = {.devices = ""};
+    tri_ledger_entry_t wanted = {.has_remedy = NULL != omission->remedy};
     tri_ledger_entry_t *entry = ledger->entries;
     char name[SHORT_NAME_MAX];
 
@@ -101,8 +101,10 @@ static void write_lines(FILE *out, const tri_ledger_t *ledger, const tri_instanc
     for (size_t i = 0; i < ledger->count; i++) {
         const tri_ledger_entry_t *entry = &ledger->entries[i];
 
-        fprintf(out, "%c%s%s%s: %s%c", TRI_SECTION_PASSED_OVER, entry->component,
-                '\0' != entry->devices[0] ? ", " : "", entry->devices, entry->cause, '\0');
+        fprintf(out, "%c%s%s%s: %s%c",
+                entry->has_remedy ? TRI_SECTION_UNUSABLE : TRI_SECTION_PASSED_OVER,
+                entry->component, '\0' != entry->devices[0] ? ", " : "", entry->devices,
+                entry->cause, '\0');
     }
 }
 

@@ -13,6 +13,7 @@ typedef struct tri_ledger_entry {
     char component[32];
     char devices[128];
     char cause[232];
+    bool has_remedy;
 } tri_ledger_entry_t;
 
 typedef struct tri_ledger {

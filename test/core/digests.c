@@ -46,6 +46,22 @@ TEST(the_odd_host_stands_out_in_a_report_on_1000_ranks)
     CHECK(NULL != strstr(text, "6000 in 2000 packets") && NULL != strstr(text, "3.0 a packet"));
 }
 
+TEST(a_host_without_rdma_and_its_fault_stand_out_among_routine_lines)
+{
+    for (unsigned host = 0; host < 500; host++) {
+        char routine[32];
+
+        snprintf(routine, sizeof(routine), "veth%u is left out", host);
+        add_rank(host, TRI_SECTION_PASSED_OVER, routine);
+        add_rank(host, TRI_SECTION_BETWEEN_HOSTS, "eth0 (TCP)");
+        add_rank(host, 417 == host ? TRI_SECTION_UNUSABLE : TRI_SECTION_BETWEEN_HOSTS,
+                 417 == host ? "port down" : "card (RDMA)");
+    }
+    const char *text = written(1500, 28);
+    CHECK(NULL != strstr(text, "    node417: never reached by RDMA\n"));
+    CHECK(NULL != strstr(text, "Passed over\n    node417: port down\n"));
+}
+
 TEST(a_report_stays_short_when_all_hosts_differ)
 {
     for (unsigned host = 0; host < 1000; host++) {
