@@ -47,7 +47,20 @@ static void disconnect(tri_conn_t *core)
     free(tri_uct_conn_of(core)->trouble);
 }
 
+/* UCT keeps its queues' lengths to itself. */
+static void forecast(const tri_module_t *core, size_t peers, tri_forecast_t *queues)
+{
+    if (core->caps.can_share) {
+        tri_forecast_add(queues, "inboxes", tri_min(peers, core->instance->settings.max_inboxes),
+                         sizeof(tri_inbox_memory_t));
+    }
+    if (TRI_MEDIUM_RDMA == core->caps.medium) {
+        tri_forecast_add(queues, "UCX's locked pools", 1, tri_uct_locked_memory());
+    }
+}
+
 static const tri_transport_t transport = {
+    .forecast = forecast,
     .conn_size = sizeof(tri_uct_conn_t),
     .connect = tri_uct_connect,
     .disconnect = disconnect,
