@@ -9,6 +9,7 @@
 #include "opal/mca/common/trident/mca/param.h"
 #include "opal/mca/common/trident/route/ip.h"
 #include "opal/mca/common/trident/transport.h"
+#include "opal/mca/common/trident/util/text.h"
 
 #include <rdma/fabric.h>
 #include <rdma/fi_domain.h>
@@ -20,11 +21,11 @@ enum { TRI_OFI_CQ_READ_MAX = 1024, TRI_OFI_CONTEXT_BITS = 4 };
 _Static_assert(TRI_MAX_CONTEXTS <= 1 << TRI_OFI_CONTEXT_BITS, "an address can name each context");
 
 /* How a module's contexts are made. With none of these, each is a plain endpoint. */
-typedef enum tri_ofi_form {
+enum {
     TRI_OFI_SCALABLE = 1,
     TRI_OFI_SHARED_TX = 2,
     TRI_OFI_SHARED_RX = 4,
-} tri_ofi_form_t;
+};
 
 typedef enum tri_ofi_mode {
     TRI_OFI_ONE_SIDED,
@@ -109,12 +110,6 @@ typedef struct tri_ofi_conn {
     tri_conn_t core;
     fi_addr_t address;
 } tri_ofi_conn_t;
-
-/* What a registration handle's rkey holds. */
-typedef struct tri_ofi_rkey {
-    uint64_t key;
-    uint64_t base; /* subtracted from an address, for providers that take offsets */
-} tri_ofi_rkey_t;
 
 _Static_assert(sizeof(tri_ofi_rkey_t) <= TRI_RKEY_MAX, "the key fits a handle");
 _Static_assert(sizeof(struct fi_context2) <= sizeof(((tri_op_t *) NULL)->scratch),
@@ -258,6 +253,12 @@ TRI_INLINE bool tri_ofi_is_buffer(const tri_ofi_context_t *context, const void *
     return at - (uintptr_t) context->multi.buffers < context->multi.count * sizeof(tri_ofi_buffer_t)
            || at - (uintptr_t) context->single.buffers
                   < context->single.count * sizeof(tri_ofi_buffer_t);
+}
+
+/* A layered provider goes by each of its layers' names too. */
+static inline bool tri_ofi_name_matches(const char *provider, tri_word_t item)
+{
+    return tri_word_is(item, provider) || tri_list_has(provider, ';', item);
 }
 
 #endif

@@ -246,7 +246,7 @@ bool tri_ofi_module_open(tri_instance_t *instance, const tri_ofi_params_t *param
             return tri_instance_add_module(instance, &module->core);
         }
         if (NULL == module && 0 == forms[i]) {
-            tri_mishap(instance, NULL, "free some memory on this host", "out of memory");
+            tri_mishap_no_memory(instance);
         }
     }
     return false;

@@ -12,18 +12,13 @@ typedef struct candidate {
     size_t rank; /* lowest first */
 } candidate_t;
 
-static bool name_matches(const char *provider, tri_word_t item)
-{
-    return tri_word_is(item, provider) || tri_list_has(provider, ';', item);
-}
-
 /* The position of the first item that matches the provider, or SIZE_MAX. */
 static size_t position_in(const char *list, const char *provider)
 {
     size_t position = 0;
 
     for (tri_word_t item; tri_list_next(&list, ',', &item); position++) {
-        if (name_matches(provider, item)) {
+        if (tri_ofi_name_matches(provider, item)) {
             return position;
         }
     }

@@ -309,7 +309,7 @@ tri_context_t *tri_ib_context_open(tri_module_t *core, unsigned index);
 void tri_ib_context_stop(tri_ib_context_t *context);
 void tri_ib_context_destroy(tri_ib_context_t *context);
 
-/* memory.c: the first four need the setup lock, and return NULL with errno set. */
+/* memory.c: the first three need the setup lock, and return NULL with errno set. */
 tri_ib_buffer_t *tri_ib_buffers_add(tri_ib_context_t *context, size_t size, size_t count);
 const struct ibv_mr *tri_ib_writable_add(tri_ib_context_t *context, size_t size);
 tri_ib_mailbox_t *tri_ib_mailbox_take(tri_ib_context_t *context);
@@ -454,6 +454,11 @@ TRI_INLINE void tri_ib_touch(tri_ib_link_t *link)
         link->next_touched = link->context->touched;
         link->context->touched = link;
     }
+}
+
+static inline bool tri_ib_is_infiniband(const tri_ib_port_t *port)
+{
+    return !port->is_iwarp && IBV_LINK_LAYER_ETHERNET != port->attributes.link_layer;
 }
 
 #endif

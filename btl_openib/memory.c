@@ -171,7 +171,7 @@ tri_status_t tri_ib_register(tri_module_t *core, void *base, size_t size, uint32
     struct ibv_mr *region = ibv_reg_mr(module->pd, base, size, access_flags(module, access));
 
     if (NULL == region) {
-        return ENOMEM == errno || EAGAIN == errno ? TRI_AGAIN : TRI_FAILED;
+        return tri_ib_is_temporary(errno) ? TRI_AGAIN : TRI_FAILED;
     }
     mr->handle = region;
     memcpy(mr->rkey, &region->rkey, sizeof(region->rkey));

@@ -102,7 +102,7 @@ static void describe_network(tri_caps_t *caps, const tri_ib_module_t *module)
     caps->medium = TRI_MEDIUM_RDMA;
     caps->bandwidth = link_bandwidth(&port->attributes);
     /* An InfiniBand subnet joins its ports whatever addresses they have. */
-    if (port->is_iwarp || IBV_LINK_LAYER_ETHERNET == port->attributes.link_layer) {
+    if (!tri_ib_is_infiniband(port)) {
         caps->ip = port->ip;
     } else {
         union ibv_gid gid = {.raw = {0}};
@@ -232,7 +232,7 @@ bool tri_ib_module_open(tri_instance_t *instance, const tri_ib_params_t *params,
     char cause[256];
 
     if (NULL == module) {
-        tri_mishap(instance, NULL, "free some memory on this host", "out of memory");
+        tri_mishap_no_memory(instance);
         return false;
     }
     module->params = *params;

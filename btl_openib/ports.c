@@ -95,11 +95,6 @@ static int find_pkey(const tri_ib_port_t *port, size_t wanted)
     return 0 != wanted ? -1 : 0;
 }
 
-static bool is_infiniband(const tri_ib_port_t *port)
-{
-    return !port->is_iwarp && IBV_LINK_LAYER_ETHERNET != port->attributes.link_layer;
-}
-
 static bool prepare_direct(survey_t *survey, tri_ib_port_t *port, const char *name)
 {
     const tri_ib_params_t *params = survey->params;
@@ -107,7 +102,7 @@ static bool prepare_direct(survey_t *survey, tri_ib_port_t *port, const char *na
     int gid_index = params->gid_index;
 
     if (gid_index < 0) {
-        gid_index = is_infiniband(port) ? 0 : find_gid(port);
+        gid_index = tri_ib_is_infiniband(port) ? 0 : find_gid(port);
     }
     if (gid_index < 0 || 0 != ibv_query_gid(port->verbs, port->number, gid_index, &port->gid)
         || (0 == port->gid.global.subnet_prefix && 0 == port->gid.global.interface_id)) {
@@ -139,7 +134,7 @@ static void add_port(survey_t *survey, tri_ib_port_t port)
                      || (0 != port.ip.version && tri_ib_rdmacm_is_allowed(params)
                          && !tri_ib_needs_direct(params));
     /* On InfiniBand some hosts may have an address and others not. */
-    port.directly = !port.is_iwarp && (!port.by_rdmacm || is_infiniband(&port))
+    port.directly = !port.is_iwarp && (!port.by_rdmacm || tri_ib_is_infiniband(&port))
                     && tri_ib_direct_is_allowed(params);
     if (!port.by_rdmacm && !port.directly) {
         tri_obstacle(survey->instance, name,
@@ -158,7 +153,7 @@ static bool gid_is_chosen(const survey_t *survey, const tri_ib_port_t *port, con
     const union ibv_gid wanted = gid_of(ip);
     union ibv_gid gid;
 
-    return survey->params->gid_index < 0 || port->is_iwarp || is_infiniband(port)
+    return survey->params->gid_index < 0 || port->is_iwarp || tri_ib_is_infiniband(port)
            || (0 == ibv_query_gid(port->verbs, port->number, survey->params->gid_index, &gid)
                && 0 == memcmp(gid.raw, wanted.raw, sizeof(gid.raw)));
 }
@@ -171,7 +166,8 @@ static void add_addresses(survey_t *survey, tri_ib_port_t *port, const char *nam
         const bool is_first = 0 == port->ip.version;
 
         if (address->verbs == port->verbs && address->port == port->number
-            && (is_first || (address->ip.version == port->ip.version && !is_infiniband(port)))
+            && (is_first
+                || (address->ip.version == port->ip.version && !tri_ib_is_infiniband(port)))
             && gid_is_chosen(survey, port, &address->ip)) {
             port->ip = address->ip;
             add_port(survey, *port);
@@ -181,7 +177,7 @@ static void add_addresses(survey_t *survey, tri_ib_port_t *port, const char *nam
         return;
     }
     if (!port->is_iwarp && tri_list_is_empty(survey->params->ipaddr_include)
-        && (is_infiniband(port) || survey->params->gid_index >= 0)) {
+        && (tri_ib_is_infiniband(port) || survey->params->gid_index >= 0)) {
         add_port(survey, *port);
     } else {
         tri_obstacle(survey->instance, name,
@@ -210,7 +206,7 @@ static void examine_port(survey_t *survey, tri_ib_port_t port)
         tri_obstacle(survey->instance, name,
                      "check the cable, and that the interface or the subnet manager is up",
                      "the port is not active");
-    } else if (is_infiniband(&port) && !survey->params->allow_ib) {
+    } else if (tri_ib_is_infiniband(&port) && !survey->params->allow_ib) {
         tri_obstacle(survey->instance, name, "set btl_*_allow_ib to true",
                      "it is an InfiniBand port, and btl_*_allow_ib is false");
     } else {

@@ -15,7 +15,7 @@ enum {
 _Static_assert((TRI_IB_SIGNAL_INTERVAL + 1) * TRI_IB_REQUEST_KINDS <= TRI_IB_LINK_ALIGN,
                "a link's address has room for a kind and a count");
 
-TRI_COLD tri_status_t tri_ib_link_is_unusable(tri_ib_link_t *link);
+TRI_COLD tri_status_t tri_ib_link_check(tri_ib_link_t *link);
 TRI_COLD tri_status_t tri_ib_post_failed(tri_ib_link_t *link, int error);
 
 TRI_INLINE size_t tri_ib_free_slots(const tri_ib_link_t *link)
@@ -28,7 +28,7 @@ TRI_INLINE size_t tri_ib_free_slots(const tri_ib_link_t *link)
 TRI_INLINE tri_status_t tri_ib_can_post(tri_ib_link_t *link, size_t count, size_t spare)
 {
     if (tri_unlikely(link->is_dead || !link->is_open)) {
-        const tri_status_t status = tri_ib_link_is_unusable(link);
+        const tri_status_t status = tri_ib_link_check(link);
         if (TRI_OK != status) {
             return status;
         }

@@ -14,11 +14,11 @@ size_t tri_ib_rings_memory(const tri_ib_module_t *module, size_t peers)
     return tri_min(peers, module->max_rings) * tri_ib_block_size(ring_size(module));
 }
 
-/* Nothing waits for such a letter, so it fails no work. One that is refused for now is written at a
+/* Nothing waits for such mail, so it fails no work. One that is refused for now is written at a
  * later packet. */
-static bool write_mail(tri_ib_link_t *link, size_t offset, const void *letter, uint32_t length)
+static bool write_mail(tri_ib_link_t *link, size_t offset, const void *mail, uint32_t length)
 {
-    struct ibv_sge piece = {(uintptr_t) letter, length, 0};
+    struct ibv_sge piece = {(uintptr_t) mail, length, 0};
     struct ibv_send_wr write = {.sg_list = &piece,
                                 .num_sge = 1,
                                 .opcode = IBV_WR_RDMA_WRITE,

@@ -23,7 +23,7 @@ bool tri_ib_ring_has_room(tri_ib_link_t *link)
     if (tri_unlikely(0 == ring->slots)) {
         take_offer(link);
     }
-    /* Each letter counts once, and within a lap, or an old one would in time look new. */
+    /* Each piece of mail counts once, and within a lap, or an old one would in time look new. */
     if ((0 == ring->next || ring->written - ring->freed == ring->slots)
         && tri_ib_grant_read(&link->mailbox->incoming.slots, &freed) && freed != ring->last_mail) {
         ring->last_mail = freed;

@@ -8,7 +8,7 @@
 
 enum { BUFFERS_PER_BLOCK = 4, LINK_SHARE = 2 };
 
-tri_status_t tri_ib_link_is_unusable(tri_ib_link_t *link)
+tri_status_t tri_ib_link_check(tri_ib_link_t *link)
 {
     if (link->is_dead) {
         tri_conn_fail(link->conn, "%s", tri_ib_failure_of(link));

@@ -140,7 +140,7 @@ void tri_uct_while_paused(void (*call)(tri_uct_context_t *context), tri_uct_cont
 tri_reach_t tri_uct_reach(const tri_module_t *core, const void *address, size_t length);
 void tri_uct_connect(tri_conn_t *core, const void *address, size_t length);
 void tri_uct_connect_deferred(tri_uct_context_t *context);
-void tri_uct_take_greeting(tri_uct_context_t *context, const tri_uct_letter_t *letter);
+void tri_uct_take_greeting(tri_uct_context_t *context, const tri_uct_delivery_t *delivery);
 void tri_uct_endpoints_destroy(tri_uct_context_t *context);
 
 /* failure.c */
@@ -203,7 +203,7 @@ TRI_INLINE tri_uct_conn_t *tri_uct_conn_of(tri_conn_t *conn)
     return (tri_uct_conn_t *) conn;
 }
 
-TRI_INLINE tri_uct_context_t *tri_uct_context_of(const tri_conn_t *conn)
+TRI_INLINE tri_uct_context_t *tri_uct_conn_context(const tri_conn_t *conn)
 {
     return (tri_uct_context_t *) conn->context;
 }
@@ -237,6 +237,13 @@ TRI_INLINE tri_status_t tri_uct_posted(tri_uct_conn_t *conn, const char *call, u
 TRI_INLINE ucs_status_t tri_uct_status_of(ssize_t packed)
 {
     return packed >= 0 ? UCS_OK : (ucs_status_t) packed;
+}
+
+/* Whether it needs a handshake. The interface may be NULL. */
+static inline bool tri_uct_connects_endpoints(const tri_uct_iface_t *iface)
+{
+    return NULL != iface
+           && !(iface->resource.attributes.cap.flags & UCT_IFACE_FLAG_CONNECT_TO_IFACE);
 }
 
 #endif

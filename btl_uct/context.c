@@ -29,12 +29,6 @@ static const char *open_lane(tri_uct_context_t *context, tri_lane_t lane,
     return UCS_OK != *status ? "uct_iface_set_am_handler" : NULL;
 }
 
-static bool connects_endpoints(const tri_uct_iface_t *iface)
-{
-    return NULL != iface
-           && !(iface->resource.attributes.cap.flags & UCT_IFACE_FLAG_CONNECT_TO_IFACE);
-}
-
 static const char *open_lanes(tri_uct_context_t *context, tri_uct_address_t *address,
                               ucs_status_t *status)
 {
@@ -46,7 +40,7 @@ static const char *open_lanes(tri_uct_context_t *context, tri_uct_address_t *add
         }
     }
     /* Otherwise nothing can arrive before a handshake, which starts the polling. */
-    if (NULL == failed && !connects_endpoints(context->lanes[TRI_LANE_MESSAGES])) {
+    if (NULL == failed && !tri_uct_connects_endpoints(context->lanes[TRI_LANE_MESSAGES])) {
         tri_uct_iface_poll(context->lanes[TRI_LANE_MESSAGES]);
     }
     return failed;
@@ -67,8 +61,8 @@ const char *tri_uct_context_start(tri_uct_context_t *context, const tri_instance
         snprintf(cause, size, "%s", tri_uct_log_cause(&log, status));
         return failed;
     }
-    if ((connects_endpoints(context->lanes[TRI_LANE_MESSAGES])
-         || connects_endpoints(context->lanes[TRI_LANE_BULK]))
+    if ((tri_uct_connects_endpoints(context->lanes[TRI_LANE_MESSAGES])
+         || tri_uct_connects_endpoints(context->lanes[TRI_LANE_BULK]))
         && !tri_uct_courier_start(&context->courier, &context->core, instance,
                                   module->connect_timeout, &address.side)) {
         snprintf(cause, size, "%s", strerror(errno));

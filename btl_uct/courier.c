@@ -45,29 +45,29 @@ static void arm_timer(tri_uct_courier_t *courier)
     }
 }
 
-/* A later letter about the same connection replaces one that has not been collected. */
+/* A later delivery about the same connection replaces one that has not been collected. */
 static bool deliver(tri_uct_courier_t *courier, const tri_uct_greeting_t *greeting,
                     bool is_undeliverable)
 {
-    tri_uct_letter_t *letter = courier->letters;
+    tri_uct_delivery_t *delivery = courier->deliveries;
 
-    while (NULL != letter
-           && (letter->greeting.source != greeting->source
-               || letter->greeting.lane != greeting->lane)) {
-        letter = letter->next;
+    while (NULL != delivery
+           && (delivery->greeting.source != greeting->source
+               || delivery->greeting.lane != greeting->lane)) {
+        delivery = delivery->next;
     }
-    if (NULL == letter) {
-        letter = calloc(1, sizeof(*letter));
-        if (NULL == letter) {
+    if (NULL == delivery) {
+        delivery = calloc(1, sizeof(*delivery));
+        if (NULL == delivery) {
             return false;
         }
-        letter->next = courier->letters;
-        courier->letters = letter;
+        delivery->next = courier->deliveries;
+        courier->deliveries = delivery;
     }
-    if (is_undeliverable || greeting->joined >= letter->greeting.joined) {
-        letter->greeting = *greeting;
+    if (is_undeliverable || greeting->joined >= delivery->greeting.joined) {
+        delivery->greeting = *greeting;
     }
-    letter->is_undeliverable |= is_undeliverable;
+    delivery->is_undeliverable |= is_undeliverable;
     atomic_store(&courier->has_mail, true);
     tri_context_wake(courier->context);
     return true;
@@ -181,16 +181,16 @@ bool tri_uct_courier_send(tri_uct_courier_t *courier, tri_name_t peer, const tri
     return NULL != parcel;
 }
 
-tri_uct_letter_t *tri_uct_courier_collect(tri_uct_courier_t *courier, uint64_t *strangers)
+tri_uct_delivery_t *tri_uct_courier_collect(tri_uct_courier_t *courier, uint64_t *strangers)
 {
     pthread_mutex_lock(&courier->lock);
-    tri_uct_letter_t *letters = courier->letters;
+    tri_uct_delivery_t *deliveries = courier->deliveries;
     *strangers += courier->strangers;
-    courier->letters = NULL;
+    courier->deliveries = NULL;
     courier->strangers = 0;
     atomic_store(&courier->has_mail, false);
     pthread_mutex_unlock(&courier->lock);
-    return letters;
+    return deliveries;
 }
 
 bool tri_uct_courier_start(tri_uct_courier_t *courier, tri_context_t *context,
@@ -245,8 +245,8 @@ void tri_uct_courier_stop(tri_uct_courier_t *courier)
     for (size_t lane = 0; lane < TRI_UCT_LANES; lane++) {
         tri_map_clear(&courier->parcels[lane], free_parcel, NULL);
     }
-    for (tri_uct_letter_t *letter; NULL != (letter = courier->letters); free(letter)) {
-        courier->letters = letter->next;
+    for (tri_uct_delivery_t *delivery; NULL != (delivery = courier->deliveries); free(delivery)) {
+        courier->deliveries = delivery->next;
     }
     pthread_mutex_destroy(&courier->lock);
 }

@@ -15,11 +15,11 @@
 #include "opal/mca/common/trident/core/instance.h"
 
 /* A greeting that has arrived, or else the peer and lane of one that got no receipt in time. */
-typedef struct tri_uct_letter {
-    struct tri_uct_letter *next;
+typedef struct tri_uct_delivery {
+    struct tri_uct_delivery *next;
     bool is_undeliverable;
     tri_uct_greeting_t greeting;
-} tri_uct_letter_t;
+} tri_uct_delivery_t;
 
 /* All zeroes is a courier that has not started. */
 typedef struct tri_uct_courier {
@@ -35,7 +35,7 @@ typedef struct tri_uct_courier {
 
     pthread_mutex_t lock;             /* guards the rest */
     tri_map_t parcels[TRI_UCT_LANES]; /* by the peer's name */
-    tri_uct_letter_t *letters;
+    tri_uct_delivery_t *deliveries;
     uint64_t strangers;
     bool timer_is_armed;
     bool is_stopping;
@@ -52,7 +52,7 @@ void tri_uct_courier_stop(tri_uct_courier_t *courier);
 bool tri_uct_courier_send(tri_uct_courier_t *courier, tri_name_t peer, const tri_side_address_t *to,
                           const tri_uct_greeting_t *greeting, bool is_last);
 
-/* Returns the letters for the caller to free, and adds the datagrams dropped to *strangers. */
-tri_uct_letter_t *tri_uct_courier_collect(tri_uct_courier_t *courier, uint64_t *strangers);
+/* Returns the deliveries for the caller to free, and adds the datagrams dropped to *strangers. */
+tri_uct_delivery_t *tri_uct_courier_collect(tri_uct_courier_t *courier, uint64_t *strangers);
 
 #endif

@@ -40,7 +40,7 @@ tri_reach_t tri_uct_reach(const tri_module_t *core, const void *address, size_t 
 /* With a NULL peer, the endpoint is still to be joined. */
 static bool create_endpoint(tri_uct_conn_t *conn, const tri_uct_iface_address_t *peer)
 {
-    tri_uct_context_t *context = tri_uct_context_of(&conn->core);
+    tri_uct_context_t *context = tri_uct_conn_context(&conn->core);
     tri_uct_iface_t *iface = context->lanes[conn->core.lane];
     uct_ep_params_t params = {.field_mask = UCT_EP_PARAM_FIELD_IFACE, .iface = iface->handle};
     tri_uct_log_t log;
@@ -90,7 +90,7 @@ static void advance(tri_uct_conn_t *conn)
     if (0 != handshake->theirs.version && !handshake->ours.joined && !join(conn)) {
         return;
     }
-    if (!tri_uct_courier_send(&tri_uct_context_of(&conn->core)->courier,
+    if (!tri_uct_courier_send(&tri_uct_conn_context(&conn->core)->courier,
                               tri_peer_name(conn->core.peer), &handshake->side, &handshake->ours,
                               is_last)) {
         tri_uct_break(conn, "the handshake", "out of memory");
@@ -140,7 +140,7 @@ static void begin_handshake(tri_uct_conn_t *conn, const tri_uct_address_t *peer)
 /* UCX 1.13's TCP crashes if an endpoint is made while it delivers a packet from that peer. */
 static void defer(tri_uct_conn_t *conn, const tri_uct_iface_address_t *peer)
 {
-    tri_uct_context_t *context = tri_uct_context_of(&conn->core);
+    tri_uct_context_t *context = tri_uct_conn_context(&conn->core);
 
     conn->deferred_address = malloc(sizeof(*peer));
     if (NULL == conn->deferred_address) {
@@ -165,12 +165,12 @@ void tri_uct_connect_deferred(tri_uct_context_t *context)
 
 void tri_uct_connect(tri_conn_t *core, const void *address, size_t length)
 {
-    const tri_uct_iface_t *iface = tri_uct_context_of(core)->lanes[core->lane];
+    const tri_uct_iface_t *iface = tri_uct_conn_context(core)->lanes[core->lane];
     const tri_uct_address_t *peer = address;
 
     if (sizeof(*peer) != length) {
         tri_conn_fail(core, "the peer's address is damaged");
-    } else if (!(iface->resource.attributes.cap.flags & UCT_IFACE_FLAG_CONNECT_TO_IFACE)) {
+    } else if (tri_uct_connects_endpoints(iface)) {
         begin_handshake(tri_uct_conn_of(core), peer);
     } else if (core->context->polling) {
         defer(tri_uct_conn_of(core), &peer->lanes[core->lane]);
@@ -179,9 +179,9 @@ void tri_uct_connect(tri_conn_t *core, const void *address, size_t length)
     }
 }
 
-void tri_uct_take_greeting(tri_uct_context_t *context, const tri_uct_letter_t *letter)
+void tri_uct_take_greeting(tri_uct_context_t *context, const tri_uct_delivery_t *delivery)
 {
-    const tri_uct_greeting_t *greeting = &letter->greeting;
+    const tri_uct_greeting_t *greeting = &delivery->greeting;
 
     if (context->lanes[greeting->lane] != &context->ifaces[greeting->lane]) {
         context->core.counters.packets_dropped++;
@@ -196,7 +196,7 @@ void tri_uct_take_greeting(tri_uct_context_t *context, const tri_uct_letter_t *l
     if (conn->core.state > TRI_CONN_CONNECTING || conn->is_broken) {
         return;
     }
-    if (letter->is_undeliverable) {
+    if (delivery->is_undeliverable) {
         tri_uct_break(conn, "the handshake",
                       "no answer came over UDP within btl_*_connect_timeout");
         return;

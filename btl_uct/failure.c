@@ -18,7 +18,7 @@ static void note_trouble(tri_uct_conn_t *conn, const char *what, const char *cau
 
 static void list_as_broken(tri_uct_conn_t *conn, bool fails_work)
 {
-    tri_uct_context_t *context = tri_uct_context_of(&conn->core);
+    tri_uct_context_t *context = tri_uct_conn_context(&conn->core);
 
     conn->has_failed_work |= fails_work;
     if (!conn->is_listed) {

@@ -184,7 +184,7 @@ bool tri_uct_module_open(tri_instance_t *instance, const tri_uct_params_t *param
     char cause[sizeof(tri_uct_log_t)];
 
     if (NULL == module) {
-        tri_mishap(instance, NULL, "free some memory on this host", "out of memory");
+        tri_mishap_no_memory(instance);
         return false;
     }
     tri_uct_log_retain();

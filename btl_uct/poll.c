@@ -23,7 +23,7 @@ static tri_op_t *pop(tri_uct_requests_t *requests)
 void tri_uct_completed(uct_completion_t *completion)
 {
     tri_op_t *op = tri_container_of(completion, tri_op_t, scratch);
-    push(&tri_uct_context_of(op->conn)->ended, op);
+    push(&tri_uct_conn_context(op->conn)->ended, op);
 }
 
 /* Returns false if UCT has no room for the flush. */
@@ -45,7 +45,7 @@ static bool flush(tri_op_t *op)
 void tri_uct_end_after_flush(tri_op_t *op)
 {
     if (!flush(op)) {
-        push(&tri_uct_context_of(op->conn)->unflushed, op);
+        push(&tri_uct_conn_context(op->conn)->unflushed, op);
     }
 }
 
@@ -79,14 +79,14 @@ static void report_end(tri_op_t *op)
 
 static TRI_NOINLINE int read_mail(tri_uct_context_t *context)
 {
-    tri_uct_letter_t *letter = tri_uct_courier_collect(&context->courier,
-                                                       &context->core.counters.packets_dropped);
+    tri_uct_delivery_t *delivery = tri_uct_courier_collect(&context->courier,
+                                                           &context->core.counters.packets_dropped);
     int count = 0;
 
-    for (tri_uct_letter_t *next; NULL != letter; letter = next, count++) {
-        next = letter->next;
-        tri_uct_take_greeting(context, letter);
-        free(letter);
+    for (tri_uct_delivery_t *next; NULL != delivery; delivery = next, count++) {
+        next = delivery->next;
+        tri_uct_take_greeting(context, delivery);
+        free(delivery);
     }
     return count;
 }

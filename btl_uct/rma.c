@@ -74,7 +74,7 @@ static void unpack(void *local, const void *data, size_t length)
 
 static const uct_iface_attr_t *attributes_of(const tri_uct_conn_t *conn)
 {
-    return &tri_uct_context_of(&conn->core)->lanes[TRI_LANE_BULK]->resource.attributes;
+    return &tri_uct_conn_context(&conn->core)->lanes[TRI_LANE_BULK]->resource.attributes;
 }
 
 static tri_status_t post_put(tri_uct_conn_t *conn, tri_rma_t *put, uct_rkey_t rkey)

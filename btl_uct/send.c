@@ -23,7 +23,7 @@ TRI_INLINE tri_status_t send_copy(tri_uct_conn_t *conn, const struct iovec *iov,
     if (tri_unlikely(conn->is_broken)) {
         return tri_uct_refuse(conn);
     }
-    if (1 == count && iov->iov_len <= tri_uct_context_of(&conn->core)->max_short) {
+    if (1 == count && iov->iov_len <= tri_uct_conn_context(&conn->core)->max_short) {
         const uint64_t *words = iov->iov_base;
         return tri_uct_posted(conn, "uct_ep_am_short",
                               uct_ep_am_short(conn->ep, TRI_UCT_PACKET_ID, words[0], words + 1,
@@ -64,7 +64,7 @@ static tri_status_t send_in_place(tri_uct_conn_t *conn, tri_op_t *op, uct_comple
 
 tri_status_t tri_uct_send(tri_conn_t *core, tri_op_t *op)
 {
-    const tri_uct_context_t *context = tri_uct_context_of(core);
+    const tri_uct_context_t *context = tri_uct_conn_context(core);
     uct_completion_t *completion = tri_uct_request_begin(op, NULL);
     size_t length = 0;
 

@@ -197,6 +197,14 @@ typedef enum tri_summary_section {
     TRI_SECTION_PASSED_OVER,
 } tri_summary_section_t;
 
+/* ---- Keys ---- */
+
+/* What a registration handle's rkey holds for libfabric. */
+typedef struct tri_ofi_rkey {
+    uint64_t key;
+    uint64_t base; /* subtracted from an address, for providers that take offsets */
+} tri_ofi_rkey_t;
+
 /* ---- Cards: what a process publishes. A header, then each module's entry and address. ---- */
 
 typedef struct tri_card_header {

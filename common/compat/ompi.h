@@ -22,6 +22,7 @@
 #define TRI_ATOMIC_FLAG_MIXES_WITH_CPU MCA_BTL_ATOMIC_SUPPORTS_GLOB
 #define TRI_SHARED_MEMORY_BTL "sm"
 #define TRI_OSC_CAN_SEND true /* osc/rdma falls back on messages */
+#define TRI_OSC_RELOCKS false
 #else
 #include "opal/mca/event/event.h"
 #include "opal/mca/pmix/pmix.h"
@@ -32,6 +33,7 @@
 #define TRI_ATOMIC_FLAG_MIXES_WITH_CPU 0
 #define TRI_SHARED_MEMORY_BTL "vader"
 #define TRI_OSC_CAN_SEND false
+#define TRI_OSC_RELOCKS true /* see osc/relock.h */
 #endif
 
 /* From 6.0 a built-in component announces itself with this macro. */

@@ -143,9 +143,15 @@ TRI_INLINE bool tri_module_has_atomics(const tri_module_t *module)
     return 0 != module->caps.atomics64;
 }
 
+/* A bit for each operation that the device does at this size. */
+TRI_INLINE uint32_t tri_module_atomics_of(const tri_module_t *module, size_t size)
+{
+    return sizeof(uint32_t) == size ? module->caps.atomics32 : module->caps.atomics64;
+}
+
 TRI_INLINE bool tri_module_has_atomics_of(const tri_module_t *module, size_t size)
 {
-    return 0 != (sizeof(uint32_t) == size ? module->caps.atomics32 : module->caps.atomics64);
+    return 0 != tri_module_atomics_of(module, size);
 }
 
 /* Its flags may leave it to windows alone. */

@@ -32,6 +32,9 @@ TRI_API TRI_COLD void tri_obstacle(tri_instance_t *instance, const char *device,
 #define tri_mishap(instance, ...) \
     ((instance)->has_mishap = true, tri_obstacle(instance, __VA_ARGS__))
 
+#define tri_mishap_no_memory(instance) \
+    tri_mishap(instance, NULL, "free some memory on this host", "out of memory")
+
 /* The same for a mistake in the user's settings, which is shown whether or not we were asked for.
  */
 TRI_API TRI_COLD void tri_bad_setting(tri_instance_t *instance, const char *remedy,

@@ -14,7 +14,7 @@ typedef struct tri_module tri_module_t;            /* one port, domain or provid
 typedef struct tri_context tri_context_t;          /* one polled set of queues in a module */
 typedef struct mca_btl_base_endpoint_t tri_peer_t; /* a remote rank, as one module sees it */
 typedef struct tri_conn tri_conn_t;                /* a peer's path for one context and lane */
-typedef struct tri_op tri_op_t;                    /* a message, packet, put or get */
+typedef struct tri_op tri_op_t;                    /* a record, batch, put, get or atomic */
 typedef struct tri_transport tri_transport_t;
 
 typedef enum tri_status {

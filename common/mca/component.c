@@ -94,7 +94,7 @@ mca_btl_base_module_t **tri_component_init(tri_component_t *component, int *modu
         tri_bad_setting(instance, component->param_error.remedy, "%s",
                         component->param_error.cause);
     } else if (NULL == modules) {
-        tri_mishap(instance, NULL, "free some memory on this host", "out of memory");
+        tri_mishap_no_memory(instance);
     } else {
         component->open_modules(instance, component->param_values);
     }

@@ -12,8 +12,6 @@
 
 #include "../rma/rma.h"
 
-#define TRI_OSC_RELOCKS (OPAL_MAJOR_VERSION < 5)
-
 /* Follows the calling thread's gets and atomics. Call note once one has been accepted. */
 void tri_relock_note(const tri_rma_request_t *request);
 

@@ -89,9 +89,7 @@ static void plan_swap(tri_rma_t *rma, uint64_t expected)
 
 void tri_atomic_plan(tri_rma_t *rma, const tri_module_t *module)
 {
-    const uint32_t offered = sizeof(uint32_t) == rma->size ? module->caps.atomics32
-                                                           : module->caps.atomics64;
-    const bool is_offered = offered >> rma->atomic.op & 1;
+    const bool is_offered = tri_module_atomics_of(module, rma->size) >> rma->atomic.op & 1;
     tri_atomic_step_t *step = tri_rma_step(rma);
 
     *step = (tri_atomic_step_t){.address = rma->remote,

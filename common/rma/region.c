@@ -5,8 +5,7 @@
 #include "../thread/spread.h"
 #include "../transport.h"
 #include "cache.h"
-
-enum { SEND_CALL_NS = 5000, COPIED_BYTES_PER_NS = 16 };
+#include "large_send.h"
 
 static tri_region_t *region_of(tri_map_node_t *node)
 {
@@ -126,30 +125,6 @@ static void expect_reads(tri_module_t *module, tri_region_t *region, tri_peer_t 
     tri_context_unlock(context);
 }
 
-/* Fragments gain only by a one-way stream, in which both cores copy at once. And they move only
- * while their sender is in MPI: one that left its last large send unattended for longer than a copy
- * takes will probably do so again. */
-static bool prefers_get(tri_module_t *module, tri_peer_t *peer, size_t size)
-{
-    tri_context_t *context = tri_spread_enter(module, peer);
-    tri_large_send_t *last = &context->last_large_send;
-    const uint64_t now = tri_now_ns();
-    const uint64_t received = context->counters.bytes_received + context->counters.get_bytes;
-    const bool is_in_stream = 0 != last->due_ns && context->polls == last->polls;
-    const bool is_absent = is_in_stream && now > last->due_ns;
-    /* The first of a stream looks lone, so it goes the way of the one before. */
-    const bool is_lone = !is_in_stream && !last->was_in_stream;
-    const bool is_two_way = is_in_stream ? last->was_two_way : received - last->received >= size;
-
-    *last = (tri_large_send_t){.due_ns = now + SEND_CALL_NS + size / COPIED_BYTES_PER_NS,
-                               .received = received,
-                               .polls = context->polls,
-                               .was_in_stream = is_in_stream,
-                               .was_two_way = is_two_way};
-    tri_context_unlock(context);
-    return is_absent || ((is_lone || is_two_way) && size <= module->caps.max_cached_get);
-}
-
 mca_btl_base_registration_handle_t *tri_btl_register_mem(mca_btl_base_module_t *btl,
                                                          tri_peer_t *peer, void *base, size_t size,
                                                          uint32_t access)
@@ -159,7 +134,7 @@ mca_btl_base_registration_handle_t *tri_btl_register_mem(mca_btl_base_module_t *
 
     /* ob1 opens memory to one peer for reading alone. If it is refused, it sends fragments. */
     if (for_one_peer && MCA_BTL_REG_FLAG_REMOTE_READ == access && size < module->caps.min_rdma_size
-        && !(module->may_prefer_gets && prefers_get(module, peer, size))) {
+        && !(module->may_prefer_gets && tri_large_send_prefers_get(module, peer, size))) {
         return NULL;
     }
     tri_region_t *region = tri_region_create(module->instance, base, size, access);

@@ -23,6 +23,8 @@ static struct {
     _Atomic fence_state_t fence; /* static, as a fence may end after we have given up */
 } exchange;
 
+static void finish(void);
+
 static void note(TRI_UNUSED tri_directory_t *directory, const tri_omission_t *omission)
 {
     tri_ledger_note(exchange.ledger, omission);
@@ -30,12 +32,12 @@ static void note(TRI_UNUSED tri_directory_t *directory, const tri_omission_t *om
 
 static void clean_up(TRI_UNUSED void *argument)
 {
-    tri_exchange_finish();
+    finish();
 }
 
 static void leave(TRI_UNUSED tri_directory_t *directory)
 {
-    tri_exchange_finish();
+    finish();
 }
 
 void tri_exchange_join(tri_instance_t *instance, tri_instance_t **running)
@@ -123,7 +125,8 @@ static void print(char *key, const void *own, size_t own_length, bool are_all_he
     free(digest);
 }
 
-void tri_exchange_finish(void)
+/* Does nothing if no instance has joined since the last call. Drains the running instances. */
+static void finish(void)
 {
     tri_ledger_t *ledger = exchange.ledger;
     size_t length = 0;

@@ -5,10 +5,7 @@
 
 #include "../core/instance.h"
 
-/* Has the instance's directory take part. It must outlive the first call of finish. */
+/* Has the instance's directory take part. The report comes when the first directory leaves. */
 void tri_exchange_join(tri_instance_t *instance, tri_instance_t **running);
-
-/* Does nothing if no instance has joined since the last call. Drains the running instances. */
-void tri_exchange_finish(void);
 
 #endif

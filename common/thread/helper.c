@@ -22,18 +22,6 @@ typedef struct tri_kept_message {
     uint64_t bytes[];
 } kept_message_t;
 
-static pthread_mutex_t setup_lock = PTHREAD_MUTEX_INITIALIZER;
-
-void tri_setup_lock(void)
-{
-    pthread_mutex_lock(&setup_lock);
-}
-
-void tri_setup_unlock(void)
-{
-    pthread_mutex_unlock(&setup_lock);
-}
-
 void tri_context_wake(tri_context_t *context)
 {
     const int bell = atomic_load(&context->watch.bell);

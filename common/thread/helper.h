@@ -48,8 +48,4 @@ void tri_watch_keep_message(tri_conn_t *conn, uint8_t tag, const void *message, 
 /* For a thread in MPI: hands up what was kept, and returns the number of messages. */
 int tri_watch_take_over(tri_context_t *context);
 
-/* Starting an event thread is not thread-safe in OPAL, so set-up after init takes turns. */
-TRI_API void tri_setup_lock(void);
-TRI_API void tri_setup_unlock(void);
-
 #endif

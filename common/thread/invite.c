@@ -4,6 +4,7 @@
 #include "../core/peer.h"
 #include "../msg/backlog.h"
 #include "../msg/packet.h"
+#include "../util/event_thread.h"
 
 typedef enum hello { HELLO_FIRST, HELLO_ANSWER } hello_t;
 

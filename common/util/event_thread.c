@@ -1,11 +1,23 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "event_thread.h"
 
+#include <pthread.h>
 #include <stdatomic.h>
 
 #include "opal/runtime/opal_progress_threads.h"
 
 static atomic_uint releases_under_way;
+static pthread_mutex_t setup_lock = PTHREAD_MUTEX_INITIALIZER;
+
+void tri_setup_lock(void)
+{
+    pthread_mutex_lock(&setup_lock);
+}
+
+void tri_setup_unlock(void)
+{
+    pthread_mutex_unlock(&setup_lock);
+}
 
 opal_event_base_t *tri_event_thread_retain(const char *name)
 {

@@ -12,4 +12,8 @@ TRI_API opal_event_base_t *tri_event_thread_retain(const char *name);
 /* The last user waits for the thread to end. */
 TRI_API void tri_event_thread_release(const char *name, opal_event_base_t *events);
 
+/* Starting an event thread is not thread-safe in OPAL, so set-up after init takes turns. */
+TRI_API void tri_setup_lock(void);
+TRI_API void tri_setup_unlock(void);
+
 #endif

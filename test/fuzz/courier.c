@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * Datagrams for btl_uct's courier, while it has greetings of its own under way. A stranger gets
- * neither a receipt nor a letter, and is counted.
+ * neither a receipt nor a delivery, and is counted.
  */
 #include "../../btl_uct/courier.h"
 #include "harness.h"
@@ -69,12 +69,12 @@ static void collect(void)
 {
     uint64_t strangers = 0;
 
-    for (tri_uct_letter_t *letter = tri_uct_courier_collect(&courier, &strangers), *next;
-         NULL != letter; letter = next) {
-        CHECK(letter->is_undeliverable
-              || (is_for_us(&letter->greeting) && !letter->greeting.is_receipt));
-        next = letter->next;
-        free(letter);
+    for (tri_uct_delivery_t *delivery = tri_uct_courier_collect(&courier, &strangers), *next;
+         NULL != delivery; delivery = next) {
+        CHECK(delivery->is_undeliverable
+              || (is_for_us(&delivery->greeting) && !delivery->greeting.is_receipt));
+        next = delivery->next;
+        free(delivery);
     }
 }
 

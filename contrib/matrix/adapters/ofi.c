@@ -5,7 +5,7 @@
 static bool lists_provider(const char *list, const char *provider)
 {
     for (tri_word_t item; tri_list_next(&list, ',', &item);) {
-        if (tri_word_is(item, provider) || tri_list_has(provider, ';', item)) {
+        if (tri_ofi_name_matches(provider, item)) {
             return true;
         }
     }

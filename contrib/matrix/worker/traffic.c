@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "../../../common/core/peer.h"
+#include "../../../common/util/event_thread.h"
 #include "compat.h"
 #include "exercise.h"
 
