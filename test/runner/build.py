@@ -66,6 +66,8 @@ class Build:
         # Were it unset, Debian's PMIx would put its own path there, and no DSO would be found.
         path = "OMPI_MCA_mca_base_component_path"
         self.env[path] = self.env[path].split(":", 1)[1]
+        # Debian's own programs would load Debian's Open MPI.
+        self.env["LD_LIBRARY_PATH"] = str(Path(self.mpirun).parents[1] / "lib")
         self.names = {plain: plain for plain in self.names}
         self.env["TRIDENT_COMPONENTS"] = " ".join(f"{plain}={plain}" for plain in self.names)
         self.in_tree = True
