@@ -24,41 +24,19 @@ typedef struct selection {
     for (tri_uct_resource_t * (resource) = (selection)->survey.resources; \
          (resource) != (selection)->survey.resources + (selection)->survey.count; (resource)++)
 
-/* An item matches a name, or its part before the separator. */
-static bool matches(tri_word_t item, const char *name, const char *separator)
-{
-    char stem[UCT_DEVICE_NAME_MAX];
-
-    snprintf(stem, sizeof(stem), "%.*s", (int) strcspn(name, separator), name);
-    return tri_word_is(item, name) || tri_word_is(item, stem);
-}
-
-/* SIZE_MAX if no item matches. */
-static size_t position_in(const char *list, const char *name, const char *separator)
-{
-    size_t position = 0;
-
-    for (tri_word_t item; tri_list_next(&list, ',', &item); position++) {
-        if (matches(item, name, separator)) {
-            return position;
-        }
-    }
-    return SIZE_MAX;
-}
-
 static size_t preference(const tri_uct_params_t *params, const tri_uct_resource_t *resource)
 {
-    const size_t named = position_in(params->transports, resource->transport, "_");
+    const size_t named = tri_list_position(params->transports, resource->transport, "_");
 
     if (tri_list_is_empty(params->transports)) {
         return 0;
     }
-    return SIZE_MAX != named ? named : position_in(params->transports, "any", "");
+    return SIZE_MAX != named ? named : tri_list_position(params->transports, "any", "");
 }
 
 static bool domain_is_named(const tri_uct_params_t *params, const tri_uct_resource_t *resource)
 {
-    return SIZE_MAX != position_in(params->memory_domains, resource->domain, "");
+    return tri_list_names(params->memory_domains, resource->domain, "");
 }
 
 /* These return why a resource is not to be used, or NULL. */
@@ -72,11 +50,11 @@ static const char *device_objection(const tri_uct_params_t *params,
         return "its link is down";
     }
     if (tri_list_is_empty(params->device_include)) {
-        return SIZE_MAX != position_in(params->device_exclude, resource->device, ":")
+        return tri_list_names(params->device_exclude, resource->device, ":")
                    ? "btl_*_device_exclude leaves it out"
                    : NULL;
     }
-    return SIZE_MAX == position_in(params->device_include, resource->device, ":")
+    return !tri_list_names(params->device_include, resource->device, ":")
                ? "btl_*_device_include leaves it out"
                : NULL;
 }
@@ -86,7 +64,7 @@ static const char *objection(const selection_t *selection, const tri_uct_resourc
     const tri_uct_params_t *params = selection->params;
 
     if (!tri_list_is_empty(params->memory_domains)
-        && SIZE_MAX == position_in(params->memory_domains, "all", "")
+        && !tri_list_names(params->memory_domains, "all", "")
         && !domain_is_named(params, resource)) {
         return "btl_*_memory_domains leaves it out";
     }
@@ -96,7 +74,7 @@ static const char *objection(const selection_t *selection, const tri_uct_resourc
     /* Other components serve memory and TCP as well, and UCT's TCP lets anyone who reaches its
      * port write to the process. So those are opened only when someone asks. */
     if (TRI_MEDIUM_RDMA != resource->medium && !selection->instance->requested
-        && SIZE_MAX == position_in(params->transports, resource->transport, "_")) {
+        && !tri_list_names(params->transports, resource->transport, "_")) {
         return "it opens only if btl or btl_*_transports names it";
     }
     return device_objection(params, resource);
@@ -261,7 +239,7 @@ static void describe_offer(const selection_t *selection, char *remedy, size_t si
 static bool exists(const selection_t *selection, tri_word_t item, bool is_transport)
 {
     FOR_EACH_RESOURCE (resource, selection) {
-        if (is_transport ? matches(item, resource->transport, "_")
+        if (is_transport ? tri_word_names(item, resource->transport, "_")
                          : tri_word_is(item, resource->domain)) {
             return true;
         }
@@ -275,7 +253,7 @@ static bool find_absent(const selection_t *selection, bool in_transports, tri_wo
     const char *list = in_transports ? selection->params->transports
                                      : selection->params->memory_domains;
 
-    if (in_transports && SIZE_MAX != position_in(list, "any", "")) {
+    if (in_transports && tri_list_names(list, "any", "")) {
         return false;
     }
     while (tri_list_next(&list, ',', item)) {

@@ -33,6 +33,12 @@ bool tri_word_is(tri_word_t word, const char *text)
     return words_equal(word, (tri_word_t){text, strlen(text)});
 }
 
+bool tri_word_names(tri_word_t word, const char *name, const char *separators)
+{
+    return tri_word_is(word, name)
+           || words_equal(word, (tri_word_t){name, strcspn(name, separators)});
+}
+
 bool tri_list_next(const char **cursor, char separator, tri_word_t *item)
 {
     while (NULL != *cursor) {
@@ -128,6 +134,18 @@ const char *tri_format_size(uint64_t bytes, char text[TRI_SIZE_TEXT_MAX])
     }
     snprintf(text, TRI_SIZE_TEXT_MAX, "%.*f %s", unit > 0, amount, units[unit]);
     return text;
+}
+
+size_t tri_list_position(const char *list, const char *name, const char *separators)
+{
+    size_t position = 0;
+
+    for (tri_word_t item; tri_list_next(&list, ',', &item); position++) {
+        if (tri_word_names(item, name, separators)) {
+            return position;
+        }
+    }
+    return SIZE_MAX;
 }
 
 bool tri_selection_allows(const char *selection, const char *component)

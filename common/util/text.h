@@ -16,10 +16,16 @@ typedef struct tri_word {
 TRI_API tri_word_t tri_word_trim(const char *start, size_t length);
 TRI_API bool tri_word_is(tri_word_t word, const char *text);
 
+/* Whether the word is the name, or its part before a separator: "rc" names "rc_verbs". */
+TRI_API bool tri_word_names(tri_word_t word, const char *name, const char *separators);
+
 /* Steps *cursor through a list, skipping empty items. A NULL list is empty. */
 TRI_API bool tri_list_next(const char **cursor, char separator, tri_word_t *item);
 TRI_API bool tri_list_is_empty(const char *list);
 TRI_API bool tri_list_has(const char *list, char separator, tri_word_t wanted);
+
+/* The position of the first comma-separated item that names it in that way, or SIZE_MAX. */
+TRI_API size_t tri_list_position(const char *list, const char *name, const char *separators);
 
 /* Whether a framework's parameter, such as "self,tcp" or "^openib", lets a component run. */
 TRI_API bool tri_selection_allows(const char *selection, const char *component);
@@ -43,6 +49,11 @@ TRI_API uint64_t tri_hash(uint64_t seed, const void *bytes, size_t length);
 TRI_INLINE tri_word_t tri_word_of(const char *text)
 {
     return tri_word_trim(text, strlen(text));
+}
+
+TRI_INLINE bool tri_list_names(const char *list, const char *name, const char *separators)
+{
+    return SIZE_MAX != tri_list_position(list, name, separators);
 }
 
 #endif

@@ -9,18 +9,10 @@
 
 typedef bool (*names_fn_t)(const options_t *options, tri_word_t item, const match_t *match);
 
-static bool is_stem(tri_word_t item, const char *name, const char *separator)
-{
-    char stem[LABEL_MAX];
-
-    snprintf(stem, sizeof(stem), "%.*s", (int) strcspn(name, separator), name);
-    return tri_word_is(item, stem);
-}
-
 /* As the components' own parameters do. */
 static bool names_transport(const options_t *options, tri_word_t item, const match_t *match)
 {
-    const bool is_part = UCT == match->component ? is_stem(item, match->transport, "_")
+    const bool is_part = UCT == match->component ? tri_word_names(item, match->transport, "_")
                                                  : tri_list_has(match->transport, ';', item);
 
     return tri_word_is(item, match->transport) || tri_word_is(item, "all")
@@ -30,7 +22,7 @@ static bool names_transport(const options_t *options, tri_word_t item, const mat
 static bool names_device(const options_t *options, tri_word_t item, const match_t *match)
 {
     return tri_word_is(item, match->device) || tri_word_is(item, "all")
-           || (is_stem(item, match->device, ":") && !options->exact);
+           || (tri_word_names(item, match->device, ":") && !options->exact);
 }
 
 /* What the user names overrules what the site allows. */

@@ -43,6 +43,14 @@ TEST(numbers_are_read_as_people_write_them)
     }
 }
 
+TEST(a_stem_names_its_parts)
+{
+    CHECK(1 == tri_list_position("tcp, RC ,rc_verbs", "rc_verbs", "_"));
+    CHECK(tri_list_names("mlx5_0:1", "mlx5_0:1", ":") && tri_list_names("mlx5_0", "mlx5_0:2", ":"));
+    CHECK(!tri_list_names("mlx5,mlx5_0:,mlx5_0:2,mlx5_01", "mlx5_0:1", ":"));
+    CHECK(!tri_list_names("rc", "rc_verbs", "") && !tri_list_names(NULL, "rc", "_"));
+}
+
 TEST(lists_ignore_spaces_case_and_empty_items)
 {
     char list[12] = "";

@@ -56,18 +56,11 @@ typedef struct adapter {
 
 TRI_API extern const adapter_t tri_matrix_adapter;
 
-/* Whether the list has the name, or its part before the separator. */
-static inline bool lists_name_or_stem(const char *list, const char *name, const char *separator)
-{
-    return tri_list_has(list, ',', tri_word_of(name))
-           || tri_list_has(list, ',', (tri_word_t){name, strcspn(name, separator)});
-}
-
 /* For a pair of parameters that name devices or their ports. */
 static inline bool lists_allow_port(const char *include, const char *exclude, const char *port)
 {
-    return tri_list_is_empty(include) ? !lists_name_or_stem(exclude, port, ":")
-                                      : lists_name_or_stem(include, port, ":");
+    return tri_list_is_empty(include) ? !tri_list_names(exclude, port, ":")
+                                      : tri_list_names(include, port, ":");
 }
 
 static inline void aim_lists(char **include, char **exclude, const char *name)

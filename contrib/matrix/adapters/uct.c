@@ -11,7 +11,7 @@ static bool allows_transport(const tri_uct_params_t *params, const char *transpo
 {
     return tri_list_is_empty(params->transports)
            || tri_list_has(params->transports, ',', tri_word_of("any"))
-           || lists_name_or_stem(params->transports, transport, "_");
+           || tri_list_names(params->transports, transport, "_");
 }
 
 static ucs_status_t list_transports(const tri_uct_params_t *params, uct_md_h md, offer_fn_t offer)
@@ -69,7 +69,7 @@ static void list_domain(const tri_uct_params_t *params, uct_component_h componen
         uct_md_close(md);
     }
     if (UCS_OK != status && is_a_failure(component, status)
-        && !lists_name_or_stem(params->device_exclude, name, ":")) {
+        && !tri_list_names(params->device_exclude, name, ":")) {
         snprintf(listing_failure, sizeof(listing_failure),
                  "UCX's domain %s cannot be used: %s; see what ucx_info -d says of it", name,
                  ucs_status_string(status));
