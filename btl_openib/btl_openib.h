@@ -315,12 +315,14 @@ const struct ibv_mr *tri_ib_writable_add(tri_ib_context_t *context, size_t size)
 tri_ib_mailbox_t *tri_ib_mailbox_take(tri_ib_context_t *context);
 void tri_ib_blocks_free(tri_ib_context_t *context);
 size_t tri_ib_block_size(size_t size);
-void tri_ib_forecast(const tri_module_t *core, size_t peers, tri_forecast_t *forecast);
-bool tri_ib_plan_memory(tri_instance_t *instance, tri_ib_module_t *module, size_t port_count);
 void tri_ib_explain_errno(int error, char *text, size_t size);
 tri_status_t tri_ib_register(tri_module_t *core, void *base, size_t size, uint32_t access,
                              tri_mr_t *mr);
 void tri_ib_deregister(tri_module_t *core, tri_mr_t *mr);
+
+/* plan.c */
+void tri_ib_forecast(const tri_module_t *core, size_t peers, tri_forecast_t *forecast);
+bool tri_ib_plan_memory(tri_instance_t *instance, tri_ib_module_t *module, size_t port_count);
 
 /* queues.c: admit needs the setup lock. It returns NULL, or what failed with errno set. */
 const char *tri_ib_queues_admit(tri_ib_link_t *link);
