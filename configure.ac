@@ -26,7 +26,8 @@ TRI_REQUIRE_A_COMPONENT
 dnl The comparison tool and the test runner are Python; nothing else needs it.
 AM_PATH_PYTHON([3.9], [], [:])
 AM_CONDITIONAL([HAVE_PYTHON], [test "$PYTHON" != :])
-AC_ARG_VAR([TESTFLAGS], [arguments for test/run under "make check"])
+AC_ARG_VAR([TESTFLAGS], [arguments for test/run under "make check" (default: --quick)])
+: ${TESTFLAGS=--quick}
 
 dnl Components name the core's headers as they would inside an Open MPI tree.
 AC_CONFIG_COMMANDS([include], [
