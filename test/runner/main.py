@@ -9,7 +9,7 @@ import time
 import traceback
 from pathlib import Path
 
-from suites import QUICK, SUITES
+from suites import QUICK, SAMPLE, SUITES
 
 from .build import Build
 from .process import Failure, Log, Skip
@@ -21,6 +21,7 @@ def parse_options():
     parser.add_argument("--build", type=Path, required=True, help="the build directory")
     parser.add_argument("--full", action="store_true", help="repeat the launch tests many times")
     parser.add_argument("--quick", action="store_true", help="run the few minutes' worth that make check does")
+    parser.add_argument("--part", choices=("sample", "rest"), help="run the quick cases and a few in the lab, or all others")
     parser.add_argument("--until", type=float, metavar="EPOCH", help="skip the cases that would start after this time")
     parser.add_argument("--list", action="store_true", help="print the cases' names")
     parser.add_argument("--foreign", type=Path, help="plug-in directory built for another series")
@@ -59,6 +60,7 @@ def main():
         for name, case in suite(build)
         if not options.patterns or any(re.search(p, name) for p in options.patterns)
         if not options.quick or any(re.match(p, name) for p in QUICK)
+        if not options.part or (options.part == "sample") == any(re.match(p, name) for p in SAMPLE)
     ]
     if not cases:
         sys.exit("test/run: no case matches; see --list")

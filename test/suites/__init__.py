@@ -20,3 +20,6 @@ QUICK = [
     "mpi/(?!.*/(over_4_gib|hpcc|no_traffic|one_barrier|late_rank|collectives/[5-8])$)",
     "(hosts|windows)/.*/(direct|a_flushed_put_is_in_place)$",
 ]
+
+# The same, and a job of each component on each of the lab's devices that it runs on.
+SAMPLE = [*QUICK, "lab/mpi/[^/]*:two/collectives/4$"]
