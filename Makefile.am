@@ -127,5 +127,8 @@ include contrib/matrix/local.am
 include test/local.am
 include test/fuzz/local.am
 include test/strangers/local.am
+include test/loading/local.am
+include test/paths/local.am
+include test/verbs/local.am
 include config/coverage.am
 include config/tidy.am

@@ -2,6 +2,7 @@
 """Each suite takes a Build and yields (name, function of a Log)."""
 
 from . import choice, core, deaths, hosts, install, matrix, mpi, ofi, openib, post_faults, settings, setup_faults
+from . import apps, loading, memory, order, paths, verbs
 from . import info, report, scale, shipping, strangers, threads, tools, uct, windows
 
 SUITES = [
@@ -12,6 +13,7 @@ SUITES = [
     scale.cases, scale.lab_cases,
     windows.lab_cases, deaths.cases, deaths.lab_cases, setup_faults.cases, setup_faults.lab_cases,
     post_faults.cases, post_faults.lab_cases, info.lab_cases, report.lab_cases, deaths.two_link_cases,
+    order.cases, loading.cases, memory.cases, paths.cases, verbs.cases, apps.cases,
 ]  # fmt: skip
 
 # Every component on the native transports, without the lab, the sweeps and the longest jobs.

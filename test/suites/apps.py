@@ -1,0 +1,5 @@
+"""Unmodified applications between two hosts."""
+
+
+def cases(build):
+    yield from ()

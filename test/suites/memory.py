@@ -1,0 +1,5 @@
+"""Buffers in unusual memory."""
+
+
+def cases(build):
+    yield from ()

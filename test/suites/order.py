@@ -1,0 +1,5 @@
+"""MPI's order under stalls, and sends that leave without their sender."""
+
+
+def cases(build):
+    yield from ()

@@ -1,0 +1,5 @@
+"""Verbs devices as sites set them up."""
+
+
+def cases(build):
+    yield from ()
