@@ -212,6 +212,7 @@ static void describe(tri_route_t *route, const tri_module_t *module, const plan_
                           : 1;
     route->partner_has_atomics = partner->has_atomics;
     route->partner_offers_windows = partner->offers_windows;
+    route->peer_prefers_tcp = false;
     /* What stops a knock would stop the transport too. */
     route->beacon_is_trusted = plan->paths.same_host || TRI_MEDIUM_TCP == module->caps.medium;
     route->beacon = partner->beacon;

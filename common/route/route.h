@@ -14,6 +14,7 @@ typedef struct tri_route {
     uint8_t contexts; /* that both may open */
     bool partner_has_atomics;
     bool partner_offers_windows;
+    bool peer_prefers_tcp; /* it sends its messages by btl/tcp, so we must too */
     bool beacon_is_trusted;
     tri_beacon_address_t beacon;
     size_t address_length;
