@@ -196,15 +196,30 @@ void tri_verbose(const tri_instance_t *instance, tri_verbosity_t level, const ch
     }
 }
 
+/* Cuts off and returns what follows TRI_REMEDY in the cause, or else returns the general remedy. */
+static const char *split_remedy(char *cause, const char *general)
+{
+    char *separator = strstr(cause, TRI_REMEDY);
+
+    if (NULL == separator) {
+        return general;
+    }
+    *separator = '\0';
+    return separator + strlen(TRI_REMEDY);
+}
+
 void tri_report_context_failure(const tri_context_t *context)
 {
     const tri_module_t *module = context->module;
+    char cause[TEXT_MAX];
 
+    snprintf(cause, sizeof(cause), "%s", tri_context_failure(context));
+    const char *remedy = split_remedy(
+        cause, "check the device, the kernel's log and the memory left on this host");
     if (module->instance->requested && !module->instance->closing) {
-        tri_report(module->instance, module->caps.device,
-                   "check the device, the kernel's log and the memory left on this host",
+        tri_report(module->instance, module->caps.device, remedy,
                    "rank %u can no longer use the device: %s",
-                   tri_name_rank(module->instance->directory->self), tri_context_failure(context));
+                   tri_name_rank(module->instance->directory->self), cause);
     }
 }
 
@@ -228,8 +243,9 @@ void tri_report_conn_failure(const tri_conn_t *conn, bool ends_job)
     char host[OPAL_MAXHOSTNAMELEN];
 
     expand_prefix(module->instance, tri_conn_failure(conn), cause);
-    tri_report(module->instance, module->caps.device,
-               "check that the peer is still running, and the network between the two hosts",
+    const char *remedy = split_remedy(
+        cause, "check that the peer is still running, and the network between the two hosts");
+    tri_report(module->instance, module->caps.device, remedy,
                "rank %u lost its connection to rank %u on host %s: %s",
                tri_name_rank(directory->self), tri_name_rank(name),
                tri_peer_host(module->instance, name, host, sizeof(host)), cause);

@@ -15,6 +15,10 @@ typedef enum tri_verbosity {
     TRI_VERBOSE_PEERS = 2,
 } tri_verbosity_t;
 
+/* The cause of a failed connection or context may end in this and a remedy. That remedy replaces
+ * the general one, which sends the user to the peer and the network. */
+#define TRI_REMEDY "\n"
+
 /* Shows a problem now. The device may be NULL. */
 TRI_API TRI_COLD void tri_report(const tri_instance_t *instance, const char *device,
                                  const char *remedy, const char *cause, ...) TRI_PRINTF(4, 5);
