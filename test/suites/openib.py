@@ -145,9 +145,7 @@ def one_link_cases(build, transport):
                 yield f"{mode}/{case}", partial(direct, build, transport, case, env)
     for shape in POOR_DEVICES:
         yield f"{shape}/random_traffic", partial(direct, build, transport, "random_traffic", shimmed(build, shape))
-        if build.full or ("small-cq" in shape and device != "siw"):
-            poor = transport.but(shimmed(build, shape))
-            yield f"{shape}/all_to_all", partial(build.job, case="all_to_all", transport=poor, ranks=8)
+        yield f"{shape}/all_to_all", partial(build.job, case="all_to_all", transport=transport.but(shimmed(build, shape)), ranks=8)
     if device == "rxe":
         yield "survives_repeated_reads", partial(survives_repeated_reads, build, transport)
     if transport.place.layout:
@@ -182,9 +180,8 @@ def cases(build):
     if real_device():
         for name, case in one_link_cases(build, real_device()):
             yield f"device/openib/{name}", case
-    # These do not depend on the series, so each takes one device unless all are asked for.
-    for device in ("rxe", "siw") if build.full else ["rxe" if build.series >= 5 else "siw"]:
+    for device in ("rxe", "siw"):
         for name, case in one_link_cases(build, openib(device, spread=True)):
             yield f"lab/openib:{device}/{name}", case
-        for name, case in two_link_cases(build, device) if build.full or device == "rxe" else ():
+        for name, case in two_link_cases(build, device):
             yield f"lab/openib:{device}/{name}", case
