@@ -1,16 +1,23 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A benchmark: the cost of a progress call with many idle connections, against that with one.
+ * The cost of a progress call with many idle connections, against that with one. The test counts
+ * instructions, and the benchmark measures time.
  *
- * The two ranks take turns in short slices of this thread's CPU time. The median slice shows the
- * plain call, and the mean includes the vigil's sweeps and knocks. Those go by the wall clock, so
- * they cost the same share of a second however little of it the rank gets. The ratio is that for
- * a rank with a core to itself.
+ * In the benchmark, the two ranks take turns in short slices of this thread's CPU time. The median
+ * slice shows the plain call, and the mean includes the vigil's sweeps and knocks. Those go by the
+ * wall clock, so they cost the same share of a second however little of it the rank gets. The
+ * ratio is that for a rank with a core to itself.
  */
 #include "crowd.h"
 #include "figures.h"
 
+#include <signal.h>
+#include <sys/ptrace.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 enum { CALLS_IN_A_SLICE = 20000, SLICES_MAX = 1 << 20, ONE = 0, MANY = 1 };
+enum { COUNTED_CONNECTIONS = 256, COUNTED_CALLS = 8, COUNTED_TRIALS = 3 };
 
 #define TARGET_RATIO 1.1
 
@@ -85,8 +92,83 @@ TEST(idling)
 {
     const size_t connections = test_setting("TEST_PEERS", 4096);
     const uint64_t run_ns = test_setting("TEST_MILLISECONDS", 30000) * TRI_NS_PER_MS;
+    bool is_met = true;
 
-    figures_report("ratio after small messages", measure(connections, EAGER, run_ns), TARGET_RATIO);
-    figures_report("ratio after a rendezvous with each", measure(connections, RENDEZVOUS, run_ns),
-                   TARGET_RATIO);
+    is_met &= figures_report("ratio after small messages", measure(connections, EAGER, run_ns),
+                             TARGET_RATIO);
+    is_met &= figures_report("ratio after a rendezvous with each",
+                             measure(connections, RENDEZVOUS, run_ns), TARGET_RATIO);
+    CHECK(is_met);
+}
+
+static void make_counted_calls(unsigned rank)
+{
+    for (int i = 0; i < COUNTED_CALLS; i++) {
+        progress(rank);
+    }
+}
+
+/* Single-steps a child process through the calls. */
+static size_t count_instructions(unsigned rank)
+{
+    const pid_t child = fork();
+    size_t steps = 0;
+    int status;
+
+    CHECK(child >= 0);
+    if (0 == child) {
+        if (0 == ptrace(PTRACE_TRACEME, 0, NULL, NULL)) {
+            raise(SIGSTOP);
+            make_counted_calls(rank);
+            raise(SIGSTOP);
+        }
+        _exit(EXIT_SUCCESS);
+    }
+    CHECK_EQUAL(waitpid(child, &status, 0), child);
+    if (!WIFSTOPPED(status)) {
+        test_skip("this system does not allow ptrace");
+    }
+    do {
+        CHECK_EQUAL(ptrace(PTRACE_SINGLESTEP, child, NULL, NULL), 0);
+        CHECK_EQUAL(waitpid(child, &status, 0), child);
+        CHECK(WIFSTOPPED(status));
+        steps++;
+    } while (SIGTRAP == WSTOPSIG(status));
+    CHECK_EQUAL(WSTOPSIG(status), SIGSTOP);
+    kill(child, SIGKILL);
+    CHECK_EQUAL(waitpid(child, &status, 0), child);
+    return steps;
+}
+
+/* One trial may include the periodic check for dead peers, so this takes the least of several. */
+static size_t least_instructions(unsigned rank)
+{
+    size_t least = SIZE_MAX;
+
+    for (int trial = 0; trial < COUNTED_TRIALS; trial++) {
+        make_counted_calls(rank);
+        const size_t count = count_instructions(rank);
+        least = tri_min(least, count);
+    }
+    return least;
+}
+
+static void check_instructions(acquaintance_t acquaintance)
+{
+    crowd_open(2, 1 + COUNTED_CONNECTIONS);
+    crowd_meet(ONE, 1, acquaintance);
+    crowd_meet(MANY, COUNTED_CONNECTIONS, acquaintance);
+
+    const size_t one = least_instructions(ONE);
+    const size_t many = least_instructions(MANY);
+    printf("instructions with 1 connection and with %d: %zu and %zu\n", COUNTED_CONNECTIONS, one,
+           many);
+    CHECK(one > COUNTED_CALLS && (double) many <= TARGET_RATIO * (double) one);
+    crowd_close();
+}
+
+TEST(idle_connections_cost_progress_nothing)
+{
+    check_instructions(EAGER);
+    check_instructions(RENDEZVOUS);
 }

@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """The real core on the in-memory transport."""
 
-import re
 from functools import partial
 
 from runner.process import run
@@ -11,19 +10,10 @@ def bench(build, case, log, **settings):
     return run(log, [build.program("core-bench"), case], {**build.env, **settings}, limit=120).out
 
 
-def the_benchmark_runs(build, log):
-    assert float(bench(build, "scaling", log, TEST_ROUNDS="1", TEST_MILLISECONDS="20").split("ratio")[1]) > 0
-
-
-def idling_is_measured(build, log):
-    out = bench(build, "idling", log, TEST_PEERS="64", TEST_MILLISECONDS="50")
-    ratios = [float(ratio) for ratio in re.findall(r"^ratio\D+([\d.]+)", out, re.MULTILINE)]
-    assert len(ratios) == 2 and min(ratios) > 0
-
-
 def cases(build):
-    yield "core/the_benchmark_runs", partial(the_benchmark_runs, build)
-    yield "core/bench/idling", partial(idling_is_measured, build)
+    # This checks each window's sum. Its rates, and the benchmark "idling", are no test.
+    yield "core/bench/scaling_delivers_every_window", partial(bench, build, "scaling", TEST_ROUNDS="1", TEST_MILLISECONDS="20")
+    yield "core/idle_connections_cost_progress_nothing", partial(bench, build, "idle_connections_cost_progress_nothing")
     yield "core/bench/peer_memory", partial(bench, build, "peer_memory", TEST_PEERS="65536" if build.full else "4096")
     if "openib" in build.names:
         yield "core/bench/receive_buffers", partial(bench, build, "receive_buffers")
