@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import shutil
 import subprocess
@@ -36,11 +37,15 @@ class Transport:
     env: dict = field(default_factory=dict)
     place: Place = Place()
     between_hosts: bool = True
-    only: tuple = ()  # if given, the cases that run unless all are asked for
 
     def but(self, env=None, **params):
         merged = {k: v for k, v in {**self.params, **params}.items() if v is not None}
         return replace(self, params=merged, env={**self.env, **(env or {})})
+
+
+@functools.cache
+def list_cases(program):
+    return subprocess.check_output([program, "--list"], text=True).split()
 
 
 class Build:
@@ -79,7 +84,7 @@ class Build:
         return str(self.program(".libs") / f"{name}-shim.so")
 
     def cases_of(self, program):
-        return subprocess.check_output([self.program(program), "--list"], text=True).split()
+        return list_cases(self.program(program))
 
     def tool(self, name):
         path = shutil.which(name, path=self.env["PATH"])

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""Commands in the lab's guests. One lab runs at a time, and lasts while cases ask for it."""
+"""Commands in the lab's guests. A lab stays up for later cases, since a boot takes longer than most."""
 
 import atexit
 import contextlib
@@ -24,7 +24,10 @@ EXIT_TIMED_OUT = 124
 COUNTS = os.environ.get("GCOV_PREFIX")
 GUEST_COUNTS = {"GCOV_PREFIX": "/run/tmp/counts", "GCOV_ERROR_FILE": "/dev/null"} if COUNTS else {}
 
-running = None
+# Each device with one link and with two. Idle guests take no processor time.
+LABS_MAX = 4
+
+running = {}  # by layout; the last is the one that was used last
 failed_boots = []
 
 
@@ -38,30 +41,42 @@ def fetch_counts(lab):
             subprocess.run(["tar", "-C", directory, "-xf", lab.shared / archive], check=True)
 
 
-@atexit.register
+def close(layout):
+    lab = running.pop(layout)
+    with contextlib.closing(lab), contextlib.suppress(LabError, OSError):
+        if COUNTS:
+            fetch_counts(lab)
+
+
 def shut_down():
-    global running
+    """Ends the lab that was used last, so that no other case meets what was changed there."""
     if running:
-        with contextlib.closing(running), contextlib.suppress(LabError, OSError):
-            if COUNTS:
-                fetch_counts(running)
-    running = None
+        close(list(running)[-1])
+
+
+@atexit.register
+def shut_down_all():
+    while running:
+        shut_down()
 
 
 def lab_for(layout):
-    global running
-    if platform.machine() != "x86_64" or not shutil.which(QEMU):
-        raise Skip(f"the lab needs {QEMU} on an x86-64 host; contrib/check installs it")
+    if platform.machine() != "x86_64":
+        raise Skip("the lab needs an x86-64 host")
+    if not shutil.which(QEMU):
+        raise Skip(f"the lab needs {QEMU}; contrib/check installs it")
     # A lab that will not boot must not cost every case the wait.
-    if len(failed_boots) < 3 and (not running or running.layout != layout):
-        shut_down()
+    if layout not in running and len(failed_boots) < 3:
+        if len(running) == LABS_MAX:
+            close(next(iter(running)))
         try:
-            running = Lab(layout)
+            running[layout] = Lab(layout)
         except LabError as error:
             failed_boots.append(str(error))
-    if not running or running.layout != layout:
+    if layout not in running:
         raise Failure(failed_boots[-1])
-    return running
+    running[layout] = running.pop(layout)
+    return running[layout]
 
 
 def run_in_lab(log, layout, command, env, limit=60, expect_success=True, cwd=None, guest=1):

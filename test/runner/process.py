@@ -9,11 +9,15 @@ import shlex
 import signal
 import subprocess
 import tempfile
+import threading
 from dataclasses import dataclass
 
 EXIT_SKIP = 77
 # mpirun and the agent that it forks both set the agent's group, and mpirun warns if it is second.
 LAUNCHER_NOISE = re.compile(r"^\[\S+\] plm:[rs]sh: Warning: setpgid\(\d+,\d+\) failed in parent .*\n", re.MULTILINE)
+
+jobs = set()
+is_ending = threading.Event()
 
 
 class Failure(Exception):
@@ -78,6 +82,13 @@ def end(job):
             job.wait(5)
 
 
+def end_all():
+    """Ends the jobs of other threads, which a signal does not interrupt, and lets them start no more."""
+    is_ending.set()
+    for job in list(jobs):
+        end(job)
+
+
 def run(log, command, env, limit=60, expect_success=True, isolate=True, cwd=None):
     command = [str(word) for word in command]
     changed = [f"{k}={shlex.quote(v)}" for k, v in env.items() if os.environ.get(k) != v]
@@ -90,12 +101,16 @@ def run(log, command, env, limit=60, expect_success=True, isolate=True, cwd=None
             env={**env, "TEST_SCRATCH": scratch, "TMPDIR": scratch},
             stdin=subprocess.DEVNULL, stdout=out, stderr=err, cwd=cwd, start_new_session=True,
         )  # fmt: skip
+        jobs.add(job)
         try:
+            if is_ending.is_set():
+                raise Failure("the run was interrupted")
             status = job.wait(limit)
         except subprocess.TimeoutExpired:
             status = None
         finally:
             end(job)
+            jobs.remove(job)
         out.seek(0)
         err.seek(0)
         result = Result(status, out.read(), err.read())

@@ -14,20 +14,6 @@ MOMENTS = [
     "with_sends_queued", "in_an_epoch",
 ]  # fmt: skip
 MID_TRANSFER = "survivors_go_on_after_a_loss_in_mid_transfer"
-# What runs unless all is asked for: on Open MPI 4.1, and on later ones.
-SAMPLE = [
-    {"ofi:tcp;ofi_rxm": "killed/while|cut/with_sends", "uct:tcp": "killed/before_conn|cut/while_idle", "ofi:shm": "idle"},
-    {
-        "ofi:tcp": "killed|cut/(before_conn|while_idle|with_sends|in_an)|rail|absent$|shrinks",
-        "uct:tcp": "killed/while|cut/(before|while_sending|with_sends)|rail|absent$|shrinks",
-        "ofi:sockets": "killed/before_conn",
-        "ofi:shm": "killed/while|shrinks",
-        "uct:posix,cma": "killed/(before_conn|while_sending)|shrinks",
-        "openib:siw": "cut/with_sends",
-        "openib:rxe": "killed/(before_conn|while_receiving)|cut/before_answering|rail|absent$|shrinks/told_by_us",
-        "uct:rxe": "cut/with_sends",
-    },
-]
 # The shell outlives its rank, so that mpirun does not notice the death before we do.
 UNSEEN = ["sh", "-c", '"$@"; status=$?; [ $status = 137 ] && : >"$TEST_SCRATCH/struck.0" && exec sleep 600; exit $status', "sh"]
 # This one passes the death on, once a survivor has been told by us.
@@ -146,24 +132,18 @@ def cases_on(build, transport):
             yield "shrinks/amid_receiving", partial(shrinks, build, transport, SEEN_LATE, MID_TRANSFER)
 
 
-def sampled(build, prefix, transport, some_cases):
-    sample = SAMPLE[build.series >= 5].get(transport.label.removesuffix(":two"))
-    for name, case in some_cases:
-        if build.full or (sample and re.search(sample, name)):
+def cases_among(build, prefix, some_transports):
+    for transport in some_transports:
+        for name, case in cases_on(build, transport):
             yield f"{prefix}/{transport.label}/{name}", case
 
 
 def cases(build):
-    for transport in transports(build):
-        yield from sampled(build, "deaths", transport, cases_on(build, transport))
+    return cases_among(build, "deaths", transports(build))
 
 
 def lab_cases(build):
-    for transport in lab_transports(build):
-        yield from sampled(build, "lab/deaths", transport, cases_on(build, transport))
-
-
-def two_link_cases(build):
+    yield from cases_among(build, "lab/deaths", lab_transports(build))
     for transport in (openib("siw", True, links=2), openib("rxe", True, links=2), uct_on_verbs(True, links=2)):
         if transport.component in build.names:
-            yield from sampled(build, "lab/deaths", transport, [("one_rail_goes_down", partial(one_rail_goes_down, build, transport))])
+            yield f"lab/deaths/{transport.label}/one_rail_goes_down", partial(one_rail_goes_down, build, transport)

@@ -443,19 +443,14 @@ def cases(build):
         yield f"matrix/{case.__name__}", partial(case, build)
 
 
-def lab_cases(device, build):
-    """UCX does not run on Soft-iWARP, and ofi_rxm hangs there. Each series takes some components
-    unless all are asked for."""
+def lab_cases(build):
+    """UCX does not run on Soft-iWARP, and ofi_rxm hangs there."""
     every = ["send", "put", "get", "atomic", "open-queues", "open-contexts", "open-endpoints"]
-    matches = [("openib", "roce" if device == "rxe" else "iwarp", every)] if build.full or build.series >= 5 else []
-    if device == "rxe" and (build.full or build.series >= 5):
-        matches.append(("uct", "rc_verbs", ["put"]))
-    if device == "rxe" and (build.full or build.series < 5):
-        matches.append(("ofi", "verbs;ofi_rxm", ["get"]))
-    for component, transport, operations in matches:
+    for device, component, transport, operations in [
+        ("siw", "openib", "iwarp", every),
+        ("rxe", "openib", "roce", every),
+        ("rxe", "uct", "rc_verbs", ["put"]),
+        ("rxe", "ofi", "verbs;ofi_rxm", ["get"]),
+    ]:
         if component in build.names:
             yield f"lab/matrix:{device}/{component}", partial(in_lab, build, device, component, transport, operations)
-
-
-siw_cases = partial(lab_cases, "siw")
-rxe_cases = partial(lab_cases, "rxe")

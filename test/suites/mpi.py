@@ -6,10 +6,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from runner.lab import work_directory
+from runner.lab import shut_down_all, work_directory
 from runner.process import Skip
 
-from .transports import SAMPLE, rdma_transports, transports
+from .transports import rdma_transports, transports
 
 PAIR_CASES = [
     "sizes", "alignment", "datatypes", "send_modes", "probes", "ordering",
@@ -17,9 +17,6 @@ PAIR_CASES = [
     "a_lone_isend_needs_no_wait_to_arrive", "threads",
     "remapped_buffer", "reallocated_buffer", "read_only_send_buffer", "popen_between_transfers",
 ]  # fmt: skip
-
-# Unless all is asked for, these meet the whole suite only on the other series: on 4.1, and on later ones.
-SAMPLED = [("uct:posix,cma", "ofi:shm"), ("uct:sysv", "ofi:sockets", "ofi:tcp;ofi_rxm")]
 
 # Settings that lead large messages down each protocol, and the counter that shows it.
 PROTOCOLS = {
@@ -44,7 +41,10 @@ def over_4_gib(build, transport, log):
     if transport.place.layout:
         layout = replace(transport.place.layout, memory_mib=5120 if transport.place.spread else 9728)
         transport = replace(transport, place=replace(transport.place, layout=layout))
-    build.job(log, "over_4_gib", transport.but(min_rdma_size=1), limit=600)
+    try:
+        build.job(log, "over_4_gib", transport.but(min_rdma_size=1), limit=1800 if transport.place.layout else 600)
+    finally:
+        shut_down_all()  # guests never give their memory back
 
 
 def repeated(build, transport, case, ranks, launches, log, **options):
@@ -70,10 +70,7 @@ def cases_on(build, transport):
     job = partial(build.job, transport=transport)
     for case in PAIR_CASES:
         yield case, partial(job, case=case)
-    # Emulation is slow, so the lab gets the longest cases only when all are asked for.
-    brief = transport.place.layout and not build.full
-    if build.full or transport.label in (("uct:tcp",) if build.series >= 5 else ("ofi:tcp;ofi_rxm",)):
-        yield "over_4_gib", partial(over_4_gib, build, transport)
+    yield "over_4_gib", partial(over_4_gib, build, transport)
     for counter, params in PROTOCOLS.items():
         yield f"large_messages/{counter}", partial(
             build.job, case="large_messages_by_the_expected_protocol",
@@ -83,7 +80,7 @@ def cases_on(build, transport):
     yield "bursts_share_packets", partial(build.job, case="bursts_share_packets", transport=patient)
     yield "unexpected_flood", partial(job, case="unexpected_flood", ranks=4)
     yield "a_busy_peer", partial(job, case="a_busy_peer_does_not_stall_the_others", ranks=3)
-    for ranks in (4,) if brief else range(2, 9):
+    for ranks in range(2, 9):
         yield f"collectives/{ranks}", partial(job, case="collectives", ranks=ranks)
     yield "a_ring_connects_only_neighbours", partial(job, case="a_ring_connects_only_neighbours", ranks=8)
     # Across hosts, spawning fails in the runtime of both of Debian's builds, before any BTL.
@@ -92,26 +89,25 @@ def cases_on(build, transport):
     if build.series >= 5:
         yield "sessions", partial(job, case="sessions")
     again = partial(repeated, build, transport)
-    launches = 50 if build.full else 1 if brief else 2
+    # A launch in emulated guests takes as long as ten native ones.
+    if transport.place.layout:
+        launches = 5 if build.full else 1
+    else:
+        launches = 50 if build.full else 1
     yield "late_rank", partial(again, "late_rank", 4, 2 * launches)
-    if not brief or build.series >= 5:
-        yield "no_traffic", partial(again, "no_traffic", 8, 3 * launches if build.full else launches)
-    yield "one_barrier", partial(again, "one_barrier", 8, 3 * launches if build.full else launches)
+    for case in ("no_traffic", "one_barrier"):
+        yield case, partial(again, case, 8, 3 * launches if build.full else launches)
     yield "hpcc", partial(hpcc, build, transport)
 
 
 def cases_among(build, prefix, some_transports):
     for transport in some_transports:
         for name, case in cases_on(build, transport):
-            slow = name == "hpcc" and (transport.label == "ofi:sockets" or transport.place.layout)
-            if build.full or (not slow and (not transport.only or name in transport.only)):
-                yield f"{prefix}/{transport.label}/{name}", case
+            yield f"{prefix}/{transport.label}/{name}", case
 
 
 def cases(build):
-    sampled = SAMPLED[build.series >= 5]
-    every = [replace(each, only=SAMPLE) if each.label in sampled else each for each in transports(build)]
-    return cases_among(build, "mpi", every)
+    return cases_among(build, "mpi", transports(build))
 
 
 def rdma_cases(build):

@@ -43,4 +43,4 @@ def cases(build):
 
 def lab_cases(build):
     every = [openib("rxe", spread=True), uct_on_verbs(spread=True)]
-    return cases_among(build, "lab/post_faults", every if build.full or build.series >= 5 else [])
+    return cases_among(build, "lab/post_faults", every)

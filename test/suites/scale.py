@@ -30,16 +30,11 @@ def the_soak_notices(build, transport, leak, gauge, log):
 
 
 def cases(build):
-    """Unless all are asked for, these run on one series: there libfabric needs a fifth of the memory."""
-    if build.series < 5 and not build.full:
-        return
-    every = on_tcp(build) + ([uct("posix,cma")] if "uct" in build.names else [])
-    for transport in every if build.full else every[:1]:
+    for transport in on_tcp(build) + ([uct("posix,cma")] if "uct" in build.names else []):
         yield f"scale/{transport.label}/64_ranks", partial(all_to_all, build, transport, 64)
     for transport in on_tcp(build):
         yield f"soak/{transport.label}/brief", partial(soak, build, transport)
-        if build.full:
-            yield f"soak/{transport.label}/ten_minutes", partial(soak, build, transport, seconds=SOAK_SECONDS)
+        yield f"soak/{transport.label}/ten_minutes", partial(soak, build, transport, seconds=SOAK_SECONDS)
     for transport in on_tcp(build)[-1:]:
         for gauge, leak in (("heap", {"TEST_LEAK_BYTES": 20000}), ("descriptors", {"TEST_LEAK_DESCRIPTOR": 1})):
             yield f"soak/notices_lost_{gauge}", partial(the_soak_notices, build, transport, leak, gauge)
@@ -53,9 +48,9 @@ def sixteen_of_openib(device):
 
 def lab_cases(build):
     every = [sixteen_of_openib("rxe"), uct_on_verbs(spread=True), ofi_on_verbs(), sixteen_of_openib("siw")]
-    for transport in every if build.full else every[:1] if build.series >= 5 else []:
+    for transport in every:
         if transport.component in build.names:
             yield f"lab/scale/{transport.label}/16_ranks", partial(all_to_all, build, transport, 16)
-    if build.full and "openib" in build.names:
+    if "openib" in build.names:
         transport = openib("rxe", spread=True).but({"TEST_LINGERING": 256})
         yield f"lab/soak/{transport.label}/ten_minutes", partial(soak, build, transport, seconds=SOAK_SECONDS)

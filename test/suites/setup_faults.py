@@ -11,8 +11,8 @@ from .deaths import placed
 from .settings import HEADLINE
 from .transports import lab_transports, transports
 
-# Unless all is asked for, one site in this many fails: on Open MPI 4.1, and on later ones.
-STRIDES = [{"uct:posix,cma": 4}, {"ofi:tcp": 2, "openib:rxe:two": 12}]
+# A case takes one fault in this many, so that the sample can take a few and a run can resume.
+SLICES = 16
 
 
 def job(build, transport, fault, log, network=None):
@@ -54,7 +54,7 @@ def source_of(build, site):
     return subprocess.run(command, capture_output=True, text=True).stdout.replace("\n", "")
 
 
-def sweep(build, transport, stride, log, network=None):
+def sweep(build, transport, index, log, network=None):
     census = job(build, transport, "census", log, network)
     assert census.status == 0 and is_carried(build, transport, census) and not verdict(build, transport, census)
     faults = []
@@ -63,7 +63,8 @@ def sweep(build, transport, stride, log, network=None):
         faults += [f"{site}:{turn}" for turn in sorted(turns) if int(turn.rstrip("+")) <= int(count) and (turn, count) != ("1+", "1")]
     assert len(faults) > 20
     problems, struck = [], 0
-    for fault in faults[::stride]:
+    faults = sorted(faults)[index::SLICES]
+    for fault in faults:
         try:
             result = job(build, transport, fault, log, network)
             struck += "fault struck" in result.out
@@ -72,18 +73,19 @@ def sweep(build, transport, stride, log, network=None):
             problem = str(failure)
         if problem:
             problems.append(f"{fault} {source_of(build, fault)}: {problem}\n")
-    log.write(f"{struck} of {len(faults[::stride])} faults struck\n" + "".join(problems))
+    log.write(f"{struck} of {len(faults)} faults struck\n" + "".join(problems))
     # Which side connects first is a race, so a few sites are not reached every time.
-    assert not problems and struck > len(faults[::stride]) // 2
+    assert not problems and struck > len(faults) // 2
 
 
 def sweeps(build, prefix, some_transports):
     for transport in some_transports:
-        stride = 1 if build.full else STRIDES[build.series >= 5].get(transport.label)
-        if stride:
-            yield f"{prefix}/{transport.label}", partial(sweep, build, transport, stride)
-        if build.full and transport.between_hosts and not transport.place.layout:
-            yield f"{prefix}/{transport.label}/rails", partial(sweep, build, transport, 1, network="rails")
+        networks = {transport.label: None}
+        if transport.between_hosts and not transport.place.layout:
+            networks[f"{transport.label}/rails"] = "rails"
+        for name, network in networks.items():
+            for index in range(SLICES):
+                yield f"{prefix}/{name}/{index + 1}_of_{SLICES}", partial(sweep, build, transport, index, network=network)
 
 
 def cases(build):

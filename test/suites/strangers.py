@@ -46,12 +46,12 @@ def cases(build):
 def lab_cases(build):
     rdmacm = openib("rxe", spread=False)
     direct = replace(rdmacm.but(cpc_include="direct"), label=f"{rdmacm.label}:direct")
-    for transport, listeners, refusals, is_sampled in [
-        (rdmacm, ["prober"], HANDSHAKE, build.series >= 5),
-        (direct, ["prober", "side_channel"], HANDSHAKE, build.series < 5),
-        (uct_on_verbs(spread=False), ["prober", "side_channel"], HANDSHAKE, build.series >= 5),
-        (ofi_on_verbs(), ["prober"], PACKETS, False),
-        (openib("siw", spread=False), ["prober", "iwarp"], HANDSHAKE, False),
+    for transport, listeners, refusals in [
+        (rdmacm, ["prober"], HANDSHAKE),
+        (direct, ["prober", "side_channel"], HANDSHAKE),
+        (uct_on_verbs(spread=False), ["prober", "side_channel"], HANDSHAKE),
+        (ofi_on_verbs(), ["prober"], PACKETS),
+        (openib("siw", spread=False), ["prober", "iwarp"], HANDSHAKE),
     ]:
-        if transport.component in build.names and (is_sampled or build.full):
+        if transport.component in build.names:
             yield f"lab/strangers/{transport.label}", partial(visited, build, transport, listeners, refusals)

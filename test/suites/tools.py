@@ -241,8 +241,7 @@ def instructions_are_counted(build, log):
 
 def cases(build):
     over_uct = [compare_runs_patterns_and_start_up, compare_checks_random_access, compare_adds_bare_libraries]
-    if build.full:
-        over_uct += [compare_plots_reproducibly, instructions_are_counted]
+    over_uct += [compare_plots_reproducibly, instructions_are_counted]
     for case in (
         bench_reports_each_case,
         bench_reports_one_sided_and_threaded_cases,

@@ -13,8 +13,6 @@ from runner.process import isolated
 
 FEWER = {"TEST_MESSAGES": 8000}
 EMULATED = {"TEST_MESSAGES": 4000, "TEST_LARGEST": 8 << 20, "TEST_SWEEP_STEP": 8}
-# Between them these reach every protocol.
-SAMPLE = ("sizes", "ordering", "collectives/4", "large_messages/puts")
 
 
 def ofi(provider, **options):
@@ -79,33 +77,22 @@ def ofi_on_verbs():
     return in_lab("ofi", "rxe", spread=True).but({"FI_UNIVERSE_SIZE": 8}, provider_include="verbs;ofi_rxm")
 
 
-def openib_transports(build, device):
-    across, within = openib(device, spread=True), openib(device, spread=False)
-    per_peer = [replace(each.but(use_srq=0), label=f"{each.label}:per_peer") for each in (across, within)]
-    if build.full:
-        return [across, within, *per_peer]
-    if build.series < 5:
-        return [replace(across, only=("collectives/4",))]
-    on_iwarp = (*SAMPLE, "prompt_delivery_on_a_full_path", "late_rank")
-    whole = across if device == "rxe" else replace(across, only=on_iwarp)
-    return [whole, replace(within, only=("sizes",)), replace(per_peer[0], only=("ordering",))]
+def openib_transports(device):
+    shared = [openib(device, spread=True), openib(device, spread=False)]
+    return shared + [replace(each.but(use_srq=0), label=f"{each.label}:per_peer") for each in shared]
 
 
 def rdma_transports(build):
-    """openib meets the whole suite across two guests on Soft-RoCE on Open MPI 5, whose jobs
-    start there several times faster. The rest are samples unless all are asked for."""
     if "openib" in build.names:
         yield from [real_device()] if real_device() else []
-        yield from openib_transports(build, "siw")
-        yield from openib_transports(build, "rxe")
+        yield from openib_transports("siw")
+        yield from openib_transports("rxe")
     # UCX does not run on Soft-iWARP, and ofi_rxm hangs there under Open MPI's own mtl/ofi too.
     if "uct" in build.names:
-        sample = (*SAMPLE, "sessions", "read_only_send_buffer") if build.series >= 5 else ("collectives/4",)
-        yield replace(uct_on_verbs(spread=True), only=sample)
-        if build.series >= 5 or build.full:
-            yield replace(uct_on_verbs(spread=False), only=("alignment",))
+        yield uct_on_verbs(spread=True)
+        yield uct_on_verbs(spread=False)
     if "ofi" in build.names:
-        yield replace(ofi_on_verbs(), only=SAMPLE if build.series >= 5 else ("collectives/4",))
+        yield ofi_on_verbs()
 
 
 def lab_transports(build):

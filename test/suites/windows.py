@@ -27,16 +27,6 @@ DEVICE_DOES = {
 # Only ob1 starts the BTLs, even if it then loses.
 UCX = {"pml": "^cm", "pml_ob1_priority": 1, "pml_ucx_tls": "any", "pml_ucx_devices": "any", "osc": "rdma"}
 WITHOUT_A_DESCRIPTOR = ("ofi:shm",)
-# What runs in the lab unless all is asked for: on Open MPI 4.1, and on later ones.
-LAB_SAMPLE = [
-    {"openib:siw": ["windows"]},
-    {
-        "openib:siw": ["contended_atomics", "under_delay", "progress_thread", "teams"],
-        "openib:rxe": ["windows", "contended_atomics", "under_delay", "beyond_memlock", "teams", "armci"],
-        "uct:rxe": ["windows", "under_delay", "progress_thread"],
-        "ofi:rxe": ["contended_atomics"],
-    },
-]
 PAIR_CASES = ("a_flushed_put_is_in_place", "threads_share_a_window")
 
 
@@ -174,5 +164,4 @@ def lab_cases_on(build, transport):
 def lab_cases(build):
     for transport in lab_transports(build):
         for name, case in lab_cases_on(build, transport):
-            if build.full or name in LAB_SAMPLE[build.series >= 5].get(transport.label.removesuffix(":two"), ()):
-                yield f"lab/windows/{transport.label}/{name}", case
+            yield f"lab/windows/{transport.label}/{name}", case

@@ -1,0 +1,81 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Which cases run when. Each pattern is a regular expression that is sought in a case's name."""
+
+from typing import NamedTuple, Optional
+
+ALL = None
+
+
+class Row(NamedTuple):
+    """The sample takes so many of a suite's matching cases on Open MPI 4.1, and so many on later ones."""
+
+    suite: str
+    pattern: str
+    on_4: Optional[int]
+    on_5: Optional[int]
+
+
+# A case belongs to the first row that matches it, and the seed draws among a row's cases. A case
+# that matches no row always runs. To shorten contrib/check, lower the numbers. The lab's cost most,
+# and most of all on 4.1, whose jobs start there several times slower.
+SAMPLE = [
+    Row("mpi", "^lab/mpi/[^/]*:two/collectives/4$", ALL, ALL),
+    Row("mpi", "^lab/mpi/openib:rxe", 0, 2),
+    Row("mpi", "^lab/mpi/openib:siw", 0, 2),
+    Row("mpi", "^lab/", 0, 1),
+    Row("openib", "^lab/.*/shared/random_traffic$", 0, ALL),
+    Row("openib", "^lab/", 1, 3),
+    Row("uct", "^lab/", 0, 2),
+    Row("windows", "^lab/", 0, 1),
+    Row("deaths", "^lab/", 0, 1),
+    Row("post_faults", "^lab/", 0, 1),
+    Row("strangers", "^lab/", 0, 1),
+    Row("choice", "^lab/", 0, 1),
+    Row("report", "^lab/", 0, 1),
+    Row("info", "^lab/", 0, 1),
+    Row("matrix", "^lab/", 0, 1),
+    Row("verbs", "^lab/extremes/", 0, 2),
+    Row("verbs", "^extremes/", 8, 8),
+    Row("mpi", "/(sizes|collectives/4)$", ALL, ALL),
+    Row("mpi", "^mpi/", 25, 35),
+    Row("hosts", "/direct$", ALL, ALL),
+    Row("hosts", "", 5, 8),
+    Row("windows", "/a_flushed_put_is_in_place$", ALL, ALL),
+    Row("windows", "", 6, 8),
+    Row("threads", "", 2, 3),
+    Row("deaths", "/cut/with_defaults$", 0, 1),
+    Row("deaths", "", 12, 24),
+    Row("setup_faults", "^setup_faults/", 1, 2),
+    Row("matrix", "", 6, 8),
+    Row("tools", "", 2, 3),
+    Row("scale", "^soak/", 0, 1),
+    Row("core", "", ALL, 20),
+    Row("accounting", "", ALL, 0),
+]
+
+# These take a minute or more each, or need packages that only contrib/check --full installs.
+FULL_ONLY = [
+    "/(ten_minutes|absent_for_a_minute|over_4_gib|64_ranks|16_ranks)$",
+    "^(lab/mpi/.*|mpi/ofi:sockets)/hpcc$",
+    "^lab/(setup_faults/|deaths/.*/with_defaults$)",
+    "^tools/(compare_plots_reproducibly|instructions_are_counted)$",
+]
+
+# These mostly wait, or are one process, so several run at a time. Every other case has the machine to itself.
+SIDE_BY_SIDE = [
+    "^(core|ofi|openib|deaths|extremes|post_faults|setup_faults|require_rdma|in-tree|released)/",
+    "^settings/(refused|quiet)/",
+    "^uct/(refused/|chooses/|hooks_|(tcp|posix,cma|sysv)/(?!sizes))",
+    "^matrix/survives/",
+    "^hosts/ofi/",
+    "^info/hang-on-query",
+]
+
+# The reasons for a skip that no package could cure. Under --strict, any other skip is a failure.
+EXCUSED_SKIPS = [
+    "this malloc keeps no statistics",
+    "this system does not allow ptrace",
+    "needs 10 GiB of free memory",
+    "the lab needs an x86-64 host",
+    "on a host without an RDMA device",
+]
