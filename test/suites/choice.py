@@ -58,9 +58,8 @@ def cases(build):
 def lab_cases(build):
     if not {"openib", "uct", "ofi"} <= set(build.names):
         return
-    thorough = build.series >= 5 or build.full
-    for far, excluded in (("openib", ()), ("uct", ("openib",))) if thorough else ():
+    for far, excluded in (("openib", ()), ("uct", ("openib",))):
         untuned = in_lab(far, "rxe", spread=True)
         yield f"lab/choice/{far}", partial(carried, build, untuned, allowed(build, *excluded), "other", far)
-    for component in ("openib", "uct", "ofi") if thorough else ("uct",):
+    for component in ("openib", "uct", "ofi"):
         yield f"lab/choice/freed_memory/{component}", partial(freed_memory, build, component)

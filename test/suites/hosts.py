@@ -69,7 +69,7 @@ def cards_are_fetched_on_demand(build, log):
 
 def cases(build):
     for transport in transports(build):
-        if not transport.between_hosts or (transport.label == "ofi:sockets" and not build.full):
+        if not transport.between_hosts:
             continue
         prefix = f"hosts/{transport.label}"
         yield f"{prefix}/direct", partial(finds, build, transport, "direct", {"lan1"})

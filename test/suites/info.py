@@ -153,6 +153,6 @@ def finds_a_bad_port(build, transport, log):
 
 
 def lab_cases(build):
-    if {"openib", "ofi"} <= set(build.names) and (build.series >= 5 or build.full):
+    if {"openib", "ofi"} <= set(build.names):
         for case in (sizes_a_job, finds_a_bad_port):
             yield f"lab/info/{case.__name__}", partial(case, build, openib("rxe", spread=True))

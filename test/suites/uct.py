@@ -142,14 +142,11 @@ def cases(build):
 def lab_cases(build):
     if "uct" not in build.names:
         return
-    thorough = build.series >= 5 or build.full
     for name, case in direct_cases(build, uct_on_verbs(spread=True)):
-        if thorough or name.startswith(("random_", "verbs_", "network_work")):
-            yield f"lab/uct:rxe/{name}", case
-    if thorough:
-        yield "lab/uct:rxe/untuned_takes_the_device", partial(untuned_takes_the_device, build, uct_on_verbs(spread=True))
-        yield "lab/uct:rxe/fits_8_mib", partial(fits_8_mib, build, uct_on_verbs(spread=False))
-        yield "lab/uct:rxe/names_the_limit", partial(names_the_limit, build, uct_on_verbs(spread=False))
-        for case in ("threads", "read_only_send_buffer"):
-            yield f"lab/uct:rxe/ud_with_rc/{case}", partial(ud_with_rc, build, case)
-        yield "lab/uct:rxe/finds_the_rails_that_connect", partial(finds_the_rails_that_connect, build, uct_on_verbs(True, links=2))
+        yield f"lab/uct:rxe/{name}", case
+    yield "lab/uct:rxe/untuned_takes_the_device", partial(untuned_takes_the_device, build, uct_on_verbs(spread=True))
+    yield "lab/uct:rxe/fits_8_mib", partial(fits_8_mib, build, uct_on_verbs(spread=False))
+    yield "lab/uct:rxe/names_the_limit", partial(names_the_limit, build, uct_on_verbs(spread=False))
+    for case in ("threads", "read_only_send_buffer"):
+        yield f"lab/uct:rxe/ud_with_rc/{case}", partial(ud_with_rc, build, case)
+    yield "lab/uct:rxe/finds_the_rails_that_connect", partial(finds_the_rails_that_connect, build, uct_on_verbs(True, links=2))
