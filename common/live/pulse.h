@@ -7,6 +7,9 @@
 
 enum { TRI_KNOCKS_MAX = 32 };
 
+/* It takes two, so that a goodbye that the peer sent before it exited is read first. */
+enum { TRI_REFUSALS_THAT_KILL = 2 };
+
 typedef enum tri_knock_stage { TRI_KNOCK_NONE, TRI_KNOCK_QUEUED, TRI_KNOCK_MADE } tri_knock_stage_t;
 
 /* Of a connection on the message lane. Time is counted in the vigil's sweeps. */

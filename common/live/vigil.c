@@ -18,8 +18,6 @@ enum {
     INQUEST = 3,
     /* The most that one sweep counts for, however late it comes. */
     STRIDE_MAX = 4,
-    /* A goodbye that came before the first has been read by the second. */
-    REFUSALS_THAT_KILL = 2,
 };
 
 typedef struct sweep {
@@ -152,7 +150,7 @@ static bool may_have_finalized(const tri_conn_t *conn)
 static void judge(tri_conn_t *conn, const sweep_t *sweep)
 {
     tri_pulse_t *pulse = tri_conn_pulse(conn);
-    const bool has_ended = pulse->is_trusted && pulse->refusals >= REFUSALS_THAT_KILL;
+    const bool has_ended = pulse->is_trusted && pulse->refusals >= TRI_REFUSALS_THAT_KILL;
 
     if (!has_ended && pulse->unanswered < SILENCE_THAT_KILLS) {
         tri_pulse_take(conn);
