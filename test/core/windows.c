@@ -106,7 +106,7 @@ static void check_refused(unsigned from, size_t remote)
     CHECK(7 == windows[0].bytes[0] && 0 == memcmp(windows[1].bytes, zeroes, WINDOW_SIZE));
 }
 
-TEST(a_bad_access_fails_at_the_origin_and_touches_nothing)
+TEST(a_bad_access_to_a_window_fails_at_the_origin_and_touches_nothing)
 {
     const memory_config_t config = {SOCKET_LIKE};
 
