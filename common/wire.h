@@ -207,11 +207,23 @@ typedef struct tri_ofi_rkey {
 
 /* ---- Cards: what a process publishes. A header, then each module's entry and address. ---- */
 
+/* What containers may separate between two processes of one host. */
+typedef enum tri_isolation {
+    TRI_ISOLATION_USER_NAMESPACE,
+    TRI_ISOLATION_PID_NAMESPACE,
+    TRI_ISOLATION_IPC_NAMESPACE,
+    TRI_ISOLATION_DEV_SHM,
+    TRI_ISOLATION_USER,
+    TRI_ISOLATION_PTRACE,
+    TRI_ISOLATION_KINDS,
+} tri_isolation_t;
+
 typedef struct tri_card_header {
     uint32_t version;
     uint32_t module_count;
     uint64_t token;
     uint64_t host_id;
+    uint32_t isolation[TRI_ISOLATION_KINDS]; /* each is equal in the processes that share it */
 } tri_card_header_t;
 
 /* Slowest first. */
@@ -249,7 +261,9 @@ typedef struct tri_card_entry {
     uint8_t host_only;
     tri_ip_t ip;
     tri_beacon_address_t beacon;
-    uint32_t reserved;
+    uint8_t must_share;   /* a bit for each tri_isolation_t that would break the path */
+    uint8_t should_share; /* and for each that makes it the last resort */
+    uint16_t reserved;
 } tri_card_entry_t;
 
 /* ---- Probes: UDP datagrams that find which interfaces connect two processes ---- */
@@ -407,7 +421,7 @@ _Static_assert(56 == sizeof(tri_hello_t) && 80 == sizeof(tri_direct_hello_t)
                    && 130 == sizeof(tri_verbs_address_t),
                "the verbs structures have no hidden padding");
 _Static_assert(24 == sizeof(tri_packet_header_t) && 8 == sizeof(tri_record_header_t)
-                   && 48 == sizeof(tri_rma_header_t) && 24 == sizeof(tri_card_header_t)
+                   && 48 == sizeof(tri_rma_header_t) && 48 == sizeof(tri_card_header_t)
                    && 96 == sizeof(tri_card_entry_t) && 40 == sizeof(tri_probe_t),
                "wire structures have no hidden padding");
 _Static_assert(160 == sizeof(tri_summary_header_t), "a summary has no hidden padding");

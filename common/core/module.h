@@ -21,6 +21,12 @@ typedef struct tri_caps {
     bool host_only;
     tri_ip_t ip;
     uint32_t bandwidth; /* Mbit/s; 0 if unknown */
+    bool yields_to_tcp; /* btl/tcp is faster, so it gets the messages unless we are named */
+
+    /* A bit for each tri_isolation_t. The first two are as in a card's entry. */
+    uint8_t must_share;
+    uint8_t should_share;
+    uint8_t rma_must_share; /* or else put and get travel as messages */
 
     size_t max_packet;  /* what its receive buffers hold; see tri_instance_packet_size */
     size_t lane_packet; /* larger packets and RDMA take the bulk lane; 0 with a single lane */

@@ -119,7 +119,8 @@ static tri_peer_t *add_for_messages(tri_module_t *module, const opal_proc_t *pro
             tri_end_for_rdma(instance, name);
         }
     }
-    if (instance != carrier || !tri_route_find(module, name, &route) || route.is_spare) {
+    if (instance != carrier || !tri_route_find(module, name, &route) || route.is_spare
+        || route.peer_prefers_tcp) {
         return NULL;
     }
     tri_peer_t *peer = tri_peer_add(module, name, &route);
