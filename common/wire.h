@@ -330,6 +330,8 @@ typedef struct tri_verbs_address {
     uint16_t rdmacm_port; /* at `ip`; 0 if the module does not use rdmacm */
     tri_ip_t ip;
     tri_side_address_t side; /* for direct handshakes */
+    uint8_t mtu;             /* the largest that the module takes, as an enum ibv_mtu */
+    uint8_t reserved;
 } tri_verbs_address_t;
 
 typedef enum tri_hello_kind {
@@ -337,7 +339,9 @@ typedef enum tri_hello_kind {
     TRI_HELLO_ACCEPT,
     TRI_HELLO_CROSSED, /* refused: the other side's own request stands */
     TRI_HELLO_OTHER_SIZE,
-    TRI_HELLO_NO_RESOURCES,
+    TRI_HELLO_NO_RESOURCES, /* the host has no memory, or the device no queues */
+    TRI_HELLO_MEMLOCK,      /* the source has reached its locked-memory limit */
+    TRI_HELLO_FAILED,       /* the source's end of the connection has failed for another reason */
 } tri_hello_kind_t;
 
 /* Fits the 56 bytes that rdmacm carries in a request over InfiniBand. */
@@ -354,7 +358,8 @@ typedef struct tri_hello {
     uint32_t mailbox_key;
     uint32_t buffer_size;
     uint32_t granted;
-    uint32_t reserved;
+    uint8_t mtu; /* an enum ibv_mtu that limits the one which rdmacm chooses, or 0 */
+    uint8_t reserved[3];
 } tri_hello_t;
 
 /* The handshake without rdmacm, as one UDP datagram. */
@@ -418,7 +423,7 @@ _Static_assert(24 == sizeof(tri_frame_header_t) && 40 == sizeof(tri_mail_t),
 _Static_assert(654 == sizeof(tri_uct_address_t) && 160 == sizeof(tri_uct_greeting_t),
                "the UCT structures have no hidden padding");
 _Static_assert(56 == sizeof(tri_hello_t) && 80 == sizeof(tri_direct_hello_t)
-                   && 130 == sizeof(tri_verbs_address_t),
+                   && 132 == sizeof(tri_verbs_address_t),
                "the verbs structures have no hidden padding");
 _Static_assert(24 == sizeof(tri_packet_header_t) && 8 == sizeof(tri_record_header_t)
                    && 48 == sizeof(tri_rma_header_t) && 48 == sizeof(tri_card_header_t)

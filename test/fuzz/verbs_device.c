@@ -282,6 +282,18 @@ int rdma_resolve_route(struct rdma_cm_id *id, TRI_UNUSED int timeout_ms)
     return touch(id);
 }
 
+int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *qp_attr, int *qp_attr_mask)
+{
+    qp_attr->path_mtu = IBV_MTU_1024;
+    *qp_attr_mask = IBV_QP_STATE | (IBV_QPS_RTR == qp_attr->qp_state ? IBV_QP_PATH_MTU : 0);
+    return touch(id);
+}
+
+int rdma_establish(struct rdma_cm_id *id)
+{
+    return touch(id);
+}
+
 int rdma_connect(struct rdma_cm_id *id, TRI_UNUSED struct rdma_conn_param *conn_param)
 {
     return touch(id);
