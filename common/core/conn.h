@@ -106,6 +106,12 @@ TRI_INLINE tri_contact_t *tri_conn_contact(const tri_conn_t *conn)
     return (tri_contact_t *) (TRI_LANE_MESSAGES == conn->lane ? conn : conn->other_lane) - 1;
 }
 
+/* Whether work waits to be posted. */
+TRI_INLINE bool tri_conn_has_unposted(const tri_conn_t *conn)
+{
+    return !tri_queue_is_empty(&conn->backlog);
+}
+
 TRI_INLINE tri_pulse_t *tri_conn_pulse(const tri_conn_t *conn)
 {
     return &tri_conn_contact(conn)->pulse;

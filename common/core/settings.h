@@ -26,6 +26,7 @@ typedef struct tri_settings {
     size_t coalesce_gap_us;
     size_t max_inboxes;
     size_t handover_window;
+    size_t buffer_limit;
     size_t drain_timeout_ms;
     size_t probe_timeout_ms;
     size_t peer_timeout_ms;
