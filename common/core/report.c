@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "../live/diagnosis.h"
 #include "../util/text.h"
 #include "instance.h"
 #include "opal/util/output.h"
@@ -64,13 +65,23 @@ void tri_report_no_memory(const tri_instance_t *instance, const char *purpose)
                purpose);
 }
 
+/* Open MPI 5 prints the callback's text as the name of the call that failed, and 4.1 uses it as a
+ * format. So it gets only our name; the cause has been shown. */
+static void call_error_callback(tri_module_t *module, opal_proc_t *peer)
+{
+    char name[MCA_BASE_MAX_COMPONENT_NAME_LEN + 32];
+
+    snprintf(name, sizeof(name), "Trident's %s BTL", tri_instance_name(module->instance));
+    module->error_callback(&module->btl, MCA_BTL_ERROR_FLAGS_FATAL, peer, name);
+}
+
 static void end_job(const tri_instance_t *instance, char *cause)
 {
     tri_module_t *module = instance->modules[0];
 
     /* Under ULFM the launcher ignores our request. For an error that names no peer, ob1 aborts. */
     if (instance->directory->cancels_for_lost_peers && NULL != module->error_callback) {
-        module->error_callback(&module->btl, MCA_BTL_ERROR_FLAGS_FATAL, NULL, cause);
+        call_error_callback(module, NULL);
     }
     instance->directory->end_job(instance->directory, cause);
 }
@@ -196,13 +207,13 @@ void tri_verbose(const tri_instance_t *instance, tri_verbosity_t level, const ch
     }
 }
 
-/* Cuts off and returns what follows TRI_REMEDY in the cause, or else returns the general remedy. */
-static const char *split_remedy(char *cause, const char *general)
+/* Cuts off and returns what follows TRI_REMEDY in the cause, or else returns NULL. */
+static const char *split_remedy(char *cause)
 {
     char *separator = strstr(cause, TRI_REMEDY);
 
     if (NULL == separator) {
-        return general;
+        return NULL;
     }
     *separator = '\0';
     return separator + strlen(TRI_REMEDY);
@@ -214,8 +225,10 @@ void tri_report_context_failure(const tri_context_t *context)
     char cause[TEXT_MAX];
 
     snprintf(cause, sizeof(cause), "%s", tri_context_failure(context));
-    const char *remedy = split_remedy(
-        cause, "check the device, the kernel's log and the memory left on this host");
+    const char *remedy = split_remedy(cause);
+    if (NULL == remedy) {
+        remedy = tri_diagnose_context_failure(context, cause, sizeof(cause));
+    }
     if (module->instance->requested && !module->instance->closing) {
         tri_report(module->instance, module->caps.device, remedy,
                    "rank %u can no longer use the device: %s",
@@ -243,15 +256,16 @@ void tri_report_conn_failure(const tri_conn_t *conn, bool ends_job)
     char host[OPAL_MAXHOSTNAMELEN];
 
     expand_prefix(module->instance, tri_conn_failure(conn), cause);
-    const char *remedy = split_remedy(
-        cause, "check that the peer is still running, and the network between the two hosts");
+    const char *remedy = split_remedy(cause);
+    if (NULL == remedy) {
+        remedy = tri_diagnose_conn_failure(conn, cause, sizeof(cause));
+    }
     tri_report(module->instance, module->caps.device, remedy,
                "rank %u lost its connection to rank %u on host %s: %s",
                tri_name_rank(directory->self), tri_name_rank(name),
                tri_peer_host(module->instance, name, host, sizeof(host)), cause);
     if (NULL != module->error_callback) {
-        module->error_callback(&module->btl, MCA_BTL_ERROR_FLAGS_FATAL,
-                               directory->find_proc(directory, name), cause);
+        call_error_callback(module, directory->find_proc(directory, name));
     }
     /* The callback returns under ULFM. */
     if (NULL == module->error_callback || ends_job) {
@@ -283,7 +297,7 @@ void tri_report_failed_access(const tri_rma_t *rma)
     }
     /* Only ob1 sets the callback, and it has heard of a lost connection. */
     if (NULL != module->error_callback && is_news) {
-        module->error_callback(&module->btl, MCA_BTL_ERROR_FLAGS_FATAL, NULL, cause);
+        call_error_callback(module, NULL);
     } else {
         end_job(module->instance, cause);
     }
