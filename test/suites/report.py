@@ -172,7 +172,7 @@ def devices_do_not_meet(build, transport, log):
 
 
 def lab_cases(build):
-    if {"openib", "uct", "ofi"} <= set(build.names) and (build.series >= 5 or build.full):
+    if {"openib", "uct", "ofi"} <= set(build.names):
         transport = in_lab("openib", "rxe", spread=True).but({"FI_UNIVERSE_SIZE": 8}, require_rdma=1)
         for case in (on_rdma, windows_alone_do_not_count, devices_do_not_meet, one_guest_has_no_device):
             yield f"lab/require_rdma/{case.__name__}", partial(case, build, transport)
