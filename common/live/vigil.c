@@ -65,8 +65,8 @@ static void age(uint8_t *sweeps, unsigned stride)
 static bool lane_has_work(const tri_conn_t *conn)
 {
     return NULL != conn
-           && (TRI_CONN_CONNECTING == conn->state || conn->posted > 0
-               || !tri_queue_is_empty(&conn->backlog) || !tri_queue_is_empty(&conn->unsettled));
+           && (TRI_CONN_CONNECTING == conn->state || conn->posted > 0 || tri_conn_has_unposted(conn)
+               || !tri_queue_is_empty(&conn->unsettled));
 }
 
 /* Whether the loss of the peer could leave one of us waiting. Letters move no offset. */
