@@ -48,9 +48,10 @@ static void adopt_address(const tri_card_t *card)
     world.ranks[1].card_length = card->length;
 }
 
-/* These have the right token, so only their lengths give them away. */
-static void send_truncated(tri_conn_t *conn, uint64_t token)
+/* These have the stale token too. With the right one they would fail the connection. */
+static void send_truncated(tri_conn_t *conn)
 {
+    const uint64_t token = conn->token;
     const struct {
         tri_packet_header_t header;
         tri_record_header_t record;
@@ -65,10 +66,9 @@ static void send_truncated(tri_conn_t *conn, uint64_t token)
     }
 }
 
-static void send_oversized(tri_conn_t *conn, uint64_t token, size_t limit)
+static void send_oversized(tri_conn_t *conn, size_t limit)
 {
     CHECK(limit < tri_module_max_body(conn->context->module));
-    conn->token = token;
     send_message(0, 1, limit - TRI_PACKET_OVERHEAD, BY_ALLOC, TRI_TAG_MATCH);
     send_message(0, 1, btl_of(0)->btl_max_send_size - MESSAGE_HEADER, BY_ALLOC, TRI_TAG_MATCH);
 }
@@ -91,10 +91,10 @@ TEST(sends_to_a_stale_address)
     }
     /* Where there is a handshake, it ends here. */
     if (TRI_CONN_READY == conn->state) {
-        send_truncated(conn, card.header.token);
+        send_truncated(conn);
     }
     if (TRI_CONN_READY == conn->state && test_setting("TEST_OVERSIZED", 1)) {
-        send_oversized(conn, card.header.token, their_limit);
+        send_oversized(conn, their_limit);
     }
     while (!is_dismissed()) {
         progress(0);

@@ -9,7 +9,7 @@ from runner.process import Skip, can_isolate
 
 from .transports import ofi_on_verbs, openib, transports, uct_on_verbs
 
-# A message with another job's token, four truncated packets and two oversized ones.
+# A message, four truncated packets and two oversized ones, all with another job's token.
 PACKETS = 7
 # Where there is a handshake of ours, the other job gets no further.
 HANDSHAKE = 1
