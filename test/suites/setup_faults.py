@@ -12,7 +12,9 @@ from .settings import HEADLINE
 from .transports import lab_transports, transports
 
 # A case takes one fault in this many, so that the sample can take a few and a run can resume.
-SLICES = 16
+SLICES = 8
+# Which side connects first is a race, so a job may not reach a site that the census reached.
+JOBS_TO_REACH_A_SITE = 5
 
 
 def job(build, transport, fault, log, network=None):
@@ -37,8 +39,15 @@ def verdict(build, transport, result):
         return "a crash or wrong data"
     if len(said) > len(set(said)):
         return "a rank printed more than one message"
+    struck = re.search(r"fault struck (\S+) (\w+)", result.out)
+    if not struck and (result.status != 0 or said or not is_carried(build, transport, result)):
+        return "the job was disturbed, though no fault struck"
     if result.status != 0:
-        return None if said else "the job failed and Trident did not say why"
+        # Every fault is a lack of memory. A path probe that meets one counts as unanswered.
+        is_in_probe = "tri_prober_settle" in source_of(build, struck[1])
+        cause = "answered on none" if is_in_probe else f"[Mm]emory|{struck[2]}"
+        names_it = re.search(rf"Cause: .*({cause})", result.err)
+        return None if said and names_it else "the job failed and Trident did not say why"
     # ofi_rxm cannot close an endpoint that it could not bind, and stands in for tcp.
     is_abandoned = re.search(r"fault struck \S+ ep_bind", result.out) and re.search("tcp|rxm", transport.params.get("provider_include", ""))
     if "fault leaked" in result.out and not is_abandoned:
@@ -54,28 +63,37 @@ def source_of(build, site):
     return subprocess.run(command, capture_output=True, text=True).stdout.replace("\n", "")
 
 
+def strike(build, transport, fault, log, network):
+    """Returns whether the fault struck, and what was wrong in any of the jobs."""
+    for _ in range(JOBS_TO_REACH_A_SITE):
+        try:
+            result = job(build, transport, fault, log, network)
+        except Failure as failure:
+            return True, str(failure)
+        has_struck, problem = "fault struck" in result.out, verdict(build, transport, result)
+        if has_struck or problem:
+            break
+    return has_struck, problem
+
+
 def sweep(build, transport, index, log, network=None):
     census = job(build, transport, "census", log, network)
-    assert census.status == 0 and is_carried(build, transport, census) and not verdict(build, transport, census)
+    assert not verdict(build, transport, census)
     faults = []
     for site, count in re.findall(r"fault site (\S+) \S+ (\d+)", census.out):
         turns = {"1", "2", count, "1+"} if build.full and not transport.place.layout else {"1"}
         faults += [f"{site}:{turn}" for turn in sorted(turns) if int(turn.rstrip("+")) <= int(count) and (turn, count) != ("1+", "1")]
     assert len(faults) > 20
-    problems, struck = [], 0
-    faults = sorted(faults)[index::SLICES]
-    for fault in faults:
-        try:
-            result = job(build, transport, fault, log, network)
-            struck += "fault struck" in result.out
-            problem = verdict(build, transport, result)
-        except Failure as failure:
-            problem = str(failure)
+    problems, unreached = [], []
+    for fault in sorted(faults)[index::SLICES]:
+        has_struck, problem = strike(build, transport, fault, log, network)
         if problem:
             problems.append(f"{fault} {source_of(build, fault)}: {problem}\n")
-    log.write(f"{struck} of {len(faults)} faults struck\n" + "".join(problems))
-    # Which side connects first is a race, so a few sites are not reached every time.
-    assert not problems and struck > len(faults) // 2
+        elif not has_struck:
+            unreached.append(f"{fault} {source_of(build, fault)}: never reached\n")
+    log.write("".join(problems + unreached))
+    # The census may have met one call that jobs seldom make.
+    assert not problems and len(unreached) <= 1
 
 
 def sweeps(build, prefix, some_transports):
