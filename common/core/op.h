@@ -100,6 +100,7 @@ typedef struct tri_rma {
     tri_map_node_t transfer;
     size_t issued;
     size_t answered;
+    bool local_on_accelerator;
 
     /* For the transport. */
     bool started; /* false until the transport sets it, so a retry can skip work already done */
