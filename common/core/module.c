@@ -28,6 +28,15 @@ static size_t or_default(size_t setting, size_t fallback)
     return 0 != setting ? setting : fallback;
 }
 
+/* Open MPI once took "send" for granted, so old site files leave it out, as in 310. Only put with
+ * get, and with no flag about sends, asks for a module that serves windows alone. */
+static bool are_for_windows_alone(size_t flags)
+{
+    const size_t sends = MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_NEED_ACK | MCA_BTL_FLAGS_NEED_CSUM;
+
+    return MCA_BTL_FLAGS_RDMA == (flags & (sends | MCA_BTL_FLAGS_RDMA));
+}
+
 static void set_rank(tri_module_t *module, const tri_settings_t *settings)
 {
     mca_btl_base_module_t *btl = &module->btl;
@@ -36,8 +45,12 @@ static void set_rank(tri_module_t *module, const tri_settings_t *settings)
     const bool yields = module->caps.yields_to_tcp && !module->instance->requested;
     const size_t exclusivity = yields ? BELOW_BTL_TCP : by_medium[medium].exclusivity;
 
-    btl->btl_exclusivity = or_default(settings->exclusivity,
-                                      exclusivity + module->transport->precedence);
+    module->is_for_windows_alone = are_for_windows_alone(settings->flags);
+    module->exclusivity = or_default(settings->exclusivity,
+                                     exclusivity + module->transport->precedence);
+    /* ob1 crashes on a peer to which no BTL sends, so such a module is its last resort. */
+    btl->btl_exclusivity = module->is_for_windows_alone ? MCA_BTL_EXCLUSIVITY_LOW
+                                                        : module->exclusivity;
     btl->btl_latency = or_default(settings->latency, by_medium[medium].latency_us);
     btl->btl_bandwidth = or_default(settings->bandwidth, bandwidth);
 }
@@ -135,8 +148,9 @@ static void set_entry_points(tri_module_t *module, const tri_settings_t *setting
     mca_btl_base_module_t *btl = &module->btl;
 
     btl->btl_component = module->instance->component;
-    btl->btl_flags = (uint32_t) settings->flags
-                     & (MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_SEND_INPLACE | MCA_BTL_FLAGS_RDMA);
+    btl->btl_flags = MCA_BTL_FLAGS_SEND
+                     | ((uint32_t) settings->flags
+                        & (MCA_BTL_FLAGS_SEND_INPLACE | MCA_BTL_FLAGS_RDMA));
     if (btl->btl_flags & MCA_BTL_FLAGS_RDMA) {
         btl->btl_flags |= TRI_BTL_FLAG_REMOTE_COMPLETION;
     }

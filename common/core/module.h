@@ -78,6 +78,8 @@ struct tri_module {
     size_t hold_limit;  /* and that may wait for company */
     size_t handover_window;
     bool may_prefer_gets; /* even below min_rdma_size */
+    bool is_for_windows_alone;
+    uint32_t exclusivity; /* ob1 sees the lowest instead if the module is for windows alone */
     tri_beacon_t beacon;
     atomic_size_t inboxes;
     atomic_size_t users; /* added peers, connections and windows; without any, polling is rare */
@@ -163,7 +165,7 @@ TRI_INLINE bool tri_module_has_atomics_of(const tri_module_t *module, size_t siz
 /* Its flags may leave it to windows alone. */
 TRI_INLINE bool tri_module_sends(const tri_module_t *module)
 {
-    return 0 != (module->btl.btl_flags & MCA_BTL_FLAGS_SEND);
+    return !module->is_for_windows_alone;
 }
 
 TRI_INLINE size_t tri_module_max_body(const tri_module_t *module)

@@ -75,7 +75,8 @@ const tri_param_t tri_settings_params[] = {
      "Bandwidth that ob1 assumes, in Mbit/s (0: the link's)", .max = INT32_MAX},
     {"flags", SETTING(flags), TRI_PARAM_FLAGS, 5,
      "Operations to offer: a list or sum of send (1), put (2), get (4) and inplace (8). Put with "
-     "get brings atomics. Other BTL flags have no effect",
+     "get brings atomics, and without send leaves messages to any other BTL that reaches the peer. "
+     "Other BTL flags have no effect",
      MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_SEND_INPLACE, .choices = flag_names},
     {"software_rma", SETTING(software_rma), TRI_PARAM_BOOL, 5,
      "Carry put, get and atomics over messages even where the transport has RDMA", .preset = false},

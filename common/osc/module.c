@@ -166,7 +166,7 @@ static uint64_t merit_of(const tri_instance_t *instance)
         const bool leaves_host = instance->directory->spans_hosts && !module->caps.host_only;
 
         if (MCA_BTL_FLAGS_RDMA == (module->btl.btl_flags & MCA_BTL_FLAGS_RDMA)) {
-            merit = tri_max(merit, (uint64_t) leaves_host << 32 | module->btl.btl_exclusivity);
+            merit = tri_max(merit, (uint64_t) leaves_host << 32 | module->exclusivity);
         }
     }
     return merit;

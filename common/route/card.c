@@ -16,7 +16,7 @@ static void write_entry(tri_card_entry_t *entry, const tri_module_t *module, uin
 
     *entry = (tri_card_entry_t){.network = caps->network,
                                 .bandwidth = module->btl.btl_bandwidth,
-                                .exclusivity = module->btl.btl_exclusivity,
+                                .exclusivity = module->exclusivity,
                                 .max_packet = (uint32_t) caps->max_packet,
                                 .contexts = (uint8_t) caps->contexts,
                                 .context_form = caps->context_form,

@@ -51,7 +51,7 @@ static void describe(path_t *path, const tri_module_t *module, size_t peers)
 
     *path = (path_t){.caps = module->caps,
                      .sends = tri_module_sends(module),
-                     .exclusivity = module->btl.btl_exclusivity,
+                     .exclusivity = module->exclusivity,
                      .eager_limit = module->btl.btl_eager_limit};
     path->memory =
         peers * (sizeof(tri_peer_t) + sizeof(tri_contact_t) + lanes * module->transport->conn_size);
