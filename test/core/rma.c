@@ -2,6 +2,7 @@
 /* Put and get, by the transport and over messages. */
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "fixture.h"
@@ -48,17 +49,19 @@ TEST(the_heap_is_watched_with_or_without_ucx)
     free(in_heap);
 }
 
-/* With the break taken from malloc and walled in, the hooks never hear of the heap. */
+/* Without address space for its trial mapping, the core cannot show that the hooks hear anything. */
 TEST(unwatched_memory_is_kept_from_every_cache)
 {
     enum { PAGE = 4096 };
     static char below_the_break[PAGE];
     const memory_config_t config = {.rdma = true};
+    struct rlimit limit;
 
     start(2, &config);
-    char *end = (char *) sbrk(PAGE) + PAGE;
-    end += (PAGE - (uintptr_t) end % PAGE) % PAGE;
-    CHECK(end == mmap(end, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0));
+    CHECK(0 == getrlimit(RLIMIT_AS, &limit));
+    CHECK(0 == setrlimit(RLIMIT_AS, &(struct rlimit){0, limit.rlim_max}));
+    const bool is_watched = tri_hooks_watch(below_the_break);
+    CHECK(0 == setrlimit(RLIMIT_AS, &limit) && !is_watched);
 
     mca_btl_base_module_t *btl = btl_of(0);
     for (int round = 0; round < 3; round++) {
