@@ -262,9 +262,10 @@ typedef struct tri_card_entry {
     uint8_t host_only;
     tri_ip_t ip;
     tri_beacon_address_t beacon;
-    uint8_t must_share;   /* a bit for each tri_isolation_t that would break the path */
-    uint8_t should_share; /* and for each that makes it the last resort */
-    uint16_t reserved;
+    uint8_t must_share;    /* a bit for each tri_isolation_t that would break the path */
+    uint8_t should_share;  /* and for each that makes it the last resort */
+    uint8_t yields_to_tcp; /* if both do, btl/tcp gets their messages where it will work */
+    uint8_t reserved;
 } tri_card_entry_t;
 
 /* ---- Probes: UDP datagrams that find which interfaces connect two processes ---- */

@@ -21,8 +21,6 @@ static const struct {
     [TRI_MEDIUM_MEMORY] = {2 * MCA_BTL_EXCLUSIVITY_DEFAULT, 1, 80000},
 };
 
-enum { BELOW_BTL_TCP = MCA_BTL_EXCLUSIVITY_LOW + 50 };
-
 static size_t or_default(size_t setting, size_t fallback)
 {
     return 0 != setting ? setting : fallback;
@@ -42,8 +40,7 @@ static void set_rank(tri_module_t *module, const tri_settings_t *settings)
     mca_btl_base_module_t *btl = &module->btl;
     const tri_medium_t medium = module->caps.medium;
     const size_t bandwidth = or_default(module->caps.bandwidth, by_medium[medium].bandwidth);
-    const bool yields = module->caps.yields_to_tcp && !module->instance->requested;
-    const size_t exclusivity = yields ? BELOW_BTL_TCP : by_medium[medium].exclusivity;
+    const size_t exclusivity = by_medium[medium].exclusivity;
 
     module->is_for_windows_alone = are_for_windows_alone(settings->flags);
     module->exclusivity = or_default(settings->exclusivity,
