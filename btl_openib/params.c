@@ -62,7 +62,7 @@ const tri_param_t tri_ib_param_table[] = {
     {PARAM(use_eager_rdma), TRI_PARAM_OPTIONAL, 4,
      "Let busy peers write small messages into rings that we poll (-1: on Soft-iWARP, "
      "where that has measured faster)",
-     .max = 1},
+     .max = 1, .takes_boolean = true},
     {PARAM(eager_rdma_threshold), TRI_PARAM_NUMBER, 5,
      "Small packets from a peer before it is offered a ring", 16, .max = 1 << 30},
     {PARAM(eager_rdma_num), TRI_PARAM_NUMBER, 5, "Slots of 256 bytes in a ring", 32, .min = 1,

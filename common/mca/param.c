@@ -90,6 +90,9 @@ static bool parse(const tri_param_t *param, const char *text, uint64_t *value)
             *value = preset_of(param);
             return true;
         }
+        if (param->takes_boolean && parse_choice(bool_choices, word, value)) {
+            return true;
+        }
         return tri_parse_number(word, value) && in_range(param, *value);
     }
 }
@@ -110,6 +113,10 @@ static void describe_choices(const tri_param_t *param, char *text, size_t size)
          NULL != choice && NULL != choice->string; choice++) {
         char item[64];
         snprintf(item, sizeof(item), "%s (%d)", choice->string, choice->value);
+        /* The choices that matter come first. */
+        if (strlen(text) + strlen(", ") + strlen(item) >= size) {
+            break;
+        }
         tri_list_add(text, size, item);
     }
 }

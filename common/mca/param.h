@@ -25,6 +25,7 @@ typedef struct tri_param {
     size_t min;
     size_t max;
     const char *preset_text;
+    bool takes_boolean; /* a number that may also be given as true or false, as old files do */
     const mca_base_var_enum_value_t *choices; /* ends with a NULL string */
 } tri_param_t;
 

@@ -19,12 +19,26 @@ static const mca_base_var_enum_value_t flag_names[] = {
     {MCA_BTL_FLAGS_HETEROGENEOUS_RDMA, "hetero-rdma"},
     {MCA_BTL_FLAGS_ATOMIC_OPS, "atomics"},
     {MCA_BTL_FLAGS_ATOMIC_FOPS, "fetching-atomics"},
+    {MCA_BTL_FLAGS_SIGNALED, "signaled"},
+    {MCA_BTL_FLAGS_SINGLE_ADD_PROCS, "static"},
+    {MCA_BTL_FLAGS_FAILOVER_SUPPORT, "failover"},
+    {MCA_BTL_FLAGS_RDMA_FLUSH, "rdma-flush"},
+    /* Only some series name these. */
+    {0x400, "cuda-put"},
+    {0x800, "cuda-get"},
+    {0x1000, "cuda-async-send"},
+    {0x2000, "cuda-async-recv"},
+    {0x400, "accelerator-put"},
+    {0x800, "accelerator-get"},
+    {0x1000, "accelerator-async-send"},
+    {0x2000, "accelerator-async-recv"},
     {0, NULL},
 };
 
 const tri_param_t tri_settings_params[] = {
     {"verbose", SETTING(verbose), TRI_PARAM_NUMBER, 3,
-     "1 prints the devices used and passed over; 2 and above also each connection", .max = 100},
+     "1 prints the devices used and passed over; 2 and above also each connection", .max = 100,
+     .takes_boolean = true},
     {"report", SETTING(report), TRI_PARAM_BOOL, 2,
      "Print the job's paths, traffic and connections at finalize. Set for one component, it holds "
      "for all",
