@@ -132,7 +132,7 @@ TRI_INLINE void accept_packet(tri_context_t *context, tri_lane_t lane,
     }
     tri_conn_t *conn = find_source(context, header->source, lane);
     if (tri_unlikely(NULL == conn)) {
-        tri_context_fail(context, "out of memory for a new peer");
+        tri_end_for_memory(context->module->instance, "a new peer");
         return;
     }
     if (context->module->caps.can_share && TRI_LANE_MESSAGES == lane) {
@@ -162,7 +162,7 @@ static TRI_NOINLINE void *aligned_copy(tri_context_t *context, const void *packe
     if (tri_unlikely(NULL == context->aligned_packet)) {
         context->aligned_packet = malloc(capacity);
         if (NULL == context->aligned_packet) {
-            tri_context_fail(context, "out of memory for an arriving packet");
+            tri_end_for_memory(context->module->instance, "an arriving packet");
             return NULL;
         }
         context->counters.memory += capacity;

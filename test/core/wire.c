@@ -130,3 +130,19 @@ TEST(a_damaged_card_is_refused)
     CHECK(NULL != strstr(world.ranks[0].last_shown, "wire version"));
     finish();
 }
+
+/* Rank 1 has no connection that could fail, so the loss would go unnoticed. */
+TEST(a_packet_lost_for_lack_of_memory_ends_the_job)
+{
+    start(2, &config);
+    tri_caps_t *caps = &tri_module_of(btl_of(1))->caps;
+    const size_t max_packet = caps->max_packet;
+    const packet_t packet = good_packet();
+
+    caps->max_packet = PTRDIFF_MAX; /* No buffer for an aligned copy can be this large. */
+    feed(&packet, sizeof(packet), 1);
+    caps->max_packet = max_packet;
+    CHECK(world.ranks[1].has_ended_job);
+    CHECK(NULL != strstr(world.ranks[1].last_shown, "out of memory for an arriving packet"));
+    finish();
+}
