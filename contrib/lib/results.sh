@@ -44,9 +44,11 @@ recorded_since() {
         'NR > lines && $2 ~ outcomes { found = 1 } END { exit !found }' "$results"
 }
 
-# recorded_before OUTCOME NAME
+# recorded_before OUTCOME NAME: succeeds under --resume if the step had this outcome when it last ran.
 recorded_before() {
-    [[ -n $resumes ]] && cut -f 1,2,4 "$results" | grep -Fx "$(label)"$'\t'"$1"$'\t'"$2" >/dev/null
+    [[ -n $resumes ]] && awk -F '\t' -v label="$(label)" -v outcome="$1" -v name="$2" '
+        $1 == label && $4 == name && ($2 == outcome || $2 == "failed") { last = $2 }
+        END { exit last != outcome }' "$results"
 }
 
 is_time_up() {

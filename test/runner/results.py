@@ -17,9 +17,11 @@ class Results:
         self.lock = threading.Lock()
 
     def passed_before(self):
+        """Returns the names of the cases that passed when they last ran."""
         lines = self.path.read_text().splitlines() if self.path.exists() else []
         rows = (line.split("\t") for line in lines)
-        return {row[-1] for row in rows if row[:2] == [self.label, "passed"]}
+        last = {row[-1]: row[1] for row in rows if row[0] == self.label and row[1] in ("passed", "failed")}
+        return {name for name, outcome in last.items() if outcome == "passed"}
 
     def add(self, outcome, name, seconds=0.0):
         with self.lock:

@@ -77,6 +77,7 @@ SIDE_BY_SIDE = [
     "^uct/(refused/|chooses/|hooks_|(tcp|posix,cma|sysv)/(?!sizes))",
     "^matrix/survives/",
     "^hosts/ofi/",
+    "^soak/.*/ten_minutes$",
     "^info/hang-on-query",
 ]
 
