@@ -6,7 +6,7 @@ static void adopt(tri_ib_context_t *context, tri_ib_link_t *link)
 {
     link->conn = tri_conn_accept(&context->core, link->by_name.key, link->lane);
     if (NULL == link->conn) {
-        tri_end_for_memory(context->core.module->instance, "a new peer");
+        tri_context_lacks_memory(&context->core, "a new peer");
     } else if (link->is_connected) {
         ((tri_ib_conn_t *) link->conn)->link = link;
         tri_map_insert(&context->links_by_qp, &link->by_qp, link->qp->qp_num);

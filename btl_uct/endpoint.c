@@ -190,7 +190,7 @@ void tri_uct_take_greeting(tri_uct_context_t *context, const tri_uct_delivery_t 
     tri_uct_conn_t *conn = tri_uct_conn_of(
         tri_conn_accept(&context->core, greeting->source, greeting->lane));
     if (NULL == conn) {
-        tri_end_for_memory(context->core.module->instance, "a new peer");
+        tri_context_lacks_memory(&context->core, "a new peer");
         return;
     }
     if (conn->core.state > TRI_CONN_CONNECTING || conn->is_broken) {

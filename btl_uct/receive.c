@@ -38,7 +38,7 @@ static ucs_status_t keep_packet(void *argument, void *packet, size_t length, uns
     arrival_t *arrival = malloc(sizeof(*arrival) + length);
 
     if (NULL == arrival) {
-        tri_end_for_memory(context->core.module->instance, "an arriving packet");
+        tri_context_lacks_memory(&context->core, "an arriving packet");
         return UCS_OK;
     }
     arrival->next = NULL;

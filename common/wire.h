@@ -8,7 +8,7 @@
 
 #include "util/base.h"
 
-#define TRI_WIRE_VERSION UINT32_C(5)
+#define TRI_WIRE_VERSION UINT32_C(6)
 #define TRI_WIRE_ALIGN ((size_t) 8)
 
 enum {
@@ -30,13 +30,33 @@ TRI_INLINE size_t tri_wire_align(size_t length)
 
 /* ---- Packets: a header, then records, each padded to TRI_WIRE_ALIGN ---- */
 
-/* Offsets count the bytes of a connection's packets, modulo 2^32. A bare header counts none. */
+/*
+ * Packets are numbered as in TCP: a sequence number counts the bytes of all earlier packets on the
+ * connection, modulo 2^32. A header without records is an ack. An ack takes no number, and may be
+ * lost or repeated without harm.
+ */
 typedef struct tri_packet_header {
     uint64_t token; /* the receiver's, from its card */
     tri_name_t source;
-    uint32_t received; /* offset that the source has received from us */
-    uint32_t awaited;  /* offset that the source waits to hear we have received */
+    union {
+        uint32_t sequence; /* of a packet with records */
+        uint32_t credit;   /* of an ack: all positions before this one have been delivered */
+    };
+    uint32_t ack; /* the source has every packet before this number; the low bits are flags */
 } tri_packet_header_t;
+
+/* Sequence numbers are multiples of TRI_WIRE_ALIGN, which leaves room for these. */
+enum { TRI_ACK_REQUEST = 1, TRI_ACK_FLAGS = TRI_WIRE_ALIGN - 1 };
+
+/* The reorder window, in positions; see msg/reorder.h. A message takes one position, and one more
+ * for each TRI_POSITION_BYTES of its length. Credit returns in whole blocks. */
+enum {
+    TRI_POSITION_BYTES = 512,
+    TRI_POSITIONS_MAX = 1024, /* of one message */
+    TRI_REORDER_BLOCK = 4096,
+    TRI_REORDER_BLOCKS = 4,
+    TRI_REORDER_WINDOW = TRI_REORDER_BLOCK * TRI_REORDER_BLOCKS,
+};
 
 typedef enum tri_record_kind {
     TRI_RECORD_MESSAGE = 1,
@@ -53,13 +73,14 @@ typedef enum tri_record_kind {
     TRI_RECORD_ACCEPTANCE,     /* the same, in answer */
     TRI_RECORD_HELLO,          /* empty: the first between two such contexts; tag 1 in answer */
     TRI_RECORD_INBOX,          /* tri_inbox_offer_t */
+    TRI_RECORD_SKIP,           /* empty: no message has these positions; the tag is their count */
 } tri_record_kind_t;
 
 typedef struct tri_record_header {
     uint32_t length; /* of the body, without padding */
     uint8_t kind;
-    uint8_t tag; /* the BTL tag of a message */
-    uint16_t reserved;
+    uint8_t tag;       /* the BTL tag of a message */
+    uint16_t position; /* the first in the reorder window, if ob1 has numbered the message */
 } tri_record_header_t;
 
 #define TRI_PACKET_OVERHEAD (sizeof(tri_packet_header_t) + sizeof(tri_record_header_t))
@@ -81,10 +102,10 @@ typedef struct tri_inbox_offer {
 typedef union tri_letter_header {
     uint64_t word; /* stored last, and at once */
     struct {
-        uint32_t after; /* the offset of the packets that come before it */
+        uint32_t after; /* the sequence number of the next packet */
         uint16_t length;
-        uint8_t reserved;
-        uint8_t lap; /* see tri_inbox_lap */
+        uint8_t block; /* of the reorder window, in which it has one position */
+        uint8_t lap;   /* see tri_inbox_lap */
     };
 } tri_letter_header_t;
 
@@ -96,6 +117,8 @@ typedef struct tri_inbox_memory {
 } tri_inbox_memory_t;
 
 #define TRI_LETTER_MAX (TRI_INBOX_SLACK - sizeof(tri_letter_header_t))
+
+_Static_assert(TRI_LETTER_MAX < TRI_POSITION_BYTES, "a letter takes one position");
 
 /* What marks a letter at this position as new. Positions count bytes, modulo 2^32. */
 TRI_INLINE uint8_t tri_inbox_lap(uint32_t position)

@@ -69,17 +69,25 @@ TRI_INLINE bool tri_tag_ends_request(mca_btl_base_tag_t tag)
            && TRI_TAG_FIN != tag;
 }
 
-/* Whether the message is half of an exchange. One with TRI_TAG_CID has 32 bytes that name a
- * communicator, and then perhaps another message, which starts with its tag. */
+/* A message with TRI_TAG_CID has this many bytes that name a communicator, and then perhaps another
+ * message, which starts with its tag. */
+#define TRI_CID_HEADER ((size_t) 32)
+
+/* Whether ob1 has given the message one of its 16-bit sequence numbers. */
+TRI_INLINE bool tri_message_is_numbered(mca_btl_base_tag_t tag, size_t length)
+{
+    return tri_likely(TRI_TAG_MATCH == tag) || TRI_TAG_RNDV == tag || TRI_TAG_RGET == tag
+           || (TRI_TAG_CID == tag && length > TRI_CID_HEADER);
+}
+
+/* Whether the message is half of an exchange. */
 TRI_INLINE bool tri_message_is_in_exchange(mca_btl_base_tag_t tag, const void *message,
                                            size_t length)
 {
-    enum { CID_HEADER = 32 };
-
     if (tri_likely(TRI_TAG_CID != tag)) {
         return TRI_TAG_MATCH != tag;
     }
-    return length > CID_HEADER && TRI_TAG_MATCH != ((const uint8_t *) message)[CID_HEADER];
+    return length > TRI_CID_HEADER && TRI_TAG_MATCH != ((const uint8_t *) message)[TRI_CID_HEADER];
 }
 
 TRI_INLINE bool tri_tag_has_handler(mca_btl_base_tag_t tag)

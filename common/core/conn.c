@@ -5,6 +5,7 @@
 
 #include "../msg/inbox.h"
 #include "../msg/outbox.h"
+#include "../msg/reorder.h"
 #include "../rma/software.h"
 #include "../route/route.h"
 #include "../transport.h"
@@ -59,9 +60,11 @@ tri_conn_t *tri_conn_find(tri_context_t *context, tri_name_t peer)
 static tri_conn_t *first_contact(tri_context_t *context, tri_name_t name)
 {
     tri_peer_t *peer = tri_peer_contact(context->module, name);
-    tri_conn_t *conn = NULL != peer ? create(peer, context, TRI_LANE_MESSAGES) : NULL;
+    tri_reorder_t *reorder = NULL != peer ? tri_reorder_for(context, name) : NULL;
+    tri_conn_t *conn = NULL != reorder ? create(peer, context, TRI_LANE_MESSAGES) : NULL;
 
     if (NULL != conn) {
+        tri_conn_contact(conn)->reorder = reorder;
         tri_map_insert(&context->conns, &tri_conn_contact(conn)->node, name);
     }
     if (NULL != conn && 0 == context->index) {
@@ -158,12 +161,25 @@ void tri_conn_connect(tri_conn_t *conn)
             atomic_store(&module->has_connected[route.same_host], true);
         }
         connect_by(conn, &route);
-    } else if (!tri_queue_is_empty(&conn->backlog)) {
+    } else if (tri_conn_has_unposted(conn)) {
         /* The directory is gone by the time we close, and a packet can outrun the news of its
          * sender. With nothing to send, we try at the next. */
         tri_conn_fail(conn,
                       "the peer's address is not available, so its process has probably ended");
     }
+}
+
+void tri_conn_log(tri_conn_t *conn)
+{
+    conn->is_unlogged = TRI_CALLER_SERVICE == conn->context->caller;
+    if (conn->is_unlogged) {
+        tri_conn_activate(conn);
+        return;
+    }
+    tri_verbose(conn->context->module->instance, TRI_VERBOSE_PEERS,
+                "connected to rank %u over %s%s", tri_name_rank(tri_peer_name(conn->peer)),
+                conn->context->module->caps.device,
+                0 != conn->context->index ? " in a further context" : "");
 }
 
 void tri_conn_ready(tri_conn_t *conn)
@@ -172,15 +188,37 @@ void tri_conn_ready(tri_conn_t *conn)
         conn->state = TRI_CONN_READY;
         conn->context->counters.connections++;
         tri_conn_activate(conn);
-        tri_verbose(conn->context->module->instance, TRI_VERBOSE_PEERS,
-                    "connected to rank %u over %s%s", tri_name_rank(tri_peer_name(conn->peer)),
-                    conn->context->module->caps.device,
-                    0 != conn->context->index ? " in a further context" : "");
+        tri_conn_log(conn);
     } else if (TRI_CONN_LEFT == conn->state && conn->received != conn->reported) {
         /* Its goodbye came first, and it waits for the answer. */
         conn->can_answer = true;
         tri_conn_activate(conn);
     }
+}
+
+/* The list holds a peer's message lane for whichever of its lanes have failed. */
+static void list_failure(tri_conn_t *conn)
+{
+    tri_context_t *context = conn->context;
+
+    if (NULL == conn->other_lane || !conn->other_lane->has_new_failure) {
+        tri_conn_contact(conn)->next_failure = context->failures;
+        context->failures = tri_conn_messages(conn);
+    }
+    conn->has_new_failure = true;
+    context->counters.connection_failures++;
+}
+
+tri_conn_t *tri_conn_next_failure(tri_context_t *context)
+{
+    tri_conn_t *messages = context->failures;
+    tri_conn_t *conn = messages->has_new_failure ? messages : messages->other_lane;
+
+    conn->has_new_failure = false;
+    if (NULL == conn->other_lane || !conn->other_lane->has_new_failure) {
+        context->failures = tri_contact_of(messages)->next_failure;
+    }
+    return conn;
 }
 
 void tri_conn_fail(tri_conn_t *conn, const char *format, ...)
@@ -189,6 +227,9 @@ void tri_conn_fail(tri_conn_t *conn, const char *format, ...)
     va_list arguments;
 
     /* A peer that has left is expected to stop answering. */
+    if (atomic_load(&conn->peer->goodbye_is_kept)) {
+        tri_conn_leave(conn);
+    }
     if (conn->state >= TRI_CONN_LEFT) {
         conn->can_answer = false;
         return;
@@ -196,7 +237,11 @@ void tri_conn_fail(tri_conn_t *conn, const char *format, ...)
     conn->state = TRI_CONN_FAILED;
     conn->room = 0;
     tri_conn_activate(conn);
-    if (context->module->instance->closing || tri_conn_is_on_trial(conn)) {
+    if (tri_conn_is_on_trial(conn)) {
+        return;
+    }
+    atomic_store(&tri_conn_reorder(conn)->state, TRI_REORDER_FAILED);
+    if (context->module->instance->closing) {
         return;
     }
 
@@ -205,9 +250,7 @@ void tri_conn_fail(tri_conn_t *conn, const char *format, ...)
         tri_conn_contact(conn)->failure = tri_format_cause(format, arguments);
         va_end(arguments);
     }
-    conn->next_failure = context->failures;
-    context->failures = conn;
-    context->counters.connection_failures++;
+    list_failure(conn);
 }
 
 void tri_conn_leave(tri_conn_t *conn)
@@ -215,6 +258,7 @@ void tri_conn_leave(tri_conn_t *conn)
     if (conn->state < TRI_CONN_LEFT) {
         conn->can_answer = TRI_CONN_READY == conn->state;
         conn->state = TRI_CONN_LEFT;
+        atomic_store(&tri_conn_reorder(conn)->state, TRI_REORDER_LEFT);
         conn->room = 0;
         tri_conn_activate(conn);
     }
@@ -224,7 +268,7 @@ void tri_conn_closed(tri_conn_t *conn, const char *cause)
 {
     const tri_context_t *context = conn->context;
 
-    if (TRI_CONN_READY != conn->state || conn->posted > 0 || !tri_queue_is_empty(&conn->backlog)
+    if (TRI_CONN_READY != conn->state || conn->posted > 0 || tri_conn_has_unposted(conn)
         || !tri_queue_is_empty(&conn->unsettled) || tri_software_is_under_way(conn)
         || context->module->instance->closing) {
         tri_conn_fail(conn, "%s", cause);

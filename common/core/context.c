@@ -5,6 +5,7 @@
 
 #include "../msg/backlog.h"
 #include "../msg/inbox.h"
+#include "../msg/sequence.h"
 #include "../rma/rma.h"
 #include "../transport.h"
 #include "peer.h"
@@ -31,7 +32,8 @@ void tri_context_destroy(tri_context_t *context)
 {
     tri_vigil_destroy(&context->vigil);
     tri_conns_destroy(context);
-    tri_watch_destroy(&context->watch);
+    tri_kept_destroy(&context->kept);
+    tri_sequence_destroy(context);
     tri_map_clear(&context->transfers, NULL, NULL);
     tri_pools_destroy(&context->pools);
     free(context->failure);
@@ -50,7 +52,10 @@ void tri_context_finish(tri_context_t *context, tri_op_t *op, int status)
         tri_queue_append(&context->finished, op->riders.head, op->riders.tail);
         op->riders.head = NULL;
     }
-    if (TRI_OP_BATCH == op->kind) {
+    if (tri_unlikely(TRI_OP_BUFFERED == op->kind)) {
+        context->service.buffered_bytes -= op->pool->capacity;
+        tri_op_release(op);
+    } else if (TRI_OP_BATCH == op->kind) {
         tri_op_release(op);
     } else {
         op->status = status;
@@ -80,6 +85,15 @@ void tri_context_fail(tri_context_t *context, const char *format, ...)
     }
     if (0 == context->conns.count) {
         tri_report_context_failure(context);
+    }
+}
+
+void tri_context_lacks_memory(tri_context_t *context, const char *purpose)
+{
+    if (TRI_CALLER_MPI == context->caller) {
+        tri_end_for_memory(context->module->instance, purpose);
+    } else {
+        context->lacked_memory_for = purpose;
     }
 }
 
@@ -154,12 +168,11 @@ static TRI_COLD void announce_failures(tri_context_t *context)
     tri_instance_t *instance = context->module->instance;
 
     while (NULL != context->failures) {
-        tri_conn_t *conn = context->failures;
+        const tri_conn_t *conn = tri_conn_next_failure(context);
         const bool ends_job = would_leave_a_wait(conn);
         const bool lacks_memory = instance->directory->cancels_for_lost_peers
                                   && !tri_lost_add(&instance->lost, tri_peer_name(conn->peer));
 
-        context->failures = conn->next_failure;
         tri_context_unlock(context);
         if (lacks_memory) {
             tri_end_for_memory(instance, "noting a lost peer");
@@ -189,7 +202,8 @@ TRI_INLINE bool poll_is_due(tri_context_t *context)
         return !context->polling && transport_holds_work(context);
     }
     return atomic_load_explicit(&context->module->users, memory_order_relaxed) > 0
-           || context->is_helped || 0 == context->idle_calls++ % UNUSED_POLL_INTERVAL;
+           || TRI_CALLER_MPI != context->caller
+           || 0 == context->idle_calls++ % UNUSED_POLL_INTERVAL;
 }
 
 TRI_INLINE int exchange(tri_context_t *context)
@@ -209,7 +223,8 @@ TRI_INLINE int exchange(tri_context_t *context)
             events += context->module->transport->poll(context);
         }
         context->polling = false;
-        if (tri_unlikely(0 == context->polls % TRI_VIGIL_POLLS)) {
+        if (tri_unlikely(0 == context->polls % TRI_VIGIL_POLLS)
+            && TRI_CALLER_SERVICE != context->caller) {
             tri_vigil_keep(context);
         }
         /* The caller may leave MPI now, so what the arrivals called for goes at once. */
@@ -240,10 +255,29 @@ static TRI_NOINLINE int tell_upper_layer(tri_context_t *context, int events)
     return tri_queue_is_empty(&finished) ? events : events + run_callbacks(context, finished);
 }
 
+/* Takes what our own threads have left for a thread in MPI. */
+static TRI_NOINLINE int take_over(tri_context_t *context)
+{
+    const char *purpose = context->lacked_memory_for;
+
+    if (NULL != purpose) {
+        context->lacked_memory_for = NULL;
+        tri_end_for_memory(context->module->instance, purpose);
+    }
+    return tri_kept_dispatch(context);
+}
+
 int tri_context_advance(tri_context_t *context)
 {
-    const int events = exchange(context);
+    int events = 0;
 
+    if (tri_unlikely(NULL != context->kept.first || NULL != context->lacked_memory_for)) {
+        events = take_over(context);
+    }
+    events += exchange(context);
+    if (tri_unlikely(!tri_context_service_is(context, TRI_SERVICE_IDLE))) {
+        tri_service_postpone(context);
+    }
     return NULL == context->failures && tri_queue_is_empty(&context->finished)
                ? events
                : tell_upper_layer(context, events);

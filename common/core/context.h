@@ -2,8 +2,9 @@
 /*
  * A context: one independently polled set of queues.
  *
- * Its lock guards the context, its pools and connections, and every call into its transport. Only a
- * job with several threads takes it. It is never held across a call to the upper layer, which
+ * Its lock guards the context, its pools and connections, and every call into its transport. In a
+ * job with threads that is a mutex, and otherwise a lock biased against the service thread
+ * (thread/bias.h). It is never held across a call to the upper layer, which
  * re-enters us; finished work waits in a queue for that. The first context's lock may be held while
  * another's is taken.
  */
@@ -13,7 +14,10 @@
 #include <stdatomic.h>
 
 #include "../live/vigil.h"
+#include "../msg/kept.h"
+#include "../thread/bias.h"
 #include "../thread/helper.h"
+#include "../thread/service.h"
 #include "counters.h"
 #include "op.h"
 
@@ -26,6 +30,13 @@ typedef struct tri_large_send {
     bool was_two_way;
 } tri_large_send_t;
 
+/* Which thread is at work in a context. Only one in MPI may call the upper layer. */
+typedef enum tri_caller {
+    TRI_CALLER_MPI,
+    TRI_CALLER_PROGRESS, /* thread/helper.h */
+    TRI_CALLER_SERVICE,  /* thread/service.h */
+} tri_caller_t;
+
 /* A transport embeds this at the start of its own context, zeroed. */
 struct tri_context {
     tri_module_t *module;
@@ -36,17 +47,24 @@ struct tri_context {
     void *aligned_packet;    /* a copy of the last one that arrived misaligned */
     tri_rota_t inboxes;
     bool polling;
-    bool is_helped; /* the progress thread is polling, and must not call the upper layer */
+    tri_bias_t bias;
+    tri_caller_t caller;
+    tri_kept_t kept;
+    tri_service_t service;
+    uint32_t last_burst_us;  /* when a burst was last weighed */
+    uint32_t packet_cost_ns; /* the time that posting a packet took lately */
     uint32_t polls;
     unsigned idle_calls;
     unsigned hurried_polls;
     tri_large_send_t last_large_send;
     char *failure; /* why the whole context failed; NULL without memory to say */
     bool failed;
+    const char *lacked_memory_for; /* in a thread of ours, which must not end the job itself */
     tri_counters_t counters;
     unsigned index;
-    tri_map_t conns;     /* those of the message lane, by the peer's name */
-    tri_map_t transfers; /* puts, gets and atomics under way over messages */
+    tri_map_t conns;         /* those of the message lane, by the peer's name */
+    tri_map_t early_packets; /* see msg/sequence.c */
+    tri_map_t transfers;     /* puts, gets and atomics under way over messages */
     uint64_t next_transfer;
     /* A window's operations are counted by the parity of the epoch in which they began. */
     uint32_t flush_epoch;
@@ -89,12 +107,41 @@ static inline const char *tri_context_failure(const tri_context_t *context)
 
 TRI_INLINE void tri_context_lock(tri_context_t *context)
 {
-    OPAL_THREAD_LOCK(&context->lock);
+    if (tri_unlikely(opal_using_threads())) {
+        opal_mutex_lock(&context->lock);
+    } else {
+        tri_bias_enter(&context->bias, &context->lock);
+    }
+}
+
+/* Fails only where another thread in MPI may be at work. */
+TRI_INLINE bool tri_context_try_lock(tri_context_t *context)
+{
+    if (opal_using_threads()) {
+        return 0 == opal_mutex_trylock(&context->lock);
+    }
+    tri_bias_enter(&context->bias, &context->lock);
+    return true;
 }
 
 TRI_INLINE void tri_context_unlock(tri_context_t *context)
 {
-    OPAL_THREAD_UNLOCK(&context->lock);
+    if (tri_unlikely(opal_using_threads())) {
+        opal_mutex_unlock(&context->lock);
+    } else {
+        tri_bias_leave(&context->bias);
+    }
+}
+
+TRI_INLINE bool tri_context_service_is(const tri_context_t *context, tri_service_state_t state)
+{
+    return state == atomic_load_explicit(&context->service.state, memory_order_relaxed);
+}
+
+/* Returns whether the service thread will look at the context within the hold limit. */
+TRI_INLINE bool tri_context_request_service(tri_context_t *context)
+{
+    return tri_context_service_is(context, TRI_SERVICE_DUE) || tri_service_schedule(context);
 }
 
 #endif

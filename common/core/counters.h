@@ -28,6 +28,9 @@
     X(connections, COUNTER, "Connections made")                                               \
     X(connection_failures, COUNTER, "Connections that failed")                                \
     X(retries, COUNTER, "Posts that the transport refused for lack of room")                  \
+    X(late_bursts, COUNTER, "Bursts of held messages whose sender stayed outside MPI")        \
+    X(buffered_sends, COUNTER, "Sends that completed from a copy while their path was full")  \
+    X(reorder_waits, COUNTER, "Messages that waited so as not to overtake too many others")   \
     X(contexts, LEVEL, "Contexts open")                                                       \
     X(memory, LEVEL, "Bytes held in buffers, peers and connections, but not in the library")
 

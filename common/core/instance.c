@@ -4,14 +4,17 @@
 #include <errno.h>
 #include <sys/random.h>
 
+#include "../msg/reorder.h"
 #include "../thread/spread.h"
 #include "../transport.h"
 
 void tri_instance_init(tri_instance_t *instance, mca_btl_base_component_t *component,
                        tri_directory_t *directory, const tri_settings_t *settings)
 {
-    *instance = (tri_instance_t){
-        .component = component, .directory = directory, .settings = *settings};
+    *instance = (tri_instance_t){.component = component,
+                                 .directory = directory,
+                                 .settings = *settings,
+                                 .reorders.lock = PTHREAD_MUTEX_INITIALIZER};
     if (0 != getentropy(&instance->token, sizeof(instance->token))) {
         tri_mishap(instance, NULL, "allow the getrandom system call",
                    "no random token could be made: %s", strerror(errno));
@@ -94,6 +97,7 @@ void tri_instance_remove_module(tri_instance_t *instance, tri_module_t *module)
 {
     size_t kept = 0;
 
+    tri_service_stop(instance);
     tri_helpers_stop(instance);
     for (size_t i = 0; i < instance->module_count; i++) {
         if (instance->modules[i] != module) {
@@ -106,6 +110,7 @@ void tri_instance_remove_module(tri_instance_t *instance, tri_module_t *module)
         tri_osc_close(instance);
         leave_rivals(instance);
         tri_regions_destroy(&instance->regions);
+        tri_reorders_destroy(instance);
         tri_helper_destroy(&instance->helper);
         tri_prober_stop(&instance->prober);
         tri_card_release(&instance->card);
@@ -137,6 +142,7 @@ bool tri_instance_start(tri_instance_t *instance)
         if (instance->settings.progress_thread) {
             opal_set_using_threads(true);
         }
+        tri_service_start(instance);
         return true;
     }
     tri_report_obstacle(instance);
@@ -150,13 +156,22 @@ TRI_INLINE bool is_unshared(const tri_module_t *module)
            && 1 == atomic_load_explicit(&module->context_span, memory_order_relaxed);
 }
 
+TRI_INLINE int progress_unshared(tri_context_t *context)
+{
+    tri_bias_enter(&context->bias, &context->lock);
+    const int events = tri_context_advance(context);
+    /* A callback may have started a Session with threads. */
+    tri_context_unlock(context);
+    return events;
+}
+
 static TRI_NOINLINE int progress_all(const tri_instance_t *instance)
 {
     int events = 0;
     for (size_t i = 0; i < instance->module_count; i++) {
         tri_module_t *module = instance->modules[i];
 
-        events += tri_likely(is_unshared(module)) ? tri_context_advance(module->context)
+        events += tri_likely(is_unshared(module)) ? progress_unshared(module->context)
                                                   : tri_spread_progress(module);
     }
     return events;
@@ -165,7 +180,7 @@ static TRI_NOINLINE int progress_all(const tri_instance_t *instance)
 int tri_instance_progress(tri_instance_t *instance)
 {
     if (tri_likely(1 == instance->module_count && is_unshared(instance->modules[0]))) {
-        return tri_context_advance(instance->modules[0]->context);
+        return progress_unshared(instance->modules[0]->context);
     }
     return progress_all(instance);
 }

@@ -16,6 +16,13 @@
 #include "settings.h"
 #include "types.h"
 
+/* The reorder windows (msg/reorder.h) of the processes that have been contacted. */
+typedef struct tri_reorders {
+    pthread_mutex_t lock; /* no other is taken under it */
+    tri_map_t by_name;
+    tri_arena_t memory;
+} tri_reorders_t;
+
 struct tri_instance {
     size_t module_count;
     tri_module_t *modules[TRI_MAX_MODULES];
@@ -27,6 +34,8 @@ struct tri_instance {
     tri_settings_t settings;
     tri_regions_t regions;
     tri_osc_t osc;
+    tri_reorders_t reorders;
+    opal_event_base_t *service_events; /* NULL while there is no service thread */
     tri_helper_t helper;
     tri_lost_peers_t lost;
     tri_card_t card;

@@ -203,19 +203,23 @@ uint8_t tri_module_id(const tri_module_t *module, unsigned index)
     return (uint8_t) (1 + module->transport->precedence * TRI_MAX_MODULES + index);
 }
 
-static opal_mutex_t *guard_of(tri_module_t *module)
-{
-    return module->caps.contexts > 1 ? &module->lock : &module->context->lock;
-}
-
+/* The module's lock is taken even without threads in MPI, since the service thread takes it too. */
 void tri_module_guard(tri_module_t *module)
 {
-    OPAL_THREAD_LOCK(guard_of(module));
+    if (module->caps.contexts > 1) {
+        opal_mutex_lock(&module->lock);
+    } else {
+        tri_context_lock(module->context);
+    }
 }
 
 void tri_module_unguard(tri_module_t *module)
 {
-    OPAL_THREAD_UNLOCK(guard_of(module));
+    if (module->caps.contexts > 1) {
+        opal_mutex_unlock(&module->lock);
+    } else {
+        tri_context_unlock(module->context);
+    }
 }
 
 void tri_module_guard_within(tri_module_t *module)

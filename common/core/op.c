@@ -53,15 +53,32 @@ void tri_pools_init(tri_pools_t *pools, tri_context_t *context)
     for (size_t i = 0; i < TRI_POOL_COUNT; i++) {
         init_pool(&pools->buffered[i], context, sizeof(tri_op_t), tri_min(capacities[i], largest),
                   caps->needs_registered_buffers);
+        init_pool(&pools->unregistered[i], context, sizeof(tri_op_t), pools->buffered[i].capacity,
+                  false);
     }
+    init_pool(&pools->reserve, context, sizeof(tri_op_t), largest, true);
     init_pool(&pools->rma, context, sizeof(tri_rma_t), 0, false);
     init_pool(&pools->device_atomics, context, sizeof(tri_rma_t), sizeof(tri_atomic_step_t),
               caps->rma_needs_local_mr);
 }
 
+/* The reserve is registered before any other buffer, since there may be no room for it later. */
+static void fill_reserve(tri_context_t *context)
+{
+    opal_free_list_t *reserve = &context->pools.reserve.list;
+
+    if (context->module->caps.needs_registered_buffers && 0 == reserve->fl_num_allocated) {
+        (void) opal_free_list_grow_st(reserve, 1, NULL);
+    }
+}
+
 tri_op_t *tri_pool_grow(tri_pool_t *pool, tri_need_t need)
 {
+    if (TRI_CALLER_SERVICE == pool->context->caller) {
+        return NULL;
+    }
     tri_module_guard_within(pool->context->module);
+    fill_reserve(pool->context);
     tri_op_t *op = (tri_op_t *) opal_free_list_get_st(&pool->list);
     tri_module_unguard_within(pool->context->module);
     /* ob1 tries again at a completion, and an empty pool has none to come. */
@@ -71,11 +88,30 @@ tri_op_t *tri_pool_grow(tri_pool_t *pool, tri_need_t need)
     return op;
 }
 
+tri_op_t *tri_op_insist(tri_context_t *context, size_t size, uint32_t flags)
+{
+    tri_op_t *op = NULL;
+
+    if (size > tri_module_max_body(context->module)) {
+        return NULL;
+    }
+    if (!context->module->caps.needs_registered_buffers
+        || context->pools.reserve.list.fl_num_allocated > 0) {
+        op = tri_op_take_from(context->pools.unregistered, size, flags, TRI_NEED_OPTIONAL);
+    }
+    if (NULL == op) {
+        tri_end_for_memory(context->module->instance, "send buffers");
+    }
+    return op;
+}
+
 void tri_pools_destroy(tri_pools_t *pools)
 {
     for (size_t i = 0; i < TRI_POOL_COUNT; i++) {
         OBJ_DESTRUCT(&pools->buffered[i].list);
+        OBJ_DESTRUCT(&pools->unregistered[i].list);
     }
+    OBJ_DESTRUCT(&pools->reserve.list);
     OBJ_DESTRUCT(&pools->rma.list);
     OBJ_DESTRUCT(&pools->device_atomics.list);
 }

@@ -8,8 +8,9 @@
 #include "types.h"
 
 typedef enum tri_op_kind {
-    TRI_OP_RECORD, /* one record: an upper layer's message, or one of the core's own */
-    TRI_OP_BATCH,  /* copies of several records; the originals ride along */
+    TRI_OP_RECORD,   /* one record: an upper layer's message, or one of the core's own */
+    TRI_OP_BATCH,    /* copies of several records; the originals ride along */
+    TRI_OP_BUFFERED, /* copies of records whose originals have completed; see msg/buffer.h */
     TRI_OP_PUT,
     TRI_OP_GET,
     TRI_OP_ATOMIC,
@@ -36,9 +37,10 @@ struct tri_op {
     tri_op_t *next;
     tri_conn_t *conn;
     tri_pool_t *pool;
-    uint32_t length;    /* of its records on the wire, padding included */
-    uint32_t settle_at; /* completes only when the peer has received this offset */
-    uint32_t posted_at; /* the context's poll count */
+    uint32_t length;     /* of its records on the wire, padding included */
+    uint32_t window_end; /* of its positions in the reorder window, while it is blocked */
+    uint32_t settle_at;  /* completes only when the peer has received this offset */
+    uint32_t posted_at;  /* the context's poll count */
     int status;
     uint8_t kind;
     bool ends_request;
@@ -111,6 +113,10 @@ enum { TRI_POOL_COUNT = 4 };
 
 typedef struct tri_pools {
     tri_pool_t buffered[TRI_POOL_COUNT]; /* smallest first */
+    /* Where packets must lie in registered memory, and that has run out, a record waits in an
+     * unregistered buffer. It is copied for posting, to the reserve if no other buffer is free. */
+    tri_pool_t unregistered[TRI_POOL_COUNT];
+    tri_pool_t reserve;
     tri_pool_t rma;
     tri_pool_t device_atomics;
 } tri_pools_t;
@@ -131,11 +137,12 @@ TRI_INLINE tri_op_t *tri_pool_take(tri_pool_t *pool, tri_need_t need)
 }
 
 /* An operation with one segment of this size, or NULL. */
-TRI_INLINE tri_op_t *tri_op_take(tri_pools_t *pools, size_t size, uint32_t flags, tri_need_t need)
+TRI_INLINE tri_op_t *tri_op_take_from(tri_pool_t pools[TRI_POOL_COUNT], size_t size, uint32_t flags,
+                                      tri_need_t need)
 {
-    tri_pool_t *pool = pools->buffered;
+    tri_pool_t *pool = pools;
     while (tri_unlikely(size > pool->capacity)) {
-        if (++pool == pools->buffered + TRI_POOL_COUNT) {
+        if (++pool == pools + TRI_POOL_COUNT) {
             return NULL;
         }
     }
@@ -151,10 +158,19 @@ TRI_INLINE tri_op_t *tri_op_take(tri_pools_t *pools, size_t size, uint32_t flags
     return op;
 }
 
+TRI_INLINE tri_op_t *tri_op_take(tri_pools_t *pools, size_t size, uint32_t flags, tri_need_t need)
+{
+    return tri_op_take_from(pools->buffered, size, flags, need);
+}
+
 TRI_INLINE tri_op_t *tri_op_alloc(tri_pools_t *pools, size_t size, uint32_t flags)
 {
     return tri_op_take(pools, size, flags, TRI_NEED_VITAL);
 }
+
+/* For a message that ob1 may have numbered, when its pool is empty. If we refused it, ob1 would set
+ * it aside and let any number of later ones overtake it. So this ends the job rather than fail. */
+TRI_COLD tri_op_t *tri_op_insist(tri_context_t *context, size_t size, uint32_t flags);
 
 TRI_INLINE void tri_op_release(tri_op_t *op)
 {
@@ -189,11 +205,9 @@ TRI_INLINE tri_atomic_step_t *tri_rma_step(const tri_rma_t *rma)
 /* For people. */
 static inline const char *tri_op_name(const tri_op_t *op)
 {
-    static const char *const names[] = {[TRI_OP_RECORD] = "a send",
-                                        [TRI_OP_BATCH] = "a send",
-                                        [TRI_OP_PUT] = "a put",
-                                        [TRI_OP_GET] = "a get",
-                                        [TRI_OP_ATOMIC] = "an atomic"};
+    static const char *const names[] = {
+        [TRI_OP_RECORD] = "a send", [TRI_OP_BATCH] = "a send", [TRI_OP_BUFFERED] = "a send",
+        [TRI_OP_PUT] = "a put",     [TRI_OP_GET] = "a get",    [TRI_OP_ATOMIC] = "an atomic"};
     return names[op->kind];
 }
 

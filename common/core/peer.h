@@ -25,8 +25,10 @@ struct mca_btl_base_endpoint_t {
     bool partner_has_atomics : 1;
     bool partner_offers_windows : 1;
 
+    /* The service thread has received its goodbye, so a broken connection is no failure. */
+    atomic_bool goodbye_is_kept;
+
     /* For threads; see thread/spread.h. */
-    _Atomic uint8_t crowded;  /* one more than the index of a context, or 0 */
     _Atomic uint16_t invited; /* a bit for each context */
     _Atomic uint16_t open;
 };

@@ -64,7 +64,7 @@ void tri_report_obstacle(const tri_instance_t *instance);
 void tri_report_no_memory(const tri_instance_t *instance, const char *purpose);
 
 /* The same where a refusal would leave the upper layer waiting for ever, so it ends the job. */
-TRI_API TRI_COLD void tri_end_for_memory(const tri_instance_t *instance, const char *purpose);
+TRI_COLD void tri_end_for_memory(const tri_instance_t *instance, const char *purpose);
 
 /* Explains the failure and calls the upper layer's error callback. Hold no lock. */
 void tri_report_conn_failure(const tri_conn_t *conn, bool ends_job);

@@ -15,6 +15,7 @@ typedef struct tri_context tri_context_t;          /* one polled set of queues i
 typedef struct mca_btl_base_endpoint_t tri_peer_t; /* a remote rank, as one module sees it */
 typedef struct tri_conn tri_conn_t;                /* a peer's path for one context and lane */
 typedef struct tri_op tri_op_t;                    /* a record, batch, put, get or atomic */
+typedef struct tri_reorder tri_reorder_t;          /* the bound on overtaking for one process */
 typedef struct tri_transport tri_transport_t;
 
 typedef enum tri_status {

@@ -107,8 +107,8 @@ const tri_param_t tri_settings_params[] = {
      "(0: never coalesce)",
      16 * TRI_KIB + 64, .max = MESSAGE_MAX},
     {"coalesce_gap", SETTING(coalesce_gap_us), TRI_PARAM_NUMBER, 5,
-     "Microseconds within which a message must follow another to be held for the next progress "
-     "call",
+     "Microseconds within which a message must follow another to be held so that they share a "
+     "packet. From 1000 up, messages are held for that long whether or not it pays",
      50, .max = 1000000},
     {"max_inboxes", SETTING(max_inboxes), TRI_PARAM_NUMBER, 5,
      "Most peers on this host that get a ring of their own for small messages, where the transport "
@@ -116,9 +116,13 @@ const tri_param_t tri_settings_params[] = {
      32, .max = 65536},
     {"handover_window", SETTING(handover_window), TRI_PARAM_NUMBER, 6,
      "Bytes that a path is trusted to take without the sender's further help. Sends beyond this "
-     "complete when the receiver has caught up. The default is what a new Linux TCP connection "
-     "takes",
+     "are buffered, or complete when the receiver has caught up. The default is what a new Linux "
+     "TCP connection takes",
      80 * TRI_KIB, .max = 256 * TRI_MIB},
+    {"buffer_limit", SETTING(buffer_limit), TRI_PARAM_NUMBER, 5,
+     "Bytes of eager messages, headers included, that may be complete at the sender while one peer "
+     "has yet to take them (0: only handover_window)",
+     2 * TRI_MIB, .max = 64 * TRI_MIB},
     {"probe_timeout", SETTING(probe_timeout_ms), TRI_PARAM_NUMBER, 5,
      "Milliseconds to wait for any interface of a peer with several to answer a UDP probe "
      "(0: send no probes and choose by subnet)",

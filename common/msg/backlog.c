@@ -2,11 +2,18 @@
 #include "backlog.h"
 
 #include "../rma/atomic.h"
-#include "../thread/spread.h"
 #include "batch.h"
+#include "buffer.h"
 #include "packet.h"
+#include "reorder.h"
 
-enum { PUT_RUN_MAX = 64 };
+enum {
+    PUT_RUN_MAX = 64,
+    /* A burst that is not being held is weighed at this length, if it has not ended by then. */
+    UNHELD_RUN_MAX = 256,
+    /* A post that took longer copied much data, or lost the processor. */
+    PACKET_COST_MAX_NS = 5000,
+};
 
 static tri_op_t *take_head(tri_conn_t *conn)
 {
@@ -42,9 +49,28 @@ static tri_status_t send_op(tri_conn_t *conn, tri_op_t *op)
     return tri_packet_posted(conn, tri_op_packet_length(op), status);
 }
 
+/* Whether the operation's request would stay open until the peer has polled. */
+static bool would_wait_for_peer(const tri_conn_t *conn, const tri_op_t *op)
+{
+    const tri_module_t *module = conn->context->module;
+
+    return module->caps.buffers_sends && op->ends_request
+           && (0 != conn->bulk
+               || conn->sent - conn->confirmed + tri_op_packet_length(op)
+                      > module->handover_window);
+}
+
 static tri_status_t post_packet(tri_conn_t *conn)
 {
     tri_batch_gather(conn);
+    if (would_wait_for_peer(conn, conn->backlog.head)) {
+        tri_buffer_first(conn);
+    }
+    if (tri_unlikely(NULL == conn->backlog.head->mr
+                     && conn->context->module->caps.needs_registered_buffers)
+        && !tri_batch_register_head(conn)) {
+        return TRI_AGAIN;
+    }
 
     tri_op_t *op = conn->backlog.head;
     const bool inject = 1 == op->des.des_segment_count
@@ -105,11 +131,8 @@ static bool is_flow_limited(const tri_conn_t *conn)
            && conn->sent - conn->confirmed > module->handover_window + TRI_FLOW_WINDOW;
 }
 
-void tri_backlog_flush(tri_conn_t *conn)
+static void post_backlog(tri_conn_t *conn)
 {
-    if (tri_unlikely(TRI_CONN_IDLE == conn->state)) {
-        tri_conn_connect(conn);
-    }
     /* Past the flow window, the peer's confirmation will activate the connection. */
     while (TRI_CONN_READY == conn->state && !tri_queue_is_empty(&conn->backlog)
            && !is_flow_limited(conn)) {
@@ -118,10 +141,87 @@ void tri_backlog_flush(tri_conn_t *conn)
             break;
         }
     }
-    if (tri_unlikely(conn->state >= TRI_CONN_LEFT)) {
+}
+
+/* The time that a post takes is what each held message saves. */
+static void note_packet_cost(tri_conn_t *conn, uint64_t start_ns)
+{
+    if (tri_queue_is_empty(&conn->backlog)) {
+        conn->context->packet_cost_ns = (uint32_t) tri_min(tri_now_ns() - start_ns,
+                                                           PACKET_COST_MAX_NS);
+    }
+}
+
+static void post_burst(tri_conn_t *conn)
+{
+    const uint64_t start_ns = tri_now_ns();
+
+    if (!tri_queue_is_empty(&conn->backlog)) {
+        post_backlog(conn);
+        note_packet_cost(conn, start_ns);
+    }
+    tri_burst_weigh(conn, (uint32_t) (start_ns / TRI_NS_PER_US));
+}
+
+/* What could not be posted must not depend on the sender's next MPI call. */
+static void leave_to_service(tri_conn_t *conn)
+{
+    if (tri_conn_has_unposted(conn)) {
+        (void) tri_conn_request_service(conn);
+        if (conn->context->module->caps.buffers_sends) {
+            tri_buffer_backlog(conn);
+        }
+    } else if (conn->is_waiting) {
+        conn->is_waiting = false;
+        conn->context->service.waiting_conns--;
+    }
+}
+
+/* Connecting needs the directory, and ending the work must wait for the records that are kept. */
+static TRI_COLD void connect_or_abandon(tri_conn_t *conn)
+{
+    if (TRI_CALLER_SERVICE == conn->context->caller) {
+        tri_conn_activate(conn);
+    } else if (TRI_CONN_IDLE == conn->state) {
+        tri_conn_connect(conn);
+    } else {
         tri_conn_abandon_work(conn);
     }
+}
+
+void tri_backlog_flush(tri_conn_t *conn)
+{
+    if (tri_unlikely(TRI_CONN_IDLE == conn->state)) {
+        connect_or_abandon(conn);
+    }
+    if (tri_unlikely(tri_conn_has_blocked(conn))) {
+        tri_reorder_unblock(conn);
+    }
+    if (0 != conn->held) {
+        post_burst(conn);
+    } else {
+        post_backlog(conn);
+    }
+    if (tri_unlikely(conn->state >= TRI_CONN_LEFT)) {
+        connect_or_abandon(conn);
+    }
+    leave_to_service(conn);
     tri_conn_update_room(conn);
+}
+
+void tri_backlog_flush_in_burst(tri_conn_t *conn, uint64_t gap_us)
+{
+    uint16_t held = 0;
+
+    if (conn->held < UNHELD_RUN_MAX && tri_burst_is_alive(conn, gap_us)) {
+        held = (uint16_t) (conn->held + 1);
+        conn->held = 0;
+    }
+    const uint64_t start_ns = tri_now_ns();
+    tri_backlog_flush(conn);
+    note_packet_cost(conn, start_ns);
+    tri_burst_begin(conn);
+    conn->held = held;
 }
 
 bool tri_backlog_clear(tri_conn_t *conn)
@@ -134,8 +234,23 @@ tri_op_t *tri_backlog_withdraw(tri_conn_t *conn)
 {
     tri_op_t *op = take_head(conn);
 
+    leave_to_service(conn);
     tri_conn_update_room(conn);
     return op;
+}
+
+static void stamp_ack(const tri_conn_t *conn, tri_packet_header_t *header)
+{
+    tri_packet_stamp(conn, header);
+    header->credit = atomic_load(&tri_conn_reorder(conn)->credit);
+}
+
+static tri_status_t ack_posted(tri_conn_t *conn, tri_status_t status)
+{
+    if (TRI_OK == status) {
+        conn->owes_credit = false;
+    }
+    return tri_packet_posted(conn, sizeof(tri_packet_header_t), status);
 }
 
 /* A bare header. It passes the backlog, or two full peers would wait for each other. */
@@ -146,7 +261,8 @@ static tri_status_t post_confirmation(tri_conn_t *conn)
 
     /* The answer to a goodbye needs a completion, as we may close right after it. */
     if (context->module->caps.inject_size >= sizeof(header) && TRI_CONN_LEFT != conn->state) {
-        return tri_packet_inject(conn, &header, sizeof(header));
+        stamp_ack(conn, &header);
+        return ack_posted(conn, context->module->transport->inject(conn, &header, sizeof(header)));
     }
 
     tri_op_t *op = tri_op_alloc(&context->pools, 0, MCA_BTL_DES_FLAGS_BTL_OWNERSHIP);
@@ -157,7 +273,7 @@ static tri_status_t post_confirmation(tri_conn_t *conn)
     op->ends_request = false;
     op->iov[0] = (struct iovec){tri_op_packet(op), sizeof(header)};
     op->iov_count = 1;
-    tri_packet_stamp(conn, tri_op_packet(op));
+    stamp_ack(conn, tri_op_packet(op));
 
     const tri_status_t status = context->module->transport->send(conn, op);
     if (TRI_OK == status) {
@@ -166,19 +282,19 @@ static tri_status_t post_confirmation(tri_conn_t *conn)
     } else {
         tri_op_release(op);
     }
-    return tri_packet_posted(conn, sizeof(header), status);
+    return ack_posted(conn, status);
 }
 
 static void serve(tri_conn_t *conn, tri_serve_t what)
 {
     conn->in_burst = false;
-    if (TRI_CONN_READY == conn->state && tri_queue_is_empty(&conn->backlog)) {
+    if (TRI_CONN_READY == conn->state && 0 == conn->held && !tri_conn_has_unposted(conn)) {
         tri_conn_update_room(conn);
     } else {
         tri_backlog_flush(conn);
     }
-    if (tri_unlikely(conn->crowds)) {
-        tri_spread_check_crowd(conn);
+    if (tri_unlikely(conn->is_unlogged)) {
+        tri_conn_log(conn);
     }
 
     const bool owed = tri_conn_owes_confirmation(conn);

@@ -6,7 +6,7 @@
 #ifndef TRI_BACKLOG_H
 #define TRI_BACKLOG_H
 
-#include "../core/conn.h"
+#include "burst.h"
 
 /* The most that a sender runs ahead of the handover window, and so the most that a receiver's
  * library has to buffer for one peer. */
@@ -60,7 +60,9 @@ TRI_INLINE void tri_backlog_confirm(tri_conn_t *conn, uint32_t offset)
 /* The peer is waiting to hear what we have received. */
 TRI_INLINE bool tri_conn_owes_confirmation(const tri_conn_t *conn)
 {
-    return conn->received != conn->reported && tri_offset_after(conn->peer_awaited, conn->reported);
+    return conn->owes_credit
+           || (conn->received != conn->reported
+               && tri_offset_after(conn->peer_awaited, conn->reported));
 }
 
 /* The peer will soon be waiting, unless it hears first. */
@@ -71,38 +73,22 @@ TRI_INLINE bool tri_conn_should_confirm(const tri_conn_t *conn)
            && conn->received - conn->reported > module->handover_window / 2;
 }
 
-/* Messages that follow this one closely may now be held for the next progress call. */
-TRI_INLINE void tri_burst_begin(tri_conn_t *conn)
-{
-    conn->in_burst = true;
-    conn->room = 0;
-    conn->held = 0;
-    conn->burst_time = tri_now_ns();
-    tri_conn_activate(conn);
-}
-
-/* Whether one more operation may be held. The clock is read at the 1st, 2nd, 4th and so on. */
-TRI_INLINE bool tri_burst_continues(tri_conn_t *conn, uint64_t gap_us)
-{
-    if (!conn->in_burst) {
-        return false;
-    }
-    conn->held++;
-    if (0 != (conn->held & (conn->held - 1))) {
-        return true;
-    }
-    const uint64_t before = conn->burst_time;
-    conn->burst_time = tri_now_ns();
-    return conn->burst_time - before <= gap_us * TRI_NS_PER_US * (1 + conn->held / 64);
-}
+/* Posts an operation that would have been held if holding paid, and follows the burst. */
+void tri_backlog_flush_in_burst(tri_conn_t *conn, uint64_t gap_us);
 
 /* Posts what was just queued, unless it may be held and closely follows other work. */
 TRI_INLINE void tri_backlog_hold_or_flush(tri_conn_t *conn, size_t length, bool may_hold,
                                           uint64_t gap_us)
 {
-    if (may_hold && conn->backlog_bytes + length < conn->context->module->caps.batch_size
-        && tri_burst_continues(conn, gap_us)) {
-        return;
+    if (may_hold && conn->in_burst
+        && conn->backlog_bytes + length < conn->context->module->caps.batch_size) {
+        if (tri_unlikely(!tri_burst_holding_pays(conn))) {
+            tri_backlog_flush_in_burst(conn, gap_us);
+            return;
+        }
+        if (tri_burst_holds(conn, gap_us)) {
+            return;
+        }
     }
     tri_backlog_flush(conn);
     if (may_hold) {

@@ -3,7 +3,8 @@
 #ifndef TRI_DELIVER_H
 #define TRI_DELIVER_H
 
-#include "../core/conn.h"
+#include "../transport.h"
+#include "reorder.h"
 
 static TRI_COLD TRI_UNUSED void tri_hand_up_with_slack(tri_conn_t *conn, const void *message,
                                                        size_t length)
@@ -17,6 +18,12 @@ static TRI_COLD TRI_UNUSED void tri_hand_up_with_slack(tri_conn_t *conn, const v
 TRI_INLINE void tri_hand_up(tri_context_t *context, tri_conn_t *conn, uint8_t tag,
                             const void *message, size_t length)
 {
+    if (tri_unlikely(!tri_tag_has_handler(tag))) {
+        context->counters.packets_dropped++;
+        tri_conn_fail(conn, "it sent a message with tag %u, which nothing in this process handles",
+                      tag);
+        return;
+    }
     context->counters.messages_received++;
     if (tri_unlikely(TRI_TAG_MATCH != tag)) {
         conn->may_await |= tri_message_is_in_exchange(tag, message, length);
@@ -30,14 +37,26 @@ TRI_INLINE void tri_hand_up(tri_context_t *context, tri_conn_t *conn, uint8_t ta
     tri_context_lock(context);
 }
 
-/* The progress thread keeps it for the next thread in MPI. */
-TRI_INLINE void tri_deliver(tri_context_t *context, tri_conn_t *conn, uint8_t tag,
-                            const void *message, size_t length)
+/* For a thread in MPI. The upper layer unregisters its handlers before we close. */
+TRI_INLINE void tri_deliver_now(tri_context_t *context, tri_conn_t *conn,
+                                tri_record_header_t header, const void *message)
 {
-    if (tri_unlikely(context->is_helped)) {
-        tri_watch_keep_message(conn, tag, message, length);
+    if (tri_likely(!context->module->instance->closing)) {
+        tri_hand_up(context, conn, header.tag, message, header.length);
+    }
+    if (tri_message_is_numbered(header.tag, header.length)) {
+        tri_reorder_delivered(conn, header.position, tri_positions_of(header.length));
+    }
+}
+
+/* Our own threads keep the message for the next thread in MPI. */
+TRI_INLINE void tri_deliver(tri_context_t *context, tri_conn_t *conn, tri_record_header_t header,
+                            const void *message)
+{
+    if (tri_unlikely(TRI_CALLER_MPI != context->caller)) {
+        tri_kept_add(conn, header, message);
     } else {
-        tri_hand_up(context, conn, tag, message, length);
+        tri_deliver_now(context, conn, header, message);
     }
 }
 

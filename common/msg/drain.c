@@ -19,12 +19,13 @@ typedef struct unfinished {
     size_t goodbyes;          /* connections that wait for an answer */
     const tri_conn_t *unsure; /* one that may not have delivered all its data */
     const tri_conn_t *unsent; /* one that has not even posted it all */
+    bool has_buffered;        /* one of those may hold sends that we have reported complete */
     bool is_last_call;
 } unfinished_t;
 
 static bool has_work(const tri_conn_t *conn)
 {
-    return !tri_queue_is_empty(&conn->backlog) || conn->posted > 0;
+    return tri_conn_has_unposted(conn) || conn->posted > 0;
 }
 
 static bool is_in_use(const tri_conn_t *conn)
@@ -92,6 +93,7 @@ static void advance(tri_conn_t *conn, void *argument)
     if (TRI_CONN_READY != conn->state && TRI_CONN_CONNECTING != conn->state) {
         return;
     }
+    unfinished->has_buffered |= conn->context->service.buffered_bytes > 0;
     if (!conn->said_goodbye && any_conn(conn->peer, has_data)) {
         unfinished->unsent = conn;
         return;
@@ -140,7 +142,8 @@ static unfinished_t advance_all(tri_instance_t *instance, uint64_t waited_ns)
 
 static bool should_wait(const unfinished_t *unfinished, uint64_t waited_ns, uint64_t limit_ns)
 {
-    if (waited_ns >= limit_ns) {
+    /* Without the buffer, those sends would have waited for their receiver without a limit. */
+    if (waited_ns >= limit_ns && !unfinished->has_buffered) {
         return false;
     }
     return NULL != unfinished->unsent || NULL != unfinished->unsure
@@ -156,6 +159,7 @@ void tri_drain(tri_instance_t *instance)
     if (instance->closing) {
         return;
     }
+    tri_service_stop(instance);
     tri_helpers_stop(instance);
     instance->closing = true;
     /* A provider with a thread of its own may not have sent an inject by the time we close. */

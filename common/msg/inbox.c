@@ -55,6 +55,7 @@ void tri_inbox_precede_packet(tri_conn_t *conn, size_t length)
     if (NULL != inbox) {
         (void) tri_inbox_look(&inbox->member);
     } else if (conn->small_packets < PACKETS_BEFORE_OFFER
+               && TRI_CALLER_SERVICE != conn->context->caller
                && length <= TRI_PACKET_OVERHEAD + TRI_LETTER_MAX
                && PACKETS_BEFORE_OFFER == ++conn->small_packets && !module->instance->closing
                && take_quota(module)) {
@@ -83,9 +84,9 @@ int tri_inbox_read(tri_inbox_t *inbox)
             tri_conn_fail(conn, "the shared memory that it writes to is damaged");
             break;
         }
-        if (tri_likely(!context->module->instance->closing)) {
-            tri_deliver(context, conn, TRI_TAG_MATCH, (const void *) (next + 1), header.length);
-        }
+        const tri_record_header_t record = {header.length, TRI_RECORD_MESSAGE, TRI_TAG_MATCH,
+                                            (uint16_t) (header.block * TRI_REORDER_BLOCK)};
+        tri_deliver(context, conn, record, (const void *) (next + 1));
         position += tri_letter_span(header.length);
         next = (const _Atomic uint64_t *) &memory->cells[position % TRI_INBOX_SIZE];
     }

@@ -5,15 +5,17 @@
 
 void tri_outbox_take_offer(tri_conn_t *conn, const tri_inbox_offer_t *offer)
 {
-    if (NULL == conn->outbox && NULL != (conn->outbox = calloc(1, sizeof(*conn->outbox)))) {
-        conn->outbox->offer = *offer;
-        conn->context->counters.memory += sizeof(*conn->outbox);
+    tri_contact_t *contact = tri_contact_of(conn);
+
+    if (NULL == contact->outbox && NULL != (contact->outbox = calloc(1, sizeof(tri_outbox_t)))) {
+        contact->outbox->offer = *offer;
+        conn->context->counters.memory += sizeof(tri_outbox_t);
     }
 }
 
 static TRI_COLD bool attach(tri_conn_t *conn)
 {
-    tri_outbox_t *outbox = conn->outbox;
+    tri_outbox_t *outbox = tri_contact_of(conn)->outbox;
     const bool is_mapped = conn->context->module->transport->attach(conn->context, &outbox->offer,
                                                                     &outbox->shared);
     tri_inbox_memory_t *memory = outbox->shared.base;
@@ -29,7 +31,7 @@ static TRI_COLD bool attach(tri_conn_t *conn)
 
 bool tri_outbox_find_room(tri_conn_t *conn, uint32_t span)
 {
-    tri_outbox_t *outbox = conn->outbox;
+    tri_outbox_t *outbox = tri_contact_of(conn)->outbox;
 
     if (tri_unlikely(NULL == outbox->cells) && !attach(conn)) {
         return false;
@@ -41,13 +43,15 @@ bool tri_outbox_find_room(tri_conn_t *conn, uint32_t span)
 
 void tri_outbox_destroy(tri_conn_t *conn)
 {
-    if (NULL == conn->outbox) {
+    tri_outbox_t *outbox = tri_contact_of(conn)->outbox;
+
+    if (NULL == outbox) {
         return;
     }
-    if (NULL != conn->outbox->shared.base) {
-        conn->context->module->transport->detach(conn->context, &conn->outbox->shared);
+    if (NULL != outbox->shared.base) {
+        conn->context->module->transport->detach(conn->context, &outbox->shared);
     }
-    conn->context->counters.memory -= sizeof(*conn->outbox);
-    free(conn->outbox);
-    conn->outbox = NULL;
+    conn->context->counters.memory -= sizeof(*outbox);
+    free(outbox);
+    tri_contact_of(conn)->outbox = NULL;
 }

@@ -37,14 +37,17 @@ TRI_INLINE char *tri_outbox_message(const tri_outbox_t *outbox)
     return (char *) outbox->cells + outbox->position % TRI_INBOX_SIZE + sizeof(tri_letter_header_t);
 }
 
-TRI_INLINE void tri_outbox_post(tri_outbox_t *outbox, uint32_t after, size_t length)
+TRI_INLINE void tri_outbox_post(tri_outbox_t *outbox, uint32_t after, uint32_t window_position,
+                                size_t length)
 {
     const size_t lap_at = offsetof(tri_letter_header_t, lap);
     const uint32_t span = tri_letter_span(length);
     const uint32_t start = outbox->position % TRI_INBOX_SIZE;
     const uint32_t end = outbox->position + span;
-    const tri_letter_header_t header = {
-        .after = after, .length = (uint16_t) length, .lap = tri_inbox_lap(outbox->position)};
+    const tri_letter_header_t header = {.after = after,
+                                        .length = (uint16_t) length,
+                                        .block = (uint8_t) (window_position / TRI_REORDER_BLOCK),
+                                        .lap = tri_inbox_lap(outbox->position)};
     uint8_t *cells = outbox->cells;
 
     outbox->position = end;

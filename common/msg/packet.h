@@ -88,8 +88,8 @@ TRI_INLINE void tri_packet_stamp(const tri_conn_t *conn, tri_packet_header_t *he
 
     header->token = conn->token;
     header->source = instance->directory->self;
-    header->received = conn->received;
-    header->awaited = conn->awaited;
+    header->sequence = conn->sent;
+    header->ack = conn->received | (conn->awaited != conn->confirmed ? TRI_ACK_REQUEST : 0);
 }
 
 /* Accounts for the outcome of posting a packet, and returns it. */

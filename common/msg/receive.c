@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Arriving packets: checked whole, then dispatched record by record. */
+#include "receive.h"
+
 #include "../core/peer.h"
 #include "../rma/software.h"
 #include "../thread/invite.h"
@@ -8,6 +9,7 @@
 #include "deliver.h"
 #include "inbox.h"
 #include "outbox.h"
+#include "sequence.h"
 
 TRI_INLINE const tri_record_header_t *next_record(const tri_record_header_t *record)
 {
@@ -18,10 +20,9 @@ TRI_INLINE const tri_record_header_t *next_record(const tri_record_header_t *rec
 TRI_INLINE bool record_is_valid(const tri_module_t *module, const tri_record_header_t *record)
 {
     if (tri_likely(TRI_RECORD_MESSAGE == record->kind)) {
-        /* The upper layer unregisters its handlers before we close. */
-        return tri_tag_has_handler(record->tag) || module->instance->closing;
+        return record->tag < MCA_BTL_TAG_MAX;
     }
-    if (TRI_RECORD_GOODBYE == record->kind) {
+    if (TRI_RECORD_GOODBYE == record->kind || TRI_RECORD_SKIP == record->kind) {
         return 0 == record->length;
     }
     if (TRI_RECORD_INBOX == record->kind) {
@@ -34,8 +35,7 @@ TRI_INLINE bool record_is_valid(const tri_module_t *module, const tri_record_hea
 TRI_INLINE bool packet_is_valid(const tri_module_t *module, const tri_packet_header_t *header,
                                 size_t length)
 {
-    if (length < sizeof(*header) || length > module->caps.max_packet || 0 != length % TRI_WIRE_ALIGN
-        || header->token != module->instance->token) {
+    if (length > module->caps.max_packet || 0 != length % TRI_WIRE_ALIGN) {
         return false;
     }
     const char *end = (const char *) header + length;
@@ -61,19 +61,27 @@ TRI_INLINE tri_conn_t *find_source(tri_context_t *context, tri_name_t source, tr
     return conn;
 }
 
-/* Packets may overtake each other, so an offset is believed only if it moves forward. */
-TRI_INLINE void note_offsets(tri_conn_t *conn, const tri_packet_header_t *header, size_t length)
+/* Packets may overtake each other, so an ack is believed only if it moves forward. */
+TRI_INLINE void note_ack(tri_conn_t *conn, const tri_packet_header_t *header)
 {
+    const uint32_t ack = header->ack & ~(uint32_t) TRI_ACK_FLAGS;
+
     conn->has_heard = true;
-    conn->received += length > sizeof(*header) ? (uint32_t) length : 0;
-    if (tri_offset_after(header->awaited, conn->peer_awaited)) {
-        conn->peer_awaited = header->awaited;
-    } else if (tri_offset_after(conn->reported, conn->peer_awaited)) {
+    if (ack - conn->confirmed - 1 < conn->sent - conn->confirmed) {
+        tri_backlog_confirm(conn, ack);
+    }
+}
+
+TRI_INLINE void plan_ack(tri_conn_t *conn, const tri_packet_header_t *header, size_t length)
+{
+    const uint32_t end = header->sequence + (uint32_t) length;
+
+    if (tri_offset_after(conn->reported, conn->peer_awaited)) {
         /* Keeps the two near each other as they wrap around. */
         conn->peer_awaited = conn->reported;
     }
-    if (header->received - conn->confirmed - 1 < conn->sent - conn->confirmed) {
-        tri_backlog_confirm(conn, header->received);
+    if ((header->ack & TRI_ACK_REQUEST) && tri_offset_after(end, conn->peer_awaited)) {
+        conn->peer_awaited = end;
     }
     if (tri_unlikely(tri_conn_owes_confirmation(conn) || tri_conn_should_confirm(conn))) {
         tri_conn_activate(conn);
@@ -114,6 +122,8 @@ static TRI_NOINLINE void take_own_record(tri_conn_t *conn, const tri_record_head
 {
     if (TRI_RECORD_GOODBYE == record->kind) {
         note_goodbye(conn);
+    } else if (TRI_RECORD_SKIP == record->kind) {
+        tri_reorder_count(conn, record->position, record->tag);
     } else if (TRI_RECORD_INBOX == record->kind) {
         tri_outbox_take_offer(tri_conn_messages(conn), (const tri_inbox_offer_t *) (record + 1));
     } else if (record->kind >= TRI_RECORD_INVITATION) {
@@ -123,33 +133,82 @@ static TRI_NOINLINE void take_own_record(tri_conn_t *conn, const tri_record_head
     }
 }
 
-TRI_INLINE void accept_packet(tri_context_t *context, tri_lane_t lane,
-                              const tri_packet_header_t *header, size_t length)
+void tri_record_dispatch(tri_conn_t *conn, const tri_record_header_t *record)
 {
-    if (tri_unlikely(!packet_is_valid(context->module, header, length))) {
-        context->counters.packets_dropped++;
+    if (TRI_RECORD_MESSAGE == record->kind) {
+        tri_deliver_now(conn->context, conn, *record, record + 1);
+    } else {
+        take_own_record(conn, record);
+    }
+}
+
+static TRI_NOINLINE void take_or_keep(tri_conn_t *conn, const tri_record_header_t *record)
+{
+    if (TRI_CALLER_SERVICE != conn->context->caller) {
+        take_own_record(conn, record);
         return;
+    }
+    tri_kept_add(conn, *record, record + 1);
+    if (TRI_RECORD_GOODBYE == record->kind) {
+        atomic_store(&conn->peer->goodbye_is_kept, true);
+    }
+}
+
+/* Returns the connection of a packet that is whole and has our token, or NULL. */
+TRI_INLINE tri_conn_t *check_packet(tri_context_t *context, tri_lane_t lane,
+                                    const tri_packet_header_t *header, size_t length)
+{
+    if (tri_unlikely(length < sizeof(*header)
+                     || header->token != context->module->instance->token)) {
+        context->counters.packets_dropped++;
+        return NULL;
     }
     tri_conn_t *conn = find_source(context, header->source, lane);
     if (tri_unlikely(NULL == conn)) {
-        tri_end_for_memory(context->module->instance, "a new peer");
+        tri_context_lacks_memory(context, "a new peer");
+        return NULL;
+    }
+    /* The sender is a peer, and would wait for ever for what the packet held. */
+    if (tri_unlikely(!packet_is_valid(context->module, header, length))) {
+        context->counters.packets_dropped++;
+        tri_conn_fail(conn,
+                      "a packet of %zu bytes from it is malformed, so the network or the memory of "
+                      "one host damages data",
+                      length);
+        return NULL;
+    }
+    return conn;
+}
+
+TRI_INLINE void accept_packet(tri_context_t *context, tri_lane_t lane,
+                              const tri_packet_header_t *header, size_t length)
+{
+    tri_conn_t *conn = check_packet(context, lane, header, length);
+
+    if (tri_unlikely(NULL == conn)) {
         return;
     }
     if (context->module->caps.can_share && TRI_LANE_MESSAGES == lane) {
         tri_inbox_precede_packet(conn, length);
     }
+    note_ack(conn, header);
+    if (tri_unlikely(sizeof(*header) == length)) {
+        tri_reorder_take_credit(conn, header->credit);
+    } else if (tri_likely(tri_sequence_accept(conn, header->sequence, (uint32_t) length))) {
+        plan_ack(conn, header, length);
+    } else {
+        return;
+    }
     context->counters.packets_received++;
     context->counters.bytes_received += length;
-    note_offsets(conn, header, length);
 
-    const bool closing = context->module->instance->closing;
     const char *end = (const char *) header + length;
     for (const tri_record_header_t *record = (const tri_record_header_t *) (header + 1);
          (const char *) record != end; record = next_record(record)) {
-        if (tri_unlikely(TRI_RECORD_MESSAGE != record->kind)) {
-            take_own_record(conn, record);
-        } else if (tri_likely(!closing)) {
-            tri_deliver(context, conn, record->tag, record + 1, record->length);
+        if (tri_likely(TRI_RECORD_MESSAGE == record->kind)) {
+            tri_deliver(context, conn, *record, record + 1);
+        } else {
+            take_or_keep(conn, record);
         }
     }
 }
@@ -162,12 +221,12 @@ static TRI_NOINLINE void *aligned_copy(tri_context_t *context, const void *packe
     if (tri_unlikely(NULL == context->aligned_packet)) {
         context->aligned_packet = malloc(capacity);
         if (NULL == context->aligned_packet) {
-            tri_end_for_memory(context->module->instance, "an arriving packet");
+            tri_context_lacks_memory(context, "an arriving packet");
             return NULL;
         }
         context->counters.memory += capacity;
     }
-    /* One that is too long is dropped unread. */
+    /* One that is too long is refused by its header. */
     return memcpy(context->aligned_packet, packet, tri_min(length, capacity));
 }
 

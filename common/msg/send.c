@@ -7,6 +7,7 @@
 #include "backlog.h"
 #include "outbox.h"
 #include "packet.h"
+#include "reorder.h"
 
 enum {
     SEND_QUEUED = 0,
@@ -15,9 +16,19 @@ enum {
     GATHER_MIN = 2048,
 };
 
+/* ob1 gives priority to every message that it has numbered. */
+TRI_INLINE tri_op_t *take_op(tri_context_t *context, size_t size, uint32_t flags)
+{
+    if (tri_unlikely(!(flags & MCA_BTL_DES_FLAGS_PRIORITY))) {
+        return tri_op_alloc(&context->pools, size, flags);
+    }
+    tri_op_t *op = tri_op_take(&context->pools, size, flags, TRI_NEED_OPTIONAL);
+    return tri_likely(NULL != op) ? op : tri_op_insist(context, size, flags);
+}
+
 TRI_INLINE mca_btl_base_descriptor_t *alloc(tri_context_t *context, size_t size, uint32_t flags)
 {
-    return (mca_btl_base_descriptor_t *) tri_op_alloc(&context->pools, size, flags);
+    return (mca_btl_base_descriptor_t *) take_op(context, size, flags);
 }
 
 TRI_INLINE int release(mca_btl_base_descriptor_t *des)
@@ -40,14 +51,20 @@ static TRI_NOINLINE tri_op_t *pack(tri_op_t *op, opal_convertor_t *convertor, si
     return op;
 }
 
+/* Buffered sends have completed already, so they promise no further completion. */
+static bool has_long_backlog(const tri_conn_t *conn)
+{
+    return NULL != conn && conn->backlog_bytes >= TRI_FLOW_WINDOW
+           && TRI_OP_BUFFERED != conn->backlog.tail->kind;
+}
+
 /* ob1 prepares the fragments of a large message until it is refused, and resumes at a completion.
  * A long backlog means that one will come. */
 static TRI_NOINLINE bool has_enough_fragments(tri_context_t *context, const tri_peer_t *peer)
 {
     const tri_conn_t *conn = tri_peer_messages(peer, context);
 
-    return conn->backlog_bytes >= TRI_FLOW_WINDOW
-           || (NULL != conn->other_lane && conn->other_lane->backlog_bytes >= TRI_FLOW_WINDOW);
+    return has_long_backlog(conn) || has_long_backlog(conn->other_lane);
 }
 
 TRI_INLINE tri_op_t *prepare(tri_context_t *context, const tri_peer_t *peer,
@@ -65,7 +82,7 @@ TRI_INLINE tri_op_t *prepare(tri_context_t *context, const tri_peer_t *peer,
     void *bytes = tri_convertor_bytes(convertor);
     const bool in_place = *size >= GATHER_MIN && NULL != bytes && module->caps.can_gather
                           && TRI_PACKET_OVERHEAD + reserve + *size > module->caps.inject_size;
-    tri_op_t *op = tri_op_alloc(&context->pools, reserve + (in_place ? 0 : *size), flags);
+    tri_op_t *op = take_op(context, reserve + (in_place ? 0 : *size), flags);
 
     if (tri_unlikely(NULL == op)) {
         return NULL;
@@ -81,8 +98,7 @@ TRI_INLINE tri_op_t *prepare(tri_context_t *context, const tri_peer_t *peer,
     return op;
 }
 
-/* Only eager messages wait for company: their requests keep the sender in MPI. A held control
- * message would stall the peer after we have left. */
+/* Only eager messages are held. A peer is already waiting for any control message. */
 TRI_INLINE bool may_hold(const tri_module_t *module, mca_btl_base_tag_t tag, size_t length)
 {
     return TRI_TAG_MATCH == tag && length <= module->hold_limit;
@@ -133,15 +149,12 @@ static TRI_NOINLINE bool try_inject_op(tri_module_t *module, tri_conn_t *conn, t
 TRI_INLINE int send_message(tri_module_t *module, tri_context_t *context, bool spreads,
                             tri_peer_t *peer, tri_op_t *op, mca_btl_base_tag_t tag)
 {
-    tri_conn_t *conn = spreads ? tri_peer_messages(peer, context) : peer->messages;
+    tri_conn_t *messages = spreads ? tri_peer_messages(peer, context) : peer->messages;
+    tri_conn_t *conn = messages;
+    bool is_blocked = false;
 
     tri_record_seal(op, TRI_RECORD_MESSAGE, tag);
     const size_t length = tri_op_packet_length(op);
-    if ((length <= conn->room || (length <= module->caps.gathered_inject_size && 0 != conn->room))
-        && try_inject_op(module, conn, op)) {
-        return SEND_COMPLETE;
-    }
-
     const tri_lane_t lane = tri_module_lane(module, length);
     if (tri_unlikely(TRI_LANE_MESSAGES != lane || NULL == conn->context)) {
         conn = tri_conn_to(peer, context, lane);
@@ -149,13 +162,31 @@ TRI_INLINE int send_message(tri_module_t *module, tri_context_t *context, bool s
             tri_end_for_memory(module->instance, "a connection");
             return OPAL_ERR_OUT_OF_RESOURCE;
         }
+        messages = tri_conn_messages(conn);
     }
+    tri_record_header_t *record = tri_op_record(op);
+    if (tri_message_is_numbered(tag, record->length)) {
+        tri_reorder_t *reorder = tri_contact_of(messages)->reorder;
+        const uint32_t count = tri_positions_of(record->length);
+        const uint32_t position = tri_reorder_take(reorder, count, spreads);
+
+        record->position = (uint16_t) position;
+        op->window_end = position + count;
+        is_blocked = !tri_reorder_admits(reorder, op->window_end);
+    }
+    if (0 != messages->room && !is_blocked
+        && (length <= messages->room || length <= module->caps.gathered_inject_size)
+        && try_inject_op(module, messages, op)) {
+        return SEND_COMPLETE;
+    }
+
     context->counters.messages_sent++;
     note_exchange(conn, op);
-    tri_backlog_submit(conn, op, may_hold(module, tag, op->length),
-                       module->instance->settings.coalesce_gap_us);
-    if (spreads) {
-        tri_spread_note_queued(conn);
+    if (tri_unlikely(is_blocked)) {
+        tri_reorder_block(conn, op);
+    } else {
+        tri_backlog_submit(conn, op, may_hold(module, tag, op->length),
+                           module->instance->settings.coalesce_gap_us);
     }
     return SEND_QUEUED;
 }
@@ -175,21 +206,22 @@ TRI_INLINE bool copy_message(char *to, const opal_convertor_t *convertor, const 
     return true;
 }
 
-TRI_INLINE bool try_letter(tri_conn_t *conn, const opal_convertor_t *convertor, const void *header,
-                           size_t header_size, size_t payload_size)
+TRI_INLINE bool try_letter(tri_conn_t *conn, bool spreads, const opal_convertor_t *convertor,
+                           const void *header, size_t header_size, size_t payload_size)
 {
-    tri_outbox_t *outbox = conn->outbox;
+    tri_outbox_t *outbox = tri_contact_of(conn)->outbox;
     tri_counters_t *counters = &conn->context->counters;
     const size_t size = header_size + payload_size;
     const uint32_t span = tri_letter_span(size);
+    uint32_t position;
 
     if (size > TRI_LETTER_MAX
         || (tri_unlikely(!tri_outbox_has_room(outbox, span)) && !tri_outbox_find_room(conn, span))
-        || !copy_message(tri_outbox_message(outbox), convertor, header, header_size,
-                         payload_size)) {
+        || !copy_message(tri_outbox_message(outbox), convertor, header, header_size, payload_size)
+        || !tri_reorder_try_take(tri_contact_of(conn)->reorder, 1, spreads, &position)) {
         return false;
     }
-    tri_outbox_post(outbox, conn->sent, size);
+    tri_outbox_post(outbox, conn->sent, position, size);
     counters->messages_sent++;
     counters->packets_sent++;
     counters->bytes_sent += span;
@@ -207,12 +239,24 @@ static TRI_NOINLINE bool try_inject(tri_module_t *module, tri_conn_t *conn,
     } packet;
     const size_t size = header_size + payload_size;
     const size_t record_length = sizeof(packet.record) + tri_wire_align(size);
+    const uint32_t count = tri_message_is_numbered(tag, size) ? tri_positions_of(size) : 0;
+    uint32_t position = 0;
 
-    packet.record = (tri_record_header_t){(uint32_t) size, TRI_RECORD_MESSAGE, tag, 0};
     tri_clear_padding(packet.body, size);
-    if (!copy_message(packet.body, convertor, header, header_size, payload_size)
-        || TRI_OK
-               != tri_packet_inject(conn, &packet.header, sizeof(packet.header) + record_length)) {
+    if (!copy_message(packet.body, convertor, header, header_size, payload_size)) {
+        return false;
+    }
+    if (count > 0
+        && !tri_reorder_try_take(tri_contact_of(conn)->reorder, count, opal_using_threads(),
+                                 &position)) {
+        return false;
+    }
+    packet.record = (tri_record_header_t){(uint32_t) size, TRI_RECORD_MESSAGE, tag,
+                                          (uint16_t) position};
+    if (TRI_OK != tri_packet_inject(conn, &packet.header, sizeof(packet.header) + record_length)) {
+        if (count > 0) {
+            tri_reorder_skip(conn, position, count);
+        }
         return false;
     }
     after_inject(conn, may_hold(module, tag, record_length));
@@ -228,8 +272,8 @@ TRI_INLINE int send_now(tri_module_t *module, tri_context_t *context, bool sprea
     const size_t size = header_size + payload_size;
 
     if (TRI_PACKET_OVERHEAD + tri_wire_align(size) <= conn->room
-        && ((NULL != conn->outbox && TRI_TAG_MATCH == tag
-             && try_letter(conn, convertor, header, header_size, payload_size))
+        && ((NULL != tri_contact_of(conn)->outbox && TRI_TAG_MATCH == tag
+             && try_letter(conn, spreads, convertor, header, header_size, payload_size))
             || try_inject(module, conn, convertor, header, header_size, payload_size, tag))) {
         return OPAL_SUCCESS;
     }
@@ -259,12 +303,15 @@ TRI_INLINE int send_now(tri_module_t *module, tri_context_t *context, bool sprea
     {                                                               \
         tri_module_t *module = tri_module_of(btl);                  \
         TRI_UNUSED const bool spreads = false;                      \
-        TRI_UNUSED tri_context_t *context = module->context;        \
+        tri_context_t *context = module->context;                   \
         if (tri_unlikely(opal_using_threads())) {                   \
             tri_send_set_entry_points(btl);                         \
             return name##_locked arguments;                         \
         }                                                           \
-        return (type) (body);                                       \
+        tri_bias_enter(&context->bias, &context->lock);             \
+        type result = (type) (body);                                \
+        tri_bias_leave(&context->bias);                             \
+        return result;                                              \
     }
 
 typedef mca_btl_base_descriptor_t *descriptor_t;

@@ -5,22 +5,10 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "../msg/deliver.h"
 #include "../transport.h"
 #include "../util/event_thread.h"
 
-/* Not OPAL's shared thread: that one must stay free to answer probes and handshakes. */
-#define THREAD_NAME "trident progress"
-
 enum { SOON_US = 0, TICK_US = 1000, NEVER = INT32_MAX };
-
-typedef struct tri_kept_message {
-    struct tri_kept_message *next;
-    tri_conn_t *conn;
-    size_t length;
-    uint8_t tag;
-    uint64_t bytes[];
-} kept_message_t;
 
 void tri_context_wake(tri_context_t *context)
 {
@@ -31,28 +19,12 @@ void tri_context_wake(tri_context_t *context)
     }
 }
 
-void tri_watch_keep_message(tri_conn_t *conn, uint8_t tag, const void *message, size_t length)
-{
-    tri_watch_t *watch = &conn->context->watch;
-    kept_message_t *kept = malloc(sizeof(*kept) + length);
-
-    if (NULL == kept) {
-        tri_conn_fail(conn, "out of memory for an arriving message");
-        return;
-    }
-    *kept = (kept_message_t){.conn = conn, .length = length, .tag = tag};
-    memcpy(kept->bytes, message, length);
-    *(NULL != watch->first_message ? &watch->last_message->next : &watch->first_message) = kept;
-    watch->last_message = kept;
-}
-
-int tri_watch_take_over(tri_context_t *context)
+void tri_watch_take_over(tri_context_t *context)
 {
     tri_watch_t *watch = &context->watch;
-    int count = 0;
 
     if (tri_likely(!watch->is_on)) {
-        return 0;
+        return;
     }
     /* This thread may use up the event that the other waits for, and leave work half done. */
     if (watch->is_asleep) {
@@ -63,20 +35,6 @@ int tri_watch_take_over(tri_context_t *context)
     if (!tri_queue_is_empty(&watch->finished)) {
         tri_queue_append(&context->finished, watch->finished.head, watch->finished.tail);
         watch->finished.head = NULL;
-    }
-    for (kept_message_t *kept; NULL != (kept = watch->first_message); free(kept), count++) {
-        watch->first_message = kept->next;
-        if (!context->module->instance->closing) {
-            tri_hand_up(context, kept->conn, kept->tag, kept->bytes, kept->length);
-        }
-    }
-    return count;
-}
-
-void tri_watch_destroy(tri_watch_t *watch)
-{
-    for (kept_message_t *kept; NULL != (kept = watch->first_message); free(kept)) {
-        watch->first_message = kept->next;
     }
 }
 
@@ -131,9 +89,14 @@ static int serve(tri_context_t *context)
     if (context->failed) {
         return NEVER;
     }
-    context->is_helped = true;
+    /* The next thread in MPI empties the queue, and wakes us. */
+    if (tri_kept_is_full(&context->kept)) {
+        watch->is_asleep = true;
+        return NEVER;
+    }
+    context->caller = TRI_CALLER_PROGRESS;
     int events = tri_context_exchange(context);
-    context->is_helped = false;
+    context->caller = TRI_CALLER_MPI;
     events += finish_own_work(context);
 
     if (events > 0) {
@@ -185,7 +148,7 @@ static bool start(tri_instance_t *instance)
     pthread_mutex_init(&helper->lock, NULL);
     /* It has rung, so the thread takes a first look. */
     helper->bell = eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK);
-    helper->events = helper->bell >= 0 ? tri_event_thread_retain(THREAD_NAME) : NULL;
+    helper->events = helper->bell >= 0 ? tri_event_thread_retain(TRI_SERVICE_THREAD_NAME) : NULL;
     if (NULL == helper->events) {
         return false;
     }
@@ -233,7 +196,7 @@ static void stop(tri_instance_t *instance)
             free_event(&context->watch.event);
         }
     }
-    tri_event_thread_release(THREAD_NAME, helper->events);
+    tri_event_thread_release(TRI_SERVICE_THREAD_NAME, helper->events);
     helper->events = NULL;
 }
 

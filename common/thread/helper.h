@@ -2,7 +2,7 @@
 /*
  * The progress thread. It serves peers' one-sided operations while no thread is in MPI, asleep on
  * the transports' descriptors in between. It never calls the upper layer: messages and completions
- * are kept for the next thread that does come through progress.
+ * are kept for the next thread that does come through progress (msg/kept.h).
  */
 #ifndef TRI_HELPER_H
 #define TRI_HELPER_H
@@ -14,7 +14,7 @@
 
 /* An instance's part. All zeroes is one that has not started. */
 typedef struct tri_helper {
-    bool has_started;
+    atomic_bool has_started;
     bool is_stopping; /* under the lock */
     pthread_mutex_t lock;
     int bell; /* an eventfd */
@@ -31,8 +31,6 @@ typedef struct tri_watch {
     atomic_int bell;     /* the helper's, plus 1; needs no lock */
     opal_event_t *event; /* the progress thread's alone */
     tri_queue_t finished;
-    struct tri_kept_message *first_message;
-    struct tri_kept_message *last_message;
 } tri_watch_t;
 
 /* Each acts on the instance and its rivals. Only those that have the setting start. */
@@ -41,11 +39,8 @@ void tri_helpers_stop(tri_instance_t *instance);
 
 /* Once no transport can ring the bell. */
 void tri_helper_destroy(tri_helper_t *helper);
-void tri_watch_destroy(tri_watch_t *watch);
 
-void tri_watch_keep_message(tri_conn_t *conn, uint8_t tag, const void *message, size_t length);
-
-/* For a thread in MPI: hands up what was kept, and returns the number of messages. */
-int tri_watch_take_over(tri_context_t *context);
+/* For a thread in MPI: takes the completions that were kept. */
+void tri_watch_take_over(tri_context_t *context);
 
 #endif

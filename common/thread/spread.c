@@ -25,7 +25,7 @@ static _Thread_local struct {
     unsigned home;   /* the index of the context that it last sent in */
     uint32_t phase;
     uint32_t sends;
-} self TRI_STATIC_TLS;
+} self;
 
 /* The hardware threads of a core are known by the first of them. */
 static unsigned core_of(unsigned cpu)
@@ -81,15 +81,12 @@ static bool is_open_to(const tri_peer_t *peer, unsigned index)
 
 static unsigned index_for(tri_peer_t *peer)
 {
-    const unsigned crowded = atomic_load(&peer->crowded);
     const unsigned contexts = atomic_load(&peer->contexts);
 
     if (tri_unlikely(0 == self.number)) {
         self.number = atomic_fetch_add(&threads_numbered, 1) + 1;
     }
-    const unsigned index = 0 != crowded   ? crowded - 1
-                           : contexts > 1 ? (self.number - 1) % contexts
-                                          : 0;
+    const unsigned index = contexts > 1 ? (self.number - 1) % contexts : 0;
     if (tri_likely(is_open_to(peer, index))) {
         return index;
     }
@@ -108,18 +105,18 @@ tri_context_t *tri_spread_enter_at(tri_peer_t *peer, unsigned index)
 
 static int try_progress(tri_context_t *context)
 {
-    if (OPAL_THREAD_TRYLOCK(&context->lock)) {
+    if (!tri_context_try_lock(context)) {
         return 0;
     }
-    int events = tri_watch_take_over(context);
-    events += tri_context_advance(context);
+    tri_watch_take_over(context);
+    const int events = tri_context_advance(context);
     tri_context_unlock(context);
     return events;
 }
 
 static int try_posting(tri_context_t *context)
 {
-    if (!OPAL_THREAD_TRYLOCK(&context->lock)) {
+    if (tri_context_try_lock(context)) {
         tri_backlog_serve(context, TRI_SERVE_URGENT);
         tri_context_unlock(context);
     }
@@ -181,37 +178,4 @@ int tri_spread_progress(tri_module_t *module)
     return 0 == events || VISIT_UNTENDED != visit
                ? events + visit_others(module, home, visit, try_progress)
                : events;
-}
-
-/* Whether the messages up to the mark have yet to be handed over. */
-static bool is_behind_mark(const tri_conn_t *conn)
-{
-    const tri_module_t *module = conn->context->module;
-    const size_t unconfirmed = module->caps.buffers_sends ? conn->sent - conn->confirmed : 0;
-    const uint32_t stuck = (uint32_t) (unconfirmed - tri_min(unconfirmed, module->handover_window));
-
-    return (0 != conn->backlog_bytes || 0 != stuck) && conn->state <= TRI_CONN_READY
-           && tri_offset_after(conn->crowd_mark, conn->sent - stuck);
-}
-
-void tri_spread_mark_crowd(tri_conn_t *conn)
-{
-    uint8_t none = 0;
-
-    if (!conn->crowds && conn->context->module->caps.contexts > 1 && is_behind_mark(conn)) {
-        conn->crowds = atomic_compare_exchange_strong(&conn->peer->crowded, &none,
-                                                      (uint8_t) (conn->context->index + 1));
-        tri_conn_activate(conn);
-    }
-    conn->crowd_mark = conn->sent + (uint32_t) conn->backlog_bytes;
-}
-
-void tri_spread_check_crowd(tri_conn_t *conn)
-{
-    conn->crowds = is_behind_mark(conn);
-    if (conn->crowds) {
-        tri_conn_activate(conn);
-    } else {
-        atomic_store(&conn->peer->crowded, 0);
-    }
 }

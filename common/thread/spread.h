@@ -29,19 +29,4 @@ tri_context_t *tri_spread_enter_at(tri_peer_t *peer, unsigned index);
 /* Progresses the calling thread's context, and those that their own threads have left alone. */
 int tri_spread_progress(tri_module_t *module);
 
-/* ob1 sorts messages by a 16-bit number, so few may overtake others. While a connection has
- * thousands waiting it is crowded, and all threads queue behind them. Marking may begin
- * that, and checking may end it. */
-void tri_spread_mark_crowd(tri_conn_t *conn);
-void tri_spread_check_crowd(tri_conn_t *conn);
-
-enum { TRI_CROWD_MESSAGES = 4096 };
-
-TRI_INLINE void tri_spread_note_queued(tri_conn_t *conn)
-{
-    if (tri_unlikely(0 == ++conn->queued % TRI_CROWD_MESSAGES)) {
-        tri_spread_mark_crowd(conn);
-    }
-}
-
 #endif

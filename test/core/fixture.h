@@ -6,12 +6,13 @@
 #include "../sim/memory.h"
 #include "../sim/traffic.h"
 
-enum { NEVER_A_GAP_US = 1000000, SOCKET_CAPACITY = 80 * 1024 };
+enum { NEVER_A_GAP_US = 1000000000, SOCKET_CAPACITY = 80 * 1024 };
 
 /* A transport that behaves like a socket. */
 #define SOCKET_LIKE .inject_size = 128, .path_capacity = SOCKET_CAPACITY, .gather = true
 
-/* Bursts end only at a progress call, so that no test depends on the machine's speed. */
+/* Bursts end only at a progress call and the service thread stays asleep, so that no test depends
+ * on the machine's speed. */
 static inline void prepare(unsigned size)
 {
     world_prepare(size);

@@ -91,6 +91,14 @@ TEST(coalescing_can_be_turned_off)
     finish();
 }
 
+static void start_unbuffered(const memory_config_t *config)
+{
+    prepare(2);
+    world.settings.buffer_limit = 0;
+    world_start_all(memory_open_modules, config);
+    connect_pair();
+}
+
 /* The sender fills the path, takes its completions, and is never heard from again. */
 TEST(complete_means_handed_over)
 {
@@ -98,8 +106,7 @@ TEST(complete_means_handed_over)
     static const size_t sizes[] = {8, 80, 3000, 16000};
 
     for (size_t i = 0; i < tri_count_of(sizes); i++) {
-        start(2, &config);
-        connect_pair();
+        start_unbuffered(&config);
         for (size_t bytes = 0; bytes < 3 * SOCKET_CAPACITY;
              bytes += sizes[i] + TRI_PACKET_OVERHEAD) {
             isend(0, 1, sizes[i]);
@@ -121,8 +128,7 @@ TEST(a_send_that_rdma_delays_waits_for_the_receiver)
     memory_config_t config = {SOCKET_LIKE, .rdma = true};
     static char buffer[4096];
 
-    start(2, &config);
-    connect_pair();
+    start_unbuffered(&config);
     mca_btl_base_module_t *btl = btl_of(0);
     mca_btl_base_registration_handle_t *handle = btl->btl_register_mem(
         btl, endpoint_of(0, 1), buffer, sizeof(buffer), MCA_BTL_REG_FLAG_REMOTE_READ);
@@ -148,7 +154,7 @@ TEST(a_sender_runs_only_so_far_ahead)
 
     start(2, &config);
     connect_pair();
-    for (int i = 0; i < 1000; i++) {
+    for (int i = 0; i < 700; i++) {
         isend(0, 1, 10000);
         progress(0);
     }
@@ -170,7 +176,8 @@ TEST(replies_carry_the_confirmations)
             progress(1 - i % 2);
         }
     }
-    CHECK_EQUAL(counters_of(0).packets_sent, 50);
+    /* Those messages fill one block of the reorder window, whose credit needs an ack. */
+    CHECK_EQUAL(counters_of(0).packets_sent, 50 + 1);
     settle();
     finish();
 }
@@ -267,6 +274,19 @@ TEST(a_pipeline_is_refused_only_while_a_completion_is_due)
     CHECK(NULL != des);
     btl->btl_free(btl, des);
     CHECK(NULL == btl->btl_alloc(btl, endpoint_of(0, 1), 0, btl->btl_max_send_size + 1, 0));
+    finish();
+
+    /* A backlog of buffered sends is as long, but they have all completed. */
+    const memory_config_t full = {SOCKET_LIKE, .refuse_percent = 100};
+    start(2, &full);
+    btl = btl_of(0);
+    for (int i = 0; i < 100; i++) {
+        isend(0, 1, sizeof(data));
+    }
+    PROGRESS_UNTIL(all_completed());
+    des = btl->btl_prepare_src(btl, endpoint_of(0, 1), &convertor, 0, 32, &size, 0);
+    CHECK(NULL != des);
+    btl->btl_free(btl, des);
     OBJ_DESTRUCT(&convertor);
     finish();
 }

@@ -74,7 +74,9 @@ TEST(a_packet_may_outrun_its_senders_address)
 {
     const memory_config_t config = {SOCKET_LIKE};
 
-    start(2, &config);
+    prepare(2);
+    world.settings.buffer_limit = 0;
+    world_start_all(memory_open_modules, &config);
     world.ranks[0].hidden = true;
     for (int i = 0; i < 20; i++) {
         isend(0, 1, 10000);
@@ -238,6 +240,7 @@ TEST(finalize_gives_up_on_a_peer_that_takes_nothing)
 
     prepare(2);
     world.settings.drain_timeout_ms = 20;
+    world.settings.buffer_limit = 0;
     world_start_all(memory_open_modules, &config);
     for (int i = 0; i < 400; i++) {
         isend(0, 1, 10000);

@@ -48,6 +48,7 @@ static uint64_t run_seed(uint64_t seed, void (*run)(uint64_t *seed))
     prepare(2 + (unsigned) random_below(&seed, 4));
     world.settings.coalesce_gap_us = HOUR_US;
     world.settings.handover_window = 40 * TRI_KIB * random_below(&seed, 3);
+    world.settings.buffer_limit = 100 * TRI_KIB * random_below(&seed, 3);
     world_start_all(memory_open_modules, &config);
     run(&seed);
     for (unsigned rank = 0; rank < world.size; rank++) {
@@ -108,6 +109,8 @@ static void step(uint64_t *seed, unsigned from, unsigned to)
             workload_transfer(from, to);
         } else if (choice < 6) {
             epoch_access(from, to);
+        } else if (choice < 7) {
+            tri_service_run(tri_module_of(btl_of(from))->context);
         } else if (!mishaps_is_stalled(from)) {
             progress(from);
         }
@@ -126,6 +129,9 @@ static void check_nothing_is_left(unsigned rank)
 
     tri_conns_visit(context, check_at_rest, NULL);
     CHECK(NULL == context->active && 0 == context->transfers.count);
+    CHECK(0 == context->service.waiting_conns && 0 == context->service.buffered_bytes);
+    CHECK(0 == context->kept.bytes
+          && (0 == context->early_packets.count || 0 != world.ranks[rank].errors));
     CHECK(0 == context->unflushed[0] && 0 == context->unflushed[1]);
     CHECK_EQUAL(counters_of(rank).packets_dropped, 0);
 }

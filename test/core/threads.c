@@ -196,36 +196,6 @@ TEST(threads_in_progress_pass_a_locked_context_by)
     finish();
 }
 
-/* Or ob1's 16-bit sequence numbers could lap a message that waits. */
-TEST(threads_queue_behind_a_crowded_connection)
-{
-    open_two_contexts(&rough);
-    run_threads(1, send_thousands);
-    const uint64_t first = context_of(0, 0)->counters.messages_sent;
-    isend(0, 1, 8);
-    CHECK_EQUAL(context_of(0, 0)->counters.messages_sent, first);
-    settle();
-    PROGRESS_UNTIL(0 == endpoint_of(0, 1)->crowded);
-    isend(0, 1, 8);
-    CHECK_EQUAL(context_of(0, 0)->counters.messages_sent, first + 1);
-    settle();
-    finish();
-}
-
-TEST(threads_do_not_queue_behind_a_few_large_messages)
-{
-    open_two_contexts(&rough);
-    for (int i = 0; i < 9000; i++) {
-        isend(0, 1, 8000);
-        CHECK_EQUAL(endpoint_of(0, 1)->crowded, 0);
-        if (0 == i % 100) {
-            PROGRESS_UNTIL(traffic.arrived == traffic.sent);
-        }
-    }
-    settle();
-    finish();
-}
-
 /* Rank 1 sees to its first context at once, and to its second only late. */
 static void answer_unevenly(tri_context_t *context)
 {

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "fixture.h"
+#include "opal/mca/common/trident/msg/reorder.h"
 
 enum { TIMEOUT_MS = 300 };
 
@@ -56,7 +57,7 @@ static void check_told(unsigned messages, const char *cause)
 
 static const message_t *overfill_path_to(unsigned peer)
 {
-    for (int i = 0; i < 200; i++) {
+    for (int i = 0; i < 300; i++) {
         isend(0, peer, 10000);
     }
     return isend(0, peer, 10000);
@@ -83,6 +84,21 @@ TEST(vigil_fails_the_work_for_a_silent_peer)
     CHECK_EQUAL(last->status, OPAL_ERR_UNREACH);
     CHECK(1 == world.ranks[0].errors && &world.ranks[1].proc == world.ranks[0].blamed);
     check_only_failures_between(0, 1);
+    finish();
+}
+
+/* The peer has acked everything, so only the blocked messages show that we wait for it. */
+TEST(vigil_watches_a_peer_that_owes_credit)
+{
+    start_watching(2);
+    tri_reorder_t *reorder = tri_conn_reorder(endpoint_of(0, 1)->messages);
+    (void) tri_reorder_take(reorder, TRI_REORDER_WINDOW, false);
+    const message_t *blocked = isend(0, 1, 8);
+    wait_alone(2, 1);
+    drop_knocks_at(1);
+    check_told(1, "the link or that host is down");
+    PROGRESS_UNTIL(all_completed());
+    CHECK_EQUAL(blocked->status, OPAL_ERR_UNREACH);
     finish();
 }
 

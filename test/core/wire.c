@@ -16,7 +16,7 @@ static const memory_config_t config = {SOCKET_LIKE, .connect_polls = 1};
 /* Carries the message that rank 0 has queued and cannot post yet, then a put to no region. */
 static packet_t good_packet(void)
 {
-    return (packet_t){{world.ranks[1].instance.token, world.ranks[0].directory.self, 0, 0},
+    return (packet_t){{world.ranks[1].instance.token, world.ranks[0].directory.self, {0}, 0},
                       {sizeof(uint64_t), TRI_RECORD_MESSAGE, TRI_TAG_MATCH, 0},
                       0,
                       {sizeof(tri_rma_header_t) + 8, TRI_RECORD_PUT, 0, 0},
@@ -35,56 +35,89 @@ static void feed(const void *packet, size_t length, size_t misalignment)
     free(block);
 }
 
-static void check_dropped(const void *packet, size_t length)
+static void check_stranger_is_dropped(const void *packet, size_t length)
 {
     const uint64_t before = counters_of(1).packets_dropped;
 
     feed(packet, length, 0);
+    progress(1);
     CHECK_EQUAL(counters_of(1).packets_dropped, before + 1);
-    CHECK_EQUAL(traffic.arrived, 0);
+    CHECK(0 == traffic.arrived && 0 == world.ranks[1].errors);
     CHECK_EQUAL(counters_of(1).memory, 0);
 }
 
-#define CHECK_DROPPED_WITH(change)              \
-    do {                                        \
-        packet_t packet = good_packet();        \
-        packet.change;                          \
-        check_dropped(&packet, sizeof(packet)); \
-    } while (0)
+static void check_fails_connection(const void *packet, size_t length, const char *cause)
+{
+    feed(packet, length, 0);
+    progress(1);
+    CHECK_EQUAL(counters_of(1).packets_dropped, 1);
+    CHECK(0 == traffic.arrived && 1 == world.ranks[1].errors);
+    CHECK(world.ranks[1].blamed == &world.ranks[0].proc);
+    CHECK(NULL != strstr(world.ranks[1].last_shown, cause));
+}
 
-TEST(a_malformed_packet_is_dropped_whole_and_counted)
+static packet_t start_with_good_packet(void)
 {
     start(2, &config);
     isend(0, 1, 0);
-    CHECK_DROPPED_WITH(header.token++);
-    CHECK_DROPPED_WITH(first.length = UINT32_MAX);
-    CHECK_DROPPED_WITH(first.length = sizeof(packet_t));
-    CHECK_DROPPED_WITH(first.tag = MCA_BTL_TAG_MAX);
-    CHECK_DROPPED_WITH(first.tag = MCA_BTL_TAG_USR + 1);
-    CHECK_DROPPED_WITH(second.kind = 0);
-    CHECK_DROPPED_WITH(second.kind = 200);
-    CHECK_DROPPED_WITH(second.kind = TRI_RECORD_GOODBYE);
-    CHECK_DROPPED_WITH(second.kind = TRI_RECORD_GET);
-    CHECK_DROPPED_WITH(second.length++);
-    CHECK_DROPPED_WITH(rma.length++);
-    CHECK_DROPPED_WITH(rma.offset = 1);
-    CHECK_DROPPED_WITH(rma.offset = UINT64_MAX);
+    return good_packet();
+}
 
-    const packet_t good = good_packet();
-    for (size_t length = 0; length < sizeof(good); length++) {
-        if (length != offsetof(packet_t, first) && length != offsetof(packet_t, second)) {
-            check_dropped(&good, length);
+#define CHECK_FAILS_WITH(change, cause)                         \
+    do {                                                        \
+        packet_t packet = start_with_good_packet();             \
+        packet.change;                                          \
+        check_fails_connection(&packet, sizeof(packet), cause); \
+        finish();                                               \
+    } while (0)
+
+TEST(a_packet_without_the_token_is_dropped_and_counted)
+{
+    const packet_t good = start_with_good_packet();
+    packet_t stray = good;
+
+    stray.header.token++;
+    for (size_t length = 0; length <= sizeof(stray); length++) {
+        check_stranger_is_dropped(length < sizeof(good.header) ? &good : &stray, length);
+    }
+    /* The packet that these were made from is good, at any alignment. */
+    feed(&good, sizeof(good), 3);
+    CHECK_EQUAL(traffic.arrived, 1);
+    finish();
+}
+
+/* Its messages are lost, so its sender would otherwise wait for ever. */
+TEST(a_malformed_packet_from_a_peer_fails_the_connection)
+{
+    CHECK_FAILS_WITH(first.length = UINT32_MAX, "malformed");
+    CHECK_FAILS_WITH(first.length = sizeof(packet_t), "malformed");
+    CHECK_FAILS_WITH(first.tag = MCA_BTL_TAG_MAX, "malformed");
+    CHECK_FAILS_WITH(first.tag = MCA_BTL_TAG_USR + 1, "nothing in this process handles");
+    CHECK_FAILS_WITH(second.kind = 0, "malformed");
+    CHECK_FAILS_WITH(second.kind = 200, "malformed");
+    CHECK_FAILS_WITH(second.kind = TRI_RECORD_GOODBYE, "malformed");
+    CHECK_FAILS_WITH(second.kind = TRI_RECORD_SKIP, "malformed");
+    CHECK_FAILS_WITH(second.kind = TRI_RECORD_GET, "malformed");
+    CHECK_FAILS_WITH(second.length++, "malformed");
+    CHECK_FAILS_WITH(rma.length++, "malformed");
+    CHECK_FAILS_WITH(rma.offset = 1, "malformed");
+    CHECK_FAILS_WITH(rma.offset = UINT64_MAX, "malformed");
+    CHECK_FAILS_WITH(header.sequence -= TRI_WIRE_ALIGN, "overlaps");
+
+    for (size_t length = sizeof(tri_packet_header_t) + 1; length < sizeof(packet_t); length++) {
+        if (length != offsetof(packet_t, second)) {
+            const packet_t good = start_with_good_packet();
+
+            check_fails_connection(&good, length, "malformed");
+            finish();
         }
     }
+    const packet_t good = start_with_good_packet();
     const size_t oversize = tri_module_of(btl_of(1))->caps.max_packet + TRI_WIRE_ALIGN;
     packet_t *large = memcpy(test_alloc(oversize), &good, sizeof(good));
     large->first.length = (uint32_t) (oversize - TRI_PACKET_OVERHEAD);
-    check_dropped(large, oversize);
+    check_fails_connection(large, oversize, "malformed");
     free(large);
-
-    /* The packet that all these were made from is good, at any alignment. */
-    feed(&good, sizeof(good), 3);
-    CHECK_EQUAL(traffic.arrived, 1);
     finish();
 }
 
@@ -104,6 +137,7 @@ TEST(random_damage_to_the_cores_records_harms_nothing)
                 (unsigned char) random_next(&seed);
         }
         packet.second.tag = 0;
+        packet.header.sequence = (uint32_t) counters_of(1).bytes_received;
         char *start_at = (char *) &packet.second - sizeof(packet.header);
         memmove(start_at, &packet.header, sizeof(packet.header));
         feed(start_at,

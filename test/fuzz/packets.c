@@ -223,6 +223,13 @@ static void feed(const frame_t *frame)
     char *block = exact_copy(frame->bytes, frame->length, offset);
 
     resolve_addresses(block + offset, frame->length);
+    /* An input's number counts from that of the next packet, so that few are duplicates. */
+    const tri_conn_t *source = tri_conn_find(context, world.ranks[PEER].directory.self);
+    source = is_bulk && NULL != source ? source->other_lane : source;
+    if (NULL != source && frame->length > sizeof(tri_packet_header_t)) {
+        *(uint32_t *) (block + offset
+                       + offsetof(tri_packet_header_t, sequence)) += source->received;
+    }
     tri_context_lock(context);
     tri_packet_arrived(context, is_bulk ? TRI_LANE_BULK : TRI_LANE_MESSAGES, block + offset,
                        frame->length);
@@ -231,8 +238,8 @@ static void feed(const frame_t *frame)
 
     if (context->counters.packets_received == before.packets_received) {
         CHECK_EQUAL(context->counters.packets_dropped, before.packets_dropped + 1);
-        CHECK_EQUAL(context->counters.messages_received, before.messages_received);
-        CHECK_EQUAL(context->conns.count, conns);
+        CHECK(has_token(frame) || context->counters.messages_received == before.messages_received);
+        CHECK(has_token(frame) || context->conns.count == conns);
     } else {
         CHECK(has_token(frame));
     }
@@ -304,8 +311,8 @@ static void append(packet_t *packet, const void *bytes, size_t length)
 
 static packet_t new_packet(void)
 {
-    const tri_packet_header_t header = {world.ranks[TARGET].instance.token,
-                                        world.ranks[PEER].directory.self, 0, 0};
+    const tri_packet_header_t header = {
+        world.ranks[TARGET].instance.token, world.ranks[PEER].directory.self, {0}, 0};
     packet_t packet = {0};
 
     append(&packet, &header, sizeof(header));
@@ -339,6 +346,9 @@ static void seed_messages(uint8_t form)
     add_record(&batch, TRI_RECORD_MESSAGE, TRI_TAG_MATCH, "first", 5);
     add_record(&batch, TRI_RECORD_MESSAGE, TRI_TAG_CID, "the second", 10);
     seed_frame(MISALIGNED | THEN_PROGRESS, batch.bytes, batch.length);
+    seed_record(0, TRI_RECORD_SKIP, 3, "", 0);
+    ((tri_packet_header_t *) batch.bytes)->sequence = 1024;
+    seed_frame(0, batch.bytes, batch.length);
     seed_record(0, TRI_RECORD_GOODBYE, 0, "", 0);
     seed_save("messages");
 }

@@ -76,6 +76,7 @@ typedef struct range {
 } range_t;
 
 void (*memory_poll_hook)(tri_context_t *context);
+bool (*memory_stall_hook)(const tri_context_t *receiver, tri_lane_t lane);
 
 atomic_size_t memory_device_atomics;
 
@@ -194,7 +195,7 @@ static void launch(event_t *packet)
     queue(packet->path->to, packet);
 }
 
-static void transmit(tri_conn_t *conn, const struct iovec *iov, size_t count)
+static void transmit_once(tri_conn_t *conn, const struct iovec *iov, size_t count)
 {
     module_t *module = module_of(conn);
     const tri_caps_t *caps = &module->core.caps;
@@ -214,6 +215,16 @@ static void transmit(tri_conn_t *conn, const struct iovec *iov, size_t count)
     } else {
         packet->path->staged++;
         queue_own(conn, packet);
+    }
+}
+
+static void transmit(tri_conn_t *conn, const struct iovec *iov, size_t count)
+{
+    const unsigned percent = module_of(conn)->config->repeat_percent;
+
+    transmit_once(conn, iov, count);
+    if (0 != percent && random_below(&context_of(conn)->random, 100) < percent) {
+        transmit_once(conn, iov, count);
     }
 }
 
@@ -385,6 +396,9 @@ static event_t *collect(const context_t *context)
             blocked = blocked || !path_has_room((module_t *) context->core.module, event);
             event->path->staged -= !blocked;
             blocked ? append(&kept, event) : launch(event);
+        } else if (PACKET == event->kind && NULL != memory_stall_hook
+                   && memory_stall_hook(&context->core, event->path->lane)) {
+            append(&kept, event);
         } else if (event->delay > 0) {
             event->delay--;
             append(&kept, event);
@@ -481,6 +495,9 @@ static tri_status_t reg(tri_module_t *module, void *base, size_t size, uint32_t 
 {
     const range_t range = {(uintptr_t) base, (uintptr_t) base + size};
 
+    if (((module_t *) module)->config->locks_no_more) {
+        return TRI_FAILED;
+    }
     if (((module_t *) module)->config->refuse_registration
         && MCA_BTL_REG_FLAG_LOCAL_WRITE != access) {
         return TRI_AGAIN;
@@ -646,5 +663,6 @@ void memory_reset(void)
     memset(cut_lanes, 0, sizeof(cut_lanes));
     is_any_cut = false;
     memory_poll_hook = NULL;
+    memory_stall_hook = NULL;
     memory_device_atomics = 0;
 }

@@ -22,6 +22,7 @@ typedef struct memory_config {
     unsigned connect_polls;    /* that a connection takes at most */
     unsigned completion_polls; /* that a send takes */
     unsigned refuse_percent;   /* of posts */
+    unsigned repeat_percent;   /* of packets, which then arrive twice */
     bool reorder;
     bool loses_answers; /* a put, get or atomic that a cut fails may have taken effect */
     bool rdma;
@@ -31,6 +32,7 @@ typedef struct memory_config {
     bool gather;
     bool registered_buffers;
     bool refuse_registration; /* of the user's memory */
+    bool locks_no_more;       /* no memory at all can be registered */
     bool no_coalescing;
     bool shares_memory;
     bool refuses_to_share;
@@ -59,6 +61,9 @@ extern atomic_size_t memory_device_atomics;
 
 /* Called at the start of each poll, with none of the transport's own locks held. */
 extern void (*memory_poll_hook)(tri_context_t *context);
+
+/* While this returns true, the packets for that context and lane stay in flight. */
+extern bool (*memory_stall_hook)(const tri_context_t *receiver, tri_lane_t lane);
 
 /* Frees what is in flight, once all modules are closed. */
 void memory_reset(void);

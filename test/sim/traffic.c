@@ -3,9 +3,10 @@
 
 #include <pthread.h>
 
+#include "matching.h"
 #include "opal/util/arch.h"
 
-enum { MESSAGES_MAX = 1 << 19, TRANSFERS_MAX = 1 << 14, CACHED_RANKS = 16 };
+enum { MESSAGES_MAX = 1 << 19, TRANSFERS_MAX = 1 << 14, CACHED_RANKS = 16, RAILS = 2 };
 
 traffic_t traffic;
 opal_convertor_t *local_convertor;
@@ -13,7 +14,7 @@ opal_convertor_t *local_convertor;
 static message_t *messages;
 static transfer_t *transfers;
 static _Atomic size_t transfers_prepared;
-static tri_peer_t *endpoints[CACHED_RANKS][CACHED_RANKS];
+static tri_peer_t *endpoints[CACHED_RANKS][CACHED_RANKS][RAILS];
 static pthread_mutex_t endpoints_lock = PTHREAD_MUTEX_INITIALIZER;
 static opal_datatype_t *every_other_byte;
 
@@ -27,6 +28,9 @@ static void arrive(mca_btl_base_module_t *btl, const mca_btl_base_segment_t *seg
     CHECK_EQUAL(segment->seg_len, MESSAGE_HEADER + message->size);
     CHECK(pattern_matches(header + 1, message->size, *header));
     CHECK_EQUAL(++message->arrivals, 1);
+    if (0 != message->number) {
+        matching_arrive(message->from, message->to, message->number);
+    }
     if (NULL != traffic.on_arrival) {
         traffic.on_arrival(message);
     }
@@ -59,7 +63,8 @@ static void receive(mca_btl_base_module_t *btl, mca_btl_base_tag_t tag,
 
 void traffic_begin(void)
 {
-    static const uint8_t tags[] = {TRI_TAG_MATCH, TRI_TAG_FIN, TRI_TAG_CID, MCA_BTL_TAG_USR};
+    static const uint8_t tags[] = {TRI_TAG_MATCH, TRI_TAG_RNDV, TRI_TAG_RGET,
+                                   TRI_TAG_FIN,   TRI_TAG_CID,  MCA_BTL_TAG_USR};
 
     for (size_t i = 0; i < tri_count_of(tags); i++) {
         mca_btl_base_active_message_trigger[tags[i]].cbfunc = receive;
@@ -67,6 +72,7 @@ void traffic_begin(void)
     memset(&traffic, 0, sizeof(traffic));
     memset(endpoints, 0, sizeof(endpoints));
     transfers_prepared = 0;
+    matching_reset();
     if (NULL == messages) {
         messages = test_alloc(MESSAGES_MAX * sizeof(*messages));
         transfers = test_alloc(TRANSFERS_MAX * sizeof(*transfers));
@@ -94,19 +100,29 @@ void traffic_end(void)
     }
 }
 
-tri_peer_t *endpoint_of(unsigned from, unsigned to)
+static mca_btl_base_module_t *btl_on(unsigned rank, unsigned rail)
+{
+    return &world.ranks[rank].instance.modules[rail]->btl;
+}
+
+static tri_peer_t *endpoint_on(unsigned from, unsigned to, unsigned rail)
 {
     tri_peer_t *uncached = NULL;
-    tri_peer_t **endpoint = from < CACHED_RANKS && to < CACHED_RANKS ? &endpoints[from][to]
+    tri_peer_t **endpoint = from < CACHED_RANKS && to < CACHED_RANKS ? &endpoints[from][to][rail]
                                                                      : &uncached;
 
     pthread_mutex_lock(&endpoints_lock);
     if (NULL == *endpoint) {
-        *endpoint = add_peer(btl_of(from), to);
+        *endpoint = add_peer(btl_on(from, rail), to);
     }
     pthread_mutex_unlock(&endpoints_lock);
     CHECK(NULL != *endpoint);
     return *endpoint;
+}
+
+tri_peer_t *endpoint_of(unsigned from, unsigned to)
+{
+    return endpoint_on(from, to, 0);
 }
 
 static void complete(message_t *message, int status)
@@ -148,8 +164,8 @@ static mca_btl_base_descriptor_t *describe(message_t *message, uint64_t id, send
                                            uint8_t tag, opal_convertor_t *convertor)
 {
     const uint32_t flags = MCA_BTL_DES_FLAGS_PRIORITY | MCA_BTL_DES_FLAGS_BTL_OWNERSHIP;
-    mca_btl_base_module_t *btl = btl_of(message->from);
-    tri_peer_t *peer = endpoint_of(message->from, message->to);
+    mca_btl_base_module_t *btl = btl_on(message->from, message->rail);
+    tri_peer_t *peer = endpoint_on(message->from, message->to, message->rail);
     mca_btl_base_descriptor_t *des = NULL;
     size_t size = message->size;
 
@@ -181,7 +197,11 @@ message_t *send_message(unsigned from, unsigned to, size_t size, send_way_t way,
 
     CHECK(id < MESSAGES_MAX);
     message_t *message = &messages[id];
-    *message = (message_t){from, to, size, test_alloc(BY_STRIDED == way ? 2 * size : size)};
+    *message = (message_t){from, to, size, test_alloc(BY_STRIDED == way ? 2 * size : size),
+                           traffic.rail};
+    if (tri_message_is_numbered(tag, MESSAGE_HEADER + size)) {
+        message->number = matching_number(from, to);
+    }
     pattern_fill(message->payload, size, id);
     prepare_convertor(&convertor, message, BY_STRIDED == way);
 
@@ -190,7 +210,8 @@ message_t *send_message(unsigned from, unsigned to, size_t size, send_way_t way,
     if (NULL != des) {
         des->des_cbfunc = sent;
         des->des_cbdata = message;
-        rc = btl_of(from)->btl_send(btl_of(from), endpoint_of(from, to), des, tag);
+        mca_btl_base_module_t *btl = btl_on(from, message->rail);
+        rc = btl->btl_send(btl, endpoint_on(from, to, message->rail), des, tag);
     }
     CHECK(0 == rc || 1 == rc);
     if (1 == rc && BY_ALLOC != way) {

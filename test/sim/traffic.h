@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * An upper layer that uses the BTL calls as ob1 does. It checks that each message arrives once and
- * intact, and that each operation completes once.
+ * An upper layer that uses the BTL calls as ob1 does. It checks that each message arrives once,
+ * intact and in an order that ob1 can restore, and that each operation completes once.
  */
 #ifndef TEST_TRAFFIC_H
 #define TEST_TRAFFIC_H
@@ -23,6 +23,8 @@ typedef struct message {
     unsigned to;
     size_t size; /* behind our 8-byte header */
     char *payload;
+    unsigned rail;   /* the index of the sender's module */
+    uint32_t number; /* see matching.h; 0 for a control message */
     _Atomic unsigned completions;
     _Atomic unsigned arrivals;
     _Atomic int status;
@@ -47,6 +49,7 @@ typedef struct traffic {
     _Atomic size_t arrived;
     _Atomic size_t transfers_started;
     _Atomic size_t transfers_completed;
+    unsigned rail; /* of the messages sent from now on */
     /* Optional. Runs inside the receive callback. */
     void (*on_arrival)(const message_t *message);
 } traffic_t;

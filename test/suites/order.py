@@ -1,5 +1,47 @@
+# SPDX-License-Identifier: BSD-3-Clause
 """MPI's order under stalls, and sends that leave without their sender."""
+
+from functools import partial
+
+from .hosts import on_every_interface
+from .transports import lab_transports, transports
+
+# One byte a second. TCP later sends again what the queue still held.
+STALL = "tc qdisc add dev lan2 root tbf rate 8bit burst 1600 limit 10000000"
+RESUME = "tc qdisc delete dev lan2 root"
+
+ONE_PAIR = [
+    "small_messages_behind_stalled_ones", "both_send_past_the_window_before_receiving",
+    "a_burst_leaves_while_its_sender_computes", "a_burst_leaves_while_its_threaded_sender_computes",
+    "a_farm_stops_being_held",
+]  # fmt: skip
+
+
+def one_rail_stalls(build, transport, log):
+    env = {"TEST_STALL": STALL, "TEST_RESUME": RESUME, "TEST_LARGE": 0, "TEST_SMALL": 160000}
+    build.job(log, "small_messages_behind_stalled_ones", transport, env=env, network="rails")
+
+
+def cases_between_hosts(build, transport):
+    job = partial(build.job, transport=transport)
+    yield "one_rail_stalls", partial(one_rail_stalls, build, transport)
+    yield "a_sleeping_receiver", partial(job, case="a_mebibyte_completes_while_its_receiver_sleeps", network="direct")
+    threaded = transport.but(progress_thread=1)
+    yield "a_flood_for_the_progress_thread", partial(
+        build.job, case="a_flood_for_the_progress_thread", transport=threaded, mca={"osc": "rdma"}, network="rails"
+    )
 
 
 def cases(build):
-    yield from ()
+    for transport in transports(build):
+        for case in ONE_PAIR:
+            yield f"order/{transport.label}/{case}", partial(build.job, case=case, transport=transport)
+        if transport.between_hosts and transport.label != "ofi:sockets":
+            for name, case in cases_between_hosts(build, on_every_interface(transport)):
+                yield f"order/{transport.label}/{name}", case
+    for transport in lab_transports(build):
+        for case in ONE_PAIR:
+            env = {"TEST_SMALL": 100000 if case.startswith("small") else 17000}
+            yield f"lab/order/{transport.label}/{case}", partial(
+                build.job, case=case, transport=transport, env=env, limit=300
+            )

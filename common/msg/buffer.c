@@ -1,0 +1,133 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "buffer.h"
+
+#include "../core/instance.h"
+#include "batch.h"
+#include "packet.h"
+
+/* A copy that has to wait leaves room for the messages behind it. */
+#define WAITING_SIZE (8 * TRI_KIB)
+
+static bool may_buffer(tri_context_t *context)
+{
+    return TRI_CALLER_MPI == context->caller
+           && 0 != context->module->instance->settings.buffer_limit
+           && context->service.buffered_bytes < TRI_BUFFERED_BYTES_MAX
+           && tri_context_request_service(context);
+}
+
+/* Small control messages are copied too, which keeps the backlog short. The fragments of a large
+ * message stay where they are: their receiver has matched them, and a copy would cost bandwidth. */
+static bool is_worth_a_copy(const tri_op_t *op)
+{
+    const tri_record_header_t *record = tri_op_record(op);
+
+    if (TRI_OP_RECORD != op->kind || TRI_RECORD_MESSAGE != record->kind) {
+        return false;
+    }
+    return op->length < TRI_POSITION_BYTES
+           || (op->ends_request && tri_message_is_numbered(record->tag, record->length));
+}
+
+static void count_as_buffered(tri_context_t *context, tri_op_t *copy)
+{
+    copy->kind = TRI_OP_BUFFERED;
+    copy->ends_request = true;
+    context->service.buffered_bytes += copy->pool->capacity;
+}
+
+static void complete_original(tri_context_t *context, tri_op_t *op)
+{
+    context->counters.buffered_sends += op->ends_request;
+    tri_context_finish(context, op, OPAL_SUCCESS);
+}
+
+static void complete_riders(tri_context_t *context, tri_op_t *batch)
+{
+    while (!tri_queue_is_empty(&batch->riders)) {
+        complete_original(context, tri_queue_pop(&batch->riders));
+    }
+    count_as_buffered(context, batch);
+}
+
+static bool has_room_for(const tri_op_t *copy, const tri_op_t *op)
+{
+    const tri_module_t *module = op->conn->context->module;
+
+    return NULL != copy && TRI_OP_BUFFERED == copy->kind && op->length <= module->batch_limit
+           && copy->length + op->length <= copy->pool->capacity
+           && tri_op_packet_length(copy) + op->length <= module->caps.batch_size;
+}
+
+/* Replaces the record that follows `previous` with a copy, and returns that. NULL without memory.
+ */
+static tri_op_t *replace_with_copy(tri_conn_t *conn, tri_op_t *previous, tri_op_t *op, size_t spare)
+{
+    tri_op_t **link = NULL != previous ? &previous->next : &conn->backlog.head;
+    tri_op_t *copy = previous;
+
+    if (has_room_for(previous, op)) {
+        *link = op->next;
+    } else {
+        copy = tri_batch_make(conn, tri_max(tri_max(op->length, tri_batch_run_length(op)), spare));
+        if (NULL == copy) {
+            return NULL;
+        }
+        count_as_buffered(conn->context, copy);
+        copy->next = op->next;
+        *link = copy;
+    }
+    if (conn->backlog.tail == op) {
+        conn->backlog.tail = copy;
+    }
+    tri_batch_add(copy, op);
+    complete_original(conn->context, op);
+    return copy;
+}
+
+/* Returns the operation that now stands for `op` in the backlog, or NULL to stop. */
+static tri_op_t *buffer_one(tri_conn_t *conn, tri_op_t *previous, tri_op_t *op, size_t spare)
+{
+    const bool has_riders = TRI_OP_BATCH == op->kind && op->ends_request;
+
+    if (!has_riders && !is_worth_a_copy(op)) {
+        return op;
+    }
+    if (!may_buffer(conn->context)) {
+        return NULL;
+    }
+    if (has_riders) {
+        complete_riders(conn->context, op);
+        return op;
+    }
+    return replace_with_copy(conn, previous, op, spare);
+}
+
+static size_t buffer_limit(const tri_conn_t *conn)
+{
+    return conn->context->module->instance->settings.buffer_limit;
+}
+
+void tri_buffer_first(tri_conn_t *conn)
+{
+    tri_op_t *op = conn->backlog.head;
+
+    if (conn->sent - conn->confirmed + op->length <= buffer_limit(conn)) {
+        (void) buffer_one(conn, NULL, op, 0);
+    }
+}
+
+void tri_buffer_backlog(tri_conn_t *conn)
+{
+    const size_t spare = tri_min(WAITING_SIZE, conn->context->module->batch_limit);
+    size_t ahead = conn->sent - conn->confirmed;
+    tri_op_t *previous = NULL;
+
+    for (tri_op_t *op = conn->backlog.head; NULL != op && !tri_op_is_rma(op); op = previous->next) {
+        ahead += op->length;
+        previous = ahead <= buffer_limit(conn) ? buffer_one(conn, previous, op, spare) : NULL;
+        if (NULL == previous) {
+            return;
+        }
+    }
+}

@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Buffered sends. Where a transport may keep a finished send in user space, an eager message beyond
+ * the handover window would wait for its receiver. Instead it is copied and completes at once, and
+ * the service thread sees the copy off.
+ */
+#ifndef TRI_BUFFER_H
+#define TRI_BUFFER_H
+
+#include "../core/conn.h"
+
+/* The most memory that one context spends on them, whatever the number of slow peers. */
+#define TRI_BUFFERED_BYTES_MAX (64 * TRI_MIB)
+
+/* Each does what the limits allow. The first acts on the packet that is about to be posted. */
+void tri_buffer_first(tri_conn_t *conn);
+void tri_buffer_backlog(tri_conn_t *conn);
+
+#endif

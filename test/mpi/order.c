@@ -1,0 +1,137 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* MPI's order while one path or queue stalls for longer than ob1's 16-bit numbers last. */
+#include "job.h"
+
+enum { LARGE_WORDS = 1024 };
+
+static void run_hook(const char *variable)
+{
+    const char *command = getenv(variable);
+
+    /* NOLINTNEXTLINE(cert-env33-c): the runner's own command, which changes a link. */
+    CHECK(NULL == command || 0 == system(command));
+}
+
+static void receive_in_order(size_t large, size_t total)
+{
+    uint64_t words[LARGE_WORDS];
+    MPI_Status status;
+    int count;
+
+    for (size_t i = 0; i < total; i++) {
+        MPI_Recv(words, LARGE_WORDS, MPI_UINT64_T, partner, 0, MPI_COMM_WORLD, &status);
+        MPI_Get_count(&status, MPI_UINT64_T, &count);
+        CHECK_EQUAL(words[0], i);
+        CHECK_EQUAL(count, i < large ? LARGE_WORDS : 1);
+    }
+}
+
+/* Large eager messages, then small ones, all with one tag and all under way at once. TEST_STALL and
+ * TEST_RESUME are commands that stop a rail and restore it. */
+MPI_TEST(small_messages_behind_stalled_ones)
+{
+    const size_t large = test_setting("TEST_LARGE", 3000);
+    const size_t total = large + test_setting("TEST_SMALL", 140000);
+
+    for (int i = 0; i < 20; i++) {
+        exchange(8, 0);
+    }
+    if (!leads) {
+        receive_in_order(large, total);
+        return;
+    }
+    uint64_t *words = test_alloc((large * LARGE_WORDS + total) * sizeof(*words));
+    MPI_Request *requests = test_alloc(total * sizeof(MPI_Request));
+    uint64_t *next = words;
+    int is_done;
+
+    run_hook("TEST_STALL");
+    for (size_t i = 0; i < total; i++) {
+        const int count = i < large ? LARGE_WORDS : 1;
+
+        *next = i;
+        MPI_Isend(next, count, MPI_UINT64_T, partner, 0, MPI_COMM_WORLD, &requests[i]);
+        next += count;
+    }
+    /* The other rail gets time to carry all that it may. */
+    for (const double end = MPI_Wtime() + 0.5; NULL != getenv("TEST_STALL") && MPI_Wtime() < end;) {
+        MPI_Request_get_status(requests[total - 1], &is_done, MPI_STATUS_IGNORE);
+    }
+    run_hook("TEST_RESUME");
+    MPI_Waitall((int) total, requests, MPI_STATUSES_IGNORE);
+    free(requests);
+    free(words);
+}
+
+static size_t resident_bytes(void)
+{
+    FILE *file = fopen("/proc/self/statm", "r");
+    char line[128];
+
+    CHECK(NULL != file && NULL != fgets(line, sizeof(line), file));
+    fclose(file);
+    return strtoul(strchr(line, ' '), NULL, 10) * (size_t) sysconf(_SC_PAGESIZE);
+}
+
+/* Sends until one has not completed for a while, which is when the receiver is told to come back.
+ */
+static void send_until_held_back(uint64_t *words, int count, size_t total)
+{
+    bool has_told = false;
+
+    for (size_t i = 0; i < total; i++) {
+        const double start = MPI_Wtime();
+        MPI_Request request;
+        int is_done = 0;
+
+        words[0] = i;
+        MPI_Isend(words, count, MPI_UINT64_T, partner, 0, MPI_COMM_WORLD, &request);
+        while (!is_done) {
+            MPI_Test(&request, &is_done, MPI_STATUS_IGNORE);
+            if (!has_told && (MPI_Wtime() - start > 0.5 || i + 1 == total)) {
+                signal_raise("held_back", count);
+                has_told = true;
+            }
+        }
+    }
+}
+
+/* A window starts the progress thread, which takes what arrives while the receiver is away. */
+MPI_TEST(a_flood_for_the_progress_thread)
+{
+    /* Enough to wrap the numbers on each of two rails, and then enough to take much memory. */
+    static const size_t totals[] = {140000, 20000};
+    static const int counts[] = {1, 512};
+    uint64_t words[LARGE_WORDS] = {0};
+    uint64_t memory = 0;
+    MPI_Win window;
+
+    MPI_Win_create(&memory, sizeof(memory), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+    for (size_t round = 0; round < COUNT_OF(counts); round++) {
+        MPI_Barrier(MPI_COMM_WORLD);
+        if (leads) {
+            send_until_held_back(words, counts[round], totals[round]);
+            continue;
+        }
+        const size_t before = resident_bytes();
+        signal_await("held_back", counts[round]);
+        CHECK(resident_bytes() < before + 32 * MIB);
+        for (size_t i = 0; i < totals[round]; i++) {
+            MPI_Recv(words, LARGE_WORDS, MPI_UINT64_T, partner, 0, MPI_COMM_WORLD,
+                     MPI_STATUS_IGNORE);
+            CHECK_EQUAL(words[0], i);
+        }
+    }
+    MPI_Win_free(&window);
+}
+
+/* The program that a bound on unreceived messages could deadlock. */
+MPI_TEST(both_send_past_the_window_before_receiving)
+{
+    const size_t total = test_setting("TEST_SMALL", 40000);
+
+    for (uint64_t i = 0; i < total; i++) {
+        MPI_Send(&i, 1, MPI_UINT64_T, partner, 0, MPI_COMM_WORLD);
+    }
+    receive_in_order(0, total);
+}
