@@ -58,8 +58,10 @@ static int submit(tri_peer_t *peer, tri_rma_request_t *request, const tri_window
         request->target.has_rkey = is_for_device(request, window)
                                    && partner == window->atomics_module;
     } else {
+        const bool needs_no_key = module->caps.rma_needs_no_keys && !window->on_accelerator;
+
         /* Where RDMA needs the target anyway, small transfers do better sharing packets. */
-        request->target.has_rkey = (NULL != rkey || module->caps.rma_needs_no_keys)
+        request->target.has_rkey = (NULL != rkey || needs_no_key)
                                    && !(module->caps.rma_needs_target
                                         && request->size <= module->hold_limit);
     }

@@ -94,6 +94,7 @@ static mca_btl_base_registration_handle_t *open_to_all(tri_osc_t *osc, void *bas
         progress_rivals(osc->instance);
         tri_helpers_start(osc->instance);
     }
+    region->window.on_accelerator = region->on_accelerator;
     /* There may be more modules than keys, and osc/rdma may not have added every rank yet. */
     add_keys(osc, region, serving);
     if (osc->instance->directory->spans_hosts) {

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "region.h"
 
+#include "../compat/accelerator.h"
 #include "../core/peer.h"
 #include "../thread/spread.h"
 #include "../transport.h"
@@ -83,13 +84,14 @@ tri_region_t *tri_region_create(tri_instance_t *instance, void *base, size_t siz
                              .table = &instance->regions,
                              .base = base,
                              .size = size,
-                             .access = access & MCA_BTL_REG_FLAG_ACCESS_ANY};
+                             .access = access & MCA_BTL_REG_FLAG_ACCESS_ANY,
+                             .on_accelerator = size > 0 && tri_is_on_accelerator(base)};
     return region;
 }
 
 const tri_mr_t *tri_region_add_key(tri_region_t *region, tri_module_t *module)
 {
-    if (0 == region->size || TRI_WINDOW_KEYS == region->key_count
+    if (0 == region->size || region->on_accelerator || TRI_WINDOW_KEYS == region->key_count
         || !tri_module_registers_regions(module)) {
         return NULL;
     }
@@ -143,7 +145,8 @@ mca_btl_base_registration_handle_t *tri_btl_register_mem(mca_btl_base_module_t *
     }
 
     const tri_mr_t *mr = tri_region_add_key(region, module);
-    region->handle.has_rkey = NULL != mr || module->caps.rma_needs_no_keys;
+    region->handle.has_rkey = NULL != mr
+                              || (module->caps.rma_needs_no_keys && !region->on_accelerator);
     if (NULL != mr) {
         memcpy(region->handle.rkey, mr->rkey, TRI_RKEY_MAX);
     }

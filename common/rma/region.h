@@ -2,7 +2,7 @@
 /*
  * Regions: memory that the upper layer has opened for put, get and atomics. Every region can be
  * reached over messages, through any module of the process. It can be reached by RDMA through the
- * modules that could register it.
+ * modules that could register it. Memory of an accelerator is never registered.
  */
 #ifndef TRI_REGION_H
 #define TRI_REGION_H
@@ -34,6 +34,7 @@ typedef struct tri_region {
     char *base;
     size_t size;
     uint32_t access;
+    bool on_accelerator;
     uint32_t key_count;
     tri_region_key_t keys[TRI_WINDOW_KEYS];
     tri_module_t *atomics_module; /* NULL if the CPU does its atomics */

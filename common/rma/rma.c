@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "rma.h"
 
+#include "../compat/accelerator.h"
 #include "../core/peer.h"
 #include "../msg/backlog.h"
 #include "../thread/spread.h"
@@ -15,6 +16,12 @@ static bool is_a_signal(const tri_rma_request_t *request)
 {
     return TRI_OP_ATOMIC == request->kind && TRI_RMA_FOR_WINDOW == request->owner
            && NULL == request->local;
+}
+
+/* Registered memory is the host's. So is an atomic's result, which osc/rdma copies on itself. */
+static bool is_local_on_accelerator(const tri_rma_request_t *request, const tri_mr_t *mr)
+{
+    return NULL == mr && TRI_OP_ATOMIC != request->kind && tri_is_on_accelerator(request->local);
 }
 
 static void fill(tri_rma_t *rma, tri_conn_t *conn, const tri_rma_request_t *request)
@@ -111,7 +118,8 @@ int tri_rma_start(tri_context_t *context, tri_peer_t *peer, const tri_rma_reques
     tri_module_t *module = context->module;
     const tri_mr_t *mr = tri_region_mr(request->callback.local_handle, module);
     tri_conn_t *conn = tri_conn_to(peer, context, TRI_LANE_MESSAGES);
-    const bool native = NULL != conn && transport_can_carry(conn, request, mr);
+    const bool on_accelerator = is_local_on_accelerator(request, mr);
+    const bool native = NULL != conn && !on_accelerator && transport_can_carry(conn, request, mr);
     const bool is_own = !native && tri_peer_is_self(peer);
     const bool is_signal = is_a_signal(request) && !is_own;
     const bool has_buffer = native && TRI_OP_ATOMIC == request->kind;
@@ -129,6 +137,7 @@ int tri_rma_start(tri_context_t *context, tri_peer_t *peer, const tri_rma_reques
         return OPAL_ERR_OUT_OF_RESOURCE;
     }
     fill(rma, conn, request);
+    rma->local_on_accelerator = on_accelerator;
     rma->op.mr = has_buffer ? rma->op.mr : mr;
 
     if (native) {

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "serve.h"
 
+#include "../compat/accelerator.h"
 #include "../core/peer.h"
 #include "../msg/backlog.h"
 #include "../transport.h"
@@ -15,19 +16,60 @@ static const tri_region_t *acquire(const tri_conn_t *conn, const tri_rma_header_
                               request->size, access);
 }
 
+/* Returns false if an accelerator refuses the copy. */
+static bool copy(void *to, const void *from, size_t size, bool on_accelerator)
+{
+    if (tri_unlikely(on_accelerator)) {
+        return 0 == size || tri_accelerator_copy(to, from, size);
+    }
+    memmove(to, from, size);
+    return true;
+}
+
+/* The same for an atomic. An accelerator's word is copied to the host and back under one lock. */
+static bool perform(const tri_atomic_t *atomic, const tri_region_t *region, uint64_t address,
+                    uint64_t *old)
+{
+    static pthread_mutex_t staging = PTHREAD_MUTEX_INITIALIZER;
+    char *memory = tri_region_at(region, address);
+    tri_atomic_value_t word;
+
+    if (tri_likely(!region->on_accelerator)) {
+        *old = tri_atomic_perform(atomic, memory);
+        return true;
+    }
+    pthread_mutex_lock(&staging);
+    bool is_done = tri_accelerator_copy(&word, memory, atomic->size);
+    if (is_done) {
+        *old = tri_atomic_perform(atomic, &word);
+        is_done = tri_atomic_load(&word, atomic->size) == *old
+                  || tri_accelerator_copy(memory, &word, atomic->size);
+    }
+    pthread_mutex_unlock(&staging);
+    return is_done;
+}
+
 void tri_serve_chunk(tri_conn_t *conn, const tri_rma_header_t *request, bool is_put)
 {
     const tri_region_t *region = acquire(
         conn, request, is_put ? MCA_BTL_REG_FLAG_REMOTE_WRITE : MCA_BTL_REG_FLAG_REMOTE_READ);
-    char *chunk = NULL != region ? tri_region_at(region, request->address) + request->offset : NULL;
+    const tri_record_kind_t reply_kind = is_put ? TRI_RECORD_PUT_REPLY : TRI_RECORD_GET_REPLY;
     tri_rma_header_t reply = *request;
 
-    reply.refused = NULL == chunk;
-    if (is_put && NULL != chunk) {
-        memcpy(chunk, request + 1, request->length);
+    reply.refused = NULL == region;
+    if (NULL == region) {
+        tri_software_queue(conn, reply_kind, &reply, NULL, 0);
+        return;
     }
-    tri_software_queue(conn, is_put ? TRI_RECORD_PUT_REPLY : TRI_RECORD_GET_REPLY, &reply, chunk,
-                       is_put || NULL == chunk ? 0 : request->length);
+    char *chunk = tri_region_at(region, request->address) + request->offset;
+    if (!is_put) {
+        tri_software_queue_data(conn, reply_kind, &reply, chunk, request->length,
+                                region->on_accelerator);
+    } else if (copy(chunk, request + 1, request->length, region->on_accelerator)) {
+        tri_software_queue(conn, reply_kind, &reply, NULL, 0);
+    } else {
+        tri_software_fail_copy(conn);
+    }
     tri_region_release(region);
 }
 
@@ -89,11 +131,12 @@ void tri_serve_put_back(tri_conn_t *conn, const tri_put_back_t *request)
                                    .size = get->size,
                                    .target.has_rkey = true,
                                    .callback = callback_for(&errand, put_back_ended)};
+    const bool is_in_host_memory = NULL != region && !region->on_accelerator;
 
     tri_region_release(region);
     /* Connecting tells whether a put reaches the peer. */
     tri_backlog_flush(conn);
-    if (NULL == region || !tri_software_can_put_back(conn)
+    if (!is_in_host_memory || !tri_software_can_put_back(conn)
         || OPAL_SUCCESS != tri_rma_start(conn->context, conn->peer, &put)) {
         answer(&errand, true, 0);
     }
@@ -149,7 +192,13 @@ void tri_serve_atomic(tri_conn_t *conn, const tri_rma_header_t *request, const t
                && tri_module_has_atomics_of(region->atomics_module, atomic->size)) {
         forward_to_device(&errand, region, request->address, atomic);
     } else {
-        answer(&errand, false, tri_atomic_perform(atomic, tri_region_at(region, request->address)));
+        uint64_t old = 0;
+
+        if (perform(atomic, region, request->address, &old)) {
+            answer(&errand, false, old);
+        } else {
+            tri_software_fail_copy(conn);
+        }
         tri_region_release(region);
     }
 }
@@ -167,12 +216,21 @@ int tri_serve_own(const tri_rma_t *rma)
         return OPAL_ERR_BAD_PARAM;
     }
     char *memory = tri_region_at(region, rma->remote);
+    const bool on_accelerator = region->on_accelerator || rma->local_on_accelerator;
+    uint64_t old = 0;
+    bool is_done;
+
     if (TRI_OP_ATOMIC == rma->op.kind) {
-        tri_atomic_store(rma->local, rma->size, tri_atomic_perform(&rma->atomic, memory));
+        is_done = perform(&rma->atomic, region, rma->remote, &old);
+        tri_atomic_store(rma->local, rma->size, old);
+    } else if (TRI_OP_PUT == rma->op.kind) {
+        is_done = copy(memory, rma->local, rma->size, on_accelerator);
     } else {
-        memmove(TRI_OP_PUT == rma->op.kind ? memory : rma->local,
-                TRI_OP_PUT == rma->op.kind ? rma->local : memory, rma->size);
+        is_done = copy(rma->local, memory, rma->size, on_accelerator);
     }
     tri_region_release(region);
-    return OPAL_SUCCESS;
+    if (!is_done) {
+        tri_software_fail_copy(rma->op.conn);
+    }
+    return is_done ? OPAL_SUCCESS : OPAL_ERROR;
 }

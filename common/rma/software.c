@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "software.h"
 
+#include "../compat/accelerator.h"
 #include "../core/peer.h"
 #include "../msg/backlog.h"
 #include "../msg/batch.h"
@@ -16,8 +17,15 @@ static size_t chunk_size(const tri_module_t *module)
     return tri_module_max_body(module) - sizeof(tri_rma_header_t);
 }
 
-tri_conn_t *tri_software_queue(tri_conn_t *conn, tri_record_kind_t kind,
-                               const tri_rma_header_t *header, const void *data, size_t length)
+void tri_software_fail_copy(tri_conn_t *conn)
+{
+    tri_conn_fail(conn, "a copy to or from an accelerator's memory failed" TRI_REMEDY
+                        "check the buffer's size and lifetime, and the accelerator's own errors");
+}
+
+tri_conn_t *tri_software_queue_data(tri_conn_t *conn, tri_record_kind_t kind,
+                                    const tri_rma_header_t *header, const void *data, size_t length,
+                                    bool on_accelerator)
 {
     tri_rma_header_t *body = tri_batch_append(conn, kind, sizeof(*header) + length);
 
@@ -33,11 +41,19 @@ tri_conn_t *tri_software_queue(tri_conn_t *conn, tri_record_kind_t kind,
         tri_backlog_push(conn, op);
     }
     *body = *header;
-    if (length > 0) {
+    if (tri_likely(length > 0 && !on_accelerator)) {
         memcpy(body + 1, data, length);
+    } else if (length > 0 && !tri_accelerator_copy(body + 1, data, length)) {
+        tri_software_fail_copy(conn);
     }
     tri_conn_activate(conn);
     return conn;
+}
+
+tri_conn_t *tri_software_queue(tri_conn_t *conn, tri_record_kind_t kind,
+                               const tri_rma_header_t *header, const void *data, size_t length)
+{
+    return tri_software_queue_data(conn, kind, header, data, length, false);
 }
 
 static tri_rma_header_t header_of(const tri_rma_t *rma, size_t length)
@@ -61,9 +77,12 @@ static tri_conn_t *issue_chunk(tri_rma_t *rma)
         return tri_software_queue(conn, TRI_RECORD_ATOMIC, &header, &rma->atomic,
                                   sizeof(rma->atomic));
     }
-    return TRI_OP_PUT == rma->op.kind ? tri_software_queue(
-               conn, TRI_RECORD_PUT, &header, (char *) rma->local + header.offset, length)
-                                      : tri_software_queue(conn, TRI_RECORD_GET, &header, NULL, 0);
+    if (TRI_OP_PUT == rma->op.kind) {
+        return tri_software_queue_data(conn, TRI_RECORD_PUT, &header,
+                                       (char *) rma->local + header.offset, length,
+                                       rma->local_on_accelerator);
+    }
+    return tri_software_queue(conn, TRI_RECORD_GET, &header, NULL, 0);
 }
 
 bool tri_software_can_put_back(const tri_conn_t *conn)
@@ -98,7 +117,9 @@ void tri_software_start(tri_rma_t *rma, bool may_hold)
     tri_conn_t *conn = rma->op.conn;
     tri_context_t *context = conn->context;
     const tri_module_t *module = context->module;
+    /* The transport's put must be able to reach the memory on both sides. */
     const bool by_put = TRI_OP_GET == rma->op.kind && rma->size > chunk_size(module)
+                        && rma->target.has_rkey && !rma->local_on_accelerator
                         && tri_software_can_put_back(conn);
     tri_conn_t *first = NULL;
     tri_conn_t *last = NULL;
@@ -133,7 +154,7 @@ static void finish(tri_rma_t *rma, int status)
     tri_context_finish(context, &rma->op, status);
 }
 
-static void take_reply(const tri_conn_t *conn, const tri_rma_header_t *reply, tri_op_kind_t kind,
+static void take_reply(tri_conn_t *conn, const tri_rma_header_t *reply, tri_op_kind_t kind,
                        bool is_put_back)
 {
     /* The later chunks of a refused transfer find it gone. */
@@ -152,8 +173,13 @@ static void take_reply(const tri_conn_t *conn, const tri_rma_header_t *reply, tr
         finish(rma, reply->refused ? OPAL_ERR_BAD_PARAM : OPAL_SUCCESS);
         return;
     }
-    if (TRI_OP_GET == kind) {
+    if (TRI_OP_GET == kind && tri_likely(!rma->local_on_accelerator)) {
         memcpy((char *) rma->local + reply->offset, reply + 1, reply->length);
+    } else if (TRI_OP_GET == kind) {
+        if (!tri_accelerator_copy((char *) rma->local + reply->offset, reply + 1, reply->length)) {
+            tri_software_fail_copy(conn);
+            return;
+        }
     } else if (TRI_OP_ATOMIC == kind) {
         tri_atomic_store(rma->local, rma->size, *(const uint64_t *) (reply + 1));
     }

@@ -13,6 +13,14 @@ void tri_software_start(tri_rma_t *rma, bool may_hold);
 tri_conn_t *tri_software_queue(tri_conn_t *conn, tri_record_kind_t kind,
                                const tri_rma_header_t *header, const void *data, size_t length);
 
+/* The same for data that may be on an accelerator. */
+tri_conn_t *tri_software_queue_data(tri_conn_t *conn, tri_record_kind_t kind,
+                                    const tri_rma_header_t *header, const void *data, size_t length,
+                                    bool on_accelerator);
+
+/* Fails the connection, since an accelerator has refused a copy that it needed. */
+TRI_COLD void tri_software_fail_copy(tri_conn_t *conn);
+
 /* Where a transport has put but no get, a put from the target saves both copies. */
 bool tri_software_can_put_back(const tri_conn_t *conn);
 
