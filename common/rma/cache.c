@@ -5,12 +5,14 @@
 #include "hooks.h"
 #include "linger.h"
 #include "opal/mca/rcache/base/base.h"
+#include "opal/memoryhooks/memory.h"
 
 typedef struct cached_mr {
     mca_rcache_base_registration_t registration;
     tri_mr_t mr;
     size_t size;
     bool peers_can_read;
+    unsigned long long unloads; /* tri_hooks_unloads when it was made */
 } cached_mr_t;
 
 static tri_status_t register_within_budget(tri_module_t *module, void *base, size_t size,
@@ -48,6 +50,7 @@ static int register_memory(void *argument, void *base, size_t size,
     module->counters.registrations++;
     module->registered_bytes += size;
     cached->size = size;
+    cached->unloads = tri_hooks_unloads();
     cached->peers_can_read = access & MCA_BTL_REG_FLAG_REMOTE_READ;
     return OPAL_SUCCESS;
 }
@@ -58,6 +61,20 @@ static int deregister_memory(void *module, mca_rcache_base_registration_t *regis
 
     tri_linger_deregister(module, &cached->mr, cached->size, cached->peers_can_read);
     return OPAL_SUCCESS;
+}
+
+/* grdma's own function, which is the same for all of its caches. */
+static mca_rcache_base_module_invalidate_range_fn_t grdma_invalidate;
+
+/* grdma ends the process if released memory starts where a registration in use does. Programs that
+ * run elsewhere do that: they free a window's memory before the window, or the unused front of a
+ * large block. No registration starts at an odd address, so this only takes them out of the cache.
+ */
+static int invalidate(mca_rcache_base_module_t *rcache, void *base, size_t size)
+{
+    const size_t skipped = ~(uintptr_t) base & 1;
+
+    return grdma_invalidate(rcache, (char *) base + skipped, size - tri_min(size, skipped));
 }
 
 bool tri_cache_open(tri_module_t *module)
@@ -78,6 +95,9 @@ bool tri_cache_open(tri_module_t *module)
                    "Open MPI's registration cache could not be opened");
         return false;
     }
+    grdma_invalidate = module->rcache->rcache_invalidate_range;
+    atomic_thread_fence(memory_order_release);
+    module->rcache->rcache_invalidate_range = invalidate;
     (void) tri_hooks_retain();
     tri_linger_open(module);
     return true;
@@ -92,11 +112,19 @@ void tri_cache_close(tri_module_t *module)
     }
 }
 
+static mca_rcache_base_registration_t *
+find_or_register(tri_module_t *module, void *base, size_t size, uint32_t flags, uint32_t access)
+{
+    mca_rcache_base_registration_t *registration = NULL;
+    const int rc = module->rcache->rcache_register(module->rcache, base, size, flags,
+                                                   (int32_t) access, &registration);
+
+    return OPAL_SUCCESS == rc ? registration : NULL;
+}
+
 mca_rcache_base_registration_t *tri_cache_get(tri_module_t *module, void *base, size_t size,
                                               uint32_t access)
 {
-    mca_rcache_base_registration_t *registration = NULL;
-
     if (NULL == module->rcache) {
         return NULL;
     }
@@ -106,9 +134,15 @@ mca_rcache_base_registration_t *tri_cache_get(tri_module_t *module, void *base, 
         return NULL;
     }
     const uint32_t flags = is_watched ? 0 : MCA_RCACHE_FLAGS_CACHE_BYPASS;
-    const int rc = module->rcache->rcache_register(module->rcache, base, size, flags,
-                                                   (int32_t) access, &registration);
-    return OPAL_SUCCESS == rc ? registration : NULL;
+    mca_rcache_base_registration_t *found = find_or_register(module, base, size, flags, access);
+
+    /* This memory may have been a library's, so every cache must forget it. */
+    if (NULL != found && ((cached_mr_t *) found)->unloads != tri_hooks_unloads()) {
+        opal_mem_hooks_release_hook(found->base + 1, (size_t) (found->bound - found->base), false);
+        tri_cache_put(module, found);
+        found = find_or_register(module, base, size, flags, access);
+    }
+    return found;
 }
 
 void tri_cache_put(tri_module_t *module, mca_rcache_base_registration_t *registration)

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "hooks.h"
 
-#include <malloc.h>
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <link.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -16,23 +18,18 @@
 /* Its header is not installed whole. */
 OPAL_DECLSPEC extern mca_base_framework_t opal_memory_base_framework;
 
-/* Blocks are below the size that malloc maps by itself. */
-enum { BLOCK_SIZE = 100 * 1024, BLOCKS_MAX = 256, MAPPING_SIZE = 64 * 1024 };
+enum { MAPPING_SIZE = 64 * 1024, PATCH_SIZE = 16 };
 
 typedef enum verdict { UNTESTED, WATCHED, UNWATCHED } verdict_t;
-
-typedef struct test {
-    _Atomic verdict_t verdict;
-    _Atomic uintptr_t awaited; /* the end of the memory that it is releasing */
-} test_t;
 
 /* The process has one set of hooks, and OPAL takes a callback only once. */
 static struct {
     unsigned users;
     bool is_open;
     bool listens;
-    test_t heap;
-    test_t mappings;
+    _Atomic verdict_t heap;
+    _Atomic verdict_t mappings;
+    _Atomic uintptr_t awaited; /* the end of the mapping that the test is releasing */
 } hooks;
 
 /* Not sbrk(0). UCX's hook for that sets the break to what it was a moment ago, which destroys what
@@ -45,12 +42,8 @@ static uintptr_t program_break(void)
 static void note_release(void *base, size_t size, TRI_UNUSED void *argument,
                          TRI_UNUSED bool from_alloc)
 {
-    test_t *const tests[] = {&hooks.heap, &hooks.mappings};
-
-    for (size_t i = 0; i < tri_count_of(tests); i++) {
-        if (size > 0 && (uintptr_t) base + size == atomic_load(&tests[i]->awaited)) {
-            atomic_store(&tests[i]->verdict, WATCHED);
-        }
+    if (size > 0 && (uintptr_t) base + size == atomic_load(&hooks.awaited)) {
+        atomic_store(&hooks.mappings, WATCHED);
     }
 }
 
@@ -82,55 +75,85 @@ void tri_hooks_release(void)
     if (hooks.is_open) {
         (void) mca_base_framework_close(&opal_memory_base_framework);
     }
-    atomic_store(&hooks.heap.verdict, UNTESTED);
-    atomic_store(&hooks.mappings.verdict, UNTESTED);
+    atomic_store(&hooks.heap, UNTESTED);
+    atomic_store(&hooks.mappings, UNTESTED);
 }
 
-static void grow_and_shrink_heap(test_t *test)
-{
-    const uintptr_t before = program_break();
-    void *volatile blocks[BLOCKS_MAX];
-    size_t count = 0;
-
-    while (count < BLOCKS_MAX && program_break() == before) {
-        blocks[count++] = malloc(BLOCK_SIZE);
-    }
-    atomic_store(&test->awaited, program_break());
-    while (count > 0) {
-        free(blocks[--count]);
-    }
-#ifdef __GLIBC__
-    malloc_trim(0);
-#endif
-}
-
-static void map_and_unmap(test_t *test)
+static void test_mappings(void)
 {
     void *mapping = mmap(NULL, MAPPING_SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
     if (MAP_FAILED != mapping) {
-        atomic_store(&test->awaited, (uintptr_t) mapping + MAPPING_SIZE);
+        atomic_store(&hooks.awaited, (uintptr_t) mapping + MAPPING_SIZE);
         munmap(mapping, MAPPING_SIZE);
+        atomic_store(&hooks.awaited, 0);
     }
 }
 
-/* Run at first use, when other libraries have installed whatever hooks they have. */
-static bool passes(test_t *test, void (*release_memory)(test_t *test))
+/* For dl_iterate_phdr. Returns 1 if a function starts as it does in its file, -1 if it does not,
+ * and 0 if this object does not hold it. */
+static int compare_with_file(struct dl_phdr_info *object, TRI_UNUSED size_t size, void *function)
 {
-    verdict_t verdict = atomic_load(&test->verdict);
+    for (size_t i = 0; i < object->dlpi_phnum; i++) {
+        const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
+        const uintptr_t offset = (uintptr_t) function - object->dlpi_addr - segment->p_vaddr;
+        char original[PATCH_SIZE];
 
-    if (UNTESTED == verdict
-        && atomic_compare_exchange_strong(&test->verdict, &verdict, UNWATCHED)) {
-        release_memory(test);
-        atomic_store(&test->awaited, 0);
+        if (PT_LOAD != segment->p_type || offset >= segment->p_filesz) {
+            continue;
+        }
+        const int file = open(object->dlpi_name, O_RDONLY | O_CLOEXEC);
+        if (file < 0) {
+            return -1;
+        }
+        const ssize_t length = pread(file, original, PATCH_SIZE,
+                                     (off_t) (segment->p_offset + offset));
+        close(file);
+        return PATCH_SIZE == length && 0 == memcmp(original, function, PATCH_SIZE) ? 1 : -1;
     }
-    return WATCHED == atomic_load(&test->verdict);
+    return 0;
+}
+
+/* malloc shrinks the heap with the C library's sbrk, which calls the brk that OPAL patches. A patch
+ * on sbrk hides that call. The heap is the program's, so we read the code and do not try it. */
+static void test_heap(void)
+{
+    void *function = dlsym(RTLD_DEFAULT, "__sbrk");
+
+    if (tri_ucx_hooks_are_followed()
+        || (NULL != function && 1 == dl_iterate_phdr(compare_with_file, function))) {
+        atomic_store(&hooks.heap, WATCHED);
+    }
+}
+
+/* Runs a test at first use, when other libraries have installed whatever hooks they have. */
+static bool passes(_Atomic verdict_t *verdict, void (*test)(void))
+{
+    verdict_t before = atomic_load(verdict);
+
+    if (UNTESTED == before && atomic_compare_exchange_strong(verdict, &before, UNWATCHED)) {
+        test();
+    }
+    return WATCHED == atomic_load(verdict);
 }
 
 /* The program's own data lies below the heap, and counts as heap; that only costs speed. */
 bool tri_hooks_watch(const void *address)
 {
-    return passes(&hooks.mappings, map_and_unmap)
-           && (WATCHED == atomic_load(&hooks.heap.verdict) || (uintptr_t) address >= program_break()
-               || passes(&hooks.heap, grow_and_shrink_heap));
+    return passes(&hooks.mappings, test_mappings)
+           && (passes(&hooks.heap, test_heap) || (uintptr_t) address >= program_break());
+}
+
+static int read_unloads(struct dl_phdr_info *object, TRI_UNUSED size_t size, void *unloads)
+{
+    *(unsigned long long *) unloads = object->dlpi_subs;
+    return 1;
+}
+
+unsigned long long tri_hooks_unloads(void)
+{
+    unsigned long long unloads = 0;
+
+    (void) dl_iterate_phdr(read_unloads, &unloads);
+    return unloads;
 }

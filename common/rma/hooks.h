@@ -12,7 +12,10 @@
 TRI_API bool tri_hooks_retain(void);
 TRI_API void tri_hooks_release(void);
 
-/* Whether the hooks will hear when this memory goes. The first call for the heap shrinks it. */
+/* Whether the hooks will hear when this memory goes. */
 bool tri_hooks_watch(const void *address);
+
+/* How many libraries the process has unloaded. The dynamic linker unmaps them past the hooks. */
+unsigned long long tri_hooks_unloads(void);
 
 #endif

@@ -57,3 +57,8 @@ void tri_ucx_hooks_leave(void)
         library = NULL;
     }
 }
+
+bool tri_ucx_hooks_are_followed(void)
+{
+    return NULL != library;
+}

@@ -20,6 +20,7 @@ typedef struct tri_ucm_range {
 /* These do nothing if UCX is not loaded. */
 void tri_ucx_hooks_follow(void);
 void tri_ucx_hooks_leave(void);
+bool tri_ucx_hooks_are_followed(void);
 
 /* Tells one side's listeners of a release, unless it is the echo of what they were just told. */
 TRI_API void tri_ucx_hooks_relay(void (*tell)(void *base, size_t size), void *base, size_t size);
