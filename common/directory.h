@@ -41,8 +41,11 @@ struct tri_directory {
     /* Shows a message to the user. */
     void (*show)(tri_directory_t *directory, const char *message);
 
-    /* Asks the launcher to end the job. */
+    /* Ends the job. Under MPI it does not return. */
     void (*end_job)(tri_directory_t *directory, const char *cause);
+
+    /* Optional. Has a file removed once this process has ended, even if it is killed. */
+    void (*remove_later)(tri_directory_t *directory, const char *path);
 
     /* Optional. Hears of each omission while the modules open. The texts do not last. */
     void (*note)(tri_directory_t *directory, const tri_omission_t *omission);

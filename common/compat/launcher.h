@@ -146,22 +146,42 @@ static inline void tri_abort_job(const char *cause)
 #endif
 }
 
+/* Has the launcher remove a file once this process has ended, however it ends. */
+static inline void tri_launcher_remove_later(char *path)
+{
+#if OPAL_MAJOR_VERSION >= 5
+    (void) opal_pmix_register_cleanup(path, false, false, false);
+#else
+    if (NULL != opal_pmix.register_cleanup) {
+        (void) opal_pmix.register_cleanup(path, false, false, false);
+    }
+#endif
+}
+
+#if OPAL_MAJOR_VERSION < 5
+/* What the launcher says of the whole job under a key, or 0. */
+static inline unsigned tri_job_number(const char *key)
+{
+    const opal_process_name_t job = {OPAL_PROC_MY_NAME.jobid, OPAL_VPID_WILDCARD};
+    opal_value_t *value = NULL;
+
+    /* OPAL's macro for this does not check what it allocates. */
+    if (OPAL_SUCCESS != opal_pmix.get(&job, key, NULL, &value) || NULL == value) {
+        return 0;
+    }
+    const unsigned number = OPAL_UINT32 == value->type ? value->data.uint32 : 0;
+    OBJ_RELEASE(value);
+    return number;
+}
+#endif
+
 /* 0 if the launcher does not say. */
 static inline unsigned tri_job_size(void)
 {
 #if OPAL_MAJOR_VERSION >= 5
     return opal_process_info.num_procs;
 #else
-    const opal_process_name_t job = {OPAL_PROC_MY_NAME.jobid, OPAL_VPID_WILDCARD};
-    opal_value_t *value = NULL;
-
-    /* OPAL's macro for this does not check what it allocates. */
-    if (OPAL_SUCCESS != opal_pmix.get(&job, OPAL_PMIX_JOB_SIZE, NULL, &value) || NULL == value) {
-        return 0;
-    }
-    const unsigned size = OPAL_UINT32 == value->type ? value->data.uint32 : 0;
-    OBJ_RELEASE(value);
-    return size;
+    return tri_job_number(OPAL_PMIX_JOB_SIZE);
 #endif
 }
 

@@ -8,6 +8,7 @@
 #include "opal/mca/base/mca_base_pvar.h"
 #include "opal/mca/btl/base/base.h"
 #include "opal/util/argv.h"
+#include "process.h"
 #include "require.h"
 
 typedef struct counter {
@@ -26,6 +27,7 @@ static const counter_t counters[] = {
 
 /* The components share this library, and so know of each other. */
 static tri_instance_t *running;
+static tri_component_t *loadable;
 
 static int read_counter(const mca_base_pvar_t *pvar, void *value, TRI_UNUSED void *object)
 {
@@ -44,6 +46,16 @@ static int read_counter(const mca_base_pvar_t *pvar, void *value, TRI_UNUSED voi
     return OPAL_ERR_NOT_FOUND;
 }
 
+static void note_loadable(tri_component_t *component)
+{
+    tri_component_t **at = &loadable;
+
+    while (NULL != *at && component != *at) {
+        at = &(*at)->next_loadable;
+    }
+    *at = component;
+}
+
 int tri_component_register(tri_component_t *component)
 {
     const mca_base_component_t *version = &component->btl.btl_version;
@@ -58,6 +70,9 @@ int tri_component_register(tri_component_t *component)
     component->settings.require_rdma = component->wishes.require_rdma;
     opal_argv_free(registrar.user_values);
     tri_require_enrol(version->mca_component_name);
+    if (NULL != component->load_library) {
+        note_loadable(component);
+    }
 
     for (size_t i = 0; i < tri_count_of(counters); i++) {
         (void) mca_base_component_pvar_register(
@@ -76,6 +91,69 @@ static bool is_named_by_user(const char *name)
            && tri_list_has(selection, ',', tri_word_of(name));
 }
 
+/* On one host Open MPI's shared-memory BTL takes every peer, and we offer no windows unless we are
+ * named. btl/tcp must be there for a job elsewhere that this one connects to. */
+static bool others_carry_one_host(const tri_wishes_t *wishes)
+{
+    static const char *const others[] = {"self", "tcp", "vader", TRI_SHARED_MEMORY_BTL};
+
+    for (size_t i = 0; i < tri_count_of(others); i++) {
+        if (!tri_selection_allows(opal_btl_base_framework.framework_selection, others[i])) {
+            return false;
+        }
+    }
+    return !wishes->reorders_btls;
+}
+
+/* Why the component would carry nothing in this job, or NULL if it might. */
+static const char *reason_to_stay_idle(const tri_component_t *component)
+{
+    const tri_wishes_t *wishes = &component->wishes;
+    const bool serves_windows = wishes->allows_osc_rdma
+                                && NULL == component->instance.osc.objection;
+
+    if (component->instance.requested || wishes->require_rdma) {
+        return NULL;
+    }
+    /* Open MPI 4.1 starts the BTLs under any PML. */
+    if (!wishes->allows_ob1 && !serves_windows) {
+        return "pml leaves out ob1, and no window needs us";
+    }
+    if (others_carry_one_host(wishes) && tri_modex_allocation_is_one_host(&component->modex)) {
+        return "the allocation is one host, and btl does not name us";
+    }
+    return NULL;
+}
+
+/* UCX patches munmap as it loads, and the core must find it loaded to follow its hooks. So the
+ * libraries of all components in the job load before the first opens a device. */
+static void load_libraries(void)
+{
+    mca_base_component_list_item_t *item;
+
+    OPAL_LIST_FOREACH(item, &opal_btl_base_framework.framework_components,
+                      mca_base_component_list_item_t)
+    {
+        for (const tri_component_t *each = loadable; NULL != each; each = each->next_loadable) {
+            if (0
+                == strcmp(item->cli_component->mca_component_name,
+                          each->btl.btl_version.mca_component_name)) {
+                each->load_library();
+            }
+        }
+    }
+}
+
+static void open_devices(tri_component_t *component)
+{
+    tri_process_settings_t programs;
+
+    tri_process_save(&programs);
+    load_libraries();
+    component->open_modules(&component->instance, component->param_values);
+    tri_process_restore(&programs);
+}
+
 mca_btl_base_module_t **tri_component_init(tri_component_t *component, int *module_count)
 {
     tri_instance_t *instance = &component->instance;
@@ -90,20 +168,25 @@ mca_btl_base_module_t **tri_component_init(tri_component_t *component, int *modu
         tri_exchange_join(instance, &running);
     }
 
+    const char *idle_reason = reason_to_stay_idle(component);
     if ('\0' != component->param_error.cause[0]) {
         tri_bad_setting(instance, component->param_error.remedy, "%s",
                         component->param_error.cause);
     } else if (NULL == modules) {
         tri_mishap_no_memory(instance);
+    } else if (NULL != idle_reason) {
+        tri_pass_over(instance, NULL, "%s", idle_reason);
+        tri_modex_publish_absence(&component->modex);
     } else {
-        component->open_modules(instance, component->param_values);
+        open_devices(component);
     }
     const bool has_started = tri_instance_start(instance);
     if (instance->settings.require_rdma) {
         tri_require_judge(instance);
     }
-    if (!has_started && instance->settings.report) {
-        /* With an empty list we stay loaded, and can say at finalize why we had no module. */
+    if (!has_started && (instance->settings.report || NULL != idle_reason)) {
+        /* With an empty list we stay open. MPI_T then keeps our parameters, and the report can say
+         * why we had no module. */
         return modules;
     }
     if (!has_started || NULL == modules) {

@@ -15,7 +15,11 @@ typedef struct tri_component {
     void *param_values;
     /* Adds a module for each usable device, and notes an obstacle where there is none. */
     void (*open_modules)(tri_instance_t *instance, const void *param_values);
+    /* Optional. Loads the transport's library, and may be called again. A component that has this
+     * must stay in memory once it is registered. */
+    void (*load_library)(void);
 
+    struct tri_component *next_loadable;
     tri_settings_t settings;
     tri_param_error_t param_error;
     tri_wishes_t wishes;
@@ -32,6 +36,16 @@ TRI_API void tri_component_close(tri_component_t *component);
 #define TRI_QUOTE_(name) #name
 #define TRI_QUOTE(name) TRI_QUOTE_(name)
 
+/* A plug-in's loader registers the parameters without the transport's library. So it is linked with
+ * the component's table of parameters, and with a component.c that defines only these two. */
+extern const tri_param_t *const tri_loader_params;
+extern void *const tri_loader_param_values;
+
+#ifdef TRI_IN_LOADER
+#define TRI_DEFINE_COMPONENT(name, plain, param_table, values, open) \
+    const tri_param_t *const tri_loader_params = (param_table);      \
+    void *const tri_loader_param_values = (values);
+#else
 /* Defines mca_btl_NAME_component. MCA's calls carry no argument, so each needs its own copy. */
 #define TRI_DEFINE_COMPONENT(name, plain, param_table, values, open)                            \
     TRI_API extern tri_component_t TRI_PASTE(mca_btl_, name, _component);                       \
@@ -64,5 +78,6 @@ TRI_API void tri_component_close(tri_component_t *component);
         .param_values = (values),                                                               \
         .open_modules = (open)};                                                                \
     TRI_COMPONENT_INIT(name)
+#endif
 
 #endif

@@ -16,7 +16,7 @@ static bool starts_with(const char *text, const char *prefix)
 
 static bool matters(const char *name)
 {
-    return starts_with(name, "btl_") || starts_with(name, "osc") || starts_with(name, "pml_ob1_");
+    return starts_with(name, "btl_") || starts_with(name, "osc") || starts_with(name, "pml");
 }
 
 /* The parser's callback takes no argument. Parameters are registered by one thread. */

@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "../compat/allocation.h"
 #include "../compat/launcher.h"
 #include "../route/ip.h"
 #include "../util/text.h"
@@ -13,6 +14,9 @@
 #include "opal/util/output.h"
 
 enum { ABORT_WAIT_SECONDS = 10 };
+
+/* Stands in the place of a card, which is always longer. */
+static const uint8_t absence[1];
 
 static bool publish(tri_directory_t *directory, const void *card, size_t length)
 {
@@ -26,9 +30,40 @@ static void *lookup(tri_directory_t *directory, tri_name_t name, size_t *length)
 {
     tri_modex_t *modex = (tri_modex_t *) directory;
     const bool same_job = tri_name_to_opal(name).jobid == tri_name_to_opal(directory->self).jobid;
+    void *card = tri_modex_receive(same_job && modex->runs > 1 ? modex->run_key : modex->key,
+                                   tri_name_to_opal(name), length);
 
-    return tri_modex_receive(same_job && modex->runs > 1 ? modex->run_key : modex->key,
-                             tri_name_to_opal(name), length);
+    if (NULL != card && sizeof(absence) == *length) {
+        free(card);
+        return NULL;
+    }
+    return card;
+}
+
+void tri_modex_publish_absence(tri_modex_t *modex)
+{
+    (void) publish(&modex->directory, absence, sizeof(absence));
+}
+
+bool tri_modex_allocation_is_one_host(const tri_modex_t *modex)
+{
+    /* The components of a process must agree, and one question to the launcher is enough. */
+    static bool has_asked;
+    static size_t hosts;
+    const bool was_spawned = NULL != getenv("OMPI_PARENT_PORT");
+
+    if (modex->directory.spans_hosts) {
+        return false;
+    }
+    /* A job that takes every slot leaves none for a spawn on another host. */
+    if (!was_spawned && tri_allocation_slots() == modex->directory.job_size) {
+        return true;
+    }
+    if (!has_asked) {
+        hosts = tri_allocation_hosts();
+        has_asked = true;
+    }
+    return 1 == hosts;
 }
 
 static opal_proc_t *find_proc(TRI_UNUSED tri_directory_t *directory, tri_name_t name)
@@ -63,13 +98,24 @@ static void show(TRI_UNUSED tri_directory_t *directory, const char *message)
     }
 }
 
-static void end_job(TRI_UNUSED tri_directory_t *directory, const char *cause)
+/* Ends as Open MPI's own abort does: it asks the launcher, and then exits. */
+static void end_job(tri_directory_t *directory, const char *cause)
 {
     tri_abort_job(cause);
-    /* The launcher's signal takes a moment, and the caller must not run on meanwhile. */
-    for (int waited = 0; waited < ABORT_WAIT_SECONDS; waited++) {
+    /* The launcher's signal takes a moment. Under ULFM it sends none. */
+    for (int waited = 0; !directory->cancels_for_lost_peers && waited < ABORT_WAIT_SECONDS;
+         waited++) {
         (void) sleep(1);
     }
+    _exit(EXIT_FAILURE);
+}
+
+static void remove_later(TRI_UNUSED tri_directory_t *directory, const char *path)
+{
+    char copy[OPAL_PATH_MAX];
+
+    snprintf(copy, sizeof(copy), "%s", path);
+    tri_launcher_remove_later(copy);
 }
 
 static bool has_ulfm(void)
@@ -100,7 +146,8 @@ void tri_modex_init(tri_modex_t *modex, const char *plain_name)
                                          .lookup = lookup,
                                          .find_proc = find_proc,
                                          .show = show,
-                                         .end_job = end_job};
+                                         .end_job = end_job,
+                                         .remove_later = remove_later};
     /* Not the component's own key, which the host's component of that name may use. */
     snprintf(modex->key, sizeof(modex->key), "btl.trident.%s", plain_name);
     snprintf(modex->run_key, sizeof(modex->run_key), "%s.%u", modex->key, ++modex->runs);

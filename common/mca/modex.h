@@ -16,4 +16,10 @@ typedef struct tri_modex {
 
 void tri_modex_init(tri_modex_t *modex, const char *plain_name);
 
+/* Says that this process has no card. PMIx would keep a peer waiting for a key that is missing. */
+void tri_modex_publish_absence(tri_modex_t *modex);
+
+/* Whether this job, and every job that it spawns, has only this host. False if in doubt. */
+bool tri_modex_allocation_is_one_host(const tri_modex_t *modex);
+
 #endif

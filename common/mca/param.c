@@ -3,6 +3,7 @@
 
 #include "../util/text.h"
 #include "lookup.h"
+#include "opal/util/argv.h"
 
 enum { NAME_MAX_LENGTH = 128 };
 
@@ -172,8 +173,14 @@ static bool mca_accepts(const tri_param_t *param, const char *text)
         return parse(param, text, &value);
     }
     if (TRI_PARAM_BOOL == param->type) {
-        return 0 == strcmp(text, "0") || 0 == strcmp(text, "1") || 0 == strcmp(text, "true")
-               || 0 == strcmp(text, "false");
+        static const char *const spellings[] = {"0", "1", "true", "false", "yes", "no"};
+
+        for (size_t i = 0; i < tri_count_of(spellings); i++) {
+            if (0 == strcmp(text, spellings[i])) {
+                return true;
+            }
+        }
+        return false;
     }
     for (const mca_base_var_enum_value_t *choice = param->choices;
          TRI_PARAM_CHOICE == param->type && NULL != choice->string; choice++) {
@@ -186,6 +193,39 @@ static bool mca_accepts(const tri_param_t *param, const char *text)
     return TRI_PARAM_CHOICE != param->type;
 }
 
+/* MCA would complain of the user's text and leave the parameter out. So while it registers the
+ * parameter, the environment gives the value as a number. Only the override file wins over that. */
+static void register_as_number(const mca_base_component_t *component, const tri_param_t *param,
+                               void *storage, int value)
+{
+    char variable[NAME_MAX_LENGTH + sizeof(OPAL_MCA_PREFIX)];
+    char number[16];
+
+    snprintf(variable, sizeof(variable), OPAL_MCA_PREFIX "btl_%s_%s", component->mca_component_name,
+             param->name);
+    snprintf(number, sizeof(number), "%d", value);
+    const char *users = getenv(variable);
+    char *saved = NULL != users ? strdup(users) : NULL;
+    if ((NULL != users && NULL == saved) || 0 != setenv(variable, number, 1)) {
+        free(saved);
+        return;
+    }
+
+    char **user_values = tri_user_values_read();
+    const char *in_force = tri_user_value(user_values, variable + strlen(OPAL_MCA_PREFIX));
+    if (NULL != in_force && mca_accepts(param, in_force)) {
+        register_typed(component, param, storage);
+    }
+    opal_argv_free(user_values);
+
+    if (NULL != saved) {
+        (void) setenv(variable, saved, 1);
+    } else {
+        (void) unsetenv(variable);
+    }
+    free(saved);
+}
+
 /* MCA reads "abc" as 0, so our reading of the text replaces its own. */
 static void register_scalar(const mca_base_component_t *component, const tri_param_t *param,
                             void *values, const char *full_name, const char *text,
@@ -193,12 +233,15 @@ static void register_scalar(const mca_base_component_t *component, const tri_par
 {
     uint64_t value = preset_of(param);
 
-    if (NULL == text || mca_accepts(param, text)) {
-        register_typed(component, param, value_of(param, values));
-    }
     if (NULL != text && tri_word_of(text).length > 0 && !parse(param, text, &value)) {
         reject(param, full_name, text, error);
         value = preset_of(param);
+    }
+    if (NULL == text || mca_accepts(param, text)) {
+        register_typed(component, param, value_of(param, values));
+    } else {
+        register_as_number(component, param, value_of(param, values),
+                           TRI_PARAM_BOOL == param->type ? 0 != value : (int) value);
     }
     if (NULL != text) {
         store(param, values, value);

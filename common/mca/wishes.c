@@ -38,15 +38,32 @@ static bool is_set_for_any(char *const *user_values, const char *parameter)
     return false;
 }
 
+static bool reorders_btls(char *const *user_values)
+{
+    static const char *const names[] = {"btl_base_include", "btl_base_exclude",
+                                        "btl_sm_exclusivity", "btl_vader_exclusivity"};
+
+    for (size_t i = 0; i < tri_count_of(names); i++) {
+        if (NULL != tri_user_value(user_values, names[i])) {
+            return true;
+        }
+    }
+    return is_set_for_any(user_values, "exclusivity");
+}
+
 tri_wishes_t tri_wishes_of(char *const *user_values)
 {
     const char *osc = tri_user_value(user_values, "osc");
+    const char *pml = tri_user_value(user_values, "pml");
     const char *all_rdma = tri_user_value(user_values, "pml_ob1_use_all_rdma");
 
     return (tri_wishes_t){.needs_rdma = !TRI_OSC_CAN_SEND && NULL != osc
                                         && tri_word_is(tri_word_of(osc), "rdma"),
                           .allows_pt2pt = !TRI_OSC_CAN_SEND && tri_selection_allows(osc, "pt2pt"),
+                          .allows_osc_rdma = tri_selection_allows(osc, "rdma"),
+                          .allows_ob1 = tri_selection_allows(pml, "ob1"),
                           .ob1_uses_all_rdma = is_set(all_rdma),
+                          .reorders_btls = reorders_btls(user_values),
                           .report = is_set_for_any(user_values, "report"),
                           .require_rdma = is_set_for_any(user_values, "require_rdma")};
 }

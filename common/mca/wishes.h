@@ -6,9 +6,12 @@
 #include "../util/base.h"
 
 typedef struct tri_wishes {
-    bool needs_rdma;        /* osc/rdma is asked for, and cannot do with messages */
-    bool allows_pt2pt;      /* Open MPI 4.1's osc/pt2pt may serve in its place */
+    bool needs_rdma;   /* osc/rdma is asked for, and cannot do with messages */
+    bool allows_pt2pt; /* Open MPI 4.1's osc/pt2pt may serve in its place */
+    bool allows_osc_rdma;
+    bool allows_ob1;
     bool ob1_uses_all_rdma; /* it would send through the one-sided BTL */
+    bool reorders_btls;     /* so the host's shared-memory BTL may not come first */
     bool report;            /* for any of our components, whether or not it is loaded */
     bool require_rdma;      /* the same */
 } tri_wishes_t;

@@ -4,9 +4,11 @@
  *
  * Open MPI checks no BTL version, and a component built for another release series either fails
  * to link or corrupts memory. So this links to nothing of Open MPI's, checks the series, and only
- * then loads the real component from the directory above, out of the global namespace.
+ * then loads the core from the directory above, out of the global namespace. It registers the
+ * parameters from its own copy of their table, and loads the transport's library only for a job
+ * that may need it.
  *
- * The build defines TRI_NAME, TRI_PLAIN_NAME and TRI_CORE_LIBRARY.
+ * The build defines TRI_NAME, TRI_PLAIN_NAME, TRI_CORE_LIBRARY and TRI_IN_LOADER.
  */
 #include "../mca/component.h"
 
@@ -58,8 +60,19 @@ static const mca_base_component_t *find_host_component(const void *caller)
     return found;
 }
 
-/* Never closed: the transports' libraries leave threads and handlers behind. */
-static void *open_library(const char *own_path, const char *name)
+static tri_component_t component;
+static char own_path[OPAL_PATH_MAX];
+static void *core;
+static __typeof__(&tri_instance_progress) core_progress;
+
+/* The transport's own definition of the component, from which we take only open_modules. */
+static const tri_component_t *transport;
+static char load_error[OPAL_PATH_MAX];
+
+#define CORE(function) ((__typeof__(&(function))) dlsym(core, #function))
+
+/* Never closed: the transports' libraries leave threads and hooks behind. */
+static void *open_library(const char *name)
 {
     const char *slash = strrchr(own_path, '/');
     char path[OPAL_PATH_MAX];
@@ -69,82 +82,97 @@ static void *open_library(const char *own_path, const char *name)
     return dlopen(path, RTLD_NOW | RTLD_LOCAL);
 }
 
-/* A host without the transport's library is like one without its device. So the core runs this in
- * the component's place, and require_rdma and the report learn why it has no module. */
-static tri_component_t stand_in;
-static char load_error[OPAL_PATH_MAX];
-static void *core;
+static void load_library(void)
+{
+    if (NULL != transport || '\0' != load_error[0]) {
+        return;
+    }
+    /* The core restores the handlers and these variables afterwards. But another thread may fault
+     * on purpose meanwhile, as a JVM's do, so UCX must not take the signals even briefly. */
+    (void) setenv("UCX_ERROR_SIGNALS", "", 1);
+    (void) setenv("UCX_DEBUG_SIGNO", "0", 1);
 
-#define CORE(function) ((__typeof__(&(function))) dlsym(core, #function))
+    void *library = open_library("libtrident_" TRI_PLAIN_NAME ".so");
+    transport = NULL != library ? dlsym(library, TRI_QUOTE(COMPONENT)) : NULL;
+    if (NULL == transport) {
+        const char *error = dlerror();
 
-static void open_nothing(tri_instance_t *instance, TRI_UNUSED const void *param_values)
+        snprintf(load_error, sizeof(load_error), "%s",
+                 NULL != error ? error : "the component could not be loaded");
+    }
+}
+
+/* A host without the transport's library is like one without its device. */
+static void open_modules(tri_instance_t *instance, const void *param_values)
 {
     __typeof__(&tri_obstacle) obstacle = CORE(tri_obstacle);
 
-    obstacle(instance, NULL, "install the missing library on this host, or reinstall Trident", "%s",
-             load_error);
+    if (NULL != transport) {
+        transport->open_modules(instance, param_values);
+    } else {
+        obstacle(instance, NULL, "install the missing library on this host, or reinstall Trident",
+                 "%s", load_error);
+    }
 }
 
-static mca_btl_base_module_t **init_stand_in(int *count, TRI_UNUSED bool progress_threads,
-                                             TRI_UNUSED bool mpi_threads)
+static mca_btl_base_module_t **init_component(int *count, TRI_UNUSED bool progress_threads,
+                                              TRI_UNUSED bool mpi_threads)
 {
-    return CORE(tri_component_init)(&stand_in, count);
+    return CORE(tri_component_init)(&component, count);
 }
 
-static int close_stand_in(void)
+static int progress_component(void)
 {
-    CORE(tri_component_close)(&stand_in);
+    return core_progress(&component.instance);
+}
+
+static int close_component(void)
+{
+    CORE(tri_component_close)(&component);
     return OPAL_SUCCESS;
 }
 
-static int register_stand_in(void)
+static int register_with_core(void)
 {
-    static const tri_param_t no_params[] = {{NULL}};
-    const char *error = dlerror();
-
-    snprintf(load_error, sizeof(load_error), "%s",
-             NULL != error ? error : "the component could not be loaded");
-    COMPONENT.btl_version.mca_close_component = close_stand_in;
-    COMPONENT.btl_init = init_stand_in;
-    stand_in.btl = COMPONENT;
-    stand_in.plain_name = TRI_PLAIN_NAME;
-    stand_in.params = no_params;
-    stand_in.open_modules = open_nothing;
-    return CORE(tri_component_register)(&stand_in);
+    /* The core keeps pointers to the component, and an MPI Session counts the ones before it. So
+     * this file stays loaded when Open MPI closes it. */
+    (void) dlopen(own_path, RTLD_NOW | RTLD_NOLOAD);
+    core_progress = CORE(tri_instance_progress);
+    COMPONENT.btl_version.mca_close_component = close_component;
+    COMPONENT.btl_init = init_component;
+    COMPONENT.btl_progress = progress_component;
+    component.btl = COMPONENT;
+    component.plain_name = TRI_PLAIN_NAME;
+    component.params = tri_loader_params;
+    component.param_values = tri_loader_param_values;
+    component.load_library = load_library;
+    component.open_modules = open_modules;
+    return CORE(tri_component_register)(&component);
 }
 
-static int check_and_load(void)
+static int check_and_register(void)
 {
     const mca_base_component_t *host = find_host_component(__builtin_return_address(0));
     Dl_info self = {.dli_fname = ""};
 
-    (void) dladdr(&COMPONENT, &self);
+    (void) dladdr(&component, &self);
+    snprintf(own_path, sizeof(own_path), "%s", self.dli_fname);
     if (NULL != host
         && (OPAL_MAJOR_VERSION != host->mca_component_major_version
             || OPAL_MINOR_VERSION != host->mca_component_minor_version)) {
         return decline("rebuild Trident against this Open MPI, or stop sourcing its env.sh",
-                       "%s was built for Open MPI %d.%d, and this is Open MPI %d.%d",
-                       self.dli_fname, OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION,
-                       host->mca_component_major_version, host->mca_component_minor_version);
+                       "%s was built for Open MPI %d.%d, and this is Open MPI %d.%d", own_path,
+                       OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION, host->mca_component_major_version,
+                       host->mca_component_minor_version);
     }
-
-    core = open_library(self.dli_fname, TRI_CORE_LIBRARY);
+    core = open_library(TRI_CORE_LIBRARY);
     if (NULL == core) {
         return decline("reinstall Trident", "%s", dlerror());
     }
-    void *library = open_library(self.dli_fname, "libtrident_" TRI_PLAIN_NAME ".so");
-    const mca_btl_base_component_t *real = NULL != library ? dlsym(library, TRI_QUOTE(COMPONENT))
-                                                           : NULL;
-    if (NULL == real) {
-        return register_stand_in();
-    }
-    COMPONENT.btl_version.mca_close_component = real->btl_version.mca_close_component;
-    COMPONENT.btl_init = real->btl_init;
-    COMPONENT.btl_progress = real->btl_progress;
-    return real->btl_version.mca_register_component_params();
+    return register_with_core();
 }
 
 mca_btl_base_component_t COMPONENT = {
     .btl_version = {MCA_BTL_DEFAULT_VERSION(TRI_QUOTE(TRI_NAME)),
-                    .mca_register_component_params = check_and_load},
+                    .mca_register_component_params = check_and_register},
 };

@@ -89,7 +89,8 @@ def cases(build):
     for name, (transport, phrases) in refusals.items():
         yield f"settings/refused/{name}", partial(refused, build, transport, phrases)
 
-    allowed = "^uct"
+    # Without btl/tcp our components open their devices even on one host.
+    allowed = "^uct,tcp"
     for name, selection, env in [
         ("site_default", None, {"TEST_IDLE_MEMORY": 2 << 20}),
         ("another_is_named", "self,vader", {}),
