@@ -257,9 +257,14 @@ static void write_totals(const tri_summary_totals_t *totals, FILE *out)
 {
     char bytes[TRI_SIZE_TEXT_MAX];
 
-    fprintf(out, "  Messages:    %" PRIu64 " in %" PRIu64 " packets, %s; %.1f a packet\n",
-            totals->messages, totals->packets, tri_format_size(totals->bytes, bytes),
-            totals->packets > 0 ? (double) totals->messages / (double) totals->packets : 0.0);
+    fprintf(out, "  Messages:    %" PRIu64 " in %" PRIu64 " packets, %s", totals->messages,
+            totals->packets, tri_format_size(totals->bytes, bytes));
+    if (totals->packets / 2 > totals->messages || (0 == totals->messages && totals->packets > 0)) {
+        fputs("; most packets carried RMA or acknowledgements", out);
+    } else if (totals->packets > 0) {
+        fprintf(out, "; %.1f a packet", (double) totals->messages / (double) totals->packets);
+    }
+    fputc('\n', out);
     fprintf(out, "  RMA:         %" PRIu64 " puts and %" PRIu64 " gets, %s; %" PRIu64 " atomics\n",
             totals->puts, totals->gets, tri_format_size(totals->rma_bytes, bytes), totals->atomics);
     fprintf(out, "  Connections: %" PRIu64 " made, %" PRIu64 " failed\n", totals->connections,

@@ -53,6 +53,12 @@ def counts_coalescing(build, log):
     assert int(sent) >= 4000 and ratio == f"{int(sent) / int(packets):.1f}"
 
 
+def gives_no_ratio_for_rma(build, log):
+    transport = on_every_interface(uct("tcp")).but({"TEST_DEVICE_DOES": "puts", "TEST_ROUNDS": 1, "TEST_BLOCKS": 3})
+    messages = report_of(build, log, "contended_atomics", transport, 4, network="direct")["Messages"]
+    assert messages.endswith("; most packets carried RMA or acknowledgements")
+
+
 def on_host_b(setting):
     return ["sh", "-c", f'[ $OMPI_COMM_WORLD_RANK -lt 2 ] || export TEST_NEAR=other OMPI_MCA_{setting}; exec "$@"', "sh"]
 
@@ -84,6 +90,7 @@ def comes_without_any_device(build, log):
     mca = {"btl": f"self,vader,{build.names['ofi']}"}
     report = report_of(build, log, "carried_by_another", ofi("efa"), mca=mca)
     assert report["Within a host"].endswith(": nothing through Trident\n") and '"efa"' in report["Passed over"]
+    assert report["Messages"].startswith("0 in 0 packets") and "a packet" not in report["Messages"]
 
 
 def ends_at_once(build, log, transport, mca, phrases, **options):
@@ -96,6 +103,14 @@ def ends_at_once(build, log, transport, mca, phrases, **options):
 def refuses_tcp(build, transport, parameter, log):
     mca = {"btl": f"self,tcp,{build.names[transport.component]}", "btl_tcp_if_include": "lo", parameter: "Yes"}
     ends_at_once(build, log, transport, mca, ["runs on the kernel's sockets", "has an RDMA device"])
+
+
+def holds_under_ulfm(build, log):
+    """Under ULFM the launcher ends no job on request."""
+    mca = {**build.mca_for(ofi("tcp").but(require_rdma=1)), "btl": f"self,tcp,{build.names['ofi']}", "btl_tcp_if_include": "lo"}
+    command = ["--with-ft", "ulfm", build.program("mpi-tests"), "carried_by_another"]
+    result = build.launch(log, command, 2, mca, limit=60, expect_success=False)
+    assert "rank passed" not in result.out and "has an RDMA device" in result.err and "Signal" not in result.err
 
 
 def a_missing_library_is_no_way_round(build, log):
@@ -128,7 +143,10 @@ def cases(build):
         yield "require_rdma/missing_library", partial(a_missing_library_is_no_way_round, build)
         yield "require_rdma/ofi", partial(refuses_tcp, build, ofi("tcp"), "btl_ofi_require_rdma")
         yield "require_rdma/set_for_another", partial(refuses_tcp, build, ofi("tcp"), "btl_openib_require_rdma")
+        if build.series >= 5:
+            yield "require_rdma/ulfm", partial(holds_under_ulfm, build)
     if "uct" in build.names:
+        yield "report/gives_no_ratio_for_rma", partial(gives_no_ratio_for_rma, build)
         yield "require_rdma/uct", partial(refuses_tcp, build, uct("tcp"), f"btl_{build.names['uct']}_require_rdma")
 
 
