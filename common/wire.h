@@ -42,11 +42,19 @@ typedef struct tri_packet_header {
         uint32_t sequence; /* of a packet with records */
         uint32_t credit;   /* of an ack: all positions before this one have been delivered */
     };
-    uint32_t ack; /* the source has every packet before this number; the low bits are flags */
+    uint32_t ack; /* the source has every packet before this number; the low bits ask for one */
 } tri_packet_header_t;
 
-/* Sequence numbers are multiples of TRI_WIRE_ALIGN, which leaves room for these. */
-enum { TRI_ACK_REQUEST = 1, TRI_ACK_FLAGS = TRI_WIRE_ALIGN - 1 };
+/* Sequence numbers are multiples of TRI_WIRE_ALIGN, which leaves room in `ack` for a request. 0
+ * asks for nothing. Any other asks for an ack of all up to its lag before the end of this packet.
+ */
+enum { TRI_ACK_REQUEST_MASK = TRI_WIRE_ALIGN - 1 };
+
+/* 0, then from 16 KiB to 512 KiB. */
+TRI_INLINE uint32_t tri_ack_request_lag(uint32_t request)
+{
+    return request > 1 ? UINT32_C(4096) << request : 0;
+}
 
 /* The reorder window, in positions; see msg/reorder.h. A message takes one position, and one more
  * for each TRI_POSITION_BYTES of its length. Credit returns in whole blocks. */

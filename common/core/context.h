@@ -30,6 +30,14 @@ typedef struct tri_large_send {
     bool was_two_way;
 } tri_large_send_t;
 
+/* The latest unbroken run of large packets to one peer; see msg/buffer.h. */
+typedef struct tri_large_run {
+    const tri_conn_t *conn;
+    uint32_t end; /* the sequence number after its last packet */
+    uint64_t bytes;
+    uint64_t time_ns;
+} tri_large_run_t;
+
 /* Which thread is at work in a context. Only one in MPI may call the upper layer. */
 typedef enum tri_caller {
     TRI_CALLER_MPI,
@@ -57,6 +65,7 @@ struct tri_context {
     unsigned idle_calls;
     unsigned hurried_polls;
     tri_large_send_t last_large_send;
+    tri_large_run_t large_run;
     char *failure; /* why the whole context failed; NULL without memory to say */
     bool failed;
     const char *lacked_memory_for; /* in a thread of ours, which must not end the job itself */

@@ -42,7 +42,7 @@ static void plan_handover(tri_conn_t *conn, tri_op_t *op)
 static tri_status_t send_op(tri_conn_t *conn, tri_op_t *op)
 {
     tri_op_list_pieces(op);
-    tri_packet_stamp(conn, tri_op_packet(op));
+    tri_packet_stamp(conn, tri_op_packet(op), tri_op_packet_length(op));
 
     const tri_status_t status = conn->context->module->transport->send(conn, op);
     conn->posted += TRI_OK == status;
@@ -84,6 +84,8 @@ static tri_status_t post_packet(tri_conn_t *conn)
         take_head(conn);
         if (inject) {
             tri_context_finish(conn->context, op, OPAL_SUCCESS);
+        } else if (op->length > TRI_STREAM_PACKET_MIN) {
+            tri_buffer_note_large_packet(conn, tri_op_packet_length(op));
         }
     }
     return status;
@@ -241,7 +243,7 @@ tri_op_t *tri_backlog_withdraw(tri_conn_t *conn)
 
 static void stamp_ack(const tri_conn_t *conn, tri_packet_header_t *header)
 {
-    tri_packet_stamp(conn, header);
+    tri_packet_stamp(conn, header, 0);
     header->credit = atomic_load(&tri_conn_reorder(conn)->credit);
 }
 

@@ -8,6 +8,42 @@
 /* A copy that has to wait leaves room for the messages behind it. */
 #define WAITING_SIZE (8 * TRI_KIB)
 
+/* A sender that pauses for this long has other work, from which waiting would keep it. */
+#define STREAM_PAUSE_NS (2 * TRI_NS_PER_MS)
+
+static size_t buffer_limit(const tri_conn_t *conn)
+{
+    return conn->context->module->instance->settings.buffer_limit;
+}
+
+static bool continues_run(const tri_conn_t *conn, uint32_t sequence, uint64_t now_ns)
+{
+    const tri_large_run_t *run = &conn->context->large_run;
+    const size_t gap_us = conn->context->module->instance->settings.coalesce_gap_us;
+
+    return conn == run->conn && sequence == run->end
+           && now_ns - run->time_ns < tri_max(STREAM_PAUSE_NS, gap_us * TRI_NS_PER_US);
+}
+
+void tri_buffer_note_large_packet(tri_conn_t *conn, size_t length)
+{
+    tri_large_run_t *run = &conn->context->large_run;
+    const uint64_t now_ns = tri_now_ns();
+    const uint64_t before = continues_run(conn, conn->sent - (uint32_t) length, now_ns) ? run->bytes
+                                                                                        : 0;
+
+    *run = (tri_large_run_t){conn, conn->sent, before + length, now_ns};
+}
+
+static bool is_in_stream(const tri_op_t *op)
+{
+    const tri_conn_t *conn = op->conn;
+
+    return op->length > TRI_STREAM_PACKET_MIN
+           && conn->context->large_run.bytes >= 2 * buffer_limit(conn)
+           && continues_run(conn, conn->sent, tri_now_ns());
+}
+
 static bool may_buffer(tri_context_t *context)
 {
     return TRI_CALLER_MPI == context->caller
@@ -93,7 +129,7 @@ static tri_op_t *buffer_one(tri_conn_t *conn, tri_op_t *previous, tri_op_t *op, 
     if (!has_riders && !is_worth_a_copy(op)) {
         return op;
     }
-    if (!may_buffer(conn->context)) {
+    if ((!has_riders && is_in_stream(op)) || !may_buffer(conn->context)) {
         return NULL;
     }
     if (has_riders) {
@@ -101,11 +137,6 @@ static tri_op_t *buffer_one(tri_conn_t *conn, tri_op_t *previous, tri_op_t *op, 
         return op;
     }
     return replace_with_copy(conn, previous, op, spare);
-}
-
-static size_t buffer_limit(const tri_conn_t *conn)
-{
-    return conn->context->module->instance->settings.buffer_limit;
 }
 
 void tri_buffer_first(tri_conn_t *conn)

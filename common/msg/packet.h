@@ -82,14 +82,30 @@ TRI_INLINE void tri_op_list_pieces(tri_op_t *op)
     op->iov_count = op->iov[2].iov_len > 0 ? 3 : 2;
 }
 
-TRI_INLINE void tri_packet_stamp(const tri_conn_t *conn, tri_packet_header_t *header)
+/* The request with the longest lag that covers what we await, so that one ack serves many packets.
+ */
+static inline uint32_t tri_packet_ack_request(const tri_conn_t *conn, size_t length)
+{
+    const uint32_t end = conn->sent + (uint32_t) length;
+    uint32_t request = TRI_ACK_REQUEST_MASK;
+
+    while (request > 1 && tri_offset_after(conn->awaited, end - tri_ack_request_lag(request))) {
+        request--;
+    }
+    return request;
+}
+
+TRI_INLINE void tri_packet_stamp(const tri_conn_t *conn, tri_packet_header_t *header, size_t length)
 {
     const tri_instance_t *instance = conn->context->module->instance;
 
     header->token = conn->token;
     header->source = instance->directory->self;
     header->sequence = conn->sent;
-    header->ack = conn->received | (conn->awaited != conn->confirmed ? TRI_ACK_REQUEST : 0);
+    header->ack = conn->received;
+    if (tri_unlikely(conn->awaited != conn->confirmed)) {
+        header->ack |= tri_packet_ack_request(conn, length);
+    }
 }
 
 /* Accounts for the outcome of posting a packet, and returns it. */
@@ -111,7 +127,7 @@ TRI_INLINE tri_status_t tri_packet_posted(tri_conn_t *conn, size_t length, tri_s
 TRI_INLINE tri_status_t tri_packet_inject(tri_conn_t *conn, tri_packet_header_t *packet,
                                           size_t length)
 {
-    tri_packet_stamp(conn, packet);
+    tri_packet_stamp(conn, packet, length);
     return tri_packet_posted(conn, length,
                              conn->context->module->transport->inject(conn, packet, length));
 }

@@ -64,7 +64,7 @@ TRI_INLINE tri_conn_t *find_source(tri_context_t *context, tri_name_t source, tr
 /* Packets may overtake each other, so an ack is believed only if it moves forward. */
 TRI_INLINE void note_ack(tri_conn_t *conn, const tri_packet_header_t *header)
 {
-    const uint32_t ack = header->ack & ~(uint32_t) TRI_ACK_FLAGS;
+    const uint32_t ack = header->ack & ~(uint32_t) TRI_ACK_REQUEST_MASK;
 
     conn->has_heard = true;
     if (ack - conn->confirmed - 1 < conn->sent - conn->confirmed) {
@@ -74,14 +74,19 @@ TRI_INLINE void note_ack(tri_conn_t *conn, const tri_packet_header_t *header)
 
 TRI_INLINE void plan_ack(tri_conn_t *conn, const tri_packet_header_t *header, size_t length)
 {
-    const uint32_t end = header->sequence + (uint32_t) length;
+    const uint32_t request = header->ack & TRI_ACK_REQUEST_MASK;
 
     if (tri_offset_after(conn->reported, conn->peer_awaited)) {
         /* Keeps the two near each other as they wrap around. */
         conn->peer_awaited = conn->reported;
     }
-    if ((header->ack & TRI_ACK_REQUEST) && tri_offset_after(end, conn->peer_awaited)) {
-        conn->peer_awaited = end;
+    if (tri_unlikely(0 != request)) {
+        const uint32_t awaited = header->sequence + (uint32_t) length
+                                 - tri_ack_request_lag(request);
+
+        if (tri_offset_after(awaited, conn->peer_awaited)) {
+            conn->peer_awaited = awaited;
+        }
     }
     if (tri_unlikely(tri_conn_owes_confirmation(conn) || tri_conn_should_confirm(conn))) {
         tri_conn_activate(conn);

@@ -123,7 +123,7 @@ TRI_INLINE void after_inject(tri_conn_t *conn, bool holdable)
 TRI_INLINE tri_status_t inject_gathered(const tri_module_t *module, tri_conn_t *conn, tri_op_t *op)
 {
     tri_op_list_pieces(op);
-    tri_packet_stamp(conn, tri_op_packet(op));
+    tri_packet_stamp(conn, tri_op_packet(op), tri_op_packet_length(op));
     return tri_packet_posted(conn, tri_op_packet_length(op),
                              module->transport->inject_gathered(conn, op->iov, op->iov_count));
 }

@@ -206,6 +206,25 @@ TEST(buffered_sends_complete_without_the_receiver_and_leave_without_the_sender)
     }
 }
 
+TEST(a_long_stream_of_large_messages_is_not_copied_until_it_is_broken)
+{
+    const memory_config_t config = {SOCKET_LIKE, .message_size = 64 * TRI_KIB};
+    uint64_t buffered = 0;
+
+    start(2, &config);
+    connect_pair();
+    for (int window = 0; window < 10; window++) {
+        buffered = counters_of(0).buffered_sends;
+        send_burst(40, 40000);
+        settle();
+    }
+    CHECK(buffered > 0 && buffered == counters_of(0).buffered_sends);
+    connect_pair();
+    CHECK(send_until_one_waits(1, 40000) >= TRI_MIB);
+    settle();
+    finish();
+}
+
 TEST(buffered_sends_to_many_slow_peers_take_bounded_memory)
 {
     enum { PEERS = 15 };
