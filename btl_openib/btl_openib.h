@@ -10,6 +10,7 @@
 #ifndef TRI_BTL_OPENIB_H
 #define TRI_BTL_OPENIB_H
 
+#include "errors.h"
 #include "opal/mca/common/trident/core/peer.h"
 #include "opal/mca/common/trident/route/ip.h"
 #include "opal/mca/common/trident/route/side.h"
@@ -202,8 +203,11 @@ struct tri_ib_link {
     uint32_t peer_qp_number;
     uint64_t deadline;
     bool was_refused;
+    uint8_t mtu_limit;    /* an enum ibv_mtu below the one that rdmacm may choose, or 0 */
+    uint16_t ports_tried; /* by our request */
     tri_side_address_t *peer_address; /* while a direct request is repeated */
     char *failure;
+    tri_hello_kind_t refusal; /* the answer to a request, once the link is down */
 };
 
 typedef struct tri_ib_conn {
@@ -315,7 +319,6 @@ const struct ibv_mr *tri_ib_writable_add(tri_ib_context_t *context, size_t size)
 tri_ib_mailbox_t *tri_ib_mailbox_take(tri_ib_context_t *context);
 void tri_ib_blocks_free(tri_ib_context_t *context);
 size_t tri_ib_block_size(size_t size);
-void tri_ib_explain_errno(int error, char *text, size_t size);
 tri_status_t tri_ib_register(tri_module_t *core, void *base, size_t size, uint32_t access,
                              tri_mr_t *mr);
 void tri_ib_deregister(tri_module_t *core, tri_mr_t *mr);
@@ -340,6 +343,7 @@ bool tri_ib_hello_is_for_us(tri_ib_context_t *context, const tri_hello_t *hello)
 tri_ib_link_t *tri_ib_link_find(tri_ib_context_t *context, const tri_hello_t *hello);
 tri_ib_link_t *tri_ib_link_requested(tri_ib_context_t *context, const tri_hello_t *request,
                                      tri_hello_t *refusal);
+void tri_ib_link_drop_queue_pair(tri_ib_link_t *link);
 void tri_ib_link_drop_abandoned(tri_ib_link_t *link);
 void tri_ib_link_refused(tri_ib_link_t *link, const tri_hello_t *refusal);
 bool tri_ib_link_up(tri_ib_link_t *link, const tri_hello_t *hello);
@@ -456,6 +460,13 @@ TRI_INLINE void tri_ib_touch(tri_ib_link_t *link)
         link->next_touched = link->context->touched;
         link->context->touched = link;
     }
+}
+
+/* The largest that the port and the parameters allow, as an enum ibv_mtu. */
+static inline uint8_t tri_ib_mtu(const tri_ib_module_t *module)
+{
+    const size_t wish = 0 != module->params.mtu ? module->params.mtu : IBV_MTU_4096;
+    return (uint8_t) tri_min(wish, module->port.attributes.active_mtu);
 }
 
 static inline bool tri_ib_is_infiniband(const tri_ib_port_t *port)

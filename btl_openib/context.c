@@ -22,7 +22,7 @@ static struct ibv_comp_channel *open_channel(struct ibv_context *verbs)
 static const char *start_listening(tri_ib_context_t *context)
 {
     const tri_ib_port_t *port = &context->module->port;
-    tri_verbs_address_t address = {.ip = port->ip};
+    tri_verbs_address_t address = {.ip = port->ip, .mtu = tri_ib_mtu(context->module)};
     const char *failed = port->by_rdmacm ? tri_ib_rdmacm_listen(context, &address) : NULL;
 
     if (NULL == failed && port->directly) {

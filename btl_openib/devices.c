@@ -42,10 +42,11 @@ tri_ib_devices_t *tri_ib_devices_open(tri_instance_t *instance)
     if (NULL != list) {
         ibv_free_device_list(list);
     }
-    if (NULL != devices && devices->count > 0) {
+    if (tri_ib_note_descriptor_shortage(instance, NULL)) {
+        /* Some devices may be missing, and later steps would fail for reasons that mislead. */
+    } else if (NULL != devices && devices->count > 0) {
         return devices;
-    }
-    if (count > 0) {
+    } else if (count > 0) {
         tri_mishap(instance, NULL, "check the permissions of /dev/infiniband",
                    "no RDMA device could be opened");
     } else {

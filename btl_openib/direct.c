@@ -10,18 +10,12 @@
 
 enum { DATAGRAMS_PER_CALL = 64, HOP_LIMIT = 64, PSN_MASK = 0xffffff };
 
-static uint8_t own_mtu(const tri_ib_context_t *context)
-{
-    return (uint8_t) tri_min(0 != context->module->params.mtu ? context->module->params.mtu
-                                                              : IBV_MTU_4096,
-                             context->module->port.attributes.active_mtu);
-}
-
 static tri_direct_hello_t describe(const tri_ib_link_t *link, tri_hello_kind_t kind)
 {
     const tri_ib_context_t *context = link->context;
     tri_direct_hello_t datagram = {tri_ib_hello(link, kind), link->qp->qp_num,
-                                   context->module->port.attributes.lid, own_mtu(context)};
+                                   context->module->port.attributes.lid,
+                                   tri_ib_mtu(context->module)};
 
     memcpy(datagram.gid, context->module->port.gid.raw, sizeof(datagram.gid));
     return datagram;
@@ -76,7 +70,7 @@ static bool join(tri_ib_link_t *link, const tri_direct_hello_t *peer)
     /* Numbers that differ from run to run keep an old connection's packets out. */
     struct ibv_qp_attr attributes = {
         .qp_state = IBV_QPS_RTR,
-        .path_mtu = (enum ibv_mtu) tri_min(own_mtu(context), peer->mtu),
+        .path_mtu = (enum ibv_mtu) tri_min(tri_ib_mtu(context->module), peer->mtu),
         .rq_psn = (peer->hello.source_token >> 40) & PSN_MASK,
         .sq_psn = (context->module->token >> 40) & PSN_MASK,
         .dest_qp_num = peer->qp_number,
@@ -137,6 +131,9 @@ static tri_direct_hello_t answer_request(tri_ib_context_t *context,
     link = tri_ib_link_requested(context, &request->hello, &refusal.hello);
     if (NULL != link && create_queue_pair(link) && join(link, request)) {
         return describe(link, TRI_HELLO_ACCEPT);
+    }
+    if (NULL != link) {
+        refusal.hello.kind = (uint8_t) link->refusal;
     }
     return refusal;
 }

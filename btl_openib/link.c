@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <stdarg.h>
 
+#include "opal/mca/common/trident/rma/memlock.h"
 #include "post.h"
 
 /* A link to our own process has two ends. The one that accepts only serves atomics, so it goes by
@@ -56,10 +57,12 @@ void tri_ib_link_down(tri_ib_link_t *link, const char *format, ...)
 
 void tri_ib_link_failed(tri_ib_link_t *link, const char *what)
 {
-    char cause[256];
+    char text[TRI_IB_FAILURE_MAX];
 
-    tri_ib_explain_errno(errno, cause, sizeof(cause));
-    tri_ib_link_down(link, "%s failed: %s", what, cause);
+    if (TRI_IB_LINK_DOWN != link->state) {
+        link->refusal = tri_ib_describe_failure(what, errno, text, sizeof(text));
+        tri_ib_link_down(link, "%s", text);
+    }
 }
 
 /* Returns NULL without memory. A link whose queues could not be had is returned down. */
@@ -71,8 +74,11 @@ static tri_ib_link_t *create(tri_ib_context_t *context, tri_name_t peer, tri_lan
     if (NULL == link) {
         return NULL;
     }
-    *link = (tri_ib_link_t){
-        .module = context->module, .context = context, .lane = lane, .peer_token = token};
+    *link = (tri_ib_link_t){.module = context->module,
+                            .context = context,
+                            .lane = lane,
+                            .peer_token = token,
+                            .refusal = TRI_HELLO_FAILED};
     tri_map_insert(&context->lanes[lane].links, &link->by_name, peer);
     context->uncounted_memory += sizeof(*link);
 
@@ -97,7 +103,7 @@ void tri_ib_link_drop_abandoned(tri_ib_link_t *link)
     link->abandoned = NULL;
 }
 
-static void drop_queue_pair(tri_ib_link_t *link)
+void tri_ib_link_drop_queue_pair(tri_ib_link_t *link)
 {
     if (NULL != link->qp) {
         ibv_destroy_qp(link->qp);
@@ -125,8 +131,9 @@ static void start(tri_ib_link_t *link, const tri_verbs_address_t *peer)
         tri_ib_direct_connect(link, &peer->side);
     } else {
         tri_ib_link_down(
-            link, "one side connects only by rdmacm and the other only directly; give "
-                  "both the same btl_*_cpc_include, gid_index, pkey, ib_service_level and mtu");
+            link,
+            "one side connects only by rdmacm and the other only directly" TRI_REMEDY
+            "give both the same btl_*_cpc_include, gid_index, pkey, ib_service_level and mtu");
     }
 }
 
@@ -194,6 +201,7 @@ tri_hello_t tri_ib_hello(const tri_ib_link_t *link, tri_hello_kind_t kind)
     hello.granted = link->reserve;
     hello.mailbox = (uintptr_t) link->mailbox;
     hello.mailbox_key = link->mailbox_mr->rkey;
+    hello.mtu = link->mtu_limit;
     return hello;
 }
 
@@ -232,16 +240,23 @@ tri_ib_link_t *tri_ib_link_requested(tri_ib_context_t *context, const tri_hello_
         refusal->kind = TRI_HELLO_CROSSED;
         return NULL;
     }
-    if (NULL == link || TRI_IB_LINK_DOWN == link->state) {
+    if (NULL == link) {
+        return NULL;
+    }
+    if (TRI_IB_LINK_DOWN == link->state) {
+        refusal->kind = (uint8_t) link->refusal;
         return NULL;
     }
     /* On iWARP, destroying an unanswered request blocks until the peer answers it. */
     if (TRI_IB_LINK_CONNECTING == link->state && NULL != link->id) {
+        /* A queue pair that rdmacm made stays with its id. */
+        if (NULL != link->id->qp) {
+            link->qp = NULL;
+        }
         link->abandoned = link->id;
         link->id = NULL;
-        link->qp = NULL;
     }
-    drop_queue_pair(link);
+    tri_ib_link_drop_queue_pair(link);
     return link;
 }
 
@@ -253,13 +268,19 @@ void tri_ib_link_refused(tri_ib_link_t *link, const tri_hello_t *refusal)
         link->state = TRI_IB_LINK_CROSSED;
     } else if (TRI_HELLO_OTHER_SIZE == refusal->kind) {
         tri_ib_link_down(link,
-                         "its receive buffers hold %zu bytes and ours %zu; give all ranks the same "
-                         "sizes in btl_*_receive_queues",
+                         "its receive buffers hold %zu bytes and ours %zu" TRI_REMEDY
+                         "give all ranks the same sizes in btl_*_receive_queues",
                          refusal->buffer_size - headers,
                          tri_ib_buffer_size(link->context, link->lane) - headers);
+    } else if (TRI_HELLO_MEMLOCK == refusal->kind) {
+        tri_ib_link_down(link,
+                         "it has reached its locked-memory limit" TRI_REMEDY TRI_RAISE_MEMLOCK);
+    } else if (TRI_HELLO_NO_RESOURCES == refusal->kind) {
+        tri_ib_link_down(link, "its host is out of memory, or its device out of queues" TRI_REMEDY
+                                   TRI_IB_QUEUES_REMEDY);
     } else {
-        tri_ib_link_down(link, "it has no memory or queues for another connection; check its "
-                               "locked-memory limit");
+        tri_ib_link_down(link, "its own end of the connection has failed" TRI_REMEDY
+                               "see that rank's message for the cause");
     }
 }
 
@@ -305,7 +326,7 @@ static void destroy(tri_map_node_t *node, TRI_UNUSED void *argument)
     if (NULL != link->id && link->is_connected) {
         (void) rdma_disconnect(link->id);
     }
-    drop_queue_pair(link);
+    tri_ib_link_drop_queue_pair(link);
     tri_ib_link_drop_abandoned(link);
     free(link->failure);
     free(link);

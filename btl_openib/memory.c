@@ -3,7 +3,7 @@
 #include <errno.h>
 
 #include "btl_openib.h"
-#include "opal/mca/common/trident/rma/memlock.h"
+#include "opal/util/sys_limits.h"
 
 enum {
     PAGE = 4096,
@@ -24,7 +24,7 @@ static tri_ib_block_t *add_block(tri_ib_context_t *context, size_t size, size_t 
                                        : NULL;
 
     if (NULL == mr) {
-        const int error = errno;
+        const int error = NULL != memory ? tri_ib_pinning_error(errno, total) : ENOMEM;
         free(memory);
         free(block);
         errno = error;
@@ -86,16 +86,6 @@ void tri_ib_blocks_free(tri_ib_context_t *context)
         context->blocks = block->next;
         ibv_dereg_mr(block->mr);
         free(memory);
-    }
-}
-
-void tri_ib_explain_errno(int error, char *text, size_t size)
-{
-    if ((ENOMEM == error || EPERM == error) && SIZE_MAX != tri_memlock_limit()) {
-        snprintf(text, size, "%s (the locked-memory limit is %zu KiB; raise it with ulimit -l)",
-                 strerror(error), tri_memlock_limit() / TRI_KIB);
-    } else {
-        snprintf(text, size, "%s", strerror(error));
     }
 }
 

@@ -229,7 +229,6 @@ bool tri_ib_module_open(tri_instance_t *instance, const tri_ib_params_t *params,
                         const tri_ib_class_t *classes, const tri_ib_port_t *port, size_t port_count)
 {
     tri_ib_module_t *module = calloc(1, sizeof(*module));
-    char cause[256];
 
     if (NULL == module) {
         tri_mishap_no_memory(instance);
@@ -239,15 +238,19 @@ bool tri_ib_module_open(tri_instance_t *instance, const tri_ib_params_t *params,
     module->port = *port;
     init_module(module, instance, classes);
 
-    if (tri_ib_plan_memory(instance, module, port_count)) {
+    /* libevent ends the process if it has no descriptors for the event thread. */
+    if (!tri_ib_note_descriptor_shortage(instance, module->core.caps.device)
+        && tri_ib_plan_memory(instance, module, port_count)) {
         const char *failed = open_port(module);
         if (NULL == failed) {
             return tri_instance_add_module(instance, &module->core);
         }
-        tri_ib_explain_errno(errno, cause, sizeof(cause));
+        const tri_ib_diagnosis_t diagnosis = tri_ib_diagnose(errno);
         tri_mishap(instance, module->core.caps.device,
-                   "check the kernel's log, or exclude the port with btl_*_if_exclude",
-                   "%s failed: %s", failed, cause);
+                   NULL != diagnosis.remedy
+                       ? diagnosis.remedy
+                       : "check the kernel's log, or exclude the port with btl_*_if_exclude",
+                   "%s failed: %s", failed, diagnosis.cause);
     }
     close_module(&module->core);
     return false;

@@ -6,6 +6,7 @@
 
 enum {
     CHAIN_MAX = 32,
+    COMPLETION_BYTES = 64, /* that a typical card pins for each entry */
     /* A queue that cannot be resized is made with slots, not buffers, for this many. */
     FIXED_QUEUE_PEERS = 64,
 };
@@ -89,7 +90,7 @@ static tri_ib_shard_t *create_shard(tri_ib_context_t *context, tri_lane_t lane, 
     shard->cq = ibv_create_cq(context->module->port.verbs, (int) shard->cq_size, shard,
                               context->completions, 0);
     if (NULL == shard->cq) {
-        const int error = errno;
+        const int error = tri_ib_pinning_error(errno, shard->cq_size * COMPLETION_BYTES);
         if (NULL != shard->srq) {
             ibv_destroy_srq(shard->srq);
         }

@@ -7,6 +7,11 @@
 
 enum { BACKLOG = 4096, RESOLVE_MS = 20000, CROSSING_MS = 10000, EVENTS_PER_CALL = 64 };
 
+/* rdmacm picks a port at random and knows nothing of the kernel's TCP ports, which Soft-iWARP then
+ * binds. A port that a socket holds therefore fails the listen or the connect, and we take another.
+ * This many tries all fail once in 500,000 times on a host with 95% of its ports in use. */
+enum { PORT_ATTEMPTS = 256 };
+
 /* An event's details, kept past its acknowledgement: an id cannot be destroyed before that. */
 typedef struct notice {
     enum rdma_cm_event_type type;
@@ -30,13 +35,19 @@ static void set_options(const tri_ib_context_t *context, struct rdma_cm_id *id)
                            sizeof(timeout));
 }
 
-const char *tri_ib_rdmacm_listen(tri_ib_context_t *context, tri_verbs_address_t *address)
+/* A connect gives EADDRNOTAVAIL if an old connection between the same ports is in TIME_WAIT. */
+static bool port_is_taken(int error)
+{
+    return EADDRINUSE == error || EADDRNOTAVAIL == error;
+}
+
+static const char *listen_on_any_port(tri_ib_context_t *context)
 {
     struct sockaddr_storage local;
 
-    context->channel = rdma_create_event_channel();
-    if (NULL == context->channel) {
-        return "rdma_create_event_channel";
+    if (NULL != context->listener) {
+        rdma_destroy_id(context->listener);
+        context->listener = NULL;
     }
     if (0 != rdma_create_id(context->channel, &context->listener, NULL, RDMA_PS_TCP)) {
         return "rdma_create_id";
@@ -46,18 +57,29 @@ const char *tri_ib_rdmacm_listen(tri_ib_context_t *context, tri_verbs_address_t 
     if (0 != rdma_bind_addr(context->listener, (struct sockaddr *) &local)) {
         return "rdma_bind_addr";
     }
-    if (0 != rdma_listen(context->listener, BACKLOG)) {
-        return "rdma_listen";
-    }
-    address->rdmacm_port = ntohs(rdma_get_src_port(context->listener));
-    return NULL;
+    return 0 == rdma_listen(context->listener, BACKLOG) ? NULL : "rdma_listen";
 }
 
-void tri_ib_rdmacm_connect(tri_ib_link_t *link, const tri_verbs_address_t *address)
+const char *tri_ib_rdmacm_listen(tri_ib_context_t *context, tri_verbs_address_t *address)
+{
+    context->channel = rdma_create_event_channel();
+    if (NULL == context->channel) {
+        return "rdma_create_event_channel";
+    }
+    const char *failed = listen_on_any_port(context);
+    for (int tried = 1; NULL != failed && port_is_taken(errno) && tried < PORT_ATTEMPTS; tried++) {
+        failed = listen_on_any_port(context);
+    }
+    if (NULL == failed) {
+        address->rdmacm_port = ntohs(rdma_get_src_port(context->listener));
+    }
+    return failed;
+}
+
+static void resolve_address(tri_ib_link_t *link, struct sockaddr_storage remote)
 {
     tri_ib_context_t *context = link->context;
     struct sockaddr_storage local;
-    struct sockaddr_storage remote;
 
     if (0 != rdma_create_id(context->channel, &link->id, link, RDMA_PS_TCP)) {
         tri_ib_link_failed(link, "rdma_create_id");
@@ -65,7 +87,6 @@ void tri_ib_rdmacm_connect(tri_ib_link_t *link, const tri_verbs_address_t *addre
     }
     set_options(context, link->id);
     tri_ip_to_socket(&context->module->port.ip, 0, &local);
-    tri_ip_to_socket(&address->ip, address->rdmacm_port, &remote);
     if (0
         != rdma_resolve_addr(link->id, (struct sockaddr *) &local, (struct sockaddr *) &remote,
                              RESOLVE_MS)) {
@@ -73,6 +94,22 @@ void tri_ib_rdmacm_connect(tri_ib_link_t *link, const tri_verbs_address_t *addre
     }
 }
 
+void tri_ib_rdmacm_connect(tri_ib_link_t *link, const tri_verbs_address_t *address)
+{
+    const tri_ib_port_t *port = &link->module->port;
+    const uint8_t mtu = (uint8_t) tri_min(tri_ib_mtu(link->module), address->mtu);
+    struct sockaddr_storage remote;
+
+    /* On RoCE, rdmacm gives both sides the MTU of the one that connects. iWARP leaves it to TCP. */
+    if (!port->is_iwarp && mtu < port->attributes.active_mtu) {
+        link->mtu_limit = mtu;
+    }
+    tri_ip_to_socket(&address->ip, address->rdmacm_port, &remote);
+    resolve_address(link, remote);
+}
+
+/* librdmacm moves a queue pair that it has made through its states, and takes no MTU from us. So
+ * with a limit the queue pair is ours, and activate_queue_pair moves it. */
 static bool create_queue_pair(tri_ib_link_t *link)
 {
     struct ibv_qp_init_attr attributes = tri_ib_qp_attributes(link);
@@ -81,23 +118,63 @@ static bool create_queue_pair(tri_ib_link_t *link)
         tri_ib_link_down(link, "the route to the peer leaves by another device");
         return false;
     }
-    if (0 != rdma_create_qp(link->id, link->module->pd, &attributes)) {
-        tri_ib_link_failed(link, "rdma_create_qp");
+    if (0 != link->mtu_limit) {
+        link->qp = ibv_create_qp(link->module->pd, &attributes);
+    } else if (0 == rdma_create_qp(link->id, link->module->pd, &attributes)) {
+        link->qp = link->id->qp;
+    }
+    if (NULL == link->qp) {
+        tri_ib_link_failed(link, "making a queue pair");
         return false;
     }
-    link->qp = link->id->qp;
     return true;
 }
 
-static struct rdma_conn_param parameters(const tri_ib_context_t *context, const tri_hello_t *hello,
+static uint8_t reads_with(const tri_ib_link_t *link, const tri_hello_t *peer)
+{
+    return (uint8_t) tri_min(peer->reads, link->module->max_reads);
+}
+
+/* Returns false with errno set. */
+static bool move_queue_pair(tri_ib_link_t *link, enum ibv_qp_state state, uint8_t reads)
+{
+    struct ibv_qp_attr attributes = {.qp_state = state};
+    int mask;
+
+    if (0 != rdma_init_qp_attr(link->id, &attributes, &mask)) {
+        return false;
+    }
+    attributes.path_mtu = (enum ibv_mtu) tri_min(attributes.path_mtu, link->mtu_limit);
+    attributes.max_rd_atomic = reads;
+    attributes.max_dest_rd_atomic = reads;
+    errno = ibv_modify_qp(link->qp, &attributes, mask);
+    return 0 == errno;
+}
+
+static bool activate_queue_pair(tri_ib_link_t *link, const tri_hello_t *peer)
+{
+    static const enum ibv_qp_state states[] = {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS};
+
+    for (size_t i = 0; 0 != link->mtu_limit && i < tri_count_of(states); i++) {
+        if (!move_queue_pair(link, states[i], reads_with(link, peer))) {
+            tri_ib_link_failed(link, "connecting the queue pair");
+            return false;
+        }
+    }
+    return true;
+}
+
+static struct rdma_conn_param parameters(const tri_ib_link_t *link, const tri_hello_t *hello,
                                          uint8_t reads)
 {
     return (struct rdma_conn_param){.private_data = hello,
                                     .private_data_len = sizeof(*hello),
                                     .responder_resources = reads,
                                     .initiator_depth = reads,
-                                    .retry_count = (uint8_t) context->module->params.ib_retry_count,
-                                    .rnr_retry_count = TRI_IB_RNR_FOREVER};
+                                    .retry_count = (uint8_t) link->module->params.ib_retry_count,
+                                    .rnr_retry_count = TRI_IB_RNR_FOREVER,
+                                    .srq = NULL != link->qp->srq,
+                                    .qp_num = link->qp->qp_num};
 }
 
 /* rdmacm leaves it at 655 ms, which a sender would wait each time the shared queue ran dry. */
@@ -112,37 +189,59 @@ static void shorten_rnr_timer(const tri_ib_link_t *link)
 
 static void send_request(tri_ib_link_t *link)
 {
-    const tri_hello_t hello = tri_ib_hello(link, TRI_HELLO_REQUEST);
-    struct rdma_conn_param request = parameters(link->context, &hello, link->module->max_reads);
-
     if (!create_queue_pair(link)) {
         return;
     }
+    const tri_hello_t hello = tri_ib_hello(link, TRI_HELLO_REQUEST);
+    struct rdma_conn_param request = parameters(link, &hello, link->module->max_reads);
+
     /* Soft-iWARP blocks here until TCP connects. Only this thread replaces a link's id. */
     pthread_mutex_unlock(&link->context->setup_lock);
-    const int rc = rdma_connect(link->id, &request);
+    const int error = 0 == rdma_connect(link->id, &request) ? 0 : errno;
     pthread_mutex_lock(&link->context->setup_lock);
-    if (0 != rc) {
+
+    if (port_is_taken(error) && ++link->ports_tried < PORT_ATTEMPTS
+        && TRI_IB_LINK_CONNECTING == link->state) {
+        const struct sockaddr_storage remote = link->id->route.addr.dst_storage;
+
+        tri_ib_link_drop_queue_pair(link);
+        resolve_address(link, remote);
+    } else if (0 != error) {
+        errno = error;
         tri_ib_link_failed(link, "rdma_connect");
     }
 }
 
 static bool accept_request(tri_ib_link_t *link, const tri_hello_t *request)
 {
-    const tri_hello_t hello = tri_ib_hello(link, TRI_HELLO_ACCEPT);
-    struct rdma_conn_param answer = parameters(
-        link->context, &hello, (uint8_t) tri_min(request->reads, link->module->max_reads));
-
+    link->mtu_limit = link->module->port.is_iwarp ? 0 : request->mtu;
     set_options(link->context, link->id);
-    if (!create_queue_pair(link) || !tri_ib_link_up(link, request)) {
+    if (!create_queue_pair(link) || !activate_queue_pair(link, request)
+        || !tri_ib_link_up(link, request)) {
         return false;
     }
+    const tri_hello_t hello = tri_ib_hello(link, TRI_HELLO_ACCEPT);
+    struct rdma_conn_param answer = parameters(link, &hello, reads_with(link, request));
+
     if (0 != rdma_accept(link->id, &answer)) {
         tri_ib_link_failed(link, "rdma_accept");
         return false;
     }
     shorten_rnr_timer(link);
     return true;
+}
+
+static void complete_request(tri_ib_link_t *link, const tri_hello_t *acceptance)
+{
+    if (!activate_queue_pair(link, acceptance)) {
+        return;
+    }
+    if (0 != link->mtu_limit && 0 != rdma_establish(link->id)) {
+        tri_ib_link_failed(link, "rdma_establish");
+        return;
+    }
+    shorten_rnr_timer(link);
+    tri_ib_link_up(link, acceptance);
 }
 
 static void serve_request(tri_ib_context_t *context, const notice_t *notice)
@@ -156,11 +255,13 @@ static void serve_request(tri_ib_context_t *context, const notice_t *notice)
         link->id = notice->id;
         link->id->context = link;
         link->is_direct = false;
+        if (accept_request(link, request)) {
+            return;
+        }
+        refusal.kind = (uint8_t) link->refusal;
     }
-    if (NULL == link || !accept_request(link, request)) {
-        /* A stranger is told nothing. */
-        (void) rdma_reject(notice->id, known ? &refusal : NULL, known ? sizeof(refusal) : 0);
-    }
+    /* A stranger is told nothing. */
+    (void) rdma_reject(notice->id, known ? &refusal : NULL, known ? sizeof(refusal) : 0);
     if (NULL == link) {
         rdma_destroy_id(notice->id);
     }
@@ -184,8 +285,7 @@ static void serve_answer(tri_ib_link_t *link, const notice_t *notice)
     } else if (rejected) {
         tri_ib_link_refused(link, &notice->hello);
     } else {
-        shorten_rnr_timer(link);
-        tri_ib_link_up(link, &notice->hello);
+        complete_request(link, &notice->hello);
     }
 }
 
@@ -208,6 +308,7 @@ static void serve_link(tri_ib_link_t *link, const notice_t *notice)
             send_request(link);
         }
         break;
+    case RDMA_CM_EVENT_CONNECT_RESPONSE: /* in place of the next, if the queue pair is ours */
     case RDMA_CM_EVENT_ESTABLISHED:
     case RDMA_CM_EVENT_REJECTED:
         if (connecting) {

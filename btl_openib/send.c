@@ -33,7 +33,7 @@ static TRI_COLD tri_status_t add_buffers(tri_ib_link_t *link)
     tri_ib_lane_t *lane = &context->lanes[link->lane];
     const bool within_plan = lane->send_buffers < lane->settings.send_buffers;
     const size_t count = within_plan ? BUFFERS_PER_BLOCK : 1;
-    char cause[256];
+    char text[TRI_IB_FAILURE_MAX];
 
     /* Peers that are outside MPI may hold them all, and must not stall the others. */
     if (!within_plan && link->buffers > 0) {
@@ -41,7 +41,7 @@ static TRI_COLD tri_status_t add_buffers(tri_ib_link_t *link)
     }
     pthread_mutex_lock(&context->setup_lock);
     lane->free_buffers = tri_ib_buffers_add(context, lane->settings.buffer_size, count);
-    tri_ib_explain_errno(errno, cause, sizeof(cause));
+    const int error = errno;
     atomic_store(&context->has_news, true);
     pthread_mutex_unlock(&context->setup_lock);
 
@@ -52,7 +52,8 @@ static TRI_COLD tri_status_t add_buffers(tri_ib_link_t *link)
     if (lane->send_buffers > 0) {
         return TRI_AGAIN;
     }
-    tri_conn_fail(link->conn, "registering send buffers failed: %s", cause);
+    (void) tri_ib_describe_failure("registering send buffers", error, text, sizeof(text));
+    tri_conn_fail(link->conn, "%s", text);
     return TRI_FAILED;
 }
 

@@ -1,0 +1,93 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "errors.h"
+
+#include "opal/mca/common/trident/core/instance.h"
+#include "opal/mca/common/trident/rma/memlock.h"
+#include "opal/mca/common/trident/util/shortage.h"
+
+/* Many cards pin memory for a queue pair or a receive queue, and do not say how much. */
+#define QUEUE_BYTES (256 * TRI_KIB)
+
+/* The kernel compares this total with the limit. */
+static size_t pinned_bytes(void)
+{
+    static const char label[] = "VmPin:";
+    FILE *status = fopen("/proc/self/status", "re");
+    char line[256];
+    size_t kib = 0;
+
+    if (NULL == status) {
+        return 0;
+    }
+    while (NULL != fgets(line, sizeof(line), status)) {
+        if (0 == strncmp(line, label, strlen(label))) {
+            kib = strtoull(line + strlen(label), NULL, 10);
+        }
+    }
+    (void) fclose(status);
+    return kib * TRI_KIB;
+}
+
+int tri_ib_pinning_error(int error, size_t bytes)
+{
+    /* A limit of zero gives EPERM. */
+    if ((ENOMEM == error || EPERM == error) && pinned_bytes() + bytes > tri_memlock_limit()) {
+        return TRI_IB_EMEMLOCK;
+    }
+    return error;
+}
+
+tri_ib_diagnosis_t tri_ib_diagnose(int error)
+{
+    tri_ib_diagnosis_t diagnosis = {.refusal = TRI_HELLO_FAILED};
+
+    snprintf(diagnosis.cause, sizeof(diagnosis.cause), "%s", strerror(error));
+    switch (tri_ib_pinning_error(error, QUEUE_BYTES)) {
+    case TRI_IB_EMEMLOCK:
+        snprintf(diagnosis.cause, sizeof(diagnosis.cause),
+                 "the locked-memory limit is %zu KiB, and %zu KiB are in use",
+                 tri_memlock_limit() / TRI_KIB, pinned_bytes() / TRI_KIB);
+        diagnosis.remedy = TRI_RAISE_MEMLOCK;
+        diagnosis.refusal = TRI_HELLO_MEMLOCK;
+        break;
+    case ENOMEM:
+    case ENOSPC:
+        snprintf(diagnosis.cause, sizeof(diagnosis.cause),
+                 "the host is out of memory, or the device out of queues");
+        diagnosis.remedy = TRI_IB_QUEUES_REMEDY;
+        diagnosis.refusal = TRI_HELLO_NO_RESOURCES;
+        break;
+    case EADDRINUSE:
+    case EADDRNOTAVAIL:
+        diagnosis.remedy = "widen the sysctl net.ipv4.ip_local_port_range if the host has few free "
+                           "ports, and check that the interface still has its address";
+        break;
+    default:
+        break;
+    }
+    return diagnosis;
+}
+
+tri_hello_kind_t tri_ib_describe_failure(const char *what, int error, char *text, size_t size)
+{
+    const tri_ib_diagnosis_t diagnosis = tri_ib_diagnose(error);
+
+    if (NULL != diagnosis.remedy) {
+        snprintf(text, size, "%s failed: %s" TRI_REMEDY "%s", what, diagnosis.cause,
+                 diagnosis.remedy);
+    } else {
+        snprintf(text, size, "%s failed: %s", what, diagnosis.cause);
+    }
+    return diagnosis.refusal;
+}
+
+bool tri_ib_note_descriptor_shortage(tri_instance_t *instance, const char *device)
+{
+    tri_shortage_t shortage;
+
+    if (!tri_lacks_descriptors(TRI_DESCRIPTORS_TO_OPEN, &shortage)) {
+        return false;
+    }
+    tri_mishap(instance, device, shortage.remedy, "%s", shortage.cause);
+    return true;
+}

@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* From the errno of a failed set-up call to its cause and remedy. */
+#ifndef TRI_IB_ERRORS_H
+#define TRI_IB_ERRORS_H
+
+#include <errno.h>
+
+#include "opal/mca/common/trident/core/report.h"
+
+/* The kernel reports the locked-memory limit as ENOMEM, like any other shortage. This errno, which
+ * no verbs call returns, replaces it once the limit is known to be the cause. */
+enum { TRI_IB_EMEMLOCK = EDQUOT };
+
+enum { TRI_IB_FAILURE_MAX = 512 };
+
+#define TRI_IB_QUEUES_REMEDY                                                                     \
+    "free some memory on the host, or run fewer ranks there, for they share the device's queue " \
+    "pairs (max_qp in ibv_devinfo -v)"
+
+typedef struct tri_ib_diagnosis {
+    char cause[200];
+    const char *remedy;       /* NULL if the error does not suggest one */
+    tri_hello_kind_t refusal; /* what to tell a peer that asks for the connection */
+} tri_ib_diagnosis_t;
+
+/* Returns TRI_IB_EMEMLOCK if the call failed because this many more bytes could not be pinned, and
+ * otherwise the error. */
+int tri_ib_pinning_error(int error, size_t bytes);
+
+tri_ib_diagnosis_t tri_ib_diagnose(int error);
+
+/* Writes "WHAT failed: cause" and any remedy, as tri_conn_fail takes them. Returns the refusal. */
+tri_hello_kind_t tri_ib_describe_failure(const char *what, int error, char *text, size_t size);
+
+/* Notes a mishap if the process is too short of descriptors to open a device. The libraries then
+ * return an empty list or an unrelated errno. */
+bool tri_ib_note_descriptor_shortage(tri_instance_t *instance, const char *device);
+
+#endif
