@@ -6,6 +6,9 @@
  * them, and grows the queues that they need. It does so under the context's setup lock, and hands
  * each link over through the news list. From then on the link's traffic belongs to whoever holds
  * the context, who takes the setup lock only to start a link, collect news or add send buffers.
+ *
+ * Both threads therefore call the driver on the same queues, and rely on its locks. Where the user
+ * has turned those off, the driver lock stands in for them. It is taken before a setup lock.
  */
 #ifndef TRI_BTL_OPENIB_H
 #define TRI_BTL_OPENIB_H
@@ -41,6 +44,8 @@ typedef struct tri_ib_devices {
     /* Contexts on one device share its events. Taken before any setup lock. */
     pthread_mutex_t lock;
     tri_ib_context_t *listening;
+    bool driver_is_unlocked;
+    pthread_mutex_t driver_lock; /* recursive */
 } tri_ib_devices_t;
 
 /* A port as one module uses it. */
@@ -273,7 +278,8 @@ struct tri_ib_module {
     tri_ib_limits_t limits;
     tri_ib_class_t classes[TRI_IB_LANES];
     struct ibv_pd *pd;
-    struct ibv_cq *placeholder; /* see occupy_bad_offset */
+    struct ibv_cq *placeholder;   /* see occupy_bad_offset */
+    pthread_mutex_t *driver_lock; /* NULL if the driver has locks of its own */
     uint32_t max_inline;
     uint32_t ring_slots;
     size_t max_rings; /* in each context */
@@ -401,6 +407,21 @@ TRI_INLINE tri_ib_module_t *tri_ib_module_of(tri_module_t *module)
 TRI_INLINE tri_ib_context_t *tri_ib_context_of(tri_context_t *context)
 {
     return (tri_ib_context_t *) context;
+}
+
+/* These surround each call that uses, changes or destroys a queue. */
+TRI_INLINE void tri_ib_driver_enter(const tri_ib_module_t *module)
+{
+    if (tri_unlikely(NULL != module->driver_lock)) {
+        pthread_mutex_lock(module->driver_lock);
+    }
+}
+
+TRI_INLINE void tri_ib_driver_leave(const tri_ib_module_t *module)
+{
+    if (tri_unlikely(NULL != module->driver_lock)) {
+        pthread_mutex_unlock(module->driver_lock);
+    }
 }
 
 /* For the next poll. */

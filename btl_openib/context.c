@@ -80,8 +80,10 @@ tri_context_t *tri_ib_context_open(tri_module_t *core, TRI_UNUSED unsigned index
 void tri_ib_context_stop(tri_ib_context_t *context)
 {
     tri_ib_events_stop(context);
+    tri_ib_driver_enter(context->module);
     tri_ib_links_destroy(context);
     tri_ib_queues_destroy(context);
+    tri_ib_driver_leave(context->module);
     tri_ib_rings_free(context);
     tri_ib_blocks_free(context);
 }

@@ -113,7 +113,7 @@ int tri_ib_write_grant(tri_ib_link_t *link, uint64_t id, unsigned flags)
     struct ibv_send_wr *refused;
 
     *grant = (tri_grant_t){link->granted, ~link->granted};
-    return abs(ibv_post_send(link->qp, &write, &refused));
+    return tri_ib_post_send(link, &write, &refused);
 }
 
 static size_t share_of(size_t receives)
@@ -191,8 +191,10 @@ static bool serve(tri_ib_link_t *link)
     if (link->awaits_echo && !tri_ib_link_has_opened(link)) {
         return false;
     }
+    tri_ib_driver_enter(link->module);
     const int error = tri_ib_post_receives(NULL, link->qp, &link->unposted,
                                            tri_ib_buffer_size(link->context, link->lane));
+    tri_ib_driver_leave(link->module);
     if (0 != error) {
         return TRI_FAILED == tri_ib_post_failed(link, error);
     }

@@ -24,6 +24,20 @@ static void open_contexts(tri_ib_devices_t *devices, struct ibv_device **list, i
     }
 }
 
+/* With MLX5_SINGLE_THREADED=1, mlx5 takes no locks, and aborts if two threads meet in a queue. Even
+ * separate queue pairs may share a doorbell, so one lock covers them all. */
+static void init_driver_lock(tri_ib_devices_t *devices)
+{
+    const char *setting = getenv("MLX5_SINGLE_THREADED");
+    pthread_mutexattr_t attributes;
+
+    devices->driver_is_unlocked = NULL != setting && 0 == strcmp(setting, "1");
+    pthread_mutexattr_init(&attributes);
+    pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_RECURSIVE);
+    pthread_mutex_init(&devices->driver_lock, &attributes);
+    pthread_mutexattr_destroy(&attributes);
+}
+
 tri_ib_devices_t *tri_ib_devices_open(tri_instance_t *instance)
 {
     int count = 0;
@@ -37,6 +51,7 @@ tri_ib_devices_t *tri_ib_devices_open(tri_instance_t *instance)
         }
         devices->users = 1;
         pthread_mutex_init(&devices->lock, NULL);
+        init_driver_lock(devices);
         open_contexts(devices, list, count);
     }
     if (NULL != list) {
@@ -72,6 +87,7 @@ void tri_ib_devices_release(tri_ib_devices_t *devices)
         }
         free(devices->contexts);
     }
+    pthread_mutex_destroy(&devices->driver_lock);
     pthread_mutex_destroy(&devices->lock);
     free(devices);
 }

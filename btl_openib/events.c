@@ -116,6 +116,7 @@ static void serve(int descriptor, short what, void *argument)
         serve_device(&context->module->port);
         return;
     }
+    tri_ib_driver_enter(context->module);
     pthread_mutex_lock(&context->setup_lock);
     if (context->is_stopping) {
         /* The timer must not be armed again. */
@@ -128,6 +129,7 @@ static void serve(int descriptor, short what, void *argument)
         tri_ib_rdmacm_serve(context);
     }
     pthread_mutex_unlock(&context->setup_lock);
+    tri_ib_driver_leave(context->module);
 }
 
 static bool watch(tri_ib_context_t *context, opal_event_t **event, int descriptor)

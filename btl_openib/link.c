@@ -146,6 +146,7 @@ void tri_ib_connect(tri_conn_t *conn, const void *address, size_t length)
         tri_conn_fail(conn, "the peer's address is damaged");
         return;
     }
+    tri_ib_driver_enter(context->module);
     pthread_mutex_lock(&context->setup_lock);
     tri_ib_link_t *link = tri_ib_link_named(tri_map_find(&context->lanes[conn->lane].links, name));
     if (NULL != link) {
@@ -158,6 +159,7 @@ void tri_ib_connect(tri_conn_t *conn, const void *address, size_t length)
         }
     }
     pthread_mutex_unlock(&context->setup_lock);
+    tri_ib_driver_leave(context->module);
 
     if (NULL == link) {
         tri_conn_fail(conn, "out of memory");

@@ -198,6 +198,9 @@ static void init_module(tri_ib_module_t *module, const tri_instance_t *instance,
     const struct ibv_device_attr *device = &module->port.device;
 
     module->port.devices->users++;
+    if (module->port.devices->driver_is_unlocked) {
+        module->driver_lock = &module->port.devices->driver_lock;
+    }
     module->has_progress_thread = instance->settings.progress_thread;
     module->is_software = SOFT_IWARP_VENDOR == device->vendor_id
                           || SOFT_ROCE_VENDOR == device->vendor_id;

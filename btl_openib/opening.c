@@ -24,7 +24,7 @@ static int post_opening(tri_ib_link_t *link)
                                .wr.rdma = {link->peer_mailbox, link->peer_mailbox_key}};
     struct ibv_send_wr *refused;
 
-    return link->awaits_echo ? abs(ibv_post_send(link->qp, &read, &refused))
+    return link->awaits_echo ? tri_ib_post_send(link, &read, &refused)
                              : tri_ib_write_grant(link, read.wr_id, 0);
 }
 

@@ -155,8 +155,10 @@ static void refill(tri_ib_context_t *context, tri_ib_shard_t *shard)
     if (context->module->limits.retries_unready && shard->unposted_count < depth / REFILL_SHARE) {
         return;
     }
+    tri_ib_driver_enter(context->module);
     const int error = tri_ib_post_receives(shard->srq, NULL, &shard->unposted,
                                            tri_ib_buffer_size(context, shard->lane));
+    tri_ib_driver_leave(context->module);
     if (0 == error) {
         shard->unposted_count = 0;
     } else if (tri_ib_is_temporary(error)) {
@@ -204,7 +206,9 @@ int tri_ib_poll(tri_context_t *core)
 
     for (tri_ib_shard_t *shard = atomic_load(&context->shards); NULL != shard;
          shard = shard->next) {
+        tri_ib_driver_enter(context->module);
         const int count = ibv_poll_cq(shard->cq, POLL_BATCH, completions);
+        tri_ib_driver_leave(context->module);
 
         for (int i = 0; i < count; i++, events++) {
             dispatch(context, shard, &completions[i]);
@@ -233,6 +237,14 @@ int tri_ib_poll(tri_context_t *core)
     return events;
 }
 
+static bool request_notification(const tri_ib_context_t *context, const tri_ib_shard_t *shard)
+{
+    tri_ib_driver_enter(context->module);
+    const int error = ibv_req_notify_cq(shard->cq, 0);
+    tri_ib_driver_leave(context->module);
+    return 0 == error;
+}
+
 int tri_ib_arm(tri_context_t *core)
 {
     tri_ib_context_t *context = tri_ib_context_of(core);
@@ -251,7 +263,7 @@ int tri_ib_arm(tri_context_t *core)
     /* What completed before a queue was armed raises none either, and needs one more poll. */
     for (tri_ib_shard_t *shard = atomic_load(&context->shards); NULL != shard;
          shard = shard->next) {
-        if (!shard->is_armed && 0 != ibv_req_notify_cq(shard->cq, 0)) {
+        if (!shard->is_armed && !request_notification(context, shard)) {
             return TRI_ARM_UNABLE;
         }
         is_ready &= shard->is_armed;

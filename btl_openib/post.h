@@ -18,6 +18,16 @@ _Static_assert((TRI_IB_SIGNAL_INTERVAL + 1) * TRI_IB_REQUEST_KINDS <= TRI_IB_LIN
 TRI_COLD tri_status_t tri_ib_link_check(tri_ib_link_t *link);
 TRI_COLD tri_status_t tri_ib_post_failed(tri_ib_link_t *link, int error);
 
+/* Returns 0 or an errno. Some drivers give a negative one. */
+TRI_INLINE int tri_ib_post_send(const tri_ib_link_t *link, struct ibv_send_wr *requests,
+                                struct ibv_send_wr **refused)
+{
+    tri_ib_driver_enter(link->module);
+    const int error = ibv_post_send(link->qp, requests, refused);
+    tri_ib_driver_leave(link->module);
+    return abs(error);
+}
+
 TRI_INLINE size_t tri_ib_free_slots(const tri_ib_link_t *link)
 {
     const size_t limit = atomic_load_explicit(&link->shard->send_limit, memory_order_relaxed);
@@ -76,14 +86,14 @@ TRI_INLINE tri_status_t tri_ib_post_chain(tri_ib_link_t *link, struct ibv_send_w
                                           uint32_t count, uint32_t retires)
 {
     struct ibv_send_wr *refused = NULL;
-    const int error = ibv_post_send(link->qp, requests, &refused);
+    const int error = tri_ib_post_send(link, requests, &refused);
 
     if (tri_unlikely(0 != error)) {
         if (NULL != refused) {
             tri_ib_count_posted(link, (uint32_t) (refused - requests), 0);
             return tri_ib_post_failed(link, error);
         }
-        tri_conn_fail(link->conn, "the queue pair is not connected: %s", strerror(abs(error)));
+        tri_conn_fail(link->conn, "the queue pair is not connected: %s", strerror(error));
     }
     tri_ib_count_posted(link, count, retires);
     return TRI_OK;

@@ -31,7 +31,7 @@ static bool write_mail(tri_ib_link_t *link, size_t offset, const void *mail, uin
     }
     tri_ib_make_inline(link, &write);
 
-    const int error = abs(ibv_post_send(link->qp, &write, &refused));
+    const int error = tri_ib_post_send(link, &write, &refused);
     if (0 == error) {
         tri_ib_count_posted(link, 1, tri_ib_retires_of(write.wr_id));
     } else if (!tri_ib_is_temporary(error)) {

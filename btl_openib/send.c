@@ -19,10 +19,10 @@ tri_status_t tri_ib_link_check(tri_ib_link_t *link)
 
 tri_status_t tri_ib_post_failed(tri_ib_link_t *link, int error)
 {
-    if (tri_ib_is_temporary(abs(error))) {
+    if (tri_ib_is_temporary(error)) {
         return TRI_AGAIN;
     }
-    tri_conn_fail(link->conn, "posting to the queue pair failed: %s", strerror(abs(error)));
+    tri_conn_fail(link->conn, "posting to the queue pair failed: %s", strerror(error));
     return TRI_FAILED;
 }
 
