@@ -325,6 +325,8 @@ const struct ibv_mr *tri_ib_writable_add(tri_ib_context_t *context, size_t size)
 tri_ib_mailbox_t *tri_ib_mailbox_take(tri_ib_context_t *context);
 void tri_ib_blocks_free(tri_ib_context_t *context);
 size_t tri_ib_block_size(size_t size);
+/* How many buffers of this size fit in the pages that `count` of them take. */
+size_t tri_ib_buffers_filling_pages(size_t size, size_t count);
 tri_status_t tri_ib_register(tri_module_t *core, void *base, size_t size, uint32_t access,
                              tri_mr_t *mr);
 void tri_ib_deregister(tri_module_t *core, tri_mr_t *mr);
@@ -462,7 +464,10 @@ static inline const char *tri_ib_failure_of(const tri_ib_link_t *link)
 TRI_INLINE bool tri_ib_grant_read(const volatile tri_grant_t *grant, uint32_t *total)
 {
     *total = grant->granted;
-    return *total == ~grant->inverted;
+    const bool is_whole = *total == ~grant->inverted;
+    /* What the grant permits must not be read or done before it. */
+    atomic_thread_fence(memory_order_acquire);
+    return is_whole;
 }
 
 /* A grant that came with a packet. */

@@ -6,20 +6,35 @@
 #include "opal/util/sys_limits.h"
 
 enum {
-    PAGE = 4096,
     PEER_ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ,
 };
 
+static size_t page_size(void)
+{
+    return (size_t) opal_getpagesize();
+}
+
+/* The kernel pins whole pages, and counts a page again for each registration that touches it. */
 size_t tri_ib_block_size(size_t size)
 {
-    return (size + PAGE - 1) / PAGE * PAGE;
+    return (size + page_size() - 1) / page_size() * page_size();
+}
+
+static size_t stride_of(size_t size)
+{
+    return (size + TRI_CACHE_LINE - 1) / TRI_CACHE_LINE * TRI_CACHE_LINE;
+}
+
+size_t tri_ib_buffers_filling_pages(size_t size, size_t count)
+{
+    return tri_ib_block_size(stride_of(size) * count) / stride_of(size);
 }
 
 static tri_ib_block_t *add_block(tri_ib_context_t *context, size_t size, size_t count, int access)
 {
     const size_t total = tri_ib_block_size(size);
     tri_ib_block_t *block = calloc(1, sizeof(*block) + count * sizeof(tri_ib_buffer_t));
-    void *memory = NULL != block ? aligned_alloc(PAGE, total) : NULL;
+    void *memory = NULL != block ? aligned_alloc(page_size(), total) : NULL;
     struct ibv_mr *mr = NULL != memory ? ibv_reg_mr(context->module->pd, memory, total, access)
                                        : NULL;
 
@@ -40,7 +55,7 @@ static tri_ib_block_t *add_block(tri_ib_context_t *context, size_t size, size_t 
 /* Returns them as a list. */
 tri_ib_buffer_t *tri_ib_buffers_add(tri_ib_context_t *context, size_t size, size_t count)
 {
-    const size_t stride = (size + TRI_CACHE_LINE - 1) / TRI_CACHE_LINE * TRI_CACHE_LINE;
+    const size_t stride = stride_of(size);
     tri_ib_block_t *block = add_block(context, stride * count, count, IBV_ACCESS_LOCAL_WRITE);
 
     for (size_t i = 0; NULL != block && i < count; i++) {
@@ -66,13 +81,13 @@ const struct ibv_mr *tri_ib_writable_add(tri_ib_context_t *context, size_t size)
 tri_ib_mailbox_t *tri_ib_mailbox_take(tri_ib_context_t *context)
 {
     if (0 == context->free_mailboxes) {
-        const struct ibv_mr *mr = tri_ib_writable_add(context, PAGE);
+        const struct ibv_mr *mr = tri_ib_writable_add(context, page_size());
         if (NULL == mr) {
             return NULL;
         }
         context->mailbox_mr = mr;
         context->free_mailbox = mr->addr;
-        context->free_mailboxes = PAGE / sizeof(tri_ib_mailbox_t);
+        context->free_mailboxes = page_size() / sizeof(tri_ib_mailbox_t);
     }
     context->free_mailboxes--;
     return context->free_mailbox++;

@@ -11,7 +11,12 @@ static size_t own_need(const tri_ib_module_t *module, size_t peers)
     size_t need = tri_ib_block_size(sizeof(tri_ib_mailbox_t)) + tri_ib_rings_memory(module, peers);
 
     for (size_t lane = 0; lane < TRI_IB_LANES; lane++) {
-        need += tri_ib_lane_memory(&module->classes[lane], &module->limits, peers);
+        const tri_ib_class_t *settings = &module->classes[lane];
+        const size_t own = tri_ib_peer_receives(settings, &module->limits) * settings->buffer_size;
+
+        need += tri_ib_block_size(tri_ib_lane_memory(settings, &module->limits, peers));
+        /* Each peer's own receives are a block, which takes whole pages. */
+        need += peers * (tri_ib_block_size(own) - own);
     }
     return need;
 }

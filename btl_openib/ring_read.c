@@ -116,6 +116,8 @@ int tri_ib_ring_read(tri_ib_ring_t *ring)
          count++) {
         char *packet = ring->slot + sizeof(header);
 
+        /* The frame may announce a put, whose data must not be read before it. */
+        atomic_thread_fence(memory_order_acquire);
         step(ring, sizeof(header) + tri_wire_align(header.length));
         ring->member.last_use = core->polls;
         tri_ib_note_freed(&link->remote_ring, header.freed);

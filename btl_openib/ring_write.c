@@ -10,6 +10,7 @@ static TRI_COLD void take_offer(tri_ib_link_t *link)
         *(const volatile tri_ring_offer_t *) &link->mailbox->incoming.offer;
 
     if (offer.check == tri_ib_offer_check(&offer)) {
+        atomic_thread_fence(memory_order_acquire);
         link->remote_ring = (tri_ib_remote_ring_t){
             .address = offer.address, .key = offer.key, .slots = offer.slots};
     }

@@ -32,7 +32,8 @@ static TRI_COLD tri_status_t add_buffers(tri_ib_link_t *link)
     tri_ib_context_t *context = link->context;
     tri_ib_lane_t *lane = &context->lanes[link->lane];
     const bool within_plan = lane->send_buffers < lane->settings.send_buffers;
-    const size_t count = within_plan ? BUFFERS_PER_BLOCK : 1;
+    const size_t count = tri_ib_buffers_filling_pages(lane->settings.buffer_size,
+                                                      within_plan ? BUFFERS_PER_BLOCK : 1);
     char text[TRI_IB_FAILURE_MAX];
 
     /* Peers that are outside MPI may hold them all, and must not stall the others. */
