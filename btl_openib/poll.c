@@ -93,6 +93,15 @@ static TRI_NOINLINE void note_bulk_request(tri_ib_link_t *link, const tri_credit
     }
 }
 
+/* It comes from a connected peer, which would wait for ever for what it meant to send. */
+static TRI_COLD void fail_for_short_packet(tri_ib_link_t *link, size_t length)
+{
+    link->context->core.counters.packets_dropped++;
+    tri_ib_link_broke(link, "a receive", "the packet is too short for its header");
+    tri_conn_fail(link->conn, "it sent a packet of %zu bytes, which is too short for a header",
+                  length);
+}
+
 TRI_INLINE void take_packet(tri_ib_context_t *context, tri_ib_link_t *link, char *data,
                             size_t length)
 {
@@ -103,7 +112,7 @@ TRI_INLINE void take_packet(tri_ib_context_t *context, tri_ib_link_t *link, char
     }
     link->consumed++;
     if (tri_unlikely(length < sizeof(*header))) {
-        context->core.counters.packets_dropped++;
+        fail_for_short_packet(link, length);
         return;
     }
     link->is_open = true;
