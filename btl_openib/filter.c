@@ -36,13 +36,6 @@ static bool methods_are_valid(tri_instance_t *instance, const char *list)
 
 bool tri_ib_filters_are_valid(tri_instance_t *instance, const tri_ib_params_t *params)
 {
-    if (tri_ib_needs_direct(params) && !tri_ib_direct_is_allowed(params)) {
-        tri_bad_setting(instance, "add direct to it, or unset those",
-                        "btl_*_cpc_include is \"%s\", but rdmacm cannot obey btl_*_gid_index, "
-                        "btl_*_pkey, btl_*_ib_service_level or btl_*_mtu",
-                        params->cpc_include);
-        return false;
-    }
     return tri_only_one_list(instance, "if", params->if_include, params->if_exclude)
            && tri_only_one_list(instance, "ipaddr", params->ipaddr_include, params->ipaddr_exclude)
            && subnets_are_valid(instance, "ipaddr_include", params->ipaddr_include)
@@ -104,8 +97,10 @@ bool tri_ib_direct_is_allowed(const tri_ib_params_t *params)
 
 bool tri_ib_needs_direct(const tri_ib_params_t *params)
 {
-    return params->gid_index >= 0 || 0 != params->pkey || 0 != params->ib_service_level
-           || 0 != params->mtu;
+    const bool chooses_path = params->gid_index >= 0 || 0 != params->pkey
+                              || 0 != params->ib_service_level || 0 != params->mtu;
+
+    return chooses_path && tri_ib_direct_is_allowed(params);
 }
 
 bool tri_ib_find_absent_device(const tri_ib_params_t *params, const char *present, tri_word_t *item)

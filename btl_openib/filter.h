@@ -13,7 +13,7 @@ bool tri_ib_address_is_allowed(const tri_ib_params_t *params, const tri_ip_t *ip
 bool tri_ib_rdmacm_is_allowed(const tri_ib_params_t *params);
 bool tri_ib_direct_is_allowed(const tri_ib_params_t *params);
 
-/* Whether a setting is in force that rdmacm gives no way to obey. */
+/* Whether a setting is in force that a direct connection obeys more exactly, and one is allowed. */
 bool tri_ib_needs_direct(const tri_ib_params_t *params);
 
 /* The first item of the device lists that is not among these "device:port" names, if any. */

@@ -12,6 +12,7 @@ typedef struct address {
     tri_ip_t ip;
     const struct ibv_context *verbs;
     uint8_t port;
+    uint16_t pkey;
 } address_t;
 
 typedef struct survey {
@@ -35,7 +36,8 @@ static void locate(survey_t *survey, struct rdma_event_channel *channel, const t
         return;
     }
     if (0 == rdma_bind_addr(id, (struct sockaddr *) &address) && NULL != id->verbs) {
-        survey->addresses[survey->address_count++] = (address_t){*ip, id->verbs, id->port_num};
+        survey->addresses[survey->address_count++] = (address_t){
+            *ip, id->verbs, id->port_num, be16toh(id->route.addr.addr.ibaddr.pkey)};
     }
     rdma_destroy_id(id);
 }
@@ -158,8 +160,15 @@ static bool gid_is_chosen(const survey_t *survey, const tri_ib_port_t *port, con
                && 0 == memcmp(gid.raw, wanted.raw, sizeof(gid.raw)));
 }
 
+/* rdmacm takes the partition from the address, and a direct connection from the parameter. */
+static bool partition_is_chosen(const tri_ib_params_t *params, const address_t *address)
+{
+    return 0 == params->pkey || tri_ib_direct_is_allowed(params)
+           || (address->pkey & PKEY_MASK) == (params->pkey & PKEY_MASK);
+}
+
 /* Which of an Ethernet port's addresses reaches a peer is known only later, so each is a module. */
-static void add_addresses(survey_t *survey, tri_ib_port_t *port, const char *name)
+static void add_each_address(survey_t *survey, tri_ib_port_t *port, bool obeys_gid_index)
 {
     for (size_t i = 0; i < survey->address_count; i++) {
         const address_t *address = &survey->addresses[i];
@@ -168,16 +177,34 @@ static void add_addresses(survey_t *survey, tri_ib_port_t *port, const char *nam
         if (address->verbs == port->verbs && address->port == port->number
             && (is_first
                 || (address->ip.version == port->ip.version && !tri_ib_is_infiniband(port)))
-            && gid_is_chosen(survey, port, &address->ip)) {
+            && (port->is_iwarp || partition_is_chosen(survey->params, address))
+            && (!obeys_gid_index || gid_is_chosen(survey, port, &address->ip))) {
             port->ip = address->ip;
             add_port(survey, *port);
         }
     }
+}
+
+static void add_addresses(survey_t *survey, tri_ib_port_t *port, const char *name)
+{
+    const bool only_rdmacm = !tri_ib_direct_is_allowed(survey->params);
+
+    add_each_address(survey, port, true);
+    /* rdmacm cannot use a GID that is no address of ours, such as the link-local one at index 0. */
+    if (0 == port->ip.version && only_rdmacm) {
+        add_each_address(survey, port, false);
+    }
     if (0 != port->ip.version) {
         return;
     }
-    if (!port->is_iwarp && tri_list_is_empty(survey->params->ipaddr_include)
-        && (tri_ib_is_infiniband(port) || survey->params->gid_index >= 0)) {
+    if (!port->is_iwarp && only_rdmacm && 0 != survey->params->pkey) {
+        tri_obstacle(survey->instance, name,
+                     "give the partition's interface an IP address, or unset btl_*_pkey or "
+                     "btl_*_cpc_include",
+                     "rdmacm needs an IP address in partition 0x%zx, and the port has none",
+                     survey->params->pkey);
+    } else if (!port->is_iwarp && tri_list_is_empty(survey->params->ipaddr_include)
+               && (tri_ib_is_infiniband(port) || survey->params->gid_index >= 0)) {
         add_port(survey, *port);
     } else {
         tri_obstacle(survey->instance, name,
