@@ -244,6 +244,7 @@ struct tri_ib_context {
     bool lacks_ring_memory;
     unsigned empty_polls;
     atomic_bool has_news;
+    _Atomic(tri_ib_link_t *) link_in_connect; /* while the event thread is in rdma_connect */
 
     tri_ib_lane_t lanes[TRI_IB_LANES];
 
@@ -372,6 +373,7 @@ void tri_ib_direct_serve(tri_ib_context_t *context);
 bool tri_ib_events_start(tri_ib_context_t *context);
 void tri_ib_events_stop(tri_ib_context_t *context);
 void tri_ib_timer_arm(tri_ib_context_t *context);
+TRI_COLD void tri_ib_check_blocked_connect(tri_ib_context_t *context);
 
 /* send.c and rma.c */
 tri_status_t tri_ib_inject(tri_conn_t *conn, const void *packet, size_t length);

@@ -37,6 +37,18 @@ static void check_deadline(tri_map_node_t *node, TRI_UNUSED void *argument)
     tri_ib_timer_arm(link->context);
 }
 
+/* On a silent link, Soft-iWARP keeps the event thread in rdma_connect for up to two minutes. That
+ * thread's timer cannot fire meanwhile, so the polling thread checks the link's deadline. */
+void tri_ib_check_blocked_connect(tri_ib_context_t *context)
+{
+    pthread_mutex_lock(&context->setup_lock);
+    tri_ib_link_t *link = atomic_load(&context->link_in_connect);
+    if (NULL != link && tri_now_ns() > link->deadline) {
+        check_deadline(&link->by_name, NULL);
+    }
+    pthread_mutex_unlock(&context->setup_lock);
+}
+
 /* The context may be another library's too, so the event's pointers are compared, not followed. */
 static void fail_if_named(tri_map_node_t *node, void *argument)
 {

@@ -203,6 +203,9 @@ static TRI_NOINLINE void make_way(tri_ib_context_t *context, int events)
     context->empty_polls = 0 == events ? context->empty_polls + 1 : 0;
     if (context->empty_polls >= POLLS_BEFORE_YIELD) {
         context->empty_polls = 0;
+        if (NULL != atomic_load_explicit(&context->link_in_connect, memory_order_relaxed)) {
+            tri_ib_check_blocked_connect(context);
+        }
         (void) sched_yield();
     }
 }

@@ -196,9 +196,11 @@ static void send_request(tri_ib_link_t *link)
     struct rdma_conn_param request = parameters(link, &hello, link->module->max_reads);
 
     /* Soft-iWARP blocks here until TCP connects. Only this thread replaces a link's id. */
+    atomic_store(&link->context->link_in_connect, link);
     pthread_mutex_unlock(&link->context->setup_lock);
     const int error = 0 == rdma_connect(link->id, &request) ? 0 : errno;
     pthread_mutex_lock(&link->context->setup_lock);
+    atomic_store(&link->context->link_in_connect, NULL);
 
     if (port_is_taken(error) && ++link->ports_tried < PORT_ATTEMPTS
         && TRI_IB_LINK_CONNECTING == link->state) {
