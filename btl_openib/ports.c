@@ -160,7 +160,7 @@ static bool gid_is_chosen(const survey_t *survey, const tri_ib_port_t *port, con
                && 0 == memcmp(gid.raw, wanted.raw, sizeof(gid.raw)));
 }
 
-/* rdmacm takes the partition from the address, and a direct connection from the parameter. */
+/* rdmacm takes the partition from the IPoIB address, and a direct connection from the parameter. */
 static bool partition_is_chosen(const tri_ib_params_t *params, const address_t *address)
 {
     return 0 == params->pkey || tri_ib_direct_is_allowed(params)
@@ -177,7 +177,7 @@ static void add_each_address(survey_t *survey, tri_ib_port_t *port, bool obeys_g
         if (address->verbs == port->verbs && address->port == port->number
             && (is_first
                 || (address->ip.version == port->ip.version && !tri_ib_is_infiniband(port)))
-            && (port->is_iwarp || partition_is_chosen(survey->params, address))
+            && (!tri_ib_is_infiniband(port) || partition_is_chosen(survey->params, address))
             && (!obeys_gid_index || gid_is_chosen(survey, port, &address->ip))) {
             port->ip = address->ip;
             add_port(survey, *port);
@@ -197,7 +197,7 @@ static void add_addresses(survey_t *survey, tri_ib_port_t *port, const char *nam
     if (0 != port->ip.version) {
         return;
     }
-    if (!port->is_iwarp && only_rdmacm && 0 != survey->params->pkey) {
+    if (tri_ib_is_infiniband(port) && only_rdmacm && 0 != survey->params->pkey) {
         tri_obstacle(survey->instance, name,
                      "give the partition's interface an IP address, or unset btl_*_pkey or "
                      "btl_*_cpc_include",
