@@ -118,7 +118,7 @@ dist-hook:
 	find "$(distdir)" -name __pycache__ -prune -exec rm -rf {} +
 
 distclean-local:
-	rm -rf include
+	rm -rf include linked
 
 include contrib/bench/local.am
 include contrib/toolkit/local.am

@@ -24,6 +24,27 @@ AC_DEFUN([TRI_COMPONENT_NAME], [
         [tri_name=${with_component_prefix}$1])
 ])
 
+dnl TRI_CONFINE_LIBDIR(option)
+dnl
+dnl With -L the linker would take every library from that directory, and it may hold another Open
+dnl MPI's libopen-pal, libpmix or libevent. So -L names a directory of links to the wanted ones.
+AC_DEFUN([TRI_CONFINE_LIBDIR], [
+    tri_links=$(pwd)/linked/$1
+    rm -rf "$tri_links"
+    AS_IF([test "$tri_found" = yes && test -n "$tri_libdir"], [
+        AS_MKDIR_P(["$tri_links"])
+        tri_libdir=$(cd "$tri_libdir" && pwd)
+        tri_confined="-L$tri_links -Wl,-rpath,$tri_libdir"
+        for tri_flag in $tri_libs; do
+            AS_CASE([$tri_flag], [-l*], [tri_confined="$tri_confined $tri_flag"], [continue])
+            for tri_file in "$tri_libdir/lib${tri_flag@%:@-l}".so "$tri_libdir/lib${tri_flag@%:@-l}".a; do
+                AS_IF([test -f "$tri_file"], [ln -s "$tri_file" "$tri_links"])
+            done
+        done
+        tri_libs=$tri_confined
+    ])
+])
+
 dnl TRI_COMPONENT(name, option, library, check)
 dnl
 dnl Adds --with-option[=DIR]. The check macro sets tri_found and tri_libs. Defines the conditional
@@ -34,6 +55,7 @@ AC_DEFUN([TRI_COMPONENT], [
     TRI_FIND_LIBRARY([$2], [$4])
     AS_IF([test "$tri_found" = no && test -n "$with_$2" && test "$with_$2" != no],
         [AC_MSG_ERROR([--with-$2 was given, but $tri_needs])])
+    TRI_CONFINE_LIBDIR([$2])
 
     TRI_COMPONENT_NAME([$1])
     AS_IF([test "$tri_found" = yes],

@@ -12,6 +12,11 @@
 #include "../toolkit/installed.h"
 #include "info.h"
 
+/* Their headers need more of Open MPI's than an installation has. */
+extern mca_base_framework_t opal_pmix_base_framework;
+extern mca_base_framework_t ompi_pml_base_framework;
+extern mca_base_framework_t ompi_mtl_base_framework;
+
 typedef struct examination {
     tri_directory_t directory;
     component_t *component;
@@ -83,6 +88,18 @@ static void open_devices(const info_t *info, component_t *component, tri_compone
     tri_instance_close(instance);
 }
 
+/* A process has one library of each name. In a job these frameworks' components load theirs before
+ * we do, and may bring another libfabric, UCX or PMIx than we were linked to. */
+static void load_what_a_job_loads_first(void)
+{
+    mca_base_framework_t *const frameworks[] = {&opal_pmix_base_framework, &ompi_pml_base_framework,
+                                                &ompi_mtl_base_framework};
+
+    for (size_t i = 0; i < tri_count_of(frameworks); i++) {
+        (void) mca_base_framework_register(frameworks[i], MCA_BASE_REGISTER_DEFAULT);
+    }
+}
+
 static void load_and_open(const info_t *info, component_t *component)
 {
     char path[OPAL_PATH_MAX];
@@ -140,6 +157,7 @@ void examine(info_t *info, component_t *component, unsigned seconds)
         (void) dup2(STDERR_FILENO, STDOUT_FILENO);
         signal(SIGALRM, SIG_DFL);
         (void) alarm(seconds);
+        load_what_a_job_loads_first();
         load_and_open(info, component);
         _exit(EXIT_SUCCESS);
     }
