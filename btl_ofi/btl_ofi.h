@@ -81,6 +81,8 @@ typedef struct tri_ofi_context {
     size_t send_slots;   /* operations with a completion that may still be posted */
     size_t spare_slots;  /* the last of them, kept for peers that hold hardly any */
     size_t cq_read_count;
+    uint64_t first_failed_accept; /* in the latest run of them */
+    uint64_t last_failed_accept;
     tri_ofi_buffer_t *unposted;
     size_t buffers_in_service; /* posted, or waiting to be */
     tri_ofi_buffer_set_t multi;
@@ -128,13 +130,17 @@ bool tri_ofi_open_domains(tri_instance_t *instance, const tri_ofi_params_t *para
 bool tri_ofi_interface_of(const struct fi_info *info, tri_interface_t *interface);
 
 /* query.c: each returns a list for fi_freeinfo, or NULL. */
-struct fi_info *tri_ofi_query_all(const tri_ofi_params_t *params);
+struct fi_info *tri_ofi_query_all(const tri_ofi_params_t *params, int *rc);
 struct fi_info *tri_ofi_query_best(const tri_instance_t *instance, const tri_ofi_params_t *params,
                                    const char *provider);
 struct fi_info *tri_ofi_query_form(const struct fi_info *plain, unsigned form, size_t contexts);
 struct fi_info *tri_ofi_query_names(void);
 tri_medium_t tri_ofi_medium(const struct fi_info *info);
 void tri_ofi_device_name(const struct fi_info *info, char *name, size_t size);
+
+/* shm.c: tri_ofi_shm_has_room notes an obstacle if /dev/shm is too small. */
+void tri_ofi_shm_describe(tri_caps_t *caps);
+bool tri_ofi_shm_has_room(tri_instance_t *instance, size_t endpoints);
 
 /* module.c */
 bool tri_ofi_module_open(tri_instance_t *instance, const tri_ofi_params_t *params,

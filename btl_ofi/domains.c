@@ -2,6 +2,7 @@
 /* Which of a provider's domains to open. */
 #include "btl_ofi.h"
 
+#include "opal/mca/common/trident/route/tcp_filter.h"
 #include "opal/mca/common/trident/util/text.h"
 
 enum { DOMAINS_MAX = 64, LIST_MAX = 400 };
@@ -14,6 +15,7 @@ typedef struct domain {
 
 typedef struct domains {
     size_t count;
+    bool is_narrowed_by_tcp; /* btl/tcp's lists left one out */
     domain_t all[DOMAINS_MAX];
 } domains_t;
 
@@ -34,6 +36,15 @@ static bool is_allowed(const tri_ofi_params_t *params, const struct fi_info *inf
     return tri_list_is_empty(params->domain_include)
                ? !tri_list_has(params->domain_exclude, ',', name)
                : tri_list_has(params->domain_include, ',', name);
+}
+
+/* A domain on the kernel's sockets is named after its interface. */
+static const char *tcp_objection(const tri_ofi_params_t *params, const struct fi_info *info)
+{
+    if (TRI_MEDIUM_TCP != tri_ofi_medium(info) || !tri_list_is_empty(params->domain_include)) {
+        return NULL;
+    }
+    return tri_tcp_filter_objection(info->domain_attr->name);
 }
 
 static bool same_domain(const domain_t *a, const domain_t *b)
@@ -73,6 +84,7 @@ static void collect(domains_t *domains, const tri_instance_t *instance,
                     const char *provider)
 {
     domains->count = 0;
+    domains->is_narrowed_by_tcp = false;
     for (const struct fi_info *info = list; NULL != info && domains->count < DOMAINS_MAX;
          info = info->next) {
         domain_t next = {.info = info};
@@ -85,6 +97,12 @@ static void collect(domains_t *domains, const tri_instance_t *instance,
                       tri_list_is_empty(params->domain_include)
                           ? "btl_*_domain_exclude leaves it out"
                           : "btl_*_domain_include leaves it out");
+            continue;
+        }
+        const char *objection = tcp_objection(params, info);
+        if (NULL != objection) {
+            pass_over(instance, &next, objection);
+            domains->is_narrowed_by_tcp = true;
             continue;
         }
         next.has_ip = tri_ofi_interface_of(info, &next.interface);
@@ -162,7 +180,12 @@ bool tri_ofi_open_domains(tri_instance_t *instance, const tri_ofi_params_t *para
     domains_t domains;
 
     collect(&domains, instance, params, found, provider);
-    if (0 == domains.count) {
+    if (0 == domains.count && domains.is_narrowed_by_tcp) {
+        tri_obstacle(instance, NULL,
+                     "change that setting, or name an interface in btl_*_domain_include",
+                     "btl_tcp_if_include or btl_tcp_if_exclude leaves provider %s no usable domain",
+                     provider);
+    } else if (0 == domains.count) {
         explain_no_domain(instance, params, found, provider);
     }
     for (size_t i = 0; i < domains.count && instance->module_count < TRI_MAX_MODULES; i++) {

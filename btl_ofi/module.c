@@ -2,6 +2,7 @@
 /* Opening, describing and closing one domain. */
 #include "btl_ofi.h"
 
+#include "opal/mca/common/trident/live/diagnosis.h"
 #include "opal/mca/common/trident/rma/memlock.h"
 #include "opal/mca/common/trident/util/text.h"
 
@@ -86,6 +87,20 @@ static void describe_network(tri_caps_t *caps, const struct fi_info *info)
     caps->ip = interface.ip;
     caps->bandwidth = NULL != link && link->speed > 0 ? (uint32_t) (link->speed / BITS_PER_MEGABIT)
                                                       : interface.bandwidth;
+}
+
+/* ofi_rxm adds a copy, a second queue and a rendezvous of its own to what btl/tcp does. */
+static bool is_slower_than_btl_tcp(const struct fi_info *info)
+{
+    return TRI_MEDIUM_TCP == tri_ofi_medium(info) && FI_PROTO_RXM == info->ep_attr->protocol;
+}
+
+/* btl/tcp would not follow these. */
+static bool chooses_paths(const tri_ofi_params_t *params)
+{
+    return !tri_list_is_empty(params->provider_include)
+           || !tri_list_is_empty(params->domain_include)
+           || !tri_list_is_empty(params->domain_exclude);
 }
 
 static void describe_limits(tri_caps_t *caps, const struct fi_info *info,
@@ -184,6 +199,10 @@ static tri_ofi_module_t *create(const tri_instance_t *instance, const tri_ofi_pa
     module->next_key = instance->token;
     describe_network(&module->core.caps, info);
     describe_limits(&module->core.caps, info, instance, params);
+    if (TRI_MEDIUM_MEMORY == module->core.caps.medium) {
+        tri_ofi_shm_describe(&module->core.caps);
+    }
+    module->core.caps.yields_to_tcp = is_slower_than_btl_tcp(info) && !chooses_paths(params);
     module->core.caps.contexts = contexts;
     module->core.caps.context_form = TRI_OFI_SCALABLE == form;
     return module;
@@ -192,14 +211,23 @@ static tri_ofi_module_t *create(const tri_instance_t *instance, const tri_ofi_pa
 static void note_failure(tri_instance_t *instance, const tri_ofi_module_t *module, const char *call,
                          int rc)
 {
+    tri_shortage_t shortage;
+
     if (0 != module->form) {
         tri_verbose(instance, TRI_VERBOSE_DEVICES, "passing over %s on %s: %s failed: %s",
                     tri_ofi_form_name(module->form), module->core.caps.device, call,
                     fi_strerror(-rc));
         return;
     }
+    if (tri_lacks_descriptors(TRI_DESCRIPTORS_TO_OPEN, &shortage)
+        || (-FI_ENOMEM == rc && TRI_MEDIUM_RDMA == module->core.caps.medium
+            && tri_lacks_locked_memory(&shortage))) {
+        tri_mishap(instance, module->core.caps.device, shortage.remedy, "%s (%s failed: %s)",
+                   shortage.cause, call, fi_strerror(-rc));
+        return;
+    }
     tri_mishap(instance, module->core.caps.device,
-               -FI_ENOMEM == rc ? "raise the locked-memory limit (ulimit -l), or lower btl_*_rd_num"
+               -FI_ENOMEM == rc ? "free some memory on this host, or lower btl_*_rd_num"
                                 : "run with FI_LOG_LEVEL=warn for the provider's reason, or "
                                   "choose another provider or domain",
                "%s failed: %s", call, fi_strerror(-rc));
@@ -237,6 +265,10 @@ bool tri_ofi_module_open(tri_instance_t *instance, const tri_ofi_params_t *param
 
     /* One provider's domains may differ in this. */
     if (!tri_medium_is_allowed(instance, tri_ofi_medium(info), info->domain_attr->name)) {
+        return false;
+    }
+    if (TRI_MEDIUM_MEMORY == tri_ofi_medium(info)
+        && !tri_ofi_shm_has_room(instance, instance->directory->local_peers + 1)) {
         return false;
     }
     for (size_t i = 0; i < count; i++) {

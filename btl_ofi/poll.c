@@ -1,6 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Reading completions. */
+#include <errno.h>
+
 #include "btl_ofi.h"
+#include "opal/mca/common/trident/live/diagnosis.h"
+
+/* A program may hold all its descriptors for a moment. */
+#define SHORTAGE_PATIENCE_NS (2000 * TRI_NS_PER_MS)
 
 static tri_op_t *take_op(tri_ofi_context_t *context, void *op_context)
 {
@@ -39,11 +45,33 @@ static TRI_COLD int read_error(tri_ofi_context_t *context, ssize_t rc)
     return 1;
 }
 
+/* A provider that lacks a descriptor to accept a peer leaves no trace but errno. shm drops the
+ * peer's request, and the others try again in every poll. */
+static TRI_COLD void note_failed_accept(tri_ofi_context_t *context)
+{
+    const uint64_t now = tri_now_ns();
+    tri_shortage_t shortage;
+
+    if (now - context->last_failed_accept > SHORTAGE_PATIENCE_NS / 2) {
+        context->first_failed_accept = now;
+    }
+    context->last_failed_accept = now;
+    if ((TRI_MEDIUM_MEMORY == context->core.module->caps.medium
+         || now - context->first_failed_accept > SHORTAGE_PATIENCE_NS)
+        && tri_lacks_descriptors(TRI_DESCRIPTORS_TO_CONNECT, &shortage)) {
+        tri_end_for_shortage(&context->core, &shortage);
+    }
+}
+
 int tri_ofi_poll(tri_context_t *core)
 {
     tri_ofi_context_t *context = tri_ofi_context_of(core);
-    ssize_t count = fi_cq_read(context->cq, context->completions, context->cq_read_count);
 
+    errno = 0;
+    ssize_t count = fi_cq_read(context->cq, context->completions, context->cq_read_count);
+    if (tri_unlikely(EMFILE == errno || ENFILE == errno)) {
+        note_failed_accept(context);
+    }
     for (ssize_t i = 0; i < count; i++) {
         const struct fi_cq_data_entry *completion = &context->completions[i];
 

@@ -16,12 +16,14 @@ static uint32_t api_version(void)
     return FI_VERSION_LT(fi_version(), compiled) ? fi_version() : compiled;
 }
 
-static struct fi_info *query(const tri_ofi_params_t *params, const char *provider, wish_t wish)
+static struct fi_info *query(const tri_ofi_params_t *params, const char *provider, wish_t wish,
+                             int *rc)
 {
     struct fi_info *hints = fi_allocinfo();
     struct fi_info *found = NULL;
 
     if (NULL == hints) {
+        *rc = -FI_ENOMEM;
         return NULL;
     }
     hints->caps = wish.caps;
@@ -35,15 +37,28 @@ static struct fi_info *query(const tri_ofi_params_t *params, const char *provide
     hints->domain_attr->data_progress = (enum fi_progress) params->progress_mode;
     hints->fabric_attr->prov_name = (char *) provider;
 
-    const int rc = fi_getinfo(api_version(), NULL, NULL, 0, hints, &found);
+    *rc = fi_getinfo(api_version(), NULL, NULL, 0, hints, &found);
     hints->fabric_attr->prov_name = NULL;
     fi_freeinfo(hints);
-    return 0 == rc ? found : NULL;
+    return 0 == *rc ? found : NULL;
 }
 
-struct fi_info *tri_ofi_query_all(const tri_ofi_params_t *params)
+/* Over TCP, ofi_rxm clears 64 MiB of receive buffers for each endpoint, and no hint changes that.
+ * So it is given the queue length that it has over verbs. libfabric reads its variables in the
+ * first call, which is this one, and the program's environment is then put back. */
+struct fi_info *tri_ofi_query_all(const tri_ofi_params_t *params, int *rc)
 {
-    return query(params, NULL, (wish_t){FI_MSG, 0, FI_THREAD_DOMAIN});
+    static const char queue_length[] = "FI_OFI_RXM_MSG_RX_SIZE";
+    const bool is_ours = NULL == getenv(queue_length) && NULL == getenv("FI_OFI_RXM_USE_SRX");
+
+    if (is_ours) {
+        (void) setenv(queue_length, "128", 0);
+    }
+    struct fi_info *found = query(params, NULL, (wish_t){FI_MSG, 0, FI_THREAD_DOMAIN}, rc);
+    if (is_ours) {
+        (void) unsetenv(queue_length);
+    }
+    return found;
 }
 
 static bool lists_provider(const struct fi_info *info, const char *provider)
@@ -56,7 +71,8 @@ static bool lists_provider(const struct fi_info *info, const char *provider)
 
 static struct fi_info *query_one(const tri_ofi_params_t *params, const char *provider, wish_t wish)
 {
-    struct fi_info *found = query(params, provider, wish);
+    int rc;
+    struct fi_info *found = query(params, provider, wish, &rc);
 
     if (lists_provider(found, provider)) {
         return found;

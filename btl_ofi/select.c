@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Which providers to open: the best that reaches other hosts, and one in memory beside it. */
-#include "btl_ofi.h"
+#include <unistd.h>
 
+#include "btl_ofi.h"
+#include "opal/mca/common/trident/util/shortage.h"
 #include "opal/mca/common/trident/util/text.h"
 
 enum { LIST_MAX = 400, PROVIDERS_MAX = 32 };
@@ -59,7 +61,7 @@ static bool find_unknown_name(const char *list, tri_word_t *item)
     struct fi_info *built = tri_ofi_query_names();
     bool found = false;
 
-    while (!found && tri_list_next(&list, ',', item)) {
+    while (NULL != built && !found && tri_list_next(&list, ',', item)) {
         char name[LIST_MAX];
         const char *layers = name;
 
@@ -167,6 +169,22 @@ static void explain_no_provider(tri_instance_t *instance, const tri_ofi_params_t
                  included ? params->provider_include : params->provider_exclude);
 }
 
+/* shm hides unless /dev/shm has room for an endpoint on every processor. */
+static void explain_absent_shm(tri_instance_t *instance, const tri_ofi_params_t *params,
+                               const struct fi_info *usable)
+{
+    const bool is_wanted = tri_list_is_empty(params->provider_include)
+                               ? instance->requested
+                               : SIZE_MAX != position_in(params->provider_include, "shm");
+
+    while (NULL != usable && TRI_MEDIUM_MEMORY != tri_ofi_medium(usable)) {
+        usable = usable->next;
+    }
+    if (is_wanted && NULL == usable) {
+        (void) tri_ofi_shm_has_room(instance, (size_t) sysconf(_SC_NPROCESSORS_ONLN));
+    }
+}
+
 static void open_best(tri_instance_t *instance, const tri_ofi_params_t *params,
                       const struct fi_info *usable)
 {
@@ -175,6 +193,7 @@ static void open_best(tri_instance_t *instance, const tri_ofi_params_t *params,
     const char *memory = NULL;
     const char *network = NULL;
 
+    explain_absent_shm(instance, params, usable);
     if (0 == count) {
         explain_no_provider(instance, params, usable);
     }
@@ -193,9 +212,15 @@ void tri_ofi_open_modules(tri_instance_t *instance, const void *param_values)
 {
     const tri_ofi_params_t *params = param_values;
     const char *exclude = has_own_exclude(params) ? params->provider_exclude : NULL;
+    tri_shortage_t shortage;
 
     if (!tri_only_one_list(instance, "provider", params->provider_include, exclude)
         || !tri_only_one_list(instance, "domain", params->domain_include, params->domain_exclude)) {
+        return;
+    }
+    /* Without descriptors a provider finds no device, and that is all that it says. */
+    if (tri_lacks_descriptors(TRI_DESCRIPTORS_TO_OPEN, &shortage)) {
+        tri_mishap(instance, NULL, shortage.remedy, "%s", shortage.cause);
         return;
     }
     if (0 != params->ep_count) {
@@ -206,7 +231,13 @@ void tri_ofi_open_modules(tri_instance_t *instance, const void *param_values)
             size_t) (TRI_OFI_ONE_SIDED == params->mode ? MCA_BTL_FLAGS_SEND : MCA_BTL_FLAGS_RDMA);
     }
 
-    struct fi_info *usable = tri_ofi_query_all(params);
+    int rc;
+    struct fi_info *usable = tri_ofi_query_all(params, &rc);
+    if (0 != rc && -FI_ENODATA != rc) {
+        tri_mishap(instance, NULL, "run with FI_LOG_LEVEL=warn for libfabric's reason",
+                   "fi_getinfo failed: %s", fi_strerror(-rc));
+        return;
+    }
     if (names_are_known(instance, "provider_include", params->provider_include, usable)
         && names_are_known(instance, "provider_exclude", exclude, usable)) {
         open_best(instance, params, usable);

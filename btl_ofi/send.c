@@ -2,6 +2,8 @@
 /* Reaching a peer, and sending to it. */
 #include "btl_ofi.h"
 
+#include "opal/mca/common/trident/util/shortage.h"
+
 tri_status_t tri_ofi_post_failed(tri_conn_t *conn, const char *call, ssize_t rc)
 {
     tri_conn_fail(conn, "%s failed: %s", call, fi_strerror((int) -rc));
@@ -15,7 +17,14 @@ void tri_ofi_connect(tri_conn_t *conn, const void *address, size_t length)
     fi_addr_t *peer = &((tri_ofi_conn_t *) conn)->address;
     /* The provider decides how much to read, and a string must end. */
     _Alignas(uint64_t) char padded[TRI_ADDRESS_MAX + 1] = {0};
+    tri_shortage_t shortage;
 
+    /* shm would refuse every post, and never say why. */
+    if (TRI_MEDIUM_MEMORY == module->core.caps.medium && !conn->has_heard
+        && tri_lacks_descriptors(1, &shortage)) {
+        tri_conn_fail(conn, "%s" TRI_REMEDY "%s", shortage.cause, shortage.remedy);
+        return;
+    }
     memcpy(padded, address, length);
     /* A scalable endpoint's contexts share one address vector. */
     tri_module_guard_within(conn->context->module);

@@ -133,6 +133,10 @@ void tri_uct_tune_domain(uct_md_config_t *config);
 void tri_uct_tune_iface(uct_iface_config_t *config, const tri_uct_resource_t *resource);
 size_t tri_uct_locked_memory(void);
 
+/* isolation.c: tri_uct_must_share returns a bit for each tri_isolation_t. */
+uint8_t tri_uct_must_share(const tri_uct_resource_t *resource);
+bool tri_uct_is_posix(const tri_uct_resource_t *resource);
+
 /* pause.c: runs the call while UCX's own thread handles no event. */
 void tri_uct_while_paused(void (*call)(tri_uct_context_t *context), tri_uct_context_t *context);
 

@@ -7,16 +7,22 @@
 #include "btl_uct.h"
 #include "log.h"
 
-/* Shared memory finds out by opening the peer's segment, and complains if that has gone. */
+/* For posix the cards have decided. UCT would try to open the peer's segment, and so change its
+ * answer when the peer ends or our descriptors run out. */
 static bool lane_is_reachable(const tri_uct_iface_t *iface, const tri_uct_iface_address_t *peer)
 {
     tri_uct_log_t log;
 
+    if (0 != strncmp(iface->resource.transport, peer->transport, sizeof(peer->transport))) {
+        return false;
+    }
+    if (tri_uct_is_posix(&iface->resource)) {
+        return true;
+    }
     tri_uct_log_catch(&log);
-    const bool reachable =
-        0 == strncmp(iface->resource.transport, peer->transport, sizeof(peer->transport))
-        && uct_iface_is_reachable(iface->handle, (const uct_device_addr_t *) peer->device,
-                                  (const uct_iface_addr_t *) peer->iface);
+    const bool reachable = uct_iface_is_reachable(iface->handle,
+                                                  (const uct_device_addr_t *) peer->device,
+                                                  (const uct_iface_addr_t *) peer->iface);
     tri_uct_log_catch(NULL);
     return reachable;
 }

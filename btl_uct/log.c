@@ -10,11 +10,29 @@
 static unsigned users;
 static _Thread_local tri_uct_log_t *catching;
 
+atomic_bool tri_uct_accept_has_failed;
+
+static void TRI_PRINTF(1, 0) watch_for_failed_accept(const char *format, va_list arguments)
+{
+    char text[64];
+    va_list copy;
+
+    va_copy(copy, arguments);
+    vsnprintf(text, sizeof(text), format, copy);
+    va_end(copy);
+    if (NULL != strstr(text, "accept()")) {
+        atomic_store(&tri_uct_accept_has_failed, true);
+    }
+}
+
 static ucs_log_func_rc_t TRI_PRINTF(6, 0)
     handle(TRI_UNUSED const char *file, TRI_UNUSED unsigned line, TRI_UNUSED const char *function,
            ucs_log_level_t level, const ucs_log_component_config_t *config, const char *format,
            va_list arguments)
 {
+    if (UCS_LOG_LEVEL_ERROR == level) {
+        watch_for_failed_accept(format, arguments);
+    }
     /* Someone who has raised UCX_LOG_LEVEL wants to see it all. */
     if (NULL == catching || UCS_LOG_LEVEL_FATAL == level
         || config->log_level > UCS_LOG_LEVEL_WARN) {

@@ -3,11 +3,15 @@
 #ifndef TRI_UCT_LOG_H
 #define TRI_UCT_LOG_H
 
+#include <stdatomic.h>
 #include <ucs/type/status.h>
 
 typedef struct tri_uct_log {
     char first_error[320];
 } tri_uct_log_t;
+
+/* UCX's own thread accepts TCP connections. On an error it logs that, and stops listening. */
+extern atomic_bool tri_uct_accept_has_failed;
 
 /* Calls nest. Catching works only in between. */
 void tri_uct_log_retain(void);

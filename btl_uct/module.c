@@ -100,6 +100,8 @@ static void describe_network(tri_caps_t *caps, const tri_uct_resource_t *message
     snprintf(caps->protocol, sizeof(caps->protocol), "%s", messages->transport);
     caps->medium = messages->medium;
     caps->host_only = TRI_MEDIUM_MEMORY == messages->medium || messages->interface.is_loopback;
+    caps->must_share = tri_uct_must_share(messages);
+    caps->rma_must_share = NULL != rdma ? tri_uct_must_share(rdma) : 0;
     caps->ip = messages->interface.ip;
     /* For a link of unknown speed, UCT's TCP claims 100 Mbit/s. */
     caps->bandwidth = TRI_MEDIUM_TCP == messages->medium

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Progress, and the ends of operations. */
 #include "btl_uct.h"
+#include "log.h"
+#include "opal/mca/common/trident/live/diagnosis.h"
 
 static void push(tri_uct_requests_t *requests, tri_op_t *op)
 {
@@ -91,8 +93,22 @@ static TRI_NOINLINE int read_mail(tri_uct_context_t *context)
     return count;
 }
 
+static TRI_COLD void explain_failed_accept(tri_uct_context_t *context)
+{
+    tri_shortage_t shortage;
+
+    if (TRI_MEDIUM_TCP == context->core.module->caps.medium
+        && atomic_exchange(&tri_uct_accept_has_failed, false)
+        && tri_lacks_descriptors(TRI_DESCRIPTORS_TO_CONNECT, &shortage)) {
+        tri_end_for_shortage(&context->core, &shortage);
+    }
+}
+
 static TRI_NOINLINE int do_chores(tri_uct_context_t *context, int events)
 {
+    if (tri_unlikely(atomic_load_explicit(&tri_uct_accept_has_failed, memory_order_relaxed))) {
+        explain_failed_accept(context);
+    }
     if (tri_unlikely(NULL != context->arrivals.head)) {
         events += tri_uct_arrivals_deliver(context);
     }
@@ -121,6 +137,7 @@ TRI_INLINE bool has_chores(const tri_uct_context_t *context)
            != ((uintptr_t) context->arrivals.head | (uintptr_t) context->deferred
                | (uintptr_t) context->broken | (uintptr_t) context->unflushed.head
                | (uintptr_t) context->ended.head
+               | atomic_load_explicit(&tri_uct_accept_has_failed, memory_order_relaxed)
                | atomic_load_explicit(&context->courier.has_mail, memory_order_relaxed));
 }
 

@@ -3,6 +3,8 @@
 #include "btl_uct.h"
 #include "log.h"
 #include "opal/mca/common/trident/rma/memlock.h"
+#include "opal/mca/common/trident/route/tcp_filter.h"
+#include "opal/mca/common/trident/util/shortage.h"
 
 enum { LIST_MAX = 300, PACKET_MIN = 768 };
 
@@ -59,7 +61,15 @@ static const char *device_objection(const tri_uct_params_t *params,
                : NULL;
 }
 
-static const char *objection(const selection_t *selection, const tri_uct_resource_t *resource)
+static const char *tcp_objection(const tri_uct_params_t *params, const tri_uct_resource_t *resource)
+{
+    if (TRI_MEDIUM_TCP != resource->medium || !tri_list_is_empty(params->device_include)) {
+        return NULL;
+    }
+    return tri_tcp_filter_objection(resource->device);
+}
+
+static const char *own_objection(const selection_t *selection, const tri_uct_resource_t *resource)
 {
     const tri_uct_params_t *params = selection->params;
 
@@ -78,6 +88,13 @@ static const char *objection(const selection_t *selection, const tri_uct_resourc
         return "it opens only if btl or btl_*_transports names it";
     }
     return device_objection(params, resource);
+}
+
+static const char *objection(const selection_t *selection, const tri_uct_resource_t *resource)
+{
+    const char *cause = own_objection(selection, resource);
+
+    return NULL != cause ? cause : tcp_objection(selection->params, resource);
 }
 
 /* Every interface costs progress a poll, and any other serves a host's own ranks as well. */
@@ -269,12 +286,24 @@ static const char *or_empty(const char *text)
     return NULL != text ? text : "";
 }
 
+static bool is_narrowed_by_tcp(const selection_t *selection)
+{
+    FOR_EACH_RESOURCE (resource, selection) {
+        if (NULL == own_objection(selection, resource)
+            && NULL != tcp_objection(selection->params, resource)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static void explain(const selection_t *selection)
 {
     tri_instance_t *instance = selection->instance;
     const tri_uct_params_t *params = selection->params;
     const bool included = !tri_list_is_empty(params->device_include);
     char remedy[3 * LIST_MAX + 128];
+    tri_shortage_t shortage;
     tri_word_t item;
     const bool transport_is_absent = find_absent(selection, true, &item);
     const bool any_is_absent = transport_is_absent || find_absent(selection, false, &item);
@@ -288,6 +317,13 @@ static void explain(const selection_t *selection)
                        "hides this)",
                        parameter, (int) item.length, item.start);
         }
+    } else if (tri_list_names(params->transports, "posix", "")
+               && tri_lacks_dev_shm(TRI_UCT_DEV_SHM_MIN, &shortage)) {
+        tri_obstacle(instance, NULL, shortage.remedy, "%s", shortage.cause);
+    } else if (is_narrowed_by_tcp(selection)) {
+        tri_obstacle(instance, NULL,
+                     "change that setting, or name an interface in btl_*_device_include",
+                     "btl_tcp_if_include or btl_tcp_if_exclude leaves no transport for messages");
     } else if (any_is_absent) {
         tri_obstacle(instance, NULL, remedy, "btl_*_%s names \"%.*s\", which this host lacks",
                      parameter, (int) item.length, item.start);
@@ -305,10 +341,16 @@ static void explain(const selection_t *selection)
 void tri_uct_open_modules(tri_instance_t *instance, const void *param_values)
 {
     selection_t selection = {.instance = instance, .params = param_values};
+    tri_shortage_t shortage;
 
     if (!tri_uct_library_fits(instance)
         || !tri_only_one_list(instance, "device", selection.params->device_include,
                               selection.params->device_exclude)) {
+        return;
+    }
+    /* Without descriptors UCT finds no device, and that is all that it says. */
+    if (tri_lacks_descriptors(TRI_DESCRIPTORS_TO_OPEN, &shortage)) {
+        tri_mishap(instance, NULL, shortage.remedy, "%s", shortage.cause);
         return;
     }
     tri_uct_log_retain();

@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include <dlfcn.h>
+#include <errno.h>
 
 #include "btl_uct.h"
 #include "log.h"
+#include "opal/mca/common/trident/live/diagnosis.h"
 
 enum { INTERFACES_MAX = 64 };
 
@@ -12,12 +14,31 @@ void tri_uct_resource_name(const tri_uct_resource_t *resource, char *name, size_
              resource->domain);
 }
 
+static bool find_shortage(const tri_uct_resource_t *resource, const char *cause,
+                          tri_shortage_t *shortage)
+{
+    if (tri_lacks_descriptors(TRI_DESCRIPTORS_TO_OPEN, shortage)) {
+        return true;
+    }
+    if (tri_uct_is_posix(resource)) {
+        return tri_lacks_dev_shm(TRI_UCT_DEV_SHM_MIN, shortage);
+    }
+    return TRI_MEDIUM_RDMA == resource->medium && NULL != strstr(cause, strerror(ENOMEM))
+           && tri_lacks_locked_memory(shortage);
+}
+
 void tri_uct_note_failure(tri_instance_t *instance, const tri_uct_resource_t *resource,
                           const char *call, const char *cause)
 {
+    tri_shortage_t shortage;
     char name[128];
 
     tri_uct_resource_name(resource, name, sizeof(name));
+    if (find_shortage(resource, cause, &shortage)) {
+        tri_mishap(instance, name, shortage.remedy, "%s (%s failed: %s)", shortage.cause, call,
+                   cause);
+        return;
+    }
     tri_mishap(instance, name,
                "check what ucx_info -d says of it and the locked-memory limit (ulimit -l), or "
                "choose another in btl_*_transports",

@@ -11,6 +11,9 @@
 
 #define TRI_UCT_NEEDS_KEYS (UCT_MD_FLAG_NEED_MEMH | UCT_MD_FLAG_NEED_RKEY)
 
+/* With less in /dev/shm, posix fails to open or is not listed. */
+#define TRI_UCT_DEV_SHM_MIN (16 * TRI_MIB)
+
 /* A transport on a device. */
 typedef struct tri_uct_resource {
     uct_component_h component;

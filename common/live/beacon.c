@@ -11,9 +11,9 @@
 #include "../core/module.h"
 #include "../core/report.h"
 #include "../route/ip.h"
-#include "../route/side.h"
+#include "../route/tcp_filter.h"
 
-enum { BACKLOG = 4096, VISITORS_PER_EVENT = 64, DEFER_SECONDS = 60 };
+enum { BACKLOG = 4096, VISITORS_PER_EVENT = 64, DEFER_SECONDS = 60, INTERFACES_MAX = 64 };
 
 /* Their places in the queue would otherwise run out. */
 static void turn_visitors_away(int socket, TRI_UNUSED short events, void *argument)
@@ -50,16 +50,28 @@ static int listen_at(const tri_ip_t *ip)
     return socket;
 }
 
+/* The first IPv4 address that leads off this host and that the site lets MPI use for TCP. */
+static tri_ip_t host_address(void)
+{
+    tri_interface_t interfaces[INTERFACES_MAX];
+    const size_t count = tri_interfaces_list(interfaces, INTERFACES_MAX);
+
+    for (const tri_interface_t *each = interfaces; each < interfaces + count; each++) {
+        if (4 == each->ip.version && each->has_carrier && !each->is_loopback
+            && NULL == tri_tcp_filter_objection(each->name)) {
+            return each->ip;
+        }
+    }
+    return TRI_LOOPBACK;
+}
+
 /* On the device's own network where it has an address, so that a dead link hides the beacon too. */
 static tri_ip_t place_for(const tri_caps_t *caps)
 {
-    tri_ip_t hosts[TRI_SIDE_HOSTS];
-
-    if (0 != caps->ip.version || caps->host_only) {
-        return 0 != caps->ip.version ? caps->ip : TRI_LOOPBACK;
+    if (0 != caps->ip.version) {
+        return caps->ip;
     }
-    tri_side_hosts(hosts);
-    return hosts[0];
+    return caps->host_only ? TRI_LOOPBACK : host_address();
 }
 
 void tri_beacon_light(tri_module_t *module)

@@ -7,8 +7,10 @@
 
 #include "../core/conn.h"
 #include "../core/instance.h"
+#include "../core/report.h"
 #include "../rma/memlock.h"
-#include "../util/shortage.h"
+#include "../transport.h"
+#include "../util/text.h"
 
 enum {
     /* An exiting process closes its sockets one by one, so its beacon may outlast a connection. */
@@ -28,6 +30,40 @@ static void prepend(const char *finding, char *cause, size_t size)
     }
 }
 
+/* Libraries pin their buffers in pools of up to this size. */
+#define LARGEST_POOL (32 * TRI_MIB)
+
+static size_t pinned_memory(void)
+{
+    static const char label[] = "VmPin:";
+    FILE *status = fopen("/proc/self/status", "re");
+    size_t pinned = 0;
+    char line[128];
+
+    if (NULL == status) {
+        return 0;
+    }
+    while (NULL != fgets(line, sizeof(line), status)) {
+        if (0 == strncmp(line, label, strlen(label))) {
+            pinned = strtoul(line + strlen(label), NULL, 10) * TRI_KIB;
+        }
+    }
+    fclose(status);
+    return pinned;
+}
+
+bool tri_lacks_locked_memory(tri_shortage_t *shortage)
+{
+    const size_t limit = tri_memlock_limit();
+    const size_t pinned = SIZE_MAX != limit ? pinned_memory() : 0;
+
+    snprintf(shortage->cause, sizeof(shortage->cause),
+             "the locked-memory limit is %zu KiB, of which %zu KiB is in use", limit / TRI_KIB,
+             pinned / TRI_KIB);
+    shortage->remedy = TRI_RAISE_MEMLOCK;
+    return pinned + LARGEST_POOL > limit;
+}
+
 /* Returns the remedy, or NULL if nothing has run out. */
 static const char *find_shortage(const tri_module_t *module, char *cause, size_t size)
 {
@@ -37,12 +73,10 @@ static const char *find_shortage(const tri_module_t *module, char *cause, size_t
         prepend(shortage.cause, cause, size);
         return shortage.remedy;
     }
-    if (TRI_MEDIUM_RDMA == module->caps.medium && SIZE_MAX != tri_memlock_limit()
-        && NULL != strstr(cause, strerror(ENOMEM))) {
-        snprintf(shortage.cause, sizeof(shortage.cause), "the locked-memory limit is %zu KiB",
-                 tri_memlock_limit() / TRI_KIB);
+    if (TRI_MEDIUM_RDMA == module->caps.medium && NULL != strstr(cause, strerror(ENOMEM))
+        && tri_lacks_locked_memory(&shortage)) {
         prepend(shortage.cause, cause, size);
-        return TRI_RAISE_MEMLOCK;
+        return shortage.remedy;
     }
     return NULL;
 }
@@ -53,6 +87,23 @@ const char *tri_diagnose_context_failure(const tri_context_t *context, char *cau
 
     return NULL != remedy ? remedy
                           : "check the device, the kernel's log and the memory left on this host";
+}
+
+void tri_end_for_shortage(tri_context_t *context, const tri_shortage_t *shortage)
+{
+    tri_module_t *module = context->module;
+    tri_directory_t *directory = module->instance->directory;
+
+    if (module->instance->closing || context->failed) {
+        return;
+    }
+    /* The peer then waits for the launcher, and does not blame the network. */
+    tri_beacon_darken(&module->beacon);
+    tri_report(module->instance, module->caps.device, shortage->remedy,
+               "rank %u cannot connect to a peer: %s", tri_name_rank(directory->self),
+               shortage->cause);
+    directory->end_job(directory, shortage->cause);
+    tri_context_fail(context, "%s" TRI_REMEDY "%s", shortage->cause, shortage->remedy);
 }
 
 /* A signal would cut a single sleep short. */

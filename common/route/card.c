@@ -4,6 +4,8 @@
 #include "../core/context.h"
 #include "../core/instance.h"
 #include "../core/module.h"
+#include "btl_tcp.h"
+#include "isolation.h"
 
 static size_t entry_length(size_t address_length)
 {
@@ -27,7 +29,10 @@ static void write_entry(tri_card_entry_t *entry, const tri_module_t *module, uin
                                 .medium = (uint8_t) caps->medium,
                                 .host_only = caps->host_only,
                                 .ip = caps->ip,
-                                .beacon = module->beacon.address};
+                                .beacon = module->beacon.address,
+                                .must_share = caps->must_share,
+                                .should_share = caps->should_share,
+                                .yields_to_tcp = tri_btl_tcp_is_preferred(module)};
     snprintf(entry->protocol, sizeof(entry->protocol), "%s", caps->protocol);
     memcpy(entry + 1, module->context->address, module->context->address_length);
 }
@@ -35,8 +40,10 @@ static void write_entry(tri_card_entry_t *entry, const tri_module_t *module, uin
 bool tri_card_build(tri_card_t *card, const tri_instance_t *instance)
 {
     size_t length = sizeof(tri_card_header_t);
+    bool shares_memory = false;
 
     for (size_t i = 0; i < instance->module_count; i++) {
+        shares_memory |= 0 != instance->modules[i]->caps.must_share;
         length += entry_length(instance->modules[i]->context->address_length);
     }
     tri_card_header_t *header = calloc(1, length);
@@ -45,6 +52,9 @@ bool tri_card_build(tri_card_t *card, const tri_instance_t *instance)
     }
     *header = (tri_card_header_t){TRI_WIRE_VERSION, (uint32_t) instance->module_count,
                                   instance->token, instance->directory->host_id};
+    if (shares_memory) {
+        tri_isolation_read(header->isolation);
+    }
 
     char *next = (char *) (header + 1);
     for (size_t i = 0; i < instance->module_count; i++) {

@@ -209,15 +209,29 @@ uint16_t tri_socket_port(int socket)
                : 0;
 }
 
+static uint64_t hash_first_address(uint64_t seed)
+{
+    tri_interface_t interfaces[8];
+    const size_t count = tri_interfaces_list(interfaces, tri_count_of(interfaces));
+
+    for (size_t i = 0; i < count; i++) {
+        if (!interfaces[i].is_loopback) {
+            return tri_hash(seed, interfaces[i].ip.bytes, sizeof(interfaces[i].ip.bytes));
+        }
+    }
+    return seed;
+}
+
+/* Containers on one host may each have a hostname, so it is the last choice. Virtual machines that
+ * were restored from one snapshot have one boot id, and differ in their addresses. */
 uint64_t tri_host_id(const char *hostname)
 {
-    uint64_t id = tri_hash(TRI_HASH_SEED, hostname, strlen(hostname));
     char boot[64];
     struct stat network;
+    const bool has_boot_id = tri_read_line("/proc/sys/kernel/random/boot_id", boot, sizeof(boot));
+    const char *name = has_boot_id ? boot : hostname;
+    uint64_t id = hash_first_address(tri_hash(TRI_HASH_SEED, name, strlen(name)));
 
-    if (tri_read_line("/proc/sys/kernel/random/boot_id", boot, sizeof(boot))) {
-        id = tri_hash(id, boot, strlen(boot));
-    }
     if (0 == stat("/proc/self/ns/net", &network)) {
         id = tri_hash(id, &network.st_ino, sizeof(network.st_ino));
     }

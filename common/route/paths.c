@@ -2,6 +2,10 @@
 #include "paths.h"
 
 #include "ip.h"
+#include "isolation.h"
+
+/* Any medium gives a higher merit. */
+enum { LAST_RESORT = 1 };
 
 static bool holds_address(const tri_card_t *card, const tri_ip_t *ip)
 {
@@ -40,6 +44,10 @@ static tri_path_t rate(const tri_paths_t *paths, const tri_card_entry_t *a,
     path.exclusivity = (uint32_t) tri_min(a->exclusivity, b->exclusivity);
     path.merit = (uint64_t) tri_min(a->medium, b->medium) << 33 | (uint64_t) path.in_subnet << 32
                  | tri_min(a->bandwidth, b->bandwidth);
+    if (paths->isolation & (a->should_share | b->should_share)) {
+        path.merit = LAST_RESORT;
+        path.exclusivity = 0;
+    }
     return path;
 }
 
@@ -47,6 +55,8 @@ void tri_paths_list(tri_paths_t *paths, const tri_card_t *lower, const tri_card_
 {
     paths->count = 0;
     paths->same_host = lower->header.host_id == higher->header.host_id;
+    paths->isolation = tri_isolation_between(&lower->header, &higher->header);
+    paths->barriers = 0;
     paths->clashing_packets[0] = paths->clashing_packets[1] = 0;
 
     for (size_t i = 0; i < lower->header.module_count; i++) {
@@ -55,6 +65,11 @@ void tri_paths_list(tri_paths_t *paths, const tri_card_t *lower, const tri_card_
             const tri_card_entry_t *b = higher->entries[j];
 
             if (!can_talk(lower, a, higher, b)) {
+                continue;
+            }
+            const unsigned barriers = paths->isolation & (a->must_share | b->must_share);
+            if (0 != barriers) {
+                paths->barriers |= barriers;
                 continue;
             }
             /* ob1 cuts messages by the sender's limits alone. */

@@ -21,6 +21,8 @@ typedef struct tri_path {
 typedef struct tri_paths {
     size_t count;
     bool same_host;
+    unsigned isolation;           /* a bit for each tri_isolation_t that separates the two */
+    unsigned barriers;            /* those of them that ruled out a path */
     uint32_t clashing_packets[2]; /* lower's and higher's, of a pair that differed only in that */
     tri_path_t all[TRI_MAX_MODULES * TRI_MAX_MODULES];
 } tri_paths_t;

@@ -3,7 +3,9 @@
 
 #include "../transport.h"
 #include "../util/text.h"
+#include "btl_tcp.h"
 #include "ip.h"
+#include "isolation.h"
 #include "probe.h"
 
 /* The paths from one instance to one peer. */
@@ -70,6 +72,15 @@ static TRI_COLD void explain_silence(const plan_t *plan)
                tri_peer_host(instance, plan->peer, host, sizeof(host)), plan->paths.count);
 }
 
+static TRI_COLD void explain_isolation(const plan_t *plan)
+{
+    tri_report(
+        plan->instance, device_of(plan->instance),
+        "start the ranks of a host so that they share that, or allow a network transport too",
+        "shared memory cannot join two ranks of this host, which %s",
+        tri_isolation_describe(plan->paths.barriers));
+}
+
 static TRI_COLD void explain_no_path(const plan_t *plan)
 {
     tri_instance_t *instance = plan->instance;
@@ -81,6 +92,10 @@ static TRI_COLD void explain_no_path(const plan_t *plan)
     }
     if (plan->paths.count > 0) {
         explain_silence(plan);
+        return;
+    }
+    if (0 != plan->paths.barriers) {
+        explain_isolation(plan);
         return;
     }
     list_protocols(&instance->card, ours, sizeof(ours));
@@ -197,6 +212,22 @@ static void settle(plan_t *plan)
     }
 }
 
+/* Both ranks must agree, because ob1 aborts on RDMA by a BTL that it does not use for that peer. */
+static bool prefers_tcp(const plan_t *plan, const tri_path_t *path)
+{
+    const tri_card_t *own = &plan->instance->card;
+    const tri_card_entry_t *ours = own->entries[our_end(plan, path)];
+    const tri_card_entry_t *theirs = their_end(plan, path);
+
+    if (ours->yields_to_tcp && theirs->yields_to_tcp) {
+        return tri_btl_tcp_would_connect(&plan->paths, own, &plan->card)
+               && 0 != tri_btl_tcp_exclusivity(plan->peer);
+    }
+    /* Where the peer ranks us below btl/tcp, its r2 decides for both. */
+    return theirs->exclusivity < ours->exclusivity
+           && theirs->exclusivity < tri_btl_tcp_exclusivity(plan->peer);
+}
+
 static void describe(tri_route_t *route, const tri_module_t *module, const plan_t *plan,
                      const tri_path_t *path)
 {
@@ -204,6 +235,9 @@ static void describe(tri_route_t *route, const tri_module_t *module, const plan_
 
     route->token = plan->card.header.token;
     route->reach = reach_of(plan, path);
+    if (plan->paths.isolation & module->caps.rma_must_share) {
+        route->reach = TRI_REACH_MESSAGES;
+    }
     route->same_host = plan->paths.same_host;
     route->is_spare = !path->works;
     route->partner = plan->we_are_lower ? path->higher : path->lower;
@@ -212,7 +246,7 @@ static void describe(tri_route_t *route, const tri_module_t *module, const plan_
                           : 1;
     route->partner_has_atomics = partner->has_atomics;
     route->partner_offers_windows = partner->offers_windows;
-    route->peer_prefers_tcp = false;
+    route->peer_prefers_tcp = prefers_tcp(plan, path);
     /* What stops a knock would stop the transport too. */
     route->beacon_is_trusted = plan->paths.same_host || TRI_MEDIUM_TCP == module->caps.medium;
     route->beacon = partner->beacon;

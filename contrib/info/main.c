@@ -114,6 +114,24 @@ static uint64_t merit_of(const component_t *component, const path_t *path)
     return (uint64_t) class << 32 | path->exclusivity;
 }
 
+/* Where btl/tcp is faster, the line allows the component without naming it. */
+static void write_command(info_t *info)
+{
+    static const char start[] = "mpirun --mca pml ob1 --mca btl ";
+    const tri_caps_t *caps = &info->best_path->caps;
+    const char *name = info->best->name;
+
+    if (caps->host_only) {
+        snprintf(info->command, sizeof(info->command), "%sself,%s", start, name);
+    } else if (caps->yields_to_tcp) {
+        snprintf(info->command, sizeof(info->command), "%s^openib,uct%s", start,
+                 0 != strcmp(name, "ofi") ? ",ofi" : "");
+    } else {
+        snprintf(info->command, sizeof(info->command), "%sself,%s,%s", start, TRI_SHARED_MEMORY_BTL,
+                 name);
+    }
+}
+
 static void choose(info_t *info)
 {
     for (component_t *each = info->components; each < info->components + COMPONENT_COUNT; each++) {
@@ -132,9 +150,7 @@ static void choose(info_t *info)
         info->best = NULL;
     }
     if (NULL != info->best) {
-        snprintf(info->command, sizeof(info->command), "mpirun --mca pml ob1 --mca btl self,%s%s",
-                 info->best_path->caps.host_only ? "" : TRI_SHARED_MEMORY_BTL ",",
-                 info->best->name);
+        write_command(info);
     }
 }
 

@@ -72,6 +72,10 @@ void write_text(const info_t *info, FILE *out)
         fputs("\nNo component can run here.\n", out);
         return;
     }
+    if (info->best_path->caps.yields_to_tcp && !info->best_path->caps.host_only) {
+        put(out, "\nOpen MPI's own btl/tcp is faster than ", info->best_path->caps.protocol,
+            ", so the line below prefers it for messages.\n");
+    }
     fprintf(out, "\nTo run on %s%s:\n    %s ./app\n", tri_medium_name(info->best_path->caps.medium),
             info->best_path->caps.host_only ? ", within this host" : "", info->command);
 }

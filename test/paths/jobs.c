@@ -1,0 +1,120 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Jobs whose ranks are confined, run short of something, or end early. */
+#include <errno.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include "../mpi/window.h"
+
+static void exchange_with_all(size_t size)
+{
+    char *sent = test_alloc(size);
+    char *received = test_alloc(size);
+
+    pattern_fill(sent, size, size + rank);
+    for (int step = 1; step < ranks; step++) {
+        const int from = (rank + ranks - step) % ranks;
+
+        MPI_Sendrecv(sent, (int) size, MPI_BYTE, (rank + step) % ranks, 0, received, (int) size,
+                     MPI_BYTE, from, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        CHECK(pattern_matches(received, size, size + from));
+    }
+    free(sent);
+    free(received);
+}
+
+static void exchange_each_size(void)
+{
+    for (size_t size = 8; size <= 2 * MIB; size *= 8) {
+        exchange_with_all(size);
+    }
+}
+
+TEST(every_pair_exchanges)
+{
+    if (test_setting("TEST_UNDUMPABLE", 0)) {
+        CHECK_EQUAL(prctl(PR_SET_DUMPABLE, 0), 0);
+    }
+    job_start(MPI_THREAD_SINGLE);
+    exchange_each_size();
+    job_check_carrier();
+    job_end();
+}
+
+TEST(only_the_window_is_ours)
+{
+    enum { SIZE = 4096 };
+    char sent[SIZE];
+
+    job_start(MPI_THREAD_SINGLE);
+    exchange_each_size();
+    CHECK(0 == counter_read("messages_sent") && 0 == counter_read("connections"));
+
+    window_t window = window_open(CREATED, SIZE, false);
+    pattern_fill(sent, SIZE, rank);
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, partner, 0, window.win);
+    MPI_Put(sent, SIZE, MPI_BYTE, partner, window.starts[partner], SIZE, MPI_BYTE, window.win);
+    MPI_Win_unlock(partner, window.win);
+    MPI_Barrier(MPI_COMM_WORLD);
+    CHECK(pattern_matches(window.memory, SIZE, partner) && counter_read("puts") > 0);
+    window_close(&window);
+    exchange_each_size();
+    CHECK_EQUAL(counter_read("messages_sent"), 0);
+    job_end();
+}
+
+TEST(prints_its_peak_memory)
+{
+    const bool was_set = NULL != getenv("FI_OFI_RXM_MSG_RX_SIZE");
+    struct rusage usage;
+
+    job_start(MPI_THREAD_SINGLE);
+    CHECK_EQUAL(NULL != getenv("FI_OFI_RXM_MSG_RX_SIZE"), was_set);
+    exchange_each_size();
+    job_check_carrier();
+    CHECK_EQUAL(getrusage(RUSAGE_SELF, &usage), 0);
+    printf("peak %ld KiB\n", usage.ru_maxrss);
+    job_end();
+}
+
+static void use_up_descriptors(void)
+{
+    enum { LIMIT = 200 };
+    char path[4096];
+
+    CHECK_EQUAL(setrlimit(RLIMIT_NOFILE, &(struct rlimit){LIMIT, LIMIT}), 0);
+    while (dup(STDERR_FILENO) >= 0) {
+    }
+    CHECK_EQUAL(errno, EMFILE);
+
+    /* This raises a signal without a descriptor. */
+    snprintf(path, sizeof(path), "%s/used_up.0", getenv("TEST_SCRATCH"));
+    CHECK_EQUAL(mkdir(path, 0700), 0);
+}
+
+/* Rank 0 sends first, so it connects and rank 1 accepts. */
+MPI_TEST(descriptors_run_out)
+{
+    if (rank == (int) test_setting("TEST_SHORT_RANK", 0)) {
+        use_up_descriptors();
+    }
+    signal_await("used_up", 0);
+    exchange(8, 0);
+    exchange_each_size();
+}
+
+/* The others are in mid-transfer, so that their libraries notice. */
+TEST(a_peer_aborts)
+{
+    job_start(MPI_THREAD_SINGLE);
+    exchange_each_size();
+    job_check_carrier();
+    if (1 == rank) {
+        MPI_Abort(MPI_COMM_WORLD, 42);
+    }
+    for (;;) {
+        send_pattern(8, 0, 1, MPI_COMM_WORLD);
+        usleep(1000);
+    }
+}
