@@ -142,7 +142,6 @@ bool tri_instance_start(tri_instance_t *instance)
         if (instance->settings.progress_thread) {
             opal_set_using_threads(true);
         }
-        tri_service_start(instance);
         return true;
     }
     tri_report_obstacle(instance);

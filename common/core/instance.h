@@ -35,6 +35,7 @@ struct tri_instance {
     tri_regions_t regions;
     tri_osc_t osc;
     tri_reorders_t reorders;
+    bool service_has_started;          /* or never will; under tri_setup_lock */
     opal_event_base_t *service_events; /* NULL while there is no service thread */
     tri_helper_t helper;
     tri_lost_peers_t lost;

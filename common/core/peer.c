@@ -131,6 +131,7 @@ static tri_peer_t *add_for_messages(tri_module_t *module, const opal_proc_t *pro
 int tri_btl_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs,
                       tri_peer_t **peers, opal_bitmap_t *reachable)
 {
+    tri_service_start(tri_module_of(btl)->instance);
     for (size_t i = 0; i < count; i++) {
         peers[i] = add_for_messages(tri_module_of(btl), procs[i]);
         if (NULL != peers[i] && NULL != reachable) {

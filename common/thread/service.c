@@ -56,11 +56,16 @@ static void prepare_thread(TRI_UNUSED int descriptor, TRI_UNUSED short what,
 
 void tri_service_start(tri_instance_t *instance)
 {
-    instance->service_events = tri_event_thread_retain(TRI_SERVICE_THREAD_NAME);
-    if (NULL != instance->service_events) {
-        (void) event_base_once(instance->service_events, -1, OPAL_EV_TIMEOUT, prepare_thread, NULL,
-                               NULL);
+    tri_setup_lock();
+    if (!instance->service_has_started) {
+        instance->service_has_started = true;
+        instance->service_events = tri_event_thread_retain(TRI_SERVICE_THREAD_NAME);
+        if (NULL != instance->service_events) {
+            (void) event_base_once(instance->service_events, -1, OPAL_EV_TIMEOUT, prepare_thread,
+                                   NULL, NULL);
+        }
     }
+    tri_setup_unlock();
 }
 
 static void close_timer(tri_service_t *service)
@@ -75,8 +80,9 @@ static void close_timer(tri_service_t *service)
     atomic_store(&service->state, TRI_SERVICE_IDLE);
 }
 
-void tri_service_stop(tri_instance_t *instance)
+static void stop(tri_instance_t *instance)
 {
+    instance->service_has_started = true;
     if (NULL == instance->service_events) {
         return;
     }
@@ -87,6 +93,13 @@ void tri_service_stop(tri_instance_t *instance)
     }
     tri_event_thread_release(TRI_SERVICE_THREAD_NAME, instance->service_events);
     instance->service_events = NULL;
+}
+
+void tri_service_stop(tri_instance_t *instance)
+{
+    TRI_FOR_EACH_RIVAL (rival, instance) {
+        stop(rival);
+    }
 }
 
 static void timer_expired(int timer, TRI_UNUSED short what, void *context)
@@ -101,8 +114,9 @@ static void timer_expired(int timer, TRI_UNUSED short what, void *context)
 static TRI_COLD bool open_timer(tri_context_t *context)
 {
     tri_service_t *service = &context->service;
-    opal_event_base_t *events = context->module->instance->service_events;
 
+    tri_service_start(context->module->instance);
+    opal_event_base_t *events = context->module->instance->service_events;
     if (NULL == events || !(opal_using_threads() || tri_bias_is_available())) {
         return false;
     }

@@ -42,8 +42,11 @@ typedef struct tri_service {
     bool is_unavailable;
 } tri_service_t;
 
-/* If the thread cannot start, nothing is held or buffered. */
+/* Call once all components have opened their modules: that patches munmap, which a new thread
+ * calls. Only the first call acts. If the thread cannot start, nothing is held or buffered. */
 void tri_service_start(tri_instance_t *instance);
+
+/* Acts on the instance and its rivals, since a thread that frees memory enters all their caches. */
 void tri_service_stop(tri_instance_t *instance);
 
 /* Has the thread look at the context within the hold limit. Returns false if it cannot. */

@@ -26,6 +26,13 @@ static void receive_in_order(size_t large, size_t total)
     }
 }
 
+/* ob1 turns to the next rail twice for a small send that has to wait, and once for a synchronous
+ * one. So both of two rails get early messages, and then each gets half of the rest. */
+static bool changes_rail(size_t index, size_t total)
+{
+    return (index < 1000 && 0 == index % 100) || total / 2 == index;
+}
+
 /* Large eager messages, then small ones, all with one tag and all under way at once. TEST_STALL and
  * TEST_RESUME are commands that stop a rail and restore it. */
 MPI_TEST(small_messages_behind_stalled_ones)
@@ -50,7 +57,8 @@ MPI_TEST(small_messages_behind_stalled_ones)
         const int count = i < large ? LARGE_WORDS : 1;
 
         *next = i;
-        MPI_Isend(next, count, MPI_UINT64_T, partner, 0, MPI_COMM_WORLD, &requests[i]);
+        (changes_rail(i, total) ? MPI_Issend : MPI_Isend)(next, count, MPI_UINT64_T, partner, 0,
+                                                          MPI_COMM_WORLD, &requests[i]);
         next += count;
     }
     /* The other rail gets time to carry all that it may. */
