@@ -141,8 +141,8 @@ TRI_API TRI_COLD void tri_conn_closed(tri_conn_t *conn, const char *cause);
 TRI_API TRI_COLD void tri_context_fail(tri_context_t *context, const char *format, ...)
     TRI_PRINTF(2, 3);
 
-/* Something that arrived was lost for lack of memory, and no connection can tell of it. This ends the
- * job. `purpose` must be a constant. */
+/* Something that arrived was lost for lack of memory, and no connection can tell of it. This ends
+ * the job. `purpose` must be a constant. */
 TRI_API TRI_COLD void tri_context_lacks_memory(tri_context_t *context, const char *purpose);
 
 /* Something was lost, and the library does not say whose. The context fails unless a peer turns

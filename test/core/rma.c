@@ -49,7 +49,8 @@ TEST(the_heap_is_watched_with_or_without_ucx)
     free(in_heap);
 }
 
-/* Without address space for its trial mapping, the core cannot show that the hooks hear anything. */
+/* Without address space for its trial mapping, the core cannot show that the hooks hear anything.
+ */
 TEST(unwatched_memory_is_kept_from_every_cache)
 {
     enum { PAGE = 4096 };
