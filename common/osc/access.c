@@ -204,7 +204,7 @@ static int atomic_cswap(mca_btl_base_module_t *btl, struct mca_btl_base_endpoint
 /* osc/rdma calls no other progress while it flushes, and the target may wait for another BTL. */
 static void progress_once(tri_instance_t *instance)
 {
-    static _Thread_local unsigned idle_calls TRI_STATIC_TLS;
+    static _Thread_local unsigned idle_calls;
     int events = 0;
 
     TRI_FOR_EACH_RIVAL (rival, instance) {

@@ -13,7 +13,7 @@ static _Thread_local struct {
     stage_t stage;
     const void *endpoint;
     uint64_t address;
-} lock TRI_STATIC_TLS;
+} lock;
 
 static bool is_at(const tri_rma_request_t *request, uint64_t offset)
 {

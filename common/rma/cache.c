@@ -64,7 +64,7 @@ static int deregister_memory(void *module, mca_rcache_base_registration_t *regis
 }
 
 /* grdma's own function, which is the same for all of its caches. */
-static mca_rcache_base_module_invalidate_range_fn_t grdma_invalidate;
+static _Atomic mca_rcache_base_module_invalidate_range_fn_t grdma_invalidate;
 
 /* grdma ends the process if released memory starts where a registration in use does. Programs that
  * run elsewhere do that: they free a window's memory before the window, or the unused front of a
@@ -96,7 +96,6 @@ bool tri_cache_open(tri_module_t *module)
         return false;
     }
     grdma_invalidate = module->rcache->rcache_invalidate_range;
-    atomic_thread_fence(memory_order_release);
     module->rcache->rcache_invalidate_range = invalidate;
     (void) tri_hooks_retain();
     tri_linger_open(module);

@@ -2,6 +2,8 @@
 #include "ucx_hooks.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
+#include <stdatomic.h>
 
 #include "opal/memoryhooks/memory.h"
 
@@ -12,16 +14,29 @@ typedef void (*unset_handler_fn_t)(int events, handler_fn_t handler, void *argum
 static void *library; /* NULL unless we follow it */
 static unset_handler_fn_t unset_handler;
 
-/* Relays run inside free, where the first use of an ordinary thread-local would call malloc. */
-static _Thread_local bool is_relaying TRI_STATIC_TLS;
+enum { RELAYS_MAX = 256 };
+
+/* The threads that are in a relay; 0 marks a free slot. Relays run inside free, where the first use
+ * of a thread-local or of a thread's key may call malloc. */
+static _Atomic uintptr_t relaying[RELAYS_MAX];
 
 void tri_ucx_hooks_relay(void (*tell)(void *base, size_t size), void *base, size_t size)
 {
-    if (!is_relaying) {
-        is_relaying = true;
-        tell(base, size);
-        is_relaying = false;
+    const uintptr_t self = (uintptr_t) pthread_self();
+    uintptr_t vacant = 0;
+    size_t slot = 0;
+
+    for (size_t i = 0; i < RELAYS_MAX; i++) {
+        if (self == atomic_load_explicit(&relaying[i], memory_order_relaxed)) {
+            return;
+        }
     }
+    while (!atomic_compare_exchange_strong(&relaying[slot], &vacant, self)) {
+        vacant = 0;
+        slot = (slot + 1) % RELAYS_MAX;
+    }
+    tell(base, size);
+    atomic_store(&relaying[slot], 0);
 }
 
 static void tell_opal(void *base, size_t size)

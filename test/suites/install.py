@@ -22,6 +22,13 @@ def exports_only_the_component(build, log):
     assert core and all(symbol.startswith("tri_") for symbol in core)
 
 
+def needs_no_static_tls(build, log):
+    """A large process may have no room left for it, and dlopen then fails."""
+    libraries = sorted(build.plugins.parent.rglob("*.so"))
+    listing = run(log, [build.tool("readelf"), "-d", *libraries], build.env).out
+    assert listing.count("Dynamic section") == len(libraries) > 0 and "STATIC_TLS" not in listing
+
+
 def manual_has_the_generated_reference(build, log):
     if len(build.names) < 3:
         raise Skip("needs a build with all three components")
@@ -55,5 +62,5 @@ def wrong_series_declines(build, log):
 
 
 def cases(build):
-    for case in (exports_only_the_component, manual_has_the_generated_reference, env_script_is_quiet_and_repeatable, wrong_series_declines):
+    for case in (exports_only_the_component, needs_no_static_tls, manual_has_the_generated_reference, env_script_is_quiet_and_repeatable, wrong_series_declines):
         yield f"install/{case.__name__}", partial(case, build)
