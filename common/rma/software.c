@@ -167,6 +167,7 @@ static void take_reply(tri_conn_t *conn, const tri_rma_header_t *reply, tri_op_k
     if (rma->op.conn->peer != conn->peer || rma->op.kind != kind || rma->size != reply->size
         || reply->length > rma->issued - rma->answered) {
         conn->context->counters.packets_dropped++;
+        tri_conn_fail(conn, "it sent a reply that does not fit its put, get or atomic");
         return;
     }
     if (reply->refused || is_put_back) {
