@@ -58,15 +58,25 @@ static const char *open_pair(const tri_ofi_module_t *module, tri_ofi_context_t *
 }
 
 /* shm names its file after the process id, and so fails where a killed process of that id has left
- * one, or another container has one. If this is refused, the provider's own name stands. */
+ * one, or another container has one. If this is refused, the provider's own name stands.
+ *
+ * The core takes away the signal handlers with which shm would remove the file of a killed
+ * process. So the launcher is asked to remove it. */
 static void name_shared_memory(const tri_ofi_module_t *module, const tri_ofi_context_t *context)
 {
+    tri_directory_t *directory = module->directory;
+    char file[48];
     char name[64];
 
-    if (0 == strcmp(module->info->fabric_attr->prov_name, "shm")) {
-        snprintf(name, sizeof(name), "fi_shm://trident.%ld.%" PRIx64, (long) getpid(),
-                 tri_now_ns());
-        (void) fi_setname(&context->endpoint->fid, name, strlen(name) + 1);
+    if (0 != strcmp(module->info->fabric_attr->prov_name, "shm")) {
+        return;
+    }
+    snprintf(file, sizeof(file), "trident.%ld.%" PRIx64, (long) getpid(), tri_now_ns());
+    snprintf(name, sizeof(name), "fi_shm://%s", file);
+    if (0 == fi_setname(&context->endpoint->fid, name, strlen(name) + 1)
+        && NULL != directory->remove_later) {
+        snprintf(name, sizeof(name), "/dev/shm/%s", file);
+        directory->remove_later(directory, name);
     }
 }
 

@@ -197,6 +197,7 @@ static tri_ofi_module_t *create(const tri_instance_t *instance, const tri_ofi_pa
     module->has_progress_thread = instance->settings.progress_thread;
     /* Where we choose the keys, a stranger should not guess them. */
     module->next_key = instance->token;
+    module->directory = instance->directory;
     describe_network(&module->core.caps, info);
     describe_limits(&module->core.caps, info, instance, params);
     if (TRI_MEDIUM_MEMORY == module->core.caps.medium) {

@@ -146,6 +146,7 @@ def cases(build):
         for name, transport in {"uct": uct("tcp"), "ofi:shm": ofi("shm"), "meddling_library": meddling}.items():
             yield f"loading/settings_kept/{name}", partial(keeps_the_programs_settings, build, transport)
     yield "loading/settings_kept/heap", partial(build.job, case="the_heap_keeps_its_size", transport=ofi("tcp"))
+    yield "loading/abort_leaves_no_shared_memory", partial(an_abort_leaves_no_shared_memory, build)
     for parameter, text, value, shown in [
         ("disable_inject", "yes", 1, "true"), ("disable_sep", "On", 1, "true"), ("mode", "Two-Sided", 1, "two-sided"),
     ]:  # fmt: skip
