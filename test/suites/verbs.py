@@ -10,7 +10,7 @@ from runner.build import SOURCE
 
 from .openib import in_guest
 from .settings import HEADLINE
-from .transports import ofi, openib, uct
+from .transports import ofi, openib, uct, uct_on_verbs
 
 JOB = "one_message_of_each_protocol"
 # Without "send", which Open MPI's own BTLs do not need, and with names that only they know.
@@ -88,6 +88,8 @@ def lab_cases(build, device):
             for side, guest in {"connecting": 1, "accepting": 2}.items():
                 yield f"{method}/smaller_mtu_on_the_{side}_side", partial(unequal_mtus, build, across.but(cpc_include=method), guest)
         yield "rdmacm/unequal_mtus_with_crossed_connects", partial(unequal_mtus_with_crossed_connects, build, across)
+        if "uct" in build.names:
+            yield "uct/smaller_mtu_on_the_accepting_side", partial(unequal_mtus, build, uct_on_verbs(spread=True), 2)
         yield "rdmacm/gid_without_an_address", partial(build.job, case=JOB, transport=across.but(cpc_include="rdmacm", gid_index=0))
         yield "old_site_file", partial(old_site_file, build, across)
         case = "a_truncated_packet_fails_the_connection"
