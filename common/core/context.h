@@ -142,6 +142,12 @@ TRI_INLINE void tri_context_unlock(tri_context_t *context)
     }
 }
 
+/* Whether a thread of ours may take more arrivals; see TRI_KEPT_LIMIT. */
+TRI_INLINE bool tri_context_may_keep_more(const tri_context_t *context)
+{
+    return !tri_kept_is_full(&context->kept) || context->service.buffered_bytes > 0;
+}
+
 TRI_INLINE bool tri_context_service_is(const tri_context_t *context, tri_service_state_t state)
 {
     return state == atomic_load_explicit(&context->service.state, memory_order_relaxed);

@@ -165,10 +165,19 @@ static void post_burst(tri_conn_t *conn)
     tri_burst_weigh(conn, (uint32_t) (start_ns / TRI_NS_PER_US));
 }
 
-/* What could not be posted must not depend on the sender's next MPI call. */
+/* Beyond the handover window, posted data may lie in the library until somebody polls. */
+static bool needs_polling(const tri_conn_t *conn)
+{
+    const tri_module_t *module = conn->context->module;
+
+    return module->caps.buffers_sends && TRI_CONN_READY == conn->state
+           && conn->sent - conn->confirmed > module->handover_window;
+}
+
+/* What has not left yet must not depend on the sender's next MPI call. */
 static void leave_to_service(tri_conn_t *conn)
 {
-    if (tri_conn_has_unposted(conn)) {
+    if (tri_conn_has_unposted(conn) || needs_polling(conn)) {
         (void) tri_conn_request_service(conn);
         if (conn->context->module->caps.buffers_sends) {
             tri_buffer_backlog(conn);
@@ -290,7 +299,8 @@ static tri_status_t post_confirmation(tri_conn_t *conn)
 static void serve(tri_conn_t *conn, tri_serve_t what)
 {
     conn->in_burst = false;
-    if (TRI_CONN_READY == conn->state && 0 == conn->held && !tri_conn_has_unposted(conn)) {
+    if (TRI_CONN_READY == conn->state && 0 == conn->held && !conn->is_waiting
+        && !tri_conn_has_unposted(conn)) {
         tri_conn_update_room(conn);
     } else {
         tri_backlog_flush(conn);
@@ -301,6 +311,11 @@ static void serve(tri_conn_t *conn, tri_serve_t what)
 
     const bool owed = tri_conn_owes_confirmation(conn);
     if (tri_likely(!owed && !tri_conn_should_confirm(conn))) {
+        return;
+    }
+    /* The ack waits for a thread in MPI; see TRI_KEPT_LIMIT. */
+    if (tri_unlikely(tri_kept_is_full(&conn->context->kept))) {
+        tri_conn_activate(conn);
         return;
     }
     /* Its address was not to be had, and it will send nothing more until it hears from us. */

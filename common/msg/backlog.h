@@ -51,7 +51,7 @@ TRI_INLINE void tri_backlog_confirm(tri_conn_t *conn, uint32_t offset)
     if (!tri_offset_after(conn->awaited, offset)) {
         conn->awaited = offset;
     }
-    if (!tri_queue_is_empty(&conn->backlog)) {
+    if (conn->is_waiting || !tri_queue_is_empty(&conn->backlog)) {
         tri_conn_activate(conn);
     }
     tri_conn_update_room(conn);

@@ -5,8 +5,9 @@
 
 #include "../core/types.h"
 
-/* Our threads stop polling a context that keeps this much, and the transport then holds the senders
- * back. One peer alone meets its reorder window long before. */
+/* A context that keeps this much sends no new acks, so each peer stops within its flow window. Our
+ * threads also stop polling it, unless buffered sends of our own need the peers' acks. One peer
+ * alone meets its reorder window long before. */
 #define TRI_KEPT_LIMIT (32 * TRI_MIB)
 
 /* All zeroes is an empty queue. */

@@ -82,6 +82,11 @@ TRI_INLINE void tri_op_list_pieces(tri_op_t *op)
     op->iov_count = op->iov[2].iov_len > 0 ? 3 : 2;
 }
 
+TRI_INLINE uint32_t tri_packet_ack(const tri_conn_t *conn)
+{
+    return tri_unlikely(tri_kept_is_full(&conn->context->kept)) ? conn->reported : conn->received;
+}
+
 /* The request with the longest lag that covers what we await, so that one ack serves many packets.
  */
 static inline uint32_t tri_packet_ack_request(const tri_conn_t *conn, size_t length)
@@ -102,7 +107,7 @@ TRI_INLINE void tri_packet_stamp(const tri_conn_t *conn, tri_packet_header_t *he
     header->token = conn->token;
     header->source = instance->directory->self;
     header->sequence = conn->sent;
-    header->ack = conn->received;
+    header->ack = tri_packet_ack(conn);
     if (tri_unlikely(conn->awaited != conn->confirmed)) {
         header->ack |= tri_packet_ack_request(conn, length);
     }
@@ -115,7 +120,7 @@ TRI_INLINE tri_status_t tri_packet_posted(tri_conn_t *conn, size_t length, tri_s
 
     if (tri_likely(TRI_OK == status)) {
         conn->sent += length > sizeof(tri_packet_header_t) ? (uint32_t) length : 0;
-        conn->reported = conn->received;
+        conn->reported = tri_packet_ack(conn);
         counters->packets_sent++;
         counters->bytes_sent += length;
     } else if (TRI_AGAIN == status) {

@@ -44,6 +44,10 @@ void tri_reorder_block(tri_conn_t *conn, tri_op_t *op)
     }
     contact->last_blocked = op;
     conn->context->counters.reorder_waits++;
+    /* The service thread cannot connect a lane, so that starts now. */
+    if (TRI_LANE_MESSAGES != conn->lane) {
+        tri_backlog_flush(conn);
+    }
     /* The peer can return credit only for messages that have left, held ones included. */
     tri_backlog_flush(tri_conn_messages(conn));
     tri_conn_activate(tri_conn_messages(conn));
@@ -72,6 +76,7 @@ void tri_reorder_unblock(tri_conn_t *messages)
             tri_backlog_push(op->conn, pop_blocked(contact));
             if (op->conn != messages) {
                 tri_conn_activate(op->conn);
+                (void) tri_conn_request_service(op->conn);
             }
         } else if (TRI_REORDER_OPEN != state) {
             tri_context_finish(messages->context, pop_blocked(contact),

@@ -90,7 +90,7 @@ static int serve(tri_context_t *context)
         return NEVER;
     }
     /* The next thread in MPI empties the queue, and wakes us. */
-    if (tri_kept_is_full(&context->kept)) {
+    if (!tri_context_may_keep_more(context)) {
         watch->is_asleep = true;
         return NEVER;
     }

@@ -214,7 +214,7 @@ static bool post_and_poll(tri_context_t *context)
         return packets != context->counters.packets_sent;
     }
     for (int poll = 0;
-         poll < POLLS_PER_RUN && has_work(context) && !tri_kept_is_full(&context->kept); poll++) {
+         poll < POLLS_PER_RUN && has_work(context) && tri_context_may_keep_more(context); poll++) {
         const int found = tri_context_exchange(context);
 
         if (0 == found) {

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "fixture.h"
+#include "opal/mca/common/trident/msg/backlog.h"
 #include "opal/mca/common/trident/msg/buffer.h"
 
 static const memory_config_t socket_like = {SOCKET_LIKE};
@@ -265,7 +266,17 @@ TEST(finalize_never_gives_up_on_buffered_sends)
     finish();
 }
 
-TEST(arrivals_are_kept_within_a_bound)
+/* Rank 0 has left MPI. Its service thread runs only when it has asked to. */
+static void run_service_until_arrival(const message_t *message)
+{
+    for (int round = 0; 0 == message->arrivals; round++) {
+        CHECK(round < 100000);
+        progress(1);
+        tri_service_run(context_of(0));
+    }
+}
+
+TEST(arrivals_are_kept_within_a_bound_and_strand_no_send)
 {
     enum { SENDERS = 7, SIZE = 16000 };
     memory_config_t config = {SOCKET_LIKE};
@@ -276,8 +287,9 @@ TEST(arrivals_are_kept_within_a_bound)
         isend(0, from, 8);
     }
     settle();
-    /* Rank 1 never takes these, so the thread goes on polling. */
+    /* Rank 1 does not take these yet, so the thread goes on polling. */
     send_burst(100, SIZE);
+    const message_t *last = isend(0, 1, SIZE);
     const size_t arrived = traffic.arrived;
     for (int round = 0; round < 600; round++) {
         for (unsigned from = 2; from < world.size; from++) {
@@ -287,8 +299,35 @@ TEST(arrivals_are_kept_within_a_bound)
         tri_service_run(context_of(0));
     }
     CHECK(tri_kept_is_full(&context_of(0)->kept) && arrived == traffic.arrived);
-    CHECK(context_of(0)->kept.bytes < TRI_KEPT_LIMIT + (size_t) SENDERS * SOCKET_CAPACITY);
+    CHECK(context_of(0)->kept.bytes
+          < TRI_KEPT_LIMIT + (size_t) SENDERS * (TRI_FLOW_WINDOW + (size_t) 2 * SOCKET_CAPACITY));
+    /* Those sends are complete, so they must leave however much is kept. */
+    run_service_until_arrival(last);
     settle();
+    finish();
+}
+
+TEST(sends_beyond_the_buffer_limit_leave_without_the_sender)
+{
+    start(2, &socket_like);
+    connect_pair();
+    send_burst(300, 16000);
+    run_service_until_arrival(isend(0, 1, 16000));
+    settle();
+    finish();
+}
+
+TEST(a_blocked_message_for_the_bulk_lane_leaves_without_the_sender)
+{
+    const memory_config_t config = {.inject_size = 128, .lane_packet = 4096, .connect_polls = 2};
+
+    start(2, &config);
+    connect_pair();
+    for (int round = 0; round < 2; round++) {
+        send_burst(TRI_REORDER_WINDOW, 8);
+        run_service_until_arrival(isend(0, 1, 8192));
+        settle();
+    }
     finish();
 }
 

@@ -8,7 +8,8 @@ static size_t mixed_size(size_t index)
     return 0 == index % 997 ? 100000 : sizes[index % COUNT_OF(sizes)];
 }
 
-/* More than ob1's 16-bit sequence numbers, over every eager path and a rendezvous. */
+/* Wildcard receives match in order, over every eager path and a rendezvous. order.c has the stalls.
+ */
 MPI_TEST(ordering)
 {
     enum { WINDOW = 2000 };
