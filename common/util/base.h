@@ -17,8 +17,6 @@
 #define TRI_NOINLINE __attribute__((noinline))
 #define TRI_COLD __attribute__((cold, noinline))
 #define TRI_UNUSED __attribute__((unused))
-/* Of a thread-local whose use must cost no call, nor a malloc. */
-#define TRI_STATIC_TLS __attribute__((tls_model("initial-exec")))
 #define TRI_PRINTF(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
 
 #define tri_likely(condition) __builtin_expect(!!(condition), 1)
