@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Jobs whose ranks are confined, run short of something, or end early. */
 #include <errno.h>
+#include <signal.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -104,10 +105,13 @@ MPI_TEST(descriptors_run_out)
     exchange_each_size();
 }
 
-/* The others are in mid-transfer, so that their libraries notice. */
+/* The others outlive the launcher's SIGTERM and keep sending, so that their libraries notice. */
 TEST(a_peer_aborts)
 {
     job_start(MPI_THREAD_SINGLE);
+    if (1 != rank) {
+        signal(SIGTERM, SIG_IGN);
+    }
     exchange_each_size();
     job_check_carrier();
     if (1 == rank) {
