@@ -67,6 +67,15 @@ def cut_with_defaults(build, transport, log):
     check_told(cut_job(build, transport, "while_idle", log, limit=limit, peer_timeout=None), transport)
 
 
+def cut_after_arp(build, transport, log):
+    """The peer's address is known, so nothing but connect_timeout ends the first attempt to connect."""
+    in_guest(log, transport, 1, "ip neighbour replace 10.1.0.2 dev lan1 lladdr 52:54:00:00:01:02 nud permanent")
+    try:
+        check_told(cut_job(build, transport, "before_connecting", log, connect_timeout=3000), transport)
+    finally:
+        in_guest(log, transport, 1, "ip neighbour flush dev lan1 nud permanent")
+
+
 def one_rail_goes_down(build, transport, log):
     errors = cut_job(build, transport, "on_one_rail", log, how="down", rail=2)
     check_told(errors, transport, "[01] lost its connection to rank [01]", link=2)
@@ -117,6 +126,8 @@ def cases_on(build, transport):
             yield f"cut/{moment}", partial(cut, build, transport, moment)
     if transport.between_hosts:
         yield "cut/with_defaults", partial(cut_with_defaults, build, transport)
+    if transport.place.layout and transport.component != "ofi":
+        yield "cut/after_arp", partial(cut_after_arp, build, transport)
     if transport.between_hosts and not transport.place.layout:
         yield "killed/before_the_probes", partial(killed_before_the_probes, build, transport)
         yield "one_rail_goes_down", partial(one_rail_goes_down, build, transport)
