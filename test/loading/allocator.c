@@ -16,13 +16,13 @@
 
 enum { LARGE = 128 * 1024, PAGE = 4096 };
 
-/* NOLINTBEGIN(bugprone-reserved-identifier) */
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 void *__libc_malloc(size_t size);
-void *__libc_calloc(size_t count, size_t size);
-void *__libc_realloc(void *block, size_t size);
+void *__libc_calloc(size_t nmemb, size_t size);
+void *__libc_realloc(void *ptr, size_t size);
 void *__libc_memalign(size_t alignment, size_t size);
-void __libc_free(void *block);
-/* NOLINTEND(bugprone-reserved-identifier) */
+void __libc_free(void *ptr);
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 EXPORTED void allocator_start(void);
 
 static atomic_bool has_started;
@@ -64,32 +64,32 @@ EXPORTED void *malloc(size_t size)
     return leave(__libc_malloc(size));
 }
 
-EXPORTED void *calloc(size_t count, size_t size)
+EXPORTED void *calloc(size_t nmemb, size_t size)
 {
     enter();
-    return leave(__libc_calloc(count, size));
+    return leave(__libc_calloc(nmemb, size));
 }
 
-EXPORTED void *realloc(void *block, size_t size)
+EXPORTED void *realloc(void *ptr, size_t size)
 {
     enter();
-    return leave(__libc_realloc(block, size));
+    return leave(__libc_realloc(ptr, size));
 }
 
-EXPORTED int posix_memalign(void **block, size_t alignment, size_t size)
+EXPORTED int posix_memalign(void **memptr, size_t alignment, size_t size)
 {
     enter();
-    *block = leave(__libc_memalign(alignment, size));
-    return NULL != *block ? 0 : ENOMEM;
+    *memptr = leave(__libc_memalign(alignment, size));
+    return NULL != *memptr ? 0 : ENOMEM;
 }
 
 /* A large block is released by some later call. */
-EXPORTED void free(void *block)
+EXPORTED void free(void *ptr)
 {
     enter();
-    if (holds_lock && malloc_usable_size(block) >= LARGE) {
-        block = atomic_exchange(&freed_lately, block);
+    if (holds_lock && malloc_usable_size(ptr) >= LARGE) {
+        ptr = atomic_exchange(&freed_lately, ptr);
     }
-    __libc_free(block);
+    __libc_free(ptr);
     (void) leave(NULL);
 }

@@ -154,6 +154,9 @@ static void print_settings(const char *when)
 /* The runner compares what this prints with what it prints in a job without Trident. */
 TEST(prints_the_programs_settings)
 {
+    const char *component = getenv("TEST_COMPONENT");
+
+    CHECK(NULL != component);
     set_handlers();
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -166,7 +169,7 @@ TEST(prints_the_programs_settings)
     }
     counters_open();
     exchange(8, 3);
-    if (0 != strcmp(getenv("TEST_COMPONENT"), "other")) {
+    if (0 != strcmp(component, "other")) {
         job_check_carrier();
     }
     job_end();

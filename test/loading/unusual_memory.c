@@ -91,7 +91,8 @@ static int open_file(uint64_t seed)
     char path[4096];
     char *bytes = test_alloc(SIZE);
 
-    snprintf(path, sizeof(path), "%s/buffer.XXXXXX", P_tmpdir);
+    CHECK(NULL != getenv("TMPDIR"));
+    snprintf(path, sizeof(path), "%s/buffer.XXXXXX", getenv("TMPDIR"));
     const int file = mkstemp(path);
     pattern_fill(bytes, SIZE, seed);
     CHECK(file >= 0 && 0 == unlink(path) && SIZE == write(file, bytes, SIZE));

@@ -121,6 +121,7 @@ def idle_cases(build):
     yield "one_host", partial(loads_no_transport, build, {}, 2)
     yield "one_host_with_free_slots", partial(loads_no_transport, build, {}, 1)
     yield "another_pml", partial(another_pml, build)
+    yield "spawn_outside_the_allocation", partial(spawns, build, "add-host", "host-a:1", False)
     yield "the_report_says_why", partial(the_report_says_why, build)
     yield "a_bad_setting_is_still_told", partial(a_bad_setting_is_still_told, build)
 
