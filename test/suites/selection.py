@@ -76,6 +76,8 @@ FULL_ONLY = [
     "/(ten_minutes|absent_for_a_minute|over_4_gib|64_ranks|16_ranks)$",
     "^(lab/mpi/.*|mpi/ofi:sockets)/hpcc$",
     "^lab/(setup_faults/|deaths/.*/with_defaults$)",
+    # These can meet a known fault: a rank that lacks memory for a path probe's result may hang its job.
+    "^setup_faults/.*/rails/",
     "^tools/(compare_plots_reproducibly|instructions_are_counted)$",
 ]
 
