@@ -7,6 +7,8 @@
 
 enum { DIMENSIONS = 3, FIELDS = 4, TAG_DATA = 0, TAG_DONE = 1 };
 
+#define TASK_SECONDS 500e-6
+
 typedef struct pattern {
     MPI_Comm comm;
     int rank;
@@ -104,6 +106,40 @@ static void receive_from_others(pattern_t *pattern)
     }
 }
 
+static void compute(void)
+{
+    const double end = MPI_Wtime() + TASK_SECONDS;
+
+    while (MPI_Wtime() < end) {
+    }
+}
+
+/* The workers can compute beside the first rank only if its sends leave before it waits. */
+static void hand_out_tasks(pattern_t *pattern)
+{
+    for (int slot = 0; slot < pattern->sends; slot++) {
+        post_send(pattern, slot, 1 + slot / FIELDS, TAG_DATA);
+    }
+    compute();
+    wait_for_posted(pattern);
+    for (int worker = 1; worker < pattern->ranks; worker++) {
+        MPI_Recv(NULL, 0, MPI_BYTE, worker, TAG_DONE, pattern->comm, MPI_STATUS_IGNORE);
+    }
+}
+
+static void do_task(pattern_t *pattern)
+{
+    for (int slot = 0; slot < FIELDS; slot++) {
+        post_receive(pattern, slot, 0, TAG_DATA);
+    }
+    wait_for_posted(pattern);
+    for (int slot = 0; slot < FIELDS; slot++) {
+        check(pattern, slot, 0, (pattern->rank - 1) * FIELDS + slot);
+    }
+    compute();
+    MPI_Send(NULL, 0, MPI_BYTE, 0, TAG_DONE, pattern->comm);
+}
+
 static void exchange_with_all(pattern_t *pattern)
 {
     for (int peer = 0; peer < pattern->ranks; peer++) {
@@ -151,6 +187,12 @@ static void lay_out(pattern_t *pattern, traffic_t traffic)
         pattern->sends = is_first ? 0 : pattern->window;
         pattern->receives = is_first ? others * pattern->window : 0;
         pattern->messages_per_step = (long) others * pattern->window;
+    } else if (FARM == traffic) {
+        const bool is_first = 0 == pattern->rank;
+        pattern->step = is_first ? hand_out_tasks : do_task;
+        pattern->sends = is_first ? others * FIELDS : 0;
+        pattern->receives = is_first ? 0 : FIELDS;
+        pattern->messages_per_step = (long) others * FIELDS;
     } else {
         pattern->step = exchange_with_all;
         pattern->sends = pattern->receives = pattern->ranks;

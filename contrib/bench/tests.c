@@ -19,13 +19,15 @@ const test_t tests[TEST_COUNT] = {
     {"halo", "us", HALO, STEP_TIME},
     {"many-to-one", "msg/s", MANY_TO_ONE, RATE},
     {"all-to-all", "us", ALL_TO_ALL, STEP_TIME},
+    {"farm", "us", FARM, STEP_TIME},
     {"start-up-time", "ms", FIRST_EXCHANGE, INIT_TIME},
     {"start-up-memory", "KiB", FIRST_EXCHANGE, RESIDENT_MEMORY},
 };
 
 static bool is_pattern(const test_t *test)
 {
-    return HALO == test->traffic || MANY_TO_ONE == test->traffic || ALL_TO_ALL == test->traffic;
+    return HALO == test->traffic || MANY_TO_ONE == test->traffic || ALL_TO_ALL == test->traffic
+           || FARM == test->traffic;
 }
 
 const char *test_kind(const test_t *test)

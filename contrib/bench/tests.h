@@ -16,6 +16,7 @@ typedef enum traffic {
     HALO,
     MANY_TO_ONE,
     ALL_TO_ALL,
+    FARM,
     FIRST_EXCHANGE
 } traffic_t;
 
@@ -28,7 +29,7 @@ typedef struct test {
     figure_t figure;
 } test_t;
 
-enum { TEST_COUNT = 19 };
+enum { TEST_COUNT = 20 };
 
 /* On the command line, this stands for every test of its kind. */
 #define START_UP "start-up"

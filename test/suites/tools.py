@@ -42,17 +42,17 @@ def bench_reports_one_sided_and_threaded_cases(build, log):
 
 
 VARIANTS = ["fresh-latency", "fresh-bandwidth", "strided-latency", "strided-bandwidth"]
-PATTERNS = ["halo", "many-to-one", "all-to-all"]
+PATTERNS = ["halo", "many-to-one", "all-to-all", "farm"]
 
 
 def bench_reports_patterns_variants_and_start_up(build, log):
-    tests = ["halo", *VARIANTS, "many-to-one", "all-to-all"]  # the middle ranks work, rest and work again
+    tests = ["halo", *VARIANTS, "many-to-one", "all-to-all", "farm"]  # the middle ranks work, rest and work again
     arguments = ["--json", "--seconds", "0.005", "--window", "5", "--sizes", "3,67,128k", *tests, "start-up"]
     rows = {(row["test"], row["size"]): row for row in json.loads(bench(build, log, *arguments, ranks=6).out)["results"]}
     start_up = [("start-up-time", 8), ("start-up-memory", 8)]
     assert list(rows) == [(test, size) for test in tests for size in (3, 67, 1 << 17)] + start_up
     assert all(row["intact"] and row["value"] > 0 for row in rows.values())
-    for test, in_a_step in {"halo": 6 * 4 * 4, "many-to-one": 5 * 5, "all-to-all": 6 * 5}.items():
+    for test, in_a_step in {"halo": 6 * 4 * 4, "many-to-one": 5 * 5, "all-to-all": 6 * 5, "farm": 5 * 4}.items():
         assert rows[test, 67]["messages"] % in_a_step == 0
     assert [(rows[case]["unit"], rows[case]["better"]) for case in [("many-to-one", 3), ("halo", 3), *start_up]] == [
         ("msg/s", "higher"), ("us", "lower"), ("ms", "lower"), ("KiB", "lower"),
