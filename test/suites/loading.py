@@ -25,7 +25,8 @@ def unnamed(build, **mca):
 
 
 def lines_of(result, first_word):
-    return [line.split(" ", 1)[1] for line in result.out.splitlines() if line.startswith(f"{first_word} ")]
+    """After a warning of its own, Open MPI 5 may write a zero byte to standard output."""
+    return re.findall(rf"^\0?{first_word} (.*)$", result.out, re.MULTILINE)
 
 
 def run_case(build, log, case, mca, ranks=2, **options):
