@@ -24,7 +24,7 @@ CLEANFILES = env.sh modulefiles/trident
 LIBRARY_LDFLAGS = -avoid-version -no-undefined
 # -Bsymbolic: the loader and the host may each have a symbol of the component's name.
 COMPONENT_LDFLAGS = $(LIBRARY_LDFLAGS) -Wl,-Bsymbolic
-LOADER_CPPFLAGS = $(AM_CPPFLAGS) -DTRI_CORE_LIBRARY='"libmca_common_trident.so"'
+LOADER_CPPFLAGS = $(AM_CPPFLAGS) -DTRI_IN_LOADER -DTRI_CORE_LIBRARY='"libmca_common_trident.so"'
 # -rpath makes libtool build a shared object that it will not install.
 LOADER_LDFLAGS = -module -avoid-version -no-undefined -rpath $(plugindir)
 
@@ -47,8 +47,9 @@ libtrident_openib_la_LDFLAGS = $(COMPONENT_LDFLAGS)
 libtrident_openib_la_LIBADD = libopenib.la libmca_common_trident.la $(OPENIB_LIBS) $(OPAL_LIBS)
 
 noinst_LTLIBRARIES += loader_openib.la
-loader_openib_la_SOURCES = common/plugin/loader.c
-loader_openib_la_CPPFLAGS = $(LOADER_CPPFLAGS) -DTRI_NAME=$(OPENIB_NAME) -DTRI_PLAIN_NAME='"openib"'
+loader_openib_la_SOURCES = common/plugin/loader.c btl_openib/component.c btl_openib/params.c
+loader_openib_la_CPPFLAGS = $(LOADER_CPPFLAGS) $(OPENIB_CPPFLAGS) \
+	-DTRI_NAME=$(OPENIB_NAME) -DTRI_PLAIN_NAME='"openib"'
 loader_openib_la_LDFLAGS = $(LOADER_LDFLAGS)
 loader_openib_la_LIBADD = $(DL_LIBS)
 endif
@@ -64,8 +65,9 @@ libtrident_uct_la_LDFLAGS = $(COMPONENT_LDFLAGS)
 libtrident_uct_la_LIBADD = libbtl_uct.la libmca_common_trident.la $(UCT_LIBS) $(OPAL_LIBS) $(DL_LIBS)
 
 noinst_LTLIBRARIES += loader_uct.la
-loader_uct_la_SOURCES = common/plugin/loader.c
-loader_uct_la_CPPFLAGS = $(LOADER_CPPFLAGS) -DTRI_NAME=$(UCT_NAME) -DTRI_PLAIN_NAME='"uct"'
+loader_uct_la_SOURCES = common/plugin/loader.c btl_uct/component.c btl_uct/params.c
+loader_uct_la_CPPFLAGS = $(LOADER_CPPFLAGS) $(UCT_CPPFLAGS) \
+	-DTRI_NAME=$(UCT_NAME) -DTRI_PLAIN_NAME='"uct"'
 loader_uct_la_LDFLAGS = $(LOADER_LDFLAGS)
 loader_uct_la_LIBADD = $(DL_LIBS)
 endif
@@ -81,8 +83,9 @@ libtrident_ofi_la_LDFLAGS = $(COMPONENT_LDFLAGS)
 libtrident_ofi_la_LIBADD = libofi.la libmca_common_trident.la $(OFI_LIBS) $(OPAL_LIBS)
 
 noinst_LTLIBRARIES += loader_ofi.la
-loader_ofi_la_SOURCES = common/plugin/loader.c
-loader_ofi_la_CPPFLAGS = $(LOADER_CPPFLAGS) -DTRI_NAME=$(OFI_NAME) -DTRI_PLAIN_NAME='"ofi"'
+loader_ofi_la_SOURCES = common/plugin/loader.c btl_ofi/component.c btl_ofi/params.c
+loader_ofi_la_CPPFLAGS = $(LOADER_CPPFLAGS) $(OFI_CPPFLAGS) \
+	-DTRI_NAME=$(OFI_NAME) -DTRI_PLAIN_NAME='"ofi"'
 loader_ofi_la_LDFLAGS = $(LOADER_LDFLAGS)
 loader_ofi_la_LIBADD = $(DL_LIBS)
 endif

@@ -74,7 +74,8 @@ static int invalidate(mca_rcache_base_module_t *rcache, void *base, size_t size)
 {
     const size_t skipped = ~(uintptr_t) base & 1;
 
-    return grdma_invalidate(rcache, (char *) base + skipped, size - tri_min(size, skipped));
+    return atomic_load(&grdma_invalidate)(rcache, (char *) base + skipped,
+                                          size - tri_min(size, skipped));
 }
 
 bool tri_cache_open(tri_module_t *module)
@@ -95,7 +96,7 @@ bool tri_cache_open(tri_module_t *module)
                    "Open MPI's registration cache could not be opened");
         return false;
     }
-    grdma_invalidate = module->rcache->rcache_invalidate_range;
+    atomic_store(&grdma_invalidate, module->rcache->rcache_invalidate_range);
     module->rcache->rcache_invalidate_range = invalidate;
     (void) tri_hooks_retain();
     tri_linger_open(module);

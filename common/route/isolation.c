@@ -126,8 +126,9 @@ const char *tri_isolation_describe(unsigned kinds)
         [TRI_ISOLATION_IPC_NAMESPACE] = "are in different IPC namespaces",
         [TRI_ISOLATION_DEV_SHM] = "have different file systems at /dev/shm",
         [TRI_ISOLATION_USER] = "run as different users",
-        [TRI_ISOLATION_PTRACE] = "may not ptrace each other: one is not dumpable or lacks its own "
-                                 "/proc, or their groups, capabilities or security profiles differ",
+        [TRI_ISOLATION_PTRACE] =
+            ("may not ptrace each other: one is not dumpable or lacks its own "
+             "/proc, or their groups, capabilities or security profiles differ"),
     };
 
     assert(0 != kinds && kinds < 1U << TRI_ISOLATION_KINDS);

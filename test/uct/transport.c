@@ -155,7 +155,8 @@ TEST(network_work_for_a_peer_that_vanished_fails_and_names_it)
     for (int i = 0; i < 600; i++) {
         isend(0, 1, 3000);
     }
-    PROGRESS_UNTIL(all_completed());
+    /* Buffered sends may complete before the failure shows. */
+    PROGRESS_UNTIL(all_completed() && world.ranks[0].errors > 0);
     CHECK(1 == world.ranks[0].errors && &world.ranks[1].proc == world.ranks[0].blamed);
     CHECK(NULL != strstr(world.ranks[0].last_shown, "lost its connection to rank 1"));
     isend(0, 2, 8);
@@ -197,6 +198,7 @@ TEST(a_peer_that_was_gone_before_we_connected_is_named)
 {
     prepare(2);
     params.connect_timeout = 500;
+    world.settings.buffer_limit = 0;
     world_start_all(tri_uct_open_modules, &params);
     endpoint_of(0, 1);
     tri_instance_close(&world.ranks[1].instance);
