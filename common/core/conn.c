@@ -11,9 +11,12 @@
 #include "../transport.h"
 #include "peer.h"
 
-static size_t prefix_size(tri_lane_t lane)
+static size_t prefix_size(const tri_module_t *module, tri_lane_t lane)
 {
-    return TRI_LANE_MESSAGES == lane ? sizeof(tri_contact_t) : 0;
+    if (TRI_LANE_MESSAGES != lane) {
+        return 0;
+    }
+    return sizeof(tri_contact_t) + (module->caps.can_share ? sizeof(tri_rings_t) : 0);
 }
 
 static tri_conn_t *conn_of(tri_map_node_t *node)
@@ -24,13 +27,13 @@ static tri_conn_t *conn_of(tri_map_node_t *node)
 static tri_conn_t *create(tri_peer_t *peer, tri_context_t *context, tri_lane_t lane)
 {
     tri_module_t *module = context->module;
-    const size_t size = prefix_size(lane) + module->transport->conn_size;
+    const size_t size = prefix_size(module, lane) + module->transport->conn_size;
     char *memory = tri_arena_take(&context->conn_memory, size);
 
     if (NULL == memory) {
         return NULL;
     }
-    tri_conn_t *conn = (tri_conn_t *) (memory + prefix_size(lane));
+    tri_conn_t *conn = (tri_conn_t *) (memory + prefix_size(module, lane));
     conn->context = context;
     conn->peer = peer;
     conn->lane = (uint8_t) lane;
@@ -114,9 +117,11 @@ static void destroy(tri_conn_t *conn, TRI_UNUSED void *argument)
     if (NULL != transport->disconnect) {
         transport->disconnect(conn);
     }
-    if (TRI_LANE_MESSAGES == conn->lane) {
+    if (TRI_LANE_MESSAGES == conn->lane && conn->context->module->caps.can_share) {
         tri_inbox_destroy(conn);
         tri_outbox_destroy(conn);
+    }
+    if (TRI_LANE_MESSAGES == conn->lane) {
         free(tri_conn_contact(conn)->route);
         free(tri_conn_contact(conn)->failure);
     }

@@ -36,11 +36,12 @@ struct tri_conn {
     bool may_await : 1;         /* it has carried half of an exchange, whose end we cannot see */
     bool has_posted_rma : 1;
     bool said_goodbye : 1;
-    bool can_answer : 1;      /* after the peer has left */
-    bool is_proven : 1;       /* in a further context, our hello has been answered */
-    bool owes_credit : 1;     /* of the reorder window */
-    bool is_waiting : 1;      /* it counts among the service thread's waiting connections */
-    bool is_unlogged : 1;     /* it became ready in the service thread, which must not print */
+    bool can_answer : 1;  /* after the peer has left */
+    bool is_proven : 1;   /* in a further context, our hello has been answered */
+    bool owes_credit : 1; /* of the reorder window */
+    bool is_waiting : 1;  /* it counts among the service thread's waiting connections */
+    bool is_unlogged : 1; /* it became ready in the service thread, which must not print */
+    bool has_outbox : 1;
     bool has_new_failure : 1; /* that nobody has been told about */
     tri_context_t *context;
     tri_peer_t *peer;
@@ -79,10 +80,14 @@ typedef struct tri_contact {
     tri_conn_t *next_failure;
     tri_pulse_t pulse;
     tri_op_t *last_blocked; /* of the messages that wait for the reorder window, on either lane */
-    struct tri_inbox *inbox;
-    struct tri_outbox *outbox; /* NULL unless the peer has offered an inbox */
     tri_reorder_t *reorder;
 } tri_contact_t;
+
+/* Where the module can share memory, this lies just before the contact. */
+typedef struct tri_rings {
+    struct tri_inbox *inbox;
+    struct tri_outbox *outbox; /* NULL unless the peer has offered an inbox */
+} tri_rings_t;
 
 typedef void (*tri_conn_visit_fn_t)(tri_conn_t *conn, void *argument);
 
@@ -125,6 +130,11 @@ TRI_INLINE tri_contact_t *tri_conn_contact(const tri_conn_t *conn)
 TRI_INLINE tri_contact_t *tri_contact_of(const tri_conn_t *messages)
 {
     return (tri_contact_t *) messages - 1;
+}
+
+TRI_INLINE tri_rings_t *tri_rings_of(const tri_conn_t *messages)
+{
+    return (tri_rings_t *) tri_contact_of(messages) - 1;
 }
 
 TRI_INLINE tri_reorder_t *tri_conn_reorder(const tri_conn_t *conn)

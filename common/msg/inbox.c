@@ -37,7 +37,7 @@ static TRI_COLD void offer(tri_conn_t *conn)
     memory->token = module->instance->token;
     inbox->next = (const _Atomic uint64_t *) memory->cells;
     inbox->conn = conn;
-    tri_conn_contact(conn)->inbox = inbox;
+    tri_rings_of(conn)->inbox = inbox;
     tri_rota_add(&context->inboxes, &inbox->member, context->polls);
     context->counters.memory += sizeof(*inbox) + sizeof(*memory);
 
@@ -49,7 +49,7 @@ static TRI_COLD void offer(tri_conn_t *conn)
 
 void tri_inbox_precede_packet(tri_conn_t *conn, size_t length)
 {
-    tri_inbox_t *inbox = tri_conn_contact(conn)->inbox;
+    tri_inbox_t *inbox = tri_rings_of(conn)->inbox;
     tri_module_t *module = conn->context->module;
 
     if (NULL != inbox) {
@@ -104,7 +104,7 @@ int tri_inbox_read(tri_inbox_t *inbox)
 
 void tri_inbox_destroy(tri_conn_t *conn)
 {
-    tri_inbox_t *inbox = tri_conn_contact(conn)->inbox;
+    tri_inbox_t *inbox = tri_rings_of(conn)->inbox;
 
     if (NULL != inbox) {
         conn->context->module->transport->unshare(&inbox->shared);

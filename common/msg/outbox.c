@@ -5,17 +5,18 @@
 
 void tri_outbox_take_offer(tri_conn_t *conn, const tri_inbox_offer_t *offer)
 {
-    tri_contact_t *contact = tri_contact_of(conn);
+    tri_rings_t *rings = tri_rings_of(conn);
 
-    if (NULL == contact->outbox && NULL != (contact->outbox = calloc(1, sizeof(tri_outbox_t)))) {
-        contact->outbox->offer = *offer;
+    if (NULL == rings->outbox && NULL != (rings->outbox = calloc(1, sizeof(tri_outbox_t)))) {
+        rings->outbox->offer = *offer;
+        conn->has_outbox = true;
         conn->context->counters.memory += sizeof(tri_outbox_t);
     }
 }
 
 static TRI_COLD bool attach(tri_conn_t *conn)
 {
-    tri_outbox_t *outbox = tri_contact_of(conn)->outbox;
+    tri_outbox_t *outbox = tri_rings_of(conn)->outbox;
     const bool is_mapped = conn->context->module->transport->attach(conn->context, &outbox->offer,
                                                                     &outbox->shared);
     tri_inbox_memory_t *memory = outbox->shared.base;
@@ -31,7 +32,7 @@ static TRI_COLD bool attach(tri_conn_t *conn)
 
 bool tri_outbox_find_room(tri_conn_t *conn, uint32_t span)
 {
-    tri_outbox_t *outbox = tri_contact_of(conn)->outbox;
+    tri_outbox_t *outbox = tri_rings_of(conn)->outbox;
 
     if (tri_unlikely(NULL == outbox->cells) && !attach(conn)) {
         return false;
@@ -43,7 +44,7 @@ bool tri_outbox_find_room(tri_conn_t *conn, uint32_t span)
 
 void tri_outbox_destroy(tri_conn_t *conn)
 {
-    tri_outbox_t *outbox = tri_contact_of(conn)->outbox;
+    tri_outbox_t *outbox = tri_rings_of(conn)->outbox;
 
     if (NULL == outbox) {
         return;
@@ -53,5 +54,6 @@ void tri_outbox_destroy(tri_conn_t *conn)
     }
     conn->context->counters.memory -= sizeof(*outbox);
     free(outbox);
-    tri_contact_of(conn)->outbox = NULL;
+    tri_rings_of(conn)->outbox = NULL;
+    conn->has_outbox = false;
 }

@@ -209,7 +209,7 @@ TRI_INLINE bool copy_message(char *to, const opal_convertor_t *convertor, const 
 TRI_INLINE bool try_letter(tri_conn_t *conn, bool spreads, const opal_convertor_t *convertor,
                            const void *header, size_t header_size, size_t payload_size)
 {
-    tri_outbox_t *outbox = tri_contact_of(conn)->outbox;
+    tri_outbox_t *outbox = tri_rings_of(conn)->outbox;
     tri_counters_t *counters = &conn->context->counters;
     const size_t size = header_size + payload_size;
     const uint32_t span = tri_letter_span(size);
@@ -272,7 +272,7 @@ TRI_INLINE int send_now(tri_module_t *module, tri_context_t *context, bool sprea
     const size_t size = header_size + payload_size;
 
     if (TRI_PACKET_OVERHEAD + tri_wire_align(size) <= conn->room
-        && ((NULL != tri_contact_of(conn)->outbox && TRI_TAG_MATCH == tag
+        && ((conn->has_outbox && TRI_TAG_MATCH == tag
              && try_letter(conn, spreads, convertor, header, header_size, payload_size))
             || try_inject(module, conn, convertor, header, header_size, payload_size, tag))) {
         return OPAL_SUCCESS;

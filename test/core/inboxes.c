@@ -42,8 +42,8 @@ TEST(an_inbox_keeps_order_with_packets_and_shows_no_stale_bytes)
     CHECK(send_some(0, 1, ENOUGH_FOR_AN_OFFER));
     /* Positions wrap around on the way. */
     const uint32_t late = 0 - 3 * (uint32_t) TRI_INBOX_SIZE;
-    tri_outbox_t *outbox = tri_contact_of(endpoint_of(0, 1)->messages)->outbox;
-    tri_inbox_t *inbox = tri_conn_contact(endpoint_of(1, 0)->messages)->inbox;
+    tri_outbox_t *outbox = tri_rings_of(endpoint_of(0, 1)->messages)->outbox;
+    tri_inbox_t *inbox = tri_rings_of(endpoint_of(1, 0)->messages)->inbox;
     outbox->limit = inbox->position = outbox->position += late;
     ((tri_inbox_memory_t *) inbox->shared.base)->taken = inbox->position;
 
@@ -120,7 +120,7 @@ TEST(an_inbox_is_not_written_unless_it_shows_the_peers_token)
     while (0 == segments_in_use()) {
         CHECK(!send_some(0, 1, 1));
     }
-    const tri_inbox_t *inbox = tri_conn_contact(endpoint_of(1, 0)->messages)->inbox;
+    const tri_inbox_t *inbox = tri_rings_of(endpoint_of(1, 0)->messages)->inbox;
     ((tri_inbox_memory_t *) inbox->shared.base)->token++;
     CHECK(!send_some(0, 1, ENOUGH_FOR_AN_OFFER) && 0 == *inbox->next);
     finish();
@@ -133,7 +133,7 @@ TEST(an_oversized_letter_fails_its_connection)
     start(2, &config);
     CHECK(send_some(0, 1, ENOUGH_FOR_AN_OFFER));
     tri_conn_t *conn = endpoint_of(0, 1)->messages;
-    tri_outbox_post(tri_contact_of(conn)->outbox, conn->sent, 0, TRI_LETTER_MAX + 1);
+    tri_outbox_post(tri_rings_of(conn)->outbox, conn->sent, 0, TRI_LETTER_MAX + 1);
     progress_all(3);
     CHECK(1 == world.ranks[1].errors && NULL != strstr(world.ranks[1].last_shown, "is damaged"));
     finish();

@@ -253,7 +253,8 @@ static void feed_letters(const frame_t *frame)
 {
     const tri_conn_t *conn = tri_conn_find(module_of(TARGET)->context,
                                            world.ranks[PEER].directory.self);
-    const tri_inbox_t *inbox = NULL != conn ? tri_conn_contact(conn)->inbox : NULL;
+    const tri_inbox_t *inbox = NULL != conn && config.shares_memory ? tri_rings_of(conn)->inbox
+                                                                    : NULL;
 
     if (NULL != inbox) {
         memcpy((void *) inbox->next, frame->bytes, tri_min(frame->length, TRI_INBOX_SLACK));

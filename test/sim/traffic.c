@@ -244,6 +244,24 @@ transfer_t *prepare_transfer(unsigned from, unsigned to, bool is_put, size_t siz
     return t;
 }
 
+static void check_arrived(const transfer_t *t)
+{
+    const char *source = t->is_put ? t->local : t->remote;
+    const char *destination = t->is_put ? t->remote : t->local;
+    size_t same = 0;
+
+    if (pattern_matches(destination, t->size, (uint64_t) (t - transfers))) {
+        return;
+    }
+    while (same < t->size && source[same] == destination[same]) {
+        same++;
+    }
+    test_fail(__FILE__, __LINE__,
+              "a %s of %zu bytes from %p to %p completed with only %zu in place",
+              t->is_put ? "put" : "get", t->size, (const void *) source, (const void *) destination,
+              same);
+}
+
 static void transferred(TRI_UNUSED mca_btl_base_module_t *btl, TRI_UNUSED tri_peer_t *peer,
                         void *local, mca_btl_base_registration_handle_t *local_handle,
                         void *context, void *data, int status)
@@ -251,9 +269,9 @@ static void transferred(TRI_UNUSED mca_btl_base_module_t *btl, TRI_UNUSED tri_pe
     transfer_t *t = data;
 
     CHECK(local == t->local && local_handle == t->local_handle && context == &traffic);
-    CHECK(
-        OPAL_SUCCESS != status
-        || pattern_matches(t->is_put ? t->remote : t->local, t->size, (uint64_t) (t - transfers)));
+    if (OPAL_SUCCESS == status) {
+        check_arrived(t);
+    }
     t->status = status;
     CHECK_EQUAL(++t->completions, 1);
     traffic.transfers_completed++;
@@ -353,12 +371,26 @@ void random_traffic(uint64_t *seed, unsigned steps)
     }
 }
 
+static bool nothing_is_buffered(void)
+{
+    for (unsigned rank = 0; rank < world.size; rank++) {
+        if (!tri_context_service_is(tri_module_of(btl_of(rank))->context, TRI_SERVICE_IDLE)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 void run_random_traffic(unsigned steps)
 {
     uint64_t seed = test_setting("TEST_SEED", 1);
 
     random_traffic(&seed, steps);
     settle();
+    /* Ranks in one process share their mappings, so none may close with an ack of its own unread.
+     */
+    PROGRESS_UNTIL(nothing_is_buffered());
+    progress_all(200);
     for (unsigned rank = 0; rank < world.size; rank++) {
         CHECK_EQUAL(counters_of(rank).packets_dropped, 0);
     }

@@ -4,29 +4,25 @@
 #include <dlfcn.h>
 
 #include "../support/check.h"
-#include "opal/mca/common/trident/mca/component.h"
+#include "opal/mca/btl/base/base.h"
 #include "opal/mca/common/trident/transport.h"
 
 enum { DESCRIPTORS_MAX = 1024 };
 
 const tri_instance_t *own_instance(void)
 {
-    static const char *const libraries[] = {"libtrident_ofi.so", "libtrident_openib.so",
-                                            "libtrident_uct.so"};
-    const tri_component_t *component = NULL;
-    char symbol[64];
+    opal_list_t *modules = dlsym(RTLD_DEFAULT, "mca_btl_base_modules_initialized");
+    const char *name = getenv("TEST_COMPONENT");
+    mca_btl_base_selected_module_t *each;
 
-    snprintf(symbol, sizeof(symbol), "mca_btl_%s_component", getenv("TEST_COMPONENT"));
-    for (size_t i = 0; NULL == component && i < tri_count_of(libraries); i++) {
-        void *library = dlopen(libraries[i], RTLD_LAZY | RTLD_NOLOAD);
-
-        if (NULL != library) {
-            component = dlsym(library, symbol);
-            dlclose(library);
+    CHECK(NULL != modules && NULL != name);
+    OPAL_LIST_FOREACH(each, modules, mca_btl_base_selected_module_t)
+    {
+        if (0 == strcmp(each->btl_module->btl_component->btl_version.mca_component_name, name)) {
+            return tri_module_of(each->btl_module)->instance;
         }
     }
-    CHECK(NULL != component && component->instance.module_count > 0);
-    return &component->instance;
+    test_fail(__FILE__, __LINE__, "%s has no module", name);
 }
 
 static int option_of(int socket, int option)
