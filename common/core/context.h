@@ -66,7 +66,8 @@ struct tri_context {
     unsigned hurried_polls;
     tri_large_send_t last_large_send;
     tri_large_run_t large_run;
-    char *failure; /* why the whole context failed; NULL without memory to say */
+    tri_op_t *reserved_positions; /* see tri_reorder_take_in_burst; NULL after any flush */
+    char *failure;                /* why the whole context failed; NULL without memory to say */
     bool failed;
     const char *lacked_memory_for; /* in a thread of ours, which must not end the job itself */
     tri_counters_t counters;

@@ -202,6 +202,7 @@ static TRI_COLD void connect_or_abandon(tri_conn_t *conn)
 
 void tri_backlog_flush(tri_conn_t *conn)
 {
+    conn->context->reserved_positions = NULL;
     if (tri_unlikely(TRI_CONN_IDLE == conn->state)) {
         connect_or_abandon(conn);
     }

@@ -39,24 +39,24 @@ TRI_INLINE void tri_hand_up(tri_context_t *context, tri_conn_t *conn, uint8_t ta
 
 /* For a thread in MPI. The upper layer unregisters its handlers before we close. */
 TRI_INLINE void tri_deliver_now(tri_context_t *context, tri_conn_t *conn,
-                                tri_record_header_t header, const void *message)
+                                tri_record_header_t header, const void *message, tri_tally_t *tally)
 {
     if (tri_likely(!context->module->instance->closing)) {
         tri_hand_up(context, conn, header.tag, message, header.length);
     }
     if (tri_message_is_numbered(header.tag, header.length)) {
-        tri_reorder_delivered(conn, header.position, tri_positions_of(header.length));
+        tri_tally_add(tally, conn, header.position, tri_positions_of(header.length));
     }
 }
 
 /* Our own threads keep the message for the next thread in MPI. */
 TRI_INLINE void tri_deliver(tri_context_t *context, tri_conn_t *conn, tri_record_header_t header,
-                            const void *message)
+                            const void *message, tri_tally_t *tally)
 {
     if (tri_unlikely(TRI_CALLER_MPI != context->caller)) {
         tri_kept_add(conn, header, message);
     } else {
-        tri_deliver_now(context, conn, header, message);
+        tri_deliver_now(context, conn, header, message, tally);
     }
 }
 

@@ -70,6 +70,7 @@ int tri_inbox_read(tri_inbox_t *inbox)
     tri_inbox_memory_t *memory = inbox->shared.base;
     const _Atomic uint64_t *next = inbox->next;
     uint32_t position = inbox->position;
+    tri_tally_t tally = {0};
     int count = 0;
 
     /* The sender stops within a lap, since it learns of free cells only at the end. */
@@ -86,11 +87,12 @@ int tri_inbox_read(tri_inbox_t *inbox)
         }
         const tri_record_header_t record = {header.length, TRI_RECORD_MESSAGE, TRI_TAG_MATCH,
                                             (uint16_t) (header.block * TRI_REORDER_BLOCK)};
-        tri_deliver(context, conn, record, (const void *) (next + 1));
+        tri_deliver(context, conn, record, (const void *) (next + 1), &tally);
         position += tri_letter_span(header.length);
         next = (const _Atomic uint64_t *) &memory->cells[position % TRI_INBOX_SIZE];
     }
     if (count > 0) {
+        tri_tally_finish(&tally, conn);
         context->counters.packets_received += count;
         context->counters.ring_packets += count;
         context->counters.bytes_received += position - inbox->position;

@@ -141,7 +141,10 @@ static TRI_NOINLINE void take_own_record(tri_conn_t *conn, const tri_record_head
 void tri_record_dispatch(tri_conn_t *conn, const tri_record_header_t *record)
 {
     if (TRI_RECORD_MESSAGE == record->kind) {
-        tri_deliver_now(conn->context, conn, *record, record + 1);
+        tri_tally_t tally = {0};
+
+        tri_deliver_now(conn->context, conn, *record, record + 1, &tally);
+        tri_tally_finish(&tally, conn);
     } else {
         take_own_record(conn, record);
     }
@@ -208,14 +211,16 @@ TRI_INLINE void accept_packet(tri_context_t *context, tri_lane_t lane,
     context->counters.bytes_received += length;
 
     const char *end = (const char *) header + length;
+    tri_tally_t tally = {0};
     for (const tri_record_header_t *record = (const tri_record_header_t *) (header + 1);
          (const char *) record != end; record = next_record(record)) {
         if (tri_likely(TRI_RECORD_MESSAGE == record->kind)) {
-            tri_deliver(context, conn, *record, record + 1);
+            tri_deliver(context, conn, *record, record + 1, &tally);
         } else {
             take_or_keep(conn, record);
         }
     }
+    tri_tally_finish(&tally, conn);
 }
 
 /* Polls never nest, so one buffer serves. */

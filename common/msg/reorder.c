@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "reorder.h"
 
+#include <assert.h>
+
 #include "backlog.h"
 #include "packet.h"
 
@@ -104,6 +106,50 @@ void tri_reorder_skip(tri_conn_t *conn, uint32_t position, uint32_t count)
     }
     tri_op_record(op)->position = (uint16_t) position;
     tri_backlog_submit(op->conn, op, false, 0);
+}
+
+/* Returns the skip record with new positions in it, or NULL. They double with the burst, so that at
+ * most half are wasted. */
+static tri_op_t *reserve_positions(tri_conn_t *conn, tri_op_t *skip)
+{
+    const uint32_t count = (uint32_t) tri_min(conn->held, UINT8_MAX);
+    uint32_t position;
+
+    if (NULL == skip) {
+        skip = tri_op_take(&conn->context->pools, 0, MCA_BTL_DES_FLAGS_BTL_OWNERSHIP,
+                           TRI_NEED_OPTIONAL);
+        if (NULL == skip) {
+            return NULL;
+        }
+        tri_record_seal(skip, TRI_RECORD_SKIP, 0);
+        tri_backlog_push(conn, skip);
+        conn->context->reserved_positions = skip;
+    }
+    if (!tri_reorder_try_take(tri_conn_reorder(conn), count, true, &position)) {
+        return NULL;
+    }
+    tri_op_record(skip)->tag = (uint8_t) count;
+    skip->window_end = position + count;
+    return skip;
+}
+
+uint32_t tri_reorder_take_in_burst(tri_conn_t *conn)
+{
+    tri_op_t *skip = conn->context->reserved_positions;
+
+    assert(NULL == skip || conn == skip->conn);
+    if (NULL == skip || 0 == tri_op_record(skip)->tag) {
+        skip = reserve_positions(conn, skip);
+    }
+    if (NULL == skip) {
+        return tri_reorder_take(tri_conn_reorder(conn), 1, true);
+    }
+    tri_record_header_t *record = tri_op_record(skip);
+    const uint32_t position = skip->window_end - record->tag;
+
+    record->tag--;
+    record->position = (uint16_t) (position + 1);
+    return position;
 }
 
 /* Acks overtake each other, so the limit moves only forward, and never on behalf of positions that

@@ -51,10 +51,15 @@ void tri_reorder_unblock(tri_conn_t *messages);
 /* Gives up the positions of a message that was not sent after all. */
 TRI_COLD void tri_reorder_skip(tri_conn_t *conn, uint32_t position, uint32_t count);
 
+/* Takes one position for a thread in a long burst. Threads would contend for the window on each
+ * message, so this reserves several at once. They wait in the backlog as a skip record, which gives
+ * up those that are still unused when it is posted. */
+uint32_t tri_reorder_take_in_burst(tri_conn_t *conn);
+
 /* An ack has brought this credit. */
 void tri_reorder_take_credit(tri_conn_t *conn, uint32_t credit);
 
-/* The general case of tri_reorder_delivered. */
+/* The upper layer has been handed these positions. */
 void tri_reorder_count(tri_conn_t *conn, uint32_t position, uint32_t count);
 
 TRI_INLINE uint32_t tri_positions_of(size_t length)
@@ -95,18 +100,44 @@ TRI_INLINE bool tri_reorder_try_take(tri_reorder_t *reorder, uint32_t count, boo
     return false;
 }
 
-/* The upper layer has been handed the message with these positions. */
-TRI_INLINE void tri_reorder_delivered(tri_conn_t *conn, uint32_t position, uint32_t count)
-{
-    _Atomic uint16_t *delivered =
-        &tri_conn_reorder(conn)->delivered[position / TRI_REORDER_BLOCK % TRI_REORDER_BLOCKS];
-    const uint32_t total = atomic_load_explicit(delivered, memory_order_relaxed) + 1U;
+/* Positions of one block that have been delivered, and are not yet counted in the window. Threads
+ * share the window, so the messages of a packet are counted together. All zeroes is empty. */
+typedef struct tri_tally {
+    uint32_t block_start;
+    uint32_t count;
+} tri_tally_t;
 
-    if (tri_likely(1 == count && total < TRI_REORDER_BLOCK && !opal_using_threads())) {
+TRI_INLINE void tri_tally_finish(tri_tally_t *tally, tri_conn_t *conn)
+{
+    if (0 == tally->count) {
+        return;
+    }
+    _Atomic uint16_t *delivered =
+        &tri_conn_reorder(conn)
+             ->delivered[tally->block_start / TRI_REORDER_BLOCK % TRI_REORDER_BLOCKS];
+    const uint32_t total = atomic_load_explicit(delivered, memory_order_relaxed) + tally->count;
+
+    if (tri_likely(total < TRI_REORDER_BLOCK && !opal_using_threads())) {
         atomic_store_explicit(delivered, (uint16_t) total, memory_order_relaxed);
     } else {
-        tri_reorder_count(conn, position, count);
+        tri_reorder_count(conn, tally->block_start, tally->count);
     }
+    tally->count = 0;
+}
+
+/* The upper layer has been handed the message with these positions. */
+TRI_INLINE void tri_tally_add(tri_tally_t *tally, tri_conn_t *conn, uint32_t position,
+                              uint32_t count)
+{
+    if (tri_unlikely(count > 1)) {
+        tri_reorder_count(conn, position, count);
+        return;
+    }
+    if (position - tally->block_start >= TRI_REORDER_BLOCK) {
+        tri_tally_finish(tally, conn);
+        tally->block_start = position - position % TRI_REORDER_BLOCK;
+    }
+    tally->count++;
 }
 
 #endif

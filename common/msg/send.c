@@ -14,6 +14,8 @@ enum {
     SEND_COMPLETE = 1,
     /* Below this, a copy costs less than a second piece. */
     GATHER_MIN = 2048,
+    /* From this many held messages, a thread reserves their positions in the reorder window. */
+    LONG_BURST = 4,
 };
 
 /* ob1 gives priority to every message that it has numbered. */
@@ -146,6 +148,20 @@ static TRI_NOINLINE bool try_inject_op(tri_module_t *module, tri_conn_t *conn, t
     return true;
 }
 
+TRI_INLINE uint32_t take_positions(tri_conn_t *conn, tri_reorder_t *reorder, uint32_t count,
+                                   bool spreads)
+{
+    const tri_context_t *context = conn->context;
+
+    /* The reservation is for one peer, and a thread that alternates between peers would waste it.
+     */
+    if (spreads && 1 == count && conn->held >= LONG_BURST && tri_burst_holding_pays(conn)
+        && (NULL == context->reserved_positions || conn == context->reserved_positions->conn)) {
+        return tri_reorder_take_in_burst(conn);
+    }
+    return tri_reorder_take(reorder, count, spreads);
+}
+
 TRI_INLINE int send_message(tri_module_t *module, tri_context_t *context, bool spreads,
                             tri_peer_t *peer, tri_op_t *op, mca_btl_base_tag_t tag)
 {
@@ -168,7 +184,7 @@ TRI_INLINE int send_message(tri_module_t *module, tri_context_t *context, bool s
     if (tri_message_is_numbered(tag, record->length)) {
         tri_reorder_t *reorder = tri_contact_of(messages)->reorder;
         const uint32_t count = tri_positions_of(record->length);
-        const uint32_t position = tri_reorder_take(reorder, count, spreads);
+        const uint32_t position = take_positions(conn, reorder, count, spreads);
 
         record->position = (uint16_t) position;
         op->window_end = position + count;

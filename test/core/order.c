@@ -165,6 +165,33 @@ TEST(threads_lose_no_position_to_a_refused_inject)
     finish();
 }
 
+static void *send_bursts(void *index)
+{
+    uint64_t seed = (uintptr_t) index;
+
+    for (int round = 0; round < 300; round++) {
+        for (size_t i = random_below(&seed, 100); i > 0; i--) {
+            isend(0, 1 + (0 == i % 30), 8);
+        }
+        progress_all(1);
+    }
+    return NULL;
+}
+
+TEST(threads_lose_no_position_that_a_burst_reserved)
+{
+    const memory_config_t config = {SOCKET_LIKE, .refuse_percent = 10};
+
+    opal_set_using_threads(true);
+    prepare(3);
+    world.settings.contexts = 2;
+    world_start_all(memory_open_modules, &config);
+    run_threads(2, send_bursts);
+    settle();
+    CHECK(tri_conn_reorder(endpoint_of(0, 1)->messages)->next > traffic.sent);
+    finish();
+}
+
 /* The thread acks what it keeps, rail by rail, so only the window holds the sender back. */
 TEST(threads_for_progress_keep_order_and_bounded_memory)
 {

@@ -9,7 +9,7 @@ from runner.process import Skip, can_isolate, run
 
 from .choice import allowed
 from .report import sections
-from .transports import ofi, uct
+from .transports import has_datagram_tcp, ofi, uct
 
 PLUGIN_PATH = "OMPI_MCA_mca_base_component_path"
 OWN_VARIABLES = {"TEST_OWN_CHANGED": "by the program", "TEST_OWN_REMOVED": 1}
@@ -69,11 +69,12 @@ def a_bad_setting_is_still_told(build, log):
     assert errors.count("has the invalid value") == 1
 
 
-def spawns(build, key, hosts, carried, log):
+def spawns(build, key, hosts, needed, log):
     """The parent starts alone on host-a, and its child on host-b."""
     if not can_isolate():
         raise Skip("this user may not make network namespaces")
     mca = unnamed(build, mpi_yield_when_idle=1, btl_tcp_if_include="lan1", pml="ob1")
+    mca[f"btl_{build.names['ofi']}_verbose"] = 1
     launcher = [build.mpirun, "-np", 1, "--bind-to", "none", *(word for pair in mca.items() for word in ("--mca", *pair))]
     command = build.across_hosts(launcher, 2, "direct")
     command[command.index("--host") + 1] = hosts
@@ -81,6 +82,9 @@ def spawns(build, key, hosts, carried, log):
     result = run(log, [*command, build.program("mpi-tests"), "spawns_on_another_host"], env, isolate=False)
     carriers = lines_of(result, "carrier")
     assert result.out.count("rank passed") == len(carriers) == 2 and "Trident" not in result.err
+    assert (result.err.count("using lan1") == 2) == needed
+    # Where libfabric has only ofi_rxm for TCP, we leave the messages to btl/tcp.
+    carried = needed and has_datagram_tcp()
     assert all((name in build.names.values()) == carried for name in carriers), carriers
 
 
