@@ -11,9 +11,12 @@
 /* A sender that pauses for this long has other work, from which waiting would keep it. */
 #define STREAM_PAUSE_NS (2 * TRI_NS_PER_MS)
 
+/* Not in shared memory: libfabric 1.17's shm fails a receive once many packets wait for it. */
 static size_t buffer_limit(const tri_conn_t *conn)
 {
-    return conn->context->module->instance->settings.buffer_limit;
+    const tri_module_t *module = conn->context->module;
+
+    return TRI_MEDIUM_MEMORY != module->caps.medium ? module->instance->settings.buffer_limit : 0;
 }
 
 static bool continues_run(const tri_conn_t *conn, uint32_t sequence, uint64_t now_ns)
@@ -47,7 +50,6 @@ static bool is_in_stream(const tri_op_t *op)
 static bool may_buffer(tri_context_t *context)
 {
     return TRI_CALLER_MPI == context->caller
-           && 0 != context->module->instance->settings.buffer_limit
            && context->service.buffered_bytes < TRI_BUFFERED_BYTES_MAX
            && tri_context_request_service(context);
 }

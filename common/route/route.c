@@ -305,7 +305,10 @@ bool tri_route_find(const tri_module_t *module, tri_name_t peer, tri_route_t *ro
     const tri_path_t *spare = find_spare(&plan);
     for (const tri_path_t *path = plan.paths.all; path < plan.paths.all + plan.paths.count;
          path++) {
-        if ((path->works || path == spare) && module->index == our_end(&plan, path)) {
+        /* A spare path must not replace one that works on the same module. */
+        const bool is_wanted = path->works || (path == spare && TRI_REACH_NONE == route->reach);
+
+        if (is_wanted && module->index == our_end(&plan, path)) {
             describe(route, module, &plan, path);
         }
     }

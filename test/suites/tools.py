@@ -67,7 +67,7 @@ def bench_notices_corruption(build, log):
     damaged = ["latency:8,4k", "put-latency:8,4k", "get-rate:8,4k", "atomic-rate:4,8"]
     damaged += [f"{test}:8,4k" for test in ("rate", *VARIANTS, *PATTERNS)] + ["start-up"]
     table = bench(build, log, "--seconds", "0.005", *damaged, ranks=3, env=env, expect_success=False).out
-    assert table.count("CORRUPT") == 26 and " ok\n" not in table
+    assert table.count("CORRUPT") == 28 and " ok\n" not in table
     assert "Each message of halo:4096 took" in table
 
 
