@@ -79,9 +79,6 @@ void fuzz_prepare(unsigned ranks)
 {
     sealed_reset();
     world_prepare(ranks);
-    /* The service thread's timer must not expire, or an input's outcome would depend on the clock.
-     */
-    world.settings.coalesce_gap_us = 1000000000;
     traffic_begin();
 }
 

@@ -102,6 +102,14 @@ int sealed_clock_gettime(TRI_UNUSED clockid_t clock, struct timespec *now)
     return 0;
 }
 
+/* The sealed clock lies in the kernel's past, so a real timer would expire at once. */
+int sealed_timerfd_settime(TRI_UNUSED int timer, TRI_UNUSED int flags,
+                           TRI_UNUSED const struct itimerspec *setting,
+                           TRI_UNUSED struct itimerspec *old)
+{
+    return 0;
+}
+
 int sealed_getentropy(void *buffer, size_t length)
 {
     pattern_fill(buffer, length, tokens_made++);

@@ -31,6 +31,8 @@ ssize_t sealed_sendto(int socket, const void *datagram, size_t length, int flags
 int sealed_poll(struct pollfd *sockets, nfds_t count, int wait_ms);
 int sealed_close(int descriptor);
 int sealed_clock_gettime(clockid_t clock, struct timespec *now);
+int sealed_timerfd_settime(int timer, int flags, const struct itimerspec *setting,
+                           struct itimerspec *old);
 int sealed_getentropy(void *buffer, size_t length);
 int sealed_event_base_once(opal_event_base_t *events, int descriptor, short what,
                            event_callback_fn callback, void *argument, const struct timeval *delay);
