@@ -69,8 +69,7 @@ def a_bad_setting_is_still_told(build, log):
     assert errors.count("has the invalid value") == 1
 
 
-def spawns(build, key, hosts, needed, log):
-    """The parent starts alone on host-a, and its child on host-b."""
+def alone_on_host_a(build, log, case, hosts, env):
     if not can_isolate():
         raise Skip("this user may not make network namespaces")
     mca = unnamed(build, mpi_yield_when_idle=1, btl_tcp_if_include="lan1", pml="ob1")
@@ -78,8 +77,19 @@ def spawns(build, key, hosts, needed, log):
     launcher = [build.mpirun, "-np", 1, "--bind-to", "none", *(word for pair in mca.items() for word in ("--mca", *pair))]
     command = build.across_hosts(launcher, 2, "direct")
     command[command.index("--host") + 1] = hosts
-    env = {**build.env, "TEST_SPAWN_KEY": key, "TEST_SPAWN_HOST": "host-b"}
-    result = run(log, [*command, build.program("mpi-tests"), "spawns_on_another_host"], env, isolate=False)
+    return run(log, [*command, build.program("mpi-tests"), case], {**build.env, **env}, isolate=False)
+
+
+def a_free_slot_elsewhere(build, log):
+    env = {"TEST_VARIABLE": f"btl_{build.names['ofi']}_verbose"}
+    result = alone_on_host_a(build, log, "prints_a_parameter", "host-a:1,host-b:1", env)
+    assert "rank passed" in result.out and "using lan1" in result.err
+
+
+def spawns(build, key, hosts, needed, log):
+    """The child starts on host-b. Open MPI 5.0.7's mpirun corrupts its heap in such a spawn, so this is for 4.1."""
+    env = {"TEST_SPAWN_KEY": key, "TEST_SPAWN_HOST": "host-b"}
+    result = alone_on_host_a(build, log, "spawns_on_another_host", hosts, env)
     carriers = lines_of(result, "carrier")
     assert result.out.count("rank passed") == len(carriers) == 2 and "Trident" not in result.err
     assert (result.err.count("using lan1") == 2) == needed
@@ -126,7 +136,8 @@ def idle_cases(build):
     yield "one_host", partial(loads_no_transport, build, {}, 2)
     yield "one_host_with_free_slots", partial(loads_no_transport, build, {}, 1)
     yield "another_pml", partial(another_pml, build)
-    yield "spawn_outside_the_allocation", partial(spawns, build, "add-host", "host-a:1", False)
+    if build.series < 5:
+        yield "spawn_outside_the_allocation", partial(spawns, build, "add-host", "host-a:1", False)
     yield "the_report_says_why", partial(the_report_says_why, build)
     yield "a_bad_setting_is_still_told", partial(a_bad_setting_is_still_told, build)
 
@@ -138,7 +149,9 @@ def needed_cases(build):
     yield "without_shared_memory", partial(loads_its_transports, build, excluding("vader"), True)
     yield "without_tcp", partial(loads_its_transports, build, excluding("tcp"), False)
     yield "by_exclusivity", partial(loads_its_transports, build, {"btl_ofi_exclusivity": 70000}, True)
-    yield "spawn_in_the_allocation", partial(spawns, build, "host", "host-a:1,host-b:1", True)
+    yield "a_free_slot_elsewhere", partial(a_free_slot_elsewhere, build)
+    if build.series < 5:
+        yield "spawn_in_the_allocation", partial(spawns, build, "host", "host-a:1,host-b:1", True)
 
 
 def cases(build):
