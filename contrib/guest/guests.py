@@ -6,6 +6,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -23,6 +24,8 @@ SHARED = "/run/lab"  # where guests see the lab's directory
 BOOT_SECONDS = 180
 KVM_PROBE_SECONDS = 8
 PR_SET_PDEATHSIG = 1
+# QEMU emulates "rep movsb" one byte at a time, and five levels of page tables cost it one more step.
+EMULATED_CPU = "max,erms=off,la57=off"
 
 
 class LabError(Exception):
@@ -55,13 +58,22 @@ def find_kernel() -> Path:
     return Path(made.stdout.strip())
 
 
+def translates_each_address_anew() -> bool:
+    """Before version 8, QEMU translates a library again for each address that it is mapped at."""
+    banner = subprocess.run([QEMU, "--version"], capture_output=True, text=True).stdout
+    return re.search(r"version [0-7]\.", banner) is not None
+
+
 def machine(kernel: Path, accelerator: str, words: str) -> list[str]:
     # On a busy host the watchdog would give up the TSC, and an emulated kernel that then patches
     # its scheduler's clock can crash.
     words = f"tsc=nowatchdog {words}"
+    # Fixed addresses halve a job's start there. Random ones show more faults, so others keep them.
+    if accelerator != "kvm" and translates_each_address_anew():
+        words += " norandmaps"
     return [
         QEMU, "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
-        "-accel", accelerator, "-cpu", "host" if accelerator == "kvm" else "max",
+        "-accel", accelerator, "-cpu", "host" if accelerator == "kvm" else EMULATED_CPU,
         "-kernel", str(kernel / "vmlinuz"), "-initrd", str(kernel / "initrd"),
         "-append", f"console=ttyS0 quiet panic=-1 mitigations=off net.ifnames=0 {words}",
     ]  # fmt: skip
