@@ -11,6 +11,7 @@
 #include "opal/mca/common/trident/transport.h"
 #include "opal/mca/common/trident/util/text.h"
 
+#include <assert.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
@@ -20,7 +21,7 @@ enum { TRI_OFI_CQ_READ_MAX = 1024, TRI_OFI_CONTEXT_BITS = 4 };
 
 _Static_assert(TRI_MAX_CONTEXTS <= 1 << TRI_OFI_CONTEXT_BITS, "an address can name each context");
 
-/* How a module's contexts are made. With none of these, each is a plain endpoint. */
+/* The endpoint mode says how a module's contexts are made. In mode 0, each is a plain endpoint. */
 enum {
     TRI_OFI_SCALABLE = 1,
     TRI_OFI_SHARED_TX = 2,
@@ -49,6 +50,12 @@ typedef struct tri_ofi_params {
     bool disable_shared_tx;
     bool disable_shared_rx;
 } tri_ofi_params_t;
+
+/* Describes a failure to open something. */
+typedef struct tri_ofi_error {
+    const char *call;
+    int rc; /* a negative libfabric error */
+} tri_ofi_error_t;
 
 /* A receive buffer. A multi-receive buffer takes packet after packet until it is nearly full. */
 typedef struct tri_ofi_buffer {
@@ -95,7 +102,7 @@ typedef struct tri_ofi_module {
     struct fi_info *info;
     struct fid_fabric *fabric;
     struct fid_domain *domain;
-    unsigned form;
+    unsigned ep_mode;
     struct fid_ep *scalable;
     struct fid_av *scalable_av;
     struct fid_stx *shared_tx;
@@ -125,42 +132,46 @@ extern const char tri_ofi_default_exclude[];
 /* select.c: opens a module for each domain that the parameters select. */
 void tri_ofi_open_modules(tri_instance_t *instance, const void *param_values);
 
-/* domains.c: returns whether any of the provider's domains opened. */
-bool tri_ofi_open_domains(tri_instance_t *instance, const tri_ofi_params_t *params,
-                          const char *provider);
+/* device.c: tri_ofi_open_domains succeeds if any of the provider's domains opened. */
+tri_status_t tri_ofi_open_domains(tri_instance_t *instance, const tri_ofi_params_t *params,
+                                  const char *provider);
 bool tri_ofi_interface_of(const struct fi_info *info, tri_interface_t *interface);
 
-/* query.c: each returns a list for fi_freeinfo, or NULL. */
+/* Each query returns a list for fi_freeinfo, or NULL. */
 struct fi_info *tri_ofi_query_all(const tri_ofi_params_t *params, int *rc);
-struct fi_info *tri_ofi_query_best(const tri_instance_t *instance, const tri_ofi_params_t *params,
-                                   const char *provider);
-struct fi_info *tri_ofi_query_form(const struct fi_info *plain, unsigned form, size_t contexts);
+struct fi_info *tri_ofi_query_ep_mode(const struct fi_info *plain, unsigned ep_mode,
+                                      size_t contexts);
 struct fi_info *tri_ofi_query_names(void);
 tri_medium_t tri_ofi_medium(const struct fi_info *info);
 void tri_ofi_device_name(const struct fi_info *info, char *name, size_t size);
 
-/* shm.c: tri_ofi_shm_has_room notes an obstacle if /dev/shm is too small. */
+/* quirks.c: tri_ofi_shm_has_room records why shm is skipped if /dev/shm is too small. */
 void tri_ofi_shm_describe(tri_caps_t *caps);
 bool tri_ofi_shm_has_room(tri_instance_t *instance, size_t endpoints);
+void tri_ofi_shm_set_name(const tri_ofi_module_t *module, const tri_ofi_context_t *context);
+bool tri_ofi_needs_late_options(const tri_ofi_module_t *module);
+bool tri_ofi_overruns_multi_recv(const struct fi_info *info);
+bool tri_ofi_can_close_unbound_ep(const struct fi_info *info);
+/* Returns whether it set the variable, which the caller then unsets to restore the environment. */
+bool tri_ofi_rxm_set_queue_length(void);
+void tri_ofi_rxm_unset_queue_length(void);
+enum fi_threading tri_ofi_threading_for_contexts(const char *provider);
 
 /* module.c */
-bool tri_ofi_module_open(tri_instance_t *instance, const tri_ofi_params_t *params,
-                         const struct fi_info *info);
+tri_status_t tri_ofi_module_open(tri_instance_t *instance, const tri_ofi_params_t *params,
+                                 const struct fi_info *info);
 
-/* form.c: the forms to try are listed best first, and end with plain endpoints. */
-enum { TRI_OFI_FORMS_MAX = 5 };
-size_t tri_ofi_forms(const struct fi_info *info, const tri_ofi_params_t *params, size_t contexts,
-                     unsigned forms[TRI_OFI_FORMS_MAX]);
-size_t tri_ofi_context_room(const struct fi_info *info, unsigned form);
-const char *tri_ofi_form_name(unsigned form);
-const char *tri_ofi_form_open(tri_ofi_module_t *module, int *rc);
-void tri_ofi_form_stop(tri_ofi_module_t *module);
-void tri_ofi_form_close(tri_ofi_module_t *module);
-
-/* context.c: those that return text return NULL, or the call that failed with its error in *rc. */
-const char *tri_ofi_av_open(const tri_ofi_module_t *module, struct fid_av **av, int *rc);
-const char *tri_ofi_context_create(tri_ofi_module_t *module, unsigned index, tri_context_t **made,
-                                   int *rc);
+/* ep.c: tri_ofi_ep_modes lists the modes to try, best first. The last is plain endpoints. */
+enum { TRI_OFI_EP_MODES_MAX = 5 };
+size_t tri_ofi_ep_modes(const struct fi_info *info, const tri_ofi_params_t *params, size_t contexts,
+                        unsigned ep_modes[TRI_OFI_EP_MODES_MAX]);
+size_t tri_ofi_max_contexts(const struct fi_info *info, unsigned ep_mode);
+const char *tri_ofi_ep_mode_name(unsigned ep_mode);
+tri_status_t tri_ofi_shared_open(tri_ofi_module_t *module, tri_ofi_error_t *error);
+void tri_ofi_shared_stop(tri_ofi_module_t *module);
+void tri_ofi_shared_close(tri_ofi_module_t *module);
+tri_status_t tri_ofi_context_create(tri_ofi_module_t *module, unsigned index,
+                                    tri_context_t **created, tri_ofi_error_t *error);
 tri_context_t *tri_ofi_context_open(tri_module_t *core, unsigned index);
 void tri_ofi_context_stop(tri_ofi_context_t *context);
 void tri_ofi_context_destroy(tri_ofi_context_t *context);
@@ -174,8 +185,6 @@ TRI_COLD tri_status_t tri_ofi_post_failed(tri_conn_t *conn, const char *call, ss
 /* rma.c */
 tri_status_t tri_ofi_put(tri_conn_t *conn, tri_rma_t *first, size_t *count);
 tri_status_t tri_ofi_get(tri_conn_t *conn, tri_rma_t *get);
-
-/* atomic.c */
 void tri_ofi_describe_atomics(tri_ofi_module_t *module);
 tri_status_t tri_ofi_atomic(tri_conn_t *conn, tri_rma_t *rma, tri_atomic_step_t *step);
 
@@ -186,22 +195,27 @@ tri_status_t tri_ofi_register(tri_module_t *module, void *base, size_t size, uin
                               tri_mr_t *mr);
 void tri_ofi_deregister(tri_module_t *module, tri_mr_t *mr);
 
-/* monitor.c: has OPAL's memory hooks serve libfabric's own cache, if there are any. Calls nest. */
+/* Feeds OPAL's memory hooks to libfabric's cache, and returns whether there are any. Calls nest. */
 bool tri_ofi_monitor_retain(void);
 void tri_ofi_monitor_release(void);
 
-/* receive.c: tri_ofi_receive_start returns 0 or a libfabric error. */
-bool tri_ofi_multi_recv_enable(const tri_ofi_context_t *context);
+/* recv.c: tri_ofi_receive_start returns 0 or a libfabric error. */
+tri_status_t tri_ofi_multi_recv_enable(const tri_ofi_context_t *context);
 int tri_ofi_receive_start(tri_ofi_context_t *context, bool multi);
 void tri_ofi_buffers_deregister(tri_ofi_context_t *context);
 void tri_ofi_buffers_free(tri_ofi_context_t *context);
-void tri_ofi_post_buffers(tri_ofi_context_t *context);
-void tri_ofi_received(tri_ofi_context_t *context, const struct fi_cq_data_entry *completion);
-void tri_ofi_receive_failed(tri_ofi_context_t *context, const struct fi_cq_err_entry *error);
-
-/* poll.c */
 int tri_ofi_poll(tri_context_t *core);
 int tri_ofi_arm(tri_context_t *core);
+
+/* Converts libfabric's return code, and describes the call in *error if it failed. */
+static inline tri_status_t tri_ofi_check(tri_ofi_error_t *error, const char *call, int rc)
+{
+    if (0 == rc) {
+        return TRI_OK;
+    }
+    *error = (tri_ofi_error_t){call, rc};
+    return TRI_FAILED;
+}
 
 TRI_INLINE tri_ofi_module_t *tri_ofi_module_of(tri_module_t *module)
 {
@@ -230,7 +244,7 @@ TRI_INLINE void *tri_ofi_descriptor_of(const tri_op_t *op)
     return NULL != op->mr ? op->mr->descriptor : NULL;
 }
 
-/* The status of a call that makes no completion. */
+/* Converts the result of a call that generates no completion. */
 TRI_INLINE tri_status_t tri_ofi_injected(tri_conn_t *conn, const char *call, ssize_t rc)
 {
     if (tri_likely(0 == rc)) {
@@ -246,10 +260,12 @@ TRI_INLINE bool tri_ofi_has_slot(const tri_conn_t *conn)
     return context->send_slots > (conn->posted < 2 ? 0 : context->spare_slots);
 }
 
-/* The status of a call that makes one. Check tri_ofi_has_slot before the call. */
+/* Converts the result of a call that generates a completion. Check tri_ofi_has_slot first. */
 TRI_INLINE tri_status_t tri_ofi_posted(tri_conn_t *conn, const char *call, ssize_t rc)
 {
-    tri_ofi_context_of(conn->context)->send_slots -= 0 == rc;
+    if (tri_likely(0 == rc)) {
+        tri_ofi_context_of(conn->context)->send_slots--;
+    }
     return tri_ofi_injected(conn, call, rc);
 }
 
@@ -262,7 +278,7 @@ TRI_INLINE bool tri_ofi_is_buffer(const tri_ofi_context_t *context, const void *
                   < context->single.count * sizeof(tri_ofi_buffer_t);
 }
 
-/* A layered provider goes by each of its layers' names too. */
+/* A layered provider also matches the name of each of its layers. */
 static inline bool tri_ofi_name_matches(const char *provider, tri_word_t item)
 {
     return tri_word_is(item, provider) || tri_list_has(provider, ';', item);

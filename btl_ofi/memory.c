@@ -1,6 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Memory registration, in whichever modes the provider reports. */
+/* Registers memory in the modes that the provider reports, and tells libfabric of freed memory. */
 #include "btl_ofi.h"
+
+#include <rdma/fi_ext.h>
+
+#include "opal/mca/common/trident/rma/hooks.h"
+#include "opal/memoryhooks/memory.h"
+
+/* ---- Registration ---- */
 
 /* A short key wraps around, and may then meet one that is still in use. */
 enum { KEY_ATTEMPTS = 256 };
@@ -11,7 +18,10 @@ static uint64_t take_key(tri_ofi_module_t *module)
     /* The top bit stays clear: all ones is FI_KEY_NOTAVAIL. */
     const size_t bits = domain->mr_key_size > 0 ? tri_min(8 * domain->mr_key_size, 63) : 63;
 
-    return domain->mr_mode & FI_MR_PROV_KEY ? 0 : module->next_key++ & ((UINT64_C(1) << bits) - 1);
+    if (domain->mr_mode & FI_MR_PROV_KEY) {
+        return 0;
+    }
+    return module->next_key++ & ((UINT64_C(1) << bits) - 1);
 }
 
 static int bind_to_endpoint(const tri_ofi_module_t *module, struct fid_mr *region)
@@ -53,7 +63,7 @@ tri_status_t tri_ofi_register(tri_module_t *module, void *base, size_t size, uin
                               tri_mr_t *mr)
 {
     const bool has_rma = tri_ofi_module_of(module)->info->caps & FI_RMA;
-    /* Only what is asked for: a send buffer may be read-only memory. */
+    /* Ask only for the requested access, because a send buffer may be read-only memory. */
     const uint64_t for_rma = FI_WRITE | (access & MCA_BTL_REG_FLAG_LOCAL_WRITE ? FI_READ : 0)
                              | (access & MCA_BTL_REG_FLAG_REMOTE_READ ? FI_REMOTE_READ : 0)
                              | (access & MCA_BTL_REG_FLAG_REMOTE_WRITE ? FI_REMOTE_WRITE : 0);
@@ -63,9 +73,10 @@ tri_status_t tri_ofi_register(tri_module_t *module, void *base, size_t size, uin
     if (0 == rc) {
         return TRI_OK;
     }
-    return -FI_ENOMEM == rc || -FI_ENOSPC == rc || -FI_EAGAIN == rc || -FI_ENOKEY == rc
-               ? TRI_AGAIN
-               : TRI_FAILED;
+    if (-FI_ENOMEM == rc || -FI_ENOSPC == rc || -FI_EAGAIN == rc || -FI_ENOKEY == rc) {
+        return TRI_AGAIN;
+    }
+    return TRI_FAILED;
 }
 
 void tri_ofi_deregister(TRI_UNUSED tri_module_t *module, tri_mr_t *mr)
@@ -74,4 +85,96 @@ void tri_ofi_deregister(TRI_UNUSED tri_module_t *module, tri_mr_t *mr)
         (void) fi_close(&((struct fid_mr *) mr->handle)->fid);
         mr->handle = NULL;
     }
+}
+
+/* ---- Memory monitor ---- */
+
+/* libfabric and OPAL each patch munmap to keep their registration caches valid, and the later
+ * patch disables the earlier. So libfabric is given a monitor that OPAL's hooks feed. libfabric
+ * has one monitor for the process. */
+static struct {
+    unsigned users;
+    bool has_hooks;
+    struct fid *cache; /* NULL unless the monitor is imported */
+    struct fid_mem_monitor monitor;
+} hooks;
+
+/* OPAL reports every release, so there is nothing to start or to subscribe to. */
+static int monitor_start(TRI_UNUSED struct fid_mem_monitor *monitor)
+{
+    return 0;
+}
+
+static void monitor_stop(TRI_UNUSED struct fid_mem_monitor *monitor)
+{
+}
+
+static int monitor_subscribe(TRI_UNUSED struct fid_mem_monitor *monitor,
+                             TRI_UNUSED const void *base, TRI_UNUSED size_t size)
+{
+    return 0;
+}
+
+static void monitor_unsubscribe(TRI_UNUSED struct fid_mem_monitor *monitor,
+                                TRI_UNUSED const void *base, TRI_UNUSED size_t size)
+{
+}
+
+static bool monitor_is_valid(TRI_UNUSED struct fid_mem_monitor *monitor,
+                             TRI_UNUSED const void *base, TRI_UNUSED size_t size)
+{
+    return true;
+}
+
+static void monitor_notify(void *base, size_t size, TRI_UNUSED void *argument,
+                           TRI_UNUSED bool from_alloc)
+{
+    hooks.monitor.import_ops->notify(&hooks.monitor, base, size);
+}
+
+/* The import is refused if the host's mtl/ofi has made one, which serves as well. */
+static void monitor_import(void)
+{
+    static struct fi_ops_mem_monitor operations = {sizeof(operations),  monitor_start,
+                                                   monitor_stop,        monitor_subscribe,
+                                                   monitor_unsubscribe, monitor_is_valid};
+    struct fid *cache = NULL;
+
+    if (0 != fi_open(FI_VERSION(1, 13), "mr_cache", NULL, 0, 0, &cache, NULL)) {
+        return;
+    }
+    hooks.monitor = (struct fid_mem_monitor){.fid.fclass = FI_CLASS_MEM_MONITOR,
+                                             .export_ops = &operations};
+    if (0 != fi_import_fid(cache, &hooks.monitor.fid, 0)) {
+        (void) fi_close(cache);
+        return;
+    }
+    hooks.cache = cache;
+    (void) opal_mem_hooks_register_release(monitor_notify, NULL);
+}
+
+bool tri_ofi_monitor_retain(void)
+{
+    if (0 == hooks.users++) {
+        hooks.has_hooks = tri_hooks_retain();
+        if (hooks.has_hooks) {
+            monitor_import();
+        }
+    }
+    return hooks.has_hooks;
+}
+
+void tri_ofi_monitor_release(void)
+{
+    assert(hooks.users > 0);
+    if (0 != --hooks.users) {
+        return;
+    }
+    if (NULL != hooks.cache) {
+        (void) opal_mem_hooks_unregister_release(monitor_notify);
+        (void) fi_close(&hooks.monitor.fid);
+        (void) fi_close(hooks.cache);
+        hooks.cache = NULL;
+    }
+    tri_hooks_release();
 }

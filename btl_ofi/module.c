@@ -12,22 +12,22 @@
 #define LOCKED_PER_CONTEXT (64 * TRI_MIB)
 #define BITS_PER_MEGABIT 1000000
 
-static void stop_module(tri_module_t *core)
+static void module_stop(tri_module_t *core)
 {
     TRI_FOR_EACH_CONTEXT (context, core) {
         tri_ofi_context_stop(tri_ofi_context_of(context));
     }
-    tri_ofi_form_stop(tri_ofi_module_of(core));
+    tri_ofi_shared_stop(tri_ofi_module_of(core));
 }
 
-static void close_module(tri_module_t *core)
+static void module_close(tri_module_t *core)
 {
     tri_ofi_module_t *module = tri_ofi_module_of(core);
 
     TRI_FOR_EACH_CONTEXT (context, core) {
         tri_ofi_context_destroy(tri_ofi_context_of(context));
     }
-    tri_ofi_form_close(module);
+    tri_ofi_shared_close(module);
     tri_ofi_close(module->domain);
     tri_ofi_close(module->fabric);
     if (module->uses_monitor) {
@@ -37,7 +37,8 @@ static void close_module(tri_module_t *core)
     free(module);
 }
 
-static void forecast(const tri_module_t *core, TRI_UNUSED size_t peers, tri_forecast_t *queues)
+static void module_forecast(const tri_module_t *core, TRI_UNUSED size_t peers,
+                            tri_forecast_t *queues)
 {
     const tri_ofi_context_t *context = tri_ofi_context_of(core->context);
     const tri_ofi_buffer_set_t *set = context->multi.count > 0 ? &context->multi : &context->single;
@@ -58,12 +59,12 @@ static const tri_transport_t transport = {
     .poll = tri_ofi_poll,
     .reg = tri_ofi_register,
     .dereg = tri_ofi_deregister,
-    .stop = stop_module,
-    .close = close_module,
+    .stop = module_stop,
+    .close = module_close,
     .atomic = tri_ofi_atomic,
     .open_context = tri_ofi_context_open,
     .arm = tri_ofi_arm,
-    .forecast = forecast,
+    .forecast = module_forecast,
     .precedence = TRI_PRECEDENCE_OFI,
 };
 
@@ -77,7 +78,7 @@ static void describe_network(tri_caps_t *caps, const struct fi_info *info)
     snprintf(caps->protocol, sizeof(caps->protocol), "%s", info->fabric_attr->prov_name);
     caps->network = tri_hash(TRI_HASH_SEED, &info->ep_attr->protocol,
                              sizeof(info->ep_attr->protocol));
-    /* An IP fabric is named after the local address, and routers join such fabrics. */
+    /* An IP fabric is named after the local address, and routers link such fabrics. */
     if (!has_ip) {
         caps->network = tri_hash(caps->network, info->fabric_attr->name,
                                  strlen(info->fabric_attr->name));
@@ -95,7 +96,7 @@ static bool is_slower_than_btl_tcp(const struct fi_info *info)
     return TRI_MEDIUM_TCP == tri_ofi_medium(info) && FI_PROTO_RXM == info->ep_attr->protocol;
 }
 
-/* btl/tcp would not follow these. */
+/* Whether the user has set a parameter that selects paths. btl/tcp would ignore it. */
 static bool chooses_paths(const tri_ofi_params_t *params)
 {
     return !tri_list_is_empty(params->provider_include)
@@ -134,68 +135,72 @@ static void describe_limits(tri_caps_t *caps, const struct fi_info *info,
     caps->batch_size = tri_min(caps->batch_size, caps->max_packet);
 }
 
-/* Returns NULL, or the name of the call that failed with its error in *rc. */
-static const char *open_domain(tri_ofi_module_t *module, int *rc)
+static tri_status_t module_open_domain(tri_ofi_module_t *module, tri_ofi_error_t *error)
 {
     struct fi_info *info = module->info;
 
-    /* Such providers keep a cache of their own, and must hear of freed memory. */
+    /* These providers have their own registration cache, which must be told of freed memory. */
     if (info->domain_attr->mr_mode & (FI_MR_LOCAL | FI_MR_ALLOCATED)) {
         module->core.caps.library_caches = tri_ofi_monitor_retain();
         module->uses_monitor = true;
     }
-    *rc = fi_fabric(info->fabric_attr, &module->fabric, NULL);
-    if (0 != *rc) {
-        return "fi_fabric";
+    int rc = fi_fabric(info->fabric_attr, &module->fabric, NULL);
+    if (0 != rc) {
+        return tri_ofi_check(error, "fi_fabric", rc);
     }
-    *rc = fi_domain(module->fabric, info, &module->domain, NULL);
-    return 0 != *rc ? "fi_domain" : NULL;
+    rc = fi_domain(module->fabric, info, &module->domain, NULL);
+    return tri_ofi_check(error, "fi_domain", rc);
 }
 
-static size_t contexts_in(const tri_instance_t *instance, const struct fi_info *info, unsigned form)
+static size_t count_contexts(const tri_instance_t *instance, const struct fi_info *info,
+                             unsigned ep_mode)
 {
     const struct fi_domain_attr *domain = info->domain_attr;
-    size_t contexts = tri_instance_contexts(instance, tri_ofi_context_room(info, form));
+    size_t contexts = tri_instance_contexts(instance, tri_ofi_max_contexts(info, ep_mode));
 
     if (TRI_MEDIUM_RDMA == tri_ofi_medium(info)) {
         contexts = tri_memlock_contexts(1, LOCKED_PER_CONTEXT, contexts);
     }
-    if (TRI_OFI_SCALABLE == form) {
+    if (TRI_OFI_SCALABLE == ep_mode) {
         contexts = tri_min(contexts, tri_min(domain->max_ep_tx_ctx, domain->max_ep_rx_ctx));
     }
-    contexts = form & TRI_OFI_SHARED_TX ? tri_min(contexts, domain->max_ep_stx_ctx) : contexts;
-    return form & TRI_OFI_SHARED_RX ? tri_min(contexts, domain->max_ep_srx_ctx) : contexts;
+    if (ep_mode & TRI_OFI_SHARED_TX) {
+        contexts = tri_min(contexts, domain->max_ep_stx_ctx);
+    }
+    if (ep_mode & TRI_OFI_SHARED_RX) {
+        contexts = tri_min(contexts, domain->max_ep_srx_ctx);
+    }
+    return contexts;
 }
 
-/* From libfabric 2.0, a stranger's packet that exceeds what is left of a multi-receive buffer makes
- * ofi_rxm place all later packets beyond that buffer's end. */
-static bool overruns_multi_recv(const struct fi_info *info)
+/* Returns NULL if memory runs out, or if the provider refuses the endpoint mode. */
+static tri_ofi_module_t *module_create(const tri_instance_t *instance,
+                                       const tri_ofi_params_t *params, const struct fi_info *plain,
+                                       unsigned ep_mode)
 {
-    return FI_MAJOR(fi_version()) >= 2
-           && tri_list_has(info->fabric_attr->prov_name, ';', tri_word_of("ofi_rxm"));
-}
+    const size_t contexts = count_contexts(instance, plain, ep_mode);
 
-/* NULL without memory, or if the provider does not offer the form after all. */
-static tri_ofi_module_t *create(const tri_instance_t *instance, const tri_ofi_params_t *params,
-                                const struct fi_info *plain, unsigned form)
-{
-    const size_t contexts = contexts_in(instance, plain, form);
-    struct fi_info *info = 0 == form || contexts > 1 ? tri_ofi_query_form(plain, form, contexts)
-                                                     : NULL;
-    tri_ofi_module_t *module = NULL != info ? calloc(1, sizeof(*module)) : NULL;
-
+    if (0 != ep_mode && contexts <= 1) {
+        return NULL;
+    }
+    struct fi_info *info = tri_ofi_query_ep_mode(plain, ep_mode, contexts);
+    if (NULL == info) {
+        return NULL;
+    }
+    tri_ofi_module_t *module = calloc(1, sizeof(*module));
     if (NULL == module) {
         fi_freeinfo(info);
         return NULL;
     }
     module->core.transport = &transport;
     module->info = info;
-    module->form = form;
+    module->ep_mode = ep_mode;
     module->rd_num = params->rd_num;
     module->cq_read_count = params->num_cq_read;
-    module->allows_multi_recv = !params->disable_multi_recv && !overruns_multi_recv(info);
+    module->allows_multi_recv = !params->disable_multi_recv && !tri_ofi_overruns_multi_recv(info);
     module->has_progress_thread = instance->settings.progress_thread;
-    /* Where we choose the keys, a stranger should not guess them. */
+    /* Where Trident chooses the memory keys, a process outside the job should not be able to
+     * guess them. */
     module->next_key = instance->token;
     module->directory = instance->directory;
     describe_network(&module->core.caps, info);
@@ -205,18 +210,20 @@ static tri_ofi_module_t *create(const tri_instance_t *instance, const tri_ofi_pa
     }
     module->core.caps.yields_to_tcp = is_slower_than_btl_tcp(info) && !chooses_paths(params);
     module->core.caps.contexts = contexts;
-    module->core.caps.context_form = TRI_OFI_SCALABLE == form;
+    module->core.caps.context_form = TRI_OFI_SCALABLE == ep_mode;
     return module;
 }
 
-static void note_failure(tri_instance_t *instance, const tri_ofi_module_t *module, const char *call,
-                         int rc)
+static void module_note_failure(tri_instance_t *instance, const tri_ofi_module_t *module,
+                                const tri_ofi_error_t *error)
 {
+    const char *call = error->call;
+    const int rc = error->rc;
     tri_shortage_t shortage;
 
-    if (0 != module->form) {
+    if (0 != module->ep_mode) {
         tri_verbose(instance, TRI_VERBOSE_DEVICES, "passing over %s on %s: %s failed: %s",
-                    tri_ofi_form_name(module->form), module->core.caps.device, call,
+                    tri_ofi_ep_mode_name(module->ep_mode), module->core.caps.device, call,
                     fi_strerror(-rc));
         return;
     }
@@ -234,53 +241,59 @@ static void note_failure(tri_instance_t *instance, const tri_ofi_module_t *modul
                "%s failed: %s", call, fi_strerror(-rc));
 }
 
-/* Closes the module if it cannot. */
-static bool open_module(tri_instance_t *instance, tri_ofi_module_t *module)
+/* Closes and frees the module on failure. */
+static tri_status_t module_start(tri_instance_t *instance, tri_ofi_module_t *module)
 {
-    int rc = 0;
-    const char *failed = open_domain(module, &rc);
+    tri_ofi_error_t error;
 
-    failed = NULL != failed ? failed : tri_ofi_form_open(module, &rc);
-    failed = NULL != failed ? failed
-                            : tri_ofi_context_create(module, 0, &module->core.context, &rc);
-    if (NULL != failed) {
-        note_failure(instance, module, failed, rc);
-        atomic_store(&module->core.contexts[0], module->core.context);
-        stop_module(&module->core);
-        close_module(&module->core);
-        return false;
+    assert(NULL == module->domain && NULL == module->core.context);
+    if (TRI_OK != module_open_domain(module, &error)) {
+        goto close;
+    }
+    if (TRI_OK != tri_ofi_shared_open(module, &error)) {
+        goto close;
+    }
+    if (TRI_OK != tri_ofi_context_create(module, 0, &module->core.context, &error)) {
+        goto close;
     }
     tri_ofi_describe_atomics(module);
     if (module->core.caps.contexts > 1) {
         tri_verbose(instance, TRI_VERBOSE_DEVICES, "contexts on %s are made of %s",
-                    module->core.caps.device, tri_ofi_form_name(module->form));
+                    module->core.caps.device, tri_ofi_ep_mode_name(module->ep_mode));
     }
-    return true;
+    return TRI_OK;
+
+close:
+    module_note_failure(instance, module, &error);
+    atomic_store(&module->core.contexts[0], module->core.context);
+    module_stop(&module->core);
+    module_close(&module->core);
+    return TRI_FAILED;
 }
 
-bool tri_ofi_module_open(tri_instance_t *instance, const tri_ofi_params_t *params,
-                         const struct fi_info *info)
+tri_status_t tri_ofi_module_open(tri_instance_t *instance, const tri_ofi_params_t *params,
+                                 const struct fi_info *info)
 {
-    unsigned forms[TRI_OFI_FORMS_MAX];
-    const size_t count = tri_ofi_forms(info, params, instance->settings.contexts, forms);
+    unsigned ep_modes[TRI_OFI_EP_MODES_MAX];
+    const size_t count = tri_ofi_ep_modes(info, params, instance->settings.contexts, ep_modes);
 
-    /* One provider's domains may differ in this. */
+    /* The domains of one provider may be of different device types. */
     if (!tri_medium_is_allowed(instance, tri_ofi_medium(info), info->domain_attr->name)) {
-        return false;
+        return TRI_FAILED;
     }
     if (TRI_MEDIUM_MEMORY == tri_ofi_medium(info)
         && !tri_ofi_shm_has_room(instance, instance->directory->local_peers + 1)) {
-        return false;
+        return TRI_FAILED;
     }
     for (size_t i = 0; i < count; i++) {
-        tri_ofi_module_t *module = create(instance, params, info, forms[i]);
+        tri_ofi_module_t *module = module_create(instance, params, info, ep_modes[i]);
 
-        if (NULL != module && open_module(instance, module)) {
-            return tri_instance_add_module(instance, &module->core);
+        if (NULL != module && TRI_OK == module_start(instance, module)) {
+            return tri_instance_add_module(instance, &module->core) ? TRI_OK : TRI_FAILED;
         }
-        if (NULL == module && 0 == forms[i]) {
+        if (NULL == module && 0 == ep_modes[i]) {
             tri_mishap_no_memory(instance);
         }
     }
-    return false;
+    return TRI_FAILED;
 }

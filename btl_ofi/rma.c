@@ -1,28 +1,33 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Put and get. A put completes when it is visible, which only a write with FI_DELIVERY_COMPLETE,
- * the endpoint's default, can tell. So a run of puts ends in one such write, and costs one reply.
+ * Put, get and atomics. A put completes when its data is visible. Only a write with
+ * FI_DELIVERY_COMPLETE, the endpoint's default, reports that. So a run of puts ends in one such
+ * write, and costs one reply.
  */
 #include "btl_ofi.h"
 
+#include <rdma/fi_atomic.h>
 #include <rdma/fi_rma.h>
+
+/* ---- Put and get ---- */
 
 enum { PIECES_MAX = 4 };
 
-/* One write. It lives in the operation that it completes, for providers that read it late. */
+/* The vectors of one write. They are kept in the operation, for providers that read them late. */
 typedef struct write {
     struct iovec local[PIECES_MAX];
     void *descriptors[PIECES_MAX];
     struct fi_rma_iov remote[PIECES_MAX];
 } write_t;
 
-typedef struct plan {
+/* Gathers consecutive puts into one write. */
+typedef struct write_builder {
     write_t write;
     size_t local_count;
     size_t remote_count;
     size_t size;
     tri_rma_t *last;
-} plan_t;
+} write_builder_t;
 
 _Static_assert(sizeof(write_t) <= sizeof(((tri_rma_t *) NULL)->scratch), "a put holds its write");
 
@@ -41,64 +46,72 @@ static bool orders_writes(const struct fi_info *info, size_t size)
            && size <= info->ep_attr->max_order_waw_size;
 }
 
-static bool adjoins(const plan_t *plan, struct fi_rma_iov target)
+static bool adjoins(const write_builder_t *builder, struct fi_rma_iov target)
 {
-    if (0 == plan->remote_count) {
+    if (0 == builder->remote_count) {
         return false;
     }
-    const struct fi_rma_iov *previous = &plan->write.remote[plan->remote_count - 1];
+    const struct fi_rma_iov *previous = &builder->write.remote[builder->remote_count - 1];
     return previous->key == target.key && previous->addr + previous->len == target.addr;
 }
 
-static bool piece_fits(const plan_t *plan, const struct fi_info *info, const tri_rma_t *put)
+static bool piece_fits(const write_builder_t *builder, const struct fi_info *info,
+                       const tri_rma_t *put)
 {
-    return plan->local_count < tri_min(info->tx_attr->iov_limit, PIECES_MAX)
-           && (plan->remote_count < info->tx_attr->rma_iov_limit || adjoins(plan, target_of(put)))
-           && plan->size + put->size <= info->ep_attr->max_msg_size;
+    return builder->local_count < tri_min(info->tx_attr->iov_limit, PIECES_MAX)
+           && (builder->remote_count < info->tx_attr->rma_iov_limit
+               || adjoins(builder, target_of(put)))
+           && builder->size + put->size <= info->ep_attr->max_msg_size;
 }
 
-static void add_piece(plan_t *plan, tri_rma_t *put)
+static void add_piece(write_builder_t *builder, tri_rma_t *put)
 {
     const struct fi_rma_iov target = target_of(put);
 
-    if (adjoins(plan, target)) {
-        plan->write.remote[plan->remote_count - 1].len += target.len;
+    if (adjoins(builder, target)) {
+        builder->write.remote[builder->remote_count - 1].len += target.len;
     } else {
-        plan->write.remote[plan->remote_count++] = target;
+        builder->write.remote[builder->remote_count++] = target;
     }
-    plan->write.local[plan->local_count] = (struct iovec){put->local, put->size};
-    plan->write.descriptors[plan->local_count++] = tri_ofi_descriptor_of(&put->op);
-    plan->size += put->size;
-    plan->last = put;
+    builder->write.local[builder->local_count] = (struct iovec){put->local, put->size};
+    builder->write.descriptors[builder->local_count++] = tri_ofi_descriptor_of(&put->op);
+    builder->size += put->size;
+    builder->last = put;
 }
 
-static tri_status_t post_write(tri_conn_t *conn, const plan_t *plan)
+static tri_status_t post_write(tri_conn_t *conn, const write_builder_t *builder)
 {
     struct fid_ep *endpoint = tri_ofi_context_of(conn->context)->endpoint;
-    write_t *write = memcpy(plan->last->scratch, &plan->write, sizeof(plan->write));
+    write_t *write = memcpy(builder->last->scratch, &builder->write, sizeof(builder->write));
     const struct fi_rma_iov *target = write->remote;
     const fi_addr_t peer = tri_ofi_address_of(conn);
-    void *context = plan->last->op.scratch;
+    void *context = builder->last->op.scratch;
     /* Copying a few bytes into the command saves the device a fetch. */
-    const uint64_t inline_flag = plan->size <= conn->context->module->caps.inject_size ? FI_INJECT
-                                                                                       : 0;
+    const uint64_t inline_flag = builder->size <= conn->context->module->caps.inject_size
+                                     ? FI_INJECT
+                                     : 0;
 
-    if (plan->remote_count > 1 || 0 != inline_flag) {
-        const struct fi_msg_rma message = {
-            write->local, write->descriptors, plan->local_count, peer,
-            target,       plan->remote_count, context,           0};
+    if (builder->remote_count > 1 || 0 != inline_flag) {
+        const struct fi_msg_rma message = {write->local,
+                                           write->descriptors,
+                                           builder->local_count,
+                                           peer,
+                                           target,
+                                           builder->remote_count,
+                                           context,
+                                           0};
         return tri_ofi_posted(
             conn, "fi_writemsg",
             fi_writemsg(endpoint, &message, FI_COMPLETION | FI_DELIVERY_COMPLETE | inline_flag));
     }
-    if (plan->local_count > 1) {
+    if (builder->local_count > 1) {
         return tri_ofi_posted(conn, "fi_writev",
                               fi_writev(endpoint, write->local, write->descriptors,
-                                        plan->local_count, peer, target->addr, target->key,
+                                        builder->local_count, peer, target->addr, target->key,
                                         context));
     }
     return tri_ofi_posted(conn, "fi_write",
-                          fi_write(endpoint, write->local[0].iov_base, plan->size,
+                          fi_write(endpoint, write->local[0].iov_base, builder->size,
                                    write->descriptors[0], peer, target->addr, target->key,
                                    context));
 }
@@ -119,16 +132,16 @@ tri_status_t tri_ofi_put(tri_conn_t *conn, tri_rma_t *first, size_t *count)
 {
     const tri_module_t *module = conn->context->module;
     const struct fi_info *info = ((const tri_ofi_module_t *) module)->info;
-    const size_t offered = *count;
+    const size_t available = *count;
     tri_rma_t *put = first;
-    plan_t plan = {.local_count = 0};
+    write_builder_t builder = {.local_count = 0};
     size_t taken = 0;
 
     if (!tri_ofi_has_slot(conn)) {
         return TRI_AGAIN;
     }
     /* Small puts that the closing write has no room for go ahead of it, with no completion. */
-    for (; offered - taken > PIECES_MAX && put->size <= module->caps.inject_size
+    for (; available - taken > PIECES_MAX && put->size <= module->caps.inject_size
            && orders_writes(info, put->size);
          taken++, put = tri_rma_of(put->op.next)) {
         const tri_status_t status = put->started ? TRI_OK : inject_write(conn, put);
@@ -137,11 +150,11 @@ tri_status_t tri_ofi_put(tri_conn_t *conn, tri_rma_t *first, size_t *count)
         }
     }
     do {
-        add_piece(&plan, put);
+        add_piece(&builder, put);
         put = tri_rma_of(put->op.next);
-    } while (++taken < offered && piece_fits(&plan, info, put));
+    } while (++taken < available && piece_fits(&builder, info, put));
     *count = taken;
-    return post_write(conn, &plan);
+    return post_write(conn, &builder);
 }
 
 tri_status_t tri_ofi_get(tri_conn_t *conn, tri_rma_t *get)
@@ -156,4 +169,67 @@ tri_status_t tri_ofi_get(tri_conn_t *conn, tri_rma_t *get)
                           fi_read(context->endpoint, get->local, get->size,
                                   tri_ofi_descriptor_of(&get->op), tri_ofi_address_of(conn),
                                   source.addr, source.key, get->op.scratch));
+}
+
+/* ---- Atomics ---- */
+
+static const enum fi_op opcodes[TRI_ATOMIC_OPS] = {
+    [TRI_ATOMIC_ADD] = FI_SUM,   [TRI_ATOMIC_AND] = FI_BAND,          [TRI_ATOMIC_OR] = FI_BOR,
+    [TRI_ATOMIC_XOR] = FI_BXOR,  [TRI_ATOMIC_LAND] = FI_LAND,         [TRI_ATOMIC_LOR] = FI_LOR,
+    [TRI_ATOMIC_LXOR] = FI_LXOR, [TRI_ATOMIC_SWAP] = FI_ATOMIC_WRITE, [TRI_ATOMIC_CSWAP] = FI_CSWAP,
+};
+
+static uint32_t supported_atomics(struct fid_ep *endpoint, enum fi_datatype type)
+{
+    uint32_t ops = 0;
+
+    for (unsigned op = 0; op < TRI_ATOMIC_OPS; op++) {
+        size_t count = 0;
+        int rc;
+
+        if (TRI_ATOMIC_CSWAP == op) {
+            rc = fi_compare_atomicvalid(endpoint, type, opcodes[op], &count);
+        } else {
+            rc = fi_fetch_atomicvalid(endpoint, type, opcodes[op], &count);
+        }
+        if (0 == rc && count > 0) {
+            ops |= 1U << op;
+        }
+    }
+    return ops;
+}
+
+void tri_ofi_describe_atomics(tri_ofi_module_t *module)
+{
+    struct fid_ep *endpoint = tri_ofi_context_of(module->core.context)->endpoint;
+
+    if (module->info->caps & FI_ATOMIC) {
+        module->core.caps.atomics32 = supported_atomics(endpoint, FI_UINT32);
+        module->core.caps.atomics64 = supported_atomics(endpoint, FI_UINT64);
+    }
+}
+
+tri_status_t tri_ofi_atomic(tri_conn_t *conn, tri_rma_t *rma, tri_atomic_step_t *step)
+{
+    struct fid_ep *endpoint = tri_ofi_context_of(conn->context)->endpoint;
+    const enum fi_datatype type = sizeof(uint32_t) == step->size ? FI_UINT32 : FI_UINT64;
+    const fi_addr_t peer = tri_ofi_address_of(conn);
+    void *descriptor = tri_ofi_descriptor_of(&rma->op);
+    tri_ofi_rkey_t rkey;
+
+    if (!tri_ofi_has_slot(conn)) {
+        return TRI_AGAIN;
+    }
+    memcpy(&rkey, rma->target.rkey, sizeof(rkey));
+    if (TRI_ATOMIC_CSWAP == step->op) {
+        return tri_ofi_posted(conn, "fi_compare_atomic",
+                              fi_compare_atomic(endpoint, &step->operand, 1, descriptor,
+                                                &step->compare, descriptor, &step->result,
+                                                descriptor, peer, step->address - rkey.base,
+                                                rkey.key, type, FI_CSWAP, rma->op.scratch));
+    }
+    return tri_ofi_posted(conn, "fi_fetch_atomic",
+                          fi_fetch_atomic(endpoint, &step->operand, 1, descriptor, &step->result,
+                                          descriptor, peer, step->address - rkey.base, rkey.key,
+                                          type, opcodes[step->op], rma->op.scratch));
 }

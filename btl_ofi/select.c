@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Which providers to open: the best that reaches other hosts, and one in memory beside it. */
+/* Selects the best provider that reaches other hosts, and one for shared memory. */
 #include <unistd.h>
 
 #include "btl_ofi.h"
@@ -43,7 +43,7 @@ static void list_providers(const struct fi_info *info, char *list)
     }
 }
 
-/* A site's lists name providers that other hosts' builds of libfabric have. */
+/* A site's settings may name providers that only other hosts' builds of libfabric have. */
 static bool is_known_layer(const struct fi_info *built, tri_word_t layer)
 {
     static const char elsewhere[] = "bgq,cxi,efa,gni,lpp,mlx,mxm,opx,psm,psm2,psm3,ucx,verbs";
@@ -91,8 +91,8 @@ static bool names_are_known(tri_instance_t *instance, const char *parameter, con
     return false;
 }
 
-static bool is_allowed(tri_instance_t *instance, const tri_ofi_params_t *params,
-                       const struct fi_info *info)
+static bool provider_is_allowed(tri_instance_t *instance, const tri_ofi_params_t *params,
+                                const struct fi_info *info)
 {
     const char *name = info->fabric_attr->prov_name;
     const bool has_include = !tri_list_is_empty(params->provider_include);
@@ -119,7 +119,7 @@ static bool is_first_of_its_provider(const struct fi_info *list, const struct fi
     return list == info;
 }
 
-/* In the user's order, or else hardware first; libfabric's order settles the rest. */
+/* Sorts providers in the user's order, or else hardware first. libfabric's order breaks ties. */
 static size_t rank_providers(tri_instance_t *instance, const tri_ofi_params_t *params,
                              const struct fi_info *usable, candidate_t *ranked)
 {
@@ -129,7 +129,8 @@ static size_t rank_providers(tri_instance_t *instance, const tri_ofi_params_t *p
          info = info->next) {
         candidate_t next = {info->fabric_attr->prov_name, tri_ofi_medium(info), 0};
 
-        if (!is_first_of_its_provider(usable, info) || !is_allowed(instance, params, info)) {
+        if (!is_first_of_its_provider(usable, info)
+            || !provider_is_allowed(instance, params, info)) {
             continue;
         }
         next.rank = tri_list_is_empty(params->provider_include)
@@ -169,7 +170,7 @@ static void explain_no_provider(tri_instance_t *instance, const tri_ofi_params_t
                  included ? params->provider_include : params->provider_exclude);
 }
 
-/* shm hides unless /dev/shm has room for an endpoint on every processor. */
+/* libfabric lists shm only if /dev/shm has room for an endpoint on every processor. */
 static void explain_absent_shm(tri_instance_t *instance, const tri_ofi_params_t *params,
                                const struct fi_info *usable)
 {
@@ -202,7 +203,7 @@ static void open_best(tri_instance_t *instance, const tri_ofi_params_t *params,
 
         if (NULL != *chosen) {
             tri_pass_over(instance, ranked[i].name, "%s is preferred", *chosen);
-        } else if (tri_ofi_open_domains(instance, params, ranked[i].name)) {
+        } else if (TRI_OK == tri_ofi_open_domains(instance, params, ranked[i].name)) {
             *chosen = ranked[i].name;
         }
     }
@@ -218,7 +219,7 @@ void tri_ofi_open_modules(tri_instance_t *instance, const void *param_values)
         || !tri_only_one_list(instance, "domain", params->domain_include, params->domain_exclude)) {
         return;
     }
-    /* Without descriptors a provider finds no device, and that is all that it says. */
+    /* Without free descriptors a provider finds no device and gives no reason. */
     if (tri_lacks_descriptors(TRI_DESCRIPTORS_TO_OPEN, &shortage)) {
         tri_mishap(instance, NULL, shortage.remedy, "%s", shortage.cause);
         return;
@@ -226,9 +227,10 @@ void tri_ofi_open_modules(tri_instance_t *instance, const void *param_values)
     if (0 != params->ep_count) {
         instance->settings.contexts = params->ep_count;
     }
-    if (TRI_OFI_BOTH_SIDES != params->mode) {
-        instance->settings.flags &= ~(
-            size_t) (TRI_OFI_ONE_SIDED == params->mode ? MCA_BTL_FLAGS_SEND : MCA_BTL_FLAGS_RDMA);
+    if (TRI_OFI_ONE_SIDED == params->mode) {
+        instance->settings.flags &= ~(size_t) MCA_BTL_FLAGS_SEND;
+    } else if (TRI_OFI_TWO_SIDED == params->mode) {
+        instance->settings.flags &= ~(size_t) MCA_BTL_FLAGS_RDMA;
     }
 
     int rc;

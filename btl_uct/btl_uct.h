@@ -7,9 +7,49 @@
 #ifndef TRI_BTL_UCT_H
 #define TRI_BTL_UCT_H
 
-#include "courier.h"
 #include "opal/mca/common/trident/core/peer.h"
-#include "survey.h"
+#include "opal/mca/common/trident/route/ip.h"
+#include "opal/mca/common/trident/transport.h"
+#include "params.h"
+#include "wireup.h"
+
+#include <assert.h>
+#include <uct/api/uct.h>
+
+#define TRI_UCT_NEEDS_KEYS (UCT_MD_FLAG_NEED_MEMH | UCT_MD_FLAG_NEED_RKEY)
+
+/* With less in /dev/shm, posix fails to open or is not listed. */
+#define TRI_UCT_DEV_SHM_MIN (16 * TRI_MIB)
+
+/* A transport on a device. */
+typedef struct tri_uct_resource {
+    uct_component_h component;
+    char domain[UCT_MD_NAME_MAX];
+    char transport[UCT_TL_NAME_MAX];
+    char device[UCT_DEVICE_NAME_MAX];
+    tri_medium_t medium;
+    tri_interface_t interface; /* of IP version 0 if the device has none */
+    uint64_t domain_flags;
+    size_t key_size;
+    bool is_queried;
+    uct_iface_attr_t attributes; /* valid if is_queried */
+} tri_uct_resource_t;
+
+typedef struct tri_uct_resources {
+    size_t count;
+    tri_uct_resource_t *items; /* for the caller to free */
+} tri_uct_resources_t;
+
+typedef struct tri_uct_log {
+    char first_error[320];
+} tri_uct_log_t;
+
+/* Describes a failure to open something. The caller passes `log` to tri_uct_log_catch. */
+typedef struct tri_uct_error {
+    const char *call;
+    ucs_status_t status;
+    tri_uct_log_t log;
+} tri_uct_error_t;
 
 /* The id of our active messages. */
 enum { TRI_UCT_PACKET_ID };
@@ -31,12 +71,12 @@ typedef struct tri_uct_key {
     uint32_t users;
 } tri_uct_key_t;
 
-/* Of endpoints that connect to each other. */
+/* The wireup state of an endpoint that connects to the peer's endpoint. */
 typedef struct tri_uct_handshake {
     uint8_t device[TRI_UCT_PART_MAX];
     tri_side_address_t side;
-    tri_uct_greeting_t ours;
-    tri_uct_greeting_t theirs; /* version 0 until it arrives */
+    tri_uct_wireup_msg_t ours;
+    tri_uct_wireup_msg_t theirs; /* version 0 until it arrives */
 } tri_uct_handshake_t;
 
 typedef struct tri_uct_conn {
@@ -47,9 +87,9 @@ typedef struct tri_uct_conn {
     tri_uct_handshake_t *handshake;
     tri_uct_iface_address_t *deferred_address;
     struct tri_uct_conn *next_deferred;
-    char *trouble; /* NULL without memory to say */
+    char *error_text; /* why it broke; NULL if there was no memory for the text */
     bool is_broken;
-    bool is_listed; /* among the context's broken */
+    bool is_listed; /* is in context->broken */
     bool has_failed_work;
     struct tri_uct_conn *next_broken;
 } tri_uct_conn_t;
@@ -81,14 +121,14 @@ typedef struct tri_uct_context {
     tri_uct_iface_t *lanes[TRI_UCT_LANES]; /* the bulk lane's is the one for RDMA, or NULL */
     size_t max_short;
     size_t zcopy_from;            /* the shortest packet that is sent without a copy */
-    tri_uct_requests_t ended;     /* operations that the core has yet to hear of */
+    tri_uct_requests_t completed; /* completed operations, not yet reported to the core */
     tri_uct_requests_t unflushed; /* operations whose flush UCT had no room for */
-    tri_uct_conn_t *broken;       /* connections that the core has yet to hear of */
+    tri_uct_conn_t *broken;       /* failed connections, not yet reported to the core */
     tri_uct_conn_t *deferred;     /* connections to make when UCT's progress has returned */
     tri_uct_arrivals_t arrivals;
     unsigned polls_since_break;
     tri_map_t conns_by_ep;
-    tri_uct_courier_t courier;
+    tri_uct_wireup_t wireup;
     ucs_async_context_t *async;
     tri_uct_iface_t ifaces[TRI_UCT_LANES];
 } tri_uct_context_t;
@@ -100,75 +140,85 @@ typedef struct tri_uct_module {
     bool uses_hooks;
 } tri_uct_module_t;
 
+/* device.c */
+
+/* Whether the UCX in this process is the release that Trident was built for. Records why if not. */
+bool tri_uct_library_fits(tri_instance_t *instance);
+/* Lists the resources that move host memory between processes. Opens no interface. */
+void tri_uct_discover(tri_instance_t *instance, tri_uct_resources_t *resources);
+/* Opens the interface briefly to read its attributes. Records why if it cannot. */
+void tri_uct_resource_query(tri_instance_t *instance, tri_uct_resource_t *resource);
+void tri_uct_resource_name(const tri_uct_resource_t *resource, char *name, size_t size);
+void tri_uct_note_failure(tri_instance_t *instance, const tri_uct_resource_t *resource,
+                          const tri_uct_error_t *error);
+/* Returns a bit for each tri_isolation_t that two ranks must have in common. */
+uint8_t tri_uct_must_share(const tri_uct_resource_t *resource);
+bool tri_uct_is_posix(const tri_uct_resource_t *resource);
+
 /* select.c: opens a module for shared memory and for each network device that is selected. */
 void tri_uct_open_modules(tri_instance_t *instance, const void *param_values);
 
 /* module.c: `rdma` may be NULL, or the same as `messages`. The devices share the memlock limit. */
-bool tri_uct_module_open(tri_instance_t *instance, const tri_uct_params_t *params,
+void tri_uct_module_open(tri_instance_t *instance, const tri_uct_params_t *params,
                          const tri_uct_resource_t *messages, const tri_uct_resource_t *rdma,
                          size_t device_count);
 
-/* context.c: start opens the interfaces of `lanes`. It returns NULL, or what failed and the cause.
- * Stop and close follow either way. */
-const char *tri_uct_context_start(tri_uct_context_t *context, const tri_instance_t *instance,
-                                  char *cause, size_t size);
-tri_context_t *tri_uct_context_open(tri_module_t *core, unsigned index);
-void tri_uct_context_stop(tri_uct_context_t *context);
-void tri_uct_context_close(tri_uct_context_t *context);
-
-/* iface.c: open returns NULL, or the call that failed. Errors go to the context, if one is given.
- */
-const char *tri_uct_md_open(const tri_uct_resource_t *resource, uct_md_h *md, ucs_status_t *status);
-const char *tri_uct_iface_open(tri_uct_iface_t *iface, uct_worker_h worker,
-                               tri_uct_context_t *context, ucs_status_t *status);
-void tri_uct_iface_poll(tri_uct_iface_t *iface);
+/* iface.c: the caller closes an interface or a worker even if it failed to open. */
+tri_status_t tri_uct_md_open(const tri_uct_resource_t *resource, uct_md_h *md,
+                             tri_uct_error_t *error);
+/* Endpoint errors are reported to the context, unless it is NULL. */
+tri_status_t tri_uct_iface_open(tri_uct_iface_t *iface, uct_worker_h worker,
+                                tri_uct_context_t *context, tri_uct_error_t *error);
+void tri_uct_iface_enable_progress(tri_uct_iface_t *iface);
 void tri_uct_iface_stop(tri_uct_iface_t *iface);
 void tri_uct_iface_close(tri_uct_iface_t *iface);
-const char *tri_uct_worker_open(ucs_async_context_t **async, uct_worker_h *worker,
-                                ucs_status_t *status);
+tri_status_t tri_uct_worker_open(ucs_async_context_t **async, uct_worker_h *worker,
+                                 tri_uct_error_t *error);
 void tri_uct_worker_close(ucs_async_context_t *async, uct_worker_h worker);
-
-/* tuning.c: tri_uct_locked_memory is what an RDMA interface then needs. */
-void tri_uct_tune_domain(uct_md_config_t *config);
-void tri_uct_tune_iface(uct_iface_config_t *config, const tri_uct_resource_t *resource);
+/* Returns the memory that one RDMA interface locks. */
 size_t tri_uct_locked_memory(void);
 
-/* isolation.c: tri_uct_must_share returns a bit for each tri_isolation_t. */
-uint8_t tri_uct_must_share(const tri_uct_resource_t *resource);
-bool tri_uct_is_posix(const tri_uct_resource_t *resource);
+/* quirks.c */
 
-/* pause.c: runs the call while UCX's own thread handles no event. */
+/* Runs the call while UCX's async thread handles no event. */
 void tri_uct_while_paused(void (*call)(tri_uct_context_t *context), tri_uct_context_t *context);
+/* Set when UCX logs that accept() failed. */
+extern atomic_bool tri_uct_accept_has_failed;
+/* Install and remove the log handler that tri_uct_log_catch needs. Calls nest. */
+void tri_uct_log_retain(void);
+void tri_uct_log_release(void);
+/* Catches the warnings and errors of this thread's UCX calls, until it is called with NULL. */
+void tri_uct_log_catch(tri_uct_log_t *log);
+/* Returns the first error that UCX would have printed, or else the status in words. */
+const char *tri_uct_log_cause(const tri_uct_log_t *log, ucs_status_t status);
 
-/* endpoint.c */
+/* ep.c */
 tri_reach_t tri_uct_reach(const tri_module_t *core, const void *address, size_t length);
 void tri_uct_connect(tri_conn_t *core, const void *address, size_t length);
 void tri_uct_connect_deferred(tri_uct_context_t *context);
-void tri_uct_take_greeting(tri_uct_context_t *context, const tri_uct_delivery_t *delivery);
-void tri_uct_endpoints_destroy(tri_uct_context_t *context);
-
-/* failure.c */
-ucs_status_t tri_uct_endpoint_failed(void *argument, uct_ep_h ep, ucs_status_t status);
-TRI_COLD void tri_uct_break(tri_uct_conn_t *conn, const char *what, const char *cause);
+void tri_uct_ep_handle_wireup(tri_uct_context_t *context, const tri_uct_wireup_event_t *event);
+void tri_uct_ep_destroy_all(tri_uct_context_t *context);
+ucs_status_t tri_uct_ep_error_handler(void *argument, uct_ep_h ep, ucs_status_t status);
+TRI_COLD void tri_uct_ep_fail(tri_uct_conn_t *conn, const char *what, const char *cause);
 TRI_COLD tri_status_t tri_uct_post_failed(tri_uct_conn_t *conn, const char *call,
                                           ucs_status_t status);
-TRI_COLD tri_status_t tri_uct_refuse(tri_uct_conn_t *conn);
+TRI_COLD tri_status_t tri_uct_ep_refuse_post(tri_uct_conn_t *conn);
 void tri_uct_abandon(tri_conn_t *core);
 int tri_uct_report_broken(tri_uct_context_t *context, int events);
 
 /* send.c */
+ucs_status_t tri_uct_set_am_handler(tri_uct_context_t *context, const tri_uct_iface_t *iface);
+int tri_uct_arrivals_deliver(tri_uct_context_t *context);
+void tri_uct_arrivals_discard(tri_uct_context_t *context);
 tri_status_t tri_uct_inject(tri_conn_t *core, const void *packet, size_t length);
 tri_status_t tri_uct_inject_gathered(tri_conn_t *core, const struct iovec *iov, size_t count);
 tri_status_t tri_uct_send(tri_conn_t *core, tri_op_t *op);
 
-/* rma.c: the limits are the largest put and get, or 0 if some smaller size has no form. */
+/* rma.c: the limits are the largest put and get, or 0 if UCT cannot serve every smaller size. */
 size_t tri_uct_put_limit(const tri_uct_resource_t *resource);
 size_t tri_uct_get_limit(const tri_uct_resource_t *resource);
 tri_status_t tri_uct_put(tri_conn_t *core, tri_rma_t *first, size_t *count);
 tri_status_t tri_uct_get(tri_conn_t *core, tri_rma_t *get);
-tri_status_t tri_uct_fetch_posted(tri_op_t *op, ucs_status_t status); /* a get or an atomic */
-
-/* atomic.c */
 void tri_uct_describe_atomics(tri_caps_t *caps, const tri_uct_resource_t *resource);
 tri_status_t tri_uct_atomic(tri_conn_t *core, tri_rma_t *rma, tri_atomic_step_t *step);
 
@@ -178,6 +228,9 @@ tri_status_t tri_uct_register(tri_module_t *core, void *base, size_t size, uint3
 void tri_uct_deregister(tri_module_t *core, tri_mr_t *mr);
 tri_uct_key_t *tri_uct_key_find(tri_uct_conn_t *conn, const uint8_t *packed);
 void tri_uct_keys_release(tri_uct_conn_t *conn);
+/* Connect UCX's memory hooks to OPAL's, and disconnect them. Calls nest. */
+void tri_uct_hooks_retain(bool disable_ucx_hooks);
+void tri_uct_hooks_release(void);
 
 /* share.c */
 bool tri_uct_can_share(const tri_uct_resource_t *resource);
@@ -187,20 +240,28 @@ void tri_uct_unshare(tri_shared_t *shared);
 bool tri_uct_attach(tri_context_t *core, const tri_inbox_offer_t *offer, tri_shared_t *shared);
 void tri_uct_detach(tri_context_t *core, tri_shared_t *shared);
 
-/* hooks.c: joins UCX's memory hooks and OPAL's. Calls nest. */
-void tri_uct_hooks_retain(bool disable_ucx_hooks);
-void tri_uct_hooks_release(void);
-
-/* receive.c */
-ucs_status_t tri_uct_listen(tri_uct_context_t *context, const tri_uct_iface_t *iface);
-int tri_uct_arrivals_deliver(tri_uct_context_t *context);
-void tri_uct_arrivals_discard(tri_uct_context_t *context);
-
 /* poll.c */
 void tri_uct_completed(uct_completion_t *completion);
-void tri_uct_end_after_flush(tri_op_t *op);
+void tri_uct_complete_after_flush(tri_op_t *op);
 int tri_uct_poll(tri_context_t *core);
 int tri_uct_arm(tri_context_t *core);
+
+/* Converts UCX's status, and describes the call in *error if it failed. */
+static inline tri_status_t tri_uct_check(tri_uct_error_t *error, const char *call,
+                                         ucs_status_t status)
+{
+    if (UCS_OK == status) {
+        return TRI_OK;
+    }
+    error->call = call;
+    error->status = status;
+    return TRI_FAILED;
+}
+
+static inline const char *tri_uct_error_cause(const tri_uct_error_t *error)
+{
+    return tri_uct_log_cause(&error->log, error->status);
+}
 
 TRI_INLINE tri_uct_conn_t *tri_uct_conn_of(tri_conn_t *conn)
 {
@@ -212,9 +273,9 @@ TRI_INLINE tri_uct_context_t *tri_uct_conn_context(const tri_conn_t *conn)
     return (tri_uct_context_t *) conn->context;
 }
 
-static inline const char *tri_uct_trouble_of(const tri_uct_conn_t *conn)
+static inline const char *tri_uct_ep_error(const tri_uct_conn_t *conn)
 {
-    return NULL != conn->trouble ? conn->trouble : "out of memory";
+    return NULL != conn->error_text ? conn->error_text : "out of memory";
 }
 
 TRI_INLINE tri_uct_request_t *tri_uct_request_of(tri_op_t *op)
@@ -243,7 +304,7 @@ TRI_INLINE ucs_status_t tri_uct_status_of(ssize_t packed)
     return packed >= 0 ? UCS_OK : (ucs_status_t) packed;
 }
 
-/* Whether it needs a handshake. The interface may be NULL. */
+/* Whether the interface's endpoints need wireup. The interface may be NULL. */
 static inline bool tri_uct_connects_endpoints(const tri_uct_iface_t *iface)
 {
     return NULL != iface

@@ -1,25 +1,132 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Opening and closing UCT's domains, workers and interfaces. */
-#include <ucs/async/async_fwd.h>
-
+/* Configures, opens and closes UCT's memory domains, interfaces and workers. */
 #include "btl_uct.h"
 
-const char *tri_uct_md_open(const tri_uct_resource_t *resource, uct_md_h *md, ucs_status_t *status)
-{
-    uct_md_config_t *config;
+#include <ucs/async/async_fwd.h>
 
-    *status = uct_md_config_read(resource->component, NULL, NULL, &config);
-    if (UCS_OK != *status) {
-        return "reading UCX's settings";
+#include "opal/mca/common/trident/rma/memlock.h"
+
+/* ---- UCX settings that Trident changes, unless the environment sets them ---- */
+
+/* The memory that a verbs interface locks: with little_memory_tunings, and with UCX's defaults
+ * plus room to grow. */
+#define TUNED_LOCKED (4 * TRI_MIB)
+#define UNTUNED_LOCKED (128 * TRI_MIB)
+
+typedef struct tuning {
+    const char *prefix;
+    const char *name;
+    const char *value;
+} tuning_t;
+
+/* In older UCX releases a verbs domain has its own registration cache, which would keep the
+ * regions that Trident's cache evicts. */
+static const tuning_t domain_tunings[] = {{"IB_", "REG_METHODS", "direct"}, {0}};
+
+/* A segment holds 64 KiB behind the headers. A blocking connect would hide a dead link. */
+static const tuning_t tcp_tunings[] = {
+    {"TCP_", "RX_SEG_SIZE", "65k"}, {"TCP_", "CONN_NB", "y"}, {0}};
+
+/* A segment holds 32 KiB, because a rendezvous for less shows in the latency. With half as many
+ * buffers in the queue and few spare, the total memory matches UCX's defaults. */
+static const tuning_t shared_memory_tunings[] = {
+    {"MM_", "SEG_SIZE", "33024"}, {"MM_", "FIFO_SIZE", "128"}, {"MM_", "RX_BUFS_GROW", "136"}, {0}};
+
+/* These settings fit TUNED_LOCKED. There are few send buffers, so each send asks for a
+ * completion. */
+static const tuning_t little_memory_tunings[] = {
+    {"IB_", "RX_QUEUE_LEN", "128"},
+    {"IB_", "RX_BUFS_GROW", "64"},
+    {"IB_", "TX_BUFS_GROW", "64"},
+    {"IB_", "TX_MAX_BUFS", "192"},
+    {"IB_", "ALLOC", "mmap,heap"},
+    {"RC_", "TX_CQ_MODERATION", "1"},
+    {0},
+};
+
+/* UCX takes a setting under the prefix of any layer that the transport is built from. */
+static const char *const tcp_layers[] = {"", "TCP_", NULL};
+static const char *const shared_memory_layers[] = {"", "MM_", "POSIX_", "SYSV_", "XPMEM_", NULL};
+static const char *const verbs_layers[] = {"",          "IB_",      "RC_",      "RC_VERBS_",
+                                           "RC_MLX5_",  "DC_",      "DC_MLX5_", "UD_",
+                                           "UD_VERBS_", "UD_MLX5_", NULL};
+
+static bool is_in_environment(const char *const *layers, const char *name)
+{
+    for (; NULL != *layers; layers++) {
+        char variable[64];
+
+        snprintf(variable, sizeof(variable), "UCX_%s%s", *layers, name);
+        if (NULL != getenv(variable)) {
+            return true;
+        }
     }
-    tri_uct_tune_domain(config);
-    *status = uct_md_open(resource->component, resource->domain, config, md);
-    uct_config_release(config);
-    return UCS_OK != *status ? "uct_md_open" : NULL;
+    return false;
 }
 
-static const char *open_handle(tri_uct_iface_t *iface, uct_worker_h worker,
-                               tri_uct_context_t *context, ucs_status_t *status)
+/* UCX releases differ on whether a name has its prefix. A name that the config lacks is ignored. */
+static void tunings_apply(void *config, const char *const *layers, const tuning_t *tunings)
+{
+    for (const tuning_t *tuning = tunings; NULL != tuning->name; tuning++) {
+        char name[64];
+
+        snprintf(name, sizeof(name), "%s%s", tuning->prefix, tuning->name);
+        if (is_in_environment(layers, tuning->name)) {
+            continue;
+        }
+        if (UCS_OK != uct_config_modify(config, name, tuning->value)) {
+            (void) uct_config_modify(config, tuning->name, tuning->value);
+        }
+    }
+}
+
+static bool has_little_memory(void)
+{
+    return tri_memlock_limit() < 2 * UNTUNED_LOCKED;
+}
+
+size_t tri_uct_locked_memory(void)
+{
+    return has_little_memory() ? TUNED_LOCKED : UNTUNED_LOCKED;
+}
+
+static void md_tune(uct_md_config_t *config)
+{
+    tunings_apply(config, verbs_layers, domain_tunings);
+}
+
+static void iface_tune(uct_iface_config_t *config, const tri_uct_resource_t *resource)
+{
+    const tri_medium_t medium = resource->medium;
+
+    if (TRI_MEDIUM_TCP == medium) {
+        tunings_apply(config, tcp_layers, tcp_tunings);
+    } else if (TRI_MEDIUM_MEMORY == medium && (resource->domain_flags & UCT_MD_FLAG_RKEY_PTR)) {
+        tunings_apply(config, shared_memory_layers, shared_memory_tunings);
+    } else if (TRI_MEDIUM_RDMA == medium && has_little_memory()) {
+        tunings_apply(config, verbs_layers, little_memory_tunings);
+    }
+}
+
+/* ---- Opening and closing ---- */
+
+tri_status_t tri_uct_md_open(const tri_uct_resource_t *resource, uct_md_h *md,
+                             tri_uct_error_t *error)
+{
+    uct_md_config_t *config;
+    ucs_status_t status = uct_md_config_read(resource->component, NULL, NULL, &config);
+
+    if (UCS_OK != status) {
+        return tri_uct_check(error, "reading UCX's settings", status);
+    }
+    md_tune(config);
+    status = uct_md_open(resource->component, resource->domain, config, md);
+    uct_config_release(config);
+    return tri_uct_check(error, "uct_md_open", status);
+}
+
+static tri_status_t iface_open_handle(tri_uct_iface_t *iface, uct_worker_h worker,
+                                      tri_uct_context_t *context, tri_uct_error_t *error)
 {
     const tri_uct_resource_t *resource = &iface->resource;
     const uct_iface_params_t params = {
@@ -28,36 +135,39 @@ static const char *open_handle(tri_uct_iface_t *iface, uct_worker_h worker,
                       | UCT_IFACE_PARAM_FIELD_ERR_HANDLER_FLAGS,
         .open_mode = UCT_IFACE_OPEN_MODE_DEVICE,
         .mode.device = {.tl_name = resource->transport, .dev_name = resource->device},
-        .err_handler = NULL != context ? tri_uct_endpoint_failed : NULL,
+        .err_handler = NULL != context ? tri_uct_ep_error_handler : NULL,
         .err_handler_arg = context};
     uct_iface_config_t *config;
 
-    *status = uct_md_iface_config_read(iface->md, resource->transport, NULL, NULL, &config);
-    if (UCS_OK != *status) {
-        return "reading UCX's settings";
+    ucs_status_t status = uct_md_iface_config_read(iface->md, resource->transport, NULL, NULL,
+                                                   &config);
+    if (UCS_OK != status) {
+        return tri_uct_check(error, "reading UCX's settings", status);
     }
-    tri_uct_tune_iface(config, resource);
-    *status = uct_iface_open(iface->md, worker, &params, config, &iface->handle);
+    iface_tune(config, resource);
+    status = uct_iface_open(iface->md, worker, &params, config, &iface->handle);
     uct_config_release(config);
-    return UCS_OK != *status ? "uct_iface_open" : NULL;
+    return tri_uct_check(error, "uct_iface_open", status);
 }
 
-const char *tri_uct_iface_open(tri_uct_iface_t *iface, uct_worker_h worker,
-                               tri_uct_context_t *context, ucs_status_t *status)
+tri_status_t tri_uct_iface_open(tri_uct_iface_t *iface, uct_worker_h worker,
+                                tri_uct_context_t *context, tri_uct_error_t *error)
 {
-    const char *failed = iface->borrows_md ? NULL
-                                           : tri_uct_md_open(&iface->resource, &iface->md, status);
-
-    failed = NULL != failed ? failed : open_handle(iface, worker, context, status);
-    if (NULL != failed) {
-        return failed;
+    assert(NULL == iface->handle && iface->borrows_md == (NULL != iface->md));
+    if (!iface->borrows_md) {
+        if (TRI_OK != tri_uct_md_open(&iface->resource, &iface->md, error)) {
+            return TRI_FAILED;
+        }
     }
-    *status = uct_iface_query(iface->handle, &iface->resource.attributes);
-    return UCS_OK != *status ? "uct_iface_query" : NULL;
+    if (TRI_OK != iface_open_handle(iface, worker, context, error)) {
+        return TRI_FAILED;
+    }
+    return tri_uct_check(error, "uct_iface_query",
+                         uct_iface_query(iface->handle, &iface->resource.attributes));
 }
 
-/* This is when a verbs interface takes its receive buffers. */
-void tri_uct_iface_poll(tri_uct_iface_t *iface)
+/* A verbs interface allocates its receive buffers when its progress is enabled. */
+void tri_uct_iface_enable_progress(tri_uct_iface_t *iface)
 {
     if (!iface->is_polled) {
         iface->is_polled = true;
@@ -85,16 +195,16 @@ void tri_uct_iface_close(tri_uct_iface_t *iface)
     }
 }
 
-const char *tri_uct_worker_open(ucs_async_context_t **async, uct_worker_h *worker,
-                                ucs_status_t *status)
+tri_status_t tri_uct_worker_open(ucs_async_context_t **async, uct_worker_h *worker,
+                                 tri_uct_error_t *error)
 {
-    *status = ucs_async_context_create(UCS_ASYNC_MODE_THREAD_SPINLOCK, async);
-    if (UCS_OK != *status) {
-        return "ucs_async_context_create";
+    ucs_status_t status = ucs_async_context_create(UCS_ASYNC_MODE_THREAD_SPINLOCK, async);
+    if (UCS_OK != status) {
+        return tri_uct_check(error, "ucs_async_context_create", status);
     }
     /* The context's lock covers every call on the worker. */
-    *status = uct_worker_create(*async, UCS_THREAD_MODE_SERIALIZED, worker);
-    return UCS_OK != *status ? "uct_worker_create" : NULL;
+    status = uct_worker_create(*async, UCS_THREAD_MODE_SERIALIZED, worker);
+    return tri_uct_check(error, "uct_worker_create", status);
 }
 
 void tri_uct_worker_close(ucs_async_context_t *async, uct_worker_h worker)

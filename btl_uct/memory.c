@@ -1,8 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Registering our memory, and unpacking the keys to a peer's. */
-#include <errno.h>
-
+/* Registers local memory, unpacks peers' keys, and tells UCX of freed memory. */
 #include "btl_uct.h"
+
+#include <errno.h>
+#include <ucm/api/ucm.h>
+
+#include "opal/mca/common/trident/rma/hooks.h"
+#include "opal/mca/common/trident/rma/ucx_hooks.h"
+#include "opal/memoryhooks/memory.h"
+
+/* ---- Registration and remote keys ---- */
 
 enum { KEYS_PER_PEER = 16 };
 
@@ -25,7 +32,8 @@ tri_status_t tri_uct_register(tri_module_t *core, void *base, size_t size, uint3
 {
     uct_md_h md = rdma_iface(core)->md;
 
-    /* UCT's verbs ask for write access whatever we say, so read-only memory fails for good. */
+    /* UCT's verbs domains always ask for write access, so read-only memory can never be
+     * registered. */
     errno = 0;
     if (UCS_OK != uct_md_mem_reg(md, base, size, access_flags(access), &mr->handle)) {
         return EFAULT == errno ? TRI_FAILED : TRI_AGAIN;
@@ -62,22 +70,26 @@ static void release_key(const tri_uct_conn_t *conn, tri_uct_key_t **at)
 static TRI_NOINLINE tri_uct_key_t *unpack_key(tri_uct_conn_t *conn, const uint8_t *packed)
 {
     tri_uct_key_t *key = malloc(sizeof(*key));
-    ucs_status_t status = NULL != key ? UCS_OK : UCS_ERR_NO_MEMORY;
+    ucs_status_t status = UCS_ERR_NO_MEMORY;
 
-    if (NULL != key) {
-        *key = (tri_uct_key_t){.bundle.rkey = UCT_INVALID_RKEY};
-        memcpy(key->packed, packed, TRI_RKEY_MAX);
+    if (NULL == key) {
+        goto fail;
     }
-    if (NULL != key && resource_of(conn)->key_size > 0) {
+    *key = (tri_uct_key_t){.bundle.rkey = UCT_INVALID_RKEY};
+    memcpy(key->packed, packed, TRI_RKEY_MAX);
+    if (resource_of(conn)->key_size > 0) {
         status = uct_rkey_unpack(resource_of(conn)->component, packed, &key->bundle);
-    }
-    if (UCS_OK != status) {
-        tri_uct_break(conn, "unpacking a remote key", ucs_status_string(status));
-        free(key);
-        return NULL;
+        if (UCS_OK != status) {
+            goto fail;
+        }
     }
     conn->core.context->counters.memory += sizeof(*key);
     return key;
+
+fail:
+    tri_uct_ep_fail(conn, "unpacking a remote key", ucs_status_string(status));
+    free(key);
+    return NULL;
 }
 
 tri_uct_key_t *tri_uct_key_find(tri_uct_conn_t *conn, const uint8_t *packed)
@@ -86,7 +98,7 @@ tri_uct_key_t *tri_uct_key_find(tri_uct_conn_t *conn, const uint8_t *packed)
     tri_uct_key_t *key;
 
     if (tri_unlikely(conn->is_broken)) {
-        (void) tri_uct_refuse(conn);
+        (void) tri_uct_ep_refuse_post(conn);
         return NULL;
     }
     for (size_t seen = 1; NULL != (key = *at) && 0 != memcmp(key->packed, packed, TRI_RKEY_MAX);
@@ -114,4 +126,50 @@ void tri_uct_keys_release(tri_uct_conn_t *conn)
     while (NULL != conn->keys) {
         release_key(conn, &conn->keys);
     }
+}
+
+/* ---- Memory hooks ---- */
+
+_Static_assert((int) UCM_EVENT_VM_UNMAPPED == TRI_UCM_VM_UNMAPPED
+                   && (int) UCM_EVENT_FLAG_NO_INSTALL == TRI_UCM_NO_INSTALL
+                   && offsetof(ucm_event_t, vm_unmapped.size) == offsetof(tri_ucm_range_t, size)
+                   && sizeof(ucs_status_t) == sizeof(int8_t),
+               "the core knows UCX's ABI");
+
+/* OPAL's patch on munmap disables UCX's earlier one, so OPAL's events are forwarded to UCX. The
+ * process has one set of hooks. */
+static struct {
+    unsigned users;
+    bool notifies_ucx;
+} hooks;
+
+static void hooks_notify_ucx(void *base, size_t size, TRI_UNUSED void *argument,
+                             TRI_UNUSED bool from_alloc)
+{
+    tri_ucx_hooks_relay(ucm_vm_munmap, base, size);
+}
+
+void tri_uct_hooks_retain(bool disable_ucx_hooks)
+{
+    if (0 != hooks.users++) {
+        return;
+    }
+    hooks.notifies_ucx = tri_hooks_retain()
+                         && OPAL_SUCCESS == opal_mem_hooks_register_release(hooks_notify_ucx, NULL);
+    /* This is never undone, because the host's pml/ucx may have set it too. */
+    if (hooks.notifies_ucx && disable_ucx_hooks) {
+        ucm_set_external_event(UCM_EVENT_VM_UNMAPPED);
+    }
+}
+
+void tri_uct_hooks_release(void)
+{
+    assert(hooks.users > 0);
+    if (0 != --hooks.users) {
+        return;
+    }
+    if (hooks.notifies_ucx) {
+        (void) opal_mem_hooks_unregister_release(hooks_notify_ucx);
+    }
+    tri_hooks_release();
 }

@@ -1,39 +1,185 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Opening, describing and closing one device. */
+/* Opens, describes and closes a module and its contexts. Each context has one UCT worker. */
 #include "btl_uct.h"
 
-#include "log.h"
-#include "opal/mca/common/trident/rma/memlock.h"
+#include <errno.h>
 #include <unistd.h>
 
-#define PREFERRED_MESSAGE (64 * TRI_KIB + TRI_OB1_HEADER_ROOM)
-/* Above this, packing the user's data straight into UCT's buffer beats a copy on the stack. */
-#define INJECT_MAX (2 * TRI_KIB)
-#define ZCOPY_MIN (2 * TRI_KIB)
-/* Below this, two cores that copy a stream of fragments beat one that has the kernel copy. */
-#define MEMORY_RDMA_MIN (16 * TRI_MIB)
-/* The receiver copies one while the sender copies the next. */
-#define MEMORY_FRAGMENT (16 * TRI_KIB + TRI_OB1_HEADER_ROOM)
-#define BYTES_PER_MEGABIT 125000
+#include "opal/mca/common/trident/rma/memlock.h"
 
-static void stop_module(tri_module_t *core)
+/* ---- Contexts ---- */
+
+static tri_status_t context_open_lane(tri_uct_context_t *context, tri_lane_t lane,
+                                      tri_uct_address_t *address, tri_uct_error_t *error)
 {
-    TRI_FOR_EACH_CONTEXT (context, core) {
-        tri_uct_context_stop((tri_uct_context_t *) context);
+    tri_uct_iface_t *iface = &context->ifaces[lane];
+    tri_uct_iface_address_t *published = &address->lanes[lane];
+
+    if (TRI_OK != tri_uct_iface_open(iface, context->worker, context, error)) {
+        return TRI_FAILED;
+    }
+    snprintf(published->transport, sizeof(published->transport), "%s", iface->resource.transport);
+    ucs_status_t status = uct_iface_get_device_address(iface->handle,
+                                                       (uct_device_addr_t *) published->device);
+    if (UCS_OK == status && iface->resource.attributes.iface_addr_len > 0) {
+        status = uct_iface_get_address(iface->handle, (uct_iface_addr_t *) published->iface);
+    }
+    if (UCS_OK != status) {
+        return tri_uct_check(error, "reading the interface's address", status);
+    }
+    if (TRI_LANE_MESSAGES != lane) {
+        return TRI_OK;
+    }
+    return tri_uct_check(error, "uct_iface_set_am_handler", tri_uct_set_am_handler(context, iface));
+}
+
+static tri_status_t context_open_lanes(tri_uct_context_t *context, tri_uct_address_t *address,
+                                       tri_uct_error_t *error)
+{
+    assert(NULL == context->worker && NULL != context->lanes[TRI_LANE_MESSAGES]);
+    if (TRI_OK != tri_uct_worker_open(&context->async, &context->worker, error)) {
+        return TRI_FAILED;
+    }
+    for (tri_lane_t lane = TRI_LANE_MESSAGES; lane <= TRI_LANE_BULK; lane++) {
+        if (context->lanes[lane] != &context->ifaces[lane]) {
+            continue;
+        }
+        if (TRI_OK != context_open_lane(context, lane, address, error)) {
+            return TRI_FAILED;
+        }
+    }
+    /* An interface that needs wireup receives nothing before it, so wireup enables its progress. */
+    if (!tri_uct_connects_endpoints(context->lanes[TRI_LANE_MESSAGES])) {
+        tri_uct_iface_enable_progress(context->lanes[TRI_LANE_MESSAGES]);
+    }
+    return TRI_OK;
+}
+
+/* Opens the interfaces in context->lanes. The caller stops and closes the context either way. */
+static tri_status_t context_start(tri_uct_context_t *context, const tri_instance_t *instance,
+                                  tri_uct_error_t *error)
+{
+    const tri_uct_module_t *module = (tri_uct_module_t *) context->core.module;
+    tri_uct_address_t address = {.side.port = 0};
+
+    tri_uct_log_catch(&error->log);
+    tri_status_t status = context_open_lanes(context, &address, error);
+    tri_uct_log_catch(NULL);
+    if (TRI_OK != status) {
+        return status;
+    }
+    if (tri_uct_connects_endpoints(context->lanes[TRI_LANE_MESSAGES])
+        || tri_uct_connects_endpoints(context->lanes[TRI_LANE_BULK])) {
+        status = tri_uct_wireup_start(&context->wireup, &context->core, instance,
+                                      module->connect_timeout, &address.side);
+    }
+    if (TRI_OK != status) {
+        snprintf(error->log.first_error, sizeof(error->log.first_error), "%s", strerror(errno));
+        return tri_uct_check(error, "listening for handshakes", UCS_ERR_IO_ERROR);
+    }
+    context->core.address_length = sizeof(address);
+    memcpy(context->core.address, &address, sizeof(address));
+    return TRI_OK;
+}
+
+/* UCX warns when an interface closes with work in flight. The core has already reported that, so
+ * the warnings are caught. */
+static void context_stop_ifaces(tri_uct_context_t *context)
+{
+    tri_uct_log_t log;
+
+    tri_uct_log_catch(&log);
+    tri_uct_ep_destroy_all(context);
+    for (size_t i = 0; i < TRI_UCT_LANES; i++) {
+        tri_uct_iface_stop(&context->ifaces[i]);
+    }
+    tri_uct_log_catch(NULL);
+}
+
+static void context_stop(tri_uct_context_t *context)
+{
+    tri_uct_wireup_stop(&context->wireup);
+    if (TRI_MEDIUM_RDMA == context->core.module->caps.medium && context->conns_by_ep.count > 0) {
+        tri_uct_while_paused(context_stop_ifaces, context);
+    } else {
+        context_stop_ifaces(context);
     }
 }
 
-static void close_module(tri_module_t *core)
+static void context_close(tri_uct_context_t *context)
+{
+    for (size_t i = 0; i < TRI_UCT_LANES; i++) {
+        tri_uct_iface_close(&context->ifaces[i]);
+    }
+    tri_uct_arrivals_discard(context);
+    tri_uct_worker_close(context->async, context->worker);
+}
+
+static tri_context_t *context_open(tri_module_t *core, TRI_UNUSED unsigned index)
+{
+    const tri_uct_context_t *first = &((tri_uct_module_t *) core)->first;
+    tri_uct_context_t *context = calloc(1, sizeof(*context));
+    tri_uct_error_t error;
+
+    if (NULL == context) {
+        return NULL;
+    }
+    context->core.module = core;
+    context->max_short = first->max_short;
+    context->zcopy_from = first->zcopy_from;
+    for (size_t lane = 0; lane < TRI_UCT_LANES; lane++) {
+        context->ifaces[lane] = (tri_uct_iface_t){.resource = first->ifaces[lane].resource,
+                                                  .md = first->ifaces[lane].md,
+                                                  .borrows_md = true};
+        if (NULL != first->lanes[lane]) {
+            context->lanes[lane] = &context->ifaces[first->lanes[lane] - first->ifaces];
+        }
+    }
+
+    if (TRI_OK != context_start(context, core->instance, &error)) {
+        goto close_context;
+    }
+    return &context->core;
+
+close_context:
+    tri_verbose(core->instance, TRI_VERBOSE_DEVICES, "%s failed: %s", error.call,
+                tri_uct_error_cause(&error));
+    context_stop(context);
+    context_close(context);
+    free(context);
+    return NULL;
+}
+
+/* ---- Modules ---- */
+
+#define PREFERRED_MESSAGE (64 * TRI_KIB + TRI_OB1_HEADER_ROOM)
+/* Above this size, packing straight into UCT's buffer is faster than a copy on the stack. */
+#define INJECT_MAX (2 * TRI_KIB)
+#define ZCOPY_MIN (2 * TRI_KIB)
+/* Below this size, fragments that two cores copy are faster than one copy by the kernel. */
+#define MEMORY_RDMA_MIN (16 * TRI_MIB)
+/* The receiver copies one fragment while the sender copies the next. */
+#define MEMORY_FRAGMENT (16 * TRI_KIB + TRI_OB1_HEADER_ROOM)
+#define BYTES_PER_MEGABIT 125000
+
+static void module_stop(tri_module_t *core)
+{
+    TRI_FOR_EACH_CONTEXT (context, core) {
+        context_stop((tri_uct_context_t *) context);
+    }
+}
+
+static void module_close(tri_module_t *core)
 {
     tri_uct_module_t *module = (tri_uct_module_t *) core;
 
     TRI_FOR_EACH_CONTEXT (context, core) {
         if (core->context != context) {
-            tri_uct_context_close((tri_uct_context_t *) context);
+            context_close((tri_uct_context_t *) context);
             free(context);
         }
     }
-    tri_uct_context_close(&module->first);
+    context_close(&module->first);
     if (module->uses_hooks) {
         tri_uct_hooks_release();
     }
@@ -41,14 +187,14 @@ static void close_module(tri_module_t *core)
     free(module);
 }
 
-static void disconnect(tri_conn_t *core)
+static void conn_disconnect(tri_conn_t *core)
 {
     free(tri_uct_conn_of(core)->handshake);
-    free(tri_uct_conn_of(core)->trouble);
+    free(tri_uct_conn_of(core)->error_text);
 }
 
-/* UCT keeps its queues' lengths to itself. */
-static void forecast(const tri_module_t *core, size_t peers, tri_forecast_t *queues)
+/* UCT does not report the lengths of its queues, so the estimate leaves them out. */
+static void module_forecast(const tri_module_t *core, size_t peers, tri_forecast_t *queues)
 {
     if (core->caps.can_share) {
         tri_forecast_add(queues, "inboxes", tri_min(peers, core->instance->settings.max_inboxes),
@@ -60,10 +206,10 @@ static void forecast(const tri_module_t *core, size_t peers, tri_forecast_t *que
 }
 
 static const tri_transport_t transport = {
-    .forecast = forecast,
+    .forecast = module_forecast,
     .conn_size = sizeof(tri_uct_conn_t),
     .connect = tri_uct_connect,
-    .disconnect = disconnect,
+    .disconnect = conn_disconnect,
     .inject = tri_uct_inject,
     .send = tri_uct_send,
     .put = tri_uct_put,
@@ -71,8 +217,8 @@ static const tri_transport_t transport = {
     .poll = tri_uct_poll,
     .reg = tri_uct_register,
     .dereg = tri_uct_deregister,
-    .stop = stop_module,
-    .close = close_module,
+    .stop = module_stop,
+    .close = module_close,
     .reach = tri_uct_reach,
     .share = tri_uct_share,
     .unshare = tri_uct_unshare,
@@ -80,7 +226,7 @@ static const tri_transport_t transport = {
     .detach = tri_uct_detach,
     .inject_gathered = tri_uct_inject_gathered,
     .atomic = tri_uct_atomic,
-    .open_context = tri_uct_context_open,
+    .open_context = context_open,
     .arm = tri_uct_arm,
     .abandon = tri_uct_abandon,
     .precedence = TRI_PRECEDENCE_UCT,
@@ -104,10 +250,11 @@ static void describe_network(tri_caps_t *caps, const tri_uct_resource_t *message
     caps->rma_must_share = NULL != rdma ? tri_uct_must_share(rdma) : 0;
     caps->ip = messages->interface.ip;
     /* For a link of unknown speed, UCT's TCP claims 100 Mbit/s. */
-    caps->bandwidth = TRI_MEDIUM_TCP == messages->medium
-                          ? messages->interface.bandwidth
-                          : (uint32_t) ((bandwidth.dedicated + bandwidth.shared)
-                                        / BYTES_PER_MEGABIT);
+    if (TRI_MEDIUM_TCP == messages->medium) {
+        caps->bandwidth = messages->interface.bandwidth;
+    } else {
+        caps->bandwidth = (uint32_t) ((bandwidth.dedicated + bandwidth.shared) / BYTES_PER_MEGABIT);
+    }
 }
 
 static size_t core_cache_size(void)
@@ -121,7 +268,8 @@ static void describe_messages(tri_uct_module_t *module, const tri_instance_t *in
     const tri_uct_resource_t *resource = &module->first.lanes[TRI_LANE_MESSAGES]->resource;
     const uct_iface_attr_t *attributes = &resource->attributes;
     const size_t max_bcopy = attributes->cap.am.max_bcopy;
-    /* Where it needs registered memory, it saves nothing on a packet that a buffer holds. */
+    /* If zcopy needs registered memory, it saves nothing on a packet that fits a bcopy buffer.
+     */
     const bool has_zcopy = (attributes->cap.flags & UCT_IFACE_FLAG_AM_ZCOPY)
                            && !(resource->domain_flags & UCT_MD_FLAG_NEED_MEMH)
                            && attributes->cap.am.max_iov >= tri_count_of(((tri_op_t *) NULL)->iov)
@@ -178,16 +326,16 @@ static void describe_rdma(tri_uct_module_t *module, size_t device_count)
     }
 }
 
-bool tri_uct_module_open(tri_instance_t *instance, const tri_uct_params_t *params,
+void tri_uct_module_open(tri_instance_t *instance, const tri_uct_params_t *params,
                          const tri_uct_resource_t *messages, const tri_uct_resource_t *rdma,
                          size_t device_count)
 {
     tri_uct_module_t *module = calloc(1, sizeof(*module));
-    char cause[sizeof(tri_uct_log_t)];
+    tri_uct_error_t error;
 
     if (NULL == module) {
         tri_mishap_no_memory(instance);
-        return false;
+        return;
     }
     tri_uct_log_retain();
     module->core.transport = &transport;
@@ -201,12 +349,8 @@ bool tri_uct_module_open(tri_instance_t *instance, const tri_uct_params_t *param
             &module->first.ifaces[rdma == messages ? TRI_LANE_MESSAGES : TRI_LANE_BULK];
         module->first.lanes[TRI_LANE_BULK]->resource = *rdma;
     }
-    const char *failed = tri_uct_context_start(&module->first, instance, cause, sizeof(cause));
-    if (NULL != failed) {
-        tri_uct_note_failure(instance, messages, failed, cause);
-        tri_uct_context_stop(&module->first);
-        close_module(&module->core);
-        return false;
+    if (TRI_OK != context_start(&module->first, instance, &error)) {
+        goto close_module;
     }
     describe_network(&module->core.caps, messages, rdma);
     describe_messages(module, instance);
@@ -222,5 +366,11 @@ bool tri_uct_module_open(tri_instance_t *instance, const tri_uct_params_t *param
     if (module->uses_hooks) {
         tri_uct_hooks_retain(params->disable_ucx_memory_hooks);
     }
-    return tri_instance_add_module(instance, &module->core);
+    (void) tri_instance_add_module(instance, &module->core);
+    return;
+
+close_module:
+    tri_uct_note_failure(instance, messages, &error);
+    context_stop(&module->first);
+    module_close(&module->core);
 }

@@ -1,19 +1,23 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Progress, and the ends of operations. */
+/* Progresses a context and reports completions to the core. */
 #include "btl_uct.h"
-#include "log.h"
+
 #include "opal/mca/common/trident/live/diagnosis.h"
 
-static void push(tri_uct_requests_t *requests, tri_op_t *op)
+static void requests_push(tri_uct_requests_t *requests, tri_op_t *op)
 {
     tri_uct_request_t *request = tri_uct_request_of(op);
 
     request->next = NULL;
-    *(NULL != requests->head ? &requests->tail->next : &requests->head) = request;
+    if (NULL == requests->head) {
+        requests->head = request;
+    } else {
+        requests->tail->next = request;
+    }
     requests->tail = request;
 }
 
-static tri_op_t *pop(tri_uct_requests_t *requests)
+static tri_op_t *requests_pop(tri_uct_requests_t *requests)
 {
     tri_uct_request_t *request = requests->head;
 
@@ -21,33 +25,36 @@ static tri_op_t *pop(tri_uct_requests_t *requests)
     return tri_container_of(request, tri_op_t, scratch);
 }
 
-/* UCT may call this from within a post, which the core is not ready for. */
+/* UCT may call this inside a post, when the core cannot take a completion. So it only queues it. */
 void tri_uct_completed(uct_completion_t *completion)
 {
     tri_op_t *op = tri_container_of(completion, tri_op_t, scratch);
-    push(&tri_uct_conn_context(op->conn)->ended, op);
+    requests_push(&tri_uct_conn_context(op->conn)->completed, op);
 }
 
-/* Returns false if UCT has no room for the flush. */
-static bool flush(tri_op_t *op)
+/* Returns TRI_AGAIN if UCT has no room for the flush. */
+static tri_status_t op_flush(tri_op_t *op)
 {
     tri_uct_conn_t *conn = tri_uct_conn_of(op->conn);
     uct_completion_t *completion = &tri_uct_request_of(op)->completion;
     const ucs_status_t status = conn->is_broken ? UCS_ERR_CANCELED
                                                 : uct_ep_flush(conn->ep, 0, completion);
 
-    if (UCS_ERR_NO_RESOURCE != status && UCS_INPROGRESS != status) {
+    if (UCS_ERR_NO_RESOURCE == status) {
+        return TRI_AGAIN;
+    }
+    if (UCS_INPROGRESS != status) {
         completion->status = status;
         tri_uct_completed(completion);
     }
-    return UCS_ERR_NO_RESOURCE != status;
+    return TRI_OK;
 }
 
-/* The operation ends when the peer has all that the endpoint has taken. */
-void tri_uct_end_after_flush(tri_op_t *op)
+/* Completes the operation when the peer has received everything posted to the endpoint. */
+void tri_uct_complete_after_flush(tri_op_t *op)
 {
-    if (!flush(op)) {
-        push(&tri_uct_conn_context(op->conn)->unflushed, op);
+    if (TRI_AGAIN == op_flush(op)) {
+        requests_push(&tri_uct_conn_context(op->conn)->unflushed, op);
     }
 }
 
@@ -57,11 +64,11 @@ static TRI_NOINLINE void retry_flushes(tri_uct_context_t *context)
 
     context->unflushed.head = NULL;
     while (NULL != waiting.head) {
-        tri_uct_end_after_flush(pop(&waiting));
+        tri_uct_complete_after_flush(requests_pop(&waiting));
     }
 }
 
-static void report_end(tri_op_t *op)
+static void op_report_completion(tri_op_t *op)
 {
     const tri_uct_request_t *request = tri_uct_request_of(op);
     tri_uct_conn_t *conn = tri_uct_conn_of(op->conn);
@@ -70,25 +77,26 @@ static void report_end(tri_op_t *op)
                         || (TRI_OP_PUT == op->kind && conn->is_broken);
 
     if (NULL != request->key) {
+        assert(request->key->users > 0);
         request->key->users--;
     }
     if (tri_unlikely(failed)) {
-        tri_uct_break(conn, tri_op_name(op), ucs_status_string(request->completion.status));
-        tri_conn_fail(&conn->core, "%s", tri_uct_trouble_of(conn));
+        tri_uct_ep_fail(conn, tri_op_name(op), ucs_status_string(request->completion.status));
+        tri_conn_fail(&conn->core, "%s", tri_uct_ep_error(conn));
     }
     tri_op_complete(op, failed ? OPAL_ERR_UNREACH : OPAL_SUCCESS);
 }
 
-static TRI_NOINLINE int read_mail(tri_uct_context_t *context)
+static TRI_NOINLINE int poll_wireup(tri_uct_context_t *context)
 {
-    tri_uct_delivery_t *delivery = tri_uct_courier_collect(&context->courier,
+    tri_uct_wireup_event_t *event = tri_uct_wireup_collect(&context->wireup,
                                                            &context->core.counters.packets_dropped);
     int count = 0;
 
-    for (tri_uct_delivery_t *next; NULL != delivery; delivery = next, count++) {
-        next = delivery->next;
-        tri_uct_take_greeting(context, delivery);
-        free(delivery);
+    for (tri_uct_wireup_event_t *next; NULL != event; event = next, count++) {
+        next = event->next;
+        tri_uct_ep_handle_wireup(context, event);
+        free(event);
     }
     return count;
 }
@@ -104,7 +112,7 @@ static TRI_COLD void explain_failed_accept(tri_uct_context_t *context)
     }
 }
 
-static TRI_NOINLINE int do_chores(tri_uct_context_t *context, int events)
+static TRI_NOINLINE int poll_slow_path(tri_uct_context_t *context, int events)
 {
     if (tri_unlikely(atomic_load_explicit(&tri_uct_accept_has_failed, memory_order_relaxed))) {
         explain_failed_accept(context);
@@ -121,24 +129,24 @@ static TRI_NOINLINE int do_chores(tri_uct_context_t *context, int events)
     if (NULL != context->unflushed.head) {
         retry_flushes(context);
     }
-    for (; NULL != context->ended.head; events++) {
-        report_end(pop(&context->ended));
+    for (; NULL != context->completed.head; events++) {
+        op_report_completion(requests_pop(&context->completed));
     }
-    if (tri_unlikely(atomic_load_explicit(&context->courier.has_mail, memory_order_relaxed))) {
-        events += read_mail(context);
+    if (tri_unlikely(atomic_load_explicit(&context->wireup.has_events, memory_order_relaxed))) {
+        events += poll_wireup(context);
     }
     return events;
 }
 
-/* One branch for them all, since most polls find none. */
-TRI_INLINE bool has_chores(const tri_uct_context_t *context)
+/* Most polls find nothing to do, so the tests are combined into one branch. */
+TRI_INLINE bool needs_slow_path(const tri_uct_context_t *context)
 {
     return 0
            != ((uintptr_t) context->arrivals.head | (uintptr_t) context->deferred
                | (uintptr_t) context->broken | (uintptr_t) context->unflushed.head
-               | (uintptr_t) context->ended.head
+               | (uintptr_t) context->completed.head
                | atomic_load_explicit(&tri_uct_accept_has_failed, memory_order_relaxed)
-               | atomic_load_explicit(&context->courier.has_mail, memory_order_relaxed));
+               | atomic_load_explicit(&context->wireup.has_events, memory_order_relaxed));
 }
 
 int tri_uct_poll(tri_context_t *core)
@@ -146,7 +154,7 @@ int tri_uct_poll(tri_context_t *core)
     tri_uct_context_t *context = (tri_uct_context_t *) core;
     const int events = (int) uct_worker_progress(context->worker);
 
-    return has_chores(context) ? do_chores(context, events) : events;
+    return needs_slow_path(context) ? poll_slow_path(context, events) : events;
 }
 
 int tri_uct_arm(tri_context_t *core)
@@ -155,12 +163,13 @@ int tri_uct_arm(tri_context_t *core)
                             | UCT_IFACE_FLAG_EVENT_SEND_COMP;
     const tri_uct_context_t *context = (tri_uct_context_t *) core;
     const tri_uct_iface_t *iface = context->lanes[TRI_LANE_MESSAGES];
-    /* One descriptor cannot speak for two interfaces. Shared memory's second completes at once. */
+    /* One descriptor cannot cover two interfaces. Shared memory's second interface needs none,
+     * because its operations complete at once. */
     const bool has_second = context->ifaces[TRI_LANE_BULK].is_polled
                             && TRI_MEDIUM_MEMORY != core->module->caps.medium;
     int descriptor;
 
-    if (NULL != context->ended.head || NULL != context->broken) {
+    if (NULL != context->completed.head || NULL != context->broken) {
         return TRI_ARM_BUSY;
     }
     if (has_second || NULL != context->unflushed.head

@@ -1,28 +1,47 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Put and get, each in the cheapest form that takes its size. */
+/* Put, get and atomics. A transfer uses the cheapest UCT call that takes its size. */
 #include "btl_uct.h"
+
+/* ---- Put and get ---- */
 
 /* Above this a copy costs more than a completion. */
 #define BUFFERED_MAX TRI_KIB
 
-/* The largest size of each form, or 0 if the interface lacks it. */
-typedef struct forms {
+/* The size limits of the short, bcopy and zcopy calls. A maximum is 0 if the call is missing. */
+typedef struct rma_limits {
     size_t max_short;
     size_t max_bcopy;
     size_t min_zcopy;
     size_t max_zcopy;
-} forms_t;
+} rma_limits_t;
 
-#define FORMS_OF(attributes, op, OP)                                                              \
-    ((forms_t){                                                                                   \
-        (attributes).cap.flags & UCT_IFACE_FLAG_##OP##_SHORT ? (attributes).cap.op.max_short : 0, \
-        (attributes).cap.flags & UCT_IFACE_FLAG_##OP##_BCOPY ? (attributes).cap.op.max_bcopy : 0, \
-        (attributes).cap.op.min_zcopy,                                                            \
-        (attributes).cap.flags & UCT_IFACE_FLAG_##OP##_ZCOPY ? (attributes).cap.op.max_zcopy : 0})
-
-static size_t limit_of(const tri_uct_resource_t *resource, forms_t forms)
+TRI_INLINE rma_limits_t put_limits(const uct_iface_attr_t *attributes)
 {
-    const size_t copied = tri_max(forms.max_short, forms.max_bcopy);
+    const uint64_t flags = attributes->cap.flags;
+
+    return (rma_limits_t){
+        .max_short = flags & UCT_IFACE_FLAG_PUT_SHORT ? attributes->cap.put.max_short : 0,
+        .max_bcopy = flags & UCT_IFACE_FLAG_PUT_BCOPY ? attributes->cap.put.max_bcopy : 0,
+        .max_zcopy = flags & UCT_IFACE_FLAG_PUT_ZCOPY ? attributes->cap.put.max_zcopy : 0,
+        .min_zcopy = attributes->cap.put.min_zcopy,
+    };
+}
+
+TRI_INLINE rma_limits_t get_limits(const uct_iface_attr_t *attributes)
+{
+    const uint64_t flags = attributes->cap.flags;
+
+    return (rma_limits_t){
+        .max_short = flags & UCT_IFACE_FLAG_GET_SHORT ? attributes->cap.get.max_short : 0,
+        .max_bcopy = flags & UCT_IFACE_FLAG_GET_BCOPY ? attributes->cap.get.max_bcopy : 0,
+        .max_zcopy = flags & UCT_IFACE_FLAG_GET_ZCOPY ? attributes->cap.get.max_zcopy : 0,
+        .min_zcopy = attributes->cap.get.min_zcopy,
+    };
+}
+
+static size_t rma_max_size(const tri_uct_resource_t *resource, rma_limits_t limits)
+{
+    const size_t copied = tri_max(limits.max_short, limits.max_bcopy);
     const bool needs_keys = resource->domain_flags & TRI_UCT_NEEDS_KEYS;
 
     /* A domain that needs keys and cannot register reaches only the memory that it allocated. */
@@ -30,27 +49,29 @@ static size_t limit_of(const tri_uct_resource_t *resource, forms_t forms)
         || resource->key_size > TRI_RKEY_MAX) {
         return 0;
     }
-    const size_t limit = forms.min_zcopy <= 1 || forms.min_zcopy - 1 <= copied
-                             ? tri_max(copied, forms.max_zcopy)
-                             : copied;
-    /* Messages do as well as transfers that are no larger. */
+    /* zcopy counts only if it leaves no gap above the sizes that are copied. */
+    size_t limit = copied;
+    if (limits.min_zcopy <= 1 || limits.min_zcopy - 1 <= copied) {
+        limit = tri_max(copied, limits.max_zcopy);
+    }
+    /* Transfers that are limited to less than this are no faster than messages. */
     return limit >= TRI_MIB ? limit : 0;
 }
 
 size_t tri_uct_put_limit(const tri_uct_resource_t *resource)
 {
-    return limit_of(resource, FORMS_OF(resource->attributes, put, PUT));
+    return rma_max_size(resource, put_limits(&resource->attributes));
 }
 
 size_t tri_uct_get_limit(const tri_uct_resource_t *resource)
 {
-    return limit_of(resource, FORMS_OF(resource->attributes, get, GET));
+    return rma_max_size(resource, get_limits(&resource->attributes));
 }
 
-static bool is_buffered(forms_t forms, size_t size)
+static bool is_buffered(rma_limits_t limits, size_t size)
 {
-    return size <= forms.max_bcopy
-           && (size <= BUFFERED_MAX || size < forms.min_zcopy || size > forms.max_zcopy);
+    return size <= limits.max_bcopy
+           && (size <= BUFFERED_MAX || size < limits.min_zcopy || size > limits.max_zcopy);
 }
 
 static uct_iov_t local_iov(const tri_rma_t *rma)
@@ -59,7 +80,7 @@ static uct_iov_t local_iov(const tri_rma_t *rma)
                        NULL != rma->op.mr ? rma->op.mr->handle : UCT_MEM_HANDLE_NULL, 0, 1};
 }
 
-static size_t pack(void *buffer, void *argument)
+static size_t put_pack(void *buffer, void *argument)
 {
     const tri_rma_t *put = argument;
 
@@ -67,7 +88,7 @@ static size_t pack(void *buffer, void *argument)
     return put->size;
 }
 
-static void unpack(void *local, const void *data, size_t length)
+static void get_unpack(void *local, const void *data, size_t length)
 {
     memcpy(local, data, length);
 }
@@ -79,24 +100,25 @@ static const uct_iface_attr_t *attributes_of(const tri_uct_conn_t *conn)
 
 static tri_status_t post_put(tri_uct_conn_t *conn, tri_rma_t *put, uct_rkey_t rkey)
 {
-    const forms_t forms = FORMS_OF(*attributes_of(conn), put, PUT);
+    const rma_limits_t limits = put_limits(attributes_of(conn));
     const uct_iov_t iov = local_iov(put);
 
-    if (put->size <= forms.max_short) {
+    if (put->size <= limits.max_short) {
         return tri_uct_posted(
             conn, "uct_ep_put_short",
             uct_ep_put_short(conn->ep, put->local, (unsigned) put->size, put->remote, rkey));
     }
-    if (is_buffered(forms, put->size)) {
+    if (is_buffered(limits, put->size)) {
         return tri_uct_posted(
             conn, "uct_ep_put_bcopy",
-            tri_uct_status_of(uct_ep_put_bcopy(conn->ep, pack, put, put->remote, rkey)));
+            tri_uct_status_of(uct_ep_put_bcopy(conn->ep, put_pack, put, put->remote, rkey)));
     }
     return tri_uct_posted(conn, "uct_ep_put_zcopy",
                           uct_ep_put_zcopy(conn->ep, &iov, 1, put->remote, rkey, NULL));
 }
 
-/* A put's own completion says only that its buffer is free. So a run of puts ends in one flush. */
+/* A put's own completion means only that its buffer is free. So a run of puts ends in one flush,
+ * which completes when the data is visible. */
 tri_status_t tri_uct_put(tri_conn_t *core, tri_rma_t *first, size_t *count)
 {
     tri_uct_conn_t *conn = tri_uct_conn_of(core);
@@ -119,34 +141,37 @@ tri_status_t tri_uct_put(tri_conn_t *core, tri_rma_t *first, size_t *count)
     *count = taken;
     key->users++;
     tri_uct_request_begin(&last->op, key);
-    tri_uct_end_after_flush(&last->op);
+    tri_uct_complete_after_flush(&last->op);
     return TRI_OK;
 }
 
 static ucs_status_t post_get(tri_uct_conn_t *conn, tri_rma_t *get, uct_rkey_t rkey,
                              uct_completion_t *completion)
 {
-    const forms_t forms = FORMS_OF(*attributes_of(conn), get, GET);
+    const rma_limits_t limits = get_limits(attributes_of(conn));
     const uct_iov_t iov = local_iov(get);
 
-    if (get->size <= forms.max_short) {
+    if (get->size <= limits.max_short) {
         return uct_ep_get_short(conn->ep, get->local, (unsigned) get->size, get->remote, rkey);
     }
-    if (is_buffered(forms, get->size)) {
-        return uct_ep_get_bcopy(conn->ep, unpack, get->local, get->size, get->remote, rkey,
+    if (is_buffered(limits, get->size)) {
+        return uct_ep_get_bcopy(conn->ep, get_unpack, get->local, get->size, get->remote, rkey,
                                 completion);
     }
     return uct_ep_get_zcopy(conn->ep, &iov, 1, get->remote, rkey, completion);
 }
 
-tri_status_t tri_uct_fetch_posted(tri_op_t *op, ucs_status_t status)
+/* Handles the status that UCT returned for a get or an atomic. */
+static tri_status_t fetch_posted(tri_op_t *op, ucs_status_t status)
 {
     tri_uct_request_t *request = tri_uct_request_of(op);
 
     if (UCS_OK == status) {
         tri_uct_completed(&request->completion);
     }
-    request->key->users += !UCS_STATUS_IS_ERR(status);
+    if (!UCS_STATUS_IS_ERR(status)) {
+        request->key->users++;
+    }
     return tri_uct_posted(tri_uct_conn_of(op->conn), tri_op_name(op), status);
 }
 
@@ -159,5 +184,70 @@ tri_status_t tri_uct_get(tri_conn_t *core, tri_rma_t *get)
         return TRI_AGAIN;
     }
     uct_completion_t *completion = tri_uct_request_begin(&get->op, key);
-    return tri_uct_fetch_posted(&get->op, post_get(conn, get, key->bundle.rkey, completion));
+    return fetch_posted(&get->op, post_get(conn, get, key->bundle.rkey, completion));
+}
+
+/* ---- Atomics ---- */
+
+/* UCT_ATOMIC_OP_LAST stands for those that UCT lacks. */
+static const uct_atomic_op_t opcodes[TRI_ATOMIC_OPS] = {
+    [TRI_ATOMIC_ADD] = UCT_ATOMIC_OP_ADD,     [TRI_ATOMIC_AND] = UCT_ATOMIC_OP_AND,
+    [TRI_ATOMIC_OR] = UCT_ATOMIC_OP_OR,       [TRI_ATOMIC_XOR] = UCT_ATOMIC_OP_XOR,
+    [TRI_ATOMIC_LAND] = UCT_ATOMIC_OP_LAST,   [TRI_ATOMIC_LOR] = UCT_ATOMIC_OP_LAST,
+    [TRI_ATOMIC_LXOR] = UCT_ATOMIC_OP_LAST,   [TRI_ATOMIC_SWAP] = UCT_ATOMIC_OP_SWAP,
+    [TRI_ATOMIC_CSWAP] = UCT_ATOMIC_OP_CSWAP,
+};
+
+static uint32_t supported_atomics(uint64_t fetching_flags)
+{
+    uint32_t ops = 0;
+
+    for (unsigned op = 0; op < TRI_ATOMIC_OPS; op++) {
+        if (UCT_ATOMIC_OP_LAST != opcodes[op] && (fetching_flags & UCS_BIT(opcodes[op]))) {
+            ops |= 1U << op;
+        }
+    }
+    return ops;
+}
+
+void tri_uct_describe_atomics(tri_caps_t *caps, const tri_uct_resource_t *resource)
+{
+    const uct_iface_attr_t *attributes = &resource->attributes;
+
+    caps->atomics32 = supported_atomics(attributes->cap.atomic32.fop_flags);
+    caps->atomics64 = supported_atomics(attributes->cap.atomic64.fop_flags);
+    caps->atomics_mix_with_cpu = attributes->cap.flags & UCT_IFACE_FLAG_ATOMIC_CPU;
+}
+
+static ucs_status_t post_atomic(uct_ep_h ep, tri_atomic_step_t *step, uct_rkey_t rkey,
+                                uct_completion_t *completion)
+{
+    const bool is_narrow = sizeof(uint32_t) == step->size;
+
+    if (is_narrow && TRI_ATOMIC_CSWAP == step->op) {
+        return uct_ep_atomic_cswap32(ep, step->compare.narrow, step->operand.narrow, step->address,
+                                     rkey, &step->result.narrow, completion);
+    }
+    if (is_narrow) {
+        return uct_ep_atomic32_fetch(ep, opcodes[step->op], step->operand.narrow,
+                                     &step->result.narrow, step->address, rkey, completion);
+    }
+    if (TRI_ATOMIC_CSWAP == step->op) {
+        return uct_ep_atomic_cswap64(ep, step->compare.wide, step->operand.wide, step->address,
+                                     rkey, &step->result.wide, completion);
+    }
+    return uct_ep_atomic64_fetch(ep, opcodes[step->op], step->operand.wide, &step->result.wide,
+                                 step->address, rkey, completion);
+}
+
+tri_status_t tri_uct_atomic(tri_conn_t *core, tri_rma_t *rma, tri_atomic_step_t *step)
+{
+    tri_uct_conn_t *conn = tri_uct_conn_of(core);
+    tri_uct_key_t *key = tri_uct_key_find(conn, rma->target.rkey);
+
+    if (NULL == key) {
+        return TRI_AGAIN;
+    }
+    uct_completion_t *completion = tri_uct_request_begin(&rma->op, key);
+    return fetch_posted(&rma->op, post_atomic(conn->ep, step, key->bundle.rkey, completion));
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Which transports to open: the best pair for shared memory, and for each network device. */
+/* Selects the best pair of transports for shared memory and for each network device. */
 #include "btl_uct.h"
-#include "log.h"
+
 #include "opal/mca/common/trident/rma/memlock.h"
 #include "opal/mca/common/trident/route/tcp_filter.h"
 #include "opal/mca/common/trident/util/shortage.h"
@@ -16,15 +16,15 @@ typedef struct choice {
 typedef struct selection {
     tri_instance_t *instance;
     const tri_uct_params_t *params;
-    tri_uct_survey_t survey;
+    tri_uct_resources_t resources;
     size_t choice_count;
     size_t device_count; /* choices that lock memory */
     choice_t choices[TRI_MAX_MODULES];
 } selection_t;
 
-#define FOR_EACH_RESOURCE(resource, selection)                            \
-    for (tri_uct_resource_t * (resource) = (selection)->survey.resources; \
-         (resource) != (selection)->survey.resources + (selection)->survey.count; (resource)++)
+#define FOR_EACH_RESOURCE(resource, selection)                           \
+    for (tri_uct_resource_t * (resource) = (selection)->resources.items; \
+         (resource) != (selection)->resources.items + (selection)->resources.count; (resource)++)
 
 static size_t preference(const tri_uct_params_t *params, const tri_uct_resource_t *resource)
 {
@@ -41,9 +41,9 @@ static bool domain_is_named(const tri_uct_params_t *params, const tri_uct_resour
     return tri_list_names(params->memory_domains, resource->domain, "");
 }
 
-/* These return why a resource is not to be used, or NULL. */
-static const char *device_objection(const tri_uct_params_t *params,
-                                    const tri_uct_resource_t *resource)
+/* Each skip_reason function returns why a resource must not be used, or NULL. */
+static const char *device_skip_reason(const tri_uct_params_t *params,
+                                      const tri_uct_resource_t *resource)
 {
     if (TRI_MEDIUM_MEMORY == resource->medium) {
         return NULL;
@@ -52,16 +52,17 @@ static const char *device_objection(const tri_uct_params_t *params,
         return "its link is down";
     }
     if (tri_list_is_empty(params->device_include)) {
-        return tri_list_names(params->device_exclude, resource->device, ":")
-                   ? "btl_*_device_exclude leaves it out"
-                   : NULL;
+        if (tri_list_names(params->device_exclude, resource->device, ":")) {
+            return "btl_*_device_exclude leaves it out";
+        }
+    } else if (!tri_list_names(params->device_include, resource->device, ":")) {
+        return "btl_*_device_include leaves it out";
     }
-    return !tri_list_names(params->device_include, resource->device, ":")
-               ? "btl_*_device_include leaves it out"
-               : NULL;
+    return NULL;
 }
 
-static const char *tcp_objection(const tri_uct_params_t *params, const tri_uct_resource_t *resource)
+static const char *tcp_skip_reason(const tri_uct_params_t *params,
+                                   const tri_uct_resource_t *resource)
 {
     if (TRI_MEDIUM_TCP != resource->medium || !tri_list_is_empty(params->device_include)) {
         return NULL;
@@ -69,7 +70,8 @@ static const char *tcp_objection(const tri_uct_params_t *params, const tri_uct_r
     return tri_tcp_filter_objection(resource->device);
 }
 
-static const char *own_objection(const selection_t *selection, const tri_uct_resource_t *resource)
+static const char *params_skip_reason(const selection_t *selection,
+                                      const tri_uct_resource_t *resource)
 {
     const tri_uct_params_t *params = selection->params;
 
@@ -81,28 +83,29 @@ static const char *own_objection(const selection_t *selection, const tri_uct_res
     if (SIZE_MAX == preference(params, resource)) {
         return "btl_*_transports leaves it out";
     }
-    /* Other components serve memory and TCP as well, and UCT's TCP lets anyone who reaches its
-     * port write to the process. So those are opened only when someone asks. */
+    /* Other components also serve shared memory and TCP, and UCT's TCP lets anyone who reaches
+     * its port write to the process. So those transports open only on request. */
     if (TRI_MEDIUM_RDMA != resource->medium && !selection->instance->requested
         && !tri_list_names(params->transports, resource->transport, "_")) {
         return "it opens only if btl or btl_*_transports names it";
     }
-    return device_objection(params, resource);
+    return device_skip_reason(params, resource);
 }
 
-static const char *objection(const selection_t *selection, const tri_uct_resource_t *resource)
+static const char *skip_reason(const selection_t *selection, const tri_uct_resource_t *resource)
 {
-    const char *cause = own_objection(selection, resource);
+    const char *cause = params_skip_reason(selection, resource);
 
-    return NULL != cause ? cause : tcp_objection(selection->params, resource);
+    return NULL != cause ? cause : tcp_skip_reason(selection->params, resource);
 }
 
-/* Every interface costs progress a poll, and any other serves a host's own ranks as well. */
+/* Each interface adds a poll to progress, and any other interface also reaches this host's
+ * ranks. */
 static bool is_spare_loopback(const selection_t *selection, const tri_uct_resource_t *resource)
 {
     FOR_EACH_RESOURCE (other, selection) {
         if (resource->interface.is_loopback && other->medium == resource->medium
-            && !other->interface.is_loopback && NULL == objection(selection, other)) {
+            && !other->interface.is_loopback && NULL == skip_reason(selection, other)) {
             return true;
         }
     }
@@ -128,11 +131,19 @@ static bool carries_messages(const tri_uct_resource_t *resource)
 
 static int rdma_operations(const tri_uct_resource_t *resource)
 {
-    return (tri_uct_put_limit(resource) > 0) + (tri_uct_get_limit(resource) > 0);
+    int count = 0;
+
+    if (tri_uct_put_limit(resource) > 0) {
+        count++;
+    }
+    if (tri_uct_get_limit(resource) > 0) {
+        count++;
+    }
+    return count;
 }
 
-/* In seconds, for a message of this size. */
-static double cost(const tri_uct_resource_t *resource, size_t size)
+/* Returns the seconds that a message of this size takes. */
+static double transfer_time(const tri_uct_resource_t *resource, size_t size)
 {
     const uct_iface_attr_t *attributes = &resource->attributes;
 
@@ -140,8 +151,8 @@ static double cost(const tri_uct_resource_t *resource, size_t size)
            + (double) size / (attributes->bandwidth.dedicated + attributes->bandwidth.shared + 1);
 }
 
-/* The user's order, then the one that has put and get, then the faster. UCT lists them in no fixed
- * order, so the name settles a tie. */
+/* Ranks by the user's order, then by support for put and get, then by speed. UCT lists
+ * transports in no fixed order, so the name breaks a tie. */
 static bool is_better(const selection_t *selection, const tri_uct_resource_t *a,
                       const tri_uct_resource_t *b, size_t size)
 {
@@ -154,8 +165,9 @@ static bool is_better(const selection_t *selection, const tri_uct_resource_t *a,
     if (rdma_operations(a) != rdma_operations(b)) {
         return rdma_operations(a) > rdma_operations(b);
     }
-    if (cost(a, size) < cost(b, size) || cost(b, size) < cost(a, size)) {
-        return cost(a, size) < cost(b, size);
+    if (transfer_time(a, size) < transfer_time(b, size)
+        || transfer_time(b, size) < transfer_time(a, size)) {
+        return transfer_time(a, size) < transfer_time(b, size);
     }
     return strcmp(a->transport, b->transport) < 0;
 }
@@ -166,12 +178,12 @@ static bool same_device(const tri_uct_resource_t *a, const tri_uct_resource_t *b
            && (TRI_MEDIUM_MEMORY == a->medium || 0 == strcmp(a->device, b->device));
 }
 
-static choice_t choose(const selection_t *selection, const tri_uct_resource_t *device)
+static choice_t choose_transports(const selection_t *selection, const tri_uct_resource_t *device)
 {
     choice_t choice = {NULL, NULL};
 
     FOR_EACH_RESOURCE (resource, selection) {
-        if (!resource->is_measured || !same_device(resource, device)
+        if (!resource->is_queried || !same_device(resource, device)
             || !can_connect(&resource->attributes)) {
             continue;
         }
@@ -199,10 +211,10 @@ static bool fits_memlock(const selection_t *selection, const tri_uct_resource_t 
            || tri_memlock_admits(selection->instance, name, tri_uct_locked_memory());
 }
 
-static void measure_allowed(selection_t *selection)
+static void query_allowed(selection_t *selection)
 {
     FOR_EACH_RESOURCE (resource, selection) {
-        const char *cause = objection(selection, resource);
+        const char *cause = skip_reason(selection, resource);
         char name[128];
 
         tri_uct_resource_name(resource, name, sizeof(name));
@@ -212,7 +224,7 @@ static void measure_allowed(selection_t *selection)
             tri_pass_over(selection->instance, name, "another interface serves this host too");
         } else if (tri_medium_is_allowed(selection->instance, resource->medium, name)
                    && fits_memlock(selection, resource)) {
-            tri_uct_measure(selection->instance, resource);
+            tri_uct_resource_query(selection->instance, resource);
         }
     }
 }
@@ -220,22 +232,24 @@ static void measure_allowed(selection_t *selection)
 static void choose_all(selection_t *selection)
 {
     FOR_EACH_RESOURCE (resource, selection) {
-        const choice_t choice = choose(selection, resource);
+        const choice_t choice = choose_transports(selection, resource);
         char name[128];
 
         tri_uct_resource_name(resource, name, sizeof(name));
         if (resource == choice.messages && selection->choice_count < TRI_MAX_MODULES) {
             selection->choices[selection->choice_count++] = choice;
-            selection->device_count += TRI_MEDIUM_RDMA == resource->medium;
-        } else if (resource->is_measured && NULL == choice.messages) {
+            if (TRI_MEDIUM_RDMA == resource->medium) {
+                selection->device_count++;
+            }
+        } else if (resource->is_queried && NULL == choice.messages) {
             tri_pass_over(selection->instance, name, "it carries no messages");
-        } else if (resource->is_measured && resource != choice.rdma) {
+        } else if (resource->is_queried && resource != choice.rdma) {
             tri_pass_over(selection->instance, name, "%s is preferred", choice.messages->transport);
         }
     }
 }
 
-static void describe_offer(const selection_t *selection, char *remedy, size_t size)
+static void list_available(const selection_t *selection, char *remedy, size_t size)
 {
     char domains[LIST_MAX] = "";
     char transports[LIST_MAX] = "";
@@ -253,7 +267,7 @@ static void describe_offer(const selection_t *selection, char *remedy, size_t si
              transports, domains, devices);
 }
 
-static bool exists(const selection_t *selection, tri_word_t item, bool is_transport)
+static bool name_exists(const selection_t *selection, tri_word_t item, bool is_transport)
 {
     FOR_EACH_RESOURCE (resource, selection) {
         if (is_transport ? tri_word_names(item, resource->transport, "_")
@@ -264,7 +278,7 @@ static bool exists(const selection_t *selection, tri_word_t item, bool is_transp
     return tri_list_has(is_transport ? "any" : "all,none", ',', item);
 }
 
-/* A list that ends in "any" says what is preferred where it exists. */
+/* A list that contains "any" only states preferences, so its names need not exist. */
 static bool find_absent(const selection_t *selection, bool in_transports, tri_word_t *item)
 {
     const char *list = in_transports ? selection->params->transports
@@ -274,7 +288,7 @@ static bool find_absent(const selection_t *selection, bool in_transports, tri_wo
         return false;
     }
     while (tri_list_next(&list, ',', item)) {
-        if (!exists(selection, *item, in_transports)) {
+        if (!name_exists(selection, *item, in_transports)) {
             return true;
         }
     }
@@ -289,15 +303,15 @@ static const char *or_empty(const char *text)
 static bool is_narrowed_by_tcp(const selection_t *selection)
 {
     FOR_EACH_RESOURCE (resource, selection) {
-        if (NULL == own_objection(selection, resource)
-            && NULL != tcp_objection(selection->params, resource)) {
+        if (NULL == params_skip_reason(selection, resource)
+            && NULL != tcp_skip_reason(selection->params, resource)) {
             return true;
         }
     }
     return false;
 }
 
-static void explain(const selection_t *selection)
+static void explain_selection(const selection_t *selection)
 {
     tri_instance_t *instance = selection->instance;
     const tri_uct_params_t *params = selection->params;
@@ -309,7 +323,7 @@ static void explain(const selection_t *selection)
     const bool any_is_absent = transport_is_absent || find_absent(selection, false, &item);
     const char *parameter = transport_is_absent ? "transports" : "memory_domains";
 
-    describe_offer(selection, remedy, sizeof(remedy));
+    list_available(selection, remedy, sizeof(remedy));
     if (instance->module_count > 0) {
         if (any_is_absent && instance->requested && params->warn_nonexistent) {
             tri_report(instance, NULL, remedy,
@@ -348,14 +362,14 @@ void tri_uct_open_modules(tri_instance_t *instance, const void *param_values)
                               selection.params->device_exclude)) {
         return;
     }
-    /* Without descriptors UCT finds no device, and that is all that it says. */
+    /* Without free descriptors UCT finds no device and gives no reason. */
     if (tri_lacks_descriptors(TRI_DESCRIPTORS_TO_OPEN, &shortage)) {
         tri_mishap(instance, NULL, shortage.remedy, "%s", shortage.cause);
         return;
     }
     tri_uct_log_retain();
-    tri_uct_survey(instance, &selection.survey);
-    measure_allowed(&selection);
+    tri_uct_discover(instance, &selection.resources);
+    query_allowed(&selection);
     choose_all(&selection);
     for (const choice_t *choice = selection.choices;
          choice < selection.choices + selection.choice_count; choice++) {
@@ -364,7 +378,7 @@ void tri_uct_open_modules(tri_instance_t *instance, const void *param_values)
                                 selection.device_count);
         }
     }
-    explain(&selection);
+    explain_selection(&selection);
     tri_uct_log_release();
-    free(selection.survey.resources);
+    free(selection.resources.items);
 }

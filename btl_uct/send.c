@@ -1,19 +1,21 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Active messages: short, packed into UCT's buffer, or sent from where they lie. */
+/* Sends and receives active messages. */
 #include "btl_uct.h"
 
-typedef struct pieces {
+/* ---- Sending: short, bcopy or zcopy ---- */
+
+typedef struct am_iov {
     const struct iovec *iov;
     size_t count;
-} pieces_t;
+} am_iov_t;
 
-static size_t pack(void *buffer, void *argument)
+static size_t am_pack(void *buffer, void *argument)
 {
-    const pieces_t *pieces = argument;
+    const am_iov_t *am_iov = argument;
     size_t length = 0;
 
-    for (size_t i = 0; i < pieces->count; length += pieces->iov[i++].iov_len) {
-        memcpy((char *) buffer + length, pieces->iov[i].iov_base, pieces->iov[i].iov_len);
+    for (size_t i = 0; i < am_iov->count; length += am_iov->iov[i++].iov_len) {
+        memcpy((char *) buffer + length, am_iov->iov[i].iov_base, am_iov->iov[i].iov_len);
     }
     return length;
 }
@@ -21,7 +23,7 @@ static size_t pack(void *buffer, void *argument)
 TRI_INLINE tri_status_t send_copy(tri_uct_conn_t *conn, const struct iovec *iov, size_t count)
 {
     if (tri_unlikely(conn->is_broken)) {
-        return tri_uct_refuse(conn);
+        return tri_uct_ep_refuse_post(conn);
     }
     if (1 == count && iov->iov_len <= tri_uct_conn_context(&conn->core)->max_short) {
         const uint64_t *words = iov->iov_base;
@@ -30,8 +32,8 @@ TRI_INLINE tri_status_t send_copy(tri_uct_conn_t *conn, const struct iovec *iov,
                                               (unsigned) (iov->iov_len - sizeof(*words))));
     }
     return tri_uct_posted(conn, "uct_ep_am_bcopy",
-                          tri_uct_status_of(uct_ep_am_bcopy(conn->ep, TRI_UCT_PACKET_ID, pack,
-                                                            &(pieces_t){iov, count}, 0)));
+                          tri_uct_status_of(uct_ep_am_bcopy(conn->ep, TRI_UCT_PACKET_ID, am_pack,
+                                                            &(am_iov_t){iov, count}, 0)));
 }
 
 tri_status_t tri_uct_inject(tri_conn_t *core, const void *packet, size_t length)
@@ -49,7 +51,7 @@ static tri_status_t send_in_place(tri_uct_conn_t *conn, tri_op_t *op, uct_comple
     uct_iov_t iov[tri_count_of(op->iov)];
 
     if (tri_unlikely(conn->is_broken)) {
-        return tri_uct_refuse(conn);
+        return tri_uct_ep_refuse_post(conn);
     }
     for (size_t i = 0; i < op->iov_count; i++) {
         iov[i] = (uct_iov_t){op->iov[i].iov_base, op->iov[i].iov_len, UCT_MEM_HANDLE_NULL, 0, 1};
@@ -77,12 +79,97 @@ tri_status_t tri_uct_send(tri_conn_t *core, tri_op_t *op)
 
     const tri_status_t status = send_copy(tri_uct_conn_of(core), op->iov, op->iov_count);
     /* Destroying an endpoint discards what its device has yet to send. */
-    const bool is_parting = core->said_goodbye || TRI_CONN_LEFT == core->state;
-    if (TRI_OK == status && tri_unlikely(is_parting)
+    const bool is_disconnecting = core->said_goodbye || TRI_CONN_LEFT == core->state;
+    if (TRI_OK == status && tri_unlikely(is_disconnecting)
         && TRI_MEDIUM_RDMA == context->core.module->caps.medium) {
-        tri_uct_end_after_flush(op);
+        tri_uct_complete_after_flush(op);
     } else if (TRI_OK == status) {
         tri_uct_completed(completion);
     }
     return status;
+}
+
+/* ---- Receiving ---- */
+
+enum { PREFETCH_MAX = 512 };
+
+typedef struct tri_uct_arrival {
+    struct tri_uct_arrival *next;
+    size_t length;
+    uint64_t packet[];
+} arrival_t;
+
+static ucs_status_t am_handle(void *context, void *packet, size_t length, TRI_UNUSED unsigned flags)
+{
+    tri_packet_arrived(&((tri_uct_context_t *) context)->core, TRI_LANE_MESSAGES, packet, length);
+    return UCS_OK;
+}
+
+/* The packet is in the sender's cache. Prefetching loads its body while its headers are read. */
+static ucs_status_t am_handle_prefetched(void *context, void *packet, size_t length, unsigned flags)
+{
+    for (size_t offset = 0; offset < tri_min(length, PREFETCH_MAX); offset += TRI_CACHE_LINE) {
+        __builtin_prefetch((char *) packet + offset);
+    }
+    return am_handle(context, packet, length, flags);
+}
+
+/* An interface that also progresses on UCX's async thread, as UD does, calls handlers under the
+ * worker's lock. tri_packet_arrived drops and retakes the context's lock, which would deadlock
+ * with a sending thread. So the packet is copied and handled later. */
+static ucs_status_t am_handle_queued(void *argument, void *packet, size_t length, unsigned flags)
+{
+    if (!opal_using_threads()) {
+        return am_handle(argument, packet, length, flags);
+    }
+    tri_uct_context_t *context = argument;
+    tri_uct_arrivals_t *arrivals = &context->arrivals;
+    arrival_t *arrival = malloc(sizeof(*arrival) + length);
+
+    if (NULL == arrival) {
+        tri_context_lacks_memory(&context->core, "an arriving packet");
+        return UCS_OK;
+    }
+    arrival->next = NULL;
+    arrival->length = length;
+    memcpy(arrival->packet, packet, length);
+    if (NULL == arrivals->head) {
+        arrivals->head = arrival;
+    } else {
+        arrivals->tail->next = arrival;
+    }
+    arrivals->tail = arrival;
+    return UCS_OK;
+}
+
+static uct_am_callback_t am_handler_for(const tri_uct_resource_t *resource)
+{
+    if (resource->attributes.cap.flags & UCT_IFACE_FLAG_CB_ASYNC) {
+        return am_handle_queued;
+    }
+    return TRI_MEDIUM_MEMORY == resource->medium ? am_handle_prefetched : am_handle;
+}
+
+ucs_status_t tri_uct_set_am_handler(tri_uct_context_t *context, const tri_uct_iface_t *iface)
+{
+    return uct_iface_set_am_handler(iface->handle, TRI_UCT_PACKET_ID,
+                                    am_handler_for(&iface->resource), context, 0);
+}
+
+int tri_uct_arrivals_deliver(tri_uct_context_t *context)
+{
+    int count = 0;
+
+    for (arrival_t *arrival; NULL != (arrival = context->arrivals.head); free(arrival), count++) {
+        context->arrivals.head = arrival->next;
+        tri_packet_arrived(&context->core, TRI_LANE_MESSAGES, arrival->packet, arrival->length);
+    }
+    return count;
+}
+
+void tri_uct_arrivals_discard(tri_uct_context_t *context)
+{
+    for (arrival_t *arrival; NULL != (arrival = context->arrivals.head); free(arrival)) {
+        context->arrivals.head = arrival->next;
+    }
 }

@@ -2,7 +2,6 @@
 /* Shared memory for the core's inboxes. Where there is none, packets serve, so UCX must not print.
  */
 #include "btl_uct.h"
-#include "log.h"
 
 static const tri_uct_iface_t *iface_of(const tri_context_t *core)
 {

@@ -344,18 +344,18 @@ typedef struct tri_uct_address {
     tri_side_address_t side;
 } tri_uct_address_t;
 
-/* Each says all that its source has done, so they may be repeated and reordered. */
-typedef struct tri_uct_greeting {
+/* A wireup message carries its source's whole state, so it may be repeated or reordered. */
+typedef struct tri_uct_wireup_msg {
     uint32_t version;
-    uint8_t is_receipt; /* for a greeting with this lane and `joined` */
+    uint8_t is_ack; /* acknowledges the message with this lane and is_connected */
     uint8_t lane;
-    uint8_t joined; /* the source's endpoint is connected to ours */
+    uint8_t is_connected; /* the source's endpoint is connected to ours */
     uint8_t reserved;
     uint64_t token; /* the receiver's */
     uint64_t source_token;
     tri_name_t source;
     uint8_t endpoint[TRI_UCT_PART_MAX];
-} tri_uct_greeting_t;
+} tri_uct_wireup_msg_t;
 
 /* ---- Verbs: a module's address, the handshake, and flow control ---- */
 
@@ -453,7 +453,7 @@ typedef struct tri_mail {
 
 _Static_assert(24 == sizeof(tri_frame_header_t) && 40 == sizeof(tri_mail_t),
                "the ring's structures have no hidden padding");
-_Static_assert(654 == sizeof(tri_uct_address_t) && 160 == sizeof(tri_uct_greeting_t),
+_Static_assert(654 == sizeof(tri_uct_address_t) && 160 == sizeof(tri_uct_wireup_msg_t),
                "the UCT structures have no hidden padding");
 _Static_assert(56 == sizeof(tri_hello_t) && 80 == sizeof(tri_direct_hello_t)
                    && 132 == sizeof(tri_verbs_address_t),

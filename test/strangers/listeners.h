@@ -9,7 +9,7 @@
 
 typedef enum listener_kind {
     PROBER,
-    SIDE_CHANNEL, /* btl_uct's courier, or btl_openib's direct handshake */
+    SIDE_CHANNEL, /* btl_uct's wireup, or btl_openib's direct handshake */
     BEACON,
     IWARP, /* rdmacm's port, which is TCP's there */
     LIBRARY,

@@ -71,8 +71,8 @@ static size_t send_datagrams(const listener_t *listener)
                                      sizeof(tri_probe_t) - 1,
                                      sizeof(tri_probe_t),
                                      sizeof(tri_direct_hello_t),
-                                     sizeof(tri_uct_greeting_t),
-                                     sizeof(tri_uct_greeting_t) + 1,
+                                     sizeof(tri_uct_wireup_msg_t),
+                                     sizeof(tri_uct_wireup_msg_t) + 1,
                                      8 * KIB};
     const int visitor = connect_to(listener, SOCK_DGRAM);
     uint32_t words[2 * KIB] = {0};

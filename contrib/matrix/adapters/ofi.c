@@ -70,7 +70,7 @@ static const void *aim(const void *values, const match_t *match, form_t form)
 
 static form_t form_of(tri_module_t *module)
 {
-    switch (tri_ofi_module_of(module)->form) {
+    switch (tri_ofi_module_of(module)->ep_mode) {
     case TRI_OFI_SCALABLE:
         return SCALABLE;
     case TRI_OFI_SHARED_TX:

@@ -1,0 +1,107 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Workarounds for one provider or one release of libfabric. */
+#include "btl_ofi.h"
+
+#include <inttypes.h>
+#include <rdma/fi_cm.h>
+#include <unistd.h>
+
+#include "opal/mca/common/trident/route/isolation.h"
+#include "opal/mca/common/trident/util/shortage.h"
+
+/* The size of an endpoint's file in /dev/shm, with the provider's default queues. */
+#define ENDPOINT_FILE_SIZE (16 * TRI_MIB)
+
+/* For shm. It opens a peer's file in /dev/shm by name. It tests process_vm_writev only on the
+ * process id of its first peer, and applies the result to all its peers in both directions. */
+void tri_ofi_shm_describe(tri_caps_t *caps)
+{
+    const char *disable_cma = getenv("FI_SHM_DISABLE_CMA");
+
+    caps->must_share = TRI_SHARES_DEV_SHM;
+    if (NULL == disable_cma || !tri_list_has("1,true,yes,on", ',', tri_word_of(disable_cma))) {
+        caps->must_share |= TRI_SHARES(PID_NAMESPACE);
+        caps->should_share = TRI_SHARES_PROCESS_ACCESS;
+    }
+}
+
+/* For shm. Its files are sparse, so a full /dev/shm would cause SIGBUS in a later send. */
+bool tri_ofi_shm_has_room(tri_instance_t *instance, size_t endpoints)
+{
+    tri_shortage_t shortage;
+
+    if (!tri_lacks_dev_shm(endpoints * ENDPOINT_FILE_SIZE, &shortage)) {
+        return true;
+    }
+    tri_obstacle(instance, "shm", shortage.remedy, "%s", shortage.cause);
+    return false;
+}
+
+/* For shm. It names its file after the process id, and so fails if a killed process or another
+ * container has a file of that name. If fi_setname is refused, the provider's name stays. The
+ * core removes the signal handlers with which shm would delete the file of a killed process, so
+ * the launcher is asked to delete it. */
+void tri_ofi_shm_set_name(const tri_ofi_module_t *module, const tri_ofi_context_t *context)
+{
+    tri_directory_t *directory = module->directory;
+    char file[48];
+    char name[64];
+
+    if (0 != strcmp(module->info->fabric_attr->prov_name, "shm")) {
+        return;
+    }
+    snprintf(file, sizeof(file), "trident.%ld.%" PRIx64, (long) getpid(), tri_now_ns());
+    snprintf(name, sizeof(name), "fi_shm://%s", file);
+    if (0 == fi_setname(&context->endpoint->fid, name, strlen(name) + 1)
+        && NULL != directory->remove_later) {
+        snprintf(name, sizeof(name), "/dev/shm/%s", file);
+        directory->remove_later(directory, name);
+    }
+}
+
+/* For shm in libfabric 1.17 to 1.22. Options should be set before fi_enable, and later ones may
+ * be ignored. But shm crashes on an option set that early, and a crash cannot be probed for. */
+bool tri_ofi_needs_late_options(const tri_ofi_module_t *module)
+{
+    return TRI_MEDIUM_MEMORY == module->core.caps.medium && FI_MAJOR(fi_version()) < 2;
+}
+
+/* For ofi_rxm from libfabric 2.0. After a packet that exceeds what is left of a multi-receive
+ * buffer, it places all later packets beyond that buffer's end. Any sender can cause that. */
+bool tri_ofi_overruns_multi_recv(const struct fi_info *info)
+{
+    return FI_MAJOR(fi_version()) >= 2
+           && tri_list_has(info->fabric_attr->prov_name, ';', tri_word_of("ofi_rxm"));
+}
+
+/* For ofi_rxm. It crashes when it closes an endpoint that is only partly bound, so such an endpoint
+ * is left open. */
+bool tri_ofi_can_close_unbound_ep(const struct fi_info *info)
+{
+    return NULL == strstr(info->fabric_attr->prov_name, "ofi_rxm");
+}
+
+static const char rxm_queue_length[] = "FI_OFI_RXM_MSG_RX_SIZE";
+
+/* For ofi_rxm over TCP, as in libfabric 1.17. It clears 64 MiB of receive buffers for each
+ * endpoint, and no hint changes that. So it is given the queue length that it has over verbs. */
+bool tri_ofi_rxm_set_queue_length(void)
+{
+    if (NULL != getenv(rxm_queue_length) || NULL != getenv("FI_OFI_RXM_USE_SRX")) {
+        return false;
+    }
+    (void) setenv(rxm_queue_length, "128", 0);
+    return true;
+}
+
+void tri_ofi_rxm_unset_queue_length(void)
+{
+    (void) unsetenv(rxm_queue_length);
+}
+
+/* For tcp in libfabric 2.1. Under FI_THREAD_COMPLETION its domains race with deregistration, and
+ * crash on a wait object. Neither fault can be probed for. */
+enum fi_threading tri_ofi_threading_for_contexts(const char *provider)
+{
+    return 0 == strcmp(provider, "tcp") ? FI_THREAD_SAFE : FI_THREAD_COMPLETION;
+}

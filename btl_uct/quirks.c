@@ -1,0 +1,141 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Workarounds for UCX and its drivers. */
+#include "btl_uct.h"
+
+#include <errno.h>
+#include <semaphore.h>
+#include <stdio.h>
+#include <sys/eventfd.h>
+#include <ucs/async/async_fwd.h>
+#include <ucs/debug/log_def.h>
+#include <unistd.h>
+
+/* ---- Pausing UCX's async thread ---- */
+
+/* For UCX's verbs transports on the Soft-RoCE driver (rdma_rxe). UCX aborts if a device reports
+ * twice that a queue pair being destroyed has gone quiet, and Soft-RoCE reports that for each
+ * packet that still arrives. UCX reads those events on its one async thread. Blocking that
+ * thread in a handler leaves them unread until the queue pairs are gone. */
+typedef struct pause {
+    sem_t has_begun;
+    sem_t may_end;
+} pause_t;
+
+static void semaphore_wait(sem_t *semaphore)
+{
+    while (0 != sem_wait(semaphore) && EINTR == errno) {
+    }
+}
+
+static void block_async_thread(int descriptor, TRI_UNUSED ucs_event_set_types_t events,
+                               void *argument)
+{
+    pause_t *pause = argument;
+    eventfd_t count;
+
+    if (0 == eventfd_read(descriptor, &count)) {
+        sem_post(&pause->has_begun);
+        semaphore_wait(&pause->may_end);
+    }
+}
+
+void tri_uct_while_paused(void (*call)(tri_uct_context_t *context), tri_uct_context_t *context)
+{
+    const int descriptor = eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK);
+    pause_t pause;
+
+    sem_init(&pause.has_begun, 0, 0);
+    sem_init(&pause.may_end, 0, 0);
+    bool is_paused = false;
+    if (descriptor >= 0) {
+        const ucs_status_t status = ucs_async_set_event_handler(UCS_ASYNC_MODE_THREAD_SPINLOCK,
+                                                                descriptor, UCS_EVENT_SET_EVREAD,
+                                                                block_async_thread, &pause, NULL);
+        is_paused = UCS_OK == status;
+    }
+    if (is_paused) {
+        semaphore_wait(&pause.has_begun);
+    }
+    call(context);
+    if (is_paused) {
+        sem_post(&pause.may_end);
+        (void) ucs_async_remove_handler(descriptor, true);
+    }
+    if (descriptor >= 0) {
+        close(descriptor);
+    }
+    sem_destroy(&pause.may_end);
+    sem_destroy(&pause.has_begun);
+}
+
+/* ---- Catching UCX's log ---- */
+
+/* Every UCX release prints its own errors. The handler catches them where Trident has a better
+ * message, or should print none. UCX has one list of handlers for the process. */
+static unsigned log_users;
+static _Thread_local tri_uct_log_t *current_log;
+
+atomic_bool tri_uct_accept_has_failed;
+
+/* For UCX's tcp transport. It accepts connections on UCX's async thread, where it only logs an
+ * error and then stops listening. */
+static void TRI_PRINTF(1, 0) watch_for_failed_accept(const char *format, va_list arguments)
+{
+    char text[64];
+    va_list copy;
+
+    va_copy(copy, arguments);
+    vsnprintf(text, sizeof(text), format, copy);
+    va_end(copy);
+    if (NULL != strstr(text, "accept()")) {
+        atomic_store(&tri_uct_accept_has_failed, true);
+    }
+}
+
+static ucs_log_func_rc_t TRI_PRINTF(6, 0)
+    log_handler(TRI_UNUSED const char *file, TRI_UNUSED unsigned line,
+                TRI_UNUSED const char *function, ucs_log_level_t level,
+                const ucs_log_component_config_t *config, const char *format, va_list arguments)
+{
+    if (UCS_LOG_LEVEL_ERROR == level) {
+        watch_for_failed_accept(format, arguments);
+    }
+    /* A user who has raised UCX_LOG_LEVEL wants to see every message. */
+    if (NULL == current_log || UCS_LOG_LEVEL_FATAL == level
+        || config->log_level > UCS_LOG_LEVEL_WARN) {
+        return UCS_LOG_FUNC_RC_CONTINUE;
+    }
+    if (UCS_LOG_LEVEL_ERROR == level && '\0' == current_log->first_error[0]) {
+        vsnprintf(current_log->first_error, sizeof(current_log->first_error), format, arguments);
+        current_log->first_error[strcspn(current_log->first_error, "\n")] = '\0';
+    }
+    return UCS_LOG_FUNC_RC_STOP;
+}
+
+void tri_uct_log_retain(void)
+{
+    if (0 == log_users++) {
+        ucs_log_push_handler(log_handler);
+    }
+}
+
+void tri_uct_log_release(void)
+{
+    assert(log_users > 0);
+    if (0 == --log_users) {
+        ucs_log_pop_handler();
+    }
+}
+
+void tri_uct_log_catch(tri_uct_log_t *log)
+{
+    current_log = log;
+    if (NULL != log) {
+        log->first_error[0] = '\0';
+    }
+}
+
+const char *tri_uct_log_cause(const tri_uct_log_t *log, ucs_status_t status)
+{
+    return '\0' != log->first_error[0] ? log->first_error : ucs_status_string(status);
+}
