@@ -1,15 +1,17 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Flow control, for receivers that must not be overrun: any on iWARP, and any with a queue for each
- * peer. A sender sends only what it has been granted, and a receiver grants only posted receives.
+ * Credit-based flow control, for receivers that must not be overrun: those on iWARP, and those with
+ * a receive queue for each peer. A sender sends only up to its credit limit, and a receiver issues
+ * credits only for receives that it has posted.
  *
- * A peer always has its reserve. More is lent from the shared queue for packets that the peer says
- * are waiting. Grants ride on packets going back, or else are written into the peer's mailbox,
- * which takes no receive and so needs no credit itself.
+ * A peer always has its dedicated credits. It gets shared credits, from the SRQ, for packets that
+ * it reports as waiting. A new limit travels in the header of a packet going back, or else as a
+ * credit update. That is an RDMA write to the peer's control block, which consumes no receive and
+ * so needs no credit itself.
  */
-#include "post.h"
+#include "qp.h"
 
-enum { LOAN_SHARE = 4, BULK_REQUEST_MAX = 16 };
+enum { SRQ_SHARE = 4, BULK_REQUEST_MAX = 16 };
 
 static uint32_t later_of(uint32_t a, uint32_t b)
 {
@@ -18,203 +20,216 @@ static uint32_t later_of(uint32_t a, uint32_t b)
 
 /* ---- The sender ---- */
 
-bool tri_ib_read_mailbox(tri_ib_link_t *link)
+bool tri_ib_credits_read_update(tri_ib_qp_t *qp)
 {
-    uint32_t granted;
+    uint32_t credit_limit;
 
-    if (!tri_ib_grant_read(&link->mailbox->incoming.receives, &granted)) {
+    if (!tri_ib_credit_update_read(&qp->ctrl->incoming.receives, &credit_limit)) {
         return false;
     }
-    /* An old grant would in time wrap around and look new, so each counts once. */
-    if (granted != link->last_mail) {
-        link->last_mail = granted;
-        link->allowed = later_of(granted, link->allowed);
+    /* Apply each update once. Otherwise an old one would look new after the totals wrap around. */
+    if (credit_limit != qp->last_update) {
+        qp->last_update = credit_limit;
+        qp->allowed = later_of(credit_limit, qp->allowed);
     }
     return true;
 }
 
-/* Never more than will be sent, since what is lent comes back only by being used. */
-uint32_t tri_ib_credits_wanted(const tri_ib_link_t *link)
+/* Returns the credit limit to ask for. It never exceeds what we will send, because a shared credit
+ * returns to the receiver only when it is used. */
+uint32_t tri_ib_credits_wanted(const tri_ib_qp_t *qp)
 {
     size_t waiting = 0;
 
-    if (TRI_LANE_MESSAGES == link->lane) {
-        waiting = link->conn->backlog_bytes / tri_ib_buffer_size(link->context, link->lane);
+    if (TRI_LANE_MESSAGES == qp->lane) {
+        waiting = qp->conn->backlog_bytes / tri_ib_buffer_size(qp->context, qp->lane);
+    } else {
+        const tri_op_t *op = qp->conn->backlog.head;
+
+        for (; NULL != op && !tri_op_is_rma(op) && waiting < BULK_REQUEST_MAX; op = op->next) {
+            waiting++;
+        }
     }
-    for (const tri_op_t *op = link->conn->backlog.head;
-         TRI_LANE_BULK == link->lane && NULL != op && !tri_op_is_rma(op)
-         && waiting < BULK_REQUEST_MAX;
-         op = op->next) {
-        waiting++;
+    return qp->sent + (uint32_t) tri_max(waiting, 1);
+}
+
+static bool has_credit(tri_ib_qp_t *qp)
+{
+    if (!qp->needs_credits || qp->sent != qp->allowed) {
+        return true;
     }
-    return link->sent + (uint32_t) tri_max(waiting, 1);
+    return tri_ib_credits_read_update(qp) && qp->sent != qp->allowed;
 }
 
-static bool has_credit(tri_ib_link_t *link)
+static unsigned small_send_flags(const tri_ib_qp_t *qp, size_t length)
 {
-    return !link->needs_credits || link->sent != link->allowed
-           || (tri_ib_read_mailbox(link) && link->sent != link->allowed);
+    return length <= qp->module->max_inline ? IBV_SEND_INLINE : 0;
 }
 
-static unsigned small_send_flags(const tri_ib_link_t *link, size_t length)
+/* The bulk lane may have no dedicated credits, so its request travels on the message lane. */
+static void request_bulk_credit(tri_ib_qp_t *bulk)
 {
-    return length <= link->module->max_inline ? IBV_SEND_INLINE : 0;
-}
+    tri_ib_qp_t *qp = tri_ib_qp_of(bulk->conn->other_lane);
 
-/* The bulk lane may have no reserve, so the request travels on the message lane. */
-static void request_bulk_credit(tri_ib_link_t *bulk)
-{
-    tri_ib_link_t *link = tri_ib_link_of(bulk->conn->other_lane);
-
-    if (NULL == link || TRI_OK != tri_ib_can_post(link, 1, 0) || !has_credit(link)) {
+    if (NULL == qp || TRI_OK != tri_ib_can_post(qp, 1, 0) || !has_credit(qp)) {
         return;
     }
-    tri_credit_request_t *request = &link->mailbox->request;
-    const bool signalled = tri_ib_must_signal(link);
-    struct ibv_sge piece = {(uintptr_t) request, sizeof(*request), link->mailbox_mr->lkey};
-    struct ibv_send_wr send = {.wr_id = tri_ib_inline_id(link, signalled),
+    tri_ib_credit_request_t *request = &qp->ctrl->request;
+    const bool signalled = tri_ib_must_signal(qp);
+    struct ibv_sge piece = {(uintptr_t) request, sizeof(*request), qp->ctrl_mr->lkey};
+    struct ibv_send_wr send = {.wr_id = tri_ib_inline_id(qp, signalled),
                                .sg_list = &piece,
                                .num_sge = 1,
                                .opcode = IBV_WR_SEND,
-                               .send_flags = small_send_flags(link, sizeof(*request))
+                               .send_flags = small_send_flags(qp, sizeof(*request))
                                              | (signalled ? IBV_SEND_SIGNALED : 0)};
 
-    *request = (tri_credit_request_t){{link->granted, link->sent}, tri_ib_credits_wanted(bulk), 0};
-    if (TRI_OK == tri_ib_post(link, &send, tri_ib_retires_of(send.wr_id))) {
-        link->sent++;
-        link->told = request->header.granted;
+    *request = (tri_ib_credit_request_t){
+        {qp->credit_limit, qp->sent}, tri_ib_credits_wanted(bulk), 0};
+    if (TRI_OK == tri_ib_post(qp, &send, tri_ib_retires_of(send.wr_id))) {
+        qp->sent++;
+        qp->advertised = request->header.credit_limit;
         bulk->asked = request->bulk_wanted;
     }
 }
 
-bool tri_ib_find_credit(tri_ib_link_t *link)
+bool tri_ib_find_credit(tri_ib_qp_t *qp)
 {
-    if (has_credit(link)) {
+    tri_ib_assert_send_slots(qp);
+    if (has_credit(qp)) {
         return true;
     }
-    if (TRI_LANE_BULK == link->lane && !tri_offset_after(link->asked, link->sent)) {
-        request_bulk_credit(link);
+    if (TRI_LANE_BULK == qp->lane && !tri_offset_after(qp->asked, qp->sent)) {
+        request_bulk_credit(qp);
     }
     return false;
 }
 
 /* ---- The receiver ---- */
 
-int tri_ib_write_grant(tri_ib_link_t *link, uint64_t id, unsigned flags)
+int tri_ib_credits_write_update(tri_ib_qp_t *qp, uint64_t id, unsigned flags)
 {
-    tri_grant_t *grant = &link->mailbox->outgoing;
-    struct ibv_sge piece = {(uintptr_t) grant, sizeof(*grant), link->mailbox_mr->lkey};
+    tri_ib_credit_update_t *update = &qp->ctrl->outgoing;
+    struct ibv_sge piece = {(uintptr_t) update, sizeof(*update), qp->ctrl_mr->lkey};
     struct ibv_send_wr write = {.wr_id = id,
                                 .sg_list = &piece,
                                 .num_sge = 1,
                                 .opcode = IBV_WR_RDMA_WRITE,
-                                .send_flags = flags | small_send_flags(link, sizeof(*grant)),
-                                .wr.rdma = {link->peer_mailbox, link->peer_mailbox_key}};
+                                .send_flags = flags | small_send_flags(qp, sizeof(*update)),
+                                .wr.rdma = {qp->peer_ctrl, qp->peer_ctrl_key}};
     struct ibv_send_wr *refused;
 
-    *grant = (tri_grant_t){link->granted, ~link->granted};
-    return tri_ib_post_send(link, &write, &refused);
+    *update = (tri_ib_credit_update_t){qp->credit_limit, ~qp->credit_limit};
+    return tri_ib_post_send(qp, &write, &refused);
 }
 
 static size_t share_of(size_t receives)
 {
-    return (receives + LOAN_SHARE - 1) / LOAN_SHARE;
+    return (receives + SRQ_SHARE - 1) / SRQ_SHARE;
 }
 
-/* Without a reserve, a lone packet waits a round trip for its credit. A loan cannot be taken back,
- * so only the first few peers are spared that. */
-static void consider_standing_loan(tri_ib_link_t *link, size_t depth)
+/* Gives the first few peers without dedicated credits one credit in advance, which saves a lone
+ * packet a round trip. Credits cannot be revoked, so this is capped at a quarter of the SRQ. */
+static void credits_consider_advance(tri_ib_qp_t *qp, size_t depth)
 {
-    if (0 == link->reserve && 0 != link->consumed && !link->is_regular
-        && link->shard->regulars < depth / LOAN_SHARE) {
-        link->is_regular = true;
-        link->shard->regulars++;
+    if (0 == qp->dedicated && 0 != qp->consumed && !qp->has_advance_credit
+        && qp->group->advance_credits < depth / SRQ_SHARE) {
+        qp->has_advance_credit = true;
+        qp->group->advance_credits++;
     }
 }
 
-/* Call when all that the link has consumed is posted again. */
-static void raise_grant(tri_ib_link_t *link)
+/* Raises the credit limit. Every receive that the QP has consumed must have been posted again. */
+static void credits_raise_limit(tri_ib_qp_t *qp)
 {
-    tri_ib_shard_t *shard = link->shard;
-    const size_t depth = atomic_load(&shard->shared_depth);
-    const uint32_t base = link->consumed + link->reserve;
-    const uint32_t still_borrowed = later_of(link->granted, base) - base;
+    tri_ib_cq_group_t *group = qp->group;
+    const size_t depth = atomic_load(&group->shared_depth);
+    const uint32_t base = qp->consumed + qp->dedicated;
+    const uint32_t unused_shared = later_of(qp->credit_limit, base) - base;
 
-    consider_standing_loan(link, depth);
-    const size_t needed = tri_max(later_of(link->wanted, base) - base, link->is_regular);
+    credits_consider_advance(qp, depth);
+    const size_t needed = tri_max(later_of(qp->wanted, base) - base,
+                                  qp->has_advance_credit ? 1 : 0);
 
-    shard->lent -= link->borrowed - still_borrowed;
-    /* A share of what is left, since a borrower may leave MPI before it has used its loan. */
-    const size_t limit = tri_min(share_of(depth), still_borrowed + share_of(depth - shard->lent));
-    link->borrowed = (uint32_t) tri_max(still_borrowed, tri_min(needed, limit));
-    shard->lent += link->borrowed - still_borrowed;
-    link->granted = base + link->borrowed;
+    assert(unused_shared <= qp->shared_credits && qp->shared_credits <= group->shared_issued);
+    group->shared_issued -= qp->shared_credits - unused_shared;
+    /* Give only a share of the free credits, because the peer may leave MPI before it uses them. */
+    const size_t limit = tri_min(share_of(depth),
+                                 unused_shared + share_of(depth - group->shared_issued));
+    qp->shared_credits = (uint32_t) tri_max(unused_shared, tri_min(needed, limit));
+    group->shared_issued += qp->shared_credits - unused_shared;
+    qp->credit_limit = base + qp->shared_credits;
+    assert(group->shared_issued <= depth);
 }
 
-/* Returns whether the peer has all that it needs for now. A standing loan waits for a packet to
- * ride on. */
-static bool tell_grant(tri_ib_link_t *link)
+/* Sends a credit update if the peer is short of credits. Returns whether the peer has all that it
+ * needs for now. An advance credit causes no update; it goes with the next packet. */
+static bool credits_advertise(tri_ib_qp_t *qp)
 {
-    const bool is_short = (0 != link->reserve && link->told - link->consumed <= link->reserve / 3)
-                          || tri_offset_after(link->wanted, link->told);
+    const bool is_short = (0 != qp->dedicated && qp->advertised - qp->consumed <= qp->dedicated / 3)
+                          || tri_offset_after(qp->wanted, qp->advertised);
 
-    if (is_short && link->told != link->granted) {
-        const bool signalled = tri_ib_must_signal(link);
+    if (is_short && qp->advertised != qp->credit_limit) {
+        const bool signalled = tri_ib_must_signal(qp);
 
-        if (TRI_OK != tri_ib_can_post(link, 1, 0)) {
+        if (TRI_OK != tri_ib_can_post(qp, 1, 0)) {
             return false;
         }
-        const int error = tri_ib_write_grant(link, tri_ib_inline_id(link, signalled),
-                                             signalled ? IBV_SEND_SIGNALED : 0);
+        const int error = tri_ib_credits_write_update(qp, tri_ib_inline_id(qp, signalled),
+                                                      signalled ? IBV_SEND_SIGNALED : 0);
         if (0 != error && !tri_ib_is_temporary(error)) {
-            tri_ib_link_broke(link, "writing a grant", strerror(error));
+            tri_ib_qp_abort(qp, "writing a credit update", strerror(error));
         }
         if (0 != error) {
             return false;
         }
-        tri_ib_count_posted(link, 1, signalled ? tri_ib_inline_retires(link) : 0);
-        link->told = link->granted;
+        tri_ib_count_posted(qp, 1, signalled ? tri_ib_inline_retires(qp) : 0);
+        qp->advertised = qp->credit_limit;
     }
-    /* A peer with no credit will send nothing that brings us back here. */
-    return link->granted != link->consumed || !tri_offset_after(link->wanted, link->granted);
+    /* A peer with no credit cannot ask again, so its QP stays pending until it gets one. */
+    return qp->credit_limit != qp->consumed || !tri_offset_after(qp->wanted, qp->credit_limit);
 }
 
-static bool serve(tri_ib_link_t *link)
+static bool qp_serve_pending(tri_ib_qp_t *qp)
 {
-    if (link->is_dead) {
-        link->shard->lent -= link->borrowed;
-        link->shard->regulars -= link->is_regular;
-        link->borrowed = 0;
-        link->is_regular = false;
+    if (qp->is_dead) {
+        assert(qp->shared_credits <= qp->group->shared_issued);
+        qp->group->shared_issued -= qp->shared_credits;
+        if (qp->has_advance_credit) {
+            assert(qp->group->advance_credits > 0);
+            qp->group->advance_credits--;
+        }
+        qp->shared_credits = 0;
+        qp->has_advance_credit = false;
         return true;
     }
-    if (link->awaits_echo && !tri_ib_link_has_opened(link)) {
+    if (qp->awaits_rtr_readback && !tri_ib_qp_poll_rtr(qp)) {
         return false;
     }
-    tri_ib_driver_enter(link->module);
-    const int error = tri_ib_post_receives(NULL, link->qp, &link->unposted,
-                                           tri_ib_buffer_size(link->context, link->lane));
-    tri_ib_driver_leave(link->module);
+    tri_ib_driver_enter(qp->module);
+    const int error = tri_ib_post_receives(NULL, qp->handle, &qp->unposted,
+                                           tri_ib_buffer_size(qp->context, qp->lane));
+    tri_ib_driver_leave(qp->module);
     if (0 != error) {
-        return TRI_FAILED == tri_ib_post_failed(link, error);
+        return TRI_FAILED == tri_ib_post_failed(qp, error);
     }
-    if (NULL != link->shard->unposted) {
+    if (NULL != qp->group->unposted) {
         return false;
     }
-    raise_grant(link);
-    return tell_grant(link);
+    credits_raise_limit(qp);
+    return credits_advertise(qp);
 }
 
-void tri_ib_serve_touched(tri_ib_context_t *context)
+void tri_ib_credits_progress(tri_ib_context_t *context)
 {
-    tri_ib_link_t *link = context->touched;
+    tri_ib_qp_t *qp = context->pending;
 
-    context->touched = NULL;
-    for (tri_ib_link_t *next; NULL != link; link = next) {
-        next = link->next_touched;
-        link->is_touched = false;
-        if (!serve(link)) {
-            tri_ib_touch(link);
+    context->pending = NULL;
+    for (tri_ib_qp_t *next; NULL != qp; qp = next) {
+        next = qp->next_pending;
+        qp->is_pending = false;
+        if (!qp_serve_pending(qp)) {
+            tri_ib_qp_set_pending(qp);
         }
     }
 }

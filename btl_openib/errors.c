@@ -8,7 +8,7 @@
 /* Many cards pin memory for a queue pair or a receive queue, and do not say how much. */
 #define QUEUE_BYTES (256 * TRI_KIB)
 
-/* The kernel compares this total with the limit. */
+/* Returns the memory that this process has pinned, which the kernel compares with the limit. */
 static size_t pinned_bytes(void)
 {
     static const char label[] = "VmPin:";
@@ -39,7 +39,7 @@ int tri_ib_pinning_error(int error, size_t bytes)
 
 tri_ib_diagnosis_t tri_ib_diagnose(int error)
 {
-    tri_ib_diagnosis_t diagnosis = {.refusal = TRI_HELLO_FAILED};
+    tri_ib_diagnosis_t diagnosis = {.refusal = TRI_IB_CM_FAILED};
 
     snprintf(diagnosis.cause, sizeof(diagnosis.cause), "%s", strerror(error));
     switch (tri_ib_pinning_error(error, QUEUE_BYTES)) {
@@ -48,14 +48,14 @@ tri_ib_diagnosis_t tri_ib_diagnose(int error)
                  "the locked-memory limit is %zu KiB, and %zu KiB are in use",
                  tri_memlock_limit() / TRI_KIB, pinned_bytes() / TRI_KIB);
         diagnosis.remedy = TRI_RAISE_MEMLOCK;
-        diagnosis.refusal = TRI_HELLO_MEMLOCK;
+        diagnosis.refusal = TRI_IB_CM_MEMLOCK;
         break;
     case ENOMEM:
     case ENOSPC:
         snprintf(diagnosis.cause, sizeof(diagnosis.cause),
                  "the host is out of memory, or the device out of queues");
         diagnosis.remedy = TRI_IB_QUEUES_REMEDY;
-        diagnosis.refusal = TRI_HELLO_NO_RESOURCES;
+        diagnosis.refusal = TRI_IB_CM_NO_RESOURCES;
         break;
     case EADDRINUSE:
     case EADDRNOTAVAIL:
@@ -68,7 +68,7 @@ tri_ib_diagnosis_t tri_ib_diagnose(int error)
     return diagnosis;
 }
 
-tri_hello_kind_t tri_ib_describe_failure(const char *what, int error, char *text, size_t size)
+tri_ib_cm_kind_t tri_ib_describe_failure(const char *what, int error, char *text, size_t size)
 {
     const tri_ib_diagnosis_t diagnosis = tri_ib_diagnose(error);
 

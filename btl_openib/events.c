@@ -1,9 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What OPAL's event thread does for a context: handshakes, their deadlines, and device events. */
+/* The work of OPAL's event thread for a context: handshakes, their deadlines and device events. The
+ * results go into the context's event queue, which the polling thread drains. */
 #include <fcntl.h>
 
-#include "btl_openib.h"
 #include "opal/mca/common/trident/util/event_thread.h"
+#include "qp.h"
+
+/* ---- The event thread ---- */
 
 enum { TICK_US = 200000 };
 
@@ -15,99 +18,92 @@ void tri_ib_timer_arm(tri_ib_context_t *context)
     }
 }
 
-static void check_deadline(tri_map_node_t *node, TRI_UNUSED void *argument)
+void tri_ib_qp_check_deadline(tri_ib_qp_t *qp)
 {
-    tri_ib_link_t *link = tri_ib_link_named(node);
-
-    if (link->state >= TRI_IB_LINK_UP) {
+    if (qp->state >= TRI_IB_QP_UP) {
         return;
     }
-    if (tri_now_ns() > link->deadline && link->was_refused) {
-        tri_ib_link_down(link, "the connection was refused; the peer may have ended");
+    if (tri_now_ns() > qp->deadline && qp->was_refused) {
+        tri_ib_qp_down(qp, "the connection was refused; the peer may have ended");
         return;
     }
-    if (tri_now_ns() > link->deadline) {
-        tri_ib_link_down(link, "it did not answer within %zu ms (btl_*_connect_timeout)",
-                         link->module->params.connect_timeout);
+    if (tri_now_ns() > qp->deadline) {
+        tri_ib_qp_down(qp, "it did not answer within %zu ms (btl_*_connect_timeout)",
+                       qp->module->params.connect_timeout);
         return;
     }
-    if (link->is_direct && TRI_IB_LINK_CONNECTING == link->state) {
-        tri_ib_direct_repeat(link);
+    if (qp->is_oob && TRI_IB_QP_CONNECTING == qp->state) {
+        tri_ib_oob_send_request(qp);
     }
-    tri_ib_timer_arm(link->context);
+    tri_ib_timer_arm(qp->context);
 }
 
-/* On a silent link, Soft-iWARP keeps the event thread in rdma_connect for up to two minutes. That
- * thread's timer cannot fire meanwhile, so the polling thread checks the link's deadline. */
-void tri_ib_check_blocked_connect(tri_ib_context_t *context)
+static void qp_visit_deadline(tri_map_node_t *node, TRI_UNUSED void *argument)
 {
-    pthread_mutex_lock(&context->setup_lock);
-    tri_ib_link_t *link = atomic_load(&context->link_in_connect);
-    if (NULL != link && tri_now_ns() > link->deadline) {
-        check_deadline(&link->by_name, NULL);
-    }
-    pthread_mutex_unlock(&context->setup_lock);
+    tri_ib_qp_check_deadline(tri_ib_qp_named(node));
 }
 
-/* The context may be another library's too, so the event's pointers are compared, not followed. */
-static void fail_if_named(tri_map_node_t *node, void *argument)
+/* Another library may share the device context and own the object that the event names. So compare
+ * the event's pointers, and never dereference them. */
+static void qp_fail_if_named(tri_map_node_t *node, void *argument)
 {
     const struct ibv_async_event *event = argument;
+    tri_ib_qp_t *qp = tri_ib_qp_named(node);
 
-    if (tri_ib_link_named(node)->qp == event->element.qp && tri_ib_link_named(node)->is_connected) {
-        tri_ib_link_down(tri_ib_link_named(node), "the device reported: %s",
-                         ibv_event_type_str(event->event_type));
+    if (qp->handle == event->element.qp && qp->is_connected) {
+        tri_ib_qp_down(qp, "the device reported: %s", ibv_event_type_str(event->event_type));
     }
 }
 
 static bool is_our_queue(tri_ib_context_t *context, const struct ibv_async_event *event)
 {
-    for (const tri_ib_shard_t *shard = context->shards; NULL != shard; shard = shard->next) {
-        if (IBV_EVENT_CQ_ERR == event->event_type ? shard->cq == event->element.cq
-                                                  : shard->srq == event->element.srq) {
+    for (const tri_ib_cq_group_t *group = context->cq_groups; NULL != group; group = group->next) {
+        if (IBV_EVENT_CQ_ERR == event->event_type ? group->cq == event->element.cq
+                                                  : group->srq == event->element.srq) {
             return true;
         }
     }
     return false;
 }
 
-/* A port that goes down needs nothing: its links ride it out, or run out of retries. */
-static void take_device_event(tri_ib_context_t *context, struct ibv_async_event *event)
+/* Port events are ignored. If a port goes down, its QPs retry until it is back or they fail. */
+static void context_handle_device_event(tri_ib_context_t *context, struct ibv_async_event *event)
 {
     const enum ibv_event_type type = event->event_type;
 
     pthread_mutex_lock(&context->setup_lock);
     if (IBV_EVENT_QP_FATAL == type || IBV_EVENT_QP_REQ_ERR == type
         || IBV_EVENT_QP_ACCESS_ERR == type) {
-        tri_ib_links_visit(context, fail_if_named, event);
+        tri_ib_qps_visit(context, qp_fail_if_named, event);
     } else if (IBV_EVENT_DEVICE_FATAL == type
                || ((IBV_EVENT_CQ_ERR == type || IBV_EVENT_SRQ_ERR == type)
                    && is_our_queue(context, event))) {
         context->device_failure = ibv_event_type_str(type);
-        tri_ib_flag_news(context);
+        tri_ib_events_signal(context);
     }
     pthread_mutex_unlock(&context->setup_lock);
 }
 
-static void serve_device(const tri_ib_port_t *port)
+static void device_read_events(const tri_ib_port_t *port)
 {
     struct ibv_async_event event;
 
     while (0 == ibv_get_async_event(port->verbs, &event)) {
-        /* At once: destroying what the event names waits for this. */
+        /* Acknowledge the event at once, because destroying the object that it names waits for
+         * that. */
         ibv_ack_async_event(&event);
         pthread_mutex_lock(&port->devices->lock);
         for (tri_ib_context_t *context = port->devices->listening; NULL != context;
              context = context->next_of_devices) {
             if (context->module->port.verbs == port->verbs) {
-                take_device_event(context, &event);
+                context_handle_device_event(context, &event);
             }
         }
         pthread_mutex_unlock(&port->devices->lock);
     }
 }
 
-static void set_listed(tri_ib_context_t *context, bool listed)
+static void context_set_listening(tri_ib_context_t *context, bool listed)
 {
     tri_ib_devices_t *devices = context->module->port.devices;
     tri_ib_context_t **at = &devices->listening;
@@ -120,12 +116,12 @@ static void set_listed(tri_ib_context_t *context, bool listed)
     pthread_mutex_unlock(&devices->lock);
 }
 
-static void serve(int descriptor, short what, void *argument)
+static void events_dispatch(int descriptor, short what, void *argument)
 {
     tri_ib_context_t *context = argument;
 
     if (descriptor == context->module->port.verbs->async_fd) {
-        serve_device(&context->module->port);
+        device_read_events(&context->module->port);
         return;
     }
     tri_ib_driver_enter(context->module);
@@ -134,9 +130,9 @@ static void serve(int descriptor, short what, void *argument)
         /* The timer must not be armed again. */
     } else if (what & OPAL_EV_TIMEOUT) {
         context->timer_is_armed = false;
-        tri_ib_links_visit(context, check_deadline, NULL);
-    } else if (descriptor == context->direct_socket) {
-        tri_ib_direct_serve(context);
+        tri_ib_qps_visit(context, qp_visit_deadline, NULL);
+    } else if (descriptor == context->oob_socket) {
+        tri_ib_oob_serve(context);
     } else {
         tri_ib_rdmacm_serve(context);
     }
@@ -144,43 +140,53 @@ static void serve(int descriptor, short what, void *argument)
     tri_ib_driver_leave(context->module);
 }
 
-static bool watch(tri_ib_context_t *context, opal_event_t **event, int descriptor)
+static tri_status_t events_watch_fd(tri_ib_context_t *context, opal_event_t **event, int descriptor)
 {
     if (descriptor < 0) {
-        return true;
+        return TRI_OK;
     }
-    *event = opal_event_new(context->events, descriptor, OPAL_EV_READ | OPAL_EV_PERSIST, serve,
-                            context);
-    return NULL != *event
-           && 0 == fcntl(descriptor, F_SETFL, fcntl(descriptor, F_GETFL) | O_NONBLOCK)
-           && 0 == opal_event_add(*event, NULL);
+    *event = opal_event_new(context->events, descriptor, OPAL_EV_READ | OPAL_EV_PERSIST,
+                            events_dispatch, context);
+    if (NULL == *event) {
+        return TRI_FAILED;
+    }
+    if (0 != fcntl(descriptor, F_SETFL, fcntl(descriptor, F_GETFL) | O_NONBLOCK)) {
+        return TRI_FAILED;
+    }
+    return 0 == opal_event_add(*event, NULL) ? TRI_OK : TRI_FAILED;
 }
 
-bool tri_ib_events_start(tri_ib_context_t *context)
+tri_status_t tri_ib_events_start(tri_ib_context_t *context)
 {
     context->events = tri_event_thread_retain(NULL);
     if (NULL == context->events) {
-        return false;
+        return TRI_FAILED;
     }
-    set_listed(context, true);
-    context->timer = opal_event_new(context->events, -1, 0, serve, context);
-    return NULL != context->timer
-           && watch(context, &context->channel_event,
-                    NULL != context->channel ? context->channel->fd : -1)
-           && watch(context, &context->direct_event, context->direct_socket)
-           && watch(context, &context->device_event, context->module->port.verbs->async_fd);
+    context_set_listening(context, true);
+    context->timer = opal_event_new(context->events, -1, 0, events_dispatch, context);
+    if (NULL == context->timer) {
+        return TRI_FAILED;
+    }
+    const int channel_fd = NULL != context->channel ? context->channel->fd : -1;
+    if (TRI_OK != events_watch_fd(context, &context->channel_event, channel_fd)) {
+        return TRI_FAILED;
+    }
+    if (TRI_OK != events_watch_fd(context, &context->oob_event, context->oob_socket)) {
+        return TRI_FAILED;
+    }
+    return events_watch_fd(context, &context->device_event, context->module->port.verbs->async_fd);
 }
 
 void tri_ib_events_stop(tri_ib_context_t *context)
 {
-    opal_event_t *const events[] = {context->channel_event, context->direct_event,
+    opal_event_t *const events[] = {context->channel_event, context->oob_event,
                                     context->device_event, context->timer};
 
-    set_listed(context, false);
+    context_set_listening(context, false);
     pthread_mutex_lock(&context->setup_lock);
     context->is_stopping = true;
     pthread_mutex_unlock(&context->setup_lock);
-    /* Not under the lock: each waits for a callback that is running. */
+    /* Free the events outside the lock, because each call waits for a running callback. */
     for (size_t i = 0; i < tri_count_of(events); i++) {
         if (NULL != events[i]) {
             opal_event_free(events[i]);
@@ -189,4 +195,105 @@ void tri_ib_events_stop(tri_ib_context_t *context)
     if (NULL != context->events) {
         tri_event_thread_release(NULL, context->events);
     }
+}
+
+/* ---- The event queue, as the thread that holds the context drains it ---- */
+
+static void qp_attach_conn(tri_ib_context_t *context, tri_ib_qp_t *qp)
+{
+    assert(NULL == qp->conn);
+    qp->conn = tri_conn_accept(&context->core, qp->by_name.key, qp->lane);
+    if (NULL == qp->conn) {
+        tri_context_lacks_memory(&context->core, "a new peer");
+    } else if (qp->is_connected) {
+        ((tri_ib_conn_t *) qp->conn)->qp = qp;
+        tri_map_insert(&context->qps_by_number, &qp->by_number, qp->handle->qp_num);
+        if (qp->awaits_rtr_readback) {
+            tri_ib_qp_set_pending(qp);
+        }
+    }
+}
+
+static void qp_close(tri_ib_qp_t *qp)
+{
+    const char *cause = tri_ib_failure_of(qp);
+
+    assert(TRI_IB_QP_DOWN == qp->state);
+    qp->is_dead = true;
+    if (!qp->is_connected) {
+        tri_conn_fail(qp->conn, "%s", cause);
+        return;
+    }
+    tri_conn_closed(qp->conn, cause);
+    /* Return the QP's shared credits, disconnect from the peer, and flush the posted requests. */
+    tri_ib_qp_set_pending(qp);
+    if (NULL != qp->id) {
+        (void) rdma_disconnect(qp->id);
+    }
+    (void) ibv_modify_qp(qp->handle, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+}
+
+void tri_ib_qp_abort(tri_ib_qp_t *qp, const char *what, const char *cause)
+{
+    pthread_mutex_lock(&qp->context->setup_lock);
+    tri_ib_qp_down(qp, "%s failed: %s", what, cause);
+    pthread_mutex_unlock(&qp->context->setup_lock);
+    qp->is_dead = true;
+}
+
+void tri_ib_abandon(tri_conn_t *conn)
+{
+    if (NULL != tri_ib_qp_of(conn)) {
+        tri_ib_qp_abort(tri_ib_qp_of(conn), "the peer", "it does not answer");
+    }
+}
+
+/* Returns false if the QP must stay in the event queue. */
+static bool qp_handle_event(tri_ib_context_t *context, tri_ib_qp_t *qp, bool with_disconnects)
+{
+    if (NULL == qp->conn) {
+        qp_attach_conn(context, qp);
+    }
+    if (NULL != qp->conn && qp->is_connected) {
+        tri_conn_ready(qp->conn);
+    }
+    if (NULL != qp->conn && TRI_IB_QP_DOWN == qp->state) {
+        /* The peer's disconnect message may be among the completions that came before the QP went
+         * down. So close the QP only on a later pass, once the CQ is empty. */
+        if (!with_disconnects || !qp->disconnect_is_seen) {
+            qp->disconnect_is_seen = true;
+            return false;
+        }
+        qp_close(qp);
+    }
+    return true;
+}
+
+int tri_ib_events_drain(tri_ib_context_t *context, bool with_disconnects)
+{
+    tri_counters_t *counters = &context->core.counters;
+    int count = 0;
+
+    pthread_mutex_lock(&context->setup_lock);
+    for (tri_ib_qp_t **at = &context->event_queue; NULL != *at; count++) {
+        tri_ib_qp_t *qp = *at;
+
+        assert(qp->has_events);
+        qp->has_events = !qp_handle_event(context, qp, with_disconnects);
+        if (qp->has_events) {
+            at = &qp->next_event;
+        } else {
+            *at = qp->next_event;
+        }
+    }
+    if (NULL != context->device_failure) {
+        tri_context_fail(&context->core, "the device reported: %s", context->device_failure);
+    }
+    counters->memory += context->uncounted_memory;
+    counters->packets_dropped += context->uncounted_drops;
+    context->uncounted_memory = 0;
+    context->uncounted_drops = 0;
+    atomic_store(&context->has_events, NULL != context->event_queue);
+    pthread_mutex_unlock(&context->setup_lock);
+    return count;
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "filter.h"
 
-#define DIRECT_NAMES "direct,udcm,oob"
+#define OOB_NAMES "direct,udcm,oob"
 
 static bool subnets_are_valid(tri_instance_t *instance, const char *parameter, const char *list)
 {
@@ -24,7 +24,7 @@ static bool methods_are_valid(tri_instance_t *instance, const char *list)
     const char *cursor = list;
 
     for (tri_word_t item; tri_list_next(&cursor, ',', &item);) {
-        if (!tri_list_has("rdmacm," DIRECT_NAMES, ',', item)) {
+        if (!tri_list_has("rdmacm," OOB_NAMES, ',', item)) {
             tri_bad_setting(instance, "choose among rdmacm and direct",
                             "btl_*_cpc_include is \"%s\", in which \"%.*s\" is unknown", list,
                             (int) item.length, item.start);
@@ -83,24 +83,24 @@ bool tri_ib_rdmacm_is_allowed(const tri_ib_params_t *params)
            || tri_list_has(params->cpc_include, ',', tri_word_of("rdmacm"));
 }
 
-bool tri_ib_direct_is_allowed(const tri_ib_params_t *params)
+bool tri_ib_oob_is_allowed(const tri_ib_params_t *params)
 {
     const char *cursor = params->cpc_include;
 
     for (tri_word_t item; tri_list_next(&cursor, ',', &item);) {
-        if (tri_list_has(DIRECT_NAMES, ',', item)) {
+        if (tri_list_has(OOB_NAMES, ',', item)) {
             return true;
         }
     }
     return tri_list_is_empty(params->cpc_include);
 }
 
-bool tri_ib_needs_direct(const tri_ib_params_t *params)
+bool tri_ib_needs_oob(const tri_ib_params_t *params)
 {
     const bool chooses_path = params->gid_index >= 0 || 0 != params->pkey
                               || 0 != params->ib_service_level || 0 != params->mtu;
 
-    return chooses_path && tri_ib_direct_is_allowed(params);
+    return chooses_path && tri_ib_oob_is_allowed(params);
 }
 
 bool tri_ib_find_absent_device(const tri_ib_params_t *params, const char *present, tri_word_t *item)

@@ -11,10 +11,11 @@ bool tri_ib_filters_are_valid(tri_instance_t *instance, const tri_ib_params_t *p
 bool tri_ib_port_is_allowed(const tri_ib_params_t *params, const char *device, unsigned port);
 bool tri_ib_address_is_allowed(const tri_ib_params_t *params, const tri_ip_t *ip);
 bool tri_ib_rdmacm_is_allowed(const tri_ib_params_t *params);
-bool tri_ib_direct_is_allowed(const tri_ib_params_t *params);
+bool tri_ib_oob_is_allowed(const tri_ib_params_t *params);
 
-/* Whether a setting is in force that a direct connection obeys more exactly, and one is allowed. */
-bool tri_ib_needs_direct(const tri_ib_params_t *params);
+/* Returns whether a setting is in force that the OOB connection manager obeys more exactly than
+ * rdmacm, and OOB is allowed. */
+bool tri_ib_needs_oob(const tri_ib_params_t *params);
 
 /* The first item of the device lists that is not among these "device:port" names, if any. */
 bool tri_ib_find_absent_device(const tri_ib_params_t *params, const char *present,

@@ -34,39 +34,52 @@ static tri_ib_block_t *add_block(tri_ib_context_t *context, size_t size, size_t 
 {
     const size_t total = tri_ib_block_size(size);
     tri_ib_block_t *block = calloc(1, sizeof(*block) + count * sizeof(tri_ib_buffer_t));
-    void *memory = NULL != block ? aligned_alloc(page_size(), total) : NULL;
-    struct ibv_mr *mr = NULL != memory ? ibv_reg_mr(context->module->pd, memory, total, access)
-                                       : NULL;
+    int error = ENOMEM;
 
-    if (NULL == mr) {
-        const int error = NULL != memory ? tri_ib_pinning_error(errno, total) : ENOMEM;
-        free(memory);
-        free(block);
-        errno = error;
-        return NULL;
+    if (NULL == block) {
+        goto fail;
     }
-    block->mr = mr;
+    void *memory = aligned_alloc(page_size(), total);
+    if (NULL == memory) {
+        goto free_block;
+    }
+    block->mr = ibv_reg_mr(context->module->pd, memory, total, access);
+    if (NULL == block->mr) {
+        error = tri_ib_pinning_error(errno, total);
+        goto free_memory;
+    }
     block->next = context->blocks;
     context->blocks = block;
     context->uncounted_memory += total;
     return block;
+
+free_memory:
+    free(memory);
+free_block:
+    free(block);
+fail:
+    errno = error;
+    return NULL;
 }
 
-/* Returns them as a list. */
+/* Registers new buffers and returns them as a list. */
 tri_ib_buffer_t *tri_ib_buffers_add(tri_ib_context_t *context, size_t size, size_t count)
 {
     const size_t stride = stride_of(size);
     tri_ib_block_t *block = add_block(context, stride * count, count, IBV_ACCESS_LOCAL_WRITE);
 
-    for (size_t i = 0; NULL != block && i < count; i++) {
+    if (NULL == block) {
+        return NULL;
+    }
+    for (size_t i = 0; i < count; i++) {
         block->buffers[i] = (tri_ib_buffer_t){.next = i + 1 < count ? &block->buffers[i + 1] : NULL,
                                               .data = (char *) block->mr->addr + i * stride,
                                               .lkey = block->mr->lkey};
     }
-    return NULL != block ? block->buffers : NULL;
+    return block->buffers;
 }
 
-/* Zeroed memory that peers may write and read. */
+/* Registers zeroed memory that peers may write and read. */
 const struct ibv_mr *tri_ib_writable_add(tri_ib_context_t *context, size_t size)
 {
     const tri_ib_block_t *block = add_block(context, size, 0, PEER_ACCESS);
@@ -78,29 +91,31 @@ const struct ibv_mr *tri_ib_writable_add(tri_ib_context_t *context, size_t size)
     return block->mr;
 }
 
-tri_ib_mailbox_t *tri_ib_mailbox_take(tri_ib_context_t *context)
+tri_ib_ctrl_t *tri_ib_ctrl_take(tri_ib_context_t *context)
 {
-    if (0 == context->free_mailboxes) {
+    if (0 == context->free_ctrl_count) {
         const struct ibv_mr *mr = tri_ib_writable_add(context, page_size());
         if (NULL == mr) {
             return NULL;
         }
-        context->mailbox_mr = mr;
-        context->free_mailbox = mr->addr;
-        context->free_mailboxes = page_size() / sizeof(tri_ib_mailbox_t);
+        context->ctrl_mr = mr;
+        context->free_ctrl = mr->addr;
+        context->free_ctrl_count = page_size() / sizeof(tri_ib_ctrl_t);
     }
-    context->free_mailboxes--;
-    return context->free_mailbox++;
+    context->free_ctrl_count--;
+    return context->free_ctrl++;
 }
 
 void tri_ib_blocks_free(tri_ib_context_t *context)
 {
-    for (tri_ib_block_t *block; NULL != (block = context->blocks); free(block)) {
+    while (NULL != context->blocks) {
+        tri_ib_block_t *block = context->blocks;
         void *memory = block->mr->addr;
 
         context->blocks = block->next;
         ibv_dereg_mr(block->mr);
         free(memory);
+        free(block);
     }
 }
 
@@ -111,12 +126,22 @@ static int access_flags(const tri_ib_module_t *module, uint32_t access)
                                      | (module->port.is_iwarp ? MCA_BTL_REG_FLAG_LOCAL_WRITE : 0);
     const bool has_atomics = (access & MCA_BTL_REG_FLAG_REMOTE_ATOMIC)
                              && tri_module_has_atomics(&module->core);
+    int flags = 0;
 
-    /* Only what is asked for: a send buffer may be read-only memory. */
-    return (access & MCA_BTL_REG_FLAG_LOCAL_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0)
-           | (access & MCA_BTL_REG_FLAG_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0)
-           | (access & written_by_peer ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE : 0)
-           | (has_atomics ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_ATOMIC : 0);
+    /* Set only the flags that were requested, because a send buffer may be read-only memory. */
+    if (access & MCA_BTL_REG_FLAG_LOCAL_WRITE) {
+        flags |= IBV_ACCESS_LOCAL_WRITE;
+    }
+    if (access & MCA_BTL_REG_FLAG_REMOTE_READ) {
+        flags |= IBV_ACCESS_REMOTE_READ;
+    }
+    if (access & written_by_peer) {
+        flags |= IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
+    }
+    if (has_atomics) {
+        flags |= IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+    }
+    return flags;
 }
 
 tri_status_t tri_ib_register(tri_module_t *core, void *base, size_t size, uint32_t access,

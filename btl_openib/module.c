@@ -1,9 +1,185 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Opening and closing one port. */
+/* A module, which drives one port: its contexts, its memory estimate, opening and closing. */
 #include <endian.h>
 #include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
 
-#include "btl_openib.h"
+#include "eager_rdma.h"
+#include "opal/mca/common/trident/rma/memlock.h"
+
+/* ---- Contexts ---- */
+
+/* Returns NULL on failure. The progress thread then wakes on a timer instead. */
+static struct ibv_comp_channel *context_open_channel(struct ibv_context *verbs)
+{
+    struct ibv_comp_channel *channel = ibv_create_comp_channel(verbs);
+
+    if (NULL != channel
+        && 0 != fcntl(channel->fd, F_SETFL, fcntl(channel->fd, F_GETFL) | O_NONBLOCK)) {
+        ibv_destroy_comp_channel(channel);
+        return NULL;
+    }
+    return channel;
+}
+
+static tri_status_t context_listen(tri_ib_context_t *context, tri_ib_error_t *error)
+{
+    const tri_ib_port_t *port = &context->module->port;
+    tri_ib_address_t address = {.ip = port->ip, .mtu = tri_ib_mtu(context->module)};
+
+    if (port->by_rdmacm && TRI_OK != tri_ib_rdmacm_listen(context, &address, error)) {
+        return TRI_FAILED;
+    }
+    if (port->by_oob) {
+        context->oob_socket = tri_side_open(&address.side);
+        if (context->oob_socket < 0) {
+            return tri_ib_error_set(error, "opening a UDP socket", errno);
+        }
+    }
+    if (TRI_OK != tri_ib_events_start(context)) {
+        return tri_ib_error_set(error, "starting the event thread", errno);
+    }
+    context->core.address_length = sizeof(address);
+    memcpy(context->core.address, &address, sizeof(address));
+    return TRI_OK;
+}
+
+static void context_stop(tri_ib_context_t *context)
+{
+    tri_ib_events_stop(context);
+    tri_ib_driver_enter(context->module);
+    tri_ib_qps_destroy(context);
+    tri_ib_cq_groups_destroy(context);
+    tri_ib_driver_leave(context->module);
+    tri_ib_rings_free(context);
+    tri_ib_blocks_free(context);
+}
+
+static void context_destroy(tri_ib_context_t *context)
+{
+    if (NULL != context->listener) {
+        rdma_destroy_id(context->listener);
+    }
+    if (NULL != context->channel) {
+        rdma_destroy_event_channel(context->channel);
+    }
+    if (context->oob_socket >= 0) {
+        close(context->oob_socket);
+    }
+    if (NULL != context->completions) {
+        ibv_destroy_comp_channel(context->completions);
+    }
+    pthread_mutex_destroy(&context->setup_lock);
+    free(context);
+}
+
+/* The queues of a context are created later, with its first QP. */
+static tri_status_t context_create(tri_ib_module_t *module, tri_context_t **created,
+                                   tri_ib_error_t *error)
+{
+    tri_ib_context_t *context = calloc(1, sizeof(*context));
+
+    if (NULL == context) {
+        return tri_ib_error_set(error, "making a context", errno);
+    }
+    context->core.module = &module->core;
+    context->module = module;
+    context->completions = module->has_progress_thread ? context_open_channel(module->port.verbs)
+                                                       : NULL;
+    context->oob_socket = -1;
+    pthread_mutex_init(&context->setup_lock, NULL);
+    for (size_t lane = 0; lane < TRI_IB_LANES; lane++) {
+        context->lanes[lane].settings = module->classes[lane];
+    }
+
+    if (TRI_OK != context_listen(context, error)) {
+        goto destroy_context;
+    }
+    *created = &context->core;
+    return TRI_OK;
+
+destroy_context:
+    context_stop(context);
+    context_destroy(context);
+    return TRI_FAILED;
+}
+
+static tri_context_t *context_open(tri_module_t *core, TRI_UNUSED unsigned index)
+{
+    tri_context_t *context;
+    tri_ib_error_t error;
+
+    if (TRI_OK != context_create(tri_ib_module_of(core), &context, &error)) {
+        tri_verbose(core->instance, TRI_VERBOSE_DEVICES, "%s failed: %s", error.step,
+                    strerror(error.code));
+        return NULL;
+    }
+    return context;
+}
+
+/* ---- The memory that a port needs for a number of peers ---- */
+
+enum { BUDGETED_PEERS = 32 }; /* user registrations leave room for this many peers */
+
+static size_t module_locked_memory(const tri_ib_module_t *module, size_t peers)
+{
+    size_t need = tri_ib_block_size(sizeof(tri_ib_ctrl_t)) + tri_ib_rings_memory(module, peers);
+
+    for (size_t lane = 0; lane < TRI_IB_LANES; lane++) {
+        const tri_ib_class_t *settings = &module->classes[lane];
+        const size_t own = tri_ib_peer_receives(settings, &module->limits) * settings->buffer_size;
+
+        need += tri_ib_block_size(tri_ib_lane_memory(settings, &module->limits, peers));
+        /* Each peer's own receives are a block, which takes whole pages. */
+        need += peers * (tri_ib_block_size(own) - own);
+    }
+    return need;
+}
+
+static void module_estimate_memory(const tri_module_t *core, size_t peers, tri_forecast_t *forecast)
+{
+    static const char *const names[TRI_IB_LANES][4] = {
+        {"shared receives, small", "peers' own receives, small", "send buffers, small",
+         "completion queue, small"},
+        {"shared receives, large", "peers' own receives, large", "send buffers, large",
+         "completion queue, large"}};
+    const tri_ib_module_t *module = (const tri_ib_module_t *) core;
+
+    for (size_t i = 0; i < TRI_IB_LANES; i++) {
+        const tri_ib_class_t *lane = &module->classes[i];
+        const size_t shared = tri_ib_shared_depth(lane, &module->limits, peers);
+        const size_t own = peers * tri_ib_peer_receives(lane, &module->limits);
+
+        tri_forecast_add(forecast, names[i][0], shared, lane->buffer_size);
+        tri_forecast_add(forecast, names[i][1], own, lane->buffer_size);
+        tri_forecast_add(forecast, names[i][2], lane->send_buffers, lane->buffer_size);
+        tri_forecast_add(forecast, names[i][3],
+                         tri_ib_cq_wanted(lane, &module->limits, shared + own, peers), 0);
+    }
+    tri_forecast_add(forecast, "queue pairs", TRI_IB_LANES * peers, 0);
+    tri_forecast_add(forecast, "eager RDMA rings", tri_min(peers, module->max_rings),
+                     tri_ib_rings_memory(module, 1));
+}
+
+/* Sets the registration cache's budget. The event thread cannot evict from the cache, so the budget
+ * leaves out the locked memory that the thread will need. */
+static tri_status_t module_budget_memory(tri_instance_t *instance, tri_ib_module_t *module,
+                                         size_t port_count)
+{
+    const size_t kept = module_locked_memory(module, BUDGETED_PEERS);
+    const size_t most = module_locked_memory(
+        module, tri_max(BUDGETED_PEERS, instance->directory->job_size));
+    tri_caps_t *caps = &module->core.caps;
+
+    caps->contexts = tri_memlock_contexts(port_count, most, caps->contexts);
+    caps->limits_registration = true;
+    caps->registration_budget = tri_memlock_budget(port_count, caps->contexts * kept);
+    return tri_memlock_admits(instance, caps->device, module_locked_memory(module, 1)) ? TRI_OK
+                                                                                       : TRI_FAILED;
+}
+
+/* ---- The module ---- */
 
 #define EAGER_LIMIT (12 * TRI_KIB)
 #define EAGER_LIMIT_IWARP (33 * TRI_KIB)
@@ -12,24 +188,21 @@ enum {
     INLINE_WISH = 256,
     INLINE_STEP = 16,
     READS_MAX = 16,
-    SOFT_IWARP_VENDOR = 0x626d74,
-    SOFT_ROCE_VENDOR = 0xffffff,
-    PLACEHOLDER_ENTRIES = 32768
 };
 
-static void stop_module(tri_module_t *core)
+static void module_stop(tri_module_t *core)
 {
     TRI_FOR_EACH_CONTEXT (context, core) {
-        tri_ib_context_stop(tri_ib_context_of(context));
+        context_stop(tri_ib_context_of(context));
     }
 }
 
-static void close_module(tri_module_t *core)
+static void module_close(tri_module_t *core)
 {
     tri_ib_module_t *module = tri_ib_module_of(core);
 
     TRI_FOR_EACH_CONTEXT (context, core) {
-        tri_ib_context_destroy(tri_ib_context_of(context));
+        context_destroy(tri_ib_context_of(context));
     }
     if (NULL != module->placeholder) {
         ibv_destroy_cq(module->placeholder);
@@ -51,17 +224,17 @@ static const tri_transport_t transport = {
     .poll = tri_ib_poll,
     .reg = tri_ib_register,
     .dereg = tri_ib_deregister,
-    .stop = stop_module,
-    .close = close_module,
+    .stop = module_stop,
+    .close = module_close,
     .atomic = tri_ib_atomic,
-    .open_context = tri_ib_context_open,
+    .open_context = context_open,
     .arm = tri_ib_arm,
     .abandon = tri_ib_abandon,
-    .forecast = tri_ib_forecast,
+    .forecast = module_estimate_memory,
     .precedence = TRI_PRECEDENCE_OPENIB,
 };
 
-static const char *kind_of(const tri_ib_port_t *port)
+static const char *port_protocol(const tri_ib_port_t *port)
 {
     if (port->is_iwarp) {
         return "iWARP";
@@ -75,7 +248,7 @@ void tri_ib_port_name(const tri_ib_port_t *port, char *name, size_t size)
 
     tri_ip_format(&port->ip, address, sizeof(address));
     snprintf(name, size, "%s:%u (%s, %s)", ibv_get_device_name(port->verbs->device), port->number,
-             kind_of(port), address);
+             port_protocol(port), address);
 }
 
 /* Mbit/s, or 0 for a speed or a width that is newer than these tables. */
@@ -87,8 +260,12 @@ static uint32_t link_bandwidth(const struct ibv_port_attr *port)
     uint32_t width = 0;
 
     for (size_t bit = 0; bit < tri_count_of(lane_speeds); bit++) {
-        speed = port->active_speed == 1U << bit ? lane_speeds[bit] : speed;
-        width = bit < tri_count_of(widths) && port->active_width == 1U << bit ? widths[bit] : width;
+        if (port->active_speed == 1U << bit) {
+            speed = lane_speeds[bit];
+        }
+        if (bit < tri_count_of(widths) && port->active_width == 1U << bit) {
+            width = widths[bit];
+        }
     }
     return speed * width;
 }
@@ -98,7 +275,7 @@ static void describe_network(tri_caps_t *caps, const tri_ib_module_t *module)
     const tri_ib_port_t *port = &module->port;
 
     tri_ib_port_name(port, caps->device, sizeof(caps->device));
-    snprintf(caps->protocol, sizeof(caps->protocol), "%s", kind_of(port));
+    snprintf(caps->protocol, sizeof(caps->protocol), "%s", port_protocol(port));
     caps->medium = TRI_MEDIUM_RDMA;
     caps->bandwidth = link_bandwidth(&port->attributes);
     /* An InfiniBand subnet joins its ports whatever addresses they have. */
@@ -113,9 +290,9 @@ static void describe_network(tri_caps_t *caps, const tri_ib_module_t *module)
 
 static void describe_limits(tri_caps_t *caps, const tri_ib_module_t *module)
 {
-    caps->max_packet = module->classes[TRI_LANE_BULK].buffer_size - sizeof(tri_credit_header_t);
+    caps->max_packet = module->classes[TRI_LANE_BULK].buffer_size - sizeof(tri_ib_credit_header_t);
     caps->lane_packet = module->classes[TRI_LANE_MESSAGES].buffer_size
-                        - sizeof(tri_credit_header_t);
+                        - sizeof(tri_ib_credit_header_t);
     /* Every packet is copied, into its work request or into a registered buffer. */
     caps->inject_size = caps->lane_packet;
     caps->can_gather = true;
@@ -134,65 +311,75 @@ static void describe_limits(tri_caps_t *caps, const tri_ib_module_t *module)
     }
 }
 
-/* No attribute gives the inline size. A queue pair is refused if it asks for too much. */
-static const char *probe_inline(tri_ib_module_t *module)
+/* No device attribute gives the inline size, so try smaller sizes until a QP can be created. */
+static tri_status_t module_probe_inline(tri_ib_module_t *module, tri_ib_error_t *error)
 {
     const int wish = module->params.max_inline_data < 0 ? INLINE_WISH
                                                         : module->params.max_inline_data;
     struct ibv_cq *cq = ibv_create_cq(module->port.verbs, 2, NULL, NULL, 0);
-    struct ibv_qp *qp = NULL;
+    struct ibv_qp *handle = NULL;
+    tri_status_t status = TRI_OK;
 
     if (NULL == cq) {
-        return "ibv_create_cq";
+        return tri_ib_error_set(error, "ibv_create_cq", errno);
     }
     module->can_resize_cq = 0 == ibv_resize_cq(cq, 2 * cq->cqe);
-    for (int size = wish; NULL == qp && size > -INLINE_STEP; size -= INLINE_STEP) {
+    for (int size = wish; NULL == handle && size > -INLINE_STEP; size -= INLINE_STEP) {
         module->max_inline = size > 0 ? (uint32_t) size : 0;
         struct ibv_qp_init_attr attributes = {.send_cq = cq,
                                               .recv_cq = cq,
                                               .cap = {1, 1, 2, 1, module->max_inline},
                                               .qp_type = IBV_QPT_RC};
-        qp = ibv_create_qp(module->pd, &attributes);
+        handle = ibv_create_qp(module->pd, &attributes);
     }
-    const int error = errno;
-    if (NULL != qp) {
-        ibv_destroy_qp(qp);
+    if (NULL == handle) {
+        status = tri_ib_error_set(error, "ibv_create_qp", errno);
+        goto destroy_cq;
     }
+    ibv_destroy_qp(handle);
+
+destroy_cq:
     ibv_destroy_cq(cq);
-    errno = error;
-    return NULL == qp ? "ibv_create_qp" : NULL;
+    return status;
 }
 
-/* rdma-core's Soft-iWARP driver takes the mapping offset 0x90000 for an error, and so fails
- * whichever queue the kernel happens to put there. A first queue that spans it keeps others off. */
-static void occupy_bad_offset(tri_ib_module_t *module)
+/* After a failure, module_close releases what this function has created. */
+static tri_status_t module_open_port(tri_ib_module_t *module, tri_ib_error_t *error)
 {
-    if (SOFT_IWARP_VENDOR == module->port.device.vendor_id) {
-        module->placeholder = ibv_create_cq(module->port.verbs, PLACEHOLDER_ENTRIES, NULL, NULL, 0);
-    }
-}
-
-/* Returns NULL, or what failed with errno set. */
-static const char *open_port(tri_ib_module_t *module)
-{
-    occupy_bad_offset(module);
+    tri_ib_siw_occupy_bad_offset(module);
     module->pd = ibv_alloc_pd(module->port.verbs);
-    const char *failed = NULL != module->pd ? probe_inline(module) : "ibv_alloc_pd";
-    tri_ib_context_t *first = NULL == failed ? tri_ib_context_create(module, &failed) : NULL;
-    module->core.context = NULL != first ? &first->core : NULL;
-    return failed;
+    if (NULL == module->pd) {
+        return tri_ib_error_set(error, "ibv_alloc_pd", errno);
+    }
+    if (TRI_OK != module_probe_inline(module, error)) {
+        return TRI_FAILED;
+    }
+    return context_create(module, &module->core.context, error);
 }
 
-/* A ring's frames raise no event for a progress thread to wake at. */
+static void module_report_error(tri_instance_t *instance, const tri_ib_module_t *module,
+                                const tri_ib_error_t *error)
+{
+    const tri_ib_diagnosis_t diagnosis = tri_ib_diagnose(error->code);
+    const char *remedy = diagnosis.remedy;
+
+    if (NULL == remedy) {
+        remedy = "check the kernel's log, or exclude the port with btl_*_if_exclude";
+    }
+    tri_mishap(instance, module->core.caps.device, remedy, "%s failed: %s", error->step,
+               diagnosis.cause);
+}
+
+/* A write to a ring raises no event that could wake a progress thread, so that disables rings. */
 static size_t rings_allowed(const tri_ib_module_t *module)
 {
     const int wish = module->params.use_eager_rdma;
-    const bool is_wanted = wish < 0 ? SOFT_IWARP_VENDOR == module->port.device.vendor_id : wish > 0;
+    const bool is_wanted = wish < 0 ? tri_ib_is_siw(&module->port) : wish > 0;
 
     return is_wanted && !module->has_progress_thread ? module->params.max_eager_rdma : 0;
 }
 
-static void init_module(tri_ib_module_t *module, const tri_instance_t *instance,
+static void module_init(tri_ib_module_t *module, const tri_instance_t *instance,
                         const tri_ib_class_t *classes)
 {
     const struct ibv_device_attr *device = &module->port.device;
@@ -202,10 +389,9 @@ static void init_module(tri_ib_module_t *module, const tri_instance_t *instance,
         module->driver_lock = &module->port.devices->driver_lock;
     }
     module->has_progress_thread = instance->settings.progress_thread;
-    module->is_software = SOFT_IWARP_VENDOR == device->vendor_id
-                          || SOFT_ROCE_VENDOR == device->vendor_id;
+    module->is_software = tri_ib_is_siw(&module->port) || tri_ib_is_rxe(&module->port);
     module->max_rings = rings_allowed(module);
-    /* The slot that was last read is not yet free. */
+    /* A ring needs two slots, because the one that was last read is not yet free. */
     module->ring_slots = (uint32_t) tri_max(2, module->params.eager_rdma_num);
     module->token = instance->token;
     module->self = instance->directory->self;
@@ -228,33 +414,35 @@ static void init_module(tri_ib_module_t *module, const tri_instance_t *instance,
     describe_limits(&module->core.caps, module);
 }
 
-bool tri_ib_module_open(tri_instance_t *instance, const tri_ib_params_t *params,
-                        const tri_ib_class_t *classes, const tri_ib_port_t *port, size_t port_count)
+tri_status_t tri_ib_module_open(tri_instance_t *instance, const tri_ib_params_t *params,
+                                const tri_ib_class_t *classes, const tri_ib_port_t *port,
+                                size_t port_count)
 {
     tri_ib_module_t *module = calloc(1, sizeof(*module));
+    tri_ib_error_t error;
 
     if (NULL == module) {
         tri_mishap_no_memory(instance);
-        return false;
+        return TRI_FAILED;
     }
     module->params = *params;
     module->port = *port;
-    init_module(module, instance, classes);
+    module_init(module, instance, classes);
 
     /* libevent ends the process if it has no descriptors for the event thread. */
-    if (!tri_ib_note_descriptor_shortage(instance, module->core.caps.device)
-        && tri_ib_plan_memory(instance, module, port_count)) {
-        const char *failed = open_port(module);
-        if (NULL == failed) {
-            return tri_instance_add_module(instance, &module->core);
-        }
-        const tri_ib_diagnosis_t diagnosis = tri_ib_diagnose(errno);
-        tri_mishap(instance, module->core.caps.device,
-                   NULL != diagnosis.remedy
-                       ? diagnosis.remedy
-                       : "check the kernel's log, or exclude the port with btl_*_if_exclude",
-                   "%s failed: %s", failed, diagnosis.cause);
+    if (tri_ib_note_descriptor_shortage(instance, module->core.caps.device)) {
+        goto destroy_module;
     }
-    close_module(&module->core);
-    return false;
+    if (TRI_OK != module_budget_memory(instance, module, port_count)) {
+        goto destroy_module;
+    }
+    if (TRI_OK != module_open_port(module, &error)) {
+        module_report_error(instance, module, &error);
+        goto destroy_module;
+    }
+    return tri_instance_add_module(instance, &module->core) ? TRI_OK : TRI_FAILED;
+
+destroy_module:
+    module_close(&module->core);
+    return TRI_FAILED;
 }

@@ -40,8 +40,8 @@ typedef struct tri_ib_params {
 
 extern const tri_param_t tri_ib_param_table[];
 
-/* Derives the lanes from the parameters. Reports a bad receive_queues and returns false. */
-bool tri_ib_classes_make(tri_instance_t *instance, const tri_ib_params_t *params,
-                         tri_ib_class_t classes[TRI_IB_LANES]);
+/* Derives the lanes' settings from the parameters. Reports a bad receive_queues and fails. */
+tri_status_t tri_ib_classes_make(tri_instance_t *instance, const tri_ib_params_t *params,
+                                 tri_ib_class_t classes[TRI_IB_LANES]);
 
 #endif

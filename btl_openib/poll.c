@@ -2,38 +2,40 @@
 /* Reading completions. */
 #include <sched.h>
 
-#include "post.h"
-#include "ring.h"
+#include "eager_rdma.h"
+#include "qp.h"
 
 enum { POLL_BATCH = 16, REFILL_SHARE = 4, POLLS_BEFORE_YIELD = 32 };
 
-/* A lost grant, or a packet that the peer has confirmed, fails no work. */
-static TRI_COLD void fail(tri_ib_link_t *link, const char *what, const struct ibv_wc *completion)
+/* Takes the QP down after a failed completion. The connection fails at once only if work was lost,
+ * which is not so for a credit update or for a packet that the peer has acknowledged. */
+static TRI_COLD void qp_fail_completion(tri_ib_qp_t *qp, const char *what,
+                                        const struct ibv_wc *completion)
 {
     const bool is_inline = TRI_IB_INLINE == completion->wr_id % TRI_IB_REQUEST_KINDS;
 
-    /* The event thread's first write can fail before its link has been collected. */
-    tri_ib_collect_news(link->context, false);
-    /* Frames that landed before the failure are still due, and may confirm our work. */
-    if (NULL != link->ring) {
-        (void) tri_ib_ring_read(link->ring);
+    /* The RTR message can fail while its QP is still in the event queue. */
+    tri_ib_events_drain(qp->context, false);
+    /* Deliver the fragments that landed before the failure. They may acknowledge our packets. */
+    if (NULL != qp->ring) {
+        (void) tri_ib_ring_read(qp->ring);
     }
-    tri_ib_link_broke(link, what,
-                      IBV_WC_WR_FLUSH_ERR == completion->status
-                          ? "the connection ended"
-                          : ibv_wc_status_str(completion->status));
-    if (NULL != link->conn && (!is_inline || link->conn->sent != link->conn->confirmed)) {
-        tri_conn_fail(link->conn, "%s", tri_ib_failure_of(link));
+    tri_ib_qp_abort(qp, what,
+                    IBV_WC_WR_FLUSH_ERR == completion->status
+                        ? "the connection ended"
+                        : ibv_wc_status_str(completion->status));
+    if (NULL != qp->conn && (!is_inline || qp->conn->sent != qp->conn->confirmed)) {
+        tri_conn_fail(qp->conn, "%s", tri_ib_failure_of(qp));
     }
 }
 
-TRI_INLINE void retire(tri_ib_link_t *link, size_t slots, const struct ibv_wc *completion,
-                       const char *what)
+TRI_INLINE void qp_retire_slots(tri_ib_qp_t *qp, size_t slots, const struct ibv_wc *completion,
+                                const char *what)
 {
-    link->queued -= (uint32_t) slots;
-    link->shard->sends -= slots;
+    qp->queued -= (uint32_t) slots;
+    qp->group->sends -= slots;
     if (tri_unlikely(IBV_WC_SUCCESS != completion->status)) {
-        fail(link, what, completion);
+        qp_fail_completion(qp, what, completion);
     }
 }
 
@@ -45,11 +47,11 @@ TRI_INLINE void complete_op(tri_op_t *op, const struct ibv_wc *completion)
 TRI_INLINE void complete_send(tri_ib_context_t *context, tri_ib_buffer_t *buffer,
                               const struct ibv_wc *completion)
 {
-    tri_ib_link_t *link = buffer->link;
-    tri_ib_lane_t *lane = &context->lanes[link->lane];
+    tri_ib_qp_t *qp = buffer->qp;
+    tri_ib_lane_t *lane = &context->lanes[qp->lane];
 
-    retire(link, buffer->retires, completion, "a send");
-    link->buffers--;
+    qp_retire_slots(qp, buffer->retires, completion, "a send");
+    qp->buffers--;
     buffer->next = lane->free_buffers;
     lane->free_buffers = buffer;
     if (NULL != buffer->op) {
@@ -57,119 +59,120 @@ TRI_INLINE void complete_send(tri_ib_context_t *context, tri_ib_buffer_t *buffer
     }
 }
 
-/* A packet can arrive before we have collected its link. */
-static TRI_NOINLINE tri_ib_link_t *look_up_source(tri_ib_context_t *context, uint32_t qp_number)
+/* A packet can arrive while its QP is still in the event queue. */
+static TRI_NOINLINE tri_ib_qp_t *look_up_source(tri_ib_context_t *context, uint32_t qp_number)
 {
-    tri_map_node_t *node = tri_map_find(&context->links_by_qp, qp_number);
+    tri_map_node_t *node = tri_map_find(&context->qps_by_number, qp_number);
 
     if (NULL == node) {
-        tri_ib_collect_news(context, false);
-        node = tri_map_find(&context->links_by_qp, qp_number);
+        tri_ib_events_drain(context, false);
+        node = tri_map_find(&context->qps_by_number, qp_number);
     }
-    context->last_source = NULL != node ? tri_container_of(node, tri_ib_link_t, by_qp) : NULL;
+    context->last_source = NULL != node ? tri_container_of(node, tri_ib_qp_t, by_number) : NULL;
     return context->last_source;
 }
 
-static void note_wanted(tri_ib_link_t *link, uint32_t wanted)
+static void note_wanted(tri_ib_qp_t *qp, uint32_t wanted)
 {
-    /* Never behind what has been consumed, or it would in time wrap around and look new. */
-    if (tri_offset_after(wanted, link->wanted)) {
-        link->wanted = wanted;
+    /* Keep `wanted` at or above `consumed`, or it would look new after the totals wrap around. */
+    if (tri_offset_after(wanted, qp->wanted)) {
+        qp->wanted = wanted;
     }
-    if (tri_offset_after(link->consumed, link->wanted)) {
-        link->wanted = link->consumed;
+    if (tri_offset_after(qp->consumed, qp->wanted)) {
+        qp->wanted = qp->consumed;
     }
-    tri_ib_touch(link);
+    tri_ib_qp_set_pending(qp);
 }
 
-static TRI_NOINLINE void note_bulk_request(tri_ib_link_t *link, const tri_credit_request_t *request)
+static TRI_NOINLINE void note_bulk_request(tri_ib_qp_t *qp, const tri_ib_credit_request_t *request)
 {
-    tri_ib_collect_news(link->context, false);
+    tri_ib_events_drain(qp->context, false);
 
-    const tri_conn_t *conn = tri_conn_messages(link->conn)->other_lane;
-    tri_ib_link_t *bulk = NULL != conn ? tri_ib_link_of(conn) : NULL;
-    if (NULL != bulk && bulk->grants) {
+    const tri_conn_t *conn = tri_conn_messages(qp->conn)->other_lane;
+    tri_ib_qp_t *bulk = NULL != conn ? tri_ib_qp_of(conn) : NULL;
+    if (NULL != bulk && bulk->issues_credits) {
         note_wanted(bulk, request->bulk_wanted);
     }
 }
 
-/* It comes from a connected peer, which would wait for ever for what it meant to send. */
-static TRI_COLD void fail_for_short_packet(tri_ib_link_t *link, size_t length)
+/* Fails the connection. If the packet were only dropped, the peer would wait for ever. */
+static TRI_COLD void fail_for_short_packet(tri_ib_qp_t *qp, size_t length)
 {
-    link->context->core.counters.packets_dropped++;
-    tri_ib_link_broke(link, "a receive", "the packet is too short for its header");
-    tri_conn_fail(link->conn, "it sent a packet of %zu bytes, which is too short for a header",
+    qp->context->core.counters.packets_dropped++;
+    tri_ib_qp_abort(qp, "a receive", "the packet is too short for its header");
+    tri_conn_fail(qp->conn, "it sent a packet of %zu bytes, which is too short for a header",
                   length);
 }
 
-TRI_INLINE void take_packet(tri_ib_context_t *context, tri_ib_link_t *link, char *data,
-                            size_t length)
+TRI_INLINE void qp_receive_packet(tri_ib_context_t *context, tri_ib_qp_t *qp, char *data,
+                                  size_t length)
 {
-    const tri_credit_header_t *header = (const tri_credit_header_t *) data;
+    const tri_ib_credit_header_t *header = (const tri_ib_credit_header_t *) data;
 
-    if (NULL != link->ring) {
-        (void) tri_ib_ring_read(link->ring);
+    if (NULL != qp->ring) {
+        (void) tri_ib_ring_read(qp->ring);
     }
-    link->consumed++;
+    qp->consumed++;
     if (tri_unlikely(length < sizeof(*header))) {
-        fail_for_short_packet(link, length);
+        fail_for_short_packet(qp, length);
         return;
     }
-    link->is_open = true;
-    tri_ib_note_granted(link, header->granted);
-    if (link->grants) {
-        note_wanted(link, header->wanted);
+    qp->rtr_is_done = true;
+    tri_ib_credits_note_limit(qp, header->credit_limit);
+    if (qp->issues_credits) {
+        note_wanted(qp, header->wanted);
     }
-    if (0 != link->module->max_rings && TRI_LANE_MESSAGES == link->lane
-        && tri_ib_fits_frame(link->module, length - sizeof(*header))) {
-        tri_ib_ring_consider(link);
+    if (0 != qp->module->max_rings && TRI_LANE_MESSAGES == qp->lane
+        && tri_ib_fits_frag(qp->module, length - sizeof(*header))) {
+        tri_ib_ring_consider(qp);
     }
-    if (tri_unlikely(sizeof(tri_credit_request_t) == length)) {
-        note_bulk_request(link, (const tri_credit_request_t *) data);
+    if (tri_unlikely(sizeof(tri_ib_credit_request_t) == length)) {
+        note_bulk_request(qp, (const tri_ib_credit_request_t *) data);
     } else {
-        tri_packet_arrived(&context->core, link->lane, data + sizeof(*header),
+        tri_packet_arrived(&context->core, qp->lane, data + sizeof(*header),
                            length - sizeof(*header));
     }
 }
 
-TRI_INLINE void complete_receive(tri_ib_context_t *context, tri_ib_shard_t *shard,
+TRI_INLINE void complete_receive(tri_ib_context_t *context, tri_ib_cq_group_t *group,
                                  tri_ib_buffer_t *buffer, const struct ibv_wc *completion)
 {
-    tri_ib_link_t *link = context->last_source;
+    tri_ib_qp_t *qp = context->last_source;
 
-    if (tri_unlikely(NULL == link || link->by_qp.key != completion->qp_num)) {
-        link = look_up_source(context, completion->qp_num);
+    if (tri_unlikely(NULL == qp || qp->by_number.key != completion->qp_num)) {
+        qp = look_up_source(context, completion->qp_num);
     }
-    if (tri_likely(NULL != link && IBV_WC_SUCCESS == completion->status)) {
-        take_packet(context, link, buffer->data, completion->byte_len);
-    } else if (NULL != link && IBV_WC_WR_FLUSH_ERR != completion->status) {
-        fail(link, "a receive", completion);
+    if (tri_likely(NULL != qp && IBV_WC_SUCCESS == completion->status)) {
+        qp_receive_packet(context, qp, buffer->data, completion->byte_len);
+    } else if (NULL != qp && IBV_WC_WR_FLUSH_ERR != completion->status) {
+        qp_fail_completion(qp, "a receive", completion);
     }
 
-    if (NULL != shard->srq) {
-        buffer->next = shard->unposted;
-        shard->unposted = buffer;
-        shard->unposted_count++;
-    } else if (NULL != link && IBV_WC_SUCCESS == completion->status) {
-        buffer->next = link->unposted;
-        link->unposted = buffer;
+    if (NULL != group->srq) {
+        buffer->next = group->unposted;
+        group->unposted = buffer;
+        group->unposted_count++;
+    } else if (NULL != qp && IBV_WC_SUCCESS == completion->status) {
+        buffer->next = qp->unposted;
+        qp->unposted = buffer;
     }
 }
 
-/* In batches, at a low watermark; but at once where the receives must be granted again. */
-static void refill(tri_ib_context_t *context, tri_ib_shard_t *shard)
+/* Reposts SRQ receives in batches, at a low watermark. If peers need credits for the receives, it
+ * reposts them at once. */
+static void srq_refill(tri_ib_context_t *context, tri_ib_cq_group_t *group)
 {
-    const size_t depth = atomic_load_explicit(&shard->shared_depth, memory_order_relaxed);
+    const size_t depth = atomic_load_explicit(&group->shared_depth, memory_order_relaxed);
 
-    if (context->module->limits.retries_unready && shard->unposted_count < depth / REFILL_SHARE) {
+    if (context->module->limits.retries_unready && group->unposted_count < depth / REFILL_SHARE) {
         return;
     }
     tri_ib_driver_enter(context->module);
-    const int error = tri_ib_post_receives(shard->srq, NULL, &shard->unposted,
-                                           tri_ib_buffer_size(context, shard->lane));
+    const int error = tri_ib_post_receives(group->srq, NULL, &group->unposted,
+                                           tri_ib_buffer_size(context, group->lane));
     tri_ib_driver_leave(context->module);
     if (0 == error) {
-        shard->unposted_count = 0;
+        group->unposted_count = 0;
     } else if (tri_ib_is_temporary(error)) {
         context->core.counters.retries++;
     } else {
@@ -177,34 +180,34 @@ static void refill(tri_ib_context_t *context, tri_ib_shard_t *shard)
     }
 }
 
-TRI_INLINE void dispatch(tri_ib_context_t *context, tri_ib_shard_t *shard,
-                         const struct ibv_wc *completion)
+TRI_INLINE void completion_dispatch(tri_ib_context_t *context, tri_ib_cq_group_t *group,
+                                    const struct ibv_wc *completion)
 {
     const tri_ib_request_t kind = completion->wr_id % TRI_IB_REQUEST_KINDS;
     const uintptr_t object = (uintptr_t) completion->wr_id - kind;
 
     if (TRI_IB_RECEIVE == kind) {
-        complete_receive(context, shard, (tri_ib_buffer_t *) object, completion);
+        complete_receive(context, group, (tri_ib_buffer_t *) object, completion);
     } else if (TRI_IB_SEND == kind) {
         complete_send(context, (tri_ib_buffer_t *) object, completion);
     } else if (TRI_IB_INLINE == kind) {
-        retire((tri_ib_link_t *) (object - object % TRI_IB_LINK_ALIGN), tri_ib_retires_of(object),
-               completion, "a send");
+        qp_retire_slots((tri_ib_qp_t *) (object - object % TRI_IB_QP_ALIGN),
+                        tri_ib_retires_of(object), completion, "a send");
     } else {
         tri_op_t *op = (tri_op_t *) object;
-        retire(tri_ib_link_of(op->conn), op->scratch[0], completion, tri_op_name(op));
+        qp_retire_slots(tri_ib_qp_of(op->conn), op->scratch[0], completion, tri_op_name(op));
         complete_op(op, completion);
     }
 }
 
 /* A software device moves its data in kernel threads, which compete with us for the core. */
-static TRI_NOINLINE void make_way(tri_ib_context_t *context, int events)
+static TRI_NOINLINE void poll_yield_if_idle(tri_ib_context_t *context, int events)
 {
     context->empty_polls = 0 == events ? context->empty_polls + 1 : 0;
     if (context->empty_polls >= POLLS_BEFORE_YIELD) {
         context->empty_polls = 0;
-        if (NULL != atomic_load_explicit(&context->link_in_connect, memory_order_relaxed)) {
-            tri_ib_check_blocked_connect(context);
+        if (NULL != atomic_load_explicit(&context->qp_in_connect, memory_order_relaxed)) {
+            tri_ib_siw_check_blocked_connect(context);
         }
         (void) sched_yield();
     }
@@ -216,70 +219,75 @@ int tri_ib_poll(tri_context_t *core)
     struct ibv_wc completions[POLL_BATCH];
     int events = 0;
 
-    for (tri_ib_shard_t *shard = atomic_load(&context->shards); NULL != shard;
-         shard = shard->next) {
+    for (tri_ib_cq_group_t *group = atomic_load(&context->cq_groups); NULL != group;
+         group = group->next) {
         tri_ib_driver_enter(context->module);
-        const int count = ibv_poll_cq(shard->cq, POLL_BATCH, completions);
+        const int count = ibv_poll_cq(group->cq, POLL_BATCH, completions);
         tri_ib_driver_leave(context->module);
 
         for (int i = 0; i < count; i++, events++) {
-            dispatch(context, shard, &completions[i]);
+            completion_dispatch(context, group, &completions[i]);
         }
         if (tri_unlikely(count < 0)) {
             tri_context_fail(core, "reading completions failed");
         }
-        if (NULL != shard->unposted) {
-            refill(context, shard);
+        if (NULL != group->unposted) {
+            srq_refill(context, group);
         }
     }
-    /* The news may be of a lost link, whose last frames must come first. */
-    const bool has_news = atomic_load_explicit(&context->has_news, memory_order_relaxed);
+    /* The event queue may hold a QP that is down, so poll every ring for its last fragments
+     * first. */
+    const bool has_events = atomic_load_explicit(&context->has_events, memory_order_relaxed);
     if (0 != context->rings.count) {
-        events += tri_ib_rings_poll(context, has_news);
+        events += tri_ib_rings_poll(context, has_events);
     }
-    if (NULL != context->touched) {
-        tri_ib_serve_touched(context);
+    if (NULL != context->pending) {
+        tri_ib_credits_progress(context);
     }
-    if (tri_unlikely(has_news)) {
-        events += tri_ib_collect_news(context, 0 == events);
+    if (tri_unlikely(has_events)) {
+        events += tri_ib_events_drain(context, 0 == events);
     }
     if (context->module->is_software) {
-        make_way(context, events);
+        poll_yield_if_idle(context, events);
     }
     return events;
 }
 
-static bool request_notification(const tri_ib_context_t *context, const tri_ib_shard_t *shard)
+static tri_status_t request_notification(const tri_ib_context_t *context,
+                                         const tri_ib_cq_group_t *group)
 {
     tri_ib_driver_enter(context->module);
-    const int error = ibv_req_notify_cq(shard->cq, 0);
+    const int error = ibv_req_notify_cq(group->cq, 0);
     tri_ib_driver_leave(context->module);
-    return 0 == error;
+    return 0 == error ? TRI_OK : TRI_FAILED;
 }
 
 int tri_ib_arm(tri_context_t *core)
 {
     tri_ib_context_t *context = tri_ib_context_of(core);
-    bool is_ready = !atomic_load(&context->has_news);
+    bool is_ready = !atomic_load(&context->has_events);
     struct ibv_cq *cq;
     void *notified;
 
-    /* Grants are written to memory, which raises no event. */
-    if (NULL == context->completions || NULL != context->touched) {
+    /* A pending QP needs polling, because credit updates are RDMA writes and raise no event. */
+    if (NULL == context->completions || NULL != context->pending) {
         return TRI_ARM_UNABLE;
     }
     while (0 == ibv_get_cq_event(context->completions, &cq, &notified)) {
         ibv_ack_cq_events(cq, 1);
-        ((tri_ib_shard_t *) notified)->is_armed = false;
+        ((tri_ib_cq_group_t *) notified)->is_armed = false;
     }
-    /* What completed before a queue was armed raises none either, and needs one more poll. */
-    for (tri_ib_shard_t *shard = atomic_load(&context->shards); NULL != shard;
-         shard = shard->next) {
-        if (!shard->is_armed && !request_notification(context, shard)) {
+    /* A completion from before the CQ was armed raises no event, so the caller must poll once
+     * more. */
+    for (tri_ib_cq_group_t *group = atomic_load(&context->cq_groups); NULL != group;
+         group = group->next) {
+        if (!group->is_armed && TRI_OK != request_notification(context, group)) {
             return TRI_ARM_UNABLE;
         }
-        is_ready &= shard->is_armed;
-        shard->is_armed = true;
+        if (!group->is_armed) {
+            is_ready = false;
+        }
+        group->is_armed = true;
     }
     return is_ready ? context->completions->fd : TRI_ARM_BUSY;
 }

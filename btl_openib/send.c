@@ -1,49 +1,35 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Sending. A packet is copied into its work request if it fits, and otherwise into a registered
- * buffer, so the locked memory in use does not depend on how much the user has queued.
+ * Sends, RDMA and atomics. A packet is copied into its work request if it fits, and otherwise into
+ * a registered buffer, so the locked memory in use does not depend on how much the user has queued.
  */
-#include "post.h"
-#include "ring.h"
+#include "eager_rdma.h"
+#include "qp.h"
 
-enum { BUFFERS_PER_BLOCK = 4, LINK_SHARE = 2 };
-
-tri_status_t tri_ib_link_check(tri_ib_link_t *link)
-{
-    if (link->is_dead) {
-        tri_conn_fail(link->conn, "%s", tri_ib_failure_of(link));
-        return TRI_FAILED;
-    }
-    return tri_ib_link_has_opened(link) ? TRI_OK : TRI_AGAIN;
-}
-
-tri_status_t tri_ib_post_failed(tri_ib_link_t *link, int error)
-{
-    if (tri_ib_is_temporary(error)) {
-        return TRI_AGAIN;
-    }
-    tri_conn_fail(link->conn, "posting to the queue pair failed: %s", strerror(error));
-    return TRI_FAILED;
-}
+enum { BUFFERS_PER_BLOCK = 4, QP_SHARE = 2 };
 
 /* Returns TRI_AGAIN only if a completion will bring a buffer back. */
-static TRI_COLD tri_status_t add_buffers(tri_ib_link_t *link)
+static TRI_COLD tri_status_t send_buffers_grow(tri_ib_qp_t *qp)
 {
-    tri_ib_context_t *context = link->context;
-    tri_ib_lane_t *lane = &context->lanes[link->lane];
-    const bool within_plan = lane->send_buffers < lane->settings.send_buffers;
+    tri_ib_context_t *context = qp->context;
+    tri_ib_lane_t *lane = &context->lanes[qp->lane];
+    const bool within_limit = lane->send_buffers < lane->settings.send_buffers;
     const size_t count = tri_ib_buffers_filling_pages(lane->settings.buffer_size,
-                                                      within_plan ? BUFFERS_PER_BLOCK : 1);
+                                                      within_limit ? BUFFERS_PER_BLOCK : 1);
     char text[TRI_IB_FAILURE_MAX];
 
-    /* Peers that are outside MPI may hold them all, and must not stall the others. */
-    if (!within_plan && link->buffers > 0) {
+    assert(NULL == lane->free_buffers);
+    tri_ib_assert_send_slots(qp);
+
+    /* Peers that are outside MPI may hold every buffer. A QP that holds none may exceed the limit,
+     * so that they cannot stall it. */
+    if (!within_limit && qp->buffers > 0) {
         return TRI_AGAIN;
     }
     pthread_mutex_lock(&context->setup_lock);
     lane->free_buffers = tri_ib_buffers_add(context, lane->settings.buffer_size, count);
     const int error = errno;
-    atomic_store(&context->has_news, true);
+    atomic_store(&context->has_events, true);
     pthread_mutex_unlock(&context->setup_lock);
 
     if (NULL != lane->free_buffers) {
@@ -54,22 +40,24 @@ static TRI_COLD tri_status_t add_buffers(tri_ib_link_t *link)
         return TRI_AGAIN;
     }
     (void) tri_ib_describe_failure("registering send buffers", error, text, sizeof(text));
-    tri_conn_fail(link->conn, "%s", text);
+    tri_conn_fail(qp->conn, "%s", text);
     return TRI_FAILED;
 }
 
-static tri_status_t send_buffered(tri_ib_link_t *link, tri_credit_header_t header,
+static tri_status_t send_buffered(tri_ib_qp_t *qp, tri_ib_credit_header_t header,
                                   const struct iovec *iov, size_t iov_count, tri_op_t *op)
 {
-    tri_ib_lane_t *lane = &link->context->lanes[link->lane];
-    tri_status_t status = link->buffers < lane->settings.send_buffers / LINK_SHARE ? TRI_OK
-                                                                                   : TRI_AGAIN;
+    tri_ib_lane_t *lane = &qp->context->lanes[qp->lane];
+    tri_status_t status;
 
-    if (TRI_OK == status && tri_unlikely(NULL == lane->free_buffers)) {
-        status = add_buffers(link);
+    if (qp->buffers >= lane->settings.send_buffers / QP_SHARE) {
+        return TRI_AGAIN;
     }
-    if (TRI_OK != status) {
-        return status;
+    if (tri_unlikely(NULL == lane->free_buffers)) {
+        status = send_buffers_grow(qp);
+        if (TRI_OK != status) {
+            return status;
+        }
     }
 
     tri_ib_buffer_t *buffer = lane->free_buffers;
@@ -81,21 +69,22 @@ static tri_status_t send_buffered(tri_ib_link_t *link, tri_credit_header_t heade
                                .send_flags = IBV_SEND_SIGNALED};
 
     memcpy(buffer->data, &header, sizeof(header));
-    for (size_t i = 0; i < iov_count; piece.length += (uint32_t) iov[i++].iov_len) {
+    for (size_t i = 0; i < iov_count; i++) {
         memcpy(buffer->data + piece.length, iov[i].iov_base, iov[i].iov_len);
+        piece.length += (uint32_t) iov[i].iov_len;
     }
-    buffer->link = link;
+    buffer->qp = qp;
     buffer->op = op;
-    buffer->retires = link->unsignalled + 1;
-    status = tri_ib_post(link, &send, buffer->retires);
+    buffer->retires = qp->unsignalled + 1;
+    status = tri_ib_post(qp, &send, buffer->retires);
     if (tri_likely(TRI_OK == status)) {
         lane->free_buffers = buffer->next;
-        link->buffers++;
+        qp->buffers++;
     }
     return status;
 }
 
-TRI_INLINE tri_status_t send_inline(tri_ib_link_t *link, tri_credit_header_t header,
+TRI_INLINE tri_status_t send_inline(tri_ib_qp_t *qp, tri_ib_credit_header_t header,
                                     const struct iovec *packet)
 {
     struct ibv_sge pieces[] = {{(uintptr_t) &header, sizeof(header), 0},
@@ -103,44 +92,166 @@ TRI_INLINE tri_status_t send_inline(tri_ib_link_t *link, tri_credit_header_t hea
     struct ibv_send_wr send = {
         .sg_list = pieces, .num_sge = tri_count_of(pieces), .opcode = IBV_WR_SEND};
 
-    return tri_ib_post_inline(link, &send);
+    return tri_ib_post_inline(qp, &send);
 }
 
-TRI_INLINE tri_status_t transmit(tri_ib_link_t *link, const struct iovec *iov, size_t iov_count,
-                                 tri_op_t *op)
+TRI_INLINE tri_status_t send_packet(tri_ib_qp_t *qp, const struct iovec *iov, size_t iov_count,
+                                    tri_op_t *op)
 {
-    tri_status_t status = tri_ib_can_post(link, 1, TRI_IB_CONTROL_SLOTS);
+    tri_status_t status = tri_ib_can_post(qp, 1, TRI_IB_CONTROL_SLOTS);
 
     if (tri_unlikely(TRI_OK != status)) {
         return status;
     }
-    if (NULL == op && tri_ib_was_offered_ring(link) && tri_ib_fits_frame(link->module, iov->iov_len)
-        && tri_ib_ring_has_room(link)) {
-        return tri_ib_ring_write(link, iov->iov_base, iov->iov_len);
+    if (NULL == op && tri_ib_was_offered_ring(qp) && tri_ib_fits_frag(qp->module, iov->iov_len)
+        && tri_ib_ring_has_room(qp)) {
+        return tri_ib_ring_write(qp, iov->iov_base, iov->iov_len);
     }
-    if (link->needs_credits && link->sent == link->allowed && !tri_ib_find_credit(link)) {
+    if (qp->needs_credits && qp->sent == qp->allowed && !tri_ib_find_credit(qp)) {
         return TRI_AGAIN;
     }
 
-    const tri_credit_header_t header = {link->granted,
-                                        link->needs_credits ? tri_ib_credits_wanted(link) : 0};
-    status = NULL == op && sizeof(header) + iov->iov_len <= link->module->max_inline
-                 ? send_inline(link, header, iov)
-                 : send_buffered(link, header, iov, iov_count, op);
+    const tri_ib_credit_header_t header = {qp->credit_limit,
+                                           qp->needs_credits ? tri_ib_credits_wanted(qp) : 0};
+    if (NULL == op && sizeof(header) + iov->iov_len <= qp->module->max_inline) {
+        status = send_inline(qp, header, iov);
+    } else {
+        status = send_buffered(qp, header, iov, iov_count, op);
+    }
     if (tri_likely(TRI_OK == status)) {
-        link->sent++;
-        link->asked = header.wanted;
-        link->told = header.granted;
+        qp->sent++;
+        qp->asked = header.wanted;
+        qp->advertised = header.credit_limit;
     }
     return status;
 }
 
 tri_status_t tri_ib_inject(tri_conn_t *conn, const void *packet, size_t length)
 {
-    return transmit(tri_ib_link_of(conn), &(struct iovec){(void *) packet, length}, 1, NULL);
+    return send_packet(tri_ib_qp_of(conn), &(struct iovec){(void *) packet, length}, 1, NULL);
 }
 
 tri_status_t tri_ib_send(tri_conn_t *conn, tri_op_t *op)
 {
-    return transmit(tri_ib_link_of(conn), op->iov, op->iov_count, op);
+    return send_packet(tri_ib_qp_of(conn), op->iov, op->iov_count, op);
+}
+
+/* ---- RDMA writes and reads between the users' buffers, and atomics ---- */
+
+enum { WRITES_MAX = 8 };
+
+typedef struct chain {
+    struct ibv_send_wr requests[WRITES_MAX + 1];
+    struct ibv_sge pieces[WRITES_MAX + 1];
+    uint32_t count;
+} chain_t;
+
+static void chain_add(chain_t *chain, const tri_ib_qp_t *qp, enum ibv_wr_opcode opcode,
+                      struct ibv_sge local, uint64_t remote, uint32_t rkey)
+{
+    const uint32_t i = chain->count++;
+    const bool is_inline = IBV_WR_RDMA_WRITE == opcode && local.length <= qp->module->max_inline;
+
+    chain->pieces[i] = local;
+    chain->requests[i] = (struct ibv_send_wr){.wr_id = tri_ib_inline_id(qp, false),
+                                              .next = &chain->requests[i] + 1,
+                                              .sg_list = &chain->pieces[i],
+                                              .num_sge = 1,
+                                              .opcode = opcode,
+                                              .send_flags = is_inline ? IBV_SEND_INLINE : 0,
+                                              .wr.rdma = {remote, rkey}};
+}
+
+static void chain_add_transfer(chain_t *chain, const tri_ib_qp_t *qp, const tri_rma_t *rma)
+{
+    const struct ibv_mr *local = rma->op.mr->handle;
+    uint32_t rkey;
+
+    memcpy(&rkey, rma->target.rkey, sizeof(rkey));
+    chain_add(chain, qp, TRI_OP_PUT == rma->op.kind ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
+              (struct ibv_sge){(uintptr_t) rma->local, (uint32_t) rma->size, local->lkey},
+              rma->remote, rkey);
+}
+
+/* Posts the chain with one doorbell. Only its last request is signalled. */
+static tri_status_t chain_post(tri_ib_qp_t *qp, chain_t *chain, tri_op_t *op)
+{
+    struct ibv_send_wr *last = &chain->requests[chain->count - 1];
+
+    last->next = NULL;
+    last->wr_id = (uintptr_t) op + TRI_IB_RDMA;
+    last->send_flags |= IBV_SEND_SIGNALED;
+    op->scratch[0] = qp->unsignalled + chain->count;
+
+    /* If the driver takes only part of the chain, the retry repeats those writes, which is
+     * harmless. */
+    return tri_ib_post_chain(qp, chain->requests, chain->count, (uint32_t) op->scratch[0]);
+}
+
+tri_status_t tri_ib_put(tri_conn_t *conn, tri_rma_t *first, size_t *count)
+{
+    tri_ib_qp_t *qp = tri_ib_qp_of(conn);
+    const size_t fences = qp->module->port.is_iwarp ? 1 : 0;
+    const tri_status_t status = tri_ib_can_post(qp, 1 + fences, TRI_IB_CONTROL_SLOTS);
+    tri_op_t *last = &first->op;
+    chain_t chain;
+
+    if (TRI_OK != status) {
+        return status;
+    }
+    *count = tri_min(tri_min(*count, WRITES_MAX),
+                     tri_ib_free_slots(qp) - fences - TRI_IB_CONTROL_SLOTS);
+    chain.count = 0;
+    chain_add_transfer(&chain, qp, first);
+    while (chain.count < *count) {
+        last = last->next;
+        chain_add_transfer(&chain, qp, tri_rma_of(last));
+    }
+    /* An iWARP write completes when it is sent. Add a read, which is answered only after the write
+     * has landed. */
+    if (0 != fences) {
+        chain_add(&chain, qp, IBV_WR_RDMA_READ,
+                  (struct ibv_sge){(uintptr_t) &qp->ctrl->sink, 1, qp->ctrl_mr->lkey},
+                  qp->peer_ctrl, qp->peer_ctrl_key);
+    }
+    return chain_post(qp, &chain, last);
+}
+
+tri_status_t tri_ib_get(tri_conn_t *conn, tri_rma_t *get)
+{
+    tri_ib_qp_t *qp = tri_ib_qp_of(conn);
+    const tri_status_t status = tri_ib_can_post(qp, 1, TRI_IB_CONTROL_SLOTS);
+    chain_t chain;
+
+    if (TRI_OK != status) {
+        return status;
+    }
+    chain.count = 0;
+    chain_add_transfer(&chain, qp, get);
+    return chain_post(qp, &chain, &get->op);
+}
+
+tri_status_t tri_ib_atomic(tri_conn_t *conn, tri_rma_t *rma, tri_atomic_step_t *step)
+{
+    tri_ib_qp_t *qp = tri_ib_qp_of(conn);
+    const tri_status_t status = tri_ib_can_post(qp, 1, TRI_IB_CONTROL_SLOTS);
+    const struct ibv_mr *buffer = rma->op.mr->handle;
+    const bool swaps = TRI_ATOMIC_CSWAP == step->op;
+    chain_t chain;
+
+    if (TRI_OK != status) {
+        return status;
+    }
+    chain.count = 1;
+    chain.pieces[0] = (struct ibv_sge){(uintptr_t) &step->result, sizeof(step->result),
+                                       buffer->lkey};
+    chain.requests[0] = (struct ibv_send_wr){
+        .sg_list = chain.pieces,
+        .num_sge = 1,
+        .opcode = swaps ? IBV_WR_ATOMIC_CMP_AND_SWP : IBV_WR_ATOMIC_FETCH_AND_ADD,
+        .wr.atomic = {.remote_addr = step->address,
+                      .compare_add = swaps ? step->compare.wide : step->operand.wide,
+                      .swap = swaps ? step->operand.wide : 0}};
+    memcpy(&chain.requests[0].wr.atomic.rkey, rma->target.rkey, sizeof(uint32_t));
+    return chain_post(qp, &chain, &rma->op);
 }

@@ -18,7 +18,7 @@ typedef struct tri_ib_class {
     size_t rd_per_peer; /* more for each doubling of the peers */
     size_t rd_max;
     size_t peer_depth;   /* of a peer's own queue */
-    size_t reserve;      /* shared receives kept for each peer, where a sender cannot retry */
+    size_t dedicated;    /* shared receives kept for each peer, where a sender cannot retry */
     size_t send_buffers; /* beyond these, a peer gets one at a time */
     size_t cq_size;
 } tri_ib_class_t;

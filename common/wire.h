@@ -359,104 +359,105 @@ typedef struct tri_uct_wireup_msg {
 
 /* ---- Verbs: a module's address, the handshake, and flow control ---- */
 
-typedef struct tri_verbs_address {
+typedef struct tri_ib_address {
     uint16_t rdmacm_port; /* at `ip`; 0 if the module does not use rdmacm */
     tri_ip_t ip;
-    tri_side_address_t side; /* for direct handshakes */
+    tri_side_address_t side; /* for OOB handshakes */
     uint8_t mtu;             /* the largest that the module takes, as an enum ibv_mtu */
     uint8_t reserved;
-} tri_verbs_address_t;
+} tri_ib_address_t;
 
-typedef enum tri_hello_kind {
-    TRI_HELLO_REQUEST = 1,
-    TRI_HELLO_ACCEPT,
-    TRI_HELLO_CROSSED, /* refused: the other side's own request stands */
-    TRI_HELLO_OTHER_SIZE,
-    TRI_HELLO_NO_RESOURCES, /* the host has no memory, or the device no queues */
-    TRI_HELLO_MEMLOCK,      /* the source has reached its locked-memory limit */
-    TRI_HELLO_FAILED,       /* the source's end of the connection has failed for another reason */
-} tri_hello_kind_t;
+typedef enum tri_ib_cm_kind {
+    TRI_IB_CM_REQUEST = 1,
+    TRI_IB_CM_ACCEPT,
+    TRI_IB_CM_LOST_RACE, /* refused: the source's own request won */
+    TRI_IB_CM_OTHER_SIZE,
+    TRI_IB_CM_NO_RESOURCES, /* the host has no memory, or the device no queues */
+    TRI_IB_CM_MEMLOCK,      /* the source has reached its locked-memory limit */
+    TRI_IB_CM_FAILED,       /* the source's end of the connection has failed for another reason */
+} tri_ib_cm_kind_t;
 
 /* Fits the 56 bytes that rdmacm carries in a request over InfiniBand. */
-typedef struct tri_hello {
+typedef struct tri_ib_cm_msg {
     uint32_t version;
     uint8_t kind;
     uint8_t lane;
-    uint8_t needs_credits; /* the source may be sent only what it has granted */
+    uint8_t needs_credits; /* the source may be sent only what it has given credits for */
     uint8_t reads;         /* RDMA reads that the source serves at once */
     uint64_t token;        /* the receiver's */
     uint64_t source_token;
     tri_name_t source;
-    uint64_t mailbox;
-    uint32_t mailbox_key;
+    uint64_t ctrl;
+    uint32_t ctrl_key;
     uint32_t buffer_size;
-    uint32_t granted;
+    uint32_t credit_limit;
     uint8_t mtu; /* an enum ibv_mtu that limits the one which rdmacm chooses, or 0 */
     uint8_t reserved[3];
-} tri_hello_t;
+} tri_ib_cm_msg_t;
 
 /* The handshake without rdmacm, as one UDP datagram. */
-typedef struct tri_direct_hello {
-    tri_hello_t hello;
+typedef struct tri_ib_oob_msg {
+    tri_ib_cm_msg_t msg;
     uint32_t qp_number;
     uint16_t lid;
     uint8_t mtu;
     uint8_t reserved;
     uint8_t gid[16];
-} tri_direct_hello_t;
+} tri_ib_oob_msg_t;
 
 /* Precedes every packet. Both are totals of packets on this connection, modulo 2^32. */
-typedef struct tri_credit_header {
-    uint32_t granted; /* that the source has room for */
-    uint32_t wanted;  /* that the source would send */
-} tri_credit_header_t;
+typedef struct tri_ib_credit_header {
+    uint32_t credit_limit; /* packets that the source has room for */
+    uint32_t wanted;       /* packets that the source would send */
+} tri_ib_credit_header_t;
 
 /* Sent on the message lane in place of a packet, by a sender with no credit on the bulk lane. */
-typedef struct tri_credit_request {
-    tri_credit_header_t header;
+typedef struct tri_ib_credit_request {
+    tri_ib_credit_header_t header;
     uint32_t bulk_wanted;
     uint32_t reserved;
-} tri_credit_request_t;
+} tri_ib_credit_request_t;
 
-/* A grant that is written into the peer's mailbox. It may land in pieces, so it counts only when
- * its halves agree. */
-typedef struct tri_grant {
-    uint32_t granted;
+/* A running total that is written to the peer's control block. The write may land in pieces, so it
+ * is valid only when its halves agree. */
+typedef struct tri_ib_credit_update {
+    uint32_t total;
     uint32_t inverted;
-} tri_grant_t;
+} tri_ib_credit_update_t;
 
-/* Eager RDMA: a ring of slots in the receiver's memory, each for a frame header and one packet.
- * The offer and the frames are written to zeroed memory, and `check` tells when they are whole. */
-enum { TRI_RING_SLOT = 256 };
+/* Eager RDMA: a ring of slots in the receiver's memory, each for a fragment header and one packet.
+ * The offer and the fragments are written to zeroed memory, and `checksum` tells when they have
+ * landed whole. */
+enum { TRI_IB_RING_SLOT = 256 };
 
-typedef struct tri_ring_offer {
-    uint64_t check;
+typedef struct tri_ib_ring_offer {
+    uint64_t checksum;
     uint64_t address;
     uint32_t key;
     uint32_t slots;
-} tri_ring_offer_t;
+} tri_ib_ring_offer_t;
 
-typedef struct tri_frame_header {
-    uint64_t check;
-    uint32_t length;  /* of the packet */
-    uint32_t sends;   /* the total posted before it, which come first */
-    uint32_t freed;   /* the total of slots that the source has freed in its own ring */
-    uint32_t granted; /* as in a credit header */
-} tri_frame_header_t;
+typedef struct tri_ib_frag_header {
+    uint64_t checksum;
+    uint32_t length;       /* of the packet */
+    uint32_t sends;        /* the total posted before it, which come first */
+    uint32_t freed;        /* the total of slots that the source has freed in its own ring */
+    uint32_t credit_limit; /* as in a credit header */
+} tri_ib_frag_header_t;
 
-/* What a peer writes at the address in the hello. */
-typedef struct tri_mail {
-    tri_grant_t receives;
-    tri_grant_t slots;
-    tri_ring_offer_t offer;
-} tri_mail_t;
+/* The part of a control block that the peer writes. The handshake gives its address. */
+typedef struct tri_ib_ctrl_updates {
+    tri_ib_credit_update_t receives;
+    tri_ib_credit_update_t slots;
+    tri_ib_ring_offer_t offer;
+} tri_ib_ctrl_updates_t;
 
-_Static_assert(24 == sizeof(tri_frame_header_t) && 40 == sizeof(tri_mail_t),
+_Static_assert(24 == sizeof(tri_ib_frag_header_t) && 40 == sizeof(tri_ib_ctrl_updates_t),
                "the ring's structures have no hidden padding");
 _Static_assert(654 == sizeof(tri_uct_address_t) && 160 == sizeof(tri_uct_wireup_msg_t),
                "the UCT structures have no hidden padding");
-_Static_assert(56 == sizeof(tri_hello_t) && 80 == sizeof(tri_direct_hello_t)
-                   && 132 == sizeof(tri_verbs_address_t),
+_Static_assert(56 == sizeof(tri_ib_cm_msg_t) && 80 == sizeof(tri_ib_oob_msg_t)
+                   && 132 == sizeof(tri_ib_address_t),
                "the verbs structures have no hidden padding");
 _Static_assert(24 == sizeof(tri_packet_header_t) && 8 == sizeof(tri_record_header_t)
                    && 48 == sizeof(tri_rma_header_t) && 48 == sizeof(tri_card_header_t)

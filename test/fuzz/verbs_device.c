@@ -67,12 +67,12 @@ void device_open_modules(tri_instance_t *instance, const void *argument)
         .is_iwarp = config->is_iwarp,
         .ip = {4, 24, {10, 1, 0, 1}},
         .by_rdmacm = tri_ib_rdmacm_is_allowed(config->params),
-        .directly = !config->is_iwarp && tri_ib_direct_is_allowed(config->params)};
+        .by_oob = !config->is_iwarp && tri_ib_oob_is_allowed(config->params)};
     tri_ib_class_t classes[TRI_IB_LANES];
 
     last_qp_number = 0;
     if (tri_ib_filters_are_valid(instance, config->params)
-        && tri_ib_classes_make(instance, config->params, classes)) {
+        && TRI_OK == tri_ib_classes_make(instance, config->params, classes)) {
         tri_ib_module_open(instance, config->params, classes, &port, 1);
     }
 }

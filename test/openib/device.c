@@ -61,7 +61,7 @@ static void cross_connects(void)
     }
     settle();
     for (unsigned rank = 0; rank < world.size; rank++) {
-        CHECK_EQUAL(context_of(rank)->links_by_qp.count, world.size - 1);
+        CHECK_EQUAL(context_of(rank)->qps_by_number.count, world.size - 1);
         CHECK(NULL == context_of(rank)->lanes[TRI_LANE_BULK].newest);
     }
     traffic_end();
@@ -84,7 +84,7 @@ TEST(crossed_connects_settle_on_one_link)
 TEST(a_peer_outside_mpi_accepts_and_serves_rdma)
 {
     start(2);
-    CHECK(NULL == context_of(1)->shards);
+    CHECK(NULL == context_of(1)->cq_groups);
     isend(0, 1, 8);
     transfer(0, 1, false, 300000);
     /* Its callback checks that the bytes are in place at that moment. */
@@ -125,7 +125,7 @@ TEST(an_answer_brings_the_credit_for_the_next_large_packet)
         isend(from, 1 - from, 20000);
         settle();
     }
-    const tri_ib_link_t *bulk = tri_ib_link_of(endpoint_of(0, 1)->messages->other_lane);
+    const tri_ib_qp_t *bulk = tri_ib_qp_of(endpoint_of(0, 1)->messages->other_lane);
     CHECK(1 == bulk->sent && (!bulk->needs_credits || bulk->allowed != bulk->sent));
     traffic_end();
 }
@@ -140,10 +140,10 @@ TEST(queues_grow_with_the_peers)
         settle();
 
         const tri_ib_lane_t *lane = &context_of(0)->lanes[TRI_LANE_MESSAGES];
-        const tri_ib_shard_t *shard = lane->newest;
-        CHECK_EQUAL(shard->shared_depth,
+        const tri_ib_cq_group_t *group = lane->newest;
+        CHECK_EQUAL(group->shared_depth,
                     tri_ib_shared_depth(&lane->settings, &module_of(0)->limits, peers));
-        CHECK(shard->receives + shard->send_limit <= (size_t) shard->cq->cqe);
+        CHECK(group->receives + group->send_limit <= (size_t) group->cq->cqe);
     }
     traffic_end();
 }
@@ -158,7 +158,7 @@ TEST(a_stranger_is_refused)
     PROGRESS_UNTIL(all_completed());
     CHECK(OPAL_ERR_UNREACH == refused->status && 1 == world.ranks[0].errors);
     PROGRESS_UNTIL(counters_of(1).packets_dropped > 0);
-    CHECK(NULL == context_of(1)->shards && 0 == world.ranks[1].shown);
+    CHECK(NULL == context_of(1)->cq_groups && 0 == world.ranks[1].shown);
 
     ((tri_card_header_t *) world.ranks[1].card)->token--;
     const message_t *welcome = isend(2, 1, 8);

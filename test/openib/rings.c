@@ -2,7 +2,7 @@
 /* Eager RDMA. */
 #include <errno.h>
 
-#include "../../btl_openib/seal.h"
+#include "../../btl_openib/eager_rdma.h"
 #include "device.h"
 
 enum { THRESHOLD = 4 };
@@ -42,19 +42,19 @@ TEST(policy_a_frame_is_whole_only_when_its_last_byte_has_landed_in_any_order)
 
     for (int round = 0; round < 20000; round++) {
         struct {
-            tri_frame_header_t header;
-            uint8_t packet[TRI_RING_SLOT - sizeof(tri_frame_header_t)];
+            tri_ib_frag_header_t header;
+            uint8_t packet[TRI_IB_RING_SLOT - sizeof(tri_ib_frag_header_t)];
         } sent = {0}, slot = {0};
         const size_t length = TRI_WIRE_ALIGN
                               * random_below(&seed, sizeof(sent.packet) / TRI_WIRE_ALIGN + 1);
         size_t order[sizeof(sent)] = {0};
-        tri_frame_header_t header;
+        tri_ib_frag_header_t header;
 
         for (size_t i = 0; i < length; i++) {
             sent.packet[i] = 0 == random_below(&seed, 1 + round % 16) ? 0x80 | round : 0;
         }
-        sent.header = (tri_frame_header_t){0, length, random_next(&seed), round, UINT32_MAX};
-        sent.header.check = tri_ib_frame_check(&sent.header, sent.packet);
+        sent.header = (tri_ib_frag_header_t){0, length, random_next(&seed), round, UINT32_MAX};
+        sent.header.checksum = tri_ib_frag_checksum(&sent.header, sent.packet);
         for (size_t i = 0; i < sizeof(header) + length; i++) {
             const size_t other = random_below(&seed, i + 1);
 
@@ -63,7 +63,7 @@ TEST(policy_a_frame_is_whole_only_when_its_last_byte_has_landed_in_any_order)
         }
         for (size_t i = 0; i < sizeof(header) + length; i++) {
             ((uint8_t *) &slot)[order[i]] = ((const uint8_t *) &sent)[order[i]];
-            CHECK(tri_ib_frame_is_whole(&slot, &header)
+            CHECK(tri_ib_frag_is_whole(&slot, &header)
                   == (0 == memcmp(&slot, &sent, sizeof(sent))));
         }
     }
@@ -131,7 +131,7 @@ static int refuse_offers(struct ibv_qp *qp, struct ibv_send_wr *request,
                          struct ibv_send_wr **refused)
 {
     if (IBV_WR_RDMA_WRITE == request->opcode
-        && sizeof(tri_ring_offer_t) == request->sg_list->length) {
+        && sizeof(tri_ib_ring_offer_t) == request->sg_list->length) {
         refused_offers++;
         *refused = request;
         return EINVAL;

@@ -18,7 +18,7 @@ static bool make_classes(const char *receive_queues, tri_ib_class_t *classes)
     CHECK(!world_start(0, open_nothing, NULL));
     tri_params_set_defaults(tri_ib_param_table, &params);
     params.receive_queues = (char *) receive_queues;
-    return tri_ib_classes_make(&world.ranks[0].instance, &params, classes);
+    return TRI_OK == tri_ib_classes_make(&world.ranks[0].instance, &params, classes);
 }
 
 TEST(policy_depth_follows_the_logarithm_of_the_peers)
@@ -61,7 +61,7 @@ TEST(policy_takes_the_smallest_and_largest_receive_queues)
 {
     static const char *const bad[] = {"S",        "S,4096",         "Q,4096,8",  "S,64,8",
                                       "S,4096,1", "S,4096,8:P,x,8", "S,4096,8,x"};
-    const size_t headers = sizeof(tri_credit_header_t) + TRI_PACKET_OVERHEAD;
+    const size_t headers = sizeof(tri_ib_credit_header_t) + TRI_PACKET_OVERHEAD;
     tri_ib_class_t lanes[TRI_IB_LANES];
 
     CHECK(

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * A benchmark: the receive buffers that openib asks for as peers connect. No other component's
- * follow the number of peers. Its own queues.c runs here, on a device that only has limits.
+ * follow the number of peers. Its own cq.c runs here, on a device that only has limits.
  */
 #include "../../btl_openib/btl_openib.h"
 #include "crowd.h"
@@ -84,11 +84,12 @@ int ibv_destroy_cq(struct ibv_cq *cq)
 /* Returns the bytes of its reserve. */
 static size_t connect_lane(tri_ib_context_t *context, tri_lane_t lane)
 {
-    tri_ib_link_t link = {.module = context->module, .context = context, .lane = lane};
+    tri_ib_qp_t qp = {.module = context->module, .context = context, .lane = lane};
+    tri_ib_error_t error;
 
-    context->lanes[lane].links.count++;
-    CHECK(NULL == tri_ib_queues_admit(&link) && link.shard->shared_depth > 0);
-    return link.reserve * tri_ib_buffer_size(context, lane);
+    context->lanes[lane].qps.count++;
+    CHECK(TRI_OK == tri_ib_cq_group_add_qp(&qp, &error) && qp.group->shared_depth > 0);
+    return qp.dedicated * tri_ib_buffer_size(context, lane);
 }
 
 static bool measure(const tri_ib_class_t *classes, size_t peers)
@@ -106,7 +107,7 @@ static bool measure(const tri_ib_class_t *classes, size_t peers)
             reserves += connect_lane(&context, lane);
         }
     }
-    tri_ib_queues_destroy(&context);
+    tri_ib_cq_groups_destroy(&context);
     snprintf(label, sizeof(label), "MiB with %s, beside %zu B a peer", device->name,
              reserves / peers);
     return figures_report(label, (double) (buffer_bytes - reserves) / TRI_MIB, TARGET_MIB);
@@ -121,7 +122,7 @@ TEST(receive_buffers)
 
     crowd_open(1, 0);
     tri_params_set_defaults(tri_ib_param_table, &params);
-    CHECK(tri_ib_classes_make(&world.ranks[0].instance, &params, classes));
+    CHECK(TRI_OK == tri_ib_classes_make(&world.ranks[0].instance, &params, classes));
     crowd_close();
     printf("openib's receive buffers, with both lanes open to %zu peers\n", peers);
     for (device = devices; device < devices + tri_count_of(devices); device++) {

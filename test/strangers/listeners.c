@@ -69,7 +69,7 @@ static bool describe(int socket, listener_t *listener)
 /* The kernel holds this socket for us. */
 static bool describe_iwarp(const tri_module_t *module, listener_t *listener)
 {
-    tri_verbs_address_t address;
+    tri_ib_address_t address;
 
     if (0 != strcmp(module->caps.protocol, "iWARP") || 4 != module->caps.ip.version) {
         return false;

@@ -70,7 +70,7 @@ static size_t send_datagrams(const listener_t *listener)
     static const size_t lengths[] = {0,
                                      sizeof(tri_probe_t) - 1,
                                      sizeof(tri_probe_t),
-                                     sizeof(tri_direct_hello_t),
+                                     sizeof(tri_ib_oob_msg_t),
                                      sizeof(tri_uct_wireup_msg_t),
                                      sizeof(tri_uct_wireup_msg_t) + 1,
                                      8 * KIB};
@@ -81,7 +81,8 @@ static size_t send_datagrams(const listener_t *listener)
     if (PROBER == listener->kind) {
         memcpy(words, &(tri_probe_t){.kind = TRI_PROBE_PROPOSAL}, sizeof(tri_probe_t));
     } else {
-        memcpy(words, &(tri_hello_t){TRI_WIRE_VERSION, TRI_HELLO_REQUEST}, sizeof(tri_hello_t));
+        memcpy(words, &(tri_ib_cm_msg_t){TRI_WIRE_VERSION, TRI_IB_CM_REQUEST},
+               sizeof(tri_ib_cm_msg_t));
     }
     for (size_t i = 0; i < COUNT_OF(lengths); i++) {
         CHECK_EQUAL(send(visitor, words, lengths[i], 0), lengths[i]);

@@ -1,0 +1,414 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The life cycle of a queue pair, with either connection manager.
+ *
+ * If two ranks connect to each other at once, the request from the lower name wins.
+ */
+#include <errno.h>
+#include <stdarg.h>
+
+#include "opal/mca/common/trident/rma/memlock.h"
+#include "qp.h"
+
+/* A connection to our own process has two QPs. The passive one only serves atomics, so it is stored
+ * under a name that no process has, and the core is never told of it. */
+#define SELF_PASSIVE_NAME UINT64_MAX
+
+static tri_name_t cm_msg_sender(const tri_ib_context_t *context, const tri_ib_cm_msg_t *msg)
+{
+    if (TRI_IB_CM_REQUEST == msg->kind && context->module->self == msg->source) {
+        return SELF_PASSIVE_NAME;
+    }
+    return msg->source;
+}
+
+static void qp_queue_event(tri_ib_qp_t *qp)
+{
+    if (SELF_PASSIVE_NAME == qp->by_name.key) {
+        return;
+    }
+    if (!qp->has_events) {
+        qp->has_events = true;
+        qp->next_event = qp->context->event_queue;
+        qp->context->event_queue = qp;
+    }
+    tri_ib_events_signal(qp->context);
+}
+
+static void qp_free_address(tri_ib_qp_t *qp)
+{
+    free(qp->peer_address);
+    qp->peer_address = NULL;
+}
+
+void tri_ib_qp_down(tri_ib_qp_t *qp, const char *format, ...)
+{
+    va_list arguments;
+
+    if (TRI_IB_QP_DOWN == qp->state) {
+        return;
+    }
+    va_start(arguments, format);
+    qp->failure = tri_format_cause(format, arguments);
+    va_end(arguments);
+    qp->state = TRI_IB_QP_DOWN;
+    qp_free_address(qp);
+    qp_queue_event(qp);
+}
+
+void tri_ib_qp_failed(tri_ib_qp_t *qp, const char *what)
+{
+    char text[TRI_IB_FAILURE_MAX];
+
+    if (TRI_IB_QP_DOWN != qp->state) {
+        qp->refusal = tri_ib_describe_failure(what, errno, text, sizeof(text));
+        tri_ib_qp_down(qp, "%s", text);
+    }
+}
+
+/* Returns NULL if memory is short. If its queues cannot be set up, the QP is returned down. */
+static tri_ib_qp_t *qp_create(tri_ib_context_t *context, tri_name_t peer, tri_lane_t lane,
+                              uint64_t token)
+{
+    tri_ib_qp_t *qp = aligned_alloc(TRI_IB_QP_ALIGN, sizeof(*qp));
+    tri_ib_error_t error;
+
+    if (NULL == qp) {
+        return NULL;
+    }
+    *qp = (tri_ib_qp_t){.module = context->module,
+                        .context = context,
+                        .lane = lane,
+                        .peer_token = token,
+                        .refusal = TRI_IB_CM_FAILED};
+    tri_map_insert(&context->lanes[lane].qps, &qp->by_name, peer);
+    context->uncounted_memory += sizeof(*qp);
+
+    qp->ctrl = tri_ib_ctrl_take(context);
+    qp->ctrl_mr = context->ctrl_mr;
+    if (NULL == qp->ctrl) {
+        tri_ib_qp_failed(qp, "registering a control block");
+    } else if (TRI_OK != tri_ib_cq_group_add_qp(qp, &error)) {
+        errno = error.code;
+        tri_ib_qp_failed(qp, error.step);
+    }
+    return qp;
+}
+
+void tri_ib_qp_drop_abandoned(tri_ib_qp_t *qp)
+{
+    if (NULL != qp->abandoned && NULL != qp->abandoned->qp) {
+        rdma_destroy_qp(qp->abandoned);
+    }
+    if (NULL != qp->abandoned) {
+        rdma_destroy_id(qp->abandoned);
+    }
+    qp->abandoned = NULL;
+}
+
+void tri_ib_qp_destroy_handle(tri_ib_qp_t *qp)
+{
+    if (NULL != qp->handle) {
+        ibv_destroy_qp(qp->handle);
+    }
+    if (NULL != qp->id) {
+        qp->id->qp = NULL;
+        rdma_destroy_id(qp->id);
+    }
+    qp->handle = NULL;
+    qp->id = NULL;
+    qp_free_address(qp);
+}
+
+static void qp_start_connect(tri_ib_qp_t *qp, const tri_ib_address_t *peer)
+{
+    const tri_ib_port_t *port = &qp->module->port;
+    const bool both_oob = port->by_oob && 0 != peer->side.port;
+
+    qp->deadline = tri_now_ns() + qp->module->params.connect_timeout * TRI_NS_PER_MS;
+    tri_ib_timer_arm(qp->context);
+    if (port->by_rdmacm && 0 != peer->rdmacm_port
+        && (!both_oob || tri_ip_same_subnet(&port->ip, &peer->ip))) {
+        tri_ib_rdmacm_connect(qp, peer);
+    } else if (both_oob) {
+        tri_ib_oob_connect(qp, &peer->side);
+    } else {
+        tri_ib_qp_down(
+            qp, "one side connects only by rdmacm and the other only directly" TRI_REMEDY
+                "give both the same btl_*_cpc_include, gid_index, pkey, ib_service_level and mtu");
+    }
+}
+
+void tri_ib_connect(tri_conn_t *conn, const void *address, size_t length)
+{
+    tri_ib_context_t *context = tri_ib_context_of(conn->context);
+    const tri_name_t name = tri_peer_name(conn->peer);
+
+    if (sizeof(tri_ib_address_t) != length) {
+        tri_conn_fail(conn, "the peer's address is damaged");
+        return;
+    }
+    tri_ib_driver_enter(context->module);
+    pthread_mutex_lock(&context->setup_lock);
+    tri_ib_qp_t *qp = tri_ib_qp_named(tri_map_find(&context->lanes[conn->lane].qps, name));
+    if (NULL != qp) {
+        /* The peer has connected first. */
+        qp_queue_event(qp);
+    } else {
+        qp = qp_create(context, name, conn->lane, conn->token);
+        if (NULL != qp && TRI_IB_QP_DOWN != qp->state) {
+            qp_start_connect(qp, address);
+        }
+    }
+    pthread_mutex_unlock(&context->setup_lock);
+    tri_ib_driver_leave(context->module);
+
+    if (NULL == qp) {
+        tri_conn_fail(conn, "out of memory");
+    } else if (NULL != tri_ib_qp_of(conn)) {
+        tri_conn_ready(conn);
+    }
+}
+
+struct ibv_qp_init_attr tri_ib_qp_attributes(const tri_ib_qp_t *qp)
+{
+    const tri_ib_cq_group_t *group = qp->group;
+    const bool own_queue = NULL == group->srq;
+
+    return (struct ibv_qp_init_attr){.send_cq = group->cq,
+                                     .recv_cq = group->cq,
+                                     .srq = group->srq,
+                                     .cap = {.max_send_wr = TRI_IB_SEND_DEPTH + TRI_IB_RTR_POSTS,
+                                             .max_recv_wr = own_queue ? qp->dedicated : 0,
+                                             .max_send_sge = 2,
+                                             .max_recv_sge = own_queue ? 1 : 0,
+                                             .max_inline_data = qp->module->max_inline},
+                                     .qp_type = IBV_QPT_RC};
+}
+
+static tri_ib_cm_msg_t cm_msg_init(const tri_ib_context_t *context, uint64_t token, tri_lane_t lane,
+                                   tri_ib_cm_kind_t kind)
+{
+    return (tri_ib_cm_msg_t){.version = TRI_WIRE_VERSION,
+                             .kind = (uint8_t) kind,
+                             .lane = (uint8_t) lane,
+                             .reads = context->module->max_reads,
+                             .token = token,
+                             .source_token = context->module->token,
+                             .source = context->module->self,
+                             .buffer_size = (uint32_t) tri_ib_buffer_size(context, lane)};
+}
+
+tri_ib_cm_msg_t tri_ib_cm_msg_make(const tri_ib_qp_t *qp, tri_ib_cm_kind_t kind)
+{
+    tri_ib_cm_msg_t msg = cm_msg_init(qp->context, qp->peer_token, qp->lane, kind);
+
+    msg.needs_credits = qp->issues_credits;
+    msg.credit_limit = qp->dedicated;
+    msg.ctrl = (uintptr_t) qp->ctrl;
+    msg.ctrl_key = qp->ctrl_mr->rkey;
+    msg.mtu = qp->mtu_limit;
+    return msg;
+}
+
+bool tri_ib_cm_msg_is_for_us(tri_ib_context_t *context, const tri_ib_cm_msg_t *msg)
+{
+    if (NULL != msg && TRI_WIRE_VERSION == msg->version && context->module->token == msg->token
+        && msg->lane < TRI_IB_LANES) {
+        return true;
+    }
+    context->uncounted_drops++;
+    atomic_store(&context->has_events, true);
+    return false;
+}
+
+tri_ib_qp_t *tri_ib_qp_find(tri_ib_context_t *context, const tri_ib_cm_msg_t *msg)
+{
+    return tri_ib_qp_named(
+        tri_map_find(&context->lanes[msg->lane].qps, cm_msg_sender(context, msg)));
+}
+
+/* Handles a connect request. Returns a QP that has no verbs handle yet, for the caller to connect.
+ * If the request is refused, returns NULL and fills in `refusal`. */
+tri_ib_qp_t *tri_ib_qp_requested(tri_ib_context_t *context, const tri_ib_cm_msg_t *request,
+                                 tri_ib_cm_msg_t *refusal)
+{
+    tri_ib_qp_t *qp = tri_ib_qp_find(context, request);
+
+    *refusal = cm_msg_init(context, request->source_token, request->lane, TRI_IB_CM_NO_RESOURCES);
+    if (request->buffer_size != refusal->buffer_size) {
+        refusal->kind = TRI_IB_CM_OTHER_SIZE;
+        return NULL;
+    }
+    if (NULL == qp) {
+        qp = qp_create(context, cm_msg_sender(context, request), request->lane,
+                       request->source_token);
+    } else if (TRI_IB_QP_UP == qp->state
+               || (TRI_IB_QP_DOWN != qp->state && context->module->self < request->source)) {
+        refusal->kind = TRI_IB_CM_LOST_RACE;
+        return NULL;
+    }
+    if (NULL == qp) {
+        return NULL;
+    }
+    if (TRI_IB_QP_DOWN == qp->state) {
+        refusal->kind = (uint8_t) qp->refusal;
+        return NULL;
+    }
+    assert(!qp->is_connected);
+    /* On iWARP, destroying an unanswered request blocks until the peer answers it. */
+    if (TRI_IB_QP_CONNECTING == qp->state && NULL != qp->id) {
+        /* A verbs handle that rdmacm created is destroyed with its id. */
+        if (NULL != qp->id->qp) {
+            qp->handle = NULL;
+        }
+        qp->abandoned = qp->id;
+        qp->id = NULL;
+    }
+    tri_ib_qp_destroy_handle(qp);
+    return qp;
+}
+
+void tri_ib_qp_refused(tri_ib_qp_t *qp, const tri_ib_cm_msg_t *refusal)
+{
+    const size_t headers = sizeof(tri_ib_credit_header_t) + TRI_PACKET_OVERHEAD;
+
+    assert(TRI_IB_QP_CONNECTING == qp->state);
+    if (TRI_IB_CM_LOST_RACE == refusal->kind) {
+        qp->state = TRI_IB_QP_LOST_RACE;
+    } else if (TRI_IB_CM_OTHER_SIZE == refusal->kind) {
+        tri_ib_qp_down(qp,
+                       "its receive buffers hold %zu bytes and ours %zu" TRI_REMEDY
+                       "give all ranks the same sizes in btl_*_receive_queues",
+                       refusal->buffer_size - headers,
+                       tri_ib_buffer_size(qp->context, qp->lane) - headers);
+    } else if (TRI_IB_CM_MEMLOCK == refusal->kind) {
+        tri_ib_qp_down(qp, "it has reached its locked-memory limit" TRI_REMEDY TRI_RAISE_MEMLOCK);
+    } else if (TRI_IB_CM_NO_RESOURCES == refusal->kind) {
+        tri_ib_qp_down(qp, "its host is out of memory, or its device out of queues" TRI_REMEDY
+                               TRI_IB_QUEUES_REMEDY);
+    } else {
+        tri_ib_qp_down(qp, "its own end of the connection has failed" TRI_REMEDY
+                           "see that rank's message for the cause");
+    }
+}
+
+/* Posts an RTR work request, and repeats a post that the driver refuses for lack of memory. */
+static int qp_post_rtr(tri_ib_qp_t *qp, int (*post)(tri_ib_qp_t *qp))
+{
+    int error = ENOMEM;
+
+    for (int attempt = 0; tri_ib_is_temporary(error) && attempt < TRI_IB_POST_ATTEMPTS; attempt++) {
+        error = post(qp);
+    }
+    return error;
+}
+
+static int qp_write_rtr(tri_ib_qp_t *qp)
+{
+    return tri_ib_credits_write_update(qp, tri_ib_inline_id(qp, false), 0);
+}
+
+/* iWARP requires the active side to send first. Its ready-to-receive (RTR) message is a credit
+ * update, and the passive side posts nothing until that has arrived. Returns 0 or an errno. */
+static int qp_send_rtr(tri_ib_qp_t *qp)
+{
+    const int error = qp_post_rtr(qp, qp_write_rtr);
+
+    tri_ib_siw_start_rtr_check(qp);
+    if (0 != error || !qp->awaits_rtr_readback) {
+        return error;
+    }
+    return qp_post_rtr(qp, tri_ib_siw_read_rtr);
+}
+
+bool tri_ib_qp_poll_rtr(tri_ib_qp_t *qp)
+{
+    if (qp->rtr_is_done) {
+        qp->awaits_rtr_readback = false;
+    } else if (qp->awaits_rtr_readback) {
+        tri_ib_siw_check_rtr(qp);
+    } else {
+        qp->rtr_is_done = tri_ib_credits_read_update(qp);
+    }
+    return qp->rtr_is_done;
+}
+
+/* Call this when the handle is connected, or about to be accepted. A failure takes the QP down. */
+tri_status_t tri_ib_qp_up(tri_ib_qp_t *qp, const tri_ib_cm_msg_t *msg)
+{
+    const bool we_connected = TRI_IB_CM_ACCEPT == msg->kind;
+
+    assert(TRI_IB_QP_CONNECTING == qp->state || TRI_IB_QP_LOST_RACE == qp->state);
+    assert(NULL != qp->handle && !qp->is_connected);
+    assert(0 == qp->queued && 0 == qp->sent && 0 == qp->consumed);
+
+    qp->needs_credits = msg->needs_credits;
+    qp->allowed = msg->credit_limit;
+    qp->peer_ctrl = msg->ctrl;
+    qp->peer_ctrl_key = msg->ctrl_key;
+    qp_free_address(qp);
+
+    /* Post the receives only now, because a request that loses a race flushes its queue pair. */
+    errno = tri_ib_post_first_receives(NULL, qp->handle, &qp->unposted,
+                                       tri_ib_buffer_size(qp->context, qp->lane));
+    if (0 == errno && we_connected) {
+        errno = qp_send_rtr(qp);
+    }
+    if (0 != errno) {
+        tri_ib_qp_failed(qp, "the first post");
+        return TRI_FAILED;
+    }
+    qp->rtr_is_done = we_connected && !qp->awaits_rtr_readback;
+    qp->is_connected = true;
+    qp->state = TRI_IB_QP_UP;
+    qp_queue_event(qp);
+    return TRI_OK;
+}
+
+tri_status_t tri_ib_qp_check(tri_ib_qp_t *qp)
+{
+    if (qp->is_dead) {
+        tri_conn_fail(qp->conn, "%s", tri_ib_failure_of(qp));
+        return TRI_FAILED;
+    }
+    return tri_ib_qp_poll_rtr(qp) ? TRI_OK : TRI_AGAIN;
+}
+
+tri_status_t tri_ib_post_failed(tri_ib_qp_t *qp, int error)
+{
+    tri_ib_assert_send_slots(qp);
+    if (tri_ib_is_temporary(error)) {
+        return TRI_AGAIN;
+    }
+    tri_conn_fail(qp->conn, "posting to the queue pair failed: %s", strerror(error));
+    return TRI_FAILED;
+}
+
+void tri_ib_qps_visit(tri_ib_context_t *context, tri_map_visit_fn_t visit, void *argument)
+{
+    for (size_t lane = 0; lane < TRI_IB_LANES; lane++) {
+        tri_map_visit(&context->lanes[lane].qps, visit, argument);
+    }
+}
+
+static void qp_destroy(tri_map_node_t *node, TRI_UNUSED void *argument)
+{
+    tri_ib_qp_t *qp = tri_ib_qp_named(node);
+
+    if (NULL != qp->id && qp->is_connected) {
+        (void) rdma_disconnect(qp->id);
+    }
+    tri_ib_qp_destroy_handle(qp);
+    tri_ib_qp_drop_abandoned(qp);
+    free(qp->failure);
+    free(qp);
+}
+
+void tri_ib_qps_destroy(tri_ib_context_t *context)
+{
+    tri_map_clear(&context->qps_by_number, NULL, NULL);
+    for (size_t lane = 0; lane < TRI_IB_LANES; lane++) {
+        tri_map_clear(&context->lanes[lane].qps, qp_destroy, NULL);
+    }
+}

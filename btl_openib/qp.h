@@ -1,0 +1,165 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The fast path of a queue pair: credits, and posting within the limits of its send queue and
+ * CQ. */
+#ifndef TRI_IB_QP_H
+#define TRI_IB_QP_H
+
+#include <errno.h>
+
+#include "btl_openib.h"
+
+enum {
+    TRI_IB_SIGNAL_INTERVAL = 12, /* inline sends for each completion; the count must fit an id */
+    TRI_IB_CONTROL_SLOTS = 2,    /* slots that data leaves free for credit messages */
+};
+
+_Static_assert((TRI_IB_SIGNAL_INTERVAL + 1) * TRI_IB_REQUEST_KINDS <= TRI_IB_QP_ALIGN,
+               "a QP's address has room for a kind and a count");
+
+/* These three need the context, not the setup lock. */
+bool tri_ib_qp_poll_rtr(tri_ib_qp_t *qp);
+TRI_COLD tri_status_t tri_ib_qp_check(tri_ib_qp_t *qp);
+TRI_COLD tri_status_t tri_ib_post_failed(tri_ib_qp_t *qp, int error);
+
+/* A dead QP is exempt, because its flush can complete requests that were never counted. */
+static inline void tri_ib_assert_send_slots(TRI_UNUSED const tri_ib_qp_t *qp)
+{
+    assert(qp->is_dead || qp->queued <= TRI_IB_SEND_DEPTH);
+    assert(qp->is_dead || qp->unsignalled <= qp->queued);
+    assert(qp->is_dead || qp->buffers <= qp->queued);
+}
+
+/* Returns false if the peer's write has landed only in part. */
+TRI_INLINE bool tri_ib_credit_update_read(const volatile tri_ib_credit_update_t *update,
+                                          uint32_t *total)
+{
+    *total = update->total;
+    const bool is_whole = *total == ~update->inverted;
+    /* The fence keeps the accesses that the update permits from moving before it. */
+    atomic_thread_fence(memory_order_acquire);
+    return is_whole;
+}
+
+/* Applies the credit limit that came in a packet's header. */
+TRI_INLINE void tri_ib_credits_note_limit(tri_ib_qp_t *qp, uint32_t credit_limit)
+{
+    if (qp->needs_credits) {
+        (void) tri_ib_credits_read_update(qp);
+        if (tri_offset_after(credit_limit, qp->allowed)) {
+            qp->allowed = credit_limit;
+        }
+    }
+}
+
+TRI_INLINE void tri_ib_qp_set_pending(tri_ib_qp_t *qp)
+{
+    if (!qp->is_pending) {
+        qp->is_pending = true;
+        qp->next_pending = qp->context->pending;
+        qp->context->pending = qp;
+    }
+}
+
+/* Returns 0 or an errno. Some drivers give a negative one. */
+TRI_INLINE int tri_ib_post_send(const tri_ib_qp_t *qp, struct ibv_send_wr *requests,
+                                struct ibv_send_wr **refused)
+{
+    tri_ib_driver_enter(qp->module);
+    const int error = ibv_post_send(qp->handle, requests, refused);
+    tri_ib_driver_leave(qp->module);
+    return abs(error);
+}
+
+TRI_INLINE size_t tri_ib_free_slots(const tri_ib_qp_t *qp)
+{
+    const size_t limit = atomic_load_explicit(&qp->group->send_limit, memory_order_relaxed);
+    return tri_min(TRI_IB_SEND_DEPTH - qp->queued, limit - qp->group->sends);
+}
+
+/* Returns TRI_OK if there are send slots for `count` work requests and `spare` more. */
+TRI_INLINE tri_status_t tri_ib_can_post(tri_ib_qp_t *qp, size_t count, size_t spare)
+{
+    if (tri_unlikely(qp->is_dead || !qp->rtr_is_done)) {
+        const tri_status_t status = tri_ib_qp_check(qp);
+        if (TRI_OK != status) {
+            return status;
+        }
+    }
+    return tri_likely(tri_ib_free_slots(qp) >= count + spare) ? TRI_OK : TRI_AGAIN;
+}
+
+/* Only the completion of a later request frees the slot of an unsignalled one. So when the CQ is
+ * getting full, signal every request, or an idle QP would hold slots that others need. */
+TRI_INLINE bool tri_ib_must_signal(const tri_ib_qp_t *qp)
+{
+    const size_t limit = atomic_load_explicit(&qp->group->send_limit, memory_order_relaxed);
+    return qp->unsignalled + 1 >= TRI_IB_SIGNAL_INTERVAL || qp->group->sends >= limit / 4;
+}
+
+/* Returns the slots that a signalled inline request frees. The number is capped, because a refused
+ * chain of writes can leave more unsignalled requests than an id can count. */
+TRI_INLINE uint32_t tri_ib_inline_retires(const tri_ib_qp_t *qp)
+{
+    return (uint32_t) tri_min(qp->unsignalled + 1, TRI_IB_SIGNAL_INTERVAL);
+}
+
+/* The id of a request that has no buffer or operation behind it. */
+TRI_INLINE uint64_t tri_ib_inline_id(const tri_ib_qp_t *qp, bool signalled)
+{
+    const uint64_t retires = signalled ? tri_ib_inline_retires(qp) : 0;
+    return (uintptr_t) qp + retires * TRI_IB_REQUEST_KINDS + TRI_IB_INLINE;
+}
+
+/* `retires` is the number of slots that the last request's completion will free. */
+TRI_INLINE void tri_ib_count_posted(tri_ib_qp_t *qp, uint32_t count, uint32_t retires)
+{
+    qp->queued += count;
+    qp->group->sends += count;
+    qp->unsignalled += count - retires;
+}
+
+TRI_INLINE uint32_t tri_ib_retires_of(uint64_t inline_id)
+{
+    return inline_id % TRI_IB_QP_ALIGN / TRI_IB_REQUEST_KINDS;
+}
+
+/* A software device can queue a request and then fail to ring its doorbell. Such a request may yet
+ * be flushed, so it counts as posted, and its connection as failed. */
+TRI_INLINE tri_status_t tri_ib_post_chain(tri_ib_qp_t *qp, struct ibv_send_wr *requests,
+                                          uint32_t count, uint32_t retires)
+{
+    struct ibv_send_wr *refused = NULL;
+    const int error = tri_ib_post_send(qp, requests, &refused);
+
+    if (tri_unlikely(0 != error)) {
+        if (NULL != refused) {
+            tri_ib_count_posted(qp, (uint32_t) (refused - requests), 0);
+            return tri_ib_post_failed(qp, error);
+        }
+        tri_conn_fail(qp->conn, "the queue pair is not connected: %s", strerror(error));
+    }
+    tri_ib_count_posted(qp, count, retires);
+    return TRI_OK;
+}
+
+TRI_INLINE tri_status_t tri_ib_post(tri_ib_qp_t *qp, struct ibv_send_wr *request, uint32_t retires)
+{
+    return tri_ib_post_chain(qp, request, 1, retires);
+}
+
+/* Gives the request its id and its flags. */
+TRI_INLINE void tri_ib_make_inline(const tri_ib_qp_t *qp, struct ibv_send_wr *request)
+{
+    const bool signalled = tri_ib_must_signal(qp);
+
+    request->wr_id = tri_ib_inline_id(qp, signalled);
+    request->send_flags = IBV_SEND_INLINE | (signalled ? IBV_SEND_SIGNALED : 0);
+}
+
+TRI_INLINE tri_status_t tri_ib_post_inline(tri_ib_qp_t *qp, struct ibv_send_wr *request)
+{
+    tri_ib_make_inline(qp, request);
+    return tri_ib_post(qp, request, tri_ib_retires_of(request->wr_id));
+}
+
+#endif
