@@ -150,6 +150,7 @@ void tri_ofi_shm_describe(tri_caps_t *caps);
 bool tri_ofi_shm_has_room(tri_instance_t *instance, size_t endpoints);
 void tri_ofi_shm_set_name(const tri_ofi_module_t *module, const tri_ofi_context_t *context);
 bool tri_ofi_needs_late_options(const tri_ofi_module_t *module);
+bool tri_ofi_refuses_multi_recv_in_flood(const struct fi_info *info);
 bool tri_ofi_overruns_multi_recv(const struct fi_info *info);
 bool tri_ofi_can_close_unbound_ep(const struct fi_info *info);
 /* Returns whether it set the variable, which the caller then unsets to restore the environment. */

@@ -197,7 +197,8 @@ static tri_ofi_module_t *module_create(const tri_instance_t *instance,
     module->ep_mode = ep_mode;
     module->rd_num = params->rd_num;
     module->cq_read_count = params->num_cq_read;
-    module->allows_multi_recv = !params->disable_multi_recv && !tri_ofi_overruns_multi_recv(info);
+    module->allows_multi_recv = !params->disable_multi_recv && !tri_ofi_overruns_multi_recv(info)
+                                && !tri_ofi_refuses_multi_recv_in_flood(info);
     module->has_progress_thread = instance->settings.progress_thread;
     /* Where Trident chooses the memory keys, a process outside the job should not be able to
      * guess them. */

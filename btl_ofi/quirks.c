@@ -66,6 +66,15 @@ bool tri_ofi_needs_late_options(const tri_ofi_module_t *module)
     return TRI_MEDIUM_MEMORY == module->core.caps.medium && FI_MAJOR(fi_version()) < 2;
 }
 
+/* For shm before libfabric 1.19. Unexpected packets and posted receives share a fixed pool of
+ * entries. A multi-receive buffer needs a free entry, so a flood makes its post fail with
+ * FI_ENOMEM. A plain receive takes over the entry of an unexpected packet. */
+bool tri_ofi_refuses_multi_recv_in_flood(const struct fi_info *info)
+{
+    return FI_VERSION_LT(fi_version(), FI_VERSION(1, 19))
+           && 0 == strcmp(info->fabric_attr->prov_name, "shm");
+}
+
 /* For ofi_rxm from libfabric 2.0. After a packet that exceeds what is left of a multi-receive
  * buffer, it places all later packets beyond that buffer's end. Any sender can cause that. */
 bool tri_ofi_overruns_multi_recv(const struct fi_info *info)

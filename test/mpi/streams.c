@@ -70,6 +70,34 @@ MPI_TEST(unexpected_flood)
     free(buffers);
 }
 
+/* Rank 0 pauses between its receives, so that the senders fill the provider's queue with more
+ * packets than the posted buffers hold. */
+MPI_TEST(flood_of_a_slow_receiver)
+{
+    enum { COUNT = 3000, SIZE = 1024, PAUSE_EVERY = 250, PAUSE_US = 30000 };
+    char *buffers = test_alloc((size_t) COUNT * SIZE);
+    MPI_Request *requests = test_alloc(COUNT * sizeof(MPI_Request));
+
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (0 != rank) {
+        for (size_t i = 0; i < COUNT; i++) {
+            pattern_fill(buffers + i * SIZE, SIZE, i + (size_t) rank);
+            MPI_Isend(buffers + i * SIZE, SIZE, MPI_BYTE, 0, 0, MPI_COMM_WORLD, &requests[i]);
+        }
+        MPI_Waitall(COUNT, requests, MPI_STATUSES_IGNORE);
+    }
+    for (size_t i = 0; 0 == rank && i < COUNT; i++) {
+        if (0 == i % PAUSE_EVERY) {
+            usleep(PAUSE_US);
+        }
+        for (int from = 1; from < ranks; from++) {
+            receive_pattern(SIZE, i + (size_t) from, from, MPI_COMM_WORLD);
+        }
+    }
+    free(requests);
+    free(buffers);
+}
+
 static void post_both_ways(size_t count, size_t size)
 {
     char *outgoing = test_alloc(count * size);

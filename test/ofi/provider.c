@@ -168,6 +168,8 @@ TEST(small_sends_are_injected_and_large_ones_not_copied)
     CHECK_EQUAL(calls_of("gathered send"), 1);
     const bool is_overrun = FI_MAJOR(fi_version()) >= 2
                             && NULL != strstr(tri_module_of(btl_of(0))->caps.protocol, "ofi_rxm");
-    CHECK_EQUAL(calls_of("multi-receive") > 0, !is_overrun);
+    const bool is_refused = FI_VERSION_LT(fi_version(), FI_VERSION(1, 19))
+                            && NULL != strstr(tri_module_of(btl_of(0))->caps.protocol, "shm");
+    CHECK_EQUAL(calls_of("multi-receive") > 0, !is_overrun && !is_refused);
     traffic_end();
 }

@@ -79,6 +79,7 @@ def cases_on(build, transport):
     patient = transport.but(coalesce_gap=1000000)
     yield "bursts_share_packets", partial(build.job, case="bursts_share_packets", transport=patient)
     yield "unexpected_flood", partial(job, case="unexpected_flood", ranks=4)
+    yield "flood_of_a_slow_receiver", partial(job, case="flood_of_a_slow_receiver", ranks=4)
     yield "a_busy_peer", partial(job, case="a_busy_peer_does_not_stall_the_others", ranks=3)
     for ranks in range(2, 9):
         yield f"collectives/{ranks}", partial(job, case="collectives", ranks=ranks)

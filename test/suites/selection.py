@@ -49,6 +49,7 @@ SAMPLE = [
     Row("paths", "/linking/", ALL, 0),
     Row("paths", "", ALL, 10),
     Row("mpi", "/collectives/4$", ALL, ALL),
+    Row("mpi", "^mpi/ofi:shm/flood_of_a_slow_receiver$", ALL, ALL),
     Row("mpi", "/sizes$", 2, 2),
     Row("mpi", "", 8, 14),
     Row("hosts", "^hosts/(?!ofi:sockets).*/direct$", ALL, ALL),
