@@ -393,6 +393,7 @@ void tri_ib_siw_occupy_bad_offset(tri_ib_module_t *module);
 void tri_ib_siw_start_rtr_check(tri_ib_qp_t *qp);
 int tri_ib_siw_read_rtr(tri_ib_qp_t *qp);
 void tri_ib_siw_check_rtr(tri_ib_qp_t *qp);
+uint32_t tri_ib_siw_split_offset(uint64_t source, size_t length);
 TRI_COLD void tri_ib_siw_check_blocked_connect(tri_ib_context_t *context);
 void tri_ib_mlx5_init_driver_lock(tri_ib_devices_t *devices);
 

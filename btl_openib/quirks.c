@@ -9,6 +9,8 @@ enum {
     SOFT_ROCE_VENDOR = 0xffffff,
     PLACEHOLDER_ENTRIES = 32768,
     RESEND_DOUBLINGS_MAX = 10,
+    SIW_SHORT_PAYLOAD = 32,
+    SMALLEST_PAGE = 4096,
 };
 
 bool tri_ib_is_siw(const tri_ib_port_t *port)
@@ -84,6 +86,21 @@ void tri_ib_siw_check_rtr(tri_ib_qp_t *qp)
     qp->rtr_is_done = true;
     qp->awaits_rtr_readback = false;
 }
+
+/* siw corrupts a payload of up to SIW_SHORT_PAYLOAD bytes that is not inline and whose source
+ * crosses a page boundary (siw_try_1seg; Linux commit aac27aa8c5cf fixes it). Returns the bytes
+ * before that boundary, or 0 if the payload is safe. The peer serves a read, and its driver and
+ * page size are unknown, so every iWARP device splits such a transfer. */
+uint32_t tri_ib_siw_split_offset(uint64_t source, size_t length)
+{
+    const uint32_t head = SMALLEST_PAGE - (uint32_t) (source % SMALLEST_PAGE);
+
+    return length <= SIW_SHORT_PAYLOAD && head < length ? head : 0;
+}
+
+/* Sends need no split. A send buffer starts on a cache line, and a control block lies within one
+ * page. */
+_Static_assert(0 == TRI_CACHE_LINE % SIW_SHORT_PAYLOAD, "a short send crosses no page boundary");
 
 /* If the network drops packets, siw keeps the event thread in rdma_connect for up to two minutes.
  * That thread's timer cannot fire meanwhile, so the polling thread checks the deadline. */

@@ -140,9 +140,10 @@ tri_status_t tri_ib_send(tri_conn_t *conn, tri_op_t *op)
 
 enum { WRITES_MAX = 8 };
 
+/* The two further requests are the second half of a split write, and the read that follows. */
 typedef struct chain {
-    struct ibv_send_wr requests[WRITES_MAX + 1];
-    struct ibv_sge pieces[WRITES_MAX + 1];
+    struct ibv_send_wr requests[WRITES_MAX + 2];
+    struct ibv_sge pieces[WRITES_MAX + 2];
     uint32_t count;
 } chain_t;
 
@@ -162,15 +163,32 @@ static void chain_add(chain_t *chain, const tri_ib_qp_t *qp, enum ibv_wr_opcode 
                                               .wr.rdma = {remote, rkey}};
 }
 
+/* Returns the send slots to reserve for a transfer that chain_add_transfer may split in two. */
+static size_t split_slots(const tri_ib_qp_t *qp)
+{
+    return qp->module->port.is_iwarp ? 1 : 0;
+}
+
 static void chain_add_transfer(chain_t *chain, const tri_ib_qp_t *qp, const tri_rma_t *rma)
 {
     const struct ibv_mr *local = rma->op.mr->handle;
+    const bool is_put = TRI_OP_PUT == rma->op.kind;
+    const enum ibv_wr_opcode opcode = is_put ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
+    const uintptr_t address = (uintptr_t) rma->local;
+    uint32_t head = 0;
     uint32_t rkey;
 
     memcpy(&rkey, rma->target.rkey, sizeof(rkey));
-    chain_add(chain, qp, TRI_OP_PUT == rma->op.kind ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
-              (struct ibv_sge){(uintptr_t) rma->local, (uint32_t) rma->size, local->lkey},
-              rma->remote, rkey);
+    if (qp->module->port.is_iwarp && (!is_put || rma->size > qp->module->max_inline)) {
+        head = tri_ib_siw_split_offset(is_put ? address : rma->remote, rma->size);
+    }
+    if (tri_unlikely(0 != head)) {
+        chain_add(chain, qp, opcode, (struct ibv_sge){address, head, local->lkey}, rma->remote,
+                  rkey);
+    }
+    chain_add(chain, qp, opcode,
+              (struct ibv_sge){address + head, (uint32_t) rma->size - head, local->lkey},
+              rma->remote + head, rkey);
 }
 
 /* Posts the chain with one doorbell. Only its last request is signalled. */
@@ -192,21 +210,23 @@ tri_status_t tri_ib_put(tri_conn_t *conn, tri_rma_t *first, size_t *count)
 {
     tri_ib_qp_t *qp = tri_ib_qp_of(conn);
     const size_t fences = qp->module->port.is_iwarp ? 1 : 0;
-    const tri_status_t status = tri_ib_can_post(qp, 1 + fences, TRI_IB_CONTROL_SLOTS);
+    const size_t reserved = fences + split_slots(qp) + TRI_IB_CONTROL_SLOTS;
+    const tri_status_t status = tri_ib_can_post(qp, 1, reserved);
     tri_op_t *last = &first->op;
+    size_t taken = 1;
     chain_t chain;
 
     if (TRI_OK != status) {
         return status;
     }
-    *count = tri_min(tri_min(*count, WRITES_MAX),
-                     tri_ib_free_slots(qp) - fences - TRI_IB_CONTROL_SLOTS);
+    const size_t room = tri_min(WRITES_MAX, tri_ib_free_slots(qp) - reserved);
     chain.count = 0;
     chain_add_transfer(&chain, qp, first);
-    while (chain.count < *count) {
+    for (; taken < *count && chain.count < room; taken++) {
         last = last->next;
         chain_add_transfer(&chain, qp, tri_rma_of(last));
     }
+    *count = taken;
     /* An iWARP write completes when it is sent. Add a read, which is answered only after the write
      * has landed. */
     if (0 != fences) {
@@ -220,7 +240,7 @@ tri_status_t tri_ib_put(tri_conn_t *conn, tri_rma_t *first, size_t *count)
 tri_status_t tri_ib_get(tri_conn_t *conn, tri_rma_t *get)
 {
     tri_ib_qp_t *qp = tri_ib_qp_of(conn);
-    const tri_status_t status = tri_ib_can_post(qp, 1, TRI_IB_CONTROL_SLOTS);
+    const tri_status_t status = tri_ib_can_post(qp, 1 + split_slots(qp), TRI_IB_CONTROL_SLOTS);
     chain_t chain;
 
     if (TRI_OK != status) {

@@ -95,6 +95,77 @@ TEST(a_peer_outside_mpi_accepts_and_serves_rdma)
     traffic_end();
 }
 
+enum { PAGE = 4096, SMALL_MAX = 32, SMALL_TRANSFERS = SMALL_MAX * (SMALL_MAX - 1) / 2 };
+
+static void count_completion(TRI_UNUSED mca_btl_base_module_t *btl, TRI_UNUSED tri_peer_t *peer,
+                             TRI_UNUSED void *local,
+                             TRI_UNUSED mca_btl_base_registration_handle_t *local_handle,
+                             void *completed, TRI_UNUSED void *data, int status)
+{
+    CHECK_EQUAL(status, OPAL_SUCCESS);
+    ++*(size_t *) completed;
+}
+
+/* Transfers 2 to SMALL_MAX bytes from every place that crosses a page boundary. Returns the number
+ * of transfers that left wrong bytes. */
+static size_t count_wrong_small_transfers(bool is_put)
+{
+    const size_t area = 2 * PAGE + SMALL_TRANSFERS * SMALL_MAX;
+    const transfer_t *buffers = prepare_transfer(0, 1, is_put, area);
+    const char *source = is_put ? buffers->local : buffers->remote;
+    const char *destination = is_put ? buffers->remote : buffers->local;
+    const size_t boundary = PAGE + (PAGE - (uintptr_t) source % PAGE) % PAGE;
+    char *expected = test_alloc(area);
+    mca_btl_base_module_t *btl = btl_of(0);
+    size_t started = 0;
+    size_t completed = 0;
+    size_t wrong = 0;
+
+    /* siw copies a write correctly if it can send it at once, so a large one goes first. */
+    transfer(0, 1, true, 3000000);
+    for (size_t size = 2; size <= SMALL_MAX; size++) {
+        for (size_t head = 1; head < size; head++) {
+            const size_t from = boundary - head;
+            const size_t to = SMALL_MAX * started++;
+
+            memcpy(expected + to, source + from, size);
+            CHECK_EQUAL((is_put ? btl->btl_put : btl->btl_get)(
+                            btl, endpoint_of(0, 1), buffers->local + (is_put ? from : to),
+                            (uintptr_t) buffers->remote + (is_put ? to : from),
+                            buffers->local_handle, buffers->remote_handle, size, 0,
+                            MCA_BTL_NO_ORDER, count_completion, &completed, NULL),
+                        OPAL_SUCCESS);
+        }
+    }
+    PROGRESS_UNTIL(SMALL_TRANSFERS == completed);
+    settle();
+    for (size_t to = 0; to < started * SMALL_MAX; to += SMALL_MAX) {
+        if (0 != memcmp(destination + to, expected + to, SMALL_MAX)) {
+            wrong++;
+        }
+    }
+    free(expected);
+    return wrong;
+}
+
+TEST(small_transfers_across_a_page_boundary)
+{
+    prepare(2);
+    params.max_inline_data = 0;
+    world_start_all(tri_ib_open_modules, &params);
+    isend(0, 1, 8);
+    settle();
+
+    const size_t wrong_gets = count_wrong_small_transfers(false);
+    const size_t wrong_puts = count_wrong_small_transfers(true);
+    if (0 != wrong_gets + wrong_puts) {
+        test_fail(__FILE__, __LINE__, "%zu gets and %zu puts left wrong bytes", wrong_gets,
+                  wrong_puts);
+    }
+    CHECK_EQUAL(counters_of(0).software_puts + counters_of(0).software_gets, 0);
+    traffic_end();
+}
+
 /* An overrun would end the connection on iWARP. */
 TEST(many_senders_do_not_overrun_a_peer_outside_mpi)
 {

@@ -30,6 +30,7 @@ SAMPLE = [
     Row("verbs", "^lab/verbs:rxe/direct/", 0, 2),
     Row("verbs", "^lab/", 0, ALL),
     Row("openib", "^lab/.*/shared/random_traffic$", 0, ALL),
+    Row("openib", "^lab/openib:siw/shared/small_transfers_across_a_page_boundary$", 0, ALL),
     Row("openib", "^lab/", 0, 2),
     Row("uct", "^lab/", 0, 1),
     Row("windows", "^lab/", 0, 1),
