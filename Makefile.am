@@ -15,8 +15,8 @@ dist_bin_SCRIPTS =
 dist_man_MANS =
 check_PROGRAMS =
 check_LTLIBRARIES =
-EXTRA_DIST = LICENSE README.md autogen.sh docs common/plugin/missing config/in-tree \
-	contrib/check contrib/debian contrib/env.sh.in contrib/guest contrib/in-tree contrib/lab \
+EXTRA_DIST = LICENSE README.md autogen.sh docs common/btl/missing config/in-tree \
+	contrib/check contrib/check-layers contrib/debian contrib/env.sh.in contrib/guest contrib/in-tree contrib/lab \
 	contrib/lib contrib/make-deb contrib/modulefile.in contrib/quickstart contrib/reference \
 	.clang-format .clang-tidy
 CLEANFILES = env.sh modulefiles/trident
@@ -47,7 +47,7 @@ libtrident_openib_la_LDFLAGS = $(COMPONENT_LDFLAGS)
 libtrident_openib_la_LIBADD = libopenib.la libmca_common_trident.la $(OPENIB_LIBS) $(OPAL_LIBS)
 
 noinst_LTLIBRARIES += loader_openib.la
-loader_openib_la_SOURCES = common/plugin/loader.c btl_openib/component.c btl_openib/params.c
+loader_openib_la_SOURCES = common/btl/loader.c btl_openib/component.c btl_openib/params.c
 loader_openib_la_CPPFLAGS = $(LOADER_CPPFLAGS) $(OPENIB_CPPFLAGS) \
 	-DTRI_NAME=$(OPENIB_NAME) -DTRI_PLAIN_NAME='"openib"'
 loader_openib_la_LDFLAGS = $(LOADER_LDFLAGS)
@@ -65,7 +65,7 @@ libtrident_uct_la_LDFLAGS = $(COMPONENT_LDFLAGS)
 libtrident_uct_la_LIBADD = libbtl_uct.la libmca_common_trident.la $(UCT_LIBS) $(OPAL_LIBS) $(DL_LIBS)
 
 noinst_LTLIBRARIES += loader_uct.la
-loader_uct_la_SOURCES = common/plugin/loader.c btl_uct/component.c btl_uct/params.c
+loader_uct_la_SOURCES = common/btl/loader.c btl_uct/component.c btl_uct/params.c
 loader_uct_la_CPPFLAGS = $(LOADER_CPPFLAGS) $(UCT_CPPFLAGS) \
 	-DTRI_NAME=$(UCT_NAME) -DTRI_PLAIN_NAME='"uct"'
 loader_uct_la_LDFLAGS = $(LOADER_LDFLAGS)
@@ -83,7 +83,7 @@ libtrident_ofi_la_LDFLAGS = $(COMPONENT_LDFLAGS)
 libtrident_ofi_la_LIBADD = libofi.la libmca_common_trident.la $(OFI_LIBS) $(OPAL_LIBS)
 
 noinst_LTLIBRARIES += loader_ofi.la
-loader_ofi_la_SOURCES = common/plugin/loader.c btl_ofi/component.c btl_ofi/params.c
+loader_ofi_la_SOURCES = common/btl/loader.c btl_ofi/component.c btl_ofi/params.c
 loader_ofi_la_CPPFLAGS = $(LOADER_CPPFLAGS) $(OFI_CPPFLAGS) \
 	-DTRI_NAME=$(OFI_NAME) -DTRI_PLAIN_NAME='"ofi"'
 loader_ofi_la_LDFLAGS = $(LOADER_LDFLAGS)

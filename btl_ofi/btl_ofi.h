@@ -6,12 +6,11 @@
 #ifndef TRI_BTL_OFI_H
 #define TRI_BTL_OFI_H
 
-#include "opal/mca/common/trident/mca/param.h"
-#include "opal/mca/common/trident/route/ip.h"
 #include "opal/mca/common/trident/transport.h"
+#include "opal/mca/common/trident/util/ip.h"
+#include "opal/mca/common/trident/util/param.h"
 #include "opal/mca/common/trident/util/text.h"
 
-#include <assert.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
@@ -79,7 +78,7 @@ typedef struct tri_ofi_buffer_set {
 } tri_ofi_buffer_set_t;
 
 typedef struct tri_ofi_context {
-    tri_context_t core;
+    tri_worker_t core;
     struct fid_ep *endpoint; /* that transmits */
     struct fid_ep *receiver; /* the same, or a receive context */
     struct fid_cq *cq;
@@ -98,7 +97,7 @@ typedef struct tri_ofi_context {
 } tri_ofi_context_t;
 
 typedef struct tri_ofi_module {
-    tri_module_t core;
+    tri_device_t core;
     struct fi_info *info;
     struct fid_fabric *fabric;
     struct fid_domain *domain;
@@ -111,18 +110,18 @@ typedef struct tri_ofi_module {
     size_t rd_num;
     size_t cq_read_count;
     bool allows_multi_recv;
-    tri_directory_t *directory; /* core.instance is set only after the first context is made */
+    tri_runtime_t *runtime; /* core.component is set only after the first context is made */
     bool has_progress_thread;
     bool uses_monitor;
 } tri_ofi_module_t;
 
-typedef struct tri_ofi_conn {
-    tri_conn_t core;
+typedef struct tri_ofi_link {
+    tri_link_t core;
     fi_addr_t address;
-} tri_ofi_conn_t;
+} tri_ofi_link_t;
 
 _Static_assert(sizeof(tri_ofi_rkey_t) <= TRI_RKEY_MAX, "the key fits a handle");
-_Static_assert(sizeof(struct fi_context2) <= sizeof(((tri_op_t *) NULL)->scratch),
+_Static_assert(sizeof(struct fi_context2) <= sizeof(((tri_request_t *) NULL)->scratch),
                "an operation holds the provider's context");
 
 /* params.c */
@@ -130,10 +129,10 @@ extern const tri_param_t tri_ofi_param_table[];
 extern const char tri_ofi_default_exclude[];
 
 /* select.c: opens a module for each domain that the parameters select. */
-void tri_ofi_open_modules(tri_instance_t *instance, const void *param_values);
+void tri_ofi_open_modules(tri_component_t *component, const void *param_values);
 
 /* device.c: tri_ofi_open_domains succeeds if any of the provider's domains opened. */
-tri_status_t tri_ofi_open_domains(tri_instance_t *instance, const tri_ofi_params_t *params,
+tri_status_t tri_ofi_open_domains(tri_component_t *component, const tri_ofi_params_t *params,
                                   const char *provider);
 bool tri_ofi_interface_of(const struct fi_info *info, tri_interface_t *interface);
 
@@ -142,12 +141,12 @@ struct fi_info *tri_ofi_query_all(const tri_ofi_params_t *params, int *rc);
 struct fi_info *tri_ofi_query_ep_mode(const struct fi_info *plain, unsigned ep_mode,
                                       size_t contexts);
 struct fi_info *tri_ofi_query_names(void);
-tri_medium_t tri_ofi_medium(const struct fi_info *info);
+tri_device_type_t tri_ofi_medium(const struct fi_info *info);
 void tri_ofi_device_name(const struct fi_info *info, char *name, size_t size);
 
 /* quirks.c: tri_ofi_shm_has_room records why shm is skipped if /dev/shm is too small. */
 void tri_ofi_shm_describe(tri_caps_t *caps);
-bool tri_ofi_shm_has_room(tri_instance_t *instance, size_t endpoints);
+bool tri_ofi_shm_has_room(tri_component_t *component, size_t endpoints);
 void tri_ofi_shm_set_name(const tri_ofi_module_t *module, const tri_ofi_context_t *context);
 bool tri_ofi_needs_late_options(const tri_ofi_module_t *module);
 bool tri_ofi_refuses_multi_recv_in_flood(const struct fi_info *info);
@@ -159,7 +158,7 @@ void tri_ofi_rxm_unset_queue_length(void);
 enum fi_threading tri_ofi_threading_for_contexts(const char *provider);
 
 /* module.c */
-tri_status_t tri_ofi_module_open(tri_instance_t *instance, const tri_ofi_params_t *params,
+tri_status_t tri_ofi_module_open(tri_component_t *component, const tri_ofi_params_t *params,
                                  const struct fi_info *info);
 
 /* ep.c: tri_ofi_ep_modes lists the modes to try, best first. The last is plain endpoints. */
@@ -172,29 +171,29 @@ tri_status_t tri_ofi_shared_open(tri_ofi_module_t *module, tri_ofi_error_t *erro
 void tri_ofi_shared_stop(tri_ofi_module_t *module);
 void tri_ofi_shared_close(tri_ofi_module_t *module);
 tri_status_t tri_ofi_context_create(tri_ofi_module_t *module, unsigned index,
-                                    tri_context_t **created, tri_ofi_error_t *error);
-tri_context_t *tri_ofi_context_open(tri_module_t *core, unsigned index);
+                                    tri_worker_t **created, tri_ofi_error_t *error);
+tri_worker_t *tri_ofi_context_open(tri_device_t *core, unsigned index);
 void tri_ofi_context_stop(tri_ofi_context_t *context);
 void tri_ofi_context_destroy(tri_ofi_context_t *context);
 
 /* send.c */
-void tri_ofi_connect(tri_conn_t *conn, const void *address, size_t length);
-tri_status_t tri_ofi_inject(tri_conn_t *conn, const void *packet, size_t length);
-tri_status_t tri_ofi_send(tri_conn_t *conn, tri_op_t *op);
-TRI_COLD tri_status_t tri_ofi_post_failed(tri_conn_t *conn, const char *call, ssize_t rc);
+void tri_ofi_connect(tri_link_t *link, const tri_remote_t *remote);
+tri_status_t tri_ofi_inject(tri_link_t *link, const void *packet, size_t length);
+tri_status_t tri_ofi_send(tri_link_t *link, tri_request_t *request);
+TRI_COLD tri_status_t tri_ofi_post_failed(tri_link_t *link, const char *call, ssize_t rc);
 
 /* rma.c */
-tri_status_t tri_ofi_put(tri_conn_t *conn, tri_rma_t *first, size_t *count);
-tri_status_t tri_ofi_get(tri_conn_t *conn, tri_rma_t *get);
+tri_status_t tri_ofi_put(tri_link_t *link, tri_transfer_t *first, size_t *count);
+tri_status_t tri_ofi_get(tri_link_t *link, tri_transfer_t *get);
 void tri_ofi_describe_atomics(tri_ofi_module_t *module);
-tri_status_t tri_ofi_atomic(tri_conn_t *conn, tri_rma_t *rma, tri_atomic_step_t *step);
+tri_status_t tri_ofi_atomic(tri_link_t *link, tri_transfer_t *transfer, tri_atomic_step_t *step);
 
 /* memory.c: tri_ofi_mr_open returns 0 or a libfabric error. */
 int tri_ofi_mr_open(tri_ofi_module_t *module, void *base, size_t size, uint64_t access,
                     tri_mr_t *mr);
-tri_status_t tri_ofi_register(tri_module_t *module, void *base, size_t size, uint32_t access,
+tri_status_t tri_ofi_register(tri_device_t *module, void *base, size_t size, uint32_t access,
                               tri_mr_t *mr);
-void tri_ofi_deregister(tri_module_t *module, tri_mr_t *mr);
+void tri_ofi_deregister(tri_device_t *module, tri_mr_t *mr);
 
 /* Feeds OPAL's memory hooks to libfabric's cache, and returns whether there are any. Calls nest. */
 bool tri_ofi_monitor_retain(void);
@@ -205,8 +204,8 @@ tri_status_t tri_ofi_multi_recv_enable(const tri_ofi_context_t *context);
 int tri_ofi_receive_start(tri_ofi_context_t *context, bool multi);
 void tri_ofi_buffers_deregister(tri_ofi_context_t *context);
 void tri_ofi_buffers_free(tri_ofi_context_t *context);
-int tri_ofi_poll(tri_context_t *core);
-int tri_ofi_arm(tri_context_t *core);
+int tri_ofi_poll(tri_worker_t *core);
+int tri_ofi_arm(tri_worker_t *core);
 
 /* Converts libfabric's return code, and describes the call in *error if it failed. */
 static inline tri_status_t tri_ofi_check(tri_ofi_error_t *error, const char *call, int rc)
@@ -218,12 +217,12 @@ static inline tri_status_t tri_ofi_check(tri_ofi_error_t *error, const char *cal
     return TRI_FAILED;
 }
 
-TRI_INLINE tri_ofi_module_t *tri_ofi_module_of(tri_module_t *module)
+TRI_INLINE tri_ofi_module_t *tri_ofi_module_of(tri_device_t *module)
 {
     return (tri_ofi_module_t *) module;
 }
 
-TRI_INLINE tri_ofi_context_t *tri_ofi_context_of(tri_context_t *context)
+TRI_INLINE tri_ofi_context_t *tri_ofi_context_of(tri_worker_t *context)
 {
     return (tri_ofi_context_t *) context;
 }
@@ -235,39 +234,41 @@ TRI_INLINE void tri_ofi_close(void *object)
     }
 }
 
-TRI_INLINE fi_addr_t tri_ofi_address_of(const tri_conn_t *conn)
+TRI_INLINE fi_addr_t tri_ofi_address_of(const tri_link_t *link)
 {
-    return ((const tri_ofi_conn_t *) conn)->address;
+    return ((const tri_ofi_link_t *) link)->address;
 }
 
-TRI_INLINE void *tri_ofi_descriptor_of(const tri_op_t *op)
+TRI_INLINE void *tri_ofi_descriptor_of(const tri_request_t *request)
 {
-    return NULL != op->mr ? op->mr->descriptor : NULL;
+    return NULL != request->mr ? request->mr->descriptor : NULL;
 }
 
 /* Converts the result of a call that generates no completion. */
-TRI_INLINE tri_status_t tri_ofi_injected(tri_conn_t *conn, const char *call, ssize_t rc)
+TRI_INLINE tri_status_t tri_ofi_injected(tri_link_t *link, const char *call, ssize_t rc)
 {
     if (tri_likely(0 == rc)) {
         return TRI_OK;
     }
-    return -FI_EAGAIN == rc ? TRI_AGAIN : tri_ofi_post_failed(conn, call, rc);
+    return -FI_EAGAIN == rc ? TRI_AGAIN : tri_ofi_post_failed(link, call, rc);
 }
 
 /* A peer that is outside MPI completes nothing, and must not take the slots that others need. */
-TRI_INLINE bool tri_ofi_has_slot(const tri_conn_t *conn)
+TRI_INLINE bool tri_ofi_has_slot(const tri_link_t *link)
 {
-    const tri_ofi_context_t *context = tri_ofi_context_of(conn->context);
-    return context->send_slots > (conn->posted < 2 ? 0 : context->spare_slots);
+    const tri_ofi_context_t *context = tri_ofi_context_of(link->worker);
+
+    return tri_likely(context->send_slots > context->spare_slots)
+           || (context->send_slots > 0 && tri_link_posted_requests(link) < 2);
 }
 
 /* Converts the result of a call that generates a completion. Check tri_ofi_has_slot first. */
-TRI_INLINE tri_status_t tri_ofi_posted(tri_conn_t *conn, const char *call, ssize_t rc)
+TRI_INLINE tri_status_t tri_ofi_posted(tri_link_t *link, const char *call, ssize_t rc)
 {
     if (tri_likely(0 == rc)) {
-        tri_ofi_context_of(conn->context)->send_slots--;
+        tri_ofi_context_of(link->worker)->send_slots--;
     }
-    return tri_ofi_injected(conn, call, rc);
+    return tri_ofi_injected(link, call, rc);
 }
 
 /* Providers do not agree on the flags of a completion, so its context tells what it is for. */

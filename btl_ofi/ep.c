@@ -46,7 +46,7 @@ static tri_status_t context_open_cq(const tri_ofi_module_t *module, tri_ofi_cont
 static tri_status_t context_open_tx_rx(const tri_ofi_module_t *module, tri_ofi_context_t *context,
                                        int index, tri_ofi_error_t *error)
 {
-    assert(NULL != module->scalable);
+    tri_assert(NULL != module->scalable);
     context->av = module->scalable_av;
     int rc = fi_tx_context(module->scalable, index, NULL, &context->endpoint, NULL);
     if (0 != rc) {
@@ -125,17 +125,21 @@ static tri_status_t context_enable(const tri_ofi_module_t *module, tri_ofi_conte
 
 /* The caller destroys *created, unless it is NULL, even if this fails. */
 tri_status_t tri_ofi_context_create(tri_ofi_module_t *module, unsigned index,
-                                    tri_context_t **created, tri_ofi_error_t *error)
+                                    tri_worker_t **created, tri_ofi_error_t *error)
 {
     tri_ofi_context_t *context = calloc(
         1, sizeof(*context) + module->cq_read_count * sizeof(struct fi_cq_data_entry));
 
-    assert(index < TRI_MAX_CONTEXTS);
-    *created = (tri_context_t *) context;
+    tri_assert(index < TRI_MAX_CONTEXTS);
+    *created = (tri_worker_t *) context;
     if (NULL == context) {
         return tri_ofi_check(error, "making a context", -FI_ENOMEM);
     }
-    context->core.module = &module->core;
+    /* Receive buffers may have to be bound to the first endpoint as they are registered. */
+    if (0 == index) {
+        module->core.workers[0] = &context->core;
+    }
+    context->core.device = &module->core;
     context->wait_descriptor = -1;
     context->cq_read_count = module->cq_read_count;
     context->send_slots = tri_max(1, tri_min(module->info->tx_attr->size, SEND_SLOTS_MAX));
@@ -156,20 +160,20 @@ tri_status_t tri_ofi_context_create(tri_ofi_module_t *module, unsigned index,
     return context_enable(module, context, error);
 }
 
-tri_context_t *tri_ofi_context_open(tri_module_t *core, unsigned index)
+tri_worker_t *tri_ofi_context_open(tri_device_t *core, unsigned index)
 {
-    tri_context_t *context;
+    tri_worker_t *context;
     tri_ofi_error_t error;
 
     /* Creating a context registers memory, which needs the module's lock. */
-    tri_module_guard(core);
+    tri_device_lock(core);
     const tri_status_t status = tri_ofi_context_create(tri_ofi_module_of(core), index, &context,
                                                        &error);
-    tri_module_unguard(core);
+    tri_device_unlock(core);
     if (TRI_OK == status) {
         return context;
     }
-    tri_verbose(core->instance, TRI_VERBOSE_DEVICES, "%s failed: %s", error.call,
+    tri_verbose(core->component, TRI_VERBOSE_DEVICES, "%s failed: %s", error.call,
                 fi_strerror(-error.rc));
     if (NULL != context) {
         tri_ofi_context_stop(tri_ofi_context_of(context));
@@ -182,7 +186,7 @@ tri_context_t *tri_ofi_context_open(tri_module_t *core, unsigned index)
  * tri_ofi_context_destroy then tries again. */
 void tri_ofi_context_stop(tri_ofi_context_t *context)
 {
-    if (is_scalable(tri_ofi_module_of(context->core.module))) {
+    if (is_scalable(tri_ofi_module_of(context->core.device))) {
         tri_ofi_close(context->receiver);
     }
     context->receiver = NULL;
@@ -197,7 +201,7 @@ void tri_ofi_context_destroy(tri_ofi_context_t *context)
     tri_ofi_context_stop(context);
     tri_ofi_buffers_free(context);
     tri_ofi_close(context->cq);
-    if (!is_scalable(tri_ofi_module_of(context->core.module))) {
+    if (!is_scalable(tri_ofi_module_of(context->core.device))) {
         tri_ofi_close(context->av);
     }
     free(context);
@@ -231,7 +235,7 @@ size_t tri_ofi_ep_modes(const struct fi_info *info, const tri_ofi_params_t *para
             ep_modes[count++] = best_first[i];
         }
     }
-    assert(count < TRI_OFI_EP_MODES_MAX);
+    tri_assert(count < TRI_OFI_EP_MODES_MAX);
     ep_modes[count++] = 0;
     return count;
 }

@@ -4,7 +4,6 @@
 
 #include <rdma/fi_ext.h>
 
-#include "opal/mca/common/trident/rma/hooks.h"
 #include "opal/memoryhooks/memory.h"
 
 /* ---- Registration ---- */
@@ -29,7 +28,8 @@ static int bind_to_endpoint(const tri_ofi_module_t *module, struct fid_mr *regio
     if (!(module->info->domain_attr->mr_mode & FI_MR_ENDPOINT)) {
         return 0;
     }
-    const int rc = fi_mr_bind(region, &tri_ofi_context_of(module->core.context)->endpoint->fid, 0);
+    const int rc = fi_mr_bind(region, &tri_ofi_context_of(module->core.workers[0])->endpoint->fid,
+                              0);
     return 0 != rc ? rc : fi_mr_enable(region);
 }
 
@@ -59,7 +59,7 @@ int tri_ofi_mr_open(tri_ofi_module_t *module, void *base, size_t size, uint64_t 
     return 0;
 }
 
-tri_status_t tri_ofi_register(tri_module_t *module, void *base, size_t size, uint32_t access,
+tri_status_t tri_ofi_register(tri_device_t *module, void *base, size_t size, uint32_t access,
                               tri_mr_t *mr)
 {
     const bool has_rma = tri_ofi_module_of(module)->info->caps & FI_RMA;
@@ -79,7 +79,7 @@ tri_status_t tri_ofi_register(tri_module_t *module, void *base, size_t size, uin
     return TRI_FAILED;
 }
 
-void tri_ofi_deregister(TRI_UNUSED tri_module_t *module, tri_mr_t *mr)
+void tri_ofi_deregister(TRI_UNUSED tri_device_t *module, tri_mr_t *mr)
 {
     if (NULL != mr->handle) {
         (void) fi_close(&((struct fid_mr *) mr->handle)->fid);
@@ -166,7 +166,7 @@ bool tri_ofi_monitor_retain(void)
 
 void tri_ofi_monitor_release(void)
 {
-    assert(hooks.users > 0);
+    tri_assert(hooks.users > 0);
     if (0 != --hooks.users) {
         return;
     }

@@ -2,8 +2,6 @@
 /* Opening, describing and closing one domain. */
 #include "btl_ofi.h"
 
-#include "opal/mca/common/trident/live/diagnosis.h"
-#include "opal/mca/common/trident/rma/memlock.h"
 #include "opal/mca/common/trident/util/text.h"
 
 #define PREFERRED_MESSAGE (64 * TRI_KIB + TRI_OB1_HEADER_ROOM)
@@ -12,19 +10,19 @@
 #define LOCKED_PER_CONTEXT (64 * TRI_MIB)
 #define BITS_PER_MEGABIT 1000000
 
-static void module_stop(tri_module_t *core)
+static void module_stop(tri_device_t *core)
 {
-    TRI_FOR_EACH_CONTEXT (context, core) {
+    TRI_FOR_EACH_WORKER (context, core) {
         tri_ofi_context_stop(tri_ofi_context_of(context));
     }
     tri_ofi_shared_stop(tri_ofi_module_of(core));
 }
 
-static void module_close(tri_module_t *core)
+static void module_close(tri_device_t *core)
 {
     tri_ofi_module_t *module = tri_ofi_module_of(core);
 
-    TRI_FOR_EACH_CONTEXT (context, core) {
+    TRI_FOR_EACH_WORKER (context, core) {
         tri_ofi_context_destroy(tri_ofi_context_of(context));
     }
     tri_ofi_shared_close(module);
@@ -37,20 +35,20 @@ static void module_close(tri_module_t *core)
     free(module);
 }
 
-static void module_forecast(const tri_module_t *core, TRI_UNUSED size_t peers,
-                            tri_forecast_t *queues)
+static void module_forecast(const tri_device_t *core, TRI_UNUSED size_t peers,
+                            tri_queue_sizes_t *queues)
 {
-    const tri_ofi_context_t *context = tri_ofi_context_of(core->context);
+    const tri_ofi_context_t *context = tri_ofi_context_of(core->workers[0]);
     const tri_ofi_buffer_set_t *set = context->multi.count > 0 ? &context->multi : &context->single;
 
     if (set->count > 0) {
-        tri_forecast_add(queues, "receive buffers", set->count, set->buffers[0].iov.iov_len);
+        tri_queue_sizes_add(queues, "receive buffers", set->count, set->buffers[0].iov.iov_len);
     }
-    tri_forecast_add(queues, "send slots", context->send_slots, 0);
+    tri_queue_sizes_add(queues, "send slots", context->send_slots, 0);
 }
 
 static const tri_transport_t transport = {
-    .conn_size = sizeof(tri_ofi_conn_t),
+    .link_size = sizeof(tri_ofi_link_t),
     .connect = tri_ofi_connect,
     .inject = tri_ofi_inject,
     .send = tri_ofi_send,
@@ -62,10 +60,10 @@ static const tri_transport_t transport = {
     .stop = module_stop,
     .close = module_close,
     .atomic = tri_ofi_atomic,
-    .open_context = tri_ofi_context_open,
+    .open_worker = tri_ofi_context_open,
     .arm = tri_ofi_arm,
-    .forecast = module_forecast,
-    .precedence = TRI_PRECEDENCE_OFI,
+    .queue_sizes = module_forecast,
+    .priority = 0,
 };
 
 static void describe_network(tri_caps_t *caps, const struct fi_info *info)
@@ -74,7 +72,7 @@ static void describe_network(tri_caps_t *caps, const struct fi_info *info)
     tri_interface_t interface;
     const bool has_ip = tri_ofi_interface_of(info, &interface);
 
-    tri_ofi_device_name(info, caps->device, sizeof(caps->device));
+    tri_ofi_device_name(info, caps->name, sizeof(caps->name));
     snprintf(caps->protocol, sizeof(caps->protocol), "%s", info->fabric_attr->prov_name);
     caps->network = tri_hash(TRI_HASH_SEED, &info->ep_attr->protocol,
                              sizeof(info->ep_attr->protocol));
@@ -83,8 +81,8 @@ static void describe_network(tri_caps_t *caps, const struct fi_info *info)
         caps->network = tri_hash(caps->network, info->fabric_attr->name,
                                  strlen(info->fabric_attr->name));
     }
-    caps->medium = tri_ofi_medium(info);
-    caps->host_only = TRI_MEDIUM_MEMORY == caps->medium || interface.is_loopback;
+    caps->device_type = tri_ofi_medium(info);
+    caps->host_only = TRI_DEVICE_MEMORY == caps->device_type || interface.is_loopback;
     caps->ip = interface.ip;
     caps->bandwidth = NULL != link && link->speed > 0 ? (uint32_t) (link->speed / BITS_PER_MEGABIT)
                                                       : interface.bandwidth;
@@ -93,7 +91,7 @@ static void describe_network(tri_caps_t *caps, const struct fi_info *info)
 /* ofi_rxm adds a copy, a second queue and a rendezvous of its own to what btl/tcp does. */
 static bool is_slower_than_btl_tcp(const struct fi_info *info)
 {
-    return TRI_MEDIUM_TCP == tri_ofi_medium(info) && FI_PROTO_RXM == info->ep_attr->protocol;
+    return TRI_DEVICE_TCP == tri_ofi_medium(info) && FI_PROTO_RXM == info->ep_attr->protocol;
 }
 
 /* Whether the user has set a parameter that selects paths. btl/tcp would ignore it. */
@@ -105,31 +103,31 @@ static bool chooses_paths(const tri_ofi_params_t *params)
 }
 
 static void describe_limits(tri_caps_t *caps, const struct fi_info *info,
-                            const tri_instance_t *instance, const tri_ofi_params_t *params)
+                            const tri_component_t *component, const tri_ofi_params_t *params)
 {
     const bool has_rma = (info->caps & FI_RMA)
                          && info->domain_attr->mr_key_size <= sizeof(uint64_t);
 
-    caps->max_packet = tri_instance_packet_size(instance, PREFERRED_MESSAGE,
-                                                info->ep_attr->max_msg_size);
+    caps->max_packet = tri_packet_size(component, PREFERRED_MESSAGE, info->ep_attr->max_msg_size);
     caps->inject_size = params->disable_inject ? 0 : info->tx_attr->inject_size;
     caps->max_rma = info->ep_attr->max_msg_size;
     caps->can_get = has_rma;
     caps->can_put = has_rma && (info->tx_attr->op_flags & FI_DELIVERY_COMPLETE);
     caps->needs_registered_buffers = info->domain_attr->mr_mode & FI_MR_LOCAL;
     caps->rma_needs_local_mr = caps->needs_registered_buffers;
-    caps->rma_needs_target = TRI_MEDIUM_RDMA != caps->medium;
+    caps->rma_needs_target = TRI_DEVICE_RDMA != caps->device_type;
     caps->can_gather = !caps->needs_registered_buffers && info->tx_attr->iov_limit >= 3;
     /* Even some providers that report automatic progress move data only when polled. */
     caps->buffers_sends = true;
-    caps->completes_in_order = TRI_MEDIUM_MEMORY == caps->medium;
+    caps->completes_in_order = TRI_DEVICE_MEMORY == caps->device_type;
 
     /* Past these sizes a copy costs more than a rendezvous, or than a packet of its own. */
-    if (TRI_MEDIUM_MEMORY == caps->medium) {
+    if (TRI_DEVICE_MEMORY == caps->device_type) {
         caps->batch_size = tri_max(tri_min(info->tx_attr->inject_size, TRI_INJECT_MAX), TRI_KIB);
         caps->eager_limit = caps->batch_size - TRI_PACKET_OVERHEAD;
     } else {
-        caps->eager_limit = TRI_MEDIUM_TCP == caps->medium ? PREFERRED_MESSAGE : RDMA_EAGER_LIMIT;
+        caps->eager_limit = TRI_DEVICE_TCP == caps->device_type ? PREFERRED_MESSAGE
+                                                                : RDMA_EAGER_LIMIT;
         caps->batch_size = caps->eager_limit;
     }
     caps->batch_size = tri_min(caps->batch_size, caps->max_packet);
@@ -152,13 +150,13 @@ static tri_status_t module_open_domain(tri_ofi_module_t *module, tri_ofi_error_t
     return tri_ofi_check(error, "fi_domain", rc);
 }
 
-static size_t count_contexts(const tri_instance_t *instance, const struct fi_info *info,
+static size_t count_contexts(const tri_component_t *component, const struct fi_info *info,
                              unsigned ep_mode)
 {
     const struct fi_domain_attr *domain = info->domain_attr;
-    size_t contexts = tri_instance_contexts(instance, tri_ofi_max_contexts(info, ep_mode));
+    size_t contexts = tri_max_contexts(component, tri_ofi_max_contexts(info, ep_mode));
 
-    if (TRI_MEDIUM_RDMA == tri_ofi_medium(info)) {
+    if (TRI_DEVICE_RDMA == tri_ofi_medium(info)) {
         contexts = tri_memlock_contexts(1, LOCKED_PER_CONTEXT, contexts);
     }
     if (TRI_OFI_SCALABLE == ep_mode) {
@@ -174,11 +172,11 @@ static size_t count_contexts(const tri_instance_t *instance, const struct fi_inf
 }
 
 /* Returns NULL if memory runs out, or if the provider refuses the endpoint mode. */
-static tri_ofi_module_t *module_create(const tri_instance_t *instance,
+static tri_ofi_module_t *module_create(const tri_component_t *component,
                                        const tri_ofi_params_t *params, const struct fi_info *plain,
                                        unsigned ep_mode)
 {
-    const size_t contexts = count_contexts(instance, plain, ep_mode);
+    const size_t contexts = count_contexts(component, plain, ep_mode);
 
     if (0 != ep_mode && contexts <= 1) {
         return NULL;
@@ -199,23 +197,23 @@ static tri_ofi_module_t *module_create(const tri_instance_t *instance,
     module->cq_read_count = params->num_cq_read;
     module->allows_multi_recv = !params->disable_multi_recv && !tri_ofi_overruns_multi_recv(info)
                                 && !tri_ofi_refuses_multi_recv_in_flood(info);
-    module->has_progress_thread = instance->settings.progress_thread;
+    module->has_progress_thread = component->settings.progress_thread;
     /* Where Trident chooses the memory keys, a process outside the job should not be able to
      * guess them. */
-    module->next_key = instance->token;
-    module->directory = instance->directory;
+    module->next_key = component->token;
+    module->runtime = component->runtime;
     describe_network(&module->core.caps, info);
-    describe_limits(&module->core.caps, info, instance, params);
-    if (TRI_MEDIUM_MEMORY == module->core.caps.medium) {
+    describe_limits(&module->core.caps, info, component, params);
+    if (TRI_DEVICE_MEMORY == module->core.caps.device_type) {
         tri_ofi_shm_describe(&module->core.caps);
     }
     module->core.caps.yields_to_tcp = is_slower_than_btl_tcp(info) && !chooses_paths(params);
     module->core.caps.contexts = contexts;
-    module->core.caps.context_form = TRI_OFI_SCALABLE == ep_mode;
+    module->core.caps.context_mode = TRI_OFI_SCALABLE == ep_mode;
     return module;
 }
 
-static void module_note_failure(tri_instance_t *instance, const tri_ofi_module_t *module,
+static void module_note_failure(tri_component_t *component, const tri_ofi_module_t *module,
                                 const tri_ofi_error_t *error)
 {
     const char *call = error->call;
@@ -223,77 +221,77 @@ static void module_note_failure(tri_instance_t *instance, const tri_ofi_module_t
     tri_shortage_t shortage;
 
     if (0 != module->ep_mode) {
-        tri_verbose(instance, TRI_VERBOSE_DEVICES, "passing over %s on %s: %s failed: %s",
-                    tri_ofi_ep_mode_name(module->ep_mode), module->core.caps.device, call,
+        tri_verbose(component, TRI_VERBOSE_DEVICES, "passing over %s on %s: %s failed: %s",
+                    tri_ofi_ep_mode_name(module->ep_mode), module->core.caps.name, call,
                     fi_strerror(-rc));
         return;
     }
     if (tri_lacks_descriptors(TRI_DESCRIPTORS_TO_OPEN, &shortage)
-        || (-FI_ENOMEM == rc && TRI_MEDIUM_RDMA == module->core.caps.medium
+        || (-FI_ENOMEM == rc && TRI_DEVICE_RDMA == module->core.caps.device_type
             && tri_lacks_locked_memory(&shortage))) {
-        tri_mishap(instance, module->core.caps.device, shortage.remedy, "%s (%s failed: %s)",
-                   shortage.cause, call, fi_strerror(-rc));
+        tri_skip_device(component, TRI_SKIP_ERROR, module->core.caps.name, shortage.remedy,
+                        "%s (%s failed: %s)", shortage.cause, call, fi_strerror(-rc));
         return;
     }
-    tri_mishap(instance, module->core.caps.device,
-               -FI_ENOMEM == rc ? "free some memory on this host, or lower btl_*_rd_num"
-                                : "run with FI_LOG_LEVEL=warn for the provider's reason, or "
-                                  "choose another provider or domain",
-               "%s failed: %s", call, fi_strerror(-rc));
+    tri_skip_device(component, TRI_SKIP_ERROR, module->core.caps.name,
+                    -FI_ENOMEM == rc ? "free some memory on this host, or lower btl_*_rd_num"
+                                     : "run with FI_LOG_LEVEL=warn for the provider's reason, or "
+                                       "choose another provider or domain",
+                    "%s failed: %s", call, fi_strerror(-rc));
 }
 
 /* Closes and frees the module on failure. */
-static tri_status_t module_start(tri_instance_t *instance, tri_ofi_module_t *module)
+static tri_status_t module_start(tri_component_t *component, tri_ofi_module_t *module)
 {
     tri_ofi_error_t error;
 
-    assert(NULL == module->domain && NULL == module->core.context);
+    tri_assert(NULL == module->domain && NULL == module->core.workers[0]);
     if (TRI_OK != module_open_domain(module, &error)) {
         goto close;
     }
     if (TRI_OK != tri_ofi_shared_open(module, &error)) {
         goto close;
     }
-    if (TRI_OK != tri_ofi_context_create(module, 0, &module->core.context, &error)) {
+    tri_worker_t *first;
+    if (TRI_OK != tri_ofi_context_create(module, 0, &first, &error)) {
         goto close;
     }
     tri_ofi_describe_atomics(module);
     if (module->core.caps.contexts > 1) {
-        tri_verbose(instance, TRI_VERBOSE_DEVICES, "contexts on %s are made of %s",
-                    module->core.caps.device, tri_ofi_ep_mode_name(module->ep_mode));
+        tri_verbose(component, TRI_VERBOSE_DEVICES, "contexts on %s are made of %s",
+                    module->core.caps.name, tri_ofi_ep_mode_name(module->ep_mode));
     }
     return TRI_OK;
 
 close:
-    module_note_failure(instance, module, &error);
-    atomic_store(&module->core.contexts[0], module->core.context);
+    module_note_failure(component, module, &error);
     module_stop(&module->core);
     module_close(&module->core);
     return TRI_FAILED;
 }
 
-tri_status_t tri_ofi_module_open(tri_instance_t *instance, const tri_ofi_params_t *params,
+tri_status_t tri_ofi_module_open(tri_component_t *component, const tri_ofi_params_t *params,
                                  const struct fi_info *info)
 {
     unsigned ep_modes[TRI_OFI_EP_MODES_MAX];
-    const size_t count = tri_ofi_ep_modes(info, params, instance->settings.contexts, ep_modes);
+    const size_t count = tri_ofi_ep_modes(info, params, component->settings.contexts, ep_modes);
 
     /* The domains of one provider may be of different device types. */
-    if (!tri_medium_is_allowed(instance, tri_ofi_medium(info), info->domain_attr->name)) {
+    if (!tri_device_type_is_allowed(component, tri_ofi_medium(info), info->domain_attr->name)) {
         return TRI_FAILED;
     }
-    if (TRI_MEDIUM_MEMORY == tri_ofi_medium(info)
-        && !tri_ofi_shm_has_room(instance, instance->directory->local_peers + 1)) {
+    if (TRI_DEVICE_MEMORY == tri_ofi_medium(info)
+        && !tri_ofi_shm_has_room(component, component->runtime->local_peers + 1)) {
         return TRI_FAILED;
     }
     for (size_t i = 0; i < count; i++) {
-        tri_ofi_module_t *module = module_create(instance, params, info, ep_modes[i]);
+        tri_ofi_module_t *module = module_create(component, params, info, ep_modes[i]);
 
-        if (NULL != module && TRI_OK == module_start(instance, module)) {
-            return tri_instance_add_module(instance, &module->core) ? TRI_OK : TRI_FAILED;
+        if (NULL != module && TRI_OK == module_start(component, module)) {
+            return tri_component_add_device(component, &module->core);
         }
         if (NULL == module && 0 == ep_modes[i]) {
-            tri_mishap_no_memory(instance);
+            tri_skip_for_no_memory(component);
         }
     }
     return TRI_FAILED;

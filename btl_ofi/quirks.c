@@ -6,9 +6,6 @@
 #include <rdma/fi_cm.h>
 #include <unistd.h>
 
-#include "opal/mca/common/trident/route/isolation.h"
-#include "opal/mca/common/trident/util/shortage.h"
-
 /* The size of an endpoint's file in /dev/shm, with the provider's default queues. */
 #define ENDPOINT_FILE_SIZE (16 * TRI_MIB)
 
@@ -26,14 +23,14 @@ void tri_ofi_shm_describe(tri_caps_t *caps)
 }
 
 /* For shm. Its files are sparse, so a full /dev/shm would cause SIGBUS in a later send. */
-bool tri_ofi_shm_has_room(tri_instance_t *instance, size_t endpoints)
+bool tri_ofi_shm_has_room(tri_component_t *component, size_t endpoints)
 {
     tri_shortage_t shortage;
 
     if (!tri_lacks_dev_shm(endpoints * ENDPOINT_FILE_SIZE, &shortage)) {
         return true;
     }
-    tri_obstacle(instance, "shm", shortage.remedy, "%s", shortage.cause);
+    tri_skip_device(component, TRI_SKIP_UNAVAILABLE, "shm", shortage.remedy, "%s", shortage.cause);
     return false;
 }
 
@@ -43,7 +40,7 @@ bool tri_ofi_shm_has_room(tri_instance_t *instance, size_t endpoints)
  * the launcher is asked to delete it. */
 void tri_ofi_shm_set_name(const tri_ofi_module_t *module, const tri_ofi_context_t *context)
 {
-    tri_directory_t *directory = module->directory;
+    tri_runtime_t *runtime = module->runtime;
     char file[48];
     char name[64];
 
@@ -53,9 +50,9 @@ void tri_ofi_shm_set_name(const tri_ofi_module_t *module, const tri_ofi_context_
     snprintf(file, sizeof(file), "trident.%ld.%" PRIx64, (long) getpid(), tri_now_ns());
     snprintf(name, sizeof(name), "fi_shm://%s", file);
     if (0 == fi_setname(&context->endpoint->fid, name, strlen(name) + 1)
-        && NULL != directory->remove_later) {
+        && NULL != runtime->remove_later) {
         snprintf(name, sizeof(name), "/dev/shm/%s", file);
-        directory->remove_later(directory, name);
+        runtime->remove_later(runtime, name);
     }
 }
 
@@ -63,7 +60,7 @@ void tri_ofi_shm_set_name(const tri_ofi_module_t *module, const tri_ofi_context_
  * be ignored. But shm crashes on an option set that early, and a crash cannot be probed for. */
 bool tri_ofi_needs_late_options(const tri_ofi_module_t *module)
 {
-    return TRI_MEDIUM_MEMORY == module->core.caps.medium && FI_MAJOR(fi_version()) < 2;
+    return TRI_DEVICE_MEMORY == module->core.caps.device_type && FI_MAJOR(fi_version()) < 2;
 }
 
 /* For shm before libfabric 1.19. Unexpected packets and posted receives share a fixed pool of

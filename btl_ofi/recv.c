@@ -11,24 +11,22 @@
 
 #include <errno.h>
 
-#include "opal/mca/common/trident/live/diagnosis.h"
-
 /* ---- Receive buffers ---- */
 
 enum { MULTI_BUFFERS = 4, PACKETS_PER_MULTI_BUFFER = 4, SINGLE_BUFFERS = 32, PAGE = 4096 };
 
 /* The threshold is not a multiple of TRI_WIRE_ALIGN, so providers that test "less than" and "at
  * most" release a buffer at the same packet. */
-static size_t release_threshold(const tri_module_t *module)
+static size_t release_threshold(const tri_device_t *module)
 {
     return module->caps.max_packet + TRI_WIRE_ALIGN / 2;
 }
 
 tri_status_t tri_ofi_multi_recv_enable(const tri_ofi_context_t *context)
 {
-    const size_t threshold = release_threshold(context->core.module);
+    const size_t threshold = release_threshold(context->core.device);
 
-    if (!(tri_ofi_module_of(context->core.module)->info->caps & FI_MULTI_RECV)) {
+    if (!(tri_ofi_module_of(context->core.device)->info->caps & FI_MULTI_RECV)) {
         return TRI_FAILED;
     }
     const int rc = fi_setopt(&context->receiver->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV,
@@ -48,7 +46,7 @@ static void buffer_queue(tri_ofi_context_t *context, tri_ofi_buffer_t *buffer)
 
 static int buffer_set_open(tri_ofi_context_t *context, bool multi)
 {
-    tri_ofi_module_t *module = tri_ofi_module_of(context->core.module);
+    tri_ofi_module_t *module = tri_ofi_module_of(context->core.device);
     tri_ofi_buffer_set_t *set = multi ? &context->multi : &context->single;
     const size_t preferred = multi ? MULTI_BUFFERS : SINGLE_BUFFERS;
     const size_t count = tri_min(0 != module->rd_num ? module->rd_num : preferred,
@@ -56,7 +54,7 @@ static int buffer_set_open(tri_ofi_context_t *context, bool multi)
     const size_t size = module->core.caps.max_packet * (multi ? PACKETS_PER_MULTI_BUFFER : 1);
     const size_t total = (count * size + PAGE - 1) / PAGE * PAGE;
 
-    assert(0 == set->count);
+    tri_assert(0 == set->count);
     set->buffers = calloc(count, sizeof(*set->buffers));
     set->memory = aligned_alloc(PAGE, total);
     if (NULL == set->buffers || NULL == set->memory) {
@@ -97,11 +95,11 @@ static int buffers_post(tri_ofi_context_t *context)
 
 int tri_ofi_receive_start(tri_ofi_context_t *context, bool multi)
 {
-    tri_ofi_module_t *module = tri_ofi_module_of(context->core.module);
+    tri_ofi_module_t *module = tri_ofi_module_of(context->core.device);
 
     /* Whichever context reads a shared buffer's completion posts it again. */
-    if (NULL != module->shared_rx && module->core.context != &context->core) {
-        context->single = tri_ofi_context_of(module->core.context)->single;
+    if (NULL != module->shared_rx && module->core.workers[0] != &context->core) {
+        context->single = tri_ofi_context_of(module->core.workers[0])->single;
         context->single.is_borrowed = true;
         context->buffers_in_service = context->single.count;
         return 0;
@@ -126,7 +124,7 @@ static void buffers_replenish(tri_ofi_context_t *context)
     if (-FI_EAGAIN == rc) {
         context->core.counters.retries++;
     } else if (tri_unlikely(0 != rc)) {
-        tri_context_fail(&context->core, "posting a receive buffer failed: %s", fi_strerror(-rc));
+        tri_worker_fail(&context->core, "posting a receive buffer failed: %s", fi_strerror(-rc));
     }
 }
 
@@ -134,7 +132,7 @@ static void buffers_replenish(tri_ofi_context_t *context)
 TRI_INLINE bool buffer_is_full(const tri_ofi_context_t *context, const tri_ofi_buffer_t *buffer)
 {
     return buffer->arrived == buffer->extent
-           && buffer->iov.iov_len - buffer->extent < release_threshold(context->core.module);
+           && buffer->iov.iov_len - buffer->extent < release_threshold(context->core.device);
 }
 
 TRI_INLINE void buffer_account(tri_ofi_context_t *context, tri_ofi_buffer_t *buffer,
@@ -172,18 +170,18 @@ static void recv_fail(tri_ofi_context_t *context, const struct fi_cq_err_entry *
 {
     if (FI_ETRUNC == abs(error->err)) {
         context->core.counters.packets_dropped++;
-    } else if (!context->core.module->instance->closing) {
-        tri_context_suspect(&context->core, "a packet from some peer was lost: %s",
-                            fi_strerror(abs(error->err)));
+    } else if (!context->core.device->component->is_closing) {
+        tri_worker_suspect(&context->core, "a packet from some peer was lost: %s",
+                           fi_strerror(abs(error->err)));
     }
     buffer_account(context, error->op_context, NULL, 0, error->flags);
 }
 
 void tri_ofi_buffers_deregister(tri_ofi_context_t *context)
 {
-    tri_ofi_deregister(context->core.module, &context->multi.mr);
+    tri_ofi_deregister(context->core.device, &context->multi.mr);
     if (!context->single.is_borrowed) {
-        tri_ofi_deregister(context->core.module, &context->single.mr);
+        tri_ofi_deregister(context->core.device, &context->single.mr);
     }
 }
 
@@ -202,19 +200,19 @@ void tri_ofi_buffers_free(tri_ofi_context_t *context)
 /* A program may use all its descriptors briefly, so a shortage must last this long to count. */
 #define SHORTAGE_GRACE_NS (2000 * TRI_NS_PER_MS)
 
-static tri_op_t *op_release_slot(tri_ofi_context_t *context, void *op_context)
+static tri_request_t *request_release_slot(tri_ofi_context_t *context, void *op_context)
 {
     context->send_slots++;
-    return tri_container_of(op_context, tri_op_t, scratch);
+    return tri_container_of(op_context, tri_request_t, scratch);
 }
 
-static void op_fail(tri_ofi_context_t *context, const struct fi_cq_err_entry *error)
+static void request_fail(tri_ofi_context_t *context, const struct fi_cq_err_entry *error)
 {
-    tri_op_t *op = op_release_slot(context, error->op_context);
+    tri_request_t *request = request_release_slot(context, error->op_context);
 
-    tri_conn_fail(op->conn, "%s failed: %s (provider's code %d)", tri_op_name(op),
-                  fi_strerror(abs(error->err)), error->prov_errno);
-    tri_op_complete(op, OPAL_ERR_UNREACH);
+    tri_link_failed(request->link, "%s failed: %s (provider's code %d)", tri_request_name(request),
+                    fi_strerror(abs(error->err)), error->prov_errno);
+    tri_request_complete(request, OPAL_ERR_UNREACH);
 }
 
 static TRI_COLD int cq_read_error(tri_ofi_context_t *context, ssize_t rc)
@@ -228,15 +226,15 @@ static TRI_COLD int cq_read_error(tri_ofi_context_t *context, ssize_t rc)
         return 0;
     }
     if (rc < 0) {
-        tri_context_fail(&context->core, "reading completions failed: %s", fi_strerror((int) -rc));
+        tri_worker_fail(&context->core, "reading completions failed: %s", fi_strerror((int) -rc));
     } else if (NULL == error.op_context) {
         /* An inject has failed. It has no context, so the peer that lost a message is unknown. */
-        tri_context_suspect(&context->core, "a small send to some peer failed: %s",
-                            fi_strerror(abs(error.err)));
+        tri_worker_suspect(&context->core, "a small send to some peer failed: %s",
+                           fi_strerror(abs(error.err)));
     } else if (tri_ofi_is_buffer(context, error.op_context)) {
         recv_fail(context, &error);
     } else {
-        op_fail(context, &error);
+        request_fail(context, &error);
     }
     return 1;
 }
@@ -252,14 +250,14 @@ static TRI_COLD void note_failed_accept(tri_ofi_context_t *context)
         context->first_failed_accept = now;
     }
     context->last_failed_accept = now;
-    if ((TRI_MEDIUM_MEMORY == context->core.module->caps.medium
+    if ((TRI_DEVICE_MEMORY == context->core.device->caps.device_type
          || now - context->first_failed_accept > SHORTAGE_GRACE_NS)
         && tri_lacks_descriptors(TRI_DESCRIPTORS_TO_CONNECT, &shortage)) {
-        tri_end_for_shortage(&context->core, &shortage);
+        tri_worker_fail_for_shortage(&context->core, &shortage);
     }
 }
 
-int tri_ofi_poll(tri_context_t *core)
+int tri_ofi_poll(tri_worker_t *core)
 {
     tri_ofi_context_t *context = tri_ofi_context_of(core);
 
@@ -274,19 +272,20 @@ int tri_ofi_poll(tri_context_t *core)
         if (tri_ofi_is_buffer(context, completion->op_context)) {
             recv_complete(context, completion);
         } else if (tri_likely(NULL != completion->op_context)) {
-            tri_op_complete(op_release_slot(context, completion->op_context), OPAL_SUCCESS);
+            tri_request_complete(request_release_slot(context, completion->op_context),
+                                 OPAL_SUCCESS);
         }
     }
     if (count < 0) {
         count = tri_likely(-FI_EAGAIN == count) ? 0 : cq_read_error(context, count);
     }
-    if ((NULL != context->unposted || 0 == context->buffers_in_service) && !core->failed) {
+    if ((NULL != context->unposted || 0 == context->buffers_in_service) && !core->has_failed) {
         buffers_replenish(context);
     }
     return (int) count;
 }
 
-int tri_ofi_arm(tri_context_t *core)
+int tri_ofi_arm(tri_worker_t *core)
 {
     const tri_ofi_context_t *context = tri_ofi_context_of(core);
     struct fid *queue = &context->cq->fid;
@@ -294,7 +293,7 @@ int tri_ofi_arm(tri_context_t *core)
     if (context->wait_descriptor < 0 || NULL != context->unposted) {
         return TRI_ARM_UNABLE;
     }
-    const int rc = fi_trywait(tri_ofi_module_of(core->module)->fabric, &queue, 1);
+    const int rc = fi_trywait(tri_ofi_module_of(core->device)->fabric, &queue, 1);
     if (0 == rc) {
         return context->wait_descriptor;
     }

@@ -26,17 +26,18 @@ typedef struct write_builder {
     size_t local_count;
     size_t remote_count;
     size_t size;
-    tri_rma_t *last;
+    tri_transfer_t *last;
 } write_builder_t;
 
-_Static_assert(sizeof(write_t) <= sizeof(((tri_rma_t *) NULL)->scratch), "a put holds its write");
+_Static_assert(sizeof(write_t) <= sizeof(((tri_transfer_t *) NULL)->scratch),
+               "a put holds its write");
 
-static struct fi_rma_iov target_of(const tri_rma_t *rma)
+static struct fi_rma_iov target_of(const tri_transfer_t *transfer)
 {
     tri_ofi_rkey_t rkey;
 
-    memcpy(&rkey, rma->target.rkey, sizeof(rkey));
-    return (struct fi_rma_iov){rma->remote - rkey.base, rma->size, rkey.key};
+    memcpy(&rkey, transfer->rkey, sizeof(rkey));
+    return (struct fi_rma_iov){transfer->remote - rkey.base, transfer->size, rkey.key};
 }
 
 /* Whether a write of this size is in place before any later one is. */
@@ -56,7 +57,7 @@ static bool adjoins(const write_builder_t *builder, struct fi_rma_iov target)
 }
 
 static bool piece_fits(const write_builder_t *builder, const struct fi_info *info,
-                       const tri_rma_t *put)
+                       const tri_transfer_t *put)
 {
     return builder->local_count < tri_min(info->tx_attr->iov_limit, PIECES_MAX)
            && (builder->remote_count < info->tx_attr->rma_iov_limit
@@ -64,7 +65,7 @@ static bool piece_fits(const write_builder_t *builder, const struct fi_info *inf
            && builder->size + put->size <= info->ep_attr->max_msg_size;
 }
 
-static void add_piece(write_builder_t *builder, tri_rma_t *put)
+static void add_piece(write_builder_t *builder, tri_transfer_t *put)
 {
     const struct fi_rma_iov target = target_of(put);
 
@@ -74,22 +75,21 @@ static void add_piece(write_builder_t *builder, tri_rma_t *put)
         builder->write.remote[builder->remote_count++] = target;
     }
     builder->write.local[builder->local_count] = (struct iovec){put->local, put->size};
-    builder->write.descriptors[builder->local_count++] = tri_ofi_descriptor_of(&put->op);
+    builder->write.descriptors[builder->local_count++] = tri_ofi_descriptor_of(put->request);
     builder->size += put->size;
     builder->last = put;
 }
 
-static tri_status_t post_write(tri_conn_t *conn, const write_builder_t *builder)
+static tri_status_t post_write(tri_link_t *link, const write_builder_t *builder)
 {
-    struct fid_ep *endpoint = tri_ofi_context_of(conn->context)->endpoint;
+    struct fid_ep *endpoint = tri_ofi_context_of(link->worker)->endpoint;
     write_t *write = memcpy(builder->last->scratch, &builder->write, sizeof(builder->write));
     const struct fi_rma_iov *target = write->remote;
-    const fi_addr_t peer = tri_ofi_address_of(conn);
-    void *context = builder->last->op.scratch;
+    const fi_addr_t peer = tri_ofi_address_of(link);
+    void *context = builder->last->request->scratch;
     /* Copying a few bytes into the command saves the device a fetch. */
-    const uint64_t inline_flag = builder->size <= conn->context->module->caps.inject_size
-                                     ? FI_INJECT
-                                     : 0;
+    const uint64_t inline_flag = builder->size <= link->worker->device->caps.inject_size ? FI_INJECT
+                                                                                         : 0;
 
     if (builder->remote_count > 1 || 0 != inline_flag) {
         const struct fi_msg_rma message = {write->local,
@@ -101,74 +101,74 @@ static tri_status_t post_write(tri_conn_t *conn, const write_builder_t *builder)
                                            context,
                                            0};
         return tri_ofi_posted(
-            conn, "fi_writemsg",
+            link, "fi_writemsg",
             fi_writemsg(endpoint, &message, FI_COMPLETION | FI_DELIVERY_COMPLETE | inline_flag));
     }
     if (builder->local_count > 1) {
-        return tri_ofi_posted(conn, "fi_writev",
+        return tri_ofi_posted(link, "fi_writev",
                               fi_writev(endpoint, write->local, write->descriptors,
                                         builder->local_count, peer, target->addr, target->key,
                                         context));
     }
-    return tri_ofi_posted(conn, "fi_write",
+    return tri_ofi_posted(link, "fi_write",
                           fi_write(endpoint, write->local[0].iov_base, builder->size,
                                    write->descriptors[0], peer, target->addr, target->key,
                                    context));
 }
 
-static tri_status_t inject_write(tri_conn_t *conn, tri_rma_t *put)
+static tri_status_t inject_write(tri_link_t *link, tri_transfer_t *put)
 {
     const struct fi_rma_iov target = target_of(put);
     const tri_status_t status = tri_ofi_injected(
-        conn, "fi_inject_write",
-        fi_inject_write(tri_ofi_context_of(conn->context)->endpoint, put->local, put->size,
-                        tri_ofi_address_of(conn), target.addr, target.key));
+        link, "fi_inject_write",
+        fi_inject_write(tri_ofi_context_of(link->worker)->endpoint, put->local, put->size,
+                        tri_ofi_address_of(link), target.addr, target.key));
 
     put->started = TRI_OK == status;
     return status;
 }
 
-tri_status_t tri_ofi_put(tri_conn_t *conn, tri_rma_t *first, size_t *count)
+tri_status_t tri_ofi_put(tri_link_t *link, tri_transfer_t *first, size_t *count)
 {
-    const tri_module_t *module = conn->context->module;
+    const tri_device_t *module = link->worker->device;
     const struct fi_info *info = ((const tri_ofi_module_t *) module)->info;
     const size_t available = *count;
-    tri_rma_t *put = first;
+    tri_transfer_t *put = first;
     write_builder_t builder = {.local_count = 0};
     size_t taken = 0;
 
-    if (!tri_ofi_has_slot(conn)) {
+    if (!tri_ofi_has_slot(link)) {
         return TRI_AGAIN;
     }
     /* Small puts that the closing write has no room for go ahead of it, with no completion. */
     for (; available - taken > PIECES_MAX && put->size <= module->caps.inject_size
            && orders_writes(info, put->size);
-         taken++, put = tri_rma_of(put->op.next)) {
-        const tri_status_t status = put->started ? TRI_OK : inject_write(conn, put);
+         taken++, put = put->next) {
+        const tri_status_t status = put->started ? TRI_OK : inject_write(link, put);
         if (TRI_OK != status) {
             return status;
         }
     }
     do {
         add_piece(&builder, put);
-        put = tri_rma_of(put->op.next);
+        put = put->next;
     } while (++taken < available && piece_fits(&builder, info, put));
     *count = taken;
-    return post_write(conn, &builder);
+    return post_write(link, &builder);
 }
 
-tri_status_t tri_ofi_get(tri_conn_t *conn, tri_rma_t *get)
+tri_status_t tri_ofi_get(tri_link_t *link, tri_transfer_t *get)
 {
-    tri_ofi_context_t *context = tri_ofi_context_of(conn->context);
+    tri_ofi_context_t *context = tri_ofi_context_of(link->worker);
     const struct fi_rma_iov source = target_of(get);
 
-    if (!tri_ofi_has_slot(conn)) {
+    if (!tri_ofi_has_slot(link)) {
         return TRI_AGAIN;
     }
-    return tri_ofi_posted(conn, "fi_read",
+    return tri_ofi_posted(link, "fi_read",
                           fi_read(context->endpoint, get->local, get->size,
-                                  tri_ofi_descriptor_of(&get->op), tri_ofi_address_of(conn),
-                                  source.addr, source.key, get->op.scratch));
+                                  tri_ofi_descriptor_of(get->request), tri_ofi_address_of(link),
+                                  source.addr, source.key, get->request->scratch));
 }
 
 /* ---- Atomics ---- */
@@ -201,7 +201,7 @@ static uint32_t supported_atomics(struct fid_ep *endpoint, enum fi_datatype type
 
 void tri_ofi_describe_atomics(tri_ofi_module_t *module)
 {
-    struct fid_ep *endpoint = tri_ofi_context_of(module->core.context)->endpoint;
+    struct fid_ep *endpoint = tri_ofi_context_of(module->core.workers[0])->endpoint;
 
     if (module->info->caps & FI_ATOMIC) {
         module->core.caps.atomics32 = supported_atomics(endpoint, FI_UINT32);
@@ -209,27 +209,27 @@ void tri_ofi_describe_atomics(tri_ofi_module_t *module)
     }
 }
 
-tri_status_t tri_ofi_atomic(tri_conn_t *conn, tri_rma_t *rma, tri_atomic_step_t *step)
+tri_status_t tri_ofi_atomic(tri_link_t *link, tri_transfer_t *transfer, tri_atomic_step_t *step)
 {
-    struct fid_ep *endpoint = tri_ofi_context_of(conn->context)->endpoint;
+    struct fid_ep *endpoint = tri_ofi_context_of(link->worker)->endpoint;
     const enum fi_datatype type = sizeof(uint32_t) == step->size ? FI_UINT32 : FI_UINT64;
-    const fi_addr_t peer = tri_ofi_address_of(conn);
-    void *descriptor = tri_ofi_descriptor_of(&rma->op);
+    const fi_addr_t peer = tri_ofi_address_of(link);
+    void *descriptor = tri_ofi_descriptor_of(transfer->request);
     tri_ofi_rkey_t rkey;
 
-    if (!tri_ofi_has_slot(conn)) {
+    if (!tri_ofi_has_slot(link)) {
         return TRI_AGAIN;
     }
-    memcpy(&rkey, rma->target.rkey, sizeof(rkey));
+    memcpy(&rkey, transfer->rkey, sizeof(rkey));
     if (TRI_ATOMIC_CSWAP == step->op) {
-        return tri_ofi_posted(conn, "fi_compare_atomic",
-                              fi_compare_atomic(endpoint, &step->operand, 1, descriptor,
-                                                &step->compare, descriptor, &step->result,
-                                                descriptor, peer, step->address - rkey.base,
-                                                rkey.key, type, FI_CSWAP, rma->op.scratch));
+        return tri_ofi_posted(
+            link, "fi_compare_atomic",
+            fi_compare_atomic(endpoint, &step->operand, 1, descriptor, &step->compare, descriptor,
+                              &step->result, descriptor, peer, step->address - rkey.base, rkey.key,
+                              type, FI_CSWAP, transfer->request->scratch));
     }
-    return tri_ofi_posted(conn, "fi_fetch_atomic",
+    return tri_ofi_posted(link, "fi_fetch_atomic",
                           fi_fetch_atomic(endpoint, &step->operand, 1, descriptor, &step->result,
                                           descriptor, peer, step->address - rkey.base, rkey.key,
-                                          type, opcodes[step->op], rma->op.scratch));
+                                          type, opcodes[step->op], transfer->request->scratch));
 }

@@ -3,14 +3,13 @@
 #include <unistd.h>
 
 #include "btl_ofi.h"
-#include "opal/mca/common/trident/util/shortage.h"
 #include "opal/mca/common/trident/util/text.h"
 
 enum { LIST_MAX = 400, PROVIDERS_MAX = 32 };
 
 typedef struct candidate {
     const char *name;
-    tri_medium_t medium;
+    tri_device_type_t device_type;
     size_t rank; /* lowest first */
 } candidate_t;
 
@@ -74,7 +73,7 @@ static bool find_unknown_name(const char *list, tri_word_t *item)
     return found;
 }
 
-static bool names_are_known(tri_instance_t *instance, const char *parameter, const char *list,
+static bool names_are_known(tri_component_t *component, const char *parameter, const char *list,
                             const struct fi_info *usable)
 {
     char remedy[LIST_MAX + 64];
@@ -86,12 +85,13 @@ static bool names_are_known(tri_instance_t *instance, const char *parameter, con
     }
     list_providers(usable, choices);
     snprintf(remedy, sizeof(remedy), "choose among the providers usable on this host: %s", choices);
-    tri_bad_setting(instance, remedy, "btl_*_%s is \"%s\", but libfabric has no provider \"%.*s\"",
-                    parameter, list, (int) item.length, item.start);
+    tri_skip_device(component, TRI_SKIP_BAD_SETTING, NULL, remedy,
+                    "btl_*_%s is \"%s\", but libfabric has no provider \"%.*s\"", parameter, list,
+                    (int) item.length, item.start);
     return false;
 }
 
-static bool provider_is_allowed(tri_instance_t *instance, const tri_ofi_params_t *params,
+static bool provider_is_allowed(tri_component_t *component, const tri_ofi_params_t *params,
                                 const struct fi_info *info)
 {
     const char *name = info->fabric_attr->prov_name;
@@ -99,16 +99,17 @@ static bool provider_is_allowed(tri_instance_t *instance, const tri_ofi_params_t
 
     if (has_include ? SIZE_MAX == position_in(params->provider_include, name)
                     : SIZE_MAX != position_in(params->provider_exclude, name)) {
-        tri_pass_over(instance, name, "btl_*_provider_%s leaves it out",
-                      has_include ? "include" : "exclude");
+        tri_skip_device(component, TRI_SKIP_BY_CHOICE, name, NULL,
+                        "btl_*_provider_%s leaves it out", has_include ? "include" : "exclude");
         return false;
     }
     /* Unless the user names us, the host's own shared-memory BTL serves a node. */
-    if (!has_include && !instance->requested && TRI_MEDIUM_MEMORY == tri_ofi_medium(info)) {
-        tri_pass_over(instance, name, "it opens only if btl or btl_*_provider_include names it");
+    if (!has_include && !component->is_requested && TRI_DEVICE_MEMORY == tri_ofi_medium(info)) {
+        tri_skip_device(component, TRI_SKIP_BY_CHOICE, name, NULL,
+                        "it opens only if btl or btl_*_provider_include names it");
         return false;
     }
-    return tri_medium_is_allowed(instance, tri_ofi_medium(info), name);
+    return tri_device_type_is_allowed(component, tri_ofi_medium(info), name);
 }
 
 static bool is_first_of_its_provider(const struct fi_info *list, const struct fi_info *info)
@@ -120,7 +121,7 @@ static bool is_first_of_its_provider(const struct fi_info *list, const struct fi
 }
 
 /* Sorts providers in the user's order, or else hardware first. libfabric's order breaks ties. */
-static size_t rank_providers(tri_instance_t *instance, const tri_ofi_params_t *params,
+static size_t rank_providers(tri_component_t *component, const tri_ofi_params_t *params,
                              const struct fi_info *usable, candidate_t *ranked)
 {
     size_t count = 0;
@@ -130,11 +131,11 @@ static size_t rank_providers(tri_instance_t *instance, const tri_ofi_params_t *p
         candidate_t next = {info->fabric_attr->prov_name, tri_ofi_medium(info), 0};
 
         if (!is_first_of_its_provider(usable, info)
-            || !provider_is_allowed(instance, params, info)) {
+            || !provider_is_allowed(component, params, info)) {
             continue;
         }
         next.rank = tri_list_is_empty(params->provider_include)
-                        ? (size_t) (TRI_MEDIUM_MEMORY - next.medium)
+                        ? (size_t) (TRI_DEVICE_MEMORY - next.device_type)
                         : position_in(params->provider_include, next.name);
         size_t at = count++;
         for (; at > 0 && ranked[at - 1].rank > next.rank; at--) {
@@ -145,7 +146,7 @@ static size_t rank_providers(tri_instance_t *instance, const tri_ofi_params_t *p
     return count;
 }
 
-static void explain_no_provider(tri_instance_t *instance, const tri_ofi_params_t *params,
+static void explain_no_provider(tri_component_t *component, const tri_ofi_params_t *params,
                                 const struct fi_info *usable)
 {
     const bool included = !tri_list_is_empty(params->provider_include);
@@ -153,10 +154,11 @@ static void explain_no_provider(tri_instance_t *instance, const tri_ofi_params_t
     char choices[LIST_MAX];
 
     if (NULL == usable) {
-        tri_obstacle(instance, NULL,
-                     "bring up a network interface, and check FI_PROVIDER, btl_*_progress_mode and "
-                     "the output of fi_info",
-                     "libfabric offers no provider with reliable datagram endpoints");
+        tri_skip_device(
+            component, TRI_SKIP_UNAVAILABLE, NULL,
+            "bring up a network interface, and check FI_PROVIDER, btl_*_progress_mode and "
+            "the output of fi_info",
+            "libfabric offers no provider with reliable datagram endpoints");
         return;
     }
     list_providers(usable, choices);
@@ -164,85 +166,88 @@ static void explain_no_provider(tri_instance_t *instance, const tri_ofi_params_t
              "check that the device is up and has an address, or allow one of the providers usable "
              "on this host: %s",
              choices);
-    tri_obstacle(instance, NULL, remedy,
-                 "btl_*_provider_%s is \"%s\", which leaves no usable provider",
-                 included ? "include" : "exclude",
-                 included ? params->provider_include : params->provider_exclude);
+    tri_skip_device(component, TRI_SKIP_UNAVAILABLE, NULL, remedy,
+                    "btl_*_provider_%s is \"%s\", which leaves no usable provider",
+                    included ? "include" : "exclude",
+                    included ? params->provider_include : params->provider_exclude);
 }
 
 /* libfabric lists shm only if /dev/shm has room for an endpoint on every processor. */
-static void explain_absent_shm(tri_instance_t *instance, const tri_ofi_params_t *params,
+static void explain_absent_shm(tri_component_t *component, const tri_ofi_params_t *params,
                                const struct fi_info *usable)
 {
     const bool is_wanted = tri_list_is_empty(params->provider_include)
-                               ? instance->requested
+                               ? component->is_requested
                                : SIZE_MAX != position_in(params->provider_include, "shm");
 
-    while (NULL != usable && TRI_MEDIUM_MEMORY != tri_ofi_medium(usable)) {
+    while (NULL != usable && TRI_DEVICE_MEMORY != tri_ofi_medium(usable)) {
         usable = usable->next;
     }
     if (is_wanted && NULL == usable) {
-        (void) tri_ofi_shm_has_room(instance, (size_t) sysconf(_SC_NPROCESSORS_ONLN));
+        (void) tri_ofi_shm_has_room(component, (size_t) sysconf(_SC_NPROCESSORS_ONLN));
     }
 }
 
-static void open_best(tri_instance_t *instance, const tri_ofi_params_t *params,
+static void open_best(tri_component_t *component, const tri_ofi_params_t *params,
                       const struct fi_info *usable)
 {
     candidate_t ranked[PROVIDERS_MAX];
-    const size_t count = rank_providers(instance, params, usable, ranked);
+    const size_t count = rank_providers(component, params, usable, ranked);
     const char *memory = NULL;
     const char *network = NULL;
 
-    explain_absent_shm(instance, params, usable);
+    explain_absent_shm(component, params, usable);
     if (0 == count) {
-        explain_no_provider(instance, params, usable);
+        explain_no_provider(component, params, usable);
     }
     for (size_t i = 0; i < count; i++) {
-        const char **chosen = TRI_MEDIUM_MEMORY == ranked[i].medium ? &memory : &network;
+        const char **chosen = TRI_DEVICE_MEMORY == ranked[i].device_type ? &memory : &network;
 
         if (NULL != *chosen) {
-            tri_pass_over(instance, ranked[i].name, "%s is preferred", *chosen);
-        } else if (TRI_OK == tri_ofi_open_domains(instance, params, ranked[i].name)) {
+            tri_skip_device(component, TRI_SKIP_BY_CHOICE, ranked[i].name, NULL, "%s is preferred",
+                            *chosen);
+        } else if (TRI_OK == tri_ofi_open_domains(component, params, ranked[i].name)) {
             *chosen = ranked[i].name;
         }
     }
 }
 
-void tri_ofi_open_modules(tri_instance_t *instance, const void *param_values)
+void tri_ofi_open_modules(tri_component_t *component, const void *param_values)
 {
     const tri_ofi_params_t *params = param_values;
     const char *exclude = has_own_exclude(params) ? params->provider_exclude : NULL;
     tri_shortage_t shortage;
 
-    if (!tri_only_one_list(instance, "provider", params->provider_include, exclude)
-        || !tri_only_one_list(instance, "domain", params->domain_include, params->domain_exclude)) {
+    if (!tri_only_one_list(component, "provider", params->provider_include, exclude)
+        || !tri_only_one_list(component, "domain", params->domain_include,
+                              params->domain_exclude)) {
         return;
     }
     /* Without free descriptors a provider finds no device and gives no reason. */
     if (tri_lacks_descriptors(TRI_DESCRIPTORS_TO_OPEN, &shortage)) {
-        tri_mishap(instance, NULL, shortage.remedy, "%s", shortage.cause);
+        tri_skip_device(component, TRI_SKIP_ERROR, NULL, shortage.remedy, "%s", shortage.cause);
         return;
     }
     if (0 != params->ep_count) {
-        instance->settings.contexts = params->ep_count;
+        component->settings.contexts = params->ep_count;
     }
     if (TRI_OFI_ONE_SIDED == params->mode) {
-        instance->settings.flags &= ~(size_t) MCA_BTL_FLAGS_SEND;
+        component->settings.flags &= ~(size_t) MCA_BTL_FLAGS_SEND;
     } else if (TRI_OFI_TWO_SIDED == params->mode) {
-        instance->settings.flags &= ~(size_t) MCA_BTL_FLAGS_RDMA;
+        component->settings.flags &= ~(size_t) MCA_BTL_FLAGS_RDMA;
     }
 
     int rc;
     struct fi_info *usable = tri_ofi_query_all(params, &rc);
     if (0 != rc && -FI_ENODATA != rc) {
-        tri_mishap(instance, NULL, "run with FI_LOG_LEVEL=warn for libfabric's reason",
-                   "fi_getinfo failed: %s", fi_strerror(-rc));
+        tri_skip_device(component, TRI_SKIP_ERROR, NULL,
+                        "run with FI_LOG_LEVEL=warn for libfabric's reason",
+                        "fi_getinfo failed: %s", fi_strerror(-rc));
         return;
     }
-    if (names_are_known(instance, "provider_include", params->provider_include, usable)
-        && names_are_known(instance, "provider_exclude", exclude, usable)) {
-        open_best(instance, params, usable);
+    if (names_are_known(component, "provider_include", params->provider_include, usable)
+        && names_are_known(component, "provider_exclude", exclude, usable)) {
+        open_best(component, params, usable);
     }
     fi_freeinfo(usable);
 }

@@ -16,12 +16,12 @@
 #define TRI_BTL_OPENIB_H
 
 #include "errors.h"
-#include "opal/mca/common/trident/core/peer.h"
-#include "opal/mca/common/trident/route/ip.h"
-#include "opal/mca/common/trident/route/side.h"
+#include "opal/mca/common/trident/transport.h"
+#include "opal/mca/common/trident/util/ip.h"
+#include "opal/mca/common/trident/util/map.h"
+#include "opal/mca/common/trident/util/poll_set.h"
 #include "params.h"
 
-#include <assert.h>
 #include <errno.h>
 #include <infiniband/verbs.h>
 #include <pthread.h>
@@ -75,7 +75,7 @@ typedef struct tri_ib_buffer {
     uint32_t lkey;
     uint32_t retires; /* send queue slots that its completion frees */
     tri_ib_qp_t *qp;  /* that is sending it */
-    tri_op_t *op;
+    tri_request_t *op;
 } tri_ib_buffer_t;
 
 /* Buffers registered together. They last as long as the context. */
@@ -122,7 +122,7 @@ typedef struct tri_ib_ctrl {
 
 /* A local ring that one peer writes into; see eager_rdma.h. */
 typedef struct tri_ib_ring {
-    tri_rota_member_t member;
+    tri_poll_member_t member;
     char *slot;          /* where the next fragment will land */
     uint32_t freed;      /* totals of slots */
     uint32_t advertised; /* the value of `freed` that we last sent to the peer */
@@ -159,7 +159,7 @@ struct tri_ib_qp {
     /* Under the context, once handed over. */
     _Alignas(TRI_IB_QP_ALIGN) struct ibv_qp *handle;
     tri_ib_cq_group_t *group;
-    tri_conn_t *conn;
+    tri_link_t *link;
     bool rtr_is_done;         /* the ready-to-receive exchange is over; see qp_send_rtr */
     bool awaits_rtr_readback; /* see tri_ib_siw_start_rtr_check */
     bool is_dead;
@@ -214,15 +214,15 @@ struct tri_ib_qp {
     bool was_refused;
     uint8_t mtu_limit;    /* an enum ibv_mtu below the one that rdmacm may choose, or 0 */
     uint16_t ports_tried; /* by our request */
-    tri_side_address_t *peer_address; /* set while an OOB request is resent */
+    tri_udp_address_t *peer_address; /* set while an OOB request is resent */
     char *failure;
     tri_ib_cm_kind_t refusal; /* the answer to a request, once the QP is down */
 };
 
-typedef struct tri_ib_conn {
-    tri_conn_t core;
+typedef struct tri_ib_link {
+    tri_link_t core;
     tri_ib_qp_t *qp;
-} tri_ib_conn_t;
+} tri_ib_link_t;
 
 typedef struct tri_ib_lane {
     /* Under the setup lock. */
@@ -235,7 +235,7 @@ typedef struct tri_ib_lane {
 } tri_ib_lane_t;
 
 struct tri_ib_context {
-    tri_context_t core;
+    tri_worker_t core;
     const tri_ib_module_t *module;
     struct ibv_comp_channel *completions; /* NULL without the progress thread */
 
@@ -244,8 +244,9 @@ struct tri_ib_context {
     tri_map_t qps_by_number;
     tri_ib_qp_t *last_source;
     tri_ib_qp_t *pending; /* QPs with receives to post or credits to issue */
-    tri_rota_t rings;
+    tri_poll_set_t rings;
     bool lacks_ring_memory;
+    uint32_t polls; /* while it has rings */
     unsigned empty_polls;
     atomic_bool has_events;
     _Atomic(tri_ib_qp_t *) qp_in_connect; /* while the event thread is in rdma_connect */
@@ -277,7 +278,7 @@ struct tri_ib_context {
 
 /* Fixed once open. Its contexts share the protection domain, and so all keys. */
 struct tri_ib_module {
-    tri_module_t core;
+    tri_device_t core;
     tri_ib_params_t params;
     tri_ib_port_t port;
     tri_ib_limits_t limits;
@@ -297,20 +298,20 @@ struct tri_ib_module {
 };
 
 /* The kind of object that a work request's id points to. */
-typedef enum tri_ib_request {
+typedef enum tri_ib_wr_kind {
     TRI_IB_RECEIVE, /* a buffer */
     TRI_IB_SEND,    /* a buffer */
-    TRI_IB_RDMA,    /* an operation */
-    TRI_IB_INLINE,  /* a QP, and the slots that it frees times TRI_IB_REQUEST_KINDS */
-    TRI_IB_REQUEST_KINDS,
-} tri_ib_request_t;
+    TRI_IB_RDMA,    /* a request of the core's */
+    TRI_IB_INLINE,  /* a QP, and the slots that it frees times TRI_IB_WR_KINDS */
+    TRI_IB_WR_KINDS,
+} tri_ib_wr_kind_t;
 
 /* device.c: open_modules opens a module for each port and address that the parameters select. */
-void tri_ib_open_modules(tri_instance_t *instance, const void *param_values);
+void tri_ib_open_modules(tri_component_t *component, const void *param_values);
 void tri_ib_devices_release(tri_ib_devices_t *devices);
 
 /* module.c */
-tri_status_t tri_ib_module_open(tri_instance_t *instance, const tri_ib_params_t *params,
+tri_status_t tri_ib_module_open(tri_component_t *component, const tri_ib_params_t *params,
                                 const tri_ib_class_t *classes, const tri_ib_port_t *port,
                                 size_t port_count);
 void tri_ib_port_name(const tri_ib_port_t *port, char *name, size_t size);
@@ -323,9 +324,9 @@ void tri_ib_blocks_free(tri_ib_context_t *context);
 size_t tri_ib_block_size(size_t size);
 /* How many buffers of this size fit in the pages that `count` of them take. */
 size_t tri_ib_buffers_filling_pages(size_t size, size_t count);
-tri_status_t tri_ib_register(tri_module_t *core, void *base, size_t size, uint32_t access,
+tri_status_t tri_ib_register(tri_device_t *core, void *base, size_t size, uint32_t access,
                              tri_mr_t *mr);
-void tri_ib_deregister(tri_module_t *core, tri_mr_t *mr);
+void tri_ib_deregister(tri_device_t *core, tri_mr_t *mr);
 
 /* cq.c: add_qp needs the setup lock. The post functions return 0 or an errno. */
 tri_status_t tri_ib_cq_group_add_qp(tri_ib_qp_t *qp, tri_ib_error_t *error);
@@ -336,7 +337,7 @@ int tri_ib_post_first_receives(struct ibv_srq *srq, struct ibv_qp *handle,
 void tri_ib_cq_groups_destroy(tri_ib_context_t *context);
 
 /* qp.c: the steps that both connection managers share. All but connect need the setup lock. */
-void tri_ib_connect(tri_conn_t *conn, const void *address, size_t length);
+void tri_ib_connect(tri_link_t *link, const tri_remote_t *remote);
 struct ibv_qp_init_attr tri_ib_qp_attributes(const tri_ib_qp_t *qp);
 tri_ib_cm_msg_t tri_ib_cm_msg_make(const tri_ib_qp_t *qp, tri_ib_cm_kind_t kind);
 bool tri_ib_cm_msg_is_for_us(tri_ib_context_t *context, const tri_ib_cm_msg_t *msg);
@@ -357,7 +358,7 @@ tri_status_t tri_ib_rdmacm_listen(tri_ib_context_t *context, tri_ib_address_t *a
                                   tri_ib_error_t *error);
 void tri_ib_rdmacm_connect(tri_ib_qp_t *qp, const tri_ib_address_t *address);
 void tri_ib_rdmacm_serve(tri_ib_context_t *context);
-void tri_ib_oob_connect(tri_ib_qp_t *qp, const tri_side_address_t *address);
+void tri_ib_oob_connect(tri_ib_qp_t *qp, const tri_udp_address_t *address);
 void tri_ib_oob_send_request(const tri_ib_qp_t *qp);
 void tri_ib_oob_serve(tri_ib_context_t *context);
 
@@ -370,14 +371,14 @@ void tri_ib_qp_check_deadline(tri_ib_qp_t *qp); /* needs the setup lock */
 int tri_ib_events_drain(tri_ib_context_t *context, bool with_disconnects);
 /* Takes a QP down. The caller holds the context, and not the setup lock. */
 TRI_COLD void tri_ib_qp_abort(tri_ib_qp_t *qp, const char *what, const char *cause);
-void tri_ib_abandon(tri_conn_t *conn);
+void tri_ib_abandon(tri_link_t *link);
 
 /* send.c */
-tri_status_t tri_ib_inject(tri_conn_t *conn, const void *packet, size_t length);
-tri_status_t tri_ib_send(tri_conn_t *conn, tri_op_t *op);
-tri_status_t tri_ib_put(tri_conn_t *conn, tri_rma_t *first, size_t *count);
-tri_status_t tri_ib_get(tri_conn_t *conn, tri_rma_t *get);
-tri_status_t tri_ib_atomic(tri_conn_t *conn, tri_rma_t *rma, tri_atomic_step_t *step);
+tri_status_t tri_ib_inject(tri_link_t *link, const void *packet, size_t length);
+tri_status_t tri_ib_send(tri_link_t *link, tri_request_t *op);
+tri_status_t tri_ib_put(tri_link_t *link, tri_transfer_t *first, size_t *count);
+tri_status_t tri_ib_get(tri_link_t *link, tri_transfer_t *get);
+tri_status_t tri_ib_atomic(tri_link_t *link, tri_transfer_t *transfer, tri_atomic_step_t *step);
 
 /* credits.c */
 bool tri_ib_find_credit(tri_ib_qp_t *qp);
@@ -398,15 +399,15 @@ TRI_COLD void tri_ib_siw_check_blocked_connect(tri_ib_context_t *context);
 void tri_ib_mlx5_init_driver_lock(tri_ib_devices_t *devices);
 
 /* poll.c */
-int tri_ib_poll(tri_context_t *core);
-int tri_ib_arm(tri_context_t *core);
+int tri_ib_poll(tri_worker_t *core);
+int tri_ib_arm(tri_worker_t *core);
 
-TRI_INLINE tri_ib_module_t *tri_ib_module_of(tri_module_t *module)
+TRI_INLINE tri_ib_module_t *tri_ib_module_of(tri_device_t *module)
 {
     return (tri_ib_module_t *) module;
 }
 
-TRI_INLINE tri_ib_context_t *tri_ib_context_of(tri_context_t *context)
+TRI_INLINE tri_ib_context_t *tri_ib_context_of(tri_worker_t *context)
 {
     return (tri_ib_context_t *) context;
 }
@@ -430,12 +431,12 @@ TRI_INLINE void tri_ib_driver_leave(const tri_ib_module_t *module)
 static inline void tri_ib_events_signal(tri_ib_context_t *context)
 {
     atomic_store(&context->has_events, true);
-    tri_context_wake(&context->core);
+    tri_worker_wake(&context->core);
 }
 
-TRI_INLINE tri_ib_qp_t *tri_ib_qp_of(const tri_conn_t *conn)
+TRI_INLINE tri_ib_qp_t *tri_ib_qp_of(const tri_link_t *link)
 {
-    return ((const tri_ib_conn_t *) conn)->qp;
+    return ((const tri_ib_link_t *) link)->qp;
 }
 
 /* Returns the QP of a node in a lane's map, or NULL for no node. */

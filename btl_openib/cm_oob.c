@@ -24,7 +24,7 @@ static tri_ib_oob_msg_t oob_make_msg(const tri_ib_qp_t *qp, tri_ib_cm_kind_t kin
 static tri_status_t oob_create_qp(tri_ib_qp_t *qp)
 {
     const tri_ib_port_t *port = &qp->module->port;
-    const unsigned atomics = tri_module_has_atomics(&qp->module->core) ? IBV_ACCESS_REMOTE_ATOMIC
+    const unsigned atomics = tri_device_has_atomics(&qp->module->core) ? IBV_ACCESS_REMOTE_ATOMIC
                                                                        : 0;
     struct ibv_qp_init_attr attributes = tri_ib_qp_attributes(qp);
     struct ibv_qp_attr initial = {.qp_state = IBV_QPS_INIT,
@@ -103,10 +103,10 @@ void tri_ib_oob_send_request(const tri_ib_qp_t *qp)
 {
     const tri_ib_oob_msg_t request = oob_make_msg(qp, TRI_IB_CM_REQUEST);
 
-    tri_side_send(qp->context->oob_socket, qp->peer_address, &request, sizeof(request));
+    tri_udp_send(qp->context->oob_socket, qp->peer_address, &request, sizeof(request));
 }
 
-void tri_ib_oob_connect(tri_ib_qp_t *qp, const tri_side_address_t *address)
+void tri_ib_oob_connect(tri_ib_qp_t *qp, const tri_udp_address_t *address)
 {
     qp->peer_address = malloc(sizeof(*address));
     if (NULL == qp->peer_address) {
@@ -165,10 +165,10 @@ static void oob_handle_reply(tri_ib_context_t *context, const tri_ib_oob_msg_t *
 void tri_ib_oob_serve(tri_ib_context_t *context)
 {
     for (int i = 0; i < DATAGRAMS_PER_CALL; i++) {
-        tri_side_sender_t from;
+        tri_udp_sender_t from;
         tri_ib_oob_msg_t datagram;
-        const ssize_t length = tri_side_receive(context->oob_socket, &datagram, sizeof(datagram),
-                                                &from);
+        const ssize_t length = tri_udp_receive(context->oob_socket, &datagram, sizeof(datagram),
+                                               &from);
 
         if (length < 0) {
             return;
@@ -181,6 +181,6 @@ void tri_ib_oob_serve(tri_ib_context_t *context)
             continue;
         }
         datagram = oob_handle_request(context, &datagram);
-        tri_side_answer(context->oob_socket, &from, &datagram, sizeof(datagram));
+        tri_udp_reply(context->oob_socket, &from, &datagram, sizeof(datagram));
     }
 }

@@ -348,13 +348,14 @@ static void rdmacm_handle_qp_event(tri_ib_qp_t *qp, const cm_event_t *cm_event)
 
 static cm_event_t rdmacm_copy_event(struct rdma_cm_event *event)
 {
-    const struct rdma_conn_param *conn = &event->param.conn;
+    const struct rdma_conn_param *param = &event->param.conn;
     cm_event_t cm_event = {event->event, event->status, event->id};
 
     /* The transport pads what was sent, so it may be longer. */
-    cm_event.has_msg = NULL != conn->private_data && conn->private_data_len >= sizeof(cm_event.msg);
+    cm_event.has_msg = NULL != param->private_data
+                       && param->private_data_len >= sizeof(cm_event.msg);
     if (cm_event.has_msg) {
-        memcpy(&cm_event.msg, conn->private_data, sizeof(cm_event.msg));
+        memcpy(&cm_event.msg, param->private_data, sizeof(cm_event.msg));
     }
     rdma_ack_cm_event(event);
     return cm_event;

@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "btl_openib.h"
 
-#include "opal/mca/common/trident/mca/component.h"
-
 /* A plug-in build may prefix the name. */
 #ifndef TRI_NAME
 #define TRI_NAME openib

@@ -234,8 +234,8 @@ tri_status_t tri_ib_cq_group_add_qp(tri_ib_qp_t *qp, tri_ib_error_t *error)
     if (qp->dedicated > 0 && TRI_OK != add_receives(qp, qp->dedicated)) {
         return tri_ib_error_set(error, "registering receive buffers", errno);
     }
-    assert(send_limit >= group->send_limit);
-    assert(group->receives + send_limit <= group->cq_size);
+    tri_assert(send_limit >= group->send_limit);
+    tri_assert(group->receives + send_limit <= group->cq_size);
     group->send_limit = send_limit;
     group->qps++;
     return TRI_OK;

@@ -11,7 +11,7 @@
  */
 #include "qp.h"
 
-enum { SRQ_SHARE = 4, BULK_REQUEST_MAX = 16 };
+enum { SRQ_SHARE = 4 };
 
 static uint32_t later_of(uint32_t a, uint32_t b)
 {
@@ -39,17 +39,9 @@ bool tri_ib_credits_read_update(tri_ib_qp_t *qp)
  * returns to the receiver only when it is used. */
 uint32_t tri_ib_credits_wanted(const tri_ib_qp_t *qp)
 {
-    size_t waiting = 0;
+    const size_t waiting = tri_link_waiting_packets(qp->link,
+                                                    tri_ib_buffer_size(qp->context, qp->lane));
 
-    if (TRI_LANE_MESSAGES == qp->lane) {
-        waiting = qp->conn->backlog_bytes / tri_ib_buffer_size(qp->context, qp->lane);
-    } else {
-        const tri_op_t *op = qp->conn->backlog.head;
-
-        for (; NULL != op && !tri_op_is_rma(op) && waiting < BULK_REQUEST_MAX; op = op->next) {
-            waiting++;
-        }
-    }
     return qp->sent + (uint32_t) tri_max(waiting, 1);
 }
 
@@ -69,7 +61,7 @@ static unsigned small_send_flags(const tri_ib_qp_t *qp, size_t length)
 /* The bulk lane may have no dedicated credits, so its request travels on the message lane. */
 static void request_bulk_credit(tri_ib_qp_t *bulk)
 {
-    tri_ib_qp_t *qp = tri_ib_qp_of(bulk->conn->other_lane);
+    tri_ib_qp_t *qp = tri_ib_qp_of(tri_link_other_lane(bulk->link));
 
     if (NULL == qp || TRI_OK != tri_ib_can_post(qp, 1, 0) || !has_credit(qp)) {
         return;
@@ -151,7 +143,7 @@ static void credits_raise_limit(tri_ib_qp_t *qp)
     const size_t needed = tri_max(later_of(qp->wanted, base) - base,
                                   qp->has_advance_credit ? 1 : 0);
 
-    assert(unused_shared <= qp->shared_credits && qp->shared_credits <= group->shared_issued);
+    tri_assert(unused_shared <= qp->shared_credits && qp->shared_credits <= group->shared_issued);
     group->shared_issued -= qp->shared_credits - unused_shared;
     /* Give only a share of the free credits, because the peer may leave MPI before it uses them. */
     const size_t limit = tri_min(share_of(depth),
@@ -159,7 +151,7 @@ static void credits_raise_limit(tri_ib_qp_t *qp)
     qp->shared_credits = (uint32_t) tri_max(unused_shared, tri_min(needed, limit));
     group->shared_issued += qp->shared_credits - unused_shared;
     qp->credit_limit = base + qp->shared_credits;
-    assert(group->shared_issued <= depth);
+    tri_assert(group->shared_issued <= depth);
 }
 
 /* Sends a credit update if the peer is short of credits. Returns whether the peer has all that it
@@ -193,10 +185,10 @@ static bool credits_advertise(tri_ib_qp_t *qp)
 static bool qp_serve_pending(tri_ib_qp_t *qp)
 {
     if (qp->is_dead) {
-        assert(qp->shared_credits <= qp->group->shared_issued);
+        tri_assert(qp->shared_credits <= qp->group->shared_issued);
         qp->group->shared_issued -= qp->shared_credits;
         if (qp->has_advance_credit) {
-            assert(qp->group->advance_credits > 0);
+            tri_assert(qp->group->advance_credits > 0);
             qp->group->advance_credits--;
         }
         qp->shared_credits = 0;

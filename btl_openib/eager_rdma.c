@@ -88,7 +88,7 @@ static tri_status_t ctrl_write(tri_ib_qp_t *qp, size_t offset, const void *data,
                                 .wr.rdma = {qp->peer_ctrl + offset, qp->peer_ctrl_key}};
     struct ibv_send_wr *refused;
 
-    if (qp->is_dead || TRI_CONN_READY != qp->conn->state
+    if (qp->is_dead || !tri_link_is_up(qp->link)
         || TRI_OK != tri_ib_can_post(qp, 1, TRI_IB_CONTROL_SLOTS)) {
         return TRI_FAILED;
     }
@@ -119,7 +119,7 @@ static tri_ib_ring_t *ring_create(tri_ib_qp_t *qp)
         return NULL;
     }
     *ring = (tri_ib_ring_t){.slot = mr->addr, .qp = qp, .mr = mr};
-    tri_rota_add(&context->rings, &ring->member, context->core.polls);
+    tri_poll_set_add(&context->rings, &ring->member, context->polls);
     return ring;
 }
 
@@ -171,7 +171,7 @@ TRI_INLINE bool ring_is_empty(const tri_ib_ring_t *ring)
 int tri_ib_ring_read(tri_ib_ring_t *ring)
 {
     tri_ib_qp_t *qp = ring->qp;
-    tri_context_t *core = &qp->context->core;
+    tri_worker_t *core = &qp->context->core;
     const uint32_t slots = qp->module->ring_slots;
     tri_ib_frag_header_t header;
     uint32_t count = 0;
@@ -191,7 +191,7 @@ int tri_ib_ring_read(tri_ib_ring_t *ring)
          * fragment. */
         atomic_thread_fence(memory_order_acquire);
         ring_advance(ring, sizeof(header) + tri_wire_align(header.length));
-        ring->member.last_use = core->polls;
+        ring->member.last_use = qp->context->polls;
         tri_ib_note_freed(&qp->remote_ring, header.freed);
         tri_ib_credits_note_limit(qp, header.credit_limit);
         core->counters.ring_packets++;
@@ -208,7 +208,7 @@ int tri_ib_ring_read(tri_ib_ring_t *ring)
     return (int) count;
 }
 
-static inline int ring_poll(tri_rota_member_t *member)
+static inline int ring_poll(tri_poll_member_t *member)
 {
     tri_ib_ring_t *ring = tri_container_of(member, tri_ib_ring_t, member);
 
@@ -217,11 +217,11 @@ static inline int ring_poll(tri_rota_member_t *member)
 
 int tri_ib_rings_poll(tri_ib_context_t *context, bool every_one)
 {
-    return tri_unlikely(every_one) ? tri_rota_visit(&context->rings, ring_poll)
-                                   : tri_rota_poll(&context->rings, context->core.polls, ring_poll);
+    return tri_unlikely(every_one) ? tri_poll_set_visit(&context->rings, ring_poll)
+                                   : tri_poll_set_poll(&context->rings, context->polls, ring_poll);
 }
 
-static int ring_free(tri_rota_member_t *member)
+static int ring_free(tri_poll_member_t *member)
 {
     free(tri_container_of(member, tri_ib_ring_t, member));
     return 0;
@@ -229,6 +229,6 @@ static int ring_free(tri_rota_member_t *member)
 
 void tri_ib_rings_free(tri_ib_context_t *context)
 {
-    (void) tri_rota_visit(&context->rings, ring_free);
-    context->rings = (tri_rota_t){0};
+    (void) tri_poll_set_visit(&context->rings, ring_free);
+    context->rings = (tri_poll_set_t){0};
 }

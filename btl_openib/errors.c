@@ -1,9 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "errors.h"
 
-#include "opal/mca/common/trident/core/instance.h"
-#include "opal/mca/common/trident/rma/memlock.h"
-#include "opal/mca/common/trident/util/shortage.h"
+#include "opal/mca/common/trident/transport.h"
 
 /* Many cards pin memory for a queue pair or a receive queue, and do not say how much. */
 #define QUEUE_BYTES (256 * TRI_KIB)
@@ -81,13 +79,13 @@ tri_ib_cm_kind_t tri_ib_describe_failure(const char *what, int error, char *text
     return diagnosis.refusal;
 }
 
-bool tri_ib_note_descriptor_shortage(tri_instance_t *instance, const char *device)
+bool tri_ib_note_descriptor_shortage(tri_component_t *component, const char *device)
 {
     tri_shortage_t shortage;
 
     if (!tri_lacks_descriptors(TRI_DESCRIPTORS_TO_OPEN, &shortage)) {
         return false;
     }
-    tri_mishap(instance, device, shortage.remedy, "%s", shortage.cause);
+    tri_skip_device(component, TRI_SKIP_ERROR, device, shortage.remedy, "%s", shortage.cause);
     return true;
 }

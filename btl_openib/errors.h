@@ -5,8 +5,7 @@
 
 #include <errno.h>
 
-#include "opal/mca/common/trident/core/report.h"
-#include "opal/mca/common/trident/core/types.h"
+#include "opal/mca/common/trident/transport.h"
 
 /* The kernel reports the locked-memory limit as ENOMEM, like any other shortage. This errno, which
  * no verbs call returns, replaces it once the limit is known to be the cause. */
@@ -43,11 +42,12 @@ int tri_ib_pinning_error(int error, size_t bytes);
 
 tri_ib_diagnosis_t tri_ib_diagnose(int error);
 
-/* Writes "WHAT failed: cause" and any remedy, as tri_conn_fail takes them. Returns the refusal. */
+/* Writes "WHAT failed: cause" and any remedy, as tri_link_failed takes them. Returns the refusal.
+ */
 tri_ib_cm_kind_t tri_ib_describe_failure(const char *what, int error, char *text, size_t size);
 
 /* Notes a mishap if the process is too short of descriptors to open a device. The libraries then
  * return an empty list or an unrelated errno. */
-bool tri_ib_note_descriptor_shortage(tri_instance_t *instance, const char *device);
+bool tri_ib_note_descriptor_shortage(tri_component_t *component, const char *device);
 
 #endif

@@ -3,7 +3,7 @@
  * results go into the context's event queue, which the polling thread drains. */
 #include <fcntl.h>
 
-#include "opal/mca/common/trident/util/event_thread.h"
+#include "opal/mca/common/trident/util/threads.h"
 #include "qp.h"
 
 /* ---- The event thread ---- */
@@ -199,14 +199,14 @@ void tri_ib_events_stop(tri_ib_context_t *context)
 
 /* ---- The event queue, as the thread that holds the context drains it ---- */
 
-static void qp_attach_conn(tri_ib_context_t *context, tri_ib_qp_t *qp)
+static void qp_attach_link(tri_ib_context_t *context, tri_ib_qp_t *qp)
 {
-    assert(NULL == qp->conn);
-    qp->conn = tri_conn_accept(&context->core, qp->by_name.key, qp->lane);
-    if (NULL == qp->conn) {
-        tri_context_lacks_memory(&context->core, "a new peer");
+    tri_assert(NULL == qp->link);
+    qp->link = tri_link_accept(&context->core, qp->by_name.key, qp->lane);
+    if (NULL == qp->link) {
+        tri_worker_lacks_memory(&context->core, "a new peer");
     } else if (qp->is_connected) {
-        ((tri_ib_conn_t *) qp->conn)->qp = qp;
+        ((tri_ib_link_t *) qp->link)->qp = qp;
         tri_map_insert(&context->qps_by_number, &qp->by_number, qp->handle->qp_num);
         if (qp->awaits_rtr_readback) {
             tri_ib_qp_set_pending(qp);
@@ -218,13 +218,13 @@ static void qp_close(tri_ib_qp_t *qp)
 {
     const char *cause = tri_ib_failure_of(qp);
 
-    assert(TRI_IB_QP_DOWN == qp->state);
+    tri_assert(TRI_IB_QP_DOWN == qp->state);
     qp->is_dead = true;
     if (!qp->is_connected) {
-        tri_conn_fail(qp->conn, "%s", cause);
+        tri_link_failed(qp->link, "%s", cause);
         return;
     }
-    tri_conn_closed(qp->conn, cause);
+    tri_link_closed(qp->link, cause);
     /* Return the QP's shared credits, disconnect from the peer, and flush the posted requests. */
     tri_ib_qp_set_pending(qp);
     if (NULL != qp->id) {
@@ -241,23 +241,23 @@ void tri_ib_qp_abort(tri_ib_qp_t *qp, const char *what, const char *cause)
     qp->is_dead = true;
 }
 
-void tri_ib_abandon(tri_conn_t *conn)
+void tri_ib_abandon(tri_link_t *link)
 {
-    if (NULL != tri_ib_qp_of(conn)) {
-        tri_ib_qp_abort(tri_ib_qp_of(conn), "the peer", "it does not answer");
+    if (NULL != tri_ib_qp_of(link)) {
+        tri_ib_qp_abort(tri_ib_qp_of(link), "the peer", "it does not answer");
     }
 }
 
 /* Returns false if the QP must stay in the event queue. */
 static bool qp_handle_event(tri_ib_context_t *context, tri_ib_qp_t *qp, bool with_disconnects)
 {
-    if (NULL == qp->conn) {
-        qp_attach_conn(context, qp);
+    if (NULL == qp->link) {
+        qp_attach_link(context, qp);
     }
-    if (NULL != qp->conn && qp->is_connected) {
-        tri_conn_ready(qp->conn);
+    if (NULL != qp->link && qp->is_connected) {
+        tri_link_up(qp->link);
     }
-    if (NULL != qp->conn && TRI_IB_QP_DOWN == qp->state) {
+    if (NULL != qp->link && TRI_IB_QP_DOWN == qp->state) {
         /* The peer's disconnect message may be among the completions that came before the QP went
          * down. So close the QP only on a later pass, once the CQ is empty. */
         if (!with_disconnects || !qp->disconnect_is_seen) {
@@ -271,14 +271,14 @@ static bool qp_handle_event(tri_ib_context_t *context, tri_ib_qp_t *qp, bool wit
 
 int tri_ib_events_drain(tri_ib_context_t *context, bool with_disconnects)
 {
-    tri_counters_t *counters = &context->core.counters;
+    tri_worker_counters_t *counters = &context->core.counters;
     int count = 0;
 
     pthread_mutex_lock(&context->setup_lock);
     for (tri_ib_qp_t **at = &context->event_queue; NULL != *at; count++) {
         tri_ib_qp_t *qp = *at;
 
-        assert(qp->has_events);
+        tri_assert(qp->has_events);
         qp->has_events = !qp_handle_event(context, qp, with_disconnects);
         if (qp->has_events) {
             at = &qp->next_event;
@@ -287,7 +287,7 @@ int tri_ib_events_drain(tri_ib_context_t *context, bool with_disconnects)
         }
     }
     if (NULL != context->device_failure) {
-        tri_context_fail(&context->core, "the device reported: %s", context->device_failure);
+        tri_worker_fail(&context->core, "the device reported: %s", context->device_failure);
     }
     counters->memory += context->uncounted_memory;
     counters->packets_dropped += context->uncounted_drops;

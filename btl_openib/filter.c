@@ -3,14 +3,15 @@
 
 #define OOB_NAMES "direct,udcm,oob"
 
-static bool subnets_are_valid(tri_instance_t *instance, const char *parameter, const char *list)
+static bool subnets_are_valid(tri_component_t *component, const char *parameter, const char *list)
 {
     const char *cursor = list;
     tri_ip_t subnet;
 
     for (tri_word_t item; tri_list_next(&cursor, ',', &item);) {
         if (!tri_ip_parse(item, &subnet)) {
-            tri_bad_setting(instance, "give subnets such as 10.1.0.0/16",
+            tri_skip_device(component, TRI_SKIP_BAD_SETTING, NULL,
+                            "give subnets such as 10.1.0.0/16",
                             "btl_*_%s is \"%s\", in which \"%.*s\" is no subnet", parameter, list,
                             (int) item.length, item.start);
             return false;
@@ -19,13 +20,13 @@ static bool subnets_are_valid(tri_instance_t *instance, const char *parameter, c
     return true;
 }
 
-static bool methods_are_valid(tri_instance_t *instance, const char *list)
+static bool methods_are_valid(tri_component_t *component, const char *list)
 {
     const char *cursor = list;
 
     for (tri_word_t item; tri_list_next(&cursor, ',', &item);) {
         if (!tri_list_has("rdmacm," OOB_NAMES, ',', item)) {
-            tri_bad_setting(instance, "choose among rdmacm and direct",
+            tri_skip_device(component, TRI_SKIP_BAD_SETTING, NULL, "choose among rdmacm and direct",
                             "btl_*_cpc_include is \"%s\", in which \"%.*s\" is unknown", list,
                             (int) item.length, item.start);
             return false;
@@ -34,13 +35,13 @@ static bool methods_are_valid(tri_instance_t *instance, const char *list)
     return true;
 }
 
-bool tri_ib_filters_are_valid(tri_instance_t *instance, const tri_ib_params_t *params)
+bool tri_ib_filters_are_valid(tri_component_t *component, const tri_ib_params_t *params)
 {
-    return tri_only_one_list(instance, "if", params->if_include, params->if_exclude)
-           && tri_only_one_list(instance, "ipaddr", params->ipaddr_include, params->ipaddr_exclude)
-           && subnets_are_valid(instance, "ipaddr_include", params->ipaddr_include)
-           && subnets_are_valid(instance, "ipaddr_exclude", params->ipaddr_exclude)
-           && methods_are_valid(instance, params->cpc_include);
+    return tri_only_one_list(component, "if", params->if_include, params->if_exclude)
+           && tri_only_one_list(component, "ipaddr", params->ipaddr_include, params->ipaddr_exclude)
+           && subnets_are_valid(component, "ipaddr_include", params->ipaddr_include)
+           && subnets_are_valid(component, "ipaddr_exclude", params->ipaddr_exclude)
+           && methods_are_valid(component, params->cpc_include);
 }
 
 static bool lists_port(const char *list, const char *device, unsigned port)

@@ -6,7 +6,7 @@
 #include "btl_openib.h"
 
 /* Reports the first mistake and returns false. */
-bool tri_ib_filters_are_valid(tri_instance_t *instance, const tri_ib_params_t *params);
+bool tri_ib_filters_are_valid(tri_component_t *component, const tri_ib_params_t *params);
 
 bool tri_ib_port_is_allowed(const tri_ib_params_t *params, const char *device, unsigned port);
 bool tri_ib_address_is_allowed(const tri_ib_params_t *params, const tri_ip_t *ip);

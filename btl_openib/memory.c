@@ -125,7 +125,7 @@ static int access_flags(const tri_ib_module_t *module, uint32_t access)
     const uint32_t written_by_peer = MCA_BTL_REG_FLAG_REMOTE_WRITE
                                      | (module->port.is_iwarp ? MCA_BTL_REG_FLAG_LOCAL_WRITE : 0);
     const bool has_atomics = (access & MCA_BTL_REG_FLAG_REMOTE_ATOMIC)
-                             && tri_module_has_atomics(&module->core);
+                             && tri_device_has_atomics(&module->core);
     int flags = 0;
 
     /* Set only the flags that were requested, because a send buffer may be read-only memory. */
@@ -144,7 +144,7 @@ static int access_flags(const tri_ib_module_t *module, uint32_t access)
     return flags;
 }
 
-tri_status_t tri_ib_register(tri_module_t *core, void *base, size_t size, uint32_t access,
+tri_status_t tri_ib_register(tri_device_t *core, void *base, size_t size, uint32_t access,
                              tri_mr_t *mr)
 {
     tri_ib_module_t *module = tri_ib_module_of(core);
@@ -158,7 +158,7 @@ tri_status_t tri_ib_register(tri_module_t *core, void *base, size_t size, uint32
     return TRI_OK;
 }
 
-void tri_ib_deregister(TRI_UNUSED tri_module_t *core, tri_mr_t *mr)
+void tri_ib_deregister(TRI_UNUSED tri_device_t *core, tri_mr_t *mr)
 {
     ibv_dereg_mr(mr->handle);
 }

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "eager_rdma.h"
-#include "opal/mca/common/trident/rma/memlock.h"
+#include "opal/mca/common/trident/transport.h"
 
 /* ---- Contexts ---- */
 
@@ -32,7 +32,7 @@ static tri_status_t context_listen(tri_ib_context_t *context, tri_ib_error_t *er
         return TRI_FAILED;
     }
     if (port->by_oob) {
-        context->oob_socket = tri_side_open(&address.side);
+        context->oob_socket = tri_udp_open(&address.side);
         if (context->oob_socket < 0) {
             return tri_ib_error_set(error, "opening a UDP socket", errno);
         }
@@ -75,7 +75,7 @@ static void context_destroy(tri_ib_context_t *context)
 }
 
 /* The queues of a context are created later, with its first QP. */
-static tri_status_t context_create(tri_ib_module_t *module, tri_context_t **created,
+static tri_status_t context_create(tri_ib_module_t *module, tri_worker_t **created,
                                    tri_ib_error_t *error)
 {
     tri_ib_context_t *context = calloc(1, sizeof(*context));
@@ -83,7 +83,7 @@ static tri_status_t context_create(tri_ib_module_t *module, tri_context_t **crea
     if (NULL == context) {
         return tri_ib_error_set(error, "making a context", errno);
     }
-    context->core.module = &module->core;
+    context->core.device = &module->core;
     context->module = module;
     context->completions = module->has_progress_thread ? context_open_channel(module->port.verbs)
                                                        : NULL;
@@ -105,13 +105,13 @@ destroy_context:
     return TRI_FAILED;
 }
 
-static tri_context_t *context_open(tri_module_t *core, TRI_UNUSED unsigned index)
+static tri_worker_t *context_open(tri_device_t *core, TRI_UNUSED unsigned index)
 {
-    tri_context_t *context;
+    tri_worker_t *context;
     tri_ib_error_t error;
 
     if (TRI_OK != context_create(tri_ib_module_of(core), &context, &error)) {
-        tri_verbose(core->instance, TRI_VERBOSE_DEVICES, "%s failed: %s", error.step,
+        tri_verbose(core->component, TRI_VERBOSE_DEVICES, "%s failed: %s", error.step,
                     strerror(error.code));
         return NULL;
     }
@@ -137,7 +137,8 @@ static size_t module_locked_memory(const tri_ib_module_t *module, size_t peers)
     return need;
 }
 
-static void module_estimate_memory(const tri_module_t *core, size_t peers, tri_forecast_t *forecast)
+static void module_estimate_memory(const tri_device_t *core, size_t peers,
+                                   tri_queue_sizes_t *queue_sizes)
 {
     static const char *const names[TRI_IB_LANES][4] = {
         {"shared receives, small", "peers' own receives, small", "send buffers, small",
@@ -151,32 +152,32 @@ static void module_estimate_memory(const tri_module_t *core, size_t peers, tri_f
         const size_t shared = tri_ib_shared_depth(lane, &module->limits, peers);
         const size_t own = peers * tri_ib_peer_receives(lane, &module->limits);
 
-        tri_forecast_add(forecast, names[i][0], shared, lane->buffer_size);
-        tri_forecast_add(forecast, names[i][1], own, lane->buffer_size);
-        tri_forecast_add(forecast, names[i][2], lane->send_buffers, lane->buffer_size);
-        tri_forecast_add(forecast, names[i][3],
-                         tri_ib_cq_wanted(lane, &module->limits, shared + own, peers), 0);
+        tri_queue_sizes_add(queue_sizes, names[i][0], shared, lane->buffer_size);
+        tri_queue_sizes_add(queue_sizes, names[i][1], own, lane->buffer_size);
+        tri_queue_sizes_add(queue_sizes, names[i][2], lane->send_buffers, lane->buffer_size);
+        tri_queue_sizes_add(queue_sizes, names[i][3],
+                            tri_ib_cq_wanted(lane, &module->limits, shared + own, peers), 0);
     }
-    tri_forecast_add(forecast, "queue pairs", TRI_IB_LANES * peers, 0);
-    tri_forecast_add(forecast, "eager RDMA rings", tri_min(peers, module->max_rings),
-                     tri_ib_rings_memory(module, 1));
+    tri_queue_sizes_add(queue_sizes, "queue pairs", TRI_IB_LANES * peers, 0);
+    tri_queue_sizes_add(queue_sizes, "eager RDMA rings", tri_min(peers, module->max_rings),
+                        tri_ib_rings_memory(module, 1));
 }
 
 /* Sets the registration cache's budget. The event thread cannot evict from the cache, so the budget
  * leaves out the locked memory that the thread will need. */
-static tri_status_t module_budget_memory(tri_instance_t *instance, tri_ib_module_t *module,
+static tri_status_t module_budget_memory(tri_component_t *component, tri_ib_module_t *module,
                                          size_t port_count)
 {
     const size_t kept = module_locked_memory(module, BUDGETED_PEERS);
-    const size_t most = module_locked_memory(
-        module, tri_max(BUDGETED_PEERS, instance->directory->job_size));
+    const size_t most = module_locked_memory(module,
+                                             tri_max(BUDGETED_PEERS, component->runtime->job_size));
     tri_caps_t *caps = &module->core.caps;
 
     caps->contexts = tri_memlock_contexts(port_count, most, caps->contexts);
     caps->limits_registration = true;
     caps->registration_budget = tri_memlock_budget(port_count, caps->contexts * kept);
-    return tri_memlock_admits(instance, caps->device, module_locked_memory(module, 1)) ? TRI_OK
-                                                                                       : TRI_FAILED;
+    return tri_memlock_admits(component, caps->name, module_locked_memory(module, 1)) ? TRI_OK
+                                                                                      : TRI_FAILED;
 }
 
 /* ---- The module ---- */
@@ -190,18 +191,18 @@ enum {
     READS_MAX = 16,
 };
 
-static void module_stop(tri_module_t *core)
+static void module_stop(tri_device_t *core)
 {
-    TRI_FOR_EACH_CONTEXT (context, core) {
+    TRI_FOR_EACH_WORKER (context, core) {
         context_stop(tri_ib_context_of(context));
     }
 }
 
-static void module_close(tri_module_t *core)
+static void module_close(tri_device_t *core)
 {
     tri_ib_module_t *module = tri_ib_module_of(core);
 
-    TRI_FOR_EACH_CONTEXT (context, core) {
+    TRI_FOR_EACH_WORKER (context, core) {
         context_destroy(tri_ib_context_of(context));
     }
     if (NULL != module->placeholder) {
@@ -215,7 +216,7 @@ static void module_close(tri_module_t *core)
 }
 
 static const tri_transport_t transport = {
-    .conn_size = sizeof(tri_ib_conn_t),
+    .link_size = sizeof(tri_ib_link_t),
     .connect = tri_ib_connect,
     .inject = tri_ib_inject,
     .send = tri_ib_send,
@@ -227,11 +228,11 @@ static const tri_transport_t transport = {
     .stop = module_stop,
     .close = module_close,
     .atomic = tri_ib_atomic,
-    .open_context = context_open,
+    .open_worker = context_open,
     .arm = tri_ib_arm,
     .abandon = tri_ib_abandon,
-    .forecast = module_estimate_memory,
-    .precedence = TRI_PRECEDENCE_OPENIB,
+    .queue_sizes = module_estimate_memory,
+    .priority = 2,
 };
 
 static const char *port_protocol(const tri_ib_port_t *port)
@@ -274,9 +275,9 @@ static void describe_network(tri_caps_t *caps, const tri_ib_module_t *module)
 {
     const tri_ib_port_t *port = &module->port;
 
-    tri_ib_port_name(port, caps->device, sizeof(caps->device));
+    tri_ib_port_name(port, caps->name, sizeof(caps->name));
     snprintf(caps->protocol, sizeof(caps->protocol), "%s", port_protocol(port));
-    caps->medium = TRI_MEDIUM_RDMA;
+    caps->device_type = TRI_DEVICE_RDMA;
     caps->bandwidth = link_bandwidth(&port->attributes);
     /* An InfiniBand subnet joins its ports whatever addresses they have. */
     if (!tri_ib_is_infiniband(port)) {
@@ -354,10 +355,13 @@ static tri_status_t module_open_port(tri_ib_module_t *module, tri_ib_error_t *er
     if (TRI_OK != module_probe_inline(module, error)) {
         return TRI_FAILED;
     }
-    return context_create(module, &module->core.context, error);
+    tri_worker_t *first = NULL;
+    const tri_status_t status = context_create(module, &first, error);
+    module->core.workers[0] = first;
+    return status;
 }
 
-static void module_report_error(tri_instance_t *instance, const tri_ib_module_t *module,
+static void module_report_error(tri_component_t *component, const tri_ib_module_t *module,
                                 const tri_ib_error_t *error)
 {
     const tri_ib_diagnosis_t diagnosis = tri_ib_diagnose(error->code);
@@ -366,8 +370,8 @@ static void module_report_error(tri_instance_t *instance, const tri_ib_module_t 
     if (NULL == remedy) {
         remedy = "check the kernel's log, or exclude the port with btl_*_if_exclude";
     }
-    tri_mishap(instance, module->core.caps.device, remedy, "%s failed: %s", error->step,
-               diagnosis.cause);
+    tri_skip_device(component, TRI_SKIP_ERROR, module->core.caps.name, remedy, "%s failed: %s",
+                    error->step, diagnosis.cause);
 }
 
 /* A write to a ring raises no event that could wake a progress thread, so that disables rings. */
@@ -379,7 +383,7 @@ static size_t rings_allowed(const tri_ib_module_t *module)
     return is_wanted && !module->has_progress_thread ? module->params.max_eager_rdma : 0;
 }
 
-static void module_init(tri_ib_module_t *module, const tri_instance_t *instance,
+static void module_init(tri_ib_module_t *module, const tri_component_t *component,
                         const tri_ib_class_t *classes)
 {
     const struct ibv_device_attr *device = &module->port.device;
@@ -388,13 +392,13 @@ static void module_init(tri_ib_module_t *module, const tri_instance_t *instance,
     if (module->port.devices->driver_is_unlocked) {
         module->driver_lock = &module->port.devices->driver_lock;
     }
-    module->has_progress_thread = instance->settings.progress_thread;
+    module->has_progress_thread = component->settings.progress_thread;
     module->is_software = tri_ib_is_siw(&module->port) || tri_ib_is_rxe(&module->port);
     module->max_rings = rings_allowed(module);
     /* A ring needs two slots, because the one that was last read is not yet free. */
     module->ring_slots = (uint32_t) tri_max(2, module->params.eager_rdma_num);
-    module->token = instance->token;
-    module->self = instance->directory->self;
+    module->token = component->token;
+    module->self = component->runtime->self;
     module->limits = (tri_ib_limits_t){(size_t) device->max_srq_wr, (size_t) device->max_cqe,
                                        !module->port.is_iwarp};
     module->max_reads = (uint8_t) tri_min(
@@ -408,13 +412,13 @@ static void module_init(tri_ib_module_t *module, const tri_instance_t *instance,
             settings->peer_depth, tri_min((size_t) device->max_qp_wr, module->limits.max_cqe / 2));
     }
     module->core.transport = &transport;
-    module->core.caps.contexts = tri_instance_contexts(instance,
-                                                       (size_t) device->max_cq / TRI_IB_LANES);
+    module->core.caps.contexts = tri_max_contexts(component,
+                                                  (size_t) device->max_cq / TRI_IB_LANES);
     describe_network(&module->core.caps, module);
     describe_limits(&module->core.caps, module);
 }
 
-tri_status_t tri_ib_module_open(tri_instance_t *instance, const tri_ib_params_t *params,
+tri_status_t tri_ib_module_open(tri_component_t *component, const tri_ib_params_t *params,
                                 const tri_ib_class_t *classes, const tri_ib_port_t *port,
                                 size_t port_count)
 {
@@ -422,25 +426,25 @@ tri_status_t tri_ib_module_open(tri_instance_t *instance, const tri_ib_params_t 
     tri_ib_error_t error;
 
     if (NULL == module) {
-        tri_mishap_no_memory(instance);
+        tri_skip_for_no_memory(component);
         return TRI_FAILED;
     }
     module->params = *params;
     module->port = *port;
-    module_init(module, instance, classes);
+    module_init(module, component, classes);
 
     /* libevent ends the process if it has no descriptors for the event thread. */
-    if (tri_ib_note_descriptor_shortage(instance, module->core.caps.device)) {
+    if (tri_ib_note_descriptor_shortage(component, module->core.caps.name)) {
         goto destroy_module;
     }
-    if (TRI_OK != module_budget_memory(instance, module, port_count)) {
+    if (TRI_OK != module_budget_memory(component, module, port_count)) {
         goto destroy_module;
     }
     if (TRI_OK != module_open_port(module, &error)) {
-        module_report_error(instance, module, &error);
+        module_report_error(component, module, &error);
         goto destroy_module;
     }
-    return tri_instance_add_module(instance, &module->core) ? TRI_OK : TRI_FAILED;
+    return tri_component_add_device(component, &module->core);
 
 destroy_module:
     module_close(&module->core);

@@ -3,8 +3,8 @@
 #ifndef TRI_IB_PARAMS_H
 #define TRI_IB_PARAMS_H
 
-#include "opal/mca/common/trident/mca/param.h"
 #include "opal/mca/common/trident/transport.h"
+#include "opal/mca/common/trident/util/param.h"
 #include "sizing.h"
 
 typedef struct tri_ib_params {
@@ -41,7 +41,7 @@ typedef struct tri_ib_params {
 extern const tri_param_t tri_ib_param_table[];
 
 /* Derives the lanes' settings from the parameters. Reports a bad receive_queues and fails. */
-tri_status_t tri_ib_classes_make(tri_instance_t *instance, const tri_ib_params_t *params,
+tri_status_t tri_ib_classes_make(tri_component_t *component, const tri_ib_params_t *params,
                                  tri_ib_class_t classes[TRI_IB_LANES]);
 
 #endif

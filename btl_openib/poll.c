@@ -12,7 +12,7 @@ enum { POLL_BATCH = 16, REFILL_SHARE = 4, POLLS_BEFORE_YIELD = 32 };
 static TRI_COLD void qp_fail_completion(tri_ib_qp_t *qp, const char *what,
                                         const struct ibv_wc *completion)
 {
-    const bool is_inline = TRI_IB_INLINE == completion->wr_id % TRI_IB_REQUEST_KINDS;
+    const bool is_inline = TRI_IB_INLINE == completion->wr_id % TRI_IB_WR_KINDS;
 
     /* The RTR message can fail while its QP is still in the event queue. */
     tri_ib_events_drain(qp->context, false);
@@ -24,8 +24,13 @@ static TRI_COLD void qp_fail_completion(tri_ib_qp_t *qp, const char *what,
                     IBV_WC_WR_FLUSH_ERR == completion->status
                         ? "the connection ended"
                         : ibv_wc_status_str(completion->status));
-    if (NULL != qp->conn && (!is_inline || qp->conn->sent != qp->conn->confirmed)) {
-        tri_conn_fail(qp->conn, "%s", tri_ib_failure_of(qp));
+    if (NULL == qp->link) {
+        return;
+    }
+    if (is_inline) {
+        tri_link_lost_packets(qp->link, tri_ib_failure_of(qp));
+    } else {
+        tri_link_failed(qp->link, "%s", tri_ib_failure_of(qp));
     }
 }
 
@@ -39,9 +44,10 @@ TRI_INLINE void qp_retire_slots(tri_ib_qp_t *qp, size_t slots, const struct ibv_
     }
 }
 
-TRI_INLINE void complete_op(tri_op_t *op, const struct ibv_wc *completion)
+TRI_INLINE void complete_op(tri_request_t *op, const struct ibv_wc *completion)
 {
-    tri_op_complete(op, IBV_WC_SUCCESS == completion->status ? OPAL_SUCCESS : OPAL_ERR_UNREACH);
+    tri_request_complete(op,
+                         IBV_WC_SUCCESS == completion->status ? OPAL_SUCCESS : OPAL_ERR_UNREACH);
 }
 
 TRI_INLINE void complete_send(tri_ib_context_t *context, tri_ib_buffer_t *buffer,
@@ -88,8 +94,8 @@ static TRI_NOINLINE void note_bulk_request(tri_ib_qp_t *qp, const tri_ib_credit_
 {
     tri_ib_events_drain(qp->context, false);
 
-    const tri_conn_t *conn = tri_conn_messages(qp->conn)->other_lane;
-    tri_ib_qp_t *bulk = NULL != conn ? tri_ib_qp_of(conn) : NULL;
+    const tri_link_t *link = TRI_LANE_BULK == qp->lane ? qp->link : tri_link_other_lane(qp->link);
+    tri_ib_qp_t *bulk = NULL != link ? tri_ib_qp_of(link) : NULL;
     if (NULL != bulk && bulk->issues_credits) {
         note_wanted(bulk, request->bulk_wanted);
     }
@@ -100,8 +106,8 @@ static TRI_COLD void fail_for_short_packet(tri_ib_qp_t *qp, size_t length)
 {
     qp->context->core.counters.packets_dropped++;
     tri_ib_qp_abort(qp, "a receive", "the packet is too short for its header");
-    tri_conn_fail(qp->conn, "it sent a packet of %zu bytes, which is too short for a header",
-                  length);
+    tri_link_failed(qp->link, "it sent a packet of %zu bytes, which is too short for a header",
+                    length);
 }
 
 TRI_INLINE void qp_receive_packet(tri_ib_context_t *context, tri_ib_qp_t *qp, char *data,
@@ -176,14 +182,14 @@ static void srq_refill(tri_ib_context_t *context, tri_ib_cq_group_t *group)
     } else if (tri_ib_is_temporary(error)) {
         context->core.counters.retries++;
     } else {
-        tri_context_fail(&context->core, "posting a receive failed: %s", strerror(error));
+        tri_worker_fail(&context->core, "posting a receive failed: %s", strerror(error));
     }
 }
 
 TRI_INLINE void completion_dispatch(tri_ib_context_t *context, tri_ib_cq_group_t *group,
                                     const struct ibv_wc *completion)
 {
-    const tri_ib_request_t kind = completion->wr_id % TRI_IB_REQUEST_KINDS;
+    const tri_ib_wr_kind_t kind = completion->wr_id % TRI_IB_WR_KINDS;
     const uintptr_t object = (uintptr_t) completion->wr_id - kind;
 
     if (TRI_IB_RECEIVE == kind) {
@@ -194,8 +200,8 @@ TRI_INLINE void completion_dispatch(tri_ib_context_t *context, tri_ib_cq_group_t
         qp_retire_slots((tri_ib_qp_t *) (object - object % TRI_IB_QP_ALIGN),
                         tri_ib_retires_of(object), completion, "a send");
     } else {
-        tri_op_t *op = (tri_op_t *) object;
-        qp_retire_slots(tri_ib_qp_of(op->conn), op->scratch[0], completion, tri_op_name(op));
+        tri_request_t *op = (tri_request_t *) object;
+        qp_retire_slots(tri_ib_qp_of(op->link), op->scratch[0], completion, tri_request_name(op));
         complete_op(op, completion);
     }
 }
@@ -213,7 +219,7 @@ static TRI_NOINLINE void poll_yield_if_idle(tri_ib_context_t *context, int event
     }
 }
 
-int tri_ib_poll(tri_context_t *core)
+int tri_ib_poll(tri_worker_t *core)
 {
     tri_ib_context_t *context = tri_ib_context_of(core);
     struct ibv_wc completions[POLL_BATCH];
@@ -229,7 +235,7 @@ int tri_ib_poll(tri_context_t *core)
             completion_dispatch(context, group, &completions[i]);
         }
         if (tri_unlikely(count < 0)) {
-            tri_context_fail(core, "reading completions failed");
+            tri_worker_fail(core, "reading completions failed");
         }
         if (NULL != group->unposted) {
             srq_refill(context, group);
@@ -239,6 +245,7 @@ int tri_ib_poll(tri_context_t *core)
      * first. */
     const bool has_events = atomic_load_explicit(&context->has_events, memory_order_relaxed);
     if (0 != context->rings.count) {
+        context->polls++;
         events += tri_ib_rings_poll(context, has_events);
     }
     if (NULL != context->pending) {
@@ -262,7 +269,7 @@ static tri_status_t request_notification(const tri_ib_context_t *context,
     return 0 == error ? TRI_OK : TRI_FAILED;
 }
 
-int tri_ib_arm(tri_context_t *core)
+int tri_ib_arm(tri_worker_t *core)
 {
     tri_ib_context_t *context = tri_ib_context_of(core);
     bool is_ready = !atomic_load(&context->has_events);

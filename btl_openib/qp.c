@@ -7,7 +7,6 @@
 #include <errno.h>
 #include <stdarg.h>
 
-#include "opal/mca/common/trident/rma/memlock.h"
 #include "qp.h"
 
 /* A connection to our own process has two QPs. The passive one only serves atomics, so it is stored
@@ -139,34 +138,34 @@ static void qp_start_connect(tri_ib_qp_t *qp, const tri_ib_address_t *peer)
     }
 }
 
-void tri_ib_connect(tri_conn_t *conn, const void *address, size_t length)
+void tri_ib_connect(tri_link_t *link, const tri_remote_t *remote)
 {
-    tri_ib_context_t *context = tri_ib_context_of(conn->context);
-    const tri_name_t name = tri_peer_name(conn->peer);
+    tri_ib_context_t *context = tri_ib_context_of(link->worker);
+    const tri_name_t name = remote->name;
 
-    if (sizeof(tri_ib_address_t) != length) {
-        tri_conn_fail(conn, "the peer's address is damaged");
+    if (sizeof(tri_ib_address_t) != remote->address_length) {
+        tri_link_failed(link, "the peer's address is damaged");
         return;
     }
     tri_ib_driver_enter(context->module);
     pthread_mutex_lock(&context->setup_lock);
-    tri_ib_qp_t *qp = tri_ib_qp_named(tri_map_find(&context->lanes[conn->lane].qps, name));
+    tri_ib_qp_t *qp = tri_ib_qp_named(tri_map_find(&context->lanes[tri_link_lane(link)].qps, name));
     if (NULL != qp) {
         /* The peer has connected first. */
         qp_queue_event(qp);
     } else {
-        qp = qp_create(context, name, conn->lane, conn->token);
+        qp = qp_create(context, name, tri_link_lane(link), remote->token);
         if (NULL != qp && TRI_IB_QP_DOWN != qp->state) {
-            qp_start_connect(qp, address);
+            qp_start_connect(qp, remote->address);
         }
     }
     pthread_mutex_unlock(&context->setup_lock);
     tri_ib_driver_leave(context->module);
 
     if (NULL == qp) {
-        tri_conn_fail(conn, "out of memory");
-    } else if (NULL != tri_ib_qp_of(conn)) {
-        tri_conn_ready(conn);
+        tri_link_failed(link, "out of memory");
+    } else if (NULL != tri_ib_qp_of(link)) {
+        tri_link_up(link);
     }
 }
 
@@ -255,7 +254,7 @@ tri_ib_qp_t *tri_ib_qp_requested(tri_ib_context_t *context, const tri_ib_cm_msg_
         refusal->kind = (uint8_t) qp->refusal;
         return NULL;
     }
-    assert(!qp->is_connected);
+    tri_assert(!qp->is_connected);
     /* On iWARP, destroying an unanswered request blocks until the peer answers it. */
     if (TRI_IB_QP_CONNECTING == qp->state && NULL != qp->id) {
         /* A verbs handle that rdmacm created is destroyed with its id. */
@@ -273,7 +272,7 @@ void tri_ib_qp_refused(tri_ib_qp_t *qp, const tri_ib_cm_msg_t *refusal)
 {
     const size_t headers = sizeof(tri_ib_credit_header_t) + TRI_PACKET_OVERHEAD;
 
-    assert(TRI_IB_QP_CONNECTING == qp->state);
+    tri_assert(TRI_IB_QP_CONNECTING == qp->state);
     if (TRI_IB_CM_LOST_RACE == refusal->kind) {
         qp->state = TRI_IB_QP_LOST_RACE;
     } else if (TRI_IB_CM_OTHER_SIZE == refusal->kind) {
@@ -339,9 +338,9 @@ tri_status_t tri_ib_qp_up(tri_ib_qp_t *qp, const tri_ib_cm_msg_t *msg)
 {
     const bool we_connected = TRI_IB_CM_ACCEPT == msg->kind;
 
-    assert(TRI_IB_QP_CONNECTING == qp->state || TRI_IB_QP_LOST_RACE == qp->state);
-    assert(NULL != qp->handle && !qp->is_connected);
-    assert(0 == qp->queued && 0 == qp->sent && 0 == qp->consumed);
+    tri_assert(TRI_IB_QP_CONNECTING == qp->state || TRI_IB_QP_LOST_RACE == qp->state);
+    tri_assert(NULL != qp->handle && !qp->is_connected);
+    tri_assert(0 == qp->queued && 0 == qp->sent && 0 == qp->consumed);
 
     qp->needs_credits = msg->needs_credits;
     qp->allowed = msg->credit_limit;
@@ -369,7 +368,7 @@ tri_status_t tri_ib_qp_up(tri_ib_qp_t *qp, const tri_ib_cm_msg_t *msg)
 tri_status_t tri_ib_qp_check(tri_ib_qp_t *qp)
 {
     if (qp->is_dead) {
-        tri_conn_fail(qp->conn, "%s", tri_ib_failure_of(qp));
+        tri_link_failed(qp->link, "%s", tri_ib_failure_of(qp));
         return TRI_FAILED;
     }
     return tri_ib_qp_poll_rtr(qp) ? TRI_OK : TRI_AGAIN;
@@ -381,7 +380,7 @@ tri_status_t tri_ib_post_failed(tri_ib_qp_t *qp, int error)
     if (tri_ib_is_temporary(error)) {
         return TRI_AGAIN;
     }
-    tri_conn_fail(qp->conn, "posting to the queue pair failed: %s", strerror(error));
+    tri_link_failed(qp->link, "posting to the queue pair failed: %s", strerror(error));
     return TRI_FAILED;
 }
 

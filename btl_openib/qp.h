@@ -13,7 +13,7 @@ enum {
     TRI_IB_CONTROL_SLOTS = 2,    /* slots that data leaves free for credit messages */
 };
 
-_Static_assert((TRI_IB_SIGNAL_INTERVAL + 1) * TRI_IB_REQUEST_KINDS <= TRI_IB_QP_ALIGN,
+_Static_assert((TRI_IB_SIGNAL_INTERVAL + 1) * TRI_IB_WR_KINDS <= TRI_IB_QP_ALIGN,
                "a QP's address has room for a kind and a count");
 
 /* These three need the context, not the setup lock. */
@@ -24,9 +24,9 @@ TRI_COLD tri_status_t tri_ib_post_failed(tri_ib_qp_t *qp, int error);
 /* A dead QP is exempt, because its flush can complete requests that were never counted. */
 static inline void tri_ib_assert_send_slots(TRI_UNUSED const tri_ib_qp_t *qp)
 {
-    assert(qp->is_dead || qp->queued <= TRI_IB_SEND_DEPTH);
-    assert(qp->is_dead || qp->unsignalled <= qp->queued);
-    assert(qp->is_dead || qp->buffers <= qp->queued);
+    tri_assert(qp->is_dead || qp->queued <= TRI_IB_SEND_DEPTH);
+    tri_assert(qp->is_dead || qp->unsignalled <= qp->queued);
+    tri_assert(qp->is_dead || qp->buffers <= qp->queued);
 }
 
 /* Returns false if the peer's write has landed only in part. */
@@ -107,7 +107,7 @@ TRI_INLINE uint32_t tri_ib_inline_retires(const tri_ib_qp_t *qp)
 TRI_INLINE uint64_t tri_ib_inline_id(const tri_ib_qp_t *qp, bool signalled)
 {
     const uint64_t retires = signalled ? tri_ib_inline_retires(qp) : 0;
-    return (uintptr_t) qp + retires * TRI_IB_REQUEST_KINDS + TRI_IB_INLINE;
+    return (uintptr_t) qp + retires * TRI_IB_WR_KINDS + TRI_IB_INLINE;
 }
 
 /* `retires` is the number of slots that the last request's completion will free. */
@@ -120,7 +120,7 @@ TRI_INLINE void tri_ib_count_posted(tri_ib_qp_t *qp, uint32_t count, uint32_t re
 
 TRI_INLINE uint32_t tri_ib_retires_of(uint64_t inline_id)
 {
-    return inline_id % TRI_IB_QP_ALIGN / TRI_IB_REQUEST_KINDS;
+    return inline_id % TRI_IB_QP_ALIGN / TRI_IB_WR_KINDS;
 }
 
 /* A software device can queue a request and then fail to ring its doorbell. Such a request may yet
@@ -136,7 +136,7 @@ TRI_INLINE tri_status_t tri_ib_post_chain(tri_ib_qp_t *qp, struct ibv_send_wr *r
             tri_ib_count_posted(qp, (uint32_t) (refused - requests), 0);
             return tri_ib_post_failed(qp, error);
         }
-        tri_conn_fail(qp->conn, "the queue pair is not connected: %s", strerror(error));
+        tri_link_failed(qp->link, "the queue pair is not connected: %s", strerror(error));
     }
     tri_ib_count_posted(qp, count, retires);
     return TRI_OK;

@@ -78,7 +78,7 @@ void tri_ib_siw_check_rtr(tri_ib_qp_t *qp)
 {
     const volatile tri_ib_credit_update_t *readback = &qp->ctrl->rtr_readback;
 
-    assert(qp->awaits_rtr_readback && !qp->rtr_is_done);
+    tri_assert(qp->awaits_rtr_readback && !qp->rtr_is_done);
     if (0 == readback->inverted) {
         siw_resend_rtr(qp);
         return;

@@ -18,7 +18,7 @@ static TRI_COLD tri_status_t send_buffers_grow(tri_ib_qp_t *qp)
                                                       within_limit ? BUFFERS_PER_BLOCK : 1);
     char text[TRI_IB_FAILURE_MAX];
 
-    assert(NULL == lane->free_buffers);
+    tri_assert(NULL == lane->free_buffers);
     tri_ib_assert_send_slots(qp);
 
     /* Peers that are outside MPI may hold every buffer. A QP that holds none may exceed the limit,
@@ -40,12 +40,12 @@ static TRI_COLD tri_status_t send_buffers_grow(tri_ib_qp_t *qp)
         return TRI_AGAIN;
     }
     (void) tri_ib_describe_failure("registering send buffers", error, text, sizeof(text));
-    tri_conn_fail(qp->conn, "%s", text);
+    tri_link_failed(qp->link, "%s", text);
     return TRI_FAILED;
 }
 
 static tri_status_t send_buffered(tri_ib_qp_t *qp, tri_ib_credit_header_t header,
-                                  const struct iovec *iov, size_t iov_count, tri_op_t *op)
+                                  const struct iovec *iov, size_t iov_count, tri_request_t *op)
 {
     tri_ib_lane_t *lane = &qp->context->lanes[qp->lane];
     tri_status_t status;
@@ -96,7 +96,7 @@ TRI_INLINE tri_status_t send_inline(tri_ib_qp_t *qp, tri_ib_credit_header_t head
 }
 
 TRI_INLINE tri_status_t send_packet(tri_ib_qp_t *qp, const struct iovec *iov, size_t iov_count,
-                                    tri_op_t *op)
+                                    tri_request_t *op)
 {
     tri_status_t status = tri_ib_can_post(qp, 1, TRI_IB_CONTROL_SLOTS);
 
@@ -126,14 +126,14 @@ TRI_INLINE tri_status_t send_packet(tri_ib_qp_t *qp, const struct iovec *iov, si
     return status;
 }
 
-tri_status_t tri_ib_inject(tri_conn_t *conn, const void *packet, size_t length)
+tri_status_t tri_ib_inject(tri_link_t *link, const void *packet, size_t length)
 {
-    return send_packet(tri_ib_qp_of(conn), &(struct iovec){(void *) packet, length}, 1, NULL);
+    return send_packet(tri_ib_qp_of(link), &(struct iovec){(void *) packet, length}, 1, NULL);
 }
 
-tri_status_t tri_ib_send(tri_conn_t *conn, tri_op_t *op)
+tri_status_t tri_ib_send(tri_link_t *link, tri_request_t *op)
 {
-    return send_packet(tri_ib_qp_of(conn), op->iov, op->iov_count, op);
+    return send_packet(tri_ib_qp_of(link), op->iov, op->iov_count, op);
 }
 
 /* ---- RDMA writes and reads between the users' buffers, and atomics ---- */
@@ -169,30 +169,31 @@ static size_t split_slots(const tri_ib_qp_t *qp)
     return qp->module->port.is_iwarp ? 1 : 0;
 }
 
-static void chain_add_transfer(chain_t *chain, const tri_ib_qp_t *qp, const tri_rma_t *rma)
+static void chain_add_transfer(chain_t *chain, const tri_ib_qp_t *qp,
+                               const tri_transfer_t *transfer)
 {
-    const struct ibv_mr *local = rma->op.mr->handle;
-    const bool is_put = TRI_OP_PUT == rma->op.kind;
+    const struct ibv_mr *local = transfer->request->mr->handle;
+    const bool is_put = TRI_REQUEST_PUT == transfer->request->kind;
     const enum ibv_wr_opcode opcode = is_put ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
-    const uintptr_t address = (uintptr_t) rma->local;
+    const uintptr_t address = (uintptr_t) transfer->local;
     uint32_t head = 0;
     uint32_t rkey;
 
-    memcpy(&rkey, rma->target.rkey, sizeof(rkey));
-    if (qp->module->port.is_iwarp && (!is_put || rma->size > qp->module->max_inline)) {
-        head = tri_ib_siw_split_offset(is_put ? address : rma->remote, rma->size);
+    memcpy(&rkey, transfer->rkey, sizeof(rkey));
+    if (qp->module->port.is_iwarp && (!is_put || transfer->size > qp->module->max_inline)) {
+        head = tri_ib_siw_split_offset(is_put ? address : transfer->remote, transfer->size);
     }
     if (tri_unlikely(0 != head)) {
-        chain_add(chain, qp, opcode, (struct ibv_sge){address, head, local->lkey}, rma->remote,
+        chain_add(chain, qp, opcode, (struct ibv_sge){address, head, local->lkey}, transfer->remote,
                   rkey);
     }
     chain_add(chain, qp, opcode,
-              (struct ibv_sge){address + head, (uint32_t) rma->size - head, local->lkey},
-              rma->remote + head, rkey);
+              (struct ibv_sge){address + head, (uint32_t) transfer->size - head, local->lkey},
+              transfer->remote + head, rkey);
 }
 
 /* Posts the chain with one doorbell. Only its last request is signalled. */
-static tri_status_t chain_post(tri_ib_qp_t *qp, chain_t *chain, tri_op_t *op)
+static tri_status_t chain_post(tri_ib_qp_t *qp, chain_t *chain, tri_request_t *op)
 {
     struct ibv_send_wr *last = &chain->requests[chain->count - 1];
 
@@ -206,13 +207,13 @@ static tri_status_t chain_post(tri_ib_qp_t *qp, chain_t *chain, tri_op_t *op)
     return tri_ib_post_chain(qp, chain->requests, chain->count, (uint32_t) op->scratch[0]);
 }
 
-tri_status_t tri_ib_put(tri_conn_t *conn, tri_rma_t *first, size_t *count)
+tri_status_t tri_ib_put(tri_link_t *link, tri_transfer_t *first, size_t *count)
 {
-    tri_ib_qp_t *qp = tri_ib_qp_of(conn);
+    tri_ib_qp_t *qp = tri_ib_qp_of(link);
     const size_t fences = qp->module->port.is_iwarp ? 1 : 0;
     const size_t reserved = fences + split_slots(qp) + TRI_IB_CONTROL_SLOTS;
     const tri_status_t status = tri_ib_can_post(qp, 1, reserved);
-    tri_op_t *last = &first->op;
+    const tri_transfer_t *last = first;
     size_t taken = 1;
     chain_t chain;
 
@@ -224,7 +225,7 @@ tri_status_t tri_ib_put(tri_conn_t *conn, tri_rma_t *first, size_t *count)
     chain_add_transfer(&chain, qp, first);
     for (; taken < *count && chain.count < room; taken++) {
         last = last->next;
-        chain_add_transfer(&chain, qp, tri_rma_of(last));
+        chain_add_transfer(&chain, qp, last);
     }
     *count = taken;
     /* An iWARP write completes when it is sent. Add a read, which is answered only after the write
@@ -234,12 +235,12 @@ tri_status_t tri_ib_put(tri_conn_t *conn, tri_rma_t *first, size_t *count)
                   (struct ibv_sge){(uintptr_t) &qp->ctrl->sink, 1, qp->ctrl_mr->lkey},
                   qp->peer_ctrl, qp->peer_ctrl_key);
     }
-    return chain_post(qp, &chain, last);
+    return chain_post(qp, &chain, last->request);
 }
 
-tri_status_t tri_ib_get(tri_conn_t *conn, tri_rma_t *get)
+tri_status_t tri_ib_get(tri_link_t *link, tri_transfer_t *get)
 {
-    tri_ib_qp_t *qp = tri_ib_qp_of(conn);
+    tri_ib_qp_t *qp = tri_ib_qp_of(link);
     const tri_status_t status = tri_ib_can_post(qp, 1 + split_slots(qp), TRI_IB_CONTROL_SLOTS);
     chain_t chain;
 
@@ -248,14 +249,14 @@ tri_status_t tri_ib_get(tri_conn_t *conn, tri_rma_t *get)
     }
     chain.count = 0;
     chain_add_transfer(&chain, qp, get);
-    return chain_post(qp, &chain, &get->op);
+    return chain_post(qp, &chain, get->request);
 }
 
-tri_status_t tri_ib_atomic(tri_conn_t *conn, tri_rma_t *rma, tri_atomic_step_t *step)
+tri_status_t tri_ib_atomic(tri_link_t *link, tri_transfer_t *transfer, tri_atomic_step_t *step)
 {
-    tri_ib_qp_t *qp = tri_ib_qp_of(conn);
+    tri_ib_qp_t *qp = tri_ib_qp_of(link);
     const tri_status_t status = tri_ib_can_post(qp, 1, TRI_IB_CONTROL_SLOTS);
-    const struct ibv_mr *buffer = rma->op.mr->handle;
+    const struct ibv_mr *buffer = transfer->request->mr->handle;
     const bool swaps = TRI_ATOMIC_CSWAP == step->op;
     chain_t chain;
 
@@ -272,6 +273,6 @@ tri_status_t tri_ib_atomic(tri_conn_t *conn, tri_rma_t *rma, tri_atomic_step_t *
         .wr.atomic = {.remote_addr = step->address,
                       .compare_add = swaps ? step->compare.wide : step->operand.wide,
                       .swap = swaps ? step->operand.wide : 0}};
-    memcpy(&chain.requests[0].wr.atomic.rkey, rma->target.rkey, sizeof(uint32_t));
-    return chain_post(qp, &chain, &rma->op);
+    memcpy(&chain.requests[0].wr.atomic.rkey, transfer->rkey, sizeof(uint32_t));
+    return chain_post(qp, &chain, transfer->request);
 }

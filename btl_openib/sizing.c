@@ -59,7 +59,7 @@ static tri_status_t parse_queue(tri_word_t word, queue_t *queue)
     return TRI_OK;
 }
 
-static tri_status_t parse_queues(tri_instance_t *instance, const char *text,
+static tri_status_t parse_queues(tri_component_t *component, const char *text,
                                  queue_t lanes[TRI_IB_LANES])
 {
     const char *cursor = text;
@@ -69,7 +69,7 @@ static tri_status_t parse_queues(tri_instance_t *instance, const char *text,
         queue_t queue;
 
         if (TRI_OK != parse_queue(word, &queue)) {
-            tri_bad_setting(instance,
+            tri_skip_device(component, TRI_SKIP_BAD_SETTING, NULL,
                             "give classes such as S,4096,64:S,65536,16: each is P, S or X, a size "
                             "from 128 to 4194304, and a count from 2 to 65536",
                             "btl_*_receive_queues is \"%s\", in which \"%.*s\" is invalid", text,
@@ -99,18 +99,18 @@ static void apply_queue(tri_ib_class_t *lane, const queue_t *queue, const tri_ib
     }
 }
 
-tri_status_t tri_ib_classes_make(tri_instance_t *instance, const tri_ib_params_t *params,
+tri_status_t tri_ib_classes_make(tri_component_t *component, const tri_ib_params_t *params,
                                  tri_ib_class_t classes[TRI_IB_LANES])
 {
     queue_t queues[TRI_IB_LANES] = {{true, MESSAGE_SIZE, 0}, {true, BULK_SIZE, 0}};
 
-    if (TRI_OK != parse_queues(instance, params->receive_queues, queues)) {
+    if (TRI_OK != parse_queues(component, params->receive_queues, queues)) {
         return TRI_FAILED;
     }
     /* A packet needs room for ob1's own headers, however small the classes are. */
     const size_t largest = tri_max(queues[TRI_LANE_BULK].size, TRI_KIB);
     const size_t bulk_size = sizeof(tri_ib_credit_header_t)
-                             + tri_instance_packet_size(instance, largest, SIZE_MAX);
+                             + tri_packet_size(component, largest, SIZE_MAX);
 
     classes[TRI_LANE_MESSAGES] = (tri_ib_class_t){
         .buffer_size = tri_min(HEADERS + tri_wire_align(queues[TRI_LANE_MESSAGES].size), bulk_size),

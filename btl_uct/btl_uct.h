@@ -7,13 +7,12 @@
 #ifndef TRI_BTL_UCT_H
 #define TRI_BTL_UCT_H
 
-#include "opal/mca/common/trident/core/peer.h"
-#include "opal/mca/common/trident/route/ip.h"
 #include "opal/mca/common/trident/transport.h"
+#include "opal/mca/common/trident/util/ip.h"
+#include "opal/mca/common/trident/util/map.h"
 #include "params.h"
 #include "wireup.h"
 
-#include <assert.h>
 #include <uct/api/uct.h>
 
 #define TRI_UCT_NEEDS_KEYS (UCT_MD_FLAG_NEED_MEMH | UCT_MD_FLAG_NEED_RKEY)
@@ -27,7 +26,7 @@ typedef struct tri_uct_resource {
     char domain[UCT_MD_NAME_MAX];
     char transport[UCT_TL_NAME_MAX];
     char device[UCT_DEVICE_NAME_MAX];
-    tri_medium_t medium;
+    tri_device_type_t device_type;
     tri_interface_t interface; /* of IP version 0 if the device has none */
     uint64_t domain_flags;
     size_t key_size;
@@ -74,39 +73,39 @@ typedef struct tri_uct_key {
 /* The wireup state of an endpoint that connects to the peer's endpoint. */
 typedef struct tri_uct_handshake {
     uint8_t device[TRI_UCT_PART_MAX];
-    tri_side_address_t side;
+    tri_udp_address_t side;
     tri_uct_wireup_msg_t ours;
     tri_uct_wireup_msg_t theirs; /* version 0 until it arrives */
 } tri_uct_handshake_t;
 
-typedef struct tri_uct_conn {
-    tri_conn_t core;
+typedef struct tri_uct_link {
+    tri_link_t core;
     uct_ep_h ep;
     tri_map_node_t by_ep;
     tri_uct_key_t *keys; /* most recently used first */
     tri_uct_handshake_t *handshake;
     tri_uct_iface_address_t *deferred_address;
-    struct tri_uct_conn *next_deferred;
+    struct tri_uct_link *next_deferred;
     char *error_text; /* why it broke; NULL if there was no memory for the text */
     bool is_broken;
     bool is_listed; /* is in context->broken */
     bool has_failed_work;
-    struct tri_uct_conn *next_broken;
-} tri_uct_conn_t;
+    struct tri_uct_link *next_broken;
+} tri_uct_link_t;
 
-/* What an operation's scratch space holds while UCT has it. */
-typedef struct tri_uct_request {
+/* What a request's scratch space holds while UCT has it. */
+typedef struct tri_uct_pending {
     uct_completion_t completion;
     tri_uct_key_t *key;
-    struct tri_uct_request *next; /* the operation's own link is the core's until a post returns */
-} tri_uct_request_t;
+    struct tri_uct_pending *next;
+} tri_uct_pending_t;
 
-_Static_assert(sizeof(tri_uct_request_t) <= sizeof(((tri_op_t *) NULL)->scratch),
-               "an operation holds its request");
+_Static_assert(sizeof(tri_uct_pending_t) <= sizeof(((tri_request_t *) NULL)->scratch),
+               "a request holds UCT's completion");
 
 typedef struct tri_uct_requests {
-    tri_uct_request_t *head;
-    tri_uct_request_t *tail; /* meaningless while empty */
+    tri_uct_pending_t *head;
+    tri_uct_pending_t *tail; /* meaningless while empty */
 } tri_uct_requests_t;
 
 /* Copies of packets, to deliver when UCT's progress has returned. */
@@ -116,25 +115,26 @@ typedef struct tri_uct_arrivals {
 } tri_uct_arrivals_t;
 
 typedef struct tri_uct_context {
-    tri_context_t core;
+    tri_worker_t core;
     uct_worker_h worker;
+    bool is_in_progress;                   /* of UCT's worker */
     tri_uct_iface_t *lanes[TRI_UCT_LANES]; /* the bulk lane's is the one for RDMA, or NULL */
     size_t max_short;
     size_t zcopy_from;            /* the shortest packet that is sent without a copy */
     tri_uct_requests_t completed; /* completed operations, not yet reported to the core */
     tri_uct_requests_t unflushed; /* operations whose flush UCT had no room for */
-    tri_uct_conn_t *broken;       /* failed connections, not yet reported to the core */
-    tri_uct_conn_t *deferred;     /* connections to make when UCT's progress has returned */
+    tri_uct_link_t *broken;       /* failed connections, not yet reported to the core */
+    tri_uct_link_t *deferred;     /* connections to make when UCT's progress has returned */
     tri_uct_arrivals_t arrivals;
     unsigned polls_since_break;
-    tri_map_t conns_by_ep;
+    tri_map_t links_by_ep;
     tri_uct_wireup_t wireup;
     ucs_async_context_t *async;
     tri_uct_iface_t ifaces[TRI_UCT_LANES];
 } tri_uct_context_t;
 
 typedef struct tri_uct_module {
-    tri_module_t core;
+    tri_device_t core;
     tri_uct_context_t first;
     size_t connect_timeout;
     bool uses_hooks;
@@ -143,23 +143,23 @@ typedef struct tri_uct_module {
 /* device.c */
 
 /* Whether the UCX in this process is the release that Trident was built for. Records why if not. */
-bool tri_uct_library_fits(tri_instance_t *instance);
+bool tri_uct_library_fits(tri_component_t *component);
 /* Lists the resources that move host memory between processes. Opens no interface. */
-void tri_uct_discover(tri_instance_t *instance, tri_uct_resources_t *resources);
+void tri_uct_discover(tri_component_t *component, tri_uct_resources_t *resources);
 /* Opens the interface briefly to read its attributes. Records why if it cannot. */
-void tri_uct_resource_query(tri_instance_t *instance, tri_uct_resource_t *resource);
+void tri_uct_resource_query(tri_component_t *component, tri_uct_resource_t *resource);
 void tri_uct_resource_name(const tri_uct_resource_t *resource, char *name, size_t size);
-void tri_uct_note_failure(tri_instance_t *instance, const tri_uct_resource_t *resource,
+void tri_uct_note_failure(tri_component_t *component, const tri_uct_resource_t *resource,
                           const tri_uct_error_t *error);
 /* Returns a bit for each tri_isolation_t that two ranks must have in common. */
 uint8_t tri_uct_must_share(const tri_uct_resource_t *resource);
 bool tri_uct_is_posix(const tri_uct_resource_t *resource);
 
 /* select.c: opens a module for shared memory and for each network device that is selected. */
-void tri_uct_open_modules(tri_instance_t *instance, const void *param_values);
+void tri_uct_open_modules(tri_component_t *component, const void *param_values);
 
 /* module.c: `rdma` may be NULL, or the same as `messages`. The devices share the memlock limit. */
-void tri_uct_module_open(tri_instance_t *instance, const tri_uct_params_t *params,
+void tri_uct_module_open(tri_component_t *component, const tri_uct_params_t *params,
                          const tri_uct_resource_t *messages, const tri_uct_resource_t *rdma,
                          size_t device_count);
 
@@ -193,58 +193,58 @@ void tri_uct_log_catch(tri_uct_log_t *log);
 const char *tri_uct_log_cause(const tri_uct_log_t *log, ucs_status_t status);
 
 /* ep.c */
-tri_reach_t tri_uct_reach(const tri_module_t *core, const void *address, size_t length);
-void tri_uct_connect(tri_conn_t *core, const void *address, size_t length);
+tri_reach_t tri_uct_reach(const tri_device_t *core, const void *address, size_t length);
+void tri_uct_connect(tri_link_t *core, const tri_remote_t *remote);
 void tri_uct_connect_deferred(tri_uct_context_t *context);
 void tri_uct_ep_handle_wireup(tri_uct_context_t *context, const tri_uct_wireup_event_t *event);
 void tri_uct_ep_destroy_all(tri_uct_context_t *context);
 ucs_status_t tri_uct_ep_error_handler(void *argument, uct_ep_h ep, ucs_status_t status);
-TRI_COLD void tri_uct_ep_fail(tri_uct_conn_t *conn, const char *what, const char *cause);
-TRI_COLD tri_status_t tri_uct_post_failed(tri_uct_conn_t *conn, const char *call,
+TRI_COLD void tri_uct_ep_fail(tri_uct_link_t *link, const char *what, const char *cause);
+TRI_COLD tri_status_t tri_uct_post_failed(tri_uct_link_t *link, const char *call,
                                           ucs_status_t status);
-TRI_COLD tri_status_t tri_uct_ep_refuse_post(tri_uct_conn_t *conn);
-void tri_uct_abandon(tri_conn_t *core);
+TRI_COLD tri_status_t tri_uct_ep_refuse_post(tri_uct_link_t *link);
+void tri_uct_abandon(tri_link_t *core);
 int tri_uct_report_broken(tri_uct_context_t *context, int events);
 
 /* send.c */
 ucs_status_t tri_uct_set_am_handler(tri_uct_context_t *context, const tri_uct_iface_t *iface);
 int tri_uct_arrivals_deliver(tri_uct_context_t *context);
 void tri_uct_arrivals_discard(tri_uct_context_t *context);
-tri_status_t tri_uct_inject(tri_conn_t *core, const void *packet, size_t length);
-tri_status_t tri_uct_inject_gathered(tri_conn_t *core, const struct iovec *iov, size_t count);
-tri_status_t tri_uct_send(tri_conn_t *core, tri_op_t *op);
+tri_status_t tri_uct_inject(tri_link_t *core, const void *packet, size_t length);
+tri_status_t tri_uct_inject_gathered(tri_link_t *core, const struct iovec *iov, size_t count);
+tri_status_t tri_uct_send(tri_link_t *core, tri_request_t *request);
 
 /* rma.c: the limits are the largest put and get, or 0 if UCT cannot serve every smaller size. */
 size_t tri_uct_put_limit(const tri_uct_resource_t *resource);
 size_t tri_uct_get_limit(const tri_uct_resource_t *resource);
-tri_status_t tri_uct_put(tri_conn_t *core, tri_rma_t *first, size_t *count);
-tri_status_t tri_uct_get(tri_conn_t *core, tri_rma_t *get);
+tri_status_t tri_uct_put(tri_link_t *core, tri_transfer_t *first, size_t *count);
+tri_status_t tri_uct_get(tri_link_t *core, tri_transfer_t *get);
 void tri_uct_describe_atomics(tri_caps_t *caps, const tri_uct_resource_t *resource);
-tri_status_t tri_uct_atomic(tri_conn_t *core, tri_rma_t *rma, tri_atomic_step_t *step);
+tri_status_t tri_uct_atomic(tri_link_t *core, tri_transfer_t *transfer, tri_atomic_step_t *step);
 
 /* memory.c: tri_uct_key_find returns NULL, with the connection broken, if it cannot unpack. */
-tri_status_t tri_uct_register(tri_module_t *core, void *base, size_t size, uint32_t access,
+tri_status_t tri_uct_register(tri_device_t *core, void *base, size_t size, uint32_t access,
                               tri_mr_t *mr);
-void tri_uct_deregister(tri_module_t *core, tri_mr_t *mr);
-tri_uct_key_t *tri_uct_key_find(tri_uct_conn_t *conn, const uint8_t *packed);
-void tri_uct_keys_release(tri_uct_conn_t *conn);
+void tri_uct_deregister(tri_device_t *core, tri_mr_t *mr);
+tri_uct_key_t *tri_uct_key_find(tri_uct_link_t *link, const uint8_t *packed);
+void tri_uct_keys_release(tri_uct_link_t *link);
 /* Connect UCX's memory hooks to OPAL's, and disconnect them. Calls nest. */
 void tri_uct_hooks_retain(bool disable_ucx_hooks);
 void tri_uct_hooks_release(void);
 
 /* share.c */
 bool tri_uct_can_share(const tri_uct_resource_t *resource);
-bool tri_uct_share(tri_context_t *core, size_t size, tri_shared_t *shared,
+bool tri_uct_share(tri_worker_t *core, size_t size, tri_shared_t *shared,
                    uint8_t key[TRI_SHARED_KEY_MAX]);
 void tri_uct_unshare(tri_shared_t *shared);
-bool tri_uct_attach(tri_context_t *core, const tri_inbox_offer_t *offer, tri_shared_t *shared);
-void tri_uct_detach(tri_context_t *core, tri_shared_t *shared);
+bool tri_uct_attach(tri_worker_t *core, const tri_fastbox_offer_t *offer, tri_shared_t *shared);
+void tri_uct_detach(tri_worker_t *core, tri_shared_t *shared);
 
 /* poll.c */
 void tri_uct_completed(uct_completion_t *completion);
-void tri_uct_complete_after_flush(tri_op_t *op);
-int tri_uct_poll(tri_context_t *core);
-int tri_uct_arm(tri_context_t *core);
+void tri_uct_complete_after_flush(tri_request_t *request);
+int tri_uct_poll(tri_worker_t *core);
+int tri_uct_arm(tri_worker_t *core);
 
 /* Converts UCX's status, and describes the call in *error if it failed. */
 static inline tri_status_t tri_uct_check(tri_uct_error_t *error, const char *call,
@@ -263,39 +263,39 @@ static inline const char *tri_uct_error_cause(const tri_uct_error_t *error)
     return tri_uct_log_cause(&error->log, error->status);
 }
 
-TRI_INLINE tri_uct_conn_t *tri_uct_conn_of(tri_conn_t *conn)
+TRI_INLINE tri_uct_link_t *tri_uct_link_of(tri_link_t *link)
 {
-    return (tri_uct_conn_t *) conn;
+    return (tri_uct_link_t *) link;
 }
 
-TRI_INLINE tri_uct_context_t *tri_uct_conn_context(const tri_conn_t *conn)
+TRI_INLINE tri_uct_context_t *tri_uct_link_context(const tri_link_t *link)
 {
-    return (tri_uct_context_t *) conn->context;
+    return (tri_uct_context_t *) link->worker;
 }
 
-static inline const char *tri_uct_ep_error(const tri_uct_conn_t *conn)
+static inline const char *tri_uct_ep_error(const tri_uct_link_t *link)
 {
-    return NULL != conn->error_text ? conn->error_text : "out of memory";
+    return NULL != link->error_text ? link->error_text : "out of memory";
 }
 
-TRI_INLINE tri_uct_request_t *tri_uct_request_of(tri_op_t *op)
+TRI_INLINE tri_uct_pending_t *tri_uct_pending_of(tri_request_t *request)
 {
-    return (tri_uct_request_t *) op->scratch;
+    return (tri_uct_pending_t *) request->scratch;
 }
 
 /* Readies an operation for one UCT call that may complete later. */
-TRI_INLINE uct_completion_t *tri_uct_request_begin(tri_op_t *op, tri_uct_key_t *key)
+TRI_INLINE uct_completion_t *tri_uct_completion_begin(tri_request_t *request, tri_uct_key_t *key)
 {
-    *tri_uct_request_of(op) = (tri_uct_request_t){{tri_uct_completed, 1, UCS_OK}, key, NULL};
-    return &tri_uct_request_of(op)->completion;
+    *tri_uct_pending_of(request) = (tri_uct_pending_t){{tri_uct_completed, 1, UCS_OK}, key, NULL};
+    return &tri_uct_pending_of(request)->completion;
 }
 
-TRI_INLINE tri_status_t tri_uct_posted(tri_uct_conn_t *conn, const char *call, ucs_status_t status)
+TRI_INLINE tri_status_t tri_uct_posted(tri_uct_link_t *link, const char *call, ucs_status_t status)
 {
     if (tri_likely(!UCS_STATUS_IS_ERR(status))) {
         return TRI_OK;
     }
-    return UCS_ERR_NO_RESOURCE == status ? TRI_AGAIN : tri_uct_post_failed(conn, call, status);
+    return UCS_ERR_NO_RESOURCE == status ? TRI_AGAIN : tri_uct_post_failed(link, call, status);
 }
 
 /* A buffered call returns a length or an error. */

@@ -4,8 +4,6 @@
 
 #include <ucs/async/async_fwd.h>
 
-#include "opal/mca/common/trident/rma/memlock.h"
-
 /* ---- UCX settings that Trident changes, unless the environment sets them ---- */
 
 /* The memory that a verbs interface locks: with little_memory_tunings, and with UCX's defaults
@@ -97,13 +95,14 @@ static void md_tune(uct_md_config_t *config)
 
 static void iface_tune(uct_iface_config_t *config, const tri_uct_resource_t *resource)
 {
-    const tri_medium_t medium = resource->medium;
+    const tri_device_type_t device_type = resource->device_type;
 
-    if (TRI_MEDIUM_TCP == medium) {
+    if (TRI_DEVICE_TCP == device_type) {
         tunings_apply(config, tcp_layers, tcp_tunings);
-    } else if (TRI_MEDIUM_MEMORY == medium && (resource->domain_flags & UCT_MD_FLAG_RKEY_PTR)) {
+    } else if (TRI_DEVICE_MEMORY == device_type
+               && (resource->domain_flags & UCT_MD_FLAG_RKEY_PTR)) {
         tunings_apply(config, shared_memory_layers, shared_memory_tunings);
-    } else if (TRI_MEDIUM_RDMA == medium && has_little_memory()) {
+    } else if (TRI_DEVICE_RDMA == device_type && has_little_memory()) {
         tunings_apply(config, verbs_layers, little_memory_tunings);
     }
 }
@@ -153,7 +152,7 @@ static tri_status_t iface_open_handle(tri_uct_iface_t *iface, uct_worker_h worke
 tri_status_t tri_uct_iface_open(tri_uct_iface_t *iface, uct_worker_h worker,
                                 tri_uct_context_t *context, tri_uct_error_t *error)
 {
-    assert(NULL == iface->handle && iface->borrows_md == (NULL != iface->md));
+    tri_assert(NULL == iface->handle && iface->borrows_md == (NULL != iface->md));
     if (!iface->borrows_md) {
         if (TRI_OK != tri_uct_md_open(&iface->resource, &iface->md, error)) {
             return TRI_FAILED;

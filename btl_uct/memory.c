@@ -5,15 +5,13 @@
 #include <errno.h>
 #include <ucm/api/ucm.h>
 
-#include "opal/mca/common/trident/rma/hooks.h"
-#include "opal/mca/common/trident/rma/ucx_hooks.h"
 #include "opal/memoryhooks/memory.h"
 
 /* ---- Registration and remote keys ---- */
 
 enum { KEYS_PER_PEER = 16 };
 
-static const tri_uct_iface_t *rdma_iface(const tri_module_t *core)
+static const tri_uct_iface_t *rdma_iface(const tri_device_t *core)
 {
     return ((const tri_uct_module_t *) core)->first.lanes[TRI_LANE_BULK];
 }
@@ -27,7 +25,7 @@ static unsigned access_flags(uint32_t access)
            | (access & MCA_BTL_REG_FLAG_REMOTE_ATOMIC ? UCT_MD_MEM_ACCESS_REMOTE_ATOMIC : 0);
 }
 
-tri_status_t tri_uct_register(tri_module_t *core, void *base, size_t size, uint32_t access,
+tri_status_t tri_uct_register(tri_device_t *core, void *base, size_t size, uint32_t access,
                               tri_mr_t *mr)
 {
     uct_md_h md = rdma_iface(core)->md;
@@ -45,29 +43,29 @@ tri_status_t tri_uct_register(tri_module_t *core, void *base, size_t size, uint3
     return TRI_OK;
 }
 
-void tri_uct_deregister(tri_module_t *core, tri_mr_t *mr)
+void tri_uct_deregister(tri_device_t *core, tri_mr_t *mr)
 {
     (void) uct_md_mem_dereg(rdma_iface(core)->md, mr->handle);
 }
 
-static const tri_uct_resource_t *resource_of(const tri_uct_conn_t *conn)
+static const tri_uct_resource_t *resource_of(const tri_uct_link_t *link)
 {
-    return &rdma_iface(conn->core.context->module)->resource;
+    return &rdma_iface(link->core.worker->device)->resource;
 }
 
-static void release_key(const tri_uct_conn_t *conn, tri_uct_key_t **at)
+static void release_key(const tri_uct_link_t *link, tri_uct_key_t **at)
 {
     tri_uct_key_t *key = *at;
 
     *at = key->next;
-    if (resource_of(conn)->key_size > 0) {
-        (void) uct_rkey_release(resource_of(conn)->component, &key->bundle);
+    if (resource_of(link)->key_size > 0) {
+        (void) uct_rkey_release(resource_of(link)->component, &key->bundle);
     }
-    conn->core.context->counters.memory -= sizeof(*key);
+    link->core.worker->counters.memory -= sizeof(*key);
     free(key);
 }
 
-static TRI_NOINLINE tri_uct_key_t *unpack_key(tri_uct_conn_t *conn, const uint8_t *packed)
+static TRI_NOINLINE tri_uct_key_t *unpack_key(tri_uct_link_t *link, const uint8_t *packed)
 {
     tri_uct_key_t *key = malloc(sizeof(*key));
     ucs_status_t status = UCS_ERR_NO_MEMORY;
@@ -77,34 +75,34 @@ static TRI_NOINLINE tri_uct_key_t *unpack_key(tri_uct_conn_t *conn, const uint8_
     }
     *key = (tri_uct_key_t){.bundle.rkey = UCT_INVALID_RKEY};
     memcpy(key->packed, packed, TRI_RKEY_MAX);
-    if (resource_of(conn)->key_size > 0) {
-        status = uct_rkey_unpack(resource_of(conn)->component, packed, &key->bundle);
+    if (resource_of(link)->key_size > 0) {
+        status = uct_rkey_unpack(resource_of(link)->component, packed, &key->bundle);
         if (UCS_OK != status) {
             goto fail;
         }
     }
-    conn->core.context->counters.memory += sizeof(*key);
+    link->core.worker->counters.memory += sizeof(*key);
     return key;
 
 fail:
-    tri_uct_ep_fail(conn, "unpacking a remote key", ucs_status_string(status));
+    tri_uct_ep_fail(link, "unpacking a remote key", ucs_status_string(status));
     free(key);
     return NULL;
 }
 
-tri_uct_key_t *tri_uct_key_find(tri_uct_conn_t *conn, const uint8_t *packed)
+tri_uct_key_t *tri_uct_key_find(tri_uct_link_t *link, const uint8_t *packed)
 {
-    tri_uct_key_t **at = &conn->keys;
+    tri_uct_key_t **at = &link->keys;
     tri_uct_key_t *key;
 
-    if (tri_unlikely(conn->is_broken)) {
-        (void) tri_uct_ep_refuse_post(conn);
+    if (tri_unlikely(link->is_broken)) {
+        (void) tri_uct_ep_refuse_post(link);
         return NULL;
     }
     for (size_t seen = 1; NULL != (key = *at) && 0 != memcmp(key->packed, packed, TRI_RKEY_MAX);
          seen++) {
         if (seen >= KEYS_PER_PEER && 0 == key->users) {
-            release_key(conn, at);
+            release_key(link, at);
         } else {
             at = &key->next;
         }
@@ -112,19 +110,19 @@ tri_uct_key_t *tri_uct_key_find(tri_uct_conn_t *conn, const uint8_t *packed)
     if (NULL != key) {
         *at = key->next;
     } else {
-        key = unpack_key(conn, packed);
+        key = unpack_key(link, packed);
     }
     if (NULL != key) {
-        key->next = conn->keys;
-        conn->keys = key;
+        key->next = link->keys;
+        link->keys = key;
     }
     return key;
 }
 
-void tri_uct_keys_release(tri_uct_conn_t *conn)
+void tri_uct_keys_release(tri_uct_link_t *link)
 {
-    while (NULL != conn->keys) {
-        release_key(conn, &conn->keys);
+    while (NULL != link->keys) {
+        release_key(link, &link->keys);
     }
 }
 
@@ -146,7 +144,7 @@ static struct {
 static void hooks_notify_ucx(void *base, size_t size, TRI_UNUSED void *argument,
                              TRI_UNUSED bool from_alloc)
 {
-    tri_ucx_hooks_relay(ucm_vm_munmap, base, size);
+    tri_hooks_relay(ucm_vm_munmap, base, size);
 }
 
 void tri_uct_hooks_retain(bool disable_ucx_hooks)
@@ -164,7 +162,7 @@ void tri_uct_hooks_retain(bool disable_ucx_hooks)
 
 void tri_uct_hooks_release(void)
 {
-    assert(hooks.users > 0);
+    tri_assert(hooks.users > 0);
     if (0 != --hooks.users) {
         return;
     }

@@ -5,8 +5,6 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "opal/mca/common/trident/rma/memlock.h"
-
 /* ---- Contexts ---- */
 
 static tri_status_t context_open_lane(tri_uct_context_t *context, tri_lane_t lane,
@@ -36,7 +34,7 @@ static tri_status_t context_open_lane(tri_uct_context_t *context, tri_lane_t lan
 static tri_status_t context_open_lanes(tri_uct_context_t *context, tri_uct_address_t *address,
                                        tri_uct_error_t *error)
 {
-    assert(NULL == context->worker && NULL != context->lanes[TRI_LANE_MESSAGES]);
+    tri_assert(NULL == context->worker && NULL != context->lanes[TRI_LANE_MESSAGES]);
     if (TRI_OK != tri_uct_worker_open(&context->async, &context->worker, error)) {
         return TRI_FAILED;
     }
@@ -56,10 +54,10 @@ static tri_status_t context_open_lanes(tri_uct_context_t *context, tri_uct_addre
 }
 
 /* Opens the interfaces in context->lanes. The caller stops and closes the context either way. */
-static tri_status_t context_start(tri_uct_context_t *context, const tri_instance_t *instance,
+static tri_status_t context_start(tri_uct_context_t *context, const tri_component_t *component,
                                   tri_uct_error_t *error)
 {
-    const tri_uct_module_t *module = (tri_uct_module_t *) context->core.module;
+    const tri_uct_module_t *module = (tri_uct_module_t *) context->core.device;
     tri_uct_address_t address = {.side.port = 0};
 
     tri_uct_log_catch(&error->log);
@@ -70,7 +68,7 @@ static tri_status_t context_start(tri_uct_context_t *context, const tri_instance
     }
     if (tri_uct_connects_endpoints(context->lanes[TRI_LANE_MESSAGES])
         || tri_uct_connects_endpoints(context->lanes[TRI_LANE_BULK])) {
-        status = tri_uct_wireup_start(&context->wireup, &context->core, instance,
+        status = tri_uct_wireup_start(&context->wireup, &context->core, component,
                                       module->connect_timeout, &address.side);
     }
     if (TRI_OK != status) {
@@ -99,7 +97,8 @@ static void context_stop_ifaces(tri_uct_context_t *context)
 static void context_stop(tri_uct_context_t *context)
 {
     tri_uct_wireup_stop(&context->wireup);
-    if (TRI_MEDIUM_RDMA == context->core.module->caps.medium && context->conns_by_ep.count > 0) {
+    if (TRI_DEVICE_RDMA == context->core.device->caps.device_type
+        && context->links_by_ep.count > 0) {
         tri_uct_while_paused(context_stop_ifaces, context);
     } else {
         context_stop_ifaces(context);
@@ -115,7 +114,7 @@ static void context_close(tri_uct_context_t *context)
     tri_uct_worker_close(context->async, context->worker);
 }
 
-static tri_context_t *context_open(tri_module_t *core, TRI_UNUSED unsigned index)
+static tri_worker_t *context_open(tri_device_t *core, TRI_UNUSED unsigned index)
 {
     const tri_uct_context_t *first = &((tri_uct_module_t *) core)->first;
     tri_uct_context_t *context = calloc(1, sizeof(*context));
@@ -124,7 +123,7 @@ static tri_context_t *context_open(tri_module_t *core, TRI_UNUSED unsigned index
     if (NULL == context) {
         return NULL;
     }
-    context->core.module = core;
+    context->core.device = core;
     context->max_short = first->max_short;
     context->zcopy_from = first->zcopy_from;
     for (size_t lane = 0; lane < TRI_UCT_LANES; lane++) {
@@ -136,13 +135,13 @@ static tri_context_t *context_open(tri_module_t *core, TRI_UNUSED unsigned index
         }
     }
 
-    if (TRI_OK != context_start(context, core->instance, &error)) {
+    if (TRI_OK != context_start(context, core->component, &error)) {
         goto close_context;
     }
     return &context->core;
 
 close_context:
-    tri_verbose(core->instance, TRI_VERBOSE_DEVICES, "%s failed: %s", error.call,
+    tri_verbose(core->component, TRI_VERBOSE_DEVICES, "%s failed: %s", error.call,
                 tri_uct_error_cause(&error));
     context_stop(context);
     context_close(context);
@@ -162,19 +161,19 @@ close_context:
 #define MEMORY_FRAGMENT (16 * TRI_KIB + TRI_OB1_HEADER_ROOM)
 #define BYTES_PER_MEGABIT 125000
 
-static void module_stop(tri_module_t *core)
+static void module_stop(tri_device_t *core)
 {
-    TRI_FOR_EACH_CONTEXT (context, core) {
+    TRI_FOR_EACH_WORKER (context, core) {
         context_stop((tri_uct_context_t *) context);
     }
 }
 
-static void module_close(tri_module_t *core)
+static void module_close(tri_device_t *core)
 {
     tri_uct_module_t *module = (tri_uct_module_t *) core;
 
-    TRI_FOR_EACH_CONTEXT (context, core) {
-        if (core->context != context) {
+    TRI_FOR_EACH_WORKER (context, core) {
+        if (core->workers[0] != context) {
             context_close((tri_uct_context_t *) context);
             free(context);
         }
@@ -187,27 +186,28 @@ static void module_close(tri_module_t *core)
     free(module);
 }
 
-static void conn_disconnect(tri_conn_t *core)
+static void conn_disconnect(tri_link_t *core)
 {
-    free(tri_uct_conn_of(core)->handshake);
-    free(tri_uct_conn_of(core)->error_text);
+    free(tri_uct_link_of(core)->handshake);
+    free(tri_uct_link_of(core)->error_text);
 }
 
 /* UCT does not report the lengths of its queues, so the estimate leaves them out. */
-static void module_forecast(const tri_module_t *core, size_t peers, tri_forecast_t *queues)
+static void module_forecast(const tri_device_t *core, size_t peers, tri_queue_sizes_t *queues)
 {
     if (core->caps.can_share) {
-        tri_forecast_add(queues, "inboxes", tri_min(peers, core->instance->settings.max_inboxes),
-                         sizeof(tri_inbox_memory_t));
+        tri_queue_sizes_add(queues, "inboxes",
+                            tri_min(peers, core->component->settings.max_inboxes),
+                            sizeof(tri_fastbox_memory_t));
     }
-    if (TRI_MEDIUM_RDMA == core->caps.medium) {
-        tri_forecast_add(queues, "UCX's locked pools", 1, tri_uct_locked_memory());
+    if (TRI_DEVICE_RDMA == core->caps.device_type) {
+        tri_queue_sizes_add(queues, "UCX's locked pools", 1, tri_uct_locked_memory());
     }
 }
 
 static const tri_transport_t transport = {
-    .forecast = module_forecast,
-    .conn_size = sizeof(tri_uct_conn_t),
+    .queue_sizes = module_forecast,
+    .link_size = sizeof(tri_uct_link_t),
     .connect = tri_uct_connect,
     .disconnect = conn_disconnect,
     .inject = tri_uct_inject,
@@ -226,10 +226,10 @@ static const tri_transport_t transport = {
     .detach = tri_uct_detach,
     .inject_gathered = tri_uct_inject_gathered,
     .atomic = tri_uct_atomic,
-    .open_context = context_open,
+    .open_worker = context_open,
     .arm = tri_uct_arm,
     .abandon = tri_uct_abandon,
-    .precedence = TRI_PRECEDENCE_UCT,
+    .priority = 1,
 };
 
 static void describe_network(tri_caps_t *caps, const tri_uct_resource_t *messages,
@@ -238,19 +238,19 @@ static void describe_network(tri_caps_t *caps, const tri_uct_resource_t *message
     const uct_ppn_bandwidth_t bandwidth = messages->attributes.bandwidth;
 
     if (NULL != rdma && rdma != messages) {
-        snprintf(caps->device, sizeof(caps->device), "%s (transports %s and %s)", messages->device,
+        snprintf(caps->name, sizeof(caps->name), "%s (transports %s and %s)", messages->device,
                  messages->transport, rdma->transport);
     } else {
-        tri_uct_resource_name(messages, caps->device, sizeof(caps->device));
+        tri_uct_resource_name(messages, caps->name, sizeof(caps->name));
     }
     snprintf(caps->protocol, sizeof(caps->protocol), "%s", messages->transport);
-    caps->medium = messages->medium;
-    caps->host_only = TRI_MEDIUM_MEMORY == messages->medium || messages->interface.is_loopback;
+    caps->device_type = messages->device_type;
+    caps->host_only = TRI_DEVICE_MEMORY == messages->device_type || messages->interface.is_loopback;
     caps->must_share = tri_uct_must_share(messages);
     caps->rma_must_share = NULL != rdma ? tri_uct_must_share(rdma) : 0;
     caps->ip = messages->interface.ip;
     /* For a link of unknown speed, UCT's TCP claims 100 Mbit/s. */
-    if (TRI_MEDIUM_TCP == messages->medium) {
+    if (TRI_DEVICE_TCP == messages->device_type) {
         caps->bandwidth = messages->interface.bandwidth;
     } else {
         caps->bandwidth = (uint32_t) ((bandwidth.dedicated + bandwidth.shared) / BYTES_PER_MEGABIT);
@@ -263,7 +263,7 @@ static size_t core_cache_size(void)
     return size > 0 ? (size_t) size : 0;
 }
 
-static void describe_messages(tri_uct_module_t *module, const tri_instance_t *instance)
+static void describe_messages(tri_uct_module_t *module, const tri_component_t *component)
 {
     const tri_uct_resource_t *resource = &module->first.lanes[TRI_LANE_MESSAGES]->resource;
     const uct_iface_attr_t *attributes = &resource->attributes;
@@ -272,7 +272,8 @@ static void describe_messages(tri_uct_module_t *module, const tri_instance_t *in
      */
     const bool has_zcopy = (attributes->cap.flags & UCT_IFACE_FLAG_AM_ZCOPY)
                            && !(resource->domain_flags & UCT_MD_FLAG_NEED_MEMH)
-                           && attributes->cap.am.max_iov >= tri_count_of(((tri_op_t *) NULL)->iov)
+                           && attributes->cap.am.max_iov
+                                  >= tri_count_of(((tri_request_t *) NULL)->iov)
                            && attributes->cap.am.min_zcopy <= max_bcopy
                            && attributes->cap.am.max_zcopy >= max_bcopy;
     tri_caps_t *caps = &module->core.caps;
@@ -282,14 +283,14 @@ static void describe_messages(tri_uct_module_t *module, const tri_instance_t *in
                                   : 0;
     module->first.zcopy_from =
         has_zcopy ? tri_max(tri_min(ZCOPY_MIN, max_bcopy), attributes->cap.am.min_zcopy) : SIZE_MAX;
-    caps->max_packet = tri_instance_packet_size(
-        instance, PREFERRED_MESSAGE, has_zcopy ? attributes->cap.am.max_zcopy : max_bcopy);
+    caps->max_packet = tri_packet_size(component, PREFERRED_MESSAGE,
+                                       has_zcopy ? attributes->cap.am.max_zcopy : max_bcopy);
     caps->inject_size = tri_min(INJECT_MAX, max_bcopy);
     caps->eager_limit = caps->max_packet;
     caps->batch_size = caps->max_packet;
     caps->can_gather = true;
-    caps->buffers_sends = TRI_MEDIUM_TCP == caps->medium;
-    if (TRI_MEDIUM_MEMORY == caps->medium) {
+    caps->buffers_sends = TRI_DEVICE_TCP == caps->device_type;
+    if (TRI_DEVICE_MEMORY == caps->device_type) {
         caps->packets_are_cheap = true;
         caps->can_share = tri_uct_can_share(resource);
         caps->gathered_inject_size = tri_min(max_bcopy, caps->max_packet);
@@ -313,10 +314,10 @@ static void describe_rdma(tri_uct_module_t *module, size_t device_count)
     caps->rma_needs_local_mr = resource->domain_flags & UCT_MD_FLAG_NEED_MEMH;
     caps->rma_needs_no_keys = !caps->rma_needs_local_mr && 0 == resource->key_size;
     /* UCT's TCP crashes if it makes its endpoint while a put from that peer is half read. */
-    caps->rma_needs_contact = TRI_MEDIUM_TCP == resource->medium;
-    caps->rma_needs_target = TRI_MEDIUM_TCP == resource->medium;
+    caps->rma_needs_contact = TRI_DEVICE_TCP == resource->device_type;
+    caps->rma_needs_target = TRI_DEVICE_TCP == resource->device_type;
     tri_uct_describe_atomics(caps, resource);
-    caps->limits_registration = TRI_MEDIUM_RDMA == resource->medium;
+    caps->limits_registration = TRI_DEVICE_RDMA == resource->device_type;
     if (caps->limits_registration) {
         caps->registration_budget = tri_memlock_budget(device_count,
                                                        caps->contexts * tri_uct_locked_memory());
@@ -326,7 +327,7 @@ static void describe_rdma(tri_uct_module_t *module, size_t device_count)
     }
 }
 
-void tri_uct_module_open(tri_instance_t *instance, const tri_uct_params_t *params,
+void tri_uct_module_open(tri_component_t *component, const tri_uct_params_t *params,
                          const tri_uct_resource_t *messages, const tri_uct_resource_t *rdma,
                          size_t device_count)
 {
@@ -334,13 +335,13 @@ void tri_uct_module_open(tri_instance_t *instance, const tri_uct_params_t *param
     tri_uct_error_t error;
 
     if (NULL == module) {
-        tri_mishap_no_memory(instance);
+        tri_skip_for_no_memory(component);
         return;
     }
     tri_uct_log_retain();
     module->core.transport = &transport;
-    module->core.context = &module->first.core;
-    module->first.core.module = &module->core;
+    module->core.workers[0] = &module->first.core;
+    module->first.core.device = &module->core;
     module->connect_timeout = params->connect_timeout;
     module->first.lanes[TRI_LANE_MESSAGES] = &module->first.ifaces[TRI_LANE_MESSAGES];
     module->first.lanes[TRI_LANE_MESSAGES]->resource = *messages;
@@ -349,28 +350,28 @@ void tri_uct_module_open(tri_instance_t *instance, const tri_uct_params_t *param
             &module->first.ifaces[rdma == messages ? TRI_LANE_MESSAGES : TRI_LANE_BULK];
         module->first.lanes[TRI_LANE_BULK]->resource = *rdma;
     }
-    if (TRI_OK != context_start(&module->first, instance, &error)) {
+    if (TRI_OK != context_start(&module->first, component, &error)) {
         goto close_module;
     }
     describe_network(&module->core.caps, messages, rdma);
-    describe_messages(module, instance);
-    module->core.caps.contexts = tri_instance_contexts(instance, SIZE_MAX);
-    if (TRI_MEDIUM_RDMA == messages->medium) {
+    describe_messages(module, component);
+    module->core.caps.contexts = tri_max_contexts(component, SIZE_MAX);
+    if (TRI_DEVICE_RDMA == messages->device_type) {
         module->core.caps.contexts = tri_memlock_contexts(device_count, tri_uct_locked_memory(),
                                                           module->core.caps.contexts);
     }
     if (NULL != rdma) {
         describe_rdma(module, device_count);
     }
-    module->uses_hooks = tri_module_registers_regions(&module->core);
+    module->uses_hooks = tri_device_registers_regions(&module->core);
     if (module->uses_hooks) {
         tri_uct_hooks_retain(params->disable_ucx_memory_hooks);
     }
-    (void) tri_instance_add_module(instance, &module->core);
+    (void) tri_component_add_device(component, &module->core);
     return;
 
 close_module:
-    tri_uct_note_failure(instance, messages, &error);
+    tri_uct_note_failure(component, messages, &error);
     context_stop(&module->first);
     module_close(&module->core);
 }

@@ -2,7 +2,7 @@
 #ifndef TRI_UCT_PARAMS_H
 #define TRI_UCT_PARAMS_H
 
-#include "opal/mca/common/trident/mca/param.h"
+#include "opal/mca/common/trident/util/param.h"
 
 typedef struct tri_uct_params {
     char *memory_domains;

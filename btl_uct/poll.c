@@ -2,43 +2,41 @@
 /* Progresses a context and reports completions to the core. */
 #include "btl_uct.h"
 
-#include "opal/mca/common/trident/live/diagnosis.h"
-
-static void requests_push(tri_uct_requests_t *requests, tri_op_t *op)
+static void requests_push(tri_uct_requests_t *requests, tri_request_t *request)
 {
-    tri_uct_request_t *request = tri_uct_request_of(op);
+    tri_uct_pending_t *pending = tri_uct_pending_of(request);
 
-    request->next = NULL;
+    pending->next = NULL;
     if (NULL == requests->head) {
-        requests->head = request;
+        requests->head = pending;
     } else {
-        requests->tail->next = request;
+        requests->tail->next = pending;
     }
-    requests->tail = request;
+    requests->tail = pending;
 }
 
-static tri_op_t *requests_pop(tri_uct_requests_t *requests)
+static tri_request_t *requests_pop(tri_uct_requests_t *requests)
 {
-    tri_uct_request_t *request = requests->head;
+    tri_uct_pending_t *pending = requests->head;
 
-    requests->head = request->next;
-    return tri_container_of(request, tri_op_t, scratch);
+    requests->head = pending->next;
+    return tri_container_of(pending, tri_request_t, scratch);
 }
 
 /* UCT may call this inside a post, when the core cannot take a completion. So it only queues it. */
 void tri_uct_completed(uct_completion_t *completion)
 {
-    tri_op_t *op = tri_container_of(completion, tri_op_t, scratch);
-    requests_push(&tri_uct_conn_context(op->conn)->completed, op);
+    tri_request_t *request = tri_container_of(completion, tri_request_t, scratch);
+    requests_push(&tri_uct_link_context(request->link)->completed, request);
 }
 
 /* Returns TRI_AGAIN if UCT has no room for the flush. */
-static tri_status_t op_flush(tri_op_t *op)
+static tri_status_t request_flush(tri_request_t *request)
 {
-    tri_uct_conn_t *conn = tri_uct_conn_of(op->conn);
-    uct_completion_t *completion = &tri_uct_request_of(op)->completion;
-    const ucs_status_t status = conn->is_broken ? UCS_ERR_CANCELED
-                                                : uct_ep_flush(conn->ep, 0, completion);
+    tri_uct_link_t *link = tri_uct_link_of(request->link);
+    uct_completion_t *completion = &tri_uct_pending_of(request)->completion;
+    const ucs_status_t status = link->is_broken ? UCS_ERR_CANCELED
+                                                : uct_ep_flush(link->ep, 0, completion);
 
     if (UCS_ERR_NO_RESOURCE == status) {
         return TRI_AGAIN;
@@ -51,10 +49,10 @@ static tri_status_t op_flush(tri_op_t *op)
 }
 
 /* Completes the operation when the peer has received everything posted to the endpoint. */
-void tri_uct_complete_after_flush(tri_op_t *op)
+void tri_uct_complete_after_flush(tri_request_t *request)
 {
-    if (TRI_AGAIN == op_flush(op)) {
-        requests_push(&tri_uct_conn_context(op->conn)->unflushed, op);
+    if (TRI_AGAIN == request_flush(request)) {
+        requests_push(&tri_uct_link_context(request->link)->unflushed, request);
     }
 }
 
@@ -68,23 +66,24 @@ static TRI_NOINLINE void retry_flushes(tri_uct_context_t *context)
     }
 }
 
-static void op_report_completion(tri_op_t *op)
+static void request_report_completion(tri_request_t *request)
 {
-    const tri_uct_request_t *request = tri_uct_request_of(op);
-    tri_uct_conn_t *conn = tri_uct_conn_of(op->conn);
+    const tri_uct_pending_t *pending = tri_uct_pending_of(request);
+    tri_uct_link_t *link = tri_uct_link_of(request->link);
     /* A put that is posted with no completion of its own fails through the error handler. */
-    const bool failed = UCS_OK != request->completion.status
-                        || (TRI_OP_PUT == op->kind && conn->is_broken);
+    const bool failed = UCS_OK != pending->completion.status
+                        || (TRI_REQUEST_PUT == request->kind && link->is_broken);
 
-    if (NULL != request->key) {
-        assert(request->key->users > 0);
-        request->key->users--;
+    if (NULL != pending->key) {
+        tri_assert(pending->key->users > 0);
+        pending->key->users--;
     }
     if (tri_unlikely(failed)) {
-        tri_uct_ep_fail(conn, tri_op_name(op), ucs_status_string(request->completion.status));
-        tri_conn_fail(&conn->core, "%s", tri_uct_ep_error(conn));
+        tri_uct_ep_fail(link, tri_request_name(request),
+                        ucs_status_string(pending->completion.status));
+        tri_link_failed(&link->core, "%s", tri_uct_ep_error(link));
     }
-    tri_op_complete(op, failed ? OPAL_ERR_UNREACH : OPAL_SUCCESS);
+    tri_request_complete(request, failed ? OPAL_ERR_UNREACH : OPAL_SUCCESS);
 }
 
 static TRI_NOINLINE int poll_wireup(tri_uct_context_t *context)
@@ -105,10 +104,10 @@ static TRI_COLD void explain_failed_accept(tri_uct_context_t *context)
 {
     tri_shortage_t shortage;
 
-    if (TRI_MEDIUM_TCP == context->core.module->caps.medium
+    if (TRI_DEVICE_TCP == context->core.device->caps.device_type
         && atomic_exchange(&tri_uct_accept_has_failed, false)
         && tri_lacks_descriptors(TRI_DESCRIPTORS_TO_CONNECT, &shortage)) {
-        tri_end_for_shortage(&context->core, &shortage);
+        tri_worker_fail_for_shortage(&context->core, &shortage);
     }
 }
 
@@ -130,7 +129,7 @@ static TRI_NOINLINE int poll_slow_path(tri_uct_context_t *context, int events)
         retry_flushes(context);
     }
     for (; NULL != context->completed.head; events++) {
-        op_report_completion(requests_pop(&context->completed));
+        request_report_completion(requests_pop(&context->completed));
     }
     if (tri_unlikely(atomic_load_explicit(&context->wireup.has_events, memory_order_relaxed))) {
         events += poll_wireup(context);
@@ -149,15 +148,17 @@ TRI_INLINE bool needs_slow_path(const tri_uct_context_t *context)
                | atomic_load_explicit(&context->wireup.has_events, memory_order_relaxed));
 }
 
-int tri_uct_poll(tri_context_t *core)
+int tri_uct_poll(tri_worker_t *core)
 {
     tri_uct_context_t *context = (tri_uct_context_t *) core;
-    const int events = (int) uct_worker_progress(context->worker);
 
+    context->is_in_progress = true;
+    const int events = (int) uct_worker_progress(context->worker);
+    context->is_in_progress = false;
     return needs_slow_path(context) ? poll_slow_path(context, events) : events;
 }
 
-int tri_uct_arm(tri_context_t *core)
+int tri_uct_arm(tri_worker_t *core)
 {
     const uint64_t needed = UCT_IFACE_FLAG_EVENT_FD | UCT_IFACE_FLAG_EVENT_RECV
                             | UCT_IFACE_FLAG_EVENT_SEND_COMP;
@@ -166,7 +167,7 @@ int tri_uct_arm(tri_context_t *core)
     /* One descriptor cannot cover two interfaces. Shared memory's second interface needs none,
      * because its operations complete at once. */
     const bool has_second = context->ifaces[TRI_LANE_BULK].is_polled
-                            && TRI_MEDIUM_MEMORY != core->module->caps.medium;
+                            && TRI_DEVICE_MEMORY != core->device->caps.device_type;
     int descriptor;
 
     if (NULL != context->completed.head || NULL != context->broken) {

@@ -121,7 +121,7 @@ void tri_uct_log_retain(void)
 
 void tri_uct_log_release(void)
 {
-    assert(log_users > 0);
+    tri_assert(log_users > 0);
     if (0 == --log_users) {
         ucs_log_pop_handler();
     }

@@ -74,15 +74,16 @@ static bool is_buffered(rma_limits_t limits, size_t size)
            && (size <= BUFFERED_MAX || size < limits.min_zcopy || size > limits.max_zcopy);
 }
 
-static uct_iov_t local_iov(const tri_rma_t *rma)
+static uct_iov_t local_iov(const tri_transfer_t *transfer)
 {
-    return (uct_iov_t){rma->local, rma->size,
-                       NULL != rma->op.mr ? rma->op.mr->handle : UCT_MEM_HANDLE_NULL, 0, 1};
+    return (uct_iov_t){
+        transfer->local, transfer->size,
+        NULL != transfer->request->mr ? transfer->request->mr->handle : UCT_MEM_HANDLE_NULL, 0, 1};
 }
 
 static size_t put_pack(void *buffer, void *argument)
 {
-    const tri_rma_t *put = argument;
+    const tri_transfer_t *put = argument;
 
     memcpy(buffer, put->local, put->size);
     return put->size;
@@ -93,98 +94,98 @@ static void get_unpack(void *local, const void *data, size_t length)
     memcpy(local, data, length);
 }
 
-static const uct_iface_attr_t *attributes_of(const tri_uct_conn_t *conn)
+static const uct_iface_attr_t *attributes_of(const tri_uct_link_t *link)
 {
-    return &tri_uct_conn_context(&conn->core)->lanes[TRI_LANE_BULK]->resource.attributes;
+    return &tri_uct_link_context(&link->core)->lanes[TRI_LANE_BULK]->resource.attributes;
 }
 
-static tri_status_t post_put(tri_uct_conn_t *conn, tri_rma_t *put, uct_rkey_t rkey)
+static tri_status_t post_put(tri_uct_link_t *link, tri_transfer_t *put, uct_rkey_t rkey)
 {
-    const rma_limits_t limits = put_limits(attributes_of(conn));
+    const rma_limits_t limits = put_limits(attributes_of(link));
     const uct_iov_t iov = local_iov(put);
 
     if (put->size <= limits.max_short) {
         return tri_uct_posted(
-            conn, "uct_ep_put_short",
-            uct_ep_put_short(conn->ep, put->local, (unsigned) put->size, put->remote, rkey));
+            link, "uct_ep_put_short",
+            uct_ep_put_short(link->ep, put->local, (unsigned) put->size, put->remote, rkey));
     }
     if (is_buffered(limits, put->size)) {
         return tri_uct_posted(
-            conn, "uct_ep_put_bcopy",
-            tri_uct_status_of(uct_ep_put_bcopy(conn->ep, put_pack, put, put->remote, rkey)));
+            link, "uct_ep_put_bcopy",
+            tri_uct_status_of(uct_ep_put_bcopy(link->ep, put_pack, put, put->remote, rkey)));
     }
-    return tri_uct_posted(conn, "uct_ep_put_zcopy",
-                          uct_ep_put_zcopy(conn->ep, &iov, 1, put->remote, rkey, NULL));
+    return tri_uct_posted(link, "uct_ep_put_zcopy",
+                          uct_ep_put_zcopy(link->ep, &iov, 1, put->remote, rkey, NULL));
 }
 
 /* A put's own completion means only that its buffer is free. So a run of puts ends in one flush,
  * which completes when the data is visible. */
-tri_status_t tri_uct_put(tri_conn_t *core, tri_rma_t *first, size_t *count)
+tri_status_t tri_uct_put(tri_link_t *core, tri_transfer_t *first, size_t *count)
 {
-    tri_uct_conn_t *conn = tri_uct_conn_of(core);
-    tri_uct_key_t *key = tri_uct_key_find(conn, first->target.rkey);
-    tri_rma_t *last = first;
+    tri_uct_link_t *link = tri_uct_link_of(core);
+    tri_uct_key_t *key = tri_uct_key_find(link, first->rkey);
+    tri_transfer_t *last = first;
     size_t taken = 1;
 
-    if (NULL == key || TRI_OK != post_put(conn, first, key->bundle.rkey)) {
+    if (NULL == key || TRI_OK != post_put(link, first, key->bundle.rkey)) {
         return TRI_AGAIN;
     }
     for (; taken < *count; taken++) {
-        tri_rma_t *next = tri_rma_of(last->op.next);
+        tri_transfer_t *next = last->next;
 
-        if (0 != memcmp(next->target.rkey, key->packed, TRI_RKEY_MAX)
-            || TRI_OK != post_put(conn, next, key->bundle.rkey)) {
+        if (0 != memcmp(next->rkey, key->packed, TRI_RKEY_MAX)
+            || TRI_OK != post_put(link, next, key->bundle.rkey)) {
             break;
         }
         last = next;
     }
     *count = taken;
     key->users++;
-    tri_uct_request_begin(&last->op, key);
-    tri_uct_complete_after_flush(&last->op);
+    tri_uct_completion_begin(last->request, key);
+    tri_uct_complete_after_flush(last->request);
     return TRI_OK;
 }
 
-static ucs_status_t post_get(tri_uct_conn_t *conn, tri_rma_t *get, uct_rkey_t rkey,
+static ucs_status_t post_get(tri_uct_link_t *link, tri_transfer_t *get, uct_rkey_t rkey,
                              uct_completion_t *completion)
 {
-    const rma_limits_t limits = get_limits(attributes_of(conn));
+    const rma_limits_t limits = get_limits(attributes_of(link));
     const uct_iov_t iov = local_iov(get);
 
     if (get->size <= limits.max_short) {
-        return uct_ep_get_short(conn->ep, get->local, (unsigned) get->size, get->remote, rkey);
+        return uct_ep_get_short(link->ep, get->local, (unsigned) get->size, get->remote, rkey);
     }
     if (is_buffered(limits, get->size)) {
-        return uct_ep_get_bcopy(conn->ep, get_unpack, get->local, get->size, get->remote, rkey,
+        return uct_ep_get_bcopy(link->ep, get_unpack, get->local, get->size, get->remote, rkey,
                                 completion);
     }
-    return uct_ep_get_zcopy(conn->ep, &iov, 1, get->remote, rkey, completion);
+    return uct_ep_get_zcopy(link->ep, &iov, 1, get->remote, rkey, completion);
 }
 
 /* Handles the status that UCT returned for a get or an atomic. */
-static tri_status_t fetch_posted(tri_op_t *op, ucs_status_t status)
+static tri_status_t fetch_posted(tri_request_t *request, ucs_status_t status)
 {
-    tri_uct_request_t *request = tri_uct_request_of(op);
+    tri_uct_pending_t *pending = tri_uct_pending_of(request);
 
     if (UCS_OK == status) {
-        tri_uct_completed(&request->completion);
+        tri_uct_completed(&pending->completion);
     }
     if (!UCS_STATUS_IS_ERR(status)) {
-        request->key->users++;
+        pending->key->users++;
     }
-    return tri_uct_posted(tri_uct_conn_of(op->conn), tri_op_name(op), status);
+    return tri_uct_posted(tri_uct_link_of(request->link), tri_request_name(request), status);
 }
 
-tri_status_t tri_uct_get(tri_conn_t *core, tri_rma_t *get)
+tri_status_t tri_uct_get(tri_link_t *core, tri_transfer_t *get)
 {
-    tri_uct_conn_t *conn = tri_uct_conn_of(core);
-    tri_uct_key_t *key = tri_uct_key_find(conn, get->target.rkey);
+    tri_uct_link_t *link = tri_uct_link_of(core);
+    tri_uct_key_t *key = tri_uct_key_find(link, get->rkey);
 
     if (NULL == key) {
         return TRI_AGAIN;
     }
-    uct_completion_t *completion = tri_uct_request_begin(&get->op, key);
-    return fetch_posted(&get->op, post_get(conn, get, key->bundle.rkey, completion));
+    uct_completion_t *completion = tri_uct_completion_begin(get->request, key);
+    return fetch_posted(get->request, post_get(link, get, key->bundle.rkey, completion));
 }
 
 /* ---- Atomics ---- */
@@ -240,14 +241,15 @@ static ucs_status_t post_atomic(uct_ep_h ep, tri_atomic_step_t *step, uct_rkey_t
                                  step->address, rkey, completion);
 }
 
-tri_status_t tri_uct_atomic(tri_conn_t *core, tri_rma_t *rma, tri_atomic_step_t *step)
+tri_status_t tri_uct_atomic(tri_link_t *core, tri_transfer_t *transfer, tri_atomic_step_t *step)
 {
-    tri_uct_conn_t *conn = tri_uct_conn_of(core);
-    tri_uct_key_t *key = tri_uct_key_find(conn, rma->target.rkey);
+    tri_uct_link_t *link = tri_uct_link_of(core);
+    tri_uct_key_t *key = tri_uct_key_find(link, transfer->rkey);
 
     if (NULL == key) {
         return TRI_AGAIN;
     }
-    uct_completion_t *completion = tri_uct_request_begin(&rma->op, key);
-    return fetch_posted(&rma->op, post_atomic(conn->ep, step, key->bundle.rkey, completion));
+    uct_completion_t *completion = tri_uct_completion_begin(transfer->request, key);
+    return fetch_posted(transfer->request,
+                        post_atomic(link->ep, step, key->bundle.rkey, completion));
 }

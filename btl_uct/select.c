@@ -2,10 +2,6 @@
 /* Selects the best pair of transports for shared memory and for each network device. */
 #include "btl_uct.h"
 
-#include "opal/mca/common/trident/rma/memlock.h"
-#include "opal/mca/common/trident/route/tcp_filter.h"
-#include "opal/mca/common/trident/util/shortage.h"
-
 enum { LIST_MAX = 300, PACKET_MIN = 768 };
 
 typedef struct choice {
@@ -14,7 +10,7 @@ typedef struct choice {
 } choice_t;
 
 typedef struct selection {
-    tri_instance_t *instance;
+    tri_component_t *component;
     const tri_uct_params_t *params;
     tri_uct_resources_t resources;
     size_t choice_count;
@@ -45,7 +41,7 @@ static bool domain_is_named(const tri_uct_params_t *params, const tri_uct_resour
 static const char *device_skip_reason(const tri_uct_params_t *params,
                                       const tri_uct_resource_t *resource)
 {
-    if (TRI_MEDIUM_MEMORY == resource->medium) {
+    if (TRI_DEVICE_MEMORY == resource->device_type) {
         return NULL;
     }
     if (!resource->interface.has_carrier) {
@@ -64,10 +60,10 @@ static const char *device_skip_reason(const tri_uct_params_t *params,
 static const char *tcp_skip_reason(const tri_uct_params_t *params,
                                    const tri_uct_resource_t *resource)
 {
-    if (TRI_MEDIUM_TCP != resource->medium || !tri_list_is_empty(params->device_include)) {
+    if (TRI_DEVICE_TCP != resource->device_type || !tri_list_is_empty(params->device_include)) {
         return NULL;
     }
-    return tri_tcp_filter_objection(resource->device);
+    return tri_tcp_filter_reason(resource->device);
 }
 
 static const char *params_skip_reason(const selection_t *selection,
@@ -85,7 +81,7 @@ static const char *params_skip_reason(const selection_t *selection,
     }
     /* Other components also serve shared memory and TCP, and UCT's TCP lets anyone who reaches
      * its port write to the process. So those transports open only on request. */
-    if (TRI_MEDIUM_RDMA != resource->medium && !selection->instance->requested
+    if (TRI_DEVICE_RDMA != resource->device_type && !selection->component->is_requested
         && !tri_list_names(params->transports, resource->transport, "_")) {
         return "it opens only if btl or btl_*_transports names it";
     }
@@ -104,7 +100,7 @@ static const char *skip_reason(const selection_t *selection, const tri_uct_resou
 static bool is_spare_loopback(const selection_t *selection, const tri_uct_resource_t *resource)
 {
     FOR_EACH_RESOURCE (other, selection) {
-        if (resource->interface.is_loopback && other->medium == resource->medium
+        if (resource->interface.is_loopback && other->device_type == resource->device_type
             && !other->interface.is_loopback && NULL == skip_reason(selection, other)) {
             return true;
         }
@@ -174,8 +170,8 @@ static bool is_better(const selection_t *selection, const tri_uct_resource_t *a,
 
 static bool same_device(const tri_uct_resource_t *a, const tri_uct_resource_t *b)
 {
-    return a->medium == b->medium
-           && (TRI_MEDIUM_MEMORY == a->medium || 0 == strcmp(a->device, b->device));
+    return a->device_type == b->device_type
+           && (TRI_DEVICE_MEMORY == a->device_type || 0 == strcmp(a->device, b->device));
 }
 
 static choice_t choose_transports(const selection_t *selection, const tri_uct_resource_t *device)
@@ -195,7 +191,7 @@ static choice_t choose_transports(const selection_t *selection, const tri_uct_re
         }
     }
     /* On a network a second interface costs a second connection to each peer. */
-    if (NULL != choice.messages && TRI_MEDIUM_MEMORY != device->medium
+    if (NULL != choice.messages && TRI_DEVICE_MEMORY != device->device_type
         && rdma_operations(choice.messages) > 0) {
         choice.rdma = choice.messages;
     }
@@ -207,8 +203,8 @@ static bool fits_memlock(const selection_t *selection, const tri_uct_resource_t 
     char name[128];
 
     tri_uct_resource_name(resource, name, sizeof(name));
-    return TRI_MEDIUM_RDMA != resource->medium
-           || tri_memlock_admits(selection->instance, name, tri_uct_locked_memory());
+    return TRI_DEVICE_RDMA != resource->device_type
+           || tri_memlock_admits(selection->component, name, tri_uct_locked_memory());
 }
 
 static void query_allowed(selection_t *selection)
@@ -219,12 +215,13 @@ static void query_allowed(selection_t *selection)
 
         tri_uct_resource_name(resource, name, sizeof(name));
         if (NULL != cause) {
-            tri_pass_over(selection->instance, name, "%s", cause);
+            tri_skip_device(selection->component, TRI_SKIP_BY_CHOICE, name, NULL, "%s", cause);
         } else if (is_spare_loopback(selection, resource)) {
-            tri_pass_over(selection->instance, name, "another interface serves this host too");
-        } else if (tri_medium_is_allowed(selection->instance, resource->medium, name)
+            tri_skip_device(selection->component, TRI_SKIP_BY_CHOICE, name, NULL,
+                            "another interface serves this host too");
+        } else if (tri_device_type_is_allowed(selection->component, resource->device_type, name)
                    && fits_memlock(selection, resource)) {
-            tri_uct_resource_query(selection->instance, resource);
+            tri_uct_resource_query(selection->component, resource);
         }
     }
 }
@@ -238,13 +235,15 @@ static void choose_all(selection_t *selection)
         tri_uct_resource_name(resource, name, sizeof(name));
         if (resource == choice.messages && selection->choice_count < TRI_MAX_MODULES) {
             selection->choices[selection->choice_count++] = choice;
-            if (TRI_MEDIUM_RDMA == resource->medium) {
+            if (TRI_DEVICE_RDMA == resource->device_type) {
                 selection->device_count++;
             }
         } else if (resource->is_queried && NULL == choice.messages) {
-            tri_pass_over(selection->instance, name, "it carries no messages");
+            tri_skip_device(selection->component, TRI_SKIP_BY_CHOICE, name, NULL,
+                            "it carries no messages");
         } else if (resource->is_queried && resource != choice.rdma) {
-            tri_pass_over(selection->instance, name, "%s is preferred", choice.messages->transport);
+            tri_skip_device(selection->component, TRI_SKIP_BY_CHOICE, name, NULL, "%s is preferred",
+                            choice.messages->transport);
         }
     }
 }
@@ -258,7 +257,7 @@ static void list_available(const selection_t *selection, char *remedy, size_t si
     FOR_EACH_RESOURCE (resource, selection) {
         tri_list_add(domains, sizeof(domains), resource->domain);
         tri_list_add(transports, sizeof(transports), resource->transport);
-        if (TRI_MEDIUM_MEMORY != resource->medium) {
+        if (TRI_DEVICE_MEMORY != resource->device_type) {
             tri_list_add(devices, sizeof(devices), resource->device);
         }
     }
@@ -313,7 +312,7 @@ static bool is_narrowed_by_tcp(const selection_t *selection)
 
 static void explain_selection(const selection_t *selection)
 {
-    tri_instance_t *instance = selection->instance;
+    tri_component_t *component = selection->component;
     const tri_uct_params_t *params = selection->params;
     const bool included = !tri_list_is_empty(params->device_include);
     char remedy[3 * LIST_MAX + 128];
@@ -324,26 +323,29 @@ static void explain_selection(const selection_t *selection)
     const char *parameter = transport_is_absent ? "transports" : "memory_domains";
 
     list_available(selection, remedy, sizeof(remedy));
-    if (instance->module_count > 0) {
-        if (any_is_absent && instance->requested && params->warn_nonexistent) {
-            tri_report(instance, NULL, remedy,
-                       "btl_*_%s names \"%.*s\", which this host lacks (btl_*_warn_nonexistent=0 "
-                       "hides this)",
-                       parameter, (int) item.length, item.start);
+    if (component->module_count > 0) {
+        if (any_is_absent && component->is_requested && params->warn_nonexistent) {
+            tri_warn(component, NULL, remedy,
+                     "btl_*_%s names \"%.*s\", which this host lacks (btl_*_warn_nonexistent=0 "
+                     "hides this)",
+                     parameter, (int) item.length, item.start);
         }
     } else if (tri_list_names(params->transports, "posix", "")
                && tri_lacks_dev_shm(TRI_UCT_DEV_SHM_MIN, &shortage)) {
-        tri_obstacle(instance, NULL, shortage.remedy, "%s", shortage.cause);
+        tri_skip_device(component, TRI_SKIP_UNAVAILABLE, NULL, shortage.remedy, "%s",
+                        shortage.cause);
     } else if (is_narrowed_by_tcp(selection)) {
-        tri_obstacle(instance, NULL,
-                     "change that setting, or name an interface in btl_*_device_include",
-                     "btl_tcp_if_include or btl_tcp_if_exclude leaves no transport for messages");
+        tri_skip_device(
+            component, TRI_SKIP_UNAVAILABLE, NULL,
+            "change that setting, or name an interface in btl_*_device_include",
+            "btl_tcp_if_include or btl_tcp_if_exclude leaves no transport for messages");
     } else if (any_is_absent) {
-        tri_obstacle(instance, NULL, remedy, "btl_*_%s names \"%.*s\", which this host lacks",
-                     parameter, (int) item.length, item.start);
+        tri_skip_device(component, TRI_SKIP_UNAVAILABLE, NULL, remedy,
+                        "btl_*_%s names \"%.*s\", which this host lacks", parameter,
+                        (int) item.length, item.start);
     } else {
-        tri_obstacle(
-            instance, NULL, remedy,
+        tri_skip_device(
+            component, TRI_SKIP_UNAVAILABLE, NULL, remedy,
             "btl_*_transports is \"%s\", btl_*_memory_domains is \"%s\" and btl_*_device_%s "
             "is \"%s\", which leaves no transport for messages",
             or_empty(params->transports), or_empty(params->memory_domains),
@@ -352,29 +354,29 @@ static void explain_selection(const selection_t *selection)
     }
 }
 
-void tri_uct_open_modules(tri_instance_t *instance, const void *param_values)
+void tri_uct_open_modules(tri_component_t *component, const void *param_values)
 {
-    selection_t selection = {.instance = instance, .params = param_values};
+    selection_t selection = {.component = component, .params = param_values};
     tri_shortage_t shortage;
 
-    if (!tri_uct_library_fits(instance)
-        || !tri_only_one_list(instance, "device", selection.params->device_include,
+    if (!tri_uct_library_fits(component)
+        || !tri_only_one_list(component, "device", selection.params->device_include,
                               selection.params->device_exclude)) {
         return;
     }
     /* Without free descriptors UCT finds no device and gives no reason. */
     if (tri_lacks_descriptors(TRI_DESCRIPTORS_TO_OPEN, &shortage)) {
-        tri_mishap(instance, NULL, shortage.remedy, "%s", shortage.cause);
+        tri_skip_device(component, TRI_SKIP_ERROR, NULL, shortage.remedy, "%s", shortage.cause);
         return;
     }
     tri_uct_log_retain();
-    tri_uct_discover(instance, &selection.resources);
+    tri_uct_discover(component, &selection.resources);
     query_allowed(&selection);
     choose_all(&selection);
     for (const choice_t *choice = selection.choices;
          choice < selection.choices + selection.choice_count; choice++) {
         if (fits_memlock(&selection, choice->messages)) {
-            tri_uct_module_open(instance, selection.params, choice->messages, choice->rdma,
+            tri_uct_module_open(component, selection.params, choice->messages, choice->rdma,
                                 selection.device_count);
         }
     }

@@ -20,69 +20,70 @@ static size_t am_pack(void *buffer, void *argument)
     return length;
 }
 
-TRI_INLINE tri_status_t send_copy(tri_uct_conn_t *conn, const struct iovec *iov, size_t count)
+TRI_INLINE tri_status_t send_copy(tri_uct_link_t *link, const struct iovec *iov, size_t count)
 {
-    if (tri_unlikely(conn->is_broken)) {
-        return tri_uct_ep_refuse_post(conn);
+    if (tri_unlikely(link->is_broken)) {
+        return tri_uct_ep_refuse_post(link);
     }
-    if (1 == count && iov->iov_len <= tri_uct_conn_context(&conn->core)->max_short) {
+    if (1 == count && iov->iov_len <= tri_uct_link_context(&link->core)->max_short) {
         const uint64_t *words = iov->iov_base;
-        return tri_uct_posted(conn, "uct_ep_am_short",
-                              uct_ep_am_short(conn->ep, TRI_UCT_PACKET_ID, words[0], words + 1,
+        return tri_uct_posted(link, "uct_ep_am_short",
+                              uct_ep_am_short(link->ep, TRI_UCT_PACKET_ID, words[0], words + 1,
                                               (unsigned) (iov->iov_len - sizeof(*words))));
     }
-    return tri_uct_posted(conn, "uct_ep_am_bcopy",
-                          tri_uct_status_of(uct_ep_am_bcopy(conn->ep, TRI_UCT_PACKET_ID, am_pack,
+    return tri_uct_posted(link, "uct_ep_am_bcopy",
+                          tri_uct_status_of(uct_ep_am_bcopy(link->ep, TRI_UCT_PACKET_ID, am_pack,
                                                             &(am_iov_t){iov, count}, 0)));
 }
 
-tri_status_t tri_uct_inject(tri_conn_t *core, const void *packet, size_t length)
+tri_status_t tri_uct_inject(tri_link_t *core, const void *packet, size_t length)
 {
-    return send_copy(tri_uct_conn_of(core), &(struct iovec){(void *) packet, length}, 1);
+    return send_copy(tri_uct_link_of(core), &(struct iovec){(void *) packet, length}, 1);
 }
 
-tri_status_t tri_uct_inject_gathered(tri_conn_t *core, const struct iovec *iov, size_t count)
+tri_status_t tri_uct_inject_gathered(tri_link_t *core, const struct iovec *iov, size_t count)
 {
-    return send_copy(tri_uct_conn_of(core), iov, count);
+    return send_copy(tri_uct_link_of(core), iov, count);
 }
 
-static tri_status_t send_in_place(tri_uct_conn_t *conn, tri_op_t *op, uct_completion_t *completion)
+static tri_status_t send_in_place(tri_uct_link_t *link, tri_request_t *request,
+                                  uct_completion_t *completion)
 {
-    uct_iov_t iov[tri_count_of(op->iov)];
+    uct_iov_t iov[tri_count_of(request->iov)];
 
-    if (tri_unlikely(conn->is_broken)) {
-        return tri_uct_ep_refuse_post(conn);
+    if (tri_unlikely(link->is_broken)) {
+        return tri_uct_ep_refuse_post(link);
     }
-    for (size_t i = 0; i < op->iov_count; i++) {
-        iov[i] = (uct_iov_t){op->iov[i].iov_base, op->iov[i].iov_len, UCT_MEM_HANDLE_NULL, 0, 1};
+    for (size_t i = 0; i < request->iov_count; i++) {
+        iov[i] = (uct_iov_t){request->iov[i].iov_base, request->iov[i].iov_len, UCT_MEM_HANDLE_NULL,
+                             0, 1};
     }
-    const ucs_status_t status = uct_ep_am_zcopy(conn->ep, TRI_UCT_PACKET_ID, NULL, 0, iov,
-                                                op->iov_count, 0, completion);
+    const ucs_status_t status = uct_ep_am_zcopy(link->ep, TRI_UCT_PACKET_ID, NULL, 0, iov,
+                                                request->iov_count, 0, completion);
     if (UCS_OK == status) {
         tri_uct_completed(completion);
     }
-    return tri_uct_posted(conn, "uct_ep_am_zcopy", status);
+    return tri_uct_posted(link, "uct_ep_am_zcopy", status);
 }
 
-tri_status_t tri_uct_send(tri_conn_t *core, tri_op_t *op)
+tri_status_t tri_uct_send(tri_link_t *core, tri_request_t *request)
 {
-    const tri_uct_context_t *context = tri_uct_conn_context(core);
-    uct_completion_t *completion = tri_uct_request_begin(op, NULL);
+    const tri_uct_context_t *context = tri_uct_link_context(core);
+    uct_completion_t *completion = tri_uct_completion_begin(request, NULL);
     size_t length = 0;
 
-    for (size_t i = 0; i < op->iov_count; i++) {
-        length += op->iov[i].iov_len;
+    for (size_t i = 0; i < request->iov_count; i++) {
+        length += request->iov[i].iov_len;
     }
     if (length >= context->zcopy_from) {
-        return send_in_place(tri_uct_conn_of(core), op, completion);
+        return send_in_place(tri_uct_link_of(core), request, completion);
     }
 
-    const tri_status_t status = send_copy(tri_uct_conn_of(core), op->iov, op->iov_count);
+    const tri_status_t status = send_copy(tri_uct_link_of(core), request->iov, request->iov_count);
     /* Destroying an endpoint discards what its device has yet to send. */
-    const bool is_disconnecting = core->said_goodbye || TRI_CONN_LEFT == core->state;
-    if (TRI_OK == status && tri_unlikely(is_disconnecting)
-        && TRI_MEDIUM_RDMA == context->core.module->caps.medium) {
-        tri_uct_complete_after_flush(op);
+    if (TRI_OK == status && tri_unlikely(request->is_last)
+        && TRI_DEVICE_RDMA == context->core.device->caps.device_type) {
+        tri_uct_complete_after_flush(request);
     } else if (TRI_OK == status) {
         tri_uct_completed(completion);
     }
@@ -127,7 +128,7 @@ static ucs_status_t am_handle_queued(void *argument, void *packet, size_t length
     arrival_t *arrival = malloc(sizeof(*arrival) + length);
 
     if (NULL == arrival) {
-        tri_context_lacks_memory(&context->core, "an arriving packet");
+        tri_worker_lacks_memory(&context->core, "an arriving packet");
         return UCS_OK;
     }
     arrival->next = NULL;
@@ -147,7 +148,7 @@ static uct_am_callback_t am_handler_for(const tri_uct_resource_t *resource)
     if (resource->attributes.cap.flags & UCT_IFACE_FLAG_CB_ASYNC) {
         return am_handle_queued;
     }
-    return TRI_MEDIUM_MEMORY == resource->medium ? am_handle_prefetched : am_handle;
+    return TRI_DEVICE_MEMORY == resource->device_type ? am_handle_prefetched : am_handle;
 }
 
 ucs_status_t tri_uct_set_am_handler(tri_uct_context_t *context, const tri_uct_iface_t *iface)

@@ -3,7 +3,7 @@
  */
 #include "btl_uct.h"
 
-static const tri_uct_iface_t *iface_of(const tri_context_t *core)
+static const tri_uct_iface_t *iface_of(const tri_worker_t *core)
 {
     return ((const tri_uct_context_t *) core)->lanes[TRI_LANE_MESSAGES];
 }
@@ -15,7 +15,7 @@ bool tri_uct_can_share(const tri_uct_resource_t *resource)
     return needed == (resource->domain_flags & needed) && resource->key_size <= TRI_SHARED_KEY_MAX;
 }
 
-bool tri_uct_share(tri_context_t *core, size_t size, tri_shared_t *shared,
+bool tri_uct_share(tri_worker_t *core, size_t size, tri_shared_t *shared,
                    uint8_t key[TRI_SHARED_KEY_MAX])
 {
     const tri_uct_iface_t *iface = iface_of(core);
@@ -47,18 +47,18 @@ void tri_uct_unshare(tri_shared_t *shared)
     free(shared->handle);
 }
 
-bool tri_uct_attach(tri_context_t *core, const tri_inbox_offer_t *offer, tri_shared_t *shared)
+bool tri_uct_attach(tri_worker_t *core, const tri_fastbox_offer_t *offer, tri_shared_t *shared)
 {
-    uct_component_h component = iface_of(core)->resource.component;
+    uct_component_h uct_component = iface_of(core)->resource.component;
     uct_rkey_bundle_t *bundle = malloc(sizeof(*bundle));
     void *base = NULL;
     tri_uct_log_t log;
 
     tri_uct_log_catch(&log);
     const bool is_unpacked = NULL != bundle
-                             && UCS_OK == uct_rkey_unpack(component, offer->key, bundle);
+                             && UCS_OK == uct_rkey_unpack(uct_component, offer->key, bundle);
     const bool is_mapped = is_unpacked
-                           && UCS_OK == uct_rkey_ptr(component, bundle, offer->address, &base);
+                           && UCS_OK == uct_rkey_ptr(uct_component, bundle, offer->address, &base);
     tri_uct_log_catch(NULL);
 
     if (is_mapped) {
@@ -66,13 +66,13 @@ bool tri_uct_attach(tri_context_t *core, const tri_inbox_offer_t *offer, tri_sha
         return true;
     }
     if (is_unpacked) {
-        (void) uct_rkey_release(component, bundle);
+        (void) uct_rkey_release(uct_component, bundle);
     }
     free(bundle);
     return false;
 }
 
-void tri_uct_detach(tri_context_t *core, tri_shared_t *shared)
+void tri_uct_detach(tri_worker_t *core, tri_shared_t *shared)
 {
     (void) uct_rkey_release(iface_of(core)->resource.component, shared->handle);
     free(shared->handle);

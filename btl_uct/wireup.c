@@ -1,12 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "wireup.h"
 
-#include <assert.h>
 #include <unistd.h>
 
-#include "opal/mca/common/trident/route/side.h"
 #include "opal/mca/common/trident/transport.h"
-#include "opal/mca/common/trident/util/event_thread.h"
+#include "opal/mca/common/trident/util/threads.h"
 
 enum { TICK_US = 100000, DATAGRAMS_PER_EVENT = 64 };
 
@@ -14,7 +12,7 @@ enum { TICK_US = 100000, DATAGRAMS_PER_EVENT = 64 };
 
 typedef struct pending {
     tri_map_node_t node;
-    tri_side_address_t to;
+    tri_udp_address_t to;
     tri_uct_wireup_msg_t msg;
     bool is_last;
     uint64_t next_send;
@@ -37,7 +35,7 @@ static void pending_send(tri_uct_wireup_t *wireup, pending_t *pending)
     if (0 == pending->unacked_since) {
         pending->unacked_since = tri_now_ns();
     }
-    tri_side_send(wireup->socket, &pending->to, &pending->msg, sizeof(pending->msg));
+    tri_udp_send(wireup->socket, &pending->to, &pending->msg, sizeof(pending->msg));
 }
 
 static void wireup_arm_timer(tri_uct_wireup_t *wireup)
@@ -70,7 +68,7 @@ static tri_status_t event_queue(tri_uct_wireup_t *wireup, const tri_uct_wireup_m
     }
     event->has_timed_out |= has_timed_out;
     atomic_store(&wireup->has_events, true);
-    tri_context_wake(wireup->context);
+    tri_worker_wake(wireup->context);
     return TRI_OK;
 }
 
@@ -122,7 +120,7 @@ static void wireup_handle_ack(tri_uct_wireup_t *wireup, const tri_uct_wireup_msg
 }
 
 static void wireup_handle_msg(tri_uct_wireup_t *wireup, const tri_uct_wireup_msg_t *msg,
-                              const tri_side_sender_t *from)
+                              const tri_udp_sender_t *from)
 {
     const tri_uct_wireup_msg_t ack = {.version = TRI_WIRE_VERSION,
                                       .is_ack = true,
@@ -134,7 +132,7 @@ static void wireup_handle_msg(tri_uct_wireup_t *wireup, const tri_uct_wireup_msg
     if (msg->is_ack) {
         wireup_handle_ack(wireup, msg);
     } else if (TRI_OK == event_queue(wireup, msg, false)) {
-        tri_side_answer(wireup->socket, from, &ack, sizeof(ack));
+        tri_udp_reply(wireup->socket, from, &ack, sizeof(ack));
     }
 }
 
@@ -142,11 +140,11 @@ static void wireup_on_readable(int socket, TRI_UNUSED short what, void *argument
 {
     tri_uct_wireup_t *wireup = argument;
     tri_uct_wireup_msg_t msg;
-    tri_side_sender_t from;
+    tri_udp_sender_t from;
 
     pthread_mutex_lock(&wireup->lock);
     for (int i = 0; i < DATAGRAMS_PER_EVENT; i++) {
-        const ssize_t length = tri_side_receive(socket, &msg, sizeof(msg), &from);
+        const ssize_t length = tri_udp_receive(socket, &msg, sizeof(msg), &from);
 
         if (length < 0) {
             break;
@@ -163,12 +161,12 @@ static void wireup_on_readable(int socket, TRI_UNUSED short what, void *argument
 }
 
 tri_status_t tri_uct_wireup_send(tri_uct_wireup_t *wireup, tri_name_t peer,
-                                 const tri_side_address_t *to, const tri_uct_wireup_msg_t *msg,
+                                 const tri_udp_address_t *to, const tri_uct_wireup_msg_t *msg,
                                  bool is_last)
 {
     tri_status_t status = TRI_OK;
 
-    assert(NULL != wireup->event_base && msg->lane < TRI_UCT_LANES);
+    tri_assert(NULL != wireup->event_base && msg->lane < TRI_UCT_LANES);
     pthread_mutex_lock(&wireup->lock);
     pending_t *pending = pending_find(wireup, peer, msg->lane);
     if (NULL == pending) {
@@ -202,21 +200,21 @@ tri_uct_wireup_event_t *tri_uct_wireup_collect(tri_uct_wireup_t *wireup, uint64_
     return events;
 }
 
-tri_status_t tri_uct_wireup_start(tri_uct_wireup_t *wireup, tri_context_t *context,
-                                  const tri_instance_t *instance, size_t timeout_ms,
-                                  tri_side_address_t *address)
+tri_status_t tri_uct_wireup_start(tri_uct_wireup_t *wireup, tri_worker_t *context,
+                                  const tri_component_t *component, size_t timeout_ms,
+                                  tri_udp_address_t *address)
 {
-    assert(NULL == wireup->event_base);
+    tri_assert(NULL == wireup->event_base);
     wireup->context = context;
-    wireup->token = instance->token;
-    wireup->self = instance->directory->self;
+    wireup->token = component->token;
+    wireup->self = component->runtime->self;
     wireup->timeout_ms = timeout_ms;
     wireup->event_base = tri_event_thread_retain(NULL);
     if (NULL == wireup->event_base) {
         return TRI_FAILED;
     }
     pthread_mutex_init(&wireup->lock, NULL);
-    wireup->socket = tri_side_open(address);
+    wireup->socket = tri_udp_open(address);
     if (wireup->socket < 0) {
         return TRI_FAILED;
     }

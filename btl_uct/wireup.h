@@ -13,7 +13,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "opal/mca/common/trident/core/instance.h"
+#include "opal/mca/common/trident/transport.h"
+#include "opal/mca/common/trident/util/map.h"
 
 /* A message that has arrived, or the peer and lane of one that was not acknowledged in time. */
 typedef struct tri_uct_wireup_event {
@@ -25,7 +26,7 @@ typedef struct tri_uct_wireup_event {
 /* A zeroed structure has not been started, and may be stopped. */
 typedef struct tri_uct_wireup {
     atomic_bool has_events;
-    tri_context_t *context; /* woken to collect the events */
+    tri_worker_t *context; /* woken to collect the events */
     int socket;
     uint64_t token;
     tri_name_t self;
@@ -43,15 +44,15 @@ typedef struct tri_uct_wireup {
 } tri_uct_wireup_t;
 
 /* Sets errno on failure. The caller must call tri_uct_wireup_stop either way. */
-tri_status_t tri_uct_wireup_start(tri_uct_wireup_t *wireup, tri_context_t *context,
-                                  const tri_instance_t *instance, size_t timeout_ms,
-                                  tri_side_address_t *address);
+tri_status_t tri_uct_wireup_start(tri_uct_wireup_t *wireup, tri_worker_t *context,
+                                  const tri_component_t *component, size_t timeout_ms,
+                                  tri_udp_address_t *address);
 void tri_uct_wireup_stop(tri_uct_wireup_t *wireup);
 
 /* Replaces the pending message for this peer and lane. The last message is resent until its
  * first ack; any other is also resent periodically after that. Fails only for lack of memory. */
 tri_status_t tri_uct_wireup_send(tri_uct_wireup_t *wireup, tri_name_t peer,
-                                 const tri_side_address_t *to, const tri_uct_wireup_msg_t *msg,
+                                 const tri_udp_address_t *to, const tri_uct_wireup_msg_t *msg,
                                  bool is_last);
 
 /* Returns the queued events for the caller to free. Adds the count of bad datagrams to *dropped. */

@@ -1,159 +1,685 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The one interface between the core and a transport.
+ * The whole interface between the core and a transport. A transport includes only this and util/.
  *
- * A transport finds devices, says what they can do, connects, posts and polls. It keeps no
- * backlog: when it is full it returns TRI_AGAIN and the core tries again. The core holds the
- * context's lock across every call down, and the transport makes its calls up from within one.
- * Registration is under the module's guard, and contexts open one at a time. Other contexts may be
- * at work during both.
+ * A transport finds devices, says what they can do, makes and destroys links, posts and polls. It
+ * keeps no backlog: when it is full it returns TRI_AGAIN, and the core tries again. It reports what
+ * happened to a link, and the core alone decides whether that is a failure.
+ *
+ * The core has a module for each device, a context for each worker, and a stream for each link. It
+ * holds the context's lock across every call down, and the transport makes its calls up from within
+ * one. Memory is registered under the device's lock, and workers open one at a time. Other workers
+ * may be busy during both.
  */
 #ifndef TRI_TRANSPORT_H
 #define TRI_TRANSPORT_H
 
-#include "core/conn.h"
-#include "core/context.h"
-#include "core/instance.h"
-#include "core/module.h"
-#include "core/op.h"
-#include "core/report.h"
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
 
-/* Among components that reach a peer over the same medium, the last of these carries it. */
-typedef enum tri_precedence {
-    TRI_PRECEDENCE_OFI,
-    TRI_PRECEDENCE_UCT,
-    TRI_PRECEDENCE_OPENIB,
-} tri_precedence_t;
+#include "util/param.h"
+#include "util/resources.h"
+#include "util/runtime.h"
+#include "wire.h"
 
-/* What arm returns in place of a file descriptor. */
-enum { TRI_ARM_BUSY = -1, TRI_ARM_UNABLE = -2 };
+typedef struct tri_component tri_component_t; /* one run of one component, from init to finalize */
+typedef struct tri_device tri_device_t;       /* one port, domain or provider instance */
+typedef struct tri_worker tri_worker_t;       /* one polled set of queues on a device */
+typedef struct tri_link tri_link_t;           /* a worker's connection to a peer, on one lane */
+typedef struct tri_transport tri_transport_t;
 
-/* The queues that one context of a module would have. */
-typedef struct tri_forecast {
+/* The core's own objects, which are opaque to a transport. */
+typedef struct tri_process tri_process_t;
+typedef struct tri_module tri_module_t;
+typedef struct tri_context tri_context_t;
+
+/* The largest packet that the core injects, whatever the transport allows. */
+#define TRI_INJECT_MAX (4 * TRI_KIB)
+
+enum { TRI_MESSAGE_TEXT_MAX = 1024 };
+
+typedef enum tri_lane {
+    TRI_LANE_MESSAGES,
+    TRI_LANE_BULK, /* large fragments and RDMA, on transports that separate them */
+} tri_lane_t;
+
+typedef enum tri_reach {
+    TRI_REACH_NONE,
+    TRI_REACH_MESSAGES, /* put and get must go over messages */
+    TRI_REACH_ALL,
+} tri_reach_t;
+
+/* ---- Components ---- */
+
+/* The parameters that every component has. btl/settings.c gives their defaults and meanings. */
+typedef struct tri_settings {
+    /* In this group, 0 leaves the choice to the module. */
+    size_t eager_limit;
+    size_t rndv_eager_limit;
+    size_t max_send_size;
+    size_t rdma_pipeline_send_length;
+    size_t rdma_pipeline_frag_size;
+    size_t min_rdma_pipeline_size;
+    size_t min_rdma_size;
+    size_t put_limit;
+    size_t get_limit;
+    size_t exclusivity;
+    size_t latency;
+    size_t bandwidth;
+    size_t contexts;
+
+    size_t flags; /* MCA_BTL_FLAGS_* that the user allows */
+    size_t coalesce_limit;
+    size_t coalesce_gap_us;
+    size_t max_inboxes;
+    size_t handover_window;
+    size_t buffer_limit;
+    size_t drain_timeout_ms;
+    size_t probe_timeout_ms;
+    size_t peer_timeout_ms;
+    size_t verbose;
+    size_t ignored;
+    bool software_rma;
+    bool software_atomics;
+    bool progress_thread;
+    bool require_rdma;
+    bool report;
+} tri_settings_t;
+
+struct tri_component {
+    /* A transport may read these, and change the settings before it adds its first device. */
+    const char *name; /* with any prefix */
+    tri_runtime_t *runtime;
+    tri_settings_t settings;
+    uint64_t token;    /* this process's; whatever arrives without it is not from our job */
+    bool is_requested; /* the user named the component, and so is told why it cannot run */
+    size_t module_count;
+    tri_device_t *devices[TRI_MAX_MODULES];
+
+    /* The rest is the core's. */
+    tri_module_t *modules[TRI_MAX_MODULES]; /* one for each device */
+    tri_process_t *process;
+    tri_component_t *next; /* among the process's started components */
+    mca_btl_base_component_t *btl;
+    tri_address_key_t address_key;
+    struct tri_address_list *addresses; /* as published */
+    struct tri_probe_server *probe_server;
+    struct tri_osc *osc;
+    const char *reason_against_windows; /* NULL if it offers them */
+    bool has_started;
+    bool is_closing; /* the upper layer and the runtime are gone */
+    atomic_flag has_explained_unreachable;
+    bool has_device_error; /* a device was there and should have worked */
+    bool has_bad_setting;
+    char skip_message[TRI_MESSAGE_TEXT_MAX]; /* shown if no device opens */
+};
+
+/* ---- Devices and workers ---- */
+
+/* What a transport says about a device. */
+typedef struct tri_caps {
+    char name[96];                        /* for people */
+    char protocol[TRI_PROTOCOL_NAME_MAX]; /* devices talk only if this and network are equal */
+    uint64_t network;
+    tri_device_type_t device_type;
+    bool host_only;
+    tri_ip_t ip;
+    uint32_t bandwidth; /* Mbit/s; 0 if unknown */
+    bool yields_to_tcp; /* btl/tcp is faster, so it gets the messages unless we are named */
+
+    /* A bit for each tri_isolation_t. The first two are as in tri_address_entry_t. */
+    uint8_t must_share;
+    uint8_t should_share;
+    uint8_t rma_must_share; /* or else put and get travel as messages */
+
+    size_t max_packet;  /* what its receive buffers hold; see tri_packet_size */
+    size_t lane_packet; /* larger packets and RDMA take the bulk lane; 0 with a single lane */
+    size_t inject_size;
+    size_t gathered_inject_size; /* 0 unless the path buffers no sends and has one lane for them */
+    size_t eager_limit;          /* preferred largest message that needs no rendezvous */
+    size_t fragment_size;        /* preferred for a message in pieces; 0 for as large as can be */
+    size_t batch_size; /* preferred largest packet of coalesced messages; 0 never to coalesce */
+    size_t max_rma;
+    size_t min_rdma_size;  /* smaller messages are faster in fragments than by put or get */
+    size_t max_cached_get; /* but up to this size, only in a one-way run of them */
+    size_t contexts;       /* the workers that it could open; see tri_max_contexts */
+    uint8_t context_mode;  /* as in tri_address_entry_t */
+
+    /* A bit for each tri_atomic_op_t that the device has. The core makes the other operations of a
+     * size from TRI_ATOMIC_CSWAP, and uses no device atomics without that at 64 bits. */
+    uint32_t atomics32;
+    uint32_t atomics64;
+    bool atomics_mix_with_cpu;
+
+    bool packets_are_cheap; /* so messages share one only when they must wait anyway */
+    bool can_share;         /* memory with its peers, over a path that keeps order */
+    bool can_put;
+    bool can_get;
+    bool can_gather; /* sends up to three pieces, of which only the first is in our buffers */
+    bool needs_registered_buffers; /* for the packets that it sends */
+    bool rma_needs_local_mr;
+    bool rma_needs_no_keys; /* put and get reach memory that nobody has registered */
+    bool rma_needs_contact; /* the target must have sent us a packet first */
+    bool rma_needs_target;  /* it moves only while the target polls, as messages do */
+    bool library_caches;    /* it keeps registrations until OPAL's hooks say otherwise */
+    bool limits_registration;
+    size_t registration_budget; /* if so, the locked memory that the cache may hold */
+    bool buffers_sends; /* a completed send may still wait in user space when the path is full */
+    bool completes_in_order; /* across peers, so work posted for a dead one holds up all the rest */
+} tri_caps_t;
+
+/* A transport embeds this at the start of its own device, zeroed. */
+struct tri_device {
+    /* The transport fills these in. Adding the device narrows caps to what the settings allow. */
+    const tri_transport_t *transport;
+    tri_caps_t caps;
+    _Atomic(tri_worker_t *) workers[TRI_MAX_CONTEXTS]; /* the first; the core stores the others */
+
+    /* The core sets these when the device is added. */
+    tri_component_t *component;
+    tri_module_t *module;
+    unsigned index; /* of its entry in the published addresses */
+    uint32_t exclusivity;
+    uint32_t bandwidth;
+    bool is_for_windows_alone;
+    tri_socket_address_t keepalive_address;
+};
+
+/* What a transport adds to the MPI_T counters of the same names. */
+typedef struct tri_worker_counters {
+    uint64_t packets_dropped;
+    uint64_t ring_packets;
+    uint64_t retries;
+    uint64_t memory;
+} tri_worker_counters_t;
+
+/* A transport embeds this at the start of its own worker, zeroed. */
+struct tri_worker {
+    /* The core sets these. */
+    tri_context_t *context;
+    unsigned index;
+    bool has_failed;
+    atomic_int wakeup_fd; /* the progress thread's eventfd plus 1, or 0; see tri_worker_wake */
+
+    /* The transport fills these in. */
+    tri_device_t *device;
+    tri_worker_counters_t counters;
+    size_t address_length;
+    uint8_t address[TRI_ADDRESS_MAX];
+};
+
+/* Returns the open worker at or after *index and steps past it, or NULL. */
+TRI_INLINE tri_worker_t *tri_device_next_worker(const tri_device_t *device, unsigned *index)
+{
+    while (*index < TRI_MAX_CONTEXTS) {
+        tri_worker_t *worker = atomic_load(&device->workers[(*index)++]);
+        if (NULL != worker) {
+            return worker;
+        }
+    }
+    return NULL;
+}
+
+#define TRI_FOR_EACH_WORKER(worker, device)         \
+    for (unsigned at_ = 0; at_ < TRI_MAX_CONTEXTS;) \
+        for (tri_worker_t * (worker); NULL != ((worker) = tri_device_next_worker(device, &at_));)
+
+/* Whether put and get by the transport need the user's memory registered. */
+TRI_INLINE bool tri_device_registers_regions(const tri_device_t *device)
+{
+    return (device->caps.can_put || device->caps.can_get) && !device->caps.rma_needs_no_keys;
+}
+
+TRI_INLINE bool tri_device_has_atomics(const tri_device_t *device)
+{
+    return 0 != device->caps.atomics64;
+}
+
+TRI_INLINE const char *tri_device_type_name(tri_device_type_t type)
+{
+    static const char *const names[] = {[TRI_DEVICE_TCP] = "TCP",
+                                        [TRI_DEVICE_RDMA] = "RDMA",
+                                        [TRI_DEVICE_MEMORY] = "shared memory"};
+
+    return names[type];
+}
+
+/* The queues that one worker would have, for trident-info. */
+typedef struct tri_queue_sizes {
     size_t count;
     struct tri_queue_size {
         char name[48];
         size_t entries;
         size_t entry_size; /* in bytes; 0 where the library or the device holds them */
     } queues[12];
-} tri_forecast_t;
+} tri_queue_sizes_t;
 
-TRI_INLINE void tri_forecast_add(tri_forecast_t *forecast, const char *name, size_t entries,
-                                 size_t entry_size)
+TRI_INLINE void tri_queue_sizes_add(tri_queue_sizes_t *sizes, const char *name, size_t entries,
+                                    size_t entry_size)
 {
-    if (entries > 0 && forecast->count < tri_count_of(forecast->queues)) {
-        struct tri_queue_size *queue = &forecast->queues[forecast->count++];
+    if (entries > 0 && sizes->count < tri_count_of(sizes->queues)) {
+        struct tri_queue_size *queue = &sizes->queues[sizes->count++];
 
         *queue = (struct tri_queue_size){.entries = entries, .entry_size = entry_size};
         snprintf(queue->name, sizeof(queue->name), "%s", name);
     }
 }
 
-struct tri_transport {
-    /* Size of the transport's connection, which starts with a tri_conn_t. It is zeroed, and
-     * aligned to 8 bytes. */
-    size_t conn_size;
+/* ---- Links and requests ---- */
 
-    /* Starts to reach a published address. Ends, now or in a later poll, in tri_conn_ready or
-     * tri_conn_fail. The peer may be connecting to us at the same time. */
-    void (*connect)(tri_conn_t *conn, const void *address, size_t length);
-
-    /* Optional. Releases what the transport holds for a connection in any state. */
-    void (*disconnect)(tri_conn_t *conn);
-
-    /* Sends at most caps.inject_size bytes. The buffer is free on return; nothing completes. */
-    tri_status_t (*inject)(tri_conn_t *conn, const void *packet, size_t length);
-
-    /* Sends op->iov as one packet. TRI_OK owes one tri_op_complete, from a later poll. */
-    tri_status_t (*send)(tri_conn_t *conn, tri_op_t *op);
-
-    /* Takes the first of *count puts linked through op.next, and as many more as is cheap. Sets
-     * *count to the number taken. Completes only the last, once all are visible at the target. */
-    tri_status_t (*put)(tri_conn_t *conn, tri_rma_t *first, size_t *count);
-    tri_status_t (*get)(tri_conn_t *conn, tri_rma_t *get);
-
-    /* Returns the number of events. Never entered twice at once for one context. */
-    int (*poll)(tri_context_t *context);
-
-    /* NULL without registration. Access is MCA_BTL_REG_FLAG_*. TRI_AGAIN asks for an eviction. */
-    tri_status_t (*reg)(tri_module_t *module, void *base, size_t size, uint32_t access,
-                        tri_mr_t *mr);
-    void (*dereg)(tri_module_t *module, tri_mr_t *mr);
-
-    /* After stop the transport touches no operation. After close the module is gone. Between the
-     * two, the core disconnects and deregisters. */
-    void (*stop)(tri_module_t *module);
-    void (*close)(tri_module_t *module);
-
-    /* Optional. What the library says of a published address. Called with or without the lock. */
-    tri_reach_t (*reach)(const tri_module_t *module, const void *address, size_t length);
-
-    /* Needed if caps.can_share is set. Share allocates memory and gives a key for one peer, and
-     * attach maps what a peer has offered. Each may fail, and then changes nothing. */
-    bool (*share)(tri_context_t *context, size_t size, tri_shared_t *shared,
-                  uint8_t key[TRI_SHARED_KEY_MAX]);
-    void (*unshare)(tri_shared_t *shared);
-    bool (*attach)(tri_context_t *context, const tri_inbox_offer_t *offer, tri_shared_t *shared);
-    void (*detach)(tri_context_t *context, tri_shared_t *shared);
-
-    /* Needed if caps.gathered_inject_size is set. As inject, from several pieces. */
-    tri_status_t (*inject_gathered)(tri_conn_t *conn, const struct iovec *iov, size_t count);
-
-    /* Needed if caps.atomics64 is set. Performs the step, and completes once its result is in. */
-    tri_status_t (*atomic)(tri_conn_t *conn, tri_rma_t *rma, tri_atomic_step_t *step);
-
-    /* Needed if caps.contexts is above 1. Returns a further context with its address, or NULL. It
-     * talks only to the peers' contexts of the same index. Stop and close cover it. */
-    tri_context_t *(*open_context)(tri_module_t *module, unsigned index);
-
-    /* Optional. Returns a descriptor that becomes readable at the context's next event. */
-    int (*arm)(tri_context_t *context);
-
-    /* Optional. The core has failed the connection. Has the library end what it holds for it. */
-    void (*abandon)(tri_conn_t *conn);
-
-    /* Optional. Adds the queues for this many peers, all busy. Makes nothing. */
-    void (*forecast)(const tri_module_t *module, size_t peers, tri_forecast_t *forecast);
-
-    tri_precedence_t precedence;
+/* The start of a transport's own link. The core allocates that, zeroed and aligned to 8 bytes. */
+struct tri_link {
+    tri_worker_t *worker;
 };
 
-/* ---- Calls up ---- */
+/* The other end of a link. */
+typedef struct tri_remote {
+    tri_name_t name;
+    uint64_t token;
+    const void *address; /* of its worker; it lasts only for the call */
+    size_t address_length;
+    bool has_sent; /* a packet from it has arrived on this lane */
+} tri_remote_t;
+
+/* Registered memory. */
+typedef struct tri_mr {
+    void *handle;     /* the transport's */
+    void *descriptor; /* the transport's, for local use of the memory */
+    uint8_t rkey[TRI_RKEY_MAX];
+} tri_mr_t;
+
+/* Memory that two processes on a host both map. */
+typedef struct tri_shared {
+    void *base;
+    void *handle; /* the transport's */
+} tri_shared_t;
+
+typedef enum tri_request_kind {
+    TRI_REQUEST_SEND,
+    TRI_REQUEST_PUT,
+    TRI_REQUEST_GET,
+    TRI_REQUEST_ATOMIC,
+} tri_request_kind_t;
+
+/* Something posted that will complete. It stays in place, unchanged, until it does. */
+typedef struct tri_request {
+    tri_link_t *link;
+    const tri_mr_t *mr; /* of iov[0] or the local memory, if the transport needs one */
+    tri_request_kind_t kind;
+    bool is_last; /* the link may be destroyed as soon as this send has completed */
+    size_t iov_count;
+    struct iovec iov[3];
+    uint64_t scratch[8]; /* the transport's */
+} tri_request_t;
+
+/* A put, get or atomic. */
+typedef struct tri_transfer {
+    tri_request_t *request;
+    struct tri_transfer *next; /* in a run of puts */
+    void *local;
+    uint64_t remote;
+    size_t size;
+    const uint8_t *rkey; /* TRI_RKEY_MAX bytes */
+    bool started; /* false until the transport sets it, so a retry can skip work already done */
+    uint64_t scratch[24]; /* the transport's */
+} tri_transfer_t;
+
+typedef union tri_atomic_value {
+    uint32_t narrow;
+    uint64_t wide;
+} tri_atomic_value_t;
+
+/* One atomic for a device, in memory that the request's mr covers. It always fetches. */
+typedef struct tri_atomic_step {
+    tri_atomic_value_t operand;
+    tri_atomic_value_t compare;
+    tri_atomic_value_t result;
+    uint64_t address;
+    tri_atomic_op_t op;
+    uint32_t size;
+} tri_atomic_step_t;
+
+/* For people. */
+static inline const char *tri_request_name(const tri_request_t *request)
+{
+    static const char *const names[] = {[TRI_REQUEST_SEND] = "a send",
+                                        [TRI_REQUEST_PUT] = "a put",
+                                        [TRI_REQUEST_GET] = "a get",
+                                        [TRI_REQUEST_ATOMIC] = "an atomic"};
+
+    return names[request->kind];
+}
+
+/* ---- Calls down ---- */
+
+/* What arm returns in place of a file descriptor. */
+enum { TRI_ARM_BUSY = -1, TRI_ARM_UNABLE = -2 };
+
+/* A module's id on the wire has room for this many priorities. */
+enum { TRI_PRIORITIES = 15 };
+
+/* A post that returns TRI_FAILED must have called tri_link_failed. */
+struct tri_transport {
+    /* Among components that reach a peer over the same type of device, the one with the highest
+     * priority carries it. No two transports have the same. */
+    unsigned priority;
+
+    size_t link_size;
+
+    /* Starts to reach a peer. Ends, now or in a later poll, in tri_link_up or tri_link_failed. The
+     * peer may be connecting to us at the same time. */
+    void (*connect)(tri_link_t *link, const tri_remote_t *remote);
+
+    /* Optional. Releases what the transport holds for a link in any state. */
+    void (*disconnect)(tri_link_t *link);
+
+    /* Sends at most caps.inject_size bytes. The buffer is free on return, and nothing completes. */
+    tri_status_t (*inject)(tri_link_t *link, const void *packet, size_t length);
+
+    /* Sends request->iov as one packet. TRI_OK owes one tri_request_complete, from a later poll. */
+    tri_status_t (*send)(tri_link_t *link, tri_request_t *request);
+
+    /* Takes the first of *count linked puts, and as many more as is cheap. Sets *count to the
+     * number taken. Completes only the last, once all are visible at the target. */
+    tri_status_t (*put)(tri_link_t *link, tri_transfer_t *first, size_t *count);
+    tri_status_t (*get)(tri_link_t *link, tri_transfer_t *get);
+
+    /* Returns the number of events. Never entered twice at once for one worker. */
+    int (*poll)(tri_worker_t *worker);
+
+    /* NULL without registration. Access is MCA_BTL_REG_FLAG_*. TRI_AGAIN asks for an eviction. */
+    tri_status_t (*reg)(tri_device_t *device, void *base, size_t size, uint32_t access,
+                        tri_mr_t *mr);
+    void (*dereg)(tri_device_t *device, tri_mr_t *mr);
+
+    /* After stop the transport touches no request. After close the device is gone. Between the
+     * two, the core disconnects and deregisters. */
+    void (*stop)(tri_device_t *device);
+    void (*close)(tri_device_t *device);
+
+    /* Optional. What the library says of a published address. Called with or without the lock. */
+    tri_reach_t (*reach)(const tri_device_t *device, const void *address, size_t length);
+
+    /* Needed if caps.can_share is set. Share allocates memory and gives a key for one peer, and
+     * attach maps what a peer has offered. Each returns whether it did, and otherwise changes
+     * nothing. */
+    bool (*share)(tri_worker_t *worker, size_t size, tri_shared_t *shared,
+                  uint8_t key[TRI_SHARED_KEY_MAX]);
+    void (*unshare)(tri_shared_t *shared);
+    bool (*attach)(tri_worker_t *worker, const tri_fastbox_offer_t *offer, tri_shared_t *shared);
+    void (*detach)(tri_worker_t *worker, tri_shared_t *shared);
+
+    /* Needed if caps.gathered_inject_size is set. As inject, from several pieces. */
+    tri_status_t (*inject_gathered)(tri_link_t *link, const struct iovec *iov, size_t count);
+
+    /* Needed if caps.atomics64 is set. Performs the step, and completes once its result is in. */
+    tri_status_t (*atomic)(tri_link_t *link, tri_transfer_t *transfer, tri_atomic_step_t *step);
+
+    /* Needed if caps.contexts is above 1. Returns a further worker with its address, or NULL. It
+     * talks only to the peers' workers of the same index. Stop and close cover it. */
+    tri_worker_t *(*open_worker)(tri_device_t *device, unsigned index);
+
+    /* Optional. Returns a descriptor that becomes readable at the worker's next event. */
+    int (*arm)(tri_worker_t *worker);
+
+    /* Optional. The core has given the peer up. Has the library end the link's posted requests, if
+     * it has any. */
+    void (*abandon)(tri_link_t *link);
+
+    /* Optional. Lists the queues for this many peers, all busy. Makes nothing. */
+    void (*queue_sizes)(const tri_device_t *device, size_t peers, tri_queue_sizes_t *sizes);
+};
+
+/* ---- Calls up: opening devices ---- */
+
+/* Returns the receive buffer size that the settings call for, given the transport's preferred and
+ * largest sizes of a message. */
+TRI_API size_t tri_packet_size(const tri_component_t *component, size_t preferred,
+                               size_t transport_limit);
+
+/* Returns the workers that the settings call for on a device with room for `device_limit`. The
+ * ranks of a host share that room. */
+TRI_API size_t tri_max_contexts(const tri_component_t *component, size_t device_limit);
+
+/* Takes the device over, and closes it if it cannot be used. */
+TRI_API tri_status_t tri_component_add_device(tri_component_t *component, tri_device_t *device);
+
+/* Each of these three calls tri_skip_device if its answer is no. */
+TRI_API bool tri_only_one_list(tri_component_t *component, const char *what, const char *include,
+                               const char *exclude); /* of WHAT_include and WHAT_exclude */
+TRI_API bool tri_device_type_is_allowed(tri_component_t *component, tri_device_type_t type,
+                                        const char *device); /* by require_rdma */
+TRI_API bool tri_memlock_admits(tri_component_t *component, const char *device, size_t bytes);
+
+/* Returns why btl_tcp_if_include or btl_tcp_if_exclude forbids the interface, or NULL. They hold
+ * whether or not btl/tcp is loaded. */
+TRI_API const char *tri_tcp_filter_reason(const char *interface);
+
+/* ---- Calls up: messages for the user ---- */
+
+/* A message gives host, device, cause and remedy, and is shown once on each host. In a cause or a
+ * remedy, "btl_*_" stands for the component's parameter prefix. A device may be NULL. */
+
+typedef enum tri_verbosity {
+    TRI_VERBOSE_DEVICES = 1,
+    TRI_VERBOSE_PEERS = 2,
+} tri_verbosity_t;
+
+/* If no device opens, the user is shown the first bad setting, or else the first device that was
+ * unavailable or in error. The latter is shown only for a component that the user named. */
+typedef enum tri_skip_severity {
+    TRI_SKIP_BY_CHOICE,   /* the device may well work; there is no remedy */
+    TRI_SKIP_UNAVAILABLE, /* it is absent, down or ruled out */
+    TRI_SKIP_ERROR,       /* it is there and should have worked */
+    TRI_SKIP_BAD_SETTING,
+} tri_skip_severity_t;
+
+/* Records why a device is not used. */
+TRI_API TRI_COLD void tri_skip_device(tri_component_t *component, tri_skip_severity_t severity,
+                                      const char *device, const char *remedy, const char *cause,
+                                      ...) TRI_PRINTF(5, 6);
+
+#define tri_skip_for_no_memory(component)                                             \
+    tri_skip_device(component, TRI_SKIP_ERROR, NULL, "free some memory on this host", \
+                    "out of memory")
+
+/* Shows a problem now. */
+TRI_API TRI_COLD void tri_warn(const tri_component_t *component, const char *device,
+                               const char *remedy, const char *cause, ...) TRI_PRINTF(4, 5);
+
+TRI_API void tri_verbose(const tri_component_t *component, tri_verbosity_t level,
+                         const char *format, ...) TRI_PRINTF(3, 4);
+
+/* The cause of a failed link or worker may end in this and a remedy. That remedy replaces the
+ * general one, which sends the user to the peer and the network. */
+#define TRI_REMEDY "\n"
+
+/* Returns text for the caller to free, or NULL. */
+TRI_API char *tri_format_cause(const char *format, va_list arguments) TRI_PRINTF(1, 0);
+
+/* ---- Calls up: traffic ---- */
 
 /* A packet arrived, aligned to TRI_WIRE_ALIGN or not. This drops the lock around the upper
  * layer's handlers, so any call down but poll can come before it returns. */
-TRI_API void tri_packet_arrived(tri_context_t *context, tri_lane_t lane, void *packet,
-                                size_t length);
+TRI_API void tri_packet_arrived(tri_worker_t *worker, tri_lane_t lane, void *packet, size_t length);
 
-/* A posted operation ended with an OPAL status. For an error, call tri_conn_fail as well. */
-TRI_API void tri_op_complete(tri_op_t *op, int status);
+/* A posted request ended with an OPAL status. For an error, call tri_link_failed as well. */
+TRI_API void tri_request_complete(tri_request_t *request, int status);
 
-TRI_API void tri_conn_ready(tri_conn_t *conn);
+/* Returns the link for a peer that reached us first, or NULL without memory. */
+TRI_API tri_link_t *tri_link_accept(tri_worker_t *worker, tri_name_t peer, tri_lane_t lane);
 
-/* Fails the connection's queued and future work. The transport still completes what it holds. */
-TRI_API TRI_COLD void tri_conn_fail(tri_conn_t *conn, const char *format, ...) TRI_PRINTF(2, 3);
+TRI_API void tri_link_up(tri_link_t *link);
 
-/* The other side has closed the connection. That is a failure only if work is under way; the
- * transport fails any later post itself. */
-TRI_API TRI_COLD void tri_conn_closed(tri_conn_t *conn, const char *cause);
+/* The link could not be made, or a post or a request on it failed. The transport still completes
+ * the requests that it holds. */
+TRI_API TRI_COLD void tri_link_failed(tri_link_t *link, const char *format, ...) TRI_PRINTF(2, 3);
 
-/* The context can carry nothing more: fails all its connections. */
-TRI_API TRI_COLD void tri_context_fail(tri_context_t *context, const char *format, ...)
+/* Packets that the transport had taken as sent may not have arrived. */
+TRI_API TRI_COLD void tri_link_lost_packets(tri_link_t *link, const char *cause);
+
+/* The other side has closed the link, and all that it sent has been passed up. The transport fails
+ * any later post. */
+TRI_API TRI_COLD void tri_link_closed(tri_link_t *link, const char *cause);
+
+TRI_API tri_name_t tri_link_peer(const tri_link_t *link);
+TRI_API tri_lane_t tri_link_lane(const tri_link_t *link);
+
+/* Returns the same peer's link on the other lane, or NULL. A link on the bulk lane has one. */
+TRI_API tri_link_t *tri_link_other_lane(const tri_link_t *link);
+
+/* Whether the core has yet to hear that the link is up or has failed, and whether it is in use. */
+TRI_API bool tri_link_is_pending(const tri_link_t *link);
+TRI_API bool tri_link_is_up(const tri_link_t *link);
+
+/* Returns how many of its requests the transport has yet to complete. */
+TRI_API size_t tri_link_posted_requests(const tri_link_t *link);
+
+/* Returns a lower bound on the packets of this size that wait for the link, for flow control. */
+TRI_API size_t tri_link_waiting_packets(const tri_link_t *link, size_t packet_size);
+
+/* The worker can carry nothing more. */
+TRI_API TRI_COLD void tri_worker_fail(tri_worker_t *worker, const char *format, ...)
     TRI_PRINTF(2, 3);
 
-/* Something that arrived was lost for lack of memory, and no connection can tell of it. This ends
- * the job. `purpose` must be a constant. */
-TRI_API TRI_COLD void tri_context_lacks_memory(tri_context_t *context, const char *purpose);
-
-/* Something was lost, and the library does not say whose. The context fails unless a peer turns
- * out to have died or left. */
-TRI_API TRI_COLD void tri_context_suspect(tri_context_t *context, const char *format, ...)
+/* Something was lost, and the library does not say whose. The worker fails unless a peer turns
+ * out to have died or finalized. */
+TRI_API TRI_COLD void tri_worker_suspect(tri_worker_t *worker, const char *format, ...)
     TRI_PRINTF(2, 3);
+
+/* Something that arrived was lost for lack of memory, and no link can tell of it. This ends the
+ * job. `purpose` must be a constant. */
+TRI_API TRI_COLD void tri_worker_lacks_memory(tri_worker_t *worker, const char *purpose);
+
+/* A shortage keeps the library from making a link, and it does not say whose. The peer would wait
+ * for ever, so this ends the job. */
+TRI_API TRI_COLD void tri_worker_fail_for_shortage(tri_worker_t *worker,
+                                                   const tri_shortage_t *shortage);
 
 /* Another thread has left something for the next poll. Needs no lock. */
-TRI_API void tri_context_wake(tri_context_t *context);
+TRI_API void tri_worker_wake(tri_worker_t *worker);
 
-/* The connection for a peer that reached us first, or NULL without memory. */
-TRI_API tri_conn_t *tri_conn_accept(tri_context_t *context, tri_name_t peer, tri_lane_t lane);
+/* The device's lock guards what its workers share. With only one worker it is that worker's
+ * lock, so that the library sees one call at a time. The nested forms are for a caller that holds a
+ * worker's lock. */
+TRI_API void tri_device_lock(tri_device_t *device);
+TRI_API void tri_device_unlock(tri_device_t *device);
+TRI_API void tri_device_lock_nested(tri_device_t *device);
+TRI_API void tri_device_unlock_nested(tri_device_t *device);
+
+/* ---- Calls up: memory hooks ---- */
+
+/* Installs OPAL's memory hooks, and returns whether there are any. Calls nest; release either way.
+ */
+TRI_API bool tri_hooks_retain(void);
+TRI_API void tri_hooks_release(void);
+
+/* Passes a release of memory from one set of hooks to another, unless this thread is passing one on
+ * already. */
+TRI_API void tri_hooks_relay(void (*notify)(void *base, size_t size), void *base, size_t size);
+
+/* The core follows UCX's hooks without linking to UCX. btl_uct checks these against its headers. */
+enum { TRI_UCM_VM_UNMAPPED = 1 << 17, TRI_UCM_NO_INSTALL = 1 << 24 };
+
+typedef struct tri_ucm_range {
+    void *address;
+    size_t size;
+} tri_ucm_range_t;
+
+/* ---- Calls up: UDP datagrams, for connection details ---- */
+
+typedef struct tri_udp_sender {
+    struct sockaddr_storage address;
+    socklen_t length;
+} tri_udp_sender_t;
+
+/* Returns a non-blocking socket, or -1 with errno set. */
+TRI_API int tri_udp_open(tri_udp_address_t *address);
+
+/* Sends to each of the peer's addresses. Any or all may be lost. */
+TRI_API void tri_udp_send(int socket, const tri_udp_address_t *to, const void *datagram,
+                          size_t size);
+
+/* Returns the datagram's true length, or -1 if none waits. */
+TRI_API ssize_t tri_udp_receive(int socket, void *datagram, size_t size, tri_udp_sender_t *from);
+TRI_API void tri_udp_reply(int socket, const tri_udp_sender_t *to, const void *datagram,
+                           size_t size);
+
+/* ---- The MCA component ---- */
+
+typedef struct tri_mca_component {
+    mca_btl_base_component_t btl;
+    const char *plain_name;
+    const tri_param_t *params;
+    void *param_values;
+    /* Adds each usable device, and calls tri_skip_device for the others. */
+    void (*open_modules)(tri_component_t *component, const void *param_values);
+    /* Optional. Loads the transport's library, and may be called again. A component that has this
+     * must stay in memory once it is registered. */
+    void (*load_library)(void);
+
+    /* The rest is the core's. */
+    struct tri_mca_component *next_loadable;
+    tri_settings_t settings;
+    tri_param_error_t param_error;
+    unsigned runs;
+    tri_component_t component;
+} tri_mca_component_t;
+
+TRI_API int tri_mca_register(tri_mca_component_t *mca);
+TRI_API mca_btl_base_module_t **tri_mca_init(tri_mca_component_t *mca, int *module_count);
+TRI_API void tri_mca_close(tri_mca_component_t *mca);
+TRI_API int tri_component_progress(tri_component_t *component);
+
+#define TRI_PASTE_(a, b, c) a##b##c
+#define TRI_PASTE(a, b, c) TRI_PASTE_(a, b, c)
+#define TRI_QUOTE_(name) #name
+#define TRI_QUOTE(name) TRI_QUOTE_(name)
+
+/* A plug-in's loader registers the parameters without the transport's library. So it is linked with
+ * the component's table of parameters, and with a component.c that defines only these two. */
+extern const tri_param_t *const tri_loader_params;
+extern void *const tri_loader_param_values;
+
+#ifdef TRI_IN_LOADER
+#define TRI_DEFINE_COMPONENT(name, plain, param_table, values, open) \
+    const tri_param_t *const tri_loader_params = (param_table);      \
+    void *const tri_loader_param_values = (values);
+#else
+/* Defines mca_btl_NAME_component. MCA's calls carry no argument, so each needs its own copy. */
+#define TRI_DEFINE_COMPONENT(name, plain, param_table, values, open)                            \
+    TRI_API extern tri_mca_component_t TRI_PASTE(mca_btl_, name, _component);                   \
+    static int component_register(void)                                                         \
+    {                                                                                           \
+        return tri_mca_register(&TRI_PASTE(mca_btl_, name, _component));                        \
+    }                                                                                           \
+    static int component_close(void)                                                            \
+    {                                                                                           \
+        tri_mca_close(&TRI_PASTE(mca_btl_, name, _component));                                  \
+        return OPAL_SUCCESS;                                                                    \
+    }                                                                                           \
+    static mca_btl_base_module_t **component_init(int *count, TRI_UNUSED bool progress_threads, \
+                                                  TRI_UNUSED bool mpi_threads)                  \
+    {                                                                                           \
+        return tri_mca_init(&TRI_PASTE(mca_btl_, name, _component), count);                     \
+    }                                                                                           \
+    static int component_progress(void)                                                         \
+    {                                                                                           \
+        return tri_component_progress(&TRI_PASTE(mca_btl_, name, _component).component);        \
+    }                                                                                           \
+    tri_mca_component_t TRI_PASTE(mca_btl_, name, _component) = {                               \
+        .btl = {.btl_version = {MCA_BTL_DEFAULT_VERSION(TRI_QUOTE(name)),                       \
+                                .mca_close_component = component_close,                         \
+                                .mca_register_component_params = component_register},           \
+                .btl_init = component_init,                                                     \
+                .btl_progress = component_progress},                                            \
+        .plain_name = (plain),                                                                  \
+        .params = (param_table),                                                                \
+        .param_values = (values),                                                               \
+        .open_modules = (open)};                                                                \
+    TRI_COMPONENT_INIT(name)
+#endif
 
 #endif

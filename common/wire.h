@@ -28,6 +28,12 @@ TRI_INLINE size_t tri_wire_align(size_t length)
     return (length + TRI_WIRE_ALIGN - 1) & ~(TRI_WIRE_ALIGN - 1);
 }
 
+/* Whether a lies beyond b, for totals and sequence numbers that count modulo 2^32. */
+TRI_INLINE bool tri_offset_after(uint32_t a, uint32_t b)
+{
+    return (int32_t) (a - b) > 0;
+}
+
 /* ---- Packets: a header, then records, each padded to TRI_WIRE_ALIGN ---- */
 
 /*
@@ -56,7 +62,7 @@ TRI_INLINE uint32_t tri_ack_request_lag(uint32_t request)
     return request > 1 ? UINT32_C(4096) << request : 0;
 }
 
-/* The reorder window, in positions; see msg/reorder.h. A message takes one position, and one more
+/* The reorder window, in positions; see proto/reorder.h. A message takes one position, and one more
  * for each TRI_POSITION_BYTES of its length. Credit returns in whole blocks. */
 enum {
     TRI_POSITION_BYTES = 512,
@@ -68,20 +74,21 @@ enum {
 
 typedef enum tri_record_kind {
     TRI_RECORD_MESSAGE = 1,
-    TRI_RECORD_PUT,            /* tri_rma_header_t, then the data */
-    TRI_RECORD_PUT_REPLY,      /* tri_rma_header_t */
-    TRI_RECORD_GET,            /* tri_rma_header_t */
-    TRI_RECORD_GET_REPLY,      /* tri_rma_header_t, then the data unless refused */
-    TRI_RECORD_GOODBYE,        /* empty: the source is finalizing */
-    TRI_RECORD_PUT_BACK,       /* tri_put_back_t: a get that the target serves with a put */
-    TRI_RECORD_PUT_BACK_REPLY, /* tri_rma_header_t */
-    TRI_RECORD_ATOMIC,         /* tri_rma_header_t, then tri_atomic_t */
-    TRI_RECORD_ATOMIC_REPLY,   /* tri_rma_header_t, then the old value in 64 bits */
-    TRI_RECORD_INVITATION,     /* the address of the source's context whose index is the tag */
-    TRI_RECORD_ACCEPTANCE,     /* the same, in answer */
-    TRI_RECORD_HELLO,          /* empty: the first between two such contexts; tag 1 in answer */
-    TRI_RECORD_INBOX,          /* tri_inbox_offer_t */
-    TRI_RECORD_SKIP,           /* empty: no message has these positions; the tag is their count */
+    TRI_RECORD_PUT,              /* tri_rma_header_t, then the data */
+    TRI_RECORD_PUT_REPLY,        /* tri_rma_header_t */
+    TRI_RECORD_GET,              /* tri_rma_header_t */
+    TRI_RECORD_GET_REPLY,        /* tri_rma_header_t, then the data unless refused */
+    TRI_RECORD_DISCONNECT,       /* empty: the source is finalizing */
+    TRI_RECORD_GET_BY_PUT,       /* tri_get_by_put_t: a get that the target serves with a put */
+    TRI_RECORD_GET_BY_PUT_REPLY, /* tri_rma_header_t */
+    TRI_RECORD_ATOMIC,           /* tri_rma_header_t, then tri_atomic_t */
+    TRI_RECORD_ATOMIC_REPLY,     /* tri_rma_header_t, then the old value in 64 bits */
+    TRI_RECORD_WIREUP_REQUEST,   /* the address of the source's context whose index is the tag */
+    TRI_RECORD_WIREUP_REPLY,     /* the same, in answer */
+    TRI_RECORD_WIREUP_PING,      /* empty: the first between two such contexts; tag 1 in answer */
+    TRI_RECORD_FASTBOX,          /* tri_fastbox_offer_t */
+    TRI_RECORD_SKIP,             /* empty: no message has these positions; the tag is their count */
+    TRI_RECORD_KINDS,
 } tri_record_kind_t;
 
 typedef struct tri_record_header {
@@ -96,48 +103,48 @@ typedef struct tri_record_header {
 /* An inbox: a ring in shared memory for one source's small eager messages. Each is a letter header
  * and the message, in whole cells. One that starts near the end runs on into the slack. */
 enum {
-    TRI_INBOX_CELL = 32,
-    TRI_INBOX_SIZE = 16384,
-    TRI_INBOX_SLACK = 288, /* the longest letter; ob1 offers up to 256 bytes behind its header */
+    TRI_FASTBOX_CELL = 32,
+    TRI_FASTBOX_SIZE = 16384,
+    TRI_FASTBOX_SLACK = 288, /* the longest letter; ob1 offers up to 256 bytes behind its header */
     TRI_SHARED_KEY_MAX = 64,
 };
 
-typedef struct tri_inbox_offer {
+typedef struct tri_fastbox_offer {
     uint64_t address;
     uint8_t key[TRI_SHARED_KEY_MAX];
-} tri_inbox_offer_t;
+} tri_fastbox_offer_t;
 
-typedef union tri_letter_header {
+typedef union tri_fastbox_header {
     uint64_t word; /* stored last, and at once */
     struct {
         uint32_t after; /* the sequence number of the next packet */
         uint16_t length;
-        uint8_t block; /* of the reorder window, in which it has one position */
-        uint8_t lap;   /* see tri_inbox_lap */
+        uint8_t block;      /* of the reorder window, in which it has one position */
+        uint8_t generation; /* see tri_fastbox_generation */
     };
-} tri_letter_header_t;
+} tri_fastbox_header_t;
 
-typedef struct tri_inbox_memory {
+typedef struct tri_fastbox_memory {
     uint64_t token;         /* the receiver's */
     _Atomic uint32_t taken; /* the position up to which the cells are free again */
     uint8_t apart[116];
-    uint8_t cells[TRI_INBOX_SIZE + TRI_INBOX_SLACK];
-} tri_inbox_memory_t;
+    uint8_t cells[TRI_FASTBOX_SIZE + TRI_FASTBOX_SLACK];
+} tri_fastbox_memory_t;
 
-#define TRI_LETTER_MAX (TRI_INBOX_SLACK - sizeof(tri_letter_header_t))
+#define TRI_FASTBOX_MESSAGE_MAX (TRI_FASTBOX_SLACK - sizeof(tri_fastbox_header_t))
 
-_Static_assert(TRI_LETTER_MAX < TRI_POSITION_BYTES, "a letter takes one position");
+_Static_assert(TRI_FASTBOX_MESSAGE_MAX < TRI_POSITION_BYTES, "a letter takes one position");
 
 /* What marks a letter at this position as new. Positions count bytes, modulo 2^32. */
-TRI_INLINE uint8_t tri_inbox_lap(uint32_t position)
+TRI_INLINE uint8_t tri_fastbox_generation(uint32_t position)
 {
-    return (uint8_t) (position / TRI_INBOX_SIZE | 0x80);
+    return (uint8_t) (position / TRI_FASTBOX_SIZE | 0x80);
 }
 
-TRI_INLINE uint32_t tri_letter_span(size_t length)
+TRI_INLINE uint32_t tri_fastbox_span(size_t length)
 {
-    return (uint32_t) (sizeof(tri_letter_header_t) + length + TRI_INBOX_CELL - 1) / TRI_INBOX_CELL
-           * TRI_INBOX_CELL;
+    return (uint32_t) (sizeof(tri_fastbox_header_t) + length + TRI_FASTBOX_CELL - 1)
+           / TRI_FASTBOX_CELL * TRI_FASTBOX_CELL;
 }
 
 /* One chunk of a put or get carried over messages. It names the whole range, so that a target
@@ -152,10 +159,10 @@ typedef struct tri_rma_header {
     uint32_t refused;
 } tri_rma_header_t;
 
-typedef struct tri_put_back {
+typedef struct tri_get_by_put {
     tri_rma_header_t get;
     uint64_t destination;
-} tri_put_back_t;
+} tri_get_by_put_t;
 
 typedef enum tri_atomic_op {
     TRI_ATOMIC_ADD,
@@ -250,20 +257,29 @@ typedef enum tri_isolation {
     TRI_ISOLATION_KINDS,
 } tri_isolation_t;
 
-typedef struct tri_card_header {
+#define TRI_SHARES(kind) (1U << TRI_ISOLATION_##kind)
+
+/* What two processes must share to open each other's files in /dev/shm. */
+#define TRI_SHARES_DEV_SHM (TRI_SHARES(DEV_SHM) | TRI_SHARES(USER))
+
+/* And to use process_vm_readv on each other, or each other's descriptors in /proc. */
+#define TRI_SHARES_PROCESS_ACCESS \
+    (TRI_SHARES(USER_NAMESPACE) | TRI_SHARES(PID_NAMESPACE) | TRI_SHARES(USER) | TRI_SHARES(PTRACE))
+
+typedef struct tri_address_header {
     uint32_t version;
     uint32_t module_count;
     uint64_t token;
     uint64_t host_id;
     uint32_t isolation[TRI_ISOLATION_KINDS]; /* each is equal in the processes that share it */
-} tri_card_header_t;
+} tri_address_header_t;
 
 /* Slowest first. */
 typedef enum tri_medium {
-    TRI_MEDIUM_TCP = 1,
-    TRI_MEDIUM_RDMA,
-    TRI_MEDIUM_MEMORY,
-} tri_medium_t;
+    TRI_DEVICE_TCP = 1,
+    TRI_DEVICE_RDMA,
+    TRI_DEVICE_MEMORY,
+} tri_device_type_t;
 
 typedef struct tri_ip {
     uint8_t version; /* 4, 6, or 0 for a device that IP does not address */
@@ -272,44 +288,44 @@ typedef struct tri_ip {
 } tri_ip_t;
 
 /* A TCP port that takes connections for as long as its module lives. No bytes cross it. */
-typedef struct tri_beacon_address {
+typedef struct tri_socket_address {
     uint16_t port; /* 0 if there is none */
     tri_ip_t ip;
-} tri_beacon_address_t;
+} tri_socket_address_t;
 
-typedef struct tri_card_entry {
+typedef struct tri_address_entry {
     char protocol[TRI_PROTOCOL_NAME_MAX];
     uint64_t network; /* entries talk only if protocol and network are equal */
     uint32_t bandwidth;
     uint32_t exclusivity;
     uint32_t max_packet;
     uint8_t contexts;
-    uint8_t context_form; /* further contexts talk only if this is equal */
+    uint8_t context_mode; /* further contexts talk only if this is equal */
     uint8_t has_atomics;
     uint8_t offers_windows;
     uint16_t address_length; /* the address follows, padded to TRI_WIRE_ALIGN */
     uint16_t probe_port;     /* 0: answers no probes */
-    uint8_t medium;
+    uint8_t device_type;
     uint8_t host_only;
     tri_ip_t ip;
-    tri_beacon_address_t beacon;
+    tri_socket_address_t keepalive;
     uint8_t must_share;    /* a bit for each tri_isolation_t that would break the path */
     uint8_t should_share;  /* and for each that makes it the last resort */
     uint8_t yields_to_tcp; /* if both do, btl/tcp gets their messages where it will work */
     uint8_t reserved;
-} tri_card_entry_t;
+} tri_address_entry_t;
 
 /* ---- Probes: UDP datagrams that find which interfaces connect two processes ---- */
 
 /* For each module of the process with the lower name, its partner or TRI_NO_MODULE. */
-typedef struct tri_pairing {
-    uint8_t partner[TRI_MAX_MODULES];
-} tri_pairing_t;
+typedef struct tri_rail_map {
+    uint8_t remote_module[TRI_MAX_MODULES];
+} tri_rail_map_t;
 
 typedef enum tri_probe_kind {
     TRI_PROBE_PING = 1,
     TRI_PROBE_PROPOSAL, /* the answer holds the pairing in force */
-    TRI_PROBE_ANSWER = 0x80,
+    TRI_PROBE_REPLY = 0x80,
 } tri_probe_kind_t;
 
 typedef struct tri_probe {
@@ -317,17 +333,17 @@ typedef struct tri_probe {
     tri_name_t source;
     uint32_t kind;
     uint32_t path; /* the asker's index of this pair of interfaces */
-    tri_pairing_t pairing;
+    tri_rail_map_t rail_map;
 } tri_probe_t;
 
 /* ---- The side channel: UDP, for connection details, over any network that joins two hosts ---- */
 
-enum { TRI_SIDE_HOSTS = 6 };
+enum { TRI_UDP_HOSTS = 6 };
 
-typedef struct tri_side_address {
+typedef struct tri_udp_address {
     uint16_t port; /* at each of `hosts`; 0 if there is no side channel */
-    tri_ip_t hosts[TRI_SIDE_HOSTS];
-} tri_side_address_t;
+    tri_ip_t hosts[TRI_UDP_HOSTS];
+} tri_udp_address_t;
 
 /* ---- UCT: a module's address, and the handshake of endpoints that connect to each other ---- */
 
@@ -341,7 +357,7 @@ typedef struct tri_uct_iface_address {
 
 typedef struct tri_uct_address {
     tri_uct_iface_address_t lanes[TRI_UCT_LANES];
-    tri_side_address_t side;
+    tri_udp_address_t side;
 } tri_uct_address_t;
 
 /* A wireup message carries its source's whole state, so it may be repeated or reordered. */
@@ -362,8 +378,8 @@ typedef struct tri_uct_wireup_msg {
 typedef struct tri_ib_address {
     uint16_t rdmacm_port; /* at `ip`; 0 if the module does not use rdmacm */
     tri_ip_t ip;
-    tri_side_address_t side; /* for OOB handshakes */
-    uint8_t mtu;             /* the largest that the module takes, as an enum ibv_mtu */
+    tri_udp_address_t side; /* for OOB handshakes */
+    uint8_t mtu;            /* the largest that the module takes, as an enum ibv_mtu */
     uint8_t reserved;
 } tri_ib_address_t;
 
@@ -460,8 +476,8 @@ _Static_assert(56 == sizeof(tri_ib_cm_msg_t) && 80 == sizeof(tri_ib_oob_msg_t)
                    && 132 == sizeof(tri_ib_address_t),
                "the verbs structures have no hidden padding");
 _Static_assert(24 == sizeof(tri_packet_header_t) && 8 == sizeof(tri_record_header_t)
-                   && 48 == sizeof(tri_rma_header_t) && 48 == sizeof(tri_card_header_t)
-                   && 96 == sizeof(tri_card_entry_t) && 40 == sizeof(tri_probe_t),
+                   && 48 == sizeof(tri_rma_header_t) && 48 == sizeof(tri_address_header_t)
+                   && 96 == sizeof(tri_address_entry_t) && 40 == sizeof(tri_probe_t),
                "wire structures have no hidden padding");
 _Static_assert(160 == sizeof(tri_summary_header_t), "a summary has no hidden padding");
 _Static_assert(24 == sizeof(tri_atomic_t) && 144 == sizeof(tri_window_handle_t),

@@ -23,6 +23,8 @@ AC_DEFUN([TRI_CHECK_COMPILER], [
 
     AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make compiler warnings errors])])
     AS_IF([test "$enable_werror" = yes], [TRI_WERROR=-Werror])
+    AC_ARG_ENABLE([debug], [AS_HELP_STRING([--enable-debug], [check invariants at run time])])
+    AS_IF([test "$enable_debug" = yes], [TRI_CFLAGS="$TRI_CFLAGS -DTRI_DEBUG=1"])
     AC_SUBST([TRI_CFLAGS])
     AC_SUBST([TRI_WERROR])
 

@@ -77,7 +77,7 @@ AC_DEFUN([TRI_CHECK_OMPI], [
     for tri_dir in $tri_header_dirs; do
         OMPI_CPPFLAGS="$OMPI_CPPFLAGS -isystem $tri_dir"
     done
-    OMPI_CPPFLAGS="$OMPI_CPPFLAGS -idirafter $(cd "$srcdir" && pwd)/common/plugin/missing"
+    OMPI_CPPFLAGS="$OMPI_CPPFLAGS -idirafter $(cd "$srcdir" && pwd)/common/btl/missing"
     OPAL_LIBS="${tri_ompi_libdir:+-L$tri_ompi_libdir} -lopen-pal"
     AS_CASE([$OMPI_VERSION], [4.*], [], [TRI_FIND_PMIX])
 
@@ -102,7 +102,7 @@ AC_DEFUN([TRI_CHECK_OMPI], [
     LIBS="$LIBS $OPAL_LIBS"
     AC_LINK_IFELSE(
         [AC_LANG_SOURCE([[#undef PACKAGE_NAME
-            #include "compat/ompi.h"
+            #include "util/compat.h"
             int main(void) { return tri_tag_has_handler(0); }]])],
         [AC_MSG_RESULT([yes])],
         [AC_MSG_RESULT([no])

@@ -8,6 +8,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
@@ -25,11 +27,33 @@
 #define tri_container_of(pointer, type, member) \
     ((type *) (void *) ((char *) (pointer) - (offsetof(type, member))))
 
+/* Checks an invariant of ours, never a peer's or a user's input. Only a debug build evaluates it:
+ * configure Trident, or the Open MPI tree that holds it, with --enable-debug. */
+#ifndef TRI_DEBUG
+#define TRI_DEBUG OPAL_ENABLE_DEBUG
+#endif
+#define tri_assert(condition) \
+    (!TRI_DEBUG || (condition) ? (void) 0 : tri_assertion_failed(#condition, __FILE__, __LINE__))
+
+/* What every call that can fail returns, but for those that answer to Open MPI with its codes. */
+typedef enum tri_status {
+    TRI_OK,
+    TRI_AGAIN,  /* there is no room now, and nothing was taken */
+    TRI_FAILED, /* nothing was taken, and a retry will not help */
+} tri_status_t;
+
 #define TRI_CACHE_LINE ((size_t) 64)
 #define TRI_KIB ((size_t) 1024)
 #define TRI_MIB (1024 * TRI_KIB)
 #define TRI_NS_PER_US UINT64_C(1000)
 #define TRI_NS_PER_MS UINT64_C(1000000)
+
+static inline __attribute__((noreturn)) void tri_assertion_failed(const char *condition,
+                                                                  const char *file, int line)
+{
+    fprintf(stderr, "%s:%d: Trident's check failed: %s\n", file, line, condition);
+    abort();
+}
 
 TRI_INLINE size_t tri_min(size_t a, size_t b)
 {

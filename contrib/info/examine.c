@@ -6,9 +6,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "../../common/core/peer.h"
-#include "../../common/mca/component.h"
-#include "../../common/route/ip.h"
+#include "../../common/btl/btl.h"
+#include "../../common/util/ip.h"
 #include "../toolkit/installed.h"
 #include "info.h"
 
@@ -18,7 +17,7 @@ extern mca_base_framework_t ompi_pml_base_framework;
 extern mca_base_framework_t ompi_mtl_base_framework;
 
 typedef struct examination {
-    tri_directory_t directory;
+    tri_runtime_t runtime;
     component_t *component;
 } examination_t;
 
@@ -38,14 +37,14 @@ static void TRI_PRINTF(4, 5) add_finding(component_t *component, const char *dev
     component->findings[component->finding_count - 1] = finding;
 }
 
-static void note(tri_directory_t *directory, const tri_omission_t *omission)
+static void note(tri_runtime_t *runtime, const tri_skip_reason_t *reason)
 {
-    add_finding(((examination_t *) directory)->component, omission->device, omission->remedy, "%s",
-                omission->cause);
+    add_finding(((examination_t *) runtime)->component, reason->device, reason->remedy, "%s",
+                reason->cause);
 }
 
 /* A warning that a job would print too. */
-static void show(TRI_UNUSED tri_directory_t *directory, const char *message)
+static void show(TRI_UNUSED tri_runtime_t *runtime, const char *message)
 {
     fputs(message, stderr);
 }
@@ -55,37 +54,41 @@ static void describe(path_t *path, const tri_module_t *module, size_t peers)
     const size_t lanes = 0 != module->caps.lane_packet ? 2 : 1;
 
     *path = (path_t){.caps = module->caps,
-                     .sends = tri_module_sends(module),
-                     .exclusivity = module->exclusivity,
+                     .sends = !module->device->is_for_windows_alone,
+                     .exclusivity = module->device->exclusivity,
                      .eager_limit = module->btl.btl_eager_limit};
-    path->memory =
-        peers * (sizeof(tri_peer_t) + sizeof(tri_contact_t) + lanes * module->transport->conn_size);
-    if (0 != peers && NULL != module->transport->forecast) {
-        module->transport->forecast(module, peers, &path->forecast);
+    path->memory = peers
+                   * (sizeof(tri_peer_t) + sizeof(tri_stream_set_t)
+                      + (lanes - 1) * sizeof(tri_stream_t)
+                      + lanes * (module->transport->link_size - sizeof(tri_link_t)));
+    if (0 != peers && NULL != module->transport->queue_sizes) {
+        module->transport->queue_sizes(module->device, peers, &path->queue_sizes);
     }
-    for (size_t i = 0; i < path->forecast.count; i++) {
-        path->memory += path->forecast.queues[i].entries * path->forecast.queues[i].entry_size;
+    for (size_t i = 0; i < path->queue_sizes.count; i++) {
+        path->memory += path->queue_sizes.queues[i].entries
+                        * path->queue_sizes.queues[i].entry_size;
     }
 }
 
-static void open_devices(const info_t *info, component_t *component, tri_component_t *loaded)
+static void open_devices(const info_t *info, component_t *component, tri_mca_component_t *loaded)
 {
     examination_t examination = {{.host_id = tri_host_id(info->host),
                                   .hostname = info->host,
                                   .job_size = (unsigned) info->peers + 1,
                                   .spans_hosts = true,
                                   .show = show,
-                                  .note = note},
+                                  .device_skipped = note},
                                  component};
-    tri_instance_t *instance = &loaded->instance;
+    tri_component_t *opened = &loaded->component;
+    tri_process_t process = {0};
 
-    tri_instance_init(instance, &loaded->btl, &examination.directory, &loaded->settings);
-    instance->requested = true;
-    loaded->open_modules(instance, loaded->param_values);
-    for (size_t i = 0; i < instance->module_count; i++) {
-        describe(&component->paths[component->path_count++], instance->modules[i], info->peers);
+    tri_component_init(opened, &process, &examination.runtime, &loaded->btl, &loaded->settings);
+    opened->is_requested = true;
+    loaded->open_modules(opened, loaded->param_values);
+    for (size_t i = 0; i < opened->module_count; i++) {
+        describe(&component->paths[component->path_count++], opened->modules[i], info->peers);
     }
-    tri_instance_close(instance);
+    tri_component_close(opened);
 }
 
 /* A process has one library of each name. In a job these frameworks' components load theirs before
@@ -108,14 +111,14 @@ static void load_and_open(const info_t *info, component_t *component)
     installed_locate("libtrident_", component->plain_name, path);
     snprintf(symbol, sizeof(symbol), "mca_btl_%s_component", component->name);
 
-    tri_component_t *loaded = installed_symbol(path, symbol);
+    tri_mca_component_t *loaded = installed_symbol(path, symbol);
     if (NULL == loaded) {
         add_finding(component, NULL,
                     "install the missing library on this host, or reinstall Trident", "%s",
                     dlerror());
         return;
     }
-    (void) tri_component_register(loaded);
+    (void) tri_mca_register(loaded);
     component->requires_rdma = loaded->settings.require_rdma;
     if ('\0' != loaded->param_error.cause[0]) {
         add_finding(component, NULL, loaded->param_error.remedy, "%s", loaded->param_error.cause);

@@ -19,7 +19,7 @@ typedef struct path {
     bool sends;
     uint32_t exclusivity;
     size_t eager_limit;
-    tri_forecast_t forecast;
+    tri_queue_sizes_t queue_sizes;
     size_t memory; /* Trident's own, for the peers asked about */
 } path_t;
 

@@ -25,8 +25,8 @@ static void write_findings(const finding_t *findings, size_t count, FILE *out)
 static void write_sizes(const path_t *path, FILE *out)
 {
     fprintf(out, ", \"memory\": %zu, \"queues\": [", path->memory);
-    for (size_t i = 0; i < path->forecast.count; i++) {
-        const struct tri_queue_size *queue = &path->forecast.queues[i];
+    for (size_t i = 0; i < path->queue_sizes.count; i++) {
+        const struct tri_queue_size *queue = &path->queue_sizes.queues[i];
 
         write_member(out, 0 == i ? "{" : ", {", "name", queue->name);
         fprintf(out, ", \"entries\": %zu, \"entry_size\": %zu}", queue->entries, queue->entry_size);
@@ -43,9 +43,9 @@ static void write_component(const info_t *info, const component_t *component, FI
     for (size_t i = 0; i < component->path_count; i++) {
         const path_t *path = &component->paths[i];
 
-        write_member(out, 0 == i ? "\n      {" : ",\n      {", "device", path->caps.device);
+        write_member(out, 0 == i ? "\n      {" : ",\n      {", "device", path->caps.name);
         write_member(out, ", ", "transport", path->caps.protocol);
-        write_member(out, ", ", "medium", tri_medium_name(path->caps.medium));
+        write_member(out, ", ", "medium", tri_device_type_name(path->caps.device_type));
         fprintf(out, ", \"reaches_other_hosts\": %s, \"eager_limit\": %zu",
                 boolean(!path->caps.host_only), path->eager_limit);
         if (0 != info->peers) {

@@ -107,9 +107,9 @@ static void name_component(component_t *component, const char *plain_name)
 /* As an untuned job chooses, which leaves UCT's TCP shut. */
 static uint64_t merit_of(const component_t *component, const path_t *path)
 {
-    const bool is_shut = TRI_MEDIUM_TCP == path->caps.medium
+    const bool is_shut = TRI_DEVICE_TCP == path->caps.device_type
                          && 0 == strcmp(component->plain_name, "uct");
-    const unsigned class = 8 * !path->caps.host_only + 2 * path->caps.medium + !is_shut;
+    const unsigned class = 8 * !path->caps.host_only + 2 * path->caps.device_type + !is_shut;
 
     return (uint64_t) class << 32 | path->exclusivity;
 }
@@ -146,7 +146,7 @@ static void choose(info_t *info)
         }
     }
     if (NULL != info->best && info->best->requires_rdma
-        && TRI_MEDIUM_RDMA != info->best_path->caps.medium) {
+        && TRI_DEVICE_RDMA != info->best_path->caps.device_type) {
         info->best = NULL;
     }
     if (NULL != info->best) {

@@ -17,8 +17,8 @@ static void write_sizes(const info_t *info, const path_t *path, FILE *out)
 
     fprintf(out, "          For %zu busy peer%s: %s of Trident's own memory in each context\n",
             info->peers, info->peers > 1 ? "s" : "", tri_format_size(path->memory, size));
-    for (size_t i = 0; i < path->forecast.count; i++) {
-        const struct tri_queue_size *queue = &path->forecast.queues[i];
+    for (size_t i = 0; i < path->queue_sizes.count; i++) {
+        const struct tri_queue_size *queue = &path->queue_sizes.queues[i];
 
         fprintf(out, "            %-28s %8zu", queue->name, queue->entries);
         if (0 != queue->entry_size) {
@@ -37,8 +37,8 @@ static void write_component(const info_t *info, const component_t *component, FI
             is_renamed ? component->name : "");
     for (const path_t *path = component->paths; path < component->paths + component->path_count;
          path++) {
-        put(out, "  uses    ", path->caps.device, ": ");
-        fprintf(out, "%s%s\n", tri_medium_name(path->caps.medium),
+        put(out, "  uses    ", path->caps.name, ": ");
+        fprintf(out, "%s%s\n", tri_device_type_name(path->caps.device_type),
                 path->caps.host_only ? ", within this host" : "");
         if (0 != info->peers) {
             write_sizes(info, path, out);
@@ -76,6 +76,7 @@ void write_text(const info_t *info, FILE *out)
         put(out, "\nOpen MPI's own btl/tcp is faster than ", info->best_path->caps.protocol,
             ", so the line below prefers it for messages.\n");
     }
-    fprintf(out, "\nTo run on %s%s:\n    %s ./app\n", tri_medium_name(info->best_path->caps.medium),
+    fprintf(out, "\nTo run on %s%s:\n    %s ./app\n",
+            tri_device_type_name(info->best_path->caps.device_type),
             info->best_path->caps.host_only ? ", within this host" : "", info->command);
 }

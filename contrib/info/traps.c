@@ -2,7 +2,7 @@
 /* What would keep a job off a component whose devices are sound. */
 #include <sys/stat.h>
 
-#include "../../common/rma/memlock.h"
+#include "../../common/util/resources.h"
 #include "../../common/util/text.h"
 #include "../toolkit/installed.h"
 #include "info.h"
@@ -185,7 +185,8 @@ void find_traps(info_t *info)
     /* MCA keeps the addresses of the values. */
     static selection_t btl = {"btl"};
     static selection_t pml = {"pml"};
-    const bool has_rdma = NULL != info->best && TRI_MEDIUM_RDMA == info->best_path->caps.medium;
+    const bool has_rdma = NULL != info->best
+                          && TRI_DEVICE_RDMA == info->best_path->caps.device_type;
     bool requires_rdma = false;
 
     for (size_t i = 0; i < COMPONENT_COUNT; i++) {

@@ -5,7 +5,7 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "../../common/route/ip.h"
+#include "../../common/util/ip.h"
 #include "../toolkit/installed.h"
 #include "selection.h"
 
@@ -38,11 +38,11 @@ static void load(library_t *library, const char *plain)
     }
 }
 
-static bool read_parameters(tri_component_t *component, problem_t *problem)
+static bool read_parameters(tri_mca_component_t *component, problem_t *problem)
 {
     const tri_param_error_t *error = &component->param_error;
 
-    (void) tri_component_register(component);
+    (void) tri_mca_register(component);
     return '\0' == error->cause[0] || REFUSE(problem, "%s; %s", error->cause, error->remedy);
 }
 

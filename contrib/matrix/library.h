@@ -4,12 +4,12 @@
 #ifndef MATRIX_LIBRARY_H
 #define MATRIX_LIBRARY_H
 
-#include "../../common/mca/component.h"
+#include "../../common/btl/btl.h"
 #include "adapters/adapter.h"
 #include "problem.h"
 
 typedef struct library {
-    tri_component_t *component; /* NULL if it is not wanted, or has a problem */
+    tri_mca_component_t *component; /* NULL if it is not wanted, or has a problem */
     const adapter_t *adapter;
     problem_t problem;
 } library_t;

@@ -40,7 +40,7 @@ void installed_locate(const char *prefix, const char *name, char path[OPAL_PATH_
 {
     Dl_info core = {.dli_fname = ""};
 
-    (void) dladdr(dlsym(RTLD_DEFAULT, "tri_instance_init"), &core);
+    (void) dladdr(dlsym(RTLD_DEFAULT, "tri_component_init"), &core);
     const char *slash = strrchr(core.dli_fname, '/');
     snprintf(path, OPAL_PATH_MAX, "%.*s%s%s.so",
              NULL != slash ? (int) (slash + 1 - core.dli_fname) : 0, core.dli_fname, prefix, name);

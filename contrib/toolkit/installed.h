@@ -3,7 +3,7 @@
 #ifndef TOOLKIT_INSTALLED_H
 #define TOOLKIT_INSTALLED_H
 
-#include "../../common/compat/ompi.h"
+#include "../../common/util/compat.h"
 
 #define OPAL_DID_NOT_START \
     "Open MPI's OPAL layer did not start; check that ompi_info runs on this host"

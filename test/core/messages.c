@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "fixture.h"
-#include "opal/mca/common/trident/msg/backlog.h"
+#include "opal/mca/common/trident/btl/btl.h"
 
 TEST(every_size_arrives_by_every_way)
 {
@@ -190,9 +190,10 @@ TEST(offsets_wrap_around)
     start(2, &config);
     connect_pair();
     for (unsigned rank = 0; rank < 2; rank++) {
-        tri_conn_t *conn = endpoint_of(rank, 1 - rank)->messages;
-        uint32_t *const offsets[] = {&conn->sent,     &conn->confirmed, &conn->awaited,
-                                     &conn->received, &conn->reported,  &conn->peer_awaited};
+        tri_stream_t *stream = endpoint_of(rank, 1 - rank)->messages;
+        uint32_t *const offsets[] = {&stream->sent,       &stream->acked,
+                                     &stream->ack_wanted, &stream->received,
+                                     &stream->ack_sent,   &stream->peer_ack_wanted};
         for (size_t i = 0; i < tri_count_of(offsets); i++) {
             *offsets[i] -= 200000;
         }

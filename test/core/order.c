@@ -5,7 +5,8 @@
  */
 #include "../sim/matching.h"
 #include "fixture.h"
-#include "opal/mca/common/trident/msg/reorder.h"
+#include "opal/mca/common/trident/btl/btl.h"
+#include "opal/mca/common/trident/proto/reorder.h"
 
 enum { WRAPS = 70000 };
 
@@ -28,7 +29,7 @@ static void start_with_rails(const memory_config_t *config, bool progress_thread
 
 static bool is_at_rank_1(const tri_context_t *context)
 {
-    return context->module->instance == &world.ranks[1].instance;
+    return context->module->component == &world.ranks[1].component;
 }
 
 static bool stall_bulk_lane(const tri_context_t *receiver, tri_lane_t lane)
@@ -38,7 +39,7 @@ static bool stall_bulk_lane(const tri_context_t *receiver, tri_lane_t lane)
 
 static bool stall_second_rail(const tri_context_t *receiver, TRI_UNUSED tri_lane_t lane)
 {
-    return is_at_rank_1(receiver) && 1 == receiver->module->index;
+    return is_at_rank_1(receiver) && 1 == receiver->module->device->index;
 }
 
 static bool stall_second_context(const tri_context_t *receiver, TRI_UNUSED tri_lane_t lane)
@@ -126,7 +127,7 @@ TEST(threads_keep_order_while_a_context_stalls)
     world_start_all(memory_open_modules, &config);
     connect_pair();
     run_threads(2, send_one);
-    PROGRESS_UNTIL(0 != endpoint_of(0, 1)->open);
+    PROGRESS_UNTIL(0 != endpoint_of(0, 1)->wired_up);
     settle();
     memory_stall_hook = stall_second_context;
     run_threads(1, send_one);
@@ -154,12 +155,12 @@ TEST(threads_lose_no_position_to_a_refused_inject)
     world_start_all(memory_open_modules, &config);
     connect_pair();
 
-    tri_conn_t *conn = endpoint_of(0, 1)->messages;
-    const uint32_t position = tri_reorder_take(tri_conn_reorder(conn), 3, true);
+    tri_stream_t *stream = endpoint_of(0, 1)->messages;
+    const uint32_t position = tri_reorder_take(tri_stream_proc(stream), 3, true);
     isend(0, 1, 8);
-    tri_context_lock(conn->context);
-    tri_reorder_skip(conn, position, 3);
-    tri_context_unlock(conn->context);
+    tri_context_lock(stream->context);
+    tri_reorder_skip(stream, position, 3);
+    tri_context_unlock(stream->context);
     run_threads(6, send_and_progress);
     settle();
     finish();
@@ -188,7 +189,7 @@ TEST(threads_lose_no_position_that_a_burst_reserved)
     world_start_all(memory_open_modules, &config);
     run_threads(2, send_bursts);
     settle();
-    CHECK(tri_conn_reorder(endpoint_of(0, 1)->messages)->next > traffic.sent);
+    CHECK(tri_stream_proc(endpoint_of(0, 1)->messages)->next_position > traffic.sent);
     finish();
 }
 
@@ -200,7 +201,7 @@ TEST(threads_for_progress_keep_order_and_bounded_memory)
 
     for (size_t i = 0; i < tri_count_of(sizes); i++) {
         start_with_rails(&config, true);
-        tri_helpers_start(&world.ranks[1].instance);
+        tri_progress_thread_start(&world.ranks[1].process);
         for (unsigned sent = 0; sent < WRAPS / (1 + 4 * i); sent++) {
             traffic.rail = sent % 2;
             isend(0, 1, sizes[i]);
@@ -222,7 +223,9 @@ static uint64_t stalled_paths;
 
 static bool stall_chosen_paths(const tri_context_t *receiver, tri_lane_t lane)
 {
-    return stalled_paths >> (4 * is_at_rank_1(receiver) + 2 * receiver->module->index + lane) & 1;
+    return stalled_paths
+               >> (4 * is_at_rank_1(receiver) + 2 * receiver->module->device->index + lane)
+           & 1;
 }
 
 /* Both ranks send over two rails of two lanes, and any of the eight paths may stall. */
@@ -341,8 +344,8 @@ TEST(an_ack_stops_at_a_missing_packet)
 
     start(2, &config);
     connect_pair();
-    const tri_conn_t *conn = endpoint_of(0, 1)->messages;
-    const uint32_t start_at = conn->sent;
+    const tri_stream_t *stream = endpoint_of(0, 1)->messages;
+    const uint32_t start_at = stream->sent;
     const message_t *first = isend(0, 1, 8);
     const message_t *second = isend(0, 1, 8);
     memory_stall_hook = stall_first_packet;
@@ -350,12 +353,12 @@ TEST(an_ack_stops_at_a_missing_packet)
     progress(1);
     isend(1, 0, 8);
     progress(0);
-    CHECK(0 == first->arrivals && 1 == second->arrivals && start_at == conn->confirmed);
+    CHECK(0 == first->arrivals && 1 == second->arrivals && start_at == stream->acked);
 
     progress(1);
     isend(1, 0, 8);
     progress(0);
-    CHECK_EQUAL(conn->confirmed, conn->sent);
+    CHECK_EQUAL(stream->acked, stream->sent);
     finish();
 }
 
@@ -366,12 +369,12 @@ TEST(positions_wrap_around)
 
     start(2, &config);
     connect_pair();
-    tri_reorder_t *sender = tri_conn_reorder(endpoint_of(0, 1)->messages);
-    sender->next -= 65536;
-    sender->limit -= 65536;
-    tri_conn_reorder(endpoint_of(1, 0)->messages)->credit -= 65536;
+    tri_proc_t *sender = tri_stream_proc(endpoint_of(0, 1)->messages);
+    sender->next_position -= 65536;
+    sender->position_limit -= 65536;
+    tri_stream_proc(endpoint_of(1, 0)->messages)->credit -= 65536;
     send_many(shift);
     settle();
-    CHECK(sender->next < shift);
+    CHECK(sender->next_position < shift);
     finish();
 }

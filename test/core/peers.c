@@ -149,7 +149,7 @@ TEST(a_failed_context_ends_the_work_that_its_transport_holds)
     isend(0, 1, 10000);
     transfer(0, 1, false, 100000);
     CHECK_EQUAL(endpoint_of(0, 1)->messages->posted, 2);
-    tri_context_fail(tri_module_of(btl_of(0))->context, "the device broke");
+    WITHIN(0, tri_context_fail(tri_module_of(btl_of(0))->context, "the device broke"));
     PROGRESS_UNTIL(all_completed());
     CHECK_EQUAL(world.ranks[0].errors, 1);
     finish();
@@ -161,17 +161,17 @@ TEST(a_close_fails_only_a_connection_with_work_under_way)
 
     start(3, &config);
     connect_pair();
-    tri_conn_t *conn = endpoint_of(0, 1)->messages;
+    tri_stream_t *stream = endpoint_of(0, 1)->messages;
     transfer(0, 2, false, 100);
-    tri_conn_closed(conn, "it closed");
-    CHECK_EQUAL(conn->state, TRI_CONN_READY);
+    WITHIN(0, tri_link_closed(&stream->link, "it closed"));
+    CHECK_EQUAL(stream->state, TRI_STREAM_READY);
 
-    while (tri_queue_is_empty(&conn->unsettled)) {
+    while (NULL == stream->last_unacked) {
         isend(0, 1, 10000);
         progress(0);
     }
-    CHECK(0 == conn->posted && tri_queue_is_empty(&conn->backlog));
-    tri_conn_closed(conn, "it closed");
+    CHECK(0 == stream->posted && tri_queue_is_empty(&stream->backlog));
+    WITHIN(0, tri_link_closed(&stream->link, "it closed"));
     PROGRESS_UNTIL(all_completed());
     CHECK_EQUAL(world.ranks[0].errors, 1);
     finish();
@@ -183,7 +183,7 @@ TEST(a_failed_device_fails_every_peer)
 
     start(3, &config);
     connect_pair();
-    tri_context_fail(tri_module_of(btl_of(0))->context, "it caught %s", "fire");
+    WITHIN(0, tri_context_fail(tri_module_of(btl_of(0))->context, "it caught %s", "fire"));
     const message_t *connected = isend(0, 1, 8);
     const message_t *fresh = isend(0, 2, 8);
     PROGRESS_UNTIL(all_completed());
@@ -194,7 +194,7 @@ TEST(a_failed_device_fails_every_peer)
 
 static void progress_rank_1(tri_context_t *context)
 {
-    if (context->module->instance == &world.ranks[0].instance) {
+    if (context->module->component == &world.ranks[0].component) {
         progress(1);
     }
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Seeded runs on random transports. TEST_SEED=N TEST_SEEDS=1 replays one. */
 #include "../sim/epoch.h"
-#include "../sim/mishaps.h"
+#include "../sim/faults.h"
 #include "../sim/workload.h"
 #include "fixture.h"
 
@@ -111,26 +111,27 @@ static void step(uint64_t *seed, unsigned from, unsigned to)
             epoch_access(from, to);
         } else if (choice < 7) {
             tri_service_run(tri_module_of(btl_of(from))->context);
-        } else if (!mishaps_is_stalled(from)) {
+        } else if (!faults_is_stalled(from)) {
             progress(from);
         }
     }
 }
 
-static void check_at_rest(tri_conn_t *conn, TRI_UNUSED void *argument)
+static void check_at_rest(tri_stream_t *stream, TRI_UNUSED void *argument)
 {
-    CHECK(0 == conn->posted && 0 == conn->bulk && 0 == conn->accesses && 0 == conn->backlog_bytes);
-    CHECK(tri_queue_is_empty(&conn->backlog) && tri_queue_is_empty(&conn->unsettled));
+    CHECK(0 == stream->posted && 0 == stream->rdma_in_flight && 0 == stream->window_ops
+          && 0 == stream->backlog_bytes);
+    CHECK(tri_queue_is_empty(&stream->backlog) && NULL == stream->last_unacked);
 }
 
 static void check_nothing_is_left(unsigned rank)
 {
     tri_context_t *context = tri_module_of(btl_of(rank))->context;
 
-    tri_conns_visit(context, check_at_rest, NULL);
+    tri_streams_visit(context, check_at_rest, NULL);
     CHECK(NULL == context->active && 0 == context->transfers.count);
-    CHECK(0 == context->service.waiting_conns && 0 == context->service.buffered_bytes);
-    CHECK(0 == context->kept.bytes
+    CHECK(0 == context->service.waiting_streams && 0 == context->service.buffered_bytes);
+    CHECK(0 == context->deferred.bytes
           && (0 == context->early_packets.count || 0 != world.ranks[rank].errors));
     CHECK(0 == context->unflushed[0] && 0 == context->unflushed[1]);
     CHECK_EQUAL(counters_of(rank).packets_dropped, 0);
@@ -143,18 +144,18 @@ static void simulate(uint64_t *seed)
 
     workload_begin(seed);
     epoch_begin(seed);
-    mishaps_plan(seed, steps);
+    faults_plan(seed, steps);
     for (unsigned now = 0; now < steps; now++) {
         const unsigned a = (unsigned) random_below(seed, world.size);
         const unsigned b = (unsigned) random_below(seed, world.size);
 
-        mishaps_strike(now);
+        faults_strike(now);
         step(seed, a, b);
         if (random_below(seed, 2)) {
             step(seed, b, a);
         }
     }
-    mishaps_strike(steps);
+    faults_strike(steps);
     PROGRESS_UNTIL(workload_is_done() && epoch_is_done());
     progress_all(100);
 
@@ -162,7 +163,7 @@ static void simulate(uint64_t *seed)
     epoch_check();
     for (unsigned rank = 0; rank < world.size; rank++) {
         check_nothing_is_left(rank);
-        mishaps_check_reports(rank);
+        faults_check_reports(rank);
     }
     epoch_end();
 }
@@ -170,7 +171,7 @@ static void simulate(uint64_t *seed)
 TEST(simulation)
 {
     for_each_seed(simulate);
-    mishaps_print_outcomes();
+    faults_print_outcomes();
 }
 
 TEST(a_seed_replays_its_simulation)

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "fixture.h"
-#include "opal/mca/common/trident/rma/hooks.h"
+#include "opal/mca/common/trident/btl/btl.h"
 
 static void transfer_all_sizes(void)
 {
@@ -36,7 +36,7 @@ TEST(memory_hooks_are_installed_before_any_traffic)
     const memory_config_t config = {.rdma = true};
 
     start(2, &config);
-    CHECK(NULL != tri_module_of(btl_of(0))->rcache);
+    CHECK(NULL != tri_module_of(btl_of(0))->rcache.opal);
     finish();
 }
 
@@ -66,7 +66,7 @@ TEST(unwatched_memory_is_kept_from_every_cache)
 
     mca_btl_base_module_t *btl = btl_of(0);
     for (int round = 0; round < 3; round++) {
-        tri_module_of(btl)->caps.library_caches = 2 == round;
+        tri_module_of(btl)->device->caps.library_caches = 2 == round;
         mca_btl_base_registration_handle_t *handle = btl->btl_register_mem(
             btl, NULL, below_the_break, PAGE, MCA_BTL_REG_FLAG_ACCESS_ANY);
         CHECK_EQUAL(handle->has_rkey, round < 2);
@@ -117,7 +117,7 @@ TEST(put_and_get_work_without_rdma)
     transfer_all_sizes();
     CHECK_EQUAL(counters_of(0).software_puts, counters_of(0).puts);
     CHECK_EQUAL(counters_of(0).software_gets, counters_of(0).gets);
-    CHECK(NULL == tri_module_of(btl_of(0))->rcache);
+    CHECK(NULL == tri_module_of(btl_of(0))->rcache.opal);
     finish();
 }
 

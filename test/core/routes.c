@@ -3,8 +3,8 @@
 #include <pthread.h>
 
 #include "fixture.h"
-#include "opal/mca/common/trident/route/ip.h"
-#include "opal/mca/common/trident/route/paths.h"
+#include "opal/mca/common/trident/btl/btl.h"
+#include "opal/mca/common/trident/util/ip.h"
 
 #define IP(a, b, c, d) \
     {                  \
@@ -14,8 +14,8 @@
         }              \
     }
 
-/* The cards of two hosts, with no sockets behind them. */
-static tri_pairing_t choose(const tri_ip_t *lower, const tri_ip_t *higher, bool *needs_probes)
+/* The addresses of two hosts, with no sockets behind them. */
+static tri_rail_map_t choose(const tri_ip_t *lower, const tri_ip_t *higher, bool *needs_probes)
 {
     const memory_config_t configs[] = {{.ips = lower}, {.ips = higher}};
     static tri_paths_t paths;
@@ -25,7 +25,7 @@ static tri_pairing_t choose(const tri_ip_t *lower, const tri_ip_t *higher, bool 
     world.settings.probe_timeout_ms = 0;
     CHECK(world_start(0, memory_open_modules, &configs[0]));
     CHECK(world_start(1, memory_open_modules, &configs[1]));
-    tri_paths_list(&paths, &world.ranks[0].instance.card, &world.ranks[1].instance.card);
+    tri_paths_list(&paths, world.ranks[0].component.addresses, world.ranks[1].component.addresses);
     *needs_probes = tri_paths_need_probes(&paths);
     finish();
     return tri_paths_choose(&paths);
@@ -39,10 +39,10 @@ TEST(shared_subnets_win_and_shared_addresses_never_do)
         IP(10, 2, 0, 2), IP(172, 17, 0, 1), IP(10, 1, 0, 2), IP(10, 8, 0, 2), {0}};
     bool needs_probes;
 
-    const tri_pairing_t pairing = choose(lower, higher, &needs_probes);
-    CHECK(needs_probes && TRI_NO_MODULE == pairing.partner[0]
-          && TRI_NO_MODULE == pairing.partner[1]);
-    CHECK(2 == pairing.partner[2] && 0 == pairing.partner[3]);
+    const tri_rail_map_t rail_map = choose(lower, higher, &needs_probes);
+    CHECK(needs_probes && TRI_NO_MODULE == rail_map.remote_module[0]
+          && TRI_NO_MODULE == rail_map.remote_module[1]);
+    CHECK(2 == rail_map.remote_module[2] && 0 == rail_map.remote_module[3]);
 }
 
 TEST(one_interface_in_one_subnet_needs_no_probe)
@@ -52,8 +52,8 @@ TEST(one_interface_in_one_subnet_needs_no_probe)
     const tri_ip_t routed[] = {IP(10, 1, 1, 2), {0}};
     bool needs_probes;
 
-    CHECK(0 == choose(lower, near, &needs_probes).partner[0] && !needs_probes);
-    CHECK(0 == choose(lower, routed, &needs_probes).partner[0] && needs_probes);
+    CHECK(0 == choose(lower, near, &needs_probes).remote_module[0] && !needs_probes);
+    CHECK(0 == choose(lower, routed, &needs_probes).remote_module[0] && needs_probes);
 }
 
 static const tri_ip_t rails[2][4] = {
@@ -74,10 +74,11 @@ static void start_rails(size_t probe_timeout_ms)
 /* Probes for this module now go to a port where nothing answers. */
 static void silence(unsigned rank, size_t module)
 {
-    const tri_card_t *card = &world.ranks[rank].instance.card;
-    const ptrdiff_t offset = (const char *) card->entries[module] - (const char *) card->bytes;
+    const tri_address_list_t *addresses = world.ranks[rank].component.addresses;
+    const ptrdiff_t offset = (const char *) addresses->entries[module]
+                             - (const char *) addresses->bytes;
 
-    ((tri_card_entry_t *) ((char *) world.ranks[rank].card + offset))->probe_port = 9;
+    ((tri_address_entry_t *) ((char *) world.ranks[rank].addresses + offset))->probe_port = 9;
 }
 
 /* Returns the second byte of each subnet that the rank uses, as a set of bits. */
@@ -87,7 +88,7 @@ static void *subnets_used(void *rank_as_pointer)
     uintptr_t subnets = 0;
 
     for (size_t i = 0; i < 3; i++) {
-        tri_module_t *module = world.ranks[rank].instance.modules[i];
+        tri_module_t *module = world.ranks[rank].component.modules[i];
         subnets |= NULL != add_peer(&module->btl, 1 - rank) ? 1U << module->caps.ip.bytes[1] : 0;
     }
     return (void *) subnets;
@@ -137,7 +138,7 @@ TEST(a_peer_that_answers_nowhere_is_declined_with_the_reason)
 TEST(a_probe_without_the_token_is_dropped_and_counted)
 {
     start_rails(100);
-    ((tri_card_header_t *) world.ranks[1].card)->token++;
+    ((tri_address_header_t *) world.ranks[1].addresses)->token++;
     CHECK(NULL == subnets_used((void *) 0));
     PROGRESS_UNTIL(counters_of(1).packets_dropped > 0);
     finish();
@@ -166,7 +167,8 @@ TEST(ranks_agree_on_ip_paths_that_only_one_library_doubts)
     CHECK(world_start(1, memory_open_modules, &rail_configs[1]));
     const void *theirs = subnets_used((void *) 1);
     CHECK(NULL != theirs && theirs == subnets_used((void *) 0));
-    CHECK_EQUAL(add_peer(btl_of(0), 1)->reach, add_peer(btl_of(1), 0)->reach);
+    CHECK_EQUAL(tri_peer_rail(add_peer(btl_of(0), 1)).reach,
+                tri_peer_rail(add_peer(btl_of(1), 0)).reach);
     finish();
 }
 

@@ -12,8 +12,7 @@
 #include <unistd.h>
 
 #include "fixture.h"
-#include "opal/mca/common/trident/msg/backlog.h"
-#include "opal/mca/common/trident/msg/buffer.h"
+#include "opal/mca/common/trident/btl/btl.h"
 
 static const memory_config_t socket_like = {SOCKET_LIKE};
 
@@ -258,7 +257,7 @@ TEST(finalize_never_gives_up_on_buffered_sends)
     progress(0);
     progress(0);
     CHECK(all_completed());
-    world.ranks[0].instance.settings.drain_timeout_ms = 1;
+    world.ranks[0].component.settings.drain_timeout_ms = 1;
     memory_poll_hook = answer_after_the_drain_timeout;
     btl_of(0)->btl_finalize(btl_of(0));
     memory_poll_hook = NULL;
@@ -298,9 +297,10 @@ TEST(arrivals_are_kept_within_a_bound_and_strand_no_send)
         }
         tri_service_run(context_of(0));
     }
-    CHECK(tri_kept_is_full(&context_of(0)->kept) && arrived == traffic.arrived);
-    CHECK(context_of(0)->kept.bytes
-          < TRI_KEPT_LIMIT + (size_t) SENDERS * (TRI_FLOW_WINDOW + (size_t) 2 * SOCKET_CAPACITY));
+    CHECK(tri_deferred_is_full(&context_of(0)->deferred) && arrived == traffic.arrived);
+    CHECK(context_of(0)->deferred.bytes
+          < TRI_DEFERRED_LIMIT
+                + (size_t) SENDERS * (TRI_FLOW_WINDOW + (size_t) 2 * SOCKET_CAPACITY));
     /* Those sends are complete, so they must leave however much is kept. */
     run_service_until_arrival(last);
     settle();
@@ -339,7 +339,7 @@ TEST(a_peer_that_finalizes_while_we_are_away_has_not_failed)
         isend(0, 2, 3000);
     }
     const message_t *last = isend(1, 0, 8);
-    world.ranks[1].instance.settings.drain_timeout_ms = 1;
+    world.ranks[1].component.settings.drain_timeout_ms = 1;
     btl_of(1)->btl_finalize(btl_of(1));
     tri_service_run(context_of(0));
     memory_cut(0, 1);

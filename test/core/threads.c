@@ -103,7 +103,7 @@ static void open_two_contexts(const memory_config_t *config)
     start_threaded(2, 2, config);
     connect_pair();
     run_threads(2, send_one);
-    PROGRESS_UNTIL(0 != endpoint_of(0, 1)->open && 0 != endpoint_of(1, 0)->open);
+    PROGRESS_UNTIL(0 != endpoint_of(0, 1)->wired_up && 0 != endpoint_of(1, 0)->wired_up);
     settle();
 }
 
@@ -140,22 +140,22 @@ TEST(threads_that_only_send_post_what_others_have_left)
 
     open_two_contexts(&config);
     run_threads(1, send_a_hundred);
-    const tri_conn_t *conn = tri_peer_messages(endpoint_of(0, 1), context_of(0, 1));
-    CHECK(conn->backlog_bytes > 0);
+    const tri_stream_t *stream = tri_peer_messages(endpoint_of(0, 1), context_of(0, 1));
+    CHECK(stream->backlog_bytes > 0);
     for (int i = 0; i < 1000; i++) {
         send_message(0, 1, 8, BY_SENDI, TRI_TAG_FIN);
     }
-    CHECK_EQUAL(conn->backlog_bytes, 0);
+    CHECK_EQUAL(stream->backlog_bytes, 0);
     settle();
     finish();
 }
 
 static void fail_our_half(tri_context_t *context)
 {
-    tri_conn_t *conn = tri_conn_find(context, tri_name_of(&world.ranks[1].proc));
+    tri_stream_t *stream = tri_stream_find(context, tri_name_of(&world.ranks[1].proc));
 
-    if (1 == context->index && NULL != conn) {
-        tri_conn_fail(conn, "no endpoint could be made");
+    if (1 == context->index && NULL != stream) {
+        tri_stream_fail(stream, "no endpoint could be made");
     }
 }
 
@@ -171,7 +171,7 @@ TEST(threads_keep_out_of_a_context_that_works_one_way)
         progress_all(300);
     }
     settle();
-    CHECK(2 == counters_of(0).contexts && 0 == endpoint_of(0, 1)->open);
+    CHECK(2 == counters_of(0).contexts && 0 == endpoint_of(0, 1)->wired_up);
     finish();
 }
 
@@ -207,10 +207,10 @@ static void answer_unevenly(tri_context_t *context)
     const bool is_late = ++polls > 100;
     for (unsigned index = 0; index <= is_late; index++) {
         tri_context_lock(context_of(1, index));
-        tri_context_advance(context_of(1, index));
+        tri_context_progress(context_of(1, index));
         tri_context_unlock(context_of(1, index));
     }
-    CHECK(is_late || TRI_CONN_READY == endpoint_of(1, 0)->messages->state);
+    CHECK(is_late || TRI_STREAM_READY == endpoint_of(1, 0)->messages->state);
 }
 
 /* The peer may close on hearing it, and would leave the others unanswered. */
@@ -223,7 +223,8 @@ TEST(goodbye_in_the_first_context_comes_last)
     memory_poll_hook = answer_unevenly;
     btl_of(0)->btl_finalize(btl_of(0));
     memory_poll_hook = NULL;
-    CHECK(TRI_CONN_LEFT == endpoint_of(1, 0)->messages->state && traffic.arrived == traffic.sent);
+    CHECK(TRI_STREAM_CLOSED == endpoint_of(1, 0)->messages->state
+          && traffic.arrived == traffic.sent);
     finish();
 }
 
@@ -231,7 +232,7 @@ static void answer_in_the_first_alone(tri_context_t *context)
 {
     if (context->module == tri_module_of(btl_of(0))) {
         tri_context_lock(context_of(1, 0));
-        tri_context_advance(context_of(1, 0));
+        tri_context_progress(context_of(1, 0));
         tri_context_unlock(context_of(1, 0));
     }
 }
@@ -242,11 +243,11 @@ TEST(finalize_ends_once_the_first_context_has_its_answer)
 
     open_two_contexts(&config);
     run_threads(1, send_one);
-    world.ranks[0].instance.settings.drain_timeout_ms = UINT32_MAX;
+    world.ranks[0].component.settings.drain_timeout_ms = UINT32_MAX;
     memory_poll_hook = answer_in_the_first_alone;
     btl_of(0)->btl_finalize(btl_of(0));
     memory_poll_hook = NULL;
-    CHECK(TRI_CONN_LEFT == endpoint_of(1, 0)->messages->state && 0 == world.ranks[0].shown);
+    CHECK(TRI_STREAM_CLOSED == endpoint_of(1, 0)->messages->state && 0 == world.ranks[0].shown);
     PROGRESS_UNTIL(traffic.arrived == traffic.sent);
     finish();
 }

@@ -210,7 +210,7 @@ TEST(a_failed_access_ends_the_job_under_any_pml)
     start_windows(2, &config);
     connect_pair();
     tri_module_of(btl_of(0))->error_callback = NULL;
-    tri_conn_leave(endpoint_of(0, 1)->messages);
+    WITHIN(0, tri_stream_close(endpoint_of(0, 1)->messages));
     access_get(&get);
     access_flush(0);
     CHECK(world.ranks[0].has_ended_job && NULL != strstr(world.ranks[0].last_shown, "finalizes"));

@@ -16,7 +16,7 @@ static const memory_config_t config = {SOCKET_LIKE, .connect_polls = 1};
 /* Carries the message that rank 0 has queued and cannot post yet, then a put to no region. */
 static packet_t good_packet(void)
 {
-    return (packet_t){{world.ranks[1].instance.token, world.ranks[0].directory.self, {0}, 0},
+    return (packet_t){{world.ranks[1].component.token, world.ranks[0].runtime.self, {0}, 0},
                       {sizeof(uint64_t), TRI_RECORD_MESSAGE, TRI_TAG_MATCH, 0},
                       0,
                       {sizeof(tri_rma_header_t) + 8, TRI_RECORD_PUT, 0, 0},
@@ -30,8 +30,8 @@ static void feed(const void *packet, size_t length, size_t misalignment)
 
     CHECK(NULL != block);
     memcpy(block + misalignment, packet, length);
-    tri_packet_arrived(tri_module_of(btl_of(1))->context, TRI_LANE_MESSAGES, block + misalignment,
-                       length);
+    WITHIN(1, tri_packet_arrived(tri_module_of(btl_of(1))->context->worker, TRI_LANE_MESSAGES,
+                                 block + misalignment, length));
     free(block);
 }
 
@@ -95,7 +95,7 @@ TEST(a_malformed_packet_from_a_peer_fails_the_connection)
     CHECK_FAILS_WITH(first.tag = MCA_BTL_TAG_USR + 1, "nothing in this process handles");
     CHECK_FAILS_WITH(second.kind = 0, "malformed");
     CHECK_FAILS_WITH(second.kind = 200, "malformed");
-    CHECK_FAILS_WITH(second.kind = TRI_RECORD_GOODBYE, "malformed");
+    CHECK_FAILS_WITH(second.kind = TRI_RECORD_DISCONNECT, "malformed");
     CHECK_FAILS_WITH(second.kind = TRI_RECORD_SKIP, "malformed");
     CHECK_FAILS_WITH(second.kind = TRI_RECORD_GET, "malformed");
     CHECK_FAILS_WITH(second.length++, "malformed");
@@ -150,16 +150,18 @@ TEST(random_damage_to_the_cores_records_harms_nothing)
 
 TEST(a_damaged_card_is_refused)
 {
-    tri_card_t card;
+    tri_address_list_t card;
 
     start(2, &config);
     rank_t *rank = &world.ranks[1];
-    for (size_t length = 0; length <= rank->card_length + 1; length++) {
-        void *bytes = memcpy(test_alloc(length), rank->card, tri_min(length, rank->card_length));
-        CHECK_EQUAL(tri_card_parse(&card, bytes, length), length == rank->card_length);
-        tri_card_release(&card);
+    for (size_t length = 0; length <= rank->addresses_length + 1; length++) {
+        void *bytes = memcpy(test_alloc(length), rank->addresses,
+                             tri_min(length, rank->addresses_length));
+        CHECK_EQUAL(TRI_OK == tri_address_list_parse(&card, bytes, length),
+                    length == rank->addresses_length);
+        tri_address_list_release(&card);
     }
-    ((tri_card_header_t *) rank->card)->version++;
+    ((tri_address_header_t *) rank->addresses)->version++;
     CHECK(NULL == add_peer(btl_of(0), 1));
     CHECK(NULL != strstr(world.ranks[0].last_shown, "wire version"));
     finish();

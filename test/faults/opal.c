@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* What Trident asks OPAL and libevent to make. */
-#include "opal/mca/common/trident/compat/ompi.h"
+#include "opal/mca/common/trident/util/compat.h"
 
 #include "fault.h"
 #include "opal/class/opal_free_list.h"

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A peer's card, read by a rank with several modules. The first byte says whether the peer has the
- * lower name, and whether it answers probes. A card is either refused with a reason, or gives each
- * module the same route each time.
+ * A peer's address list, read by a rank with several modules. The first byte says whether the peer
+ * has the lower name, and whether it answers probes. A list is either refused with a reason, or
+ * gives each module the same route each time.
  */
 #include "harness.h"
 
@@ -20,7 +20,7 @@ static void answer_probe(int socket, const void *datagram, size_t length)
 
     CHECK_EQUAL(length, sizeof(probe));
     memcpy(&probe, datagram, length);
-    probe.kind |= TRI_PROBE_ANSWER;
+    probe.kind |= TRI_PROBE_REPLY;
     sealed_deliver(socket, &probe, length);
 }
 
@@ -38,16 +38,22 @@ static bool check_route(tri_module_t *module, unsigned peer)
 {
     const tri_name_t name = tri_name_of(&world.ranks[peer].proc);
     const tri_peer_t *added = add_peer(&module->btl, peer);
-    tri_route_t route;
+    const tri_rail_t rail = tri_rail_find(module->device, name);
+    tri_rail_address_t address;
 
-    if (!tri_route_find(module, name, &route)) {
+    if (TRI_REACH_NONE == rail.reach) {
         CHECK(NULL == added);
         return false;
     }
-    CHECK(route.address_length <= TRI_ADDRESS_MAX && route.partner < TRI_MAX_MODULES);
-    CHECK(route.contexts <= module->caps.contexts);
-    CHECK(route.is_spare ? NULL == added : NULL != added && added->partner == route.partner);
-    return !route.is_spare;
+    CHECK_EQUAL(tri_rail_look_up(module->device, name, rail, &address), TRI_OK);
+    CHECK(address.length <= TRI_ADDRESS_MAX && rail.remote_module < TRI_MAX_MODULES);
+    CHECK(rail.contexts <= module->caps.contexts);
+    if (rail.is_for_atomics_only) {
+        CHECK(NULL == added);
+        return false;
+    }
+    CHECK(NULL != added && tri_peer_rail(added).remote_module == rail.remote_module);
+    return true;
 }
 
 void fuzz_one(const uint8_t *data, size_t size)
@@ -60,19 +66,20 @@ void fuzz_one(const uint8_t *data, size_t size)
 
     start_rank(reader);
     sealed_on_send = choices & ANSWERS_PROBES ? answer_probe : NULL;
-    world.ranks[peer].card = exact_copy(input.next, input.left, 0);
-    world.ranks[peer].card_length = input.left;
+    world.ranks[peer].addresses = exact_copy(input.next, input.left, 0);
+    world.ranks[peer].addresses_length = input.left;
 
-    /* The directory's copy has a byte to spare, which would hide a read past the end. */
-    tri_card_t card;
-    const bool is_valid = tri_card_parse(&card, exact_copy(input.next, input.left, 0), input.left);
-    tri_card_release(&card);
+    /* The runtime's copy has a byte to spare, which would hide a read past the end. */
+    tri_address_list_t list;
+    const bool is_valid =
+        TRI_OK == tri_address_list_parse(&list, exact_copy(input.next, input.left, 0), input.left);
+    tri_address_list_release(&list);
 
     for (size_t i = 0; i < MODULES; i++) {
-        is_carried |= check_route(world.ranks[reader].instance.modules[i], peer);
+        is_carried |= check_route(world.ranks[reader].component.modules[i], peer);
     }
     CHECK(is_carried ? is_valid : 1 == world.ranks[reader].shown);
-    (void) add_peer(&world.ranks[reader].instance.osc.btl, peer);
+    (void) add_peer(&world.ranks[reader].component.osc->btl, peer);
     fuzz_finish();
 }
 
@@ -81,9 +88,9 @@ void fuzz_make_seeds(void)
     for (unsigned peer = 0; peer < 2; peer++) {
         start_rank(peer);
         for (unsigned host = 0; host < 2; host++) {
-            ((tri_card_header_t *) world.ranks[peer].card)->host_id = host;
+            ((tri_address_header_t *) world.ranks[peer].addresses)->host_id = host;
             seed_byte(ANSWERS_PROBES | (0 == peer ? PEER_IS_LOWER : 0));
-            seed_bytes(world.ranks[peer].card, world.ranks[peer].card_length);
+            seed_bytes(world.ranks[peer].addresses, world.ranks[peer].addresses_length);
             seed_save("card");
         }
         fuzz_finish();

@@ -5,8 +5,8 @@
  * opened, answer only with valid packets, and go on serving a bystander.
  */
 #include "harness.h"
-#include "opal/mca/common/trident/msg/inbox.h"
-#include "opal/mca/common/trident/rma/rma.h"
+#include "opal/mca/common/trident/btl/btl.h"
+#include "opal/mca/common/trident/proto/fastbox.h"
 
 enum { PEER, TARGET, BYSTANDER, RANKS };
 enum { MESSAGE_SIZE = 512, REGION_SIZE = 1024, CONTEXTS = 3, SETTLING_CALLS = 6 };
@@ -48,22 +48,24 @@ static bool lies_in(const char *region, const void *start, size_t size)
     return offset <= REGION_SIZE && size <= REGION_SIZE - offset;
 }
 
-/* The in-memory transport's addresses are pointers, so an invitation's cannot be followed. */
-static void connect_safely(tri_conn_t *conn, const void *address, size_t length)
+/* The in-memory transport's addresses are pointers, so a wireup request's cannot be followed. */
+static void connect_safely(tri_link_t *link, const tri_remote_t *remote)
 {
-    const tri_context_t *peer = module_of(tri_name_rank(tri_peer_name(conn->peer)))->context;
+    const tri_worker_t *peer = module_of(tri_name_rank(remote->name))->context->worker;
+    tri_remote_t safe = *remote;
 
-    if (0 == conn->context->index) {
-        memory->connect(conn, address, length);
-    } else if (peer->address_length == length) {
-        memory->connect(conn, peer->address, length);
+    if (0 != link->worker->index) {
+        safe.address = peer->address;
+    }
+    if (peer->address_length == remote->address_length) {
+        memory->connect(link, &safe);
     } else {
-        tri_conn_fail(conn, "the peer's address is damaged");
+        tri_link_failed(link, "the peer's address is damaged");
     }
 }
 
 /* A get that is served with a put names its own destination. Its source is ours to check. */
-static tri_status_t put_safely(tri_conn_t *conn, tri_rma_t *first, size_t *count)
+static tri_status_t put_safely(tri_link_t *link, tri_transfer_t *first, size_t *count)
 {
     static char destination[REGION_SIZE];
 
@@ -71,7 +73,7 @@ static tri_status_t put_safely(tri_conn_t *conn, tri_rma_t *first, size_t *count
           || lies_in(regions[READ_ONLY], first->local, first->size));
     first->remote = (uintptr_t) destination;
     *count = 1;
-    return memory->put(conn, first, count);
+    return memory->put(link, first, count);
 }
 
 static void read_message(const mca_btl_base_segment_t *segment)
@@ -130,7 +132,7 @@ static void start_ranks(uint8_t form)
 static void open_regions(void)
 {
     static const uint32_t access[] = {MCA_BTL_REG_FLAG_ACCESS_ANY, MCA_BTL_REG_FLAG_REMOTE_READ};
-    mca_btl_base_module_t *osc = &world.ranks[TARGET].instance.osc.btl;
+    mca_btl_base_module_t *osc = &world.ranks[TARGET].component.osc->btl;
 
     CHECK(NULL != endpoint_of(TARGET, PEER) && NULL != add_peer(osc, PEER));
     for (size_t i = 0; i < REGIONS; i++) {
@@ -162,7 +164,7 @@ static void start_own_operations(void)
 
         completions[i] = 0;
         own_buffers[i] = calloc(1, size);
-        const tri_rma_request_t request = {
+        const tri_rma_args_t request = {
             .kind = kinds[i],
             .local = own_buffers[i],
             .size = size,
@@ -206,7 +208,7 @@ static void resolve_addresses(char *bytes, size_t length)
 
 static bool has_token(const frame_t *frame)
 {
-    const uint64_t token = world.ranks[TARGET].instance.token;
+    const uint64_t token = world.ranks[TARGET].component.token;
     return frame->length >= sizeof(token) && 0 == memcmp(frame->bytes, &token, sizeof(token));
 }
 
@@ -219,19 +221,19 @@ static void feed(const frame_t *frame)
     const bool is_bulk = (frame->how & ON_BULK_LANE) && 0 != config.lane_packet;
     const size_t offset = frame->how & MISALIGNED ? sizeof(uint32_t) : 0;
     const tri_counters_t before = context->counters;
-    const size_t conns = context->conns.count;
+    const size_t streams = context->stream_sets.count;
     char *block = exact_copy(frame->bytes, frame->length, offset);
 
     resolve_addresses(block + offset, frame->length);
     /* An input's number counts from that of the next packet, so that few are duplicates. */
-    const tri_conn_t *source = tri_conn_find(context, world.ranks[PEER].directory.self);
+    const tri_stream_t *source = tri_stream_find(context, world.ranks[PEER].runtime.self);
     source = is_bulk && NULL != source ? source->other_lane : source;
     if (NULL != source && frame->length > sizeof(tri_packet_header_t)) {
         *(uint32_t *) (block + offset
                        + offsetof(tri_packet_header_t, sequence)) += source->received;
     }
     tri_context_lock(context);
-    tri_packet_arrived(context, is_bulk ? TRI_LANE_BULK : TRI_LANE_MESSAGES, block + offset,
+    tri_packet_arrived(context->worker, is_bulk ? TRI_LANE_BULK : TRI_LANE_MESSAGES, block + offset,
                        frame->length);
     tri_context_unlock(context);
     free(block);
@@ -239,7 +241,7 @@ static void feed(const frame_t *frame)
     if (context->counters.packets_received == before.packets_received) {
         CHECK_EQUAL(context->counters.packets_dropped, before.packets_dropped + 1);
         CHECK(has_token(frame) || context->counters.messages_received == before.messages_received);
-        CHECK(has_token(frame) || context->conns.count == conns);
+        CHECK(has_token(frame) || context->stream_sets.count == streams);
     } else {
         CHECK(has_token(frame));
     }
@@ -248,16 +250,15 @@ static void feed(const frame_t *frame)
     }
 }
 
-/* The bytes go where the next letter is awaited, if the peer has earned an inbox. */
-static void feed_letters(const frame_t *frame)
+/* The bytes go where the next message is awaited, if the peer has been offered a fast box. */
+static void feed_fastbox(const frame_t *frame)
 {
-    const tri_conn_t *conn = tri_conn_find(module_of(TARGET)->context,
-                                           world.ranks[PEER].directory.self);
-    const tri_inbox_t *inbox = NULL != conn && config.shares_memory ? tri_rings_of(conn)->inbox
-                                                                    : NULL;
+    const tri_stream_t *stream = tri_stream_find(module_of(TARGET)->context,
+                                                 world.ranks[PEER].runtime.self);
+    const tri_fastbox_t *fastbox = NULL != stream ? tri_set_of(stream)->fastbox : NULL;
 
-    if (NULL != inbox) {
-        memcpy((void *) inbox->next, frame->bytes, tri_min(frame->length, TRI_INBOX_SLACK));
+    if (NULL != fastbox && NULL != fastbox->rx.next) {
+        memcpy((void *) fastbox->rx.next, frame->bytes, tri_min(frame->length, TRI_FASTBOX_SLACK));
         progress(TARGET);
     }
 }
@@ -281,11 +282,11 @@ void fuzz_one(const uint8_t *data, size_t size)
 
     set_up(take_byte(&input));
     for (frame_t frame; take_frame(&input, &frame);) {
-        (frame.how & AS_LETTER ? feed_letters : feed)(&frame);
+        (frame.how & AS_LETTER ? feed_fastbox : feed)(&frame);
     }
     /* One who has the token can speak in any rank's name. */
     const bool is_bystander_unknown =
-        NULL == tri_map_find(&module_of(TARGET)->peers, world.ranks[BYSTANDER].directory.self);
+        NULL == tri_map_find(&module_of(TARGET)->peers, world.ranks[BYSTANDER].runtime.self);
     (void) endpoint_of(PEER, TARGET);
     progress_all(SETTLING_CALLS);
     if (is_bystander_unknown) {
@@ -315,7 +316,7 @@ static void append(packet_t *packet, const void *bytes, size_t length)
 static packet_t new_packet(void)
 {
     const tri_packet_header_t header = {
-        world.ranks[TARGET].instance.token, world.ranks[PEER].directory.self, {0}, 0};
+        world.ranks[TARGET].component.token, world.ranks[PEER].runtime.self, {0}, 0};
     packet_t packet = {0};
 
     append(&packet, &header, sizeof(header));
@@ -352,24 +353,24 @@ static void seed_messages(uint8_t form)
     seed_record(0, TRI_RECORD_SKIP, 3, "", 0);
     ((tri_packet_header_t *) batch.bytes)->sequence = 1024;
     seed_frame(0, batch.bytes, batch.length);
-    seed_record(0, TRI_RECORD_GOODBYE, 0, "", 0);
+    seed_record(0, TRI_RECORD_DISCONNECT, 0, "", 0);
     seed_save("messages");
 }
 
 static void seed_letters(uint8_t form)
 {
     const struct {
-        tri_letter_header_t header;
+        tri_fastbox_header_t header;
         char text[8];
-    } letter = {{.length = 6, .lap = tri_inbox_lap(0)}, "letter"};
+    } letter = {{.length = 6, .generation = tri_fastbox_generation(0)}, "letter"};
 
     seed_byte(form | FORM_SHARING);
     for (int i = 0; i < PACKETS_FOR_AN_OFFER; i++) {
         seed_record(0, TRI_RECORD_MESSAGE, TRI_TAG_MATCH, "small", 5);
     }
     seed_frame(AS_LETTER, &letter, sizeof(letter));
-    seed_record(THEN_PROGRESS, TRI_RECORD_INBOX, 0, &(tri_inbox_offer_t){0},
-                sizeof(tri_inbox_offer_t));
+    seed_record(THEN_PROGRESS, TRI_RECORD_FASTBOX, 0, &(tri_fastbox_offer_t){0},
+                sizeof(tri_fastbox_offer_t));
     seed_save("letters");
 }
 
@@ -377,8 +378,8 @@ static void seed_invitation(uint8_t form, tri_record_kind_t kind)
 {
     seed_byte(form);
     seed_record(THEN_PROGRESS, kind, 1, "address", sizeof(void *));
-    seed_record(IN_FURTHER_CONTEXT, TRI_RECORD_HELLO, 0, "", 0);
-    seed_record(IN_FURTHER_CONTEXT, TRI_RECORD_HELLO, 1, "", 0);
+    seed_record(IN_FURTHER_CONTEXT, TRI_RECORD_WIREUP_PING, 0, "", 0);
+    seed_record(IN_FURTHER_CONTEXT, TRI_RECORD_WIREUP_PING, 1, "", 0);
     seed_record(0, kind, CONTEXTS, "address", sizeof(void *));
     seed_save("invitation");
 }
@@ -408,12 +409,12 @@ static void seed_accesses(uint8_t form)
     seed_access(form, TRI_RECORD_PUT, last_word, 8);
     seed_access(form, TRI_RECORD_PUT, read_only, 8);
     seed_access(form, TRI_RECORD_GET, read_only, 0);
-    seed_access(form, TRI_RECORD_PUT_BACK, read_only, 8);
+    seed_access(form, TRI_RECORD_GET_BY_PUT, read_only, 8);
     seed_access(form, TRI_RECORD_ATOMIC, last_word, sizeof(tri_atomic_t));
     seed_access(form, TRI_RECORD_GET_REPLY, got, 8);
     seed_access(form, TRI_RECORD_GET_REPLY,
                 (tri_rma_header_t){first_transfer + OUR_GET, 0, 0, size, size - 7, 8, 0}, 8);
-    seed_access(form, TRI_RECORD_PUT_BACK_REPLY, got, 0);
+    seed_access(form, TRI_RECORD_GET_BY_PUT_REPLY, got, 0);
     seed_access(form, TRI_RECORD_PUT_REPLY,
                 (tri_rma_header_t){first_transfer + OUR_PUT, 0, 0, size, 0, 8, 0}, 0);
     seed_access(form, TRI_RECORD_ATOMIC_REPLY,
@@ -427,7 +428,7 @@ void fuzz_make_seeds(void)
     for (size_t i = 0; i < tri_count_of(forms); i++) {
         set_up(forms[i]);
         seed_messages(forms[i]);
-        seed_invitation(forms[i], 0 == i ? TRI_RECORD_INVITATION : TRI_RECORD_ACCEPTANCE);
+        seed_invitation(forms[i], 0 == i ? TRI_RECORD_WIREUP_REQUEST : TRI_RECORD_WIREUP_REPLY);
         seed_letters(forms[i]);
         seed_accesses(forms[i]);
         tear_down();

@@ -3,7 +3,7 @@
  * The parameters that every component has, and those of other frameworks that we read. Each is
  * refused with a remedy, or else two ranks that have it exchange messages, a put and a get.
  */
-#include "opal/mca/common/trident/mca/wishes.h"
+#include "opal/mca/common/trident/btl/btl.h"
 #include "settings.h"
 
 typedef struct other_types {
@@ -45,11 +45,11 @@ static void exchange_with(const tri_settings_t *settings)
 
 void fuzz_one(const uint8_t *data, size_t size)
 {
-    const tri_wishes_t wishes = tri_wishes_of(settings_open(data, size));
+    const tri_job_options_t wishes = tri_job_options_read(settings_open(data, size));
     tri_settings_t settings;
     other_types_t others;
 
-    CHECK(!wishes.ob1_uses_all_rdma || NULL != tri_wishes_objection(&wishes, true));
+    CHECK(!wishes.ob1_uses_all_rdma || NULL != tri_reason_against_windows(&wishes, true));
     (void) settings_read(other_params, &others);
     if (settings_read(tri_settings_params, &settings)) {
         exchange_with(&settings);

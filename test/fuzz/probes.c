@@ -35,17 +35,17 @@ static void count_answer(TRI_UNUSED int socket, TRI_UNUSED const void *datagram,
 
 static void ask(unsigned rank, const frame_t *frame)
 {
-    const tri_instance_t *instance = &world.ranks[rank].instance;
+    const tri_component_t *component = &world.ranks[rank].component;
     const uint64_t dropped = counters_of(rank).packets_dropped;
 
     answers = 0;
-    sealed_deliver(instance->prober.listeners[frame->how / 2 % MODULES].socket, frame->bytes,
-                   frame->length);
+    sealed_deliver(component->probe_server->listeners[frame->how / 2 % MODULES].socket,
+                   frame->bytes, frame->length);
     sealed_run_events();
     CHECK_EQUAL(answers + counters_of(rank).packets_dropped - dropped, 1);
     CHECK(0 == answers
           || (sizeof(tri_probe_t) == frame->length
-              && 0 == memcmp(frame->bytes, &instance->token, sizeof(instance->token))));
+              && 0 == memcmp(frame->bytes, &component->token, sizeof(component->token))));
 }
 
 static void answer(int socket, TRI_UNUSED const void *datagram, TRI_UNUSED size_t length)
@@ -70,19 +70,20 @@ void fuzz_one(const uint8_t *data, size_t size)
     }
     sealed_on_send = answer;
     for (size_t i = 0; i < MODULES; i++) {
-        const tri_peer_t *peer = add_peer(&world.ranks[rank].instance.modules[i]->btl, 1 - rank);
+        const tri_peer_t *peer = add_peer(&world.ranks[rank].component.modules[i]->btl, 1 - rank);
 
         CHECK(NULL == peer
-              || (peer->partner < MODULES
-                  && ips[rank][i].version == ips[1 - rank][peer->partner].version));
+              || (tri_peer_rail(peer).remote_module < MODULES
+                  && ips[rank][i].version
+                         == ips[1 - rank][tri_peer_rail(peer).remote_module].version));
     }
     fuzz_finish();
 }
 
 static void seed_probe(uint8_t how, unsigned asker, uint32_t kind, uint32_t path)
 {
-    const tri_probe_t probe = {world.ranks[1 - asker].instance.token,
-                               world.ranks[asker].directory.self,
+    const tri_probe_t probe = {world.ranks[1 - asker].component.token,
+                               world.ranks[asker].runtime.self,
                                kind,
                                path,
                                {{2, 1, 0}}};
@@ -101,9 +102,9 @@ void fuzz_make_seeds(void)
 
         seed_byte((uint8_t) rank);
         for (uint32_t path = 0; path < 5; path++) {
-            seed_probe(AS_ANSWER, rank, TRI_PROBE_PING | TRI_PROBE_ANSWER, path);
+            seed_probe(AS_ANSWER, rank, TRI_PROBE_PING | TRI_PROBE_REPLY, path);
         }
-        seed_probe(AS_ANSWER, rank, TRI_PROBE_PROPOSAL | TRI_PROBE_ANSWER, 0);
+        seed_probe(AS_ANSWER, rank, TRI_PROBE_PROPOSAL | TRI_PROBE_REPLY, 0);
         seed_save("answers");
     }
     fuzz_finish();

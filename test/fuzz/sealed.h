@@ -10,7 +10,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "opal/mca/common/trident/compat/ompi.h"
+#include "opal/mca/common/trident/util/compat.h"
 
 /* Sees each datagram that the product sends. May be NULL. */
 extern void (*sealed_on_send)(int socket, const void *datagram, size_t length);

@@ -4,7 +4,7 @@
 #define FUZZ_SETTINGS_H
 
 #include "harness.h"
-#include "opal/mca/common/trident/mca/param.h"
+#include "opal/mca/common/trident/btl/btl.h"
 
 /* As from tri_user_values_read. They and the text values last until settings_close. */
 char **settings_open(const uint8_t *data, size_t size);

@@ -1,24 +1,24 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A rank's summary. Whatever it holds, the report is printable text. */
 #include "harness.h"
-#include "opal/mca/common/trident/summary/digest.h"
+#include "opal/mca/common/trident/btl/btl.h"
 
 void fuzz_one(const uint8_t *data, size_t size)
 {
-    static tri_digest_t digest;
+    static tri_report_t digest;
     void *summary = exact_copy(data, size, 0);
     char *text = NULL;
     size_t length = 0;
     FILE *out = open_memstream(&text, &length);
 
     CHECK(NULL != out);
-    CHECK_EQUAL(tri_digest_add(&digest, summary, size), tri_digest_add(&digest, summary, size));
-    tri_digest_write(&digest, 2, out);
+    CHECK_EQUAL(tri_report_add(&digest, summary, size), tri_report_add(&digest, summary, size));
+    tri_report_write(&digest, 2, out);
     CHECK_EQUAL(fclose(out), 0);
     for (size_t i = 0; i < length; i++) {
         CHECK('\n' == text[i] || (text[i] >= ' ' && text[i] <= '~'));
     }
-    tri_digest_clear(&digest);
+    tri_report_clear(&digest);
     free(text);
     free(summary);
 }

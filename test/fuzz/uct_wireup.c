@@ -8,7 +8,7 @@ enum { PEER = 5, THEN_COLLECT = 1, THEN_SEND = 2, MSG_IS_LAST = 4 };
 
 static const memory_config_t config = {0};
 static tri_uct_wireup_t wireup;
-static tri_side_address_t address;
+static tri_udp_address_t address;
 static unsigned acks;
 
 static void count_ack(TRI_UNUSED int socket, const void *datagram, size_t length)
@@ -31,8 +31,8 @@ static void start_wireup(void)
     world_start_all(memory_open_modules, &config);
     wireup = (tri_uct_wireup_t){0};
     CHECK(TRI_OK
-          == tri_uct_wireup_start(&wireup, tri_module_of(btl_of(0))->context,
-                                  &world.ranks[0].instance, 1000, &address));
+          == tri_uct_wireup_start(&wireup, tri_module_of(btl_of(0))->context->worker,
+                                  &world.ranks[0].component, 1000, &address));
     sealed_on_send = count_ack;
     send_msg(TRI_LANE_MESSAGES, false);
     send_msg(TRI_LANE_BULK, true);

@@ -48,7 +48,7 @@ static struct ibv_context verbs = {.device = &device,
                                            .post_recv = post_recv,
                                            .post_srq_recv = post_srq_recv}};
 
-void device_open_modules(tri_instance_t *instance, const void *argument)
+void device_open_modules(tri_component_t *component, const void *argument)
 {
     static tri_ib_devices_t devices = {.users = 1, .lock = PTHREAD_MUTEX_INITIALIZER};
     const device_config_t *config = argument;
@@ -71,9 +71,9 @@ void device_open_modules(tri_instance_t *instance, const void *argument)
     tri_ib_class_t classes[TRI_IB_LANES];
 
     last_qp_number = 0;
-    if (tri_ib_filters_are_valid(instance, config->params)
-        && TRI_OK == tri_ib_classes_make(instance, config->params, classes)) {
-        tri_ib_module_open(instance, config->params, classes, &port, 1);
+    if (tri_ib_filters_are_valid(component, config->params)
+        && TRI_OK == tri_ib_classes_make(component, config->params, classes)) {
+        tri_ib_module_open(component, config->params, classes, &port, 1);
     }
 }
 

@@ -15,7 +15,7 @@ typedef struct device_config {
 } device_config_t;
 
 /* For world_start, with a device_config_t. Opens btl_openib's module on the device. */
-void device_open_modules(tri_instance_t *instance, const void *argument);
+void device_open_modules(tri_component_t *component, const void *argument);
 
 /* Has the context serve one event of rdmacm. Without an id, it is a request on a new one. */
 void device_serve_event(tri_ib_context_t *context, enum rdma_cm_event_type type,

@@ -24,7 +24,7 @@ static void count_datagram(TRI_UNUSED int socket, const void *datagram, size_t l
 static tri_ib_qp_t *qp_to(unsigned rank)
 {
     return tri_ib_qp_named(
-        tri_map_find(&context->lanes[TRI_LANE_MESSAGES].qps, world.ranks[rank].directory.self));
+        tri_map_find(&context->lanes[TRI_LANE_MESSAGES].qps, world.ranks[rank].runtime.self));
 }
 
 static void start_connecting(unsigned rank)
@@ -47,7 +47,7 @@ static void set_up(uint8_t form)
     fuzz_prepare(RANKS);
     world.settings.probe_timeout_ms = 0;
     world_start_all(device_open_modules, &config);
-    context = tri_ib_context_of(tri_module_of(btl_of(TARGET))->context);
+    context = tri_ib_context_of(tri_module_of(btl_of(TARGET))->context->worker);
     sealed_on_send = count_datagram;
     start_connecting(LOWER);
     start_connecting(HIGHER);
@@ -133,9 +133,9 @@ static void seed_cm_msg(uint8_t how, unsigned source, tri_ib_cm_kind_t kind)
 {
     tri_ib_oob_msg_t datagram = {tri_ib_cm_msg_make(qp_to(LOWER), kind), 9, 0, IBV_MTU_1024};
 
-    datagram.msg.token = world.ranks[TARGET].instance.token;
-    datagram.msg.source_token = world.ranks[source].instance.token;
-    datagram.msg.source = world.ranks[source].directory.self;
+    datagram.msg.token = world.ranks[TARGET].component.token;
+    datagram.msg.source_token = world.ranks[source].component.token;
+    datagram.msg.source = world.ranks[source].runtime.self;
     datagram.msg.ctrl = 0;
     seed_frame(how | (HIGHER == source ? ABOUT_HIGHER : 0) | THEN_PROGRESS, &datagram,
                DATAGRAM == how ? sizeof(datagram) : sizeof(datagram.msg));

@@ -5,8 +5,7 @@
 #include <unistd.h>
 
 #include "../core/fixture.h"
-#include "opal/mca/common/trident/rma/hooks.h"
-#include "opal/mca/common/trident/rma/ucx_hooks.h"
+#include "opal/mca/common/trident/btl/btl.h"
 
 /* The patch only marks the code, and nothing calls sbrk while it is there. */
 TEST(a_patch_on_sbrk_hides_the_heap_unless_ucx_relays_it)
@@ -20,7 +19,7 @@ TEST(a_patch_on_sbrk_hides_the_heap_unless_ucx_relays_it)
     *code ^= 1;
     const bool heap_is_watched = tri_hooks_watch((char *) in_heap - 1);
     *code ^= 1;
-    CHECK_EQUAL(heap_is_watched, tri_ucx_hooks_are_followed());
+    CHECK_EQUAL(heap_is_watched, NULL != dlopen("libucm.so.0", RTLD_LAZY | RTLD_NOLOAD));
     CHECK(tri_hooks_watch(&page));
     tri_hooks_release();
 }

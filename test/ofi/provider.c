@@ -74,9 +74,9 @@ TEST(strangers_packets_are_dropped_and_traffic_goes_on)
     start(2);
     isend(0, 1, 8);
     settle();
-    tri_conn_t *conn = endpoint_of(0, 1)->messages;
+    tri_stream_t *stream = endpoint_of(0, 1)->messages;
     for (size_t i = 0; i < tri_count_of(lengths); i++) {
-        PROGRESS_UNTIL(TRI_OK == tri_ofi_inject(conn, junk, lengths[i]));
+        PROGRESS_UNTIL(TRI_OK == tri_ofi_inject(&stream->link, junk, lengths[i]));
         isend(0, 1, 100 * i);
     }
     settle();
@@ -124,7 +124,7 @@ static void put_run(size_t count, size_t size, size_t stride)
 TEST(each_put_takes_the_cheapest_call)
 {
     start(2);
-    const struct fi_info *info = tri_ofi_module_of(tri_module_of(btl_of(0)))->info;
+    const struct fi_info *info = tri_ofi_module_of(tri_module_of(btl_of(0))->device)->info;
     isend(0, 1, 8);
     settle();
 

@@ -25,12 +25,12 @@ static void start(unsigned size)
 
 static tri_ib_module_t *module_of(unsigned rank)
 {
-    return tri_ib_module_of(tri_module_of(btl_of(rank)));
+    return tri_ib_module_of(tri_module_of(btl_of(rank))->device);
 }
 
 tri_ib_context_t *context_of(unsigned rank)
 {
-    return tri_ib_context_of(module_of(rank)->core.context);
+    return tri_ib_context_of(module_of(rank)->core.workers[0]);
 }
 
 TEST(random_traffic)
@@ -196,7 +196,7 @@ TEST(an_answer_brings_the_credit_for_the_next_large_packet)
         isend(from, 1 - from, 20000);
         settle();
     }
-    const tri_ib_qp_t *bulk = tri_ib_qp_of(endpoint_of(0, 1)->messages->other_lane);
+    const tri_ib_qp_t *bulk = tri_ib_qp_of(&endpoint_of(0, 1)->messages->other_lane->link);
     CHECK(1 == bulk->sent && (!bulk->needs_credits || bulk->allowed != bulk->sent));
     traffic_end();
 }
@@ -224,14 +224,14 @@ TEST(a_stranger_is_refused)
     prepare(3);
     params.connect_timeout = 1500;
     world_start_all(tri_ib_open_modules, &params);
-    ((tri_card_header_t *) world.ranks[1].card)->token++;
+    ((tri_address_header_t *) world.ranks[1].addresses)->token++;
     const message_t *refused = isend(0, 1, 8);
     PROGRESS_UNTIL(all_completed());
     CHECK(OPAL_ERR_UNREACH == refused->status && 1 == world.ranks[0].errors);
     PROGRESS_UNTIL(counters_of(1).packets_dropped > 0);
     CHECK(NULL == context_of(1)->cq_groups && 0 == world.ranks[1].shown);
 
-    ((tri_card_header_t *) world.ranks[1].card)->token--;
+    ((tri_address_header_t *) world.ranks[1].addresses)->token--;
     const message_t *welcome = isend(2, 1, 8);
     PROGRESS_UNTIL(1 == welcome->arrivals);
     traffic_end();
@@ -264,7 +264,7 @@ TEST(work_for_a_peer_that_vanished_fails)
     world_start_all(tri_ib_open_modules, &params);
     isend(0, 1, 8);
     settle();
-    tri_instance_close(&world.ranks[1].instance);
+    tri_component_close(&world.ranks[1].component);
     for (int i = 0; i < 300; i++) {
         isend(0, 1, 3000);
     }

@@ -5,7 +5,7 @@
 
 static const tri_ib_limits_t roomy = {32768, 1 << 20, true};
 
-static void open_nothing(TRI_UNUSED tri_instance_t *instance, TRI_UNUSED const void *config)
+static void open_nothing(TRI_UNUSED tri_component_t *component, TRI_UNUSED const void *config)
 {
 }
 
@@ -18,7 +18,7 @@ static bool make_classes(const char *receive_queues, tri_ib_class_t *classes)
     CHECK(!world_start(0, open_nothing, NULL));
     tri_params_set_defaults(tri_ib_param_table, &params);
     params.receive_queues = (char *) receive_queues;
-    return TRI_OK == tri_ib_classes_make(&world.ranks[0].instance, &params, classes);
+    return TRI_OK == tri_ib_classes_make(&world.ranks[0].component, &params, classes);
 }
 
 TEST(policy_depth_follows_the_logarithm_of_the_peers)
@@ -70,7 +70,7 @@ TEST(policy_takes_the_smallest_and_largest_receive_queues)
     CHECK(65536 + headers == lanes[1].buffer_size && lanes[1].shared && 32 == lanes[1].rd_num);
     for (size_t i = 0; i < tri_count_of(bad); i++) {
         CHECK(!make_classes(bad[i], lanes));
-        CHECK(NULL != strstr(world.ranks[0].instance.obstacle, "btl_test_receive_queues is"));
+        CHECK(NULL != strstr(world.ranks[0].component.skip_message, "btl_test_receive_queues is"));
     }
 }
 

@@ -9,7 +9,7 @@ static struct mca_btl_base_endpoint_t *endpoints[WINDOW_RANKS_MAX][WINDOW_RANKS_
 
 mca_btl_base_module_t *osc_of(unsigned rank)
 {
-    return &world.ranks[rank].instance.osc.btl;
+    return &world.ranks[rank].component.osc->btl;
 }
 
 struct mca_btl_base_endpoint_t *osc_endpoint_of(unsigned from, unsigned to)

@@ -2,7 +2,7 @@
 #include "crowd.h"
 
 #include "memory.h"
-#include "opal/mca/common/trident/route/ip.h"
+#include "opal/mca/common/trident/util/ip.h"
 
 enum { LANE_PACKET = 4096, ROUNDS_MAX = 100 };
 
@@ -23,7 +23,7 @@ void crowd_open(unsigned subjects, size_t peers)
     world.settings.contexts = 1;
     for (unsigned rank = 0; rank <= keeper; rank++) {
         CHECK(world_start(rank, memory_open_modules, &config));
-        CHECK(0 != tri_module_of(btl_of(rank))->beacon.address.port);
+        CHECK(0 != tri_module_of(btl_of(rank))->device->keepalive_address.port);
     }
     world.settings.peer_timeout_ms = 0;
 }
@@ -40,9 +40,9 @@ static void start_peer(unsigned peer)
 {
     CHECK(peer < world.size && world_start(peer, memory_open_modules, &config));
 
-    tri_card_entry_t *entry = (tri_card_entry_t *) ((tri_card_header_t *) world.ranks[peer].card
-                                                    + 1);
-    entry->beacon = tri_module_of(btl_of(keeper))->beacon.address;
+    tri_address_entry_t *entry =
+        (tri_address_entry_t *) ((tri_address_header_t *) world.ranks[peer].addresses + 1);
+    entry->keepalive = tri_module_of(btl_of(keeper))->device->keepalive_address;
 }
 
 static void settle_pair(unsigned subject, unsigned peer)
@@ -67,9 +67,9 @@ static void talk(unsigned subject, unsigned peer, acquaintance_t acquaintance)
     settle_pair(subject, peer);
     traffic_end();
 
-    const tri_conn_t *conn = endpoint_of(subject, peer)->messages;
-    CHECK(TRI_CONN_READY == conn->state && 0 != tri_conn_pulse(conn)->beacon.port);
-    CHECK((RENDEZVOUS == acquaintance) == (conn->may_await && NULL != conn->other_lane));
+    const tri_stream_t *stream = endpoint_of(subject, peer)->messages;
+    CHECK(TRI_STREAM_READY == stream->state && 0 != tri_stream_keepalive(stream)->address.port);
+    CHECK((RENDEZVOUS == acquaintance) == (stream->expects_reply && NULL != stream->other_lane));
 }
 
 void crowd_meet(unsigned subject, size_t peers, acquaintance_t acquaintance)
@@ -80,6 +80,6 @@ void crowd_meet(unsigned subject, size_t peers, acquaintance_t acquaintance)
         if (ADDED != acquaintance) {
             talk(subject, next_peer, acquaintance);
         }
-        tri_instance_close(&world.ranks[next_peer].instance);
+        tri_component_close(&world.ranks[next_peer].component);
     }
 }

@@ -3,7 +3,7 @@
  * Many peers for a few ranks under test, all with the default settings.
  *
  * So many instances cannot each have a socket. So a peer's instance lasts only while the peer is
- * being met, and its card names the beacon of one keeper, which answers for them all.
+ * being met, and its card names the keepalive listener of one keeper, which answers for them all.
  */
 #ifndef TEST_CROWD_H
 #define TEST_CROWD_H
@@ -13,7 +13,8 @@
 typedef enum acquaintance {
     ADDED,      /* and never contacted */
     EAGER,      /* small messages both ways */
-    RENDEZVOUS, /* a get too, so both lanes are open and the vigil knocks for as long as it lasts */
+    RENDEZVOUS, /* a get too, so both lanes are open and keepalive probes go on for as long as it
+                   lasts */
 } acquaintance_t;
 
 /* Starts ranks from 0 as the subjects, and leaves room for this many peers among them. */

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "epoch.h"
 
-#include "mishaps.h"
+#include "faults.h"
 
 enum { ENTRIES_MAX = 2048, TRANSFER_MAX = 3000, FIELD_BITS = 2, FIELD_MASK = 3 };
 
@@ -190,7 +190,7 @@ void epoch_check(void)
             CHECK(0 == access->completions && 0 == field_in(remote_of(entry), entry));
         } else {
             check_effect(entry);
-            mishaps_check_outcome(entry->operation, access->from, access->to, access->status);
+            faults_check_outcome(entry->operation, access->from, access->to, access->status);
         }
     }
 }

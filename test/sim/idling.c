@@ -4,8 +4,8 @@
  * instructions, and the benchmark measures time.
  *
  * In the benchmark, the two ranks take turns in short slices of this thread's CPU time. The median
- * slice shows the plain call, and the mean includes the vigil's sweeps and knocks. Those go by the
- * wall clock, so they cost the same share of a second however little of it the rank gets. The
+ * slice shows the plain call, and the mean includes the detector's ticks and probes. Those go by
+ * the wall clock, so they cost the same share of a second however little of it the rank gets. The
  * ratio is that for a rank with a core to itself.
  */
 #include "crowd.h"
@@ -77,17 +77,17 @@ static double measure(size_t connections, acquaintance_t acquaintance, uint64_t 
     const cost_t many = summarise(slices[MANY], count);
     const double plain_ratio = many.median_ns / one.median_ns;
     const double calls = (double) count * CALLS_IN_A_SLICE;
-    const double vigil_share = (many.mean_ns - plain_ratio * one.mean_ns) * calls / elapsed_ns;
+    const double keepalive_share = (many.mean_ns - plain_ratio * one.mean_ns) * calls / elapsed_ns;
 
     printf(
         "ns a call with 1 and %zu: median %.1f and %.1f, mean %.1f and %.1f on %.0f%% of a core\n",
         connections, one.median_ns, many.median_ns, one.mean_ns, many.mean_ns,
         100 * many.mean_ns * calls / elapsed_ns);
-    printf("the vigil takes %.2f%% of each second\n", 100 * vigil_share);
-    return plain_ratio / (1 - vigil_share);
+    printf("the detector takes %.2f%% of each second\n", 100 * keepalive_share);
+    return plain_ratio / (1 - keepalive_share);
 }
 
-/* By default a run lasts for peer_timeout, which takes in three rounds of knocks. */
+/* By default a run lasts for peer_timeout, which takes in three rounds of probes. */
 TEST(idling)
 {
     const size_t connections = test_setting("TEST_PEERS", 4096);

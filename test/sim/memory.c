@@ -6,8 +6,7 @@
 #include <unistd.h>
 
 #include "../support/check.h"
-#include "opal/mca/common/trident/core/peer.h"
-#include "opal/mca/common/trident/rma/atomic.h"
+#include "opal/mca/common/trident/btl/btl.h"
 #include "segments.h"
 
 /* One direction of a connection. It outlives both ends. */
@@ -28,9 +27,10 @@ typedef struct occurrence {
     event_kind_t kind;
     unsigned delay;
     path_t *path;
-    tri_conn_t *conn;
-    tri_op_t *op;
-    tri_rma_t *puts[8];
+    tri_link_t *link;
+    tri_request_t *request;
+    tri_transfer_t *puts[8];
+    tri_atomic_step_t *step;
     size_t length; /* of a packet; or the number of puts */
     uint64_t bytes[];
 } event_t;
@@ -51,7 +51,7 @@ typedef struct port {
 } port_t;
 
 typedef struct context {
-    tri_context_t core;
+    tri_worker_t core;
     port_t *port;
     uint64_t random;
     uint64_t history;
@@ -59,16 +59,16 @@ typedef struct context {
 } context_t;
 
 typedef struct module {
-    tri_module_t core;
+    tri_device_t core;
     const memory_config_t *config;
     unsigned contexts;
     bool stopped;
 } module_t;
 
-typedef struct conn {
-    tri_conn_t core;
+typedef struct memory_link {
+    tri_link_t core;
     path_t *path;
-} conn_t;
+} link_t;
 
 typedef struct range {
     uintptr_t base;
@@ -89,14 +89,14 @@ static path_t *paths;
 static uint8_t cut_lanes[MEMORY_CUT_RANKS][MEMORY_CUT_RANKS];
 static bool is_any_cut;
 
-static module_t *module_of(const tri_conn_t *conn)
+static module_t *module_of(const tri_link_t *link)
 {
-    return (module_t *) conn->context->module;
+    return (module_t *) link->worker->device;
 }
 
-static context_t *context_of(const tri_conn_t *conn)
+static context_t *context_of(const tri_link_t *link)
 {
-    return (context_t *) conn->context;
+    return (context_t *) link->worker;
 }
 
 static bool is_cut(const path_t *path)
@@ -122,62 +122,63 @@ static void queue(port_t *port, event_t *event)
     }
 }
 
-static event_t *new_event(event_kind_t kind, tri_conn_t *conn, tri_op_t *op, size_t length)
+static event_t *new_event(event_kind_t kind, tri_link_t *link, tri_request_t *request,
+                          size_t length)
 {
     event_t *event = test_alloc(sizeof(*event) + length);
-    module_t *module = module_of(conn);
+    module_t *module = module_of(link);
 
-    *event = (event_t){.kind = kind, .conn = conn, .op = op, .length = length};
-    event->path = ((conn_t *) conn)->path;
-    event->delay = module->config->reorder ? (unsigned) random_below(&context_of(conn)->random, 4)
+    *event = (event_t){.kind = kind, .link = link, .request = request, .length = length};
+    event->path = ((link_t *) link)->path;
+    event->delay = module->config->reorder ? (unsigned) random_below(&context_of(link)->random, 4)
                                            : 0;
     event->delay += SEND_DONE == kind ? module->config->completion_polls : 0;
     return event;
 }
 
-static void queue_own(tri_conn_t *conn, event_t *event)
+static void queue_own(tri_link_t *link, event_t *event)
 {
-    queue(context_of(conn)->port, event);
+    queue(context_of(link)->port, event);
 }
 
-static void connect_to(tri_conn_t *conn, const void *address, size_t length)
+static void connect_to(tri_link_t *link, const tri_remote_t *remote)
 {
-    module_t *module = module_of(conn);
+    module_t *module = module_of(link);
     path_t *path = test_alloc(sizeof(*path));
 
-    CHECK_EQUAL(length, sizeof(port_t *));
-    CHECK(NULL == ((conn_t *) conn)->path);
-    memcpy(&path->to, address, length);
-    path->from_rank = context_of(conn)->port->rank;
+    CHECK_EQUAL(remote->address_length, sizeof(port_t *));
+    CHECK(NULL == ((link_t *) link)->path);
+    memcpy(&path->to, remote->address, remote->address_length);
+    path->from_rank = context_of(link)->port->rank;
     path->to_rank = path->to->rank;
-    path->lane = conn->lane;
-    ((conn_t *) conn)->path = path;
+    path->lane = tri_link_lane(link);
+    ((link_t *) link)->path = path;
     pthread_mutex_lock(&lock);
     path->next = paths;
     paths = path;
     pthread_mutex_unlock(&lock);
 
     if (0 == module->config->connect_polls) {
-        tri_conn_ready(conn);
+        tri_link_up(link);
         return;
     }
-    event_t *event = new_event(CONNECTED, conn, NULL, 0);
-    event->delay = (unsigned) random_below(&context_of(conn)->random,
+    event_t *event = new_event(CONNECTED, link, NULL, 0);
+    event->delay = (unsigned) random_below(&context_of(link)->random,
                                            module->config->connect_polls);
-    queue_own(conn, event);
+    queue_own(link, event);
 }
 
-static tri_status_t admit(tri_conn_t *conn)
+static tri_status_t admit(tri_link_t *link)
 {
-    module_t *module = module_of(conn);
+    module_t *module = module_of(link);
 
-    CHECK(TRI_CONN_READY == conn->state || TRI_CONN_LEFT == conn->state);
+    CHECK(tri_link_is_up(link) || TRI_STREAM_CLOSED == tri_stream_of(link)->state);
     CHECK(!module->stopped);
-    if (is_cut(((conn_t *) conn)->path)) {
-        tri_conn_fail(conn, "the link was cut");
+    if (is_cut(((link_t *) link)->path)) {
+        tri_link_failed(link, "the link was cut");
         return TRI_FAILED;
     }
-    return random_below(&context_of(conn)->random, 100) < module->config->refuse_percent ? TRI_AGAIN
+    return random_below(&context_of(link)->random, 100) < module->config->refuse_percent ? TRI_AGAIN
                                                                                          : TRI_OK;
 }
 
@@ -195,18 +196,19 @@ static void launch(event_t *packet)
     queue(packet->path->to, packet);
 }
 
-static void transmit_once(tri_conn_t *conn, const struct iovec *iov, size_t count)
+static void transmit_once(tri_link_t *link, const struct iovec *iov, size_t count)
 {
-    module_t *module = module_of(conn);
+    module_t *module = module_of(link);
     const tri_caps_t *caps = &module->core.caps;
     size_t length = 0;
 
     for (size_t i = 0; i < count; i++) {
         length += iov[i].iov_len;
     }
-    CHECK(length <= caps->max_packet && conn->lane >= tri_module_lane(&module->core, length));
+    CHECK(length <= caps->max_packet
+          && tri_link_lane(link) >= tri_module_lane(module->core.module, length));
 
-    event_t *packet = new_event(STAGED_PACKET, conn, NULL, length);
+    event_t *packet = new_event(STAGED_PACKET, link, NULL, length);
     for (size_t i = 0, at = 0; i < count; at += iov[i++].iov_len) {
         memcpy((char *) packet->bytes + at, iov[i].iov_base, iov[i].iov_len);
     }
@@ -214,27 +216,27 @@ static void transmit_once(tri_conn_t *conn, const struct iovec *iov, size_t coun
         launch(packet);
     } else {
         packet->path->staged++;
-        queue_own(conn, packet);
+        queue_own(link, packet);
     }
 }
 
-static void transmit(tri_conn_t *conn, const struct iovec *iov, size_t count)
+static void transmit(tri_link_t *link, const struct iovec *iov, size_t count)
 {
-    const unsigned percent = module_of(conn)->config->repeat_percent;
+    const unsigned percent = module_of(link)->config->repeat_percent;
 
-    transmit_once(conn, iov, count);
-    if (0 != percent && random_below(&context_of(conn)->random, 100) < percent) {
-        transmit_once(conn, iov, count);
+    transmit_once(link, iov, count);
+    if (0 != percent && random_below(&context_of(link)->random, 100) < percent) {
+        transmit_once(link, iov, count);
     }
 }
 
-static tri_status_t inject(tri_conn_t *conn, const void *packet, size_t length)
+static tri_status_t inject(tri_link_t *link, const void *packet, size_t length)
 {
-    const tri_status_t status = admit(conn);
+    const tri_status_t status = admit(link);
 
-    CHECK(length <= module_of(conn)->config->inject_size);
+    CHECK(length <= module_of(link)->config->inject_size);
     if (TRI_OK == status) {
-        transmit(conn, &(struct iovec){(void *) packet, length}, 1);
+        transmit(link, &(struct iovec){(void *) packet, length}, 1);
     }
     return status;
 }
@@ -246,72 +248,76 @@ static bool covers(const void *rkey, uintptr_t base, size_t size)
     return base >= range.base && base + size <= range.end;
 }
 
-static void check_local(const tri_conn_t *conn, const tri_op_t *op, const void *base, size_t size)
+static void check_local(const tri_link_t *link, const tri_request_t *request, const void *base,
+                        size_t size)
 {
-    if (module_of(conn)->config->registered_buffers) {
-        CHECK(NULL != op->mr && covers(op->mr->rkey, (uintptr_t) base, size));
+    if (module_of(link)->config->registered_buffers) {
+        CHECK(NULL != request->mr && covers(request->mr->rkey, (uintptr_t) base, size));
     }
 }
 
-static tri_status_t send_packet(tri_conn_t *conn, tri_op_t *op)
+static tri_status_t send_packet(tri_link_t *link, tri_request_t *request)
 {
-    const tri_status_t status = admit(conn);
+    const tri_status_t status = admit(link);
 
-    CHECK(1 == op->iov_count || module_of(conn)->config->gather);
-    check_local(conn, op, op->iov[0].iov_base, op->iov[0].iov_len);
+    CHECK(1 == request->iov_count || module_of(link)->config->gather);
+    check_local(link, request, request->iov[0].iov_base, request->iov[0].iov_len);
     if (TRI_OK == status) {
-        transmit(conn, op->iov, op->iov_count);
-        queue_own(conn, new_event(SEND_DONE, conn, op, 0));
+        transmit(link, request->iov, request->iov_count);
+        queue_own(link, new_event(SEND_DONE, link, request, 0));
     }
     return status;
 }
 
-static tri_status_t post_rma(tri_conn_t *conn, tri_rma_t *first, size_t *count)
+static tri_status_t post_rma(tri_link_t *link, tri_transfer_t *first, size_t *count)
 {
-    const tri_status_t status = admit(conn);
+    const tri_status_t status = admit(link);
 
     if (TRI_OK == status) {
-        event_t *event = new_event(RMA, conn, NULL, 0);
+        event_t *event = new_event(RMA, link, NULL, 0);
 
         *count =
-            1 + random_below(&context_of(conn)->random, tri_min(*count, tri_count_of(event->puts)));
-        for (tri_op_t *op = &first->op; event->length < *count; op = op->next) {
-            check_local(conn, op, tri_rma_of(op)->local, tri_rma_of(op)->size);
-            event->puts[event->length++] = tri_rma_of(op);
-            event->op = op;
+            1 + random_below(&context_of(link)->random, tri_min(*count, tri_count_of(event->puts)));
+        for (tri_transfer_t *each = first; event->length < *count; each = each->next) {
+            check_local(link, each->request, each->local, each->size);
+            event->puts[event->length++] = each;
+            event->request = each->request;
         }
-        queue_own(conn, event);
+        queue_own(link, event);
     }
     return status;
 }
 
-static tri_status_t get(tri_conn_t *conn, tri_rma_t *rma)
+static tri_status_t get(tri_link_t *link, tri_transfer_t *transfer)
 {
-    return post_rma(conn, rma, &(size_t){1});
+    return post_rma(link, transfer, &(size_t){1});
 }
 
-static tri_status_t post_atomic(tri_conn_t *conn, tri_rma_t *rma, tri_atomic_step_t *step)
+static tri_status_t post_atomic(tri_link_t *link, tri_transfer_t *transfer, tri_atomic_step_t *step)
 {
-    const memory_config_t *config = module_of(conn)->config;
-    const tri_status_t status = admit(conn);
+    const memory_config_t *config = module_of(link)->config;
+    const tri_status_t status = admit(link);
 
     CHECK((sizeof(uint32_t) == step->size ? config->atomics32 : config->atomics64) >> step->op & 1);
-    check_local(conn, &rma->op, step, sizeof(*step));
+    check_local(link, transfer->request, step, sizeof(*step));
     if (TRI_OK == status) {
-        queue_own(conn, new_event(ATOMIC, conn, &rma->op, 0));
+        event_t *event = new_event(ATOMIC, link, transfer->request, 0);
+
+        event->puts[0] = transfer;
+        event->step = step;
+        queue_own(link, event);
     }
     return status;
 }
 
-static void perform_atomic(const tri_rma_t *rma)
+static void perform_atomic(const tri_transfer_t *transfer, tri_atomic_step_t *step)
 {
-    tri_atomic_step_t *step = tri_rma_step(rma);
     const tri_atomic_t atomic = {tri_atomic_load(&step->operand, step->size),
                                  tri_atomic_load(&step->compare, step->size), step->op, step->size};
     void *remote = (void *) (uintptr_t) step->address;
     tri_atomic_value_t value;
 
-    CHECK(0 == step->address % step->size && covers(rma->target.rkey, step->address, step->size));
+    CHECK(0 == step->address % step->size && covers(transfer->rkey, step->address, step->size));
     pthread_mutex_lock(&lock);
     memcpy(&value, remote, step->size);
     tri_atomic_store(&step->result, step->size, tri_atomic_perform(&atomic, &value));
@@ -323,14 +329,15 @@ static void perform_atomic(const tri_rma_t *rma)
 static void perform_rma(const event_t *event)
 {
     for (size_t i = 0; i < event->length; i++) {
-        const tri_rma_t *rma = event->puts[i];
-        void *remote = (void *) (uintptr_t) rma->remote;
+        const tri_transfer_t *transfer = event->puts[i];
+        void *remote = (void *) (uintptr_t) transfer->remote;
 
-        CHECK(module_of(event->conn)->config->put_only
-                  ? TRI_OP_PUT == rma->op.kind
-                  : covers(rma->target.rkey, rma->remote, rma->size));
-        memcpy(TRI_OP_PUT == rma->op.kind ? remote : rma->local,
-               TRI_OP_PUT == rma->op.kind ? rma->local : remote, rma->size);
+        CHECK(module_of(event->link)->config->put_only
+                  ? TRI_REQUEST_PUT == transfer->request->kind
+                  : covers(transfer->rkey, transfer->remote, transfer->size));
+        memcpy(TRI_REQUEST_PUT == transfer->request->kind ? remote : transfer->local,
+               TRI_REQUEST_PUT == transfer->request->kind ? transfer->local : remote,
+               transfer->size);
     }
 }
 
@@ -343,11 +350,11 @@ static void note_in_history(context_t *context, const event_t *event)
 /* An operation that fails may have taken effect: it was the answer that got lost. */
 static bool lands_despite_the_cut(const event_t *event)
 {
-    return module_of(event->conn)->config->loses_answers
-           && random_below(&context_of(event->conn)->random, 2);
+    return module_of(event->link)->config->loses_answers
+           && random_below(&context_of(event->link)->random, 2);
 }
 
-static void handle(tri_context_t *context, event_t *event)
+static void handle(tri_worker_t *context, event_t *event)
 {
     const bool cut = is_cut(event->path);
 
@@ -356,7 +363,7 @@ static void handle(tri_context_t *context, event_t *event)
         /* The receiver of a cut link learns of it as a reset connection would tell it. */
         if (cut) {
             const tri_name_t source = ((tri_packet_header_t *) event->bytes)->source;
-            tri_conn_fail(tri_conn_accept(context, source, event->path->lane), "reset");
+            tri_link_failed(tri_link_accept(context, source, event->path->lane), "reset");
         } else {
             tri_packet_arrived(context, event->path->lane, event->bytes, event->length);
         }
@@ -364,17 +371,17 @@ static void handle(tri_context_t *context, event_t *event)
     }
     const bool lands = !cut || lands_despite_the_cut(event);
     if (cut) {
-        tri_conn_fail(event->conn, "the link was cut");
+        tri_link_failed(event->link, "the link was cut");
     }
     if (lands && RMA == event->kind) {
         perform_rma(event);
     } else if (lands && ATOMIC == event->kind) {
-        perform_atomic(tri_rma_of(event->op));
+        perform_atomic(event->puts[0], event->step);
     }
     if (CONNECTED == event->kind) {
-        tri_conn_ready(event->conn);
+        tri_link_up(event->link);
     } else {
-        tri_op_complete(event->op, cut ? OPAL_ERR_UNREACH : OPAL_SUCCESS);
+        tri_request_complete(event->request, cut ? OPAL_ERR_UNREACH : OPAL_SUCCESS);
     }
 }
 
@@ -393,11 +400,11 @@ static event_t *collect(const context_t *context)
     for (event_t *next; NULL != event; event = next) {
         next = event->next;
         if (STAGED_PACKET == event->kind) {
-            blocked = blocked || !path_has_room((module_t *) context->core.module, event);
+            blocked = blocked || !path_has_room((module_t *) context->core.device, event);
             event->path->staged -= !blocked;
             blocked ? append(&kept, event) : launch(event);
         } else if (PACKET == event->kind && NULL != memory_stall_hook
-                   && memory_stall_hook(&context->core, event->path->lane)) {
+                   && memory_stall_hook(context->core.context, event->path->lane)) {
             append(&kept, event);
         } else if (event->delay > 0) {
             event->delay--;
@@ -417,22 +424,23 @@ static event_t *collect(const context_t *context)
     return due.first;
 }
 
-static void fail_if_cut(tri_conn_t *conn, void *count)
+static void fail_if_cut(tri_stream_t *stream, void *count)
 {
-    const path_t *path = ((conn_t *) conn)->path;
+    tri_link_t *link = &stream->link;
+    const path_t *path = ((link_t *) link)->path;
 
-    if (NULL != path && is_cut(path) && conn->state < TRI_CONN_LEFT) {
-        tri_conn_fail(conn, "the link was cut");
+    if (NULL != path && is_cut(path) && !tri_stream_has_ended(stream)) {
+        tri_link_failed(link, "the link was cut");
         ++*(int *) count;
     }
 }
 
-static int poll_events(tri_context_t *context)
+static int poll_events(tri_worker_t *context)
 {
     int count = 0;
 
     if (NULL != memory_poll_hook) {
-        memory_poll_hook(context);
+        memory_poll_hook(context->context);
     }
     for (event_t *event = collect((context_t *) context), *next; NULL != event;
          event = next, count++) {
@@ -441,12 +449,12 @@ static int poll_events(tri_context_t *context)
         free(event);
     }
     if (is_any_cut) {
-        tri_conns_visit(context, fail_if_cut, &count);
+        tri_streams_visit(context->context, fail_if_cut, &count);
     }
     return count;
 }
 
-static int arm(tri_context_t *context)
+static int arm(tri_worker_t *context)
 {
     port_t *port = ((context_t *) context)->port;
     eventfd_t rings;
@@ -461,7 +469,7 @@ static int arm(tri_context_t *context)
     return is_busy ? TRI_ARM_BUSY : port->bell;
 }
 
-static tri_context_t *make_context(module_t *module, unsigned rank, unsigned index)
+static tri_worker_t *make_context(module_t *module, unsigned rank, unsigned index)
 {
     context_t *context = test_alloc(sizeof(*context));
     port_t *port = test_alloc(sizeof(*port));
@@ -473,6 +481,7 @@ static tri_context_t *make_context(module_t *module, unsigned rank, unsigned ind
     port->next = ports;
     ports = port;
     pthread_mutex_unlock(&lock);
+    context->core.device = &module->core;
     context->port = port;
     context->random = module->config->seed * 65537 + rank + ((uint64_t) index << 32);
     context->core.address_length = sizeof(port_t *);
@@ -481,16 +490,16 @@ static tri_context_t *make_context(module_t *module, unsigned rank, unsigned ind
     return &context->core;
 }
 
-static tri_context_t *open_context(tri_module_t *core, unsigned index)
+static tri_worker_t *open_worker(tri_device_t *core, unsigned index)
 {
     module_t *module = (module_t *) core;
 
     return module->contexts != module->config->contexts_that_open
-               ? make_context(module, tri_name_rank(core->instance->directory->self), index)
+               ? make_context(module, tri_name_rank(core->component->runtime->self), index)
                : NULL;
 }
 
-static tri_status_t reg(tri_module_t *module, void *base, size_t size, uint32_t access,
+static tri_status_t reg(tri_device_t *module, void *base, size_t size, uint32_t access,
                         tri_mr_t *mr)
 {
     const range_t range = {(uintptr_t) base, (uintptr_t) base + size};
@@ -508,25 +517,25 @@ static tri_status_t reg(tri_module_t *module, void *base, size_t size, uint32_t 
     return TRI_OK;
 }
 
-static void dereg(TRI_UNUSED tri_module_t *module, tri_mr_t *mr)
+static void dereg(TRI_UNUSED tri_device_t *module, tri_mr_t *mr)
 {
     free(mr->handle);
 }
 
-static void stop(tri_module_t *module)
+static void stop(tri_device_t *module)
 {
     ((module_t *) module)->stopped = true;
 }
 
-static void close_module(tri_module_t *module)
+static void close_module(tri_device_t *module)
 {
-    TRI_FOR_EACH_CONTEXT (context, module) {
+    TRI_FOR_EACH_WORKER (context, module) {
         free(context);
     }
     free(module);
 }
 
-static tri_reach_t reach(const tri_module_t *module, TRI_UNUSED const void *address,
+static tri_reach_t reach(const tri_device_t *module, TRI_UNUSED const void *address,
                          TRI_UNUSED size_t length)
 {
     const memory_config_t *config = ((const module_t *) module)->config;
@@ -537,26 +546,26 @@ static tri_reach_t reach(const tri_module_t *module, TRI_UNUSED const void *addr
     return config->rdma_reaches_nobody ? TRI_REACH_MESSAGES : TRI_REACH_ALL;
 }
 
-static bool share(tri_context_t *context, size_t size, tri_shared_t *shared,
+static bool share(tri_worker_t *context, size_t size, tri_shared_t *shared,
                   uint8_t key[TRI_SHARED_KEY_MAX])
 {
-    return !((module_t *) context->module)->config->refuses_to_share
+    return !((module_t *) context->device)->config->refuses_to_share
            && segment_create(size, shared, key);
 }
 
-static bool attach(tri_context_t *context, const tri_inbox_offer_t *offer, tri_shared_t *shared)
+static bool attach(tri_worker_t *context, const tri_fastbox_offer_t *offer, tri_shared_t *shared)
 {
-    return !((module_t *) context->module)->config->refuses_to_attach
+    return !((module_t *) context->device)->config->refuses_to_attach
            && segment_map(offer->key, shared);
 }
 
-static void detach(TRI_UNUSED tri_context_t *context, tri_shared_t *shared)
+static void detach(TRI_UNUSED tri_worker_t *context, tri_shared_t *shared)
 {
     segment_release(shared);
 }
 
 static const tri_transport_t transport = {
-    .conn_size = sizeof(conn_t),
+    .link_size = sizeof(link_t),
     .connect = connect_to,
     .inject = inject,
     .send = send_packet,
@@ -573,29 +582,29 @@ static const tri_transport_t transport = {
     .attach = attach,
     .detach = detach,
     .atomic = post_atomic,
-    .open_context = open_context,
+    .open_worker = open_worker,
     .arm = arm,
 };
 
-static void open_module(tri_instance_t *instance, const memory_config_t *config, tri_ip_t ip)
+static void open_module(tri_component_t *component, const memory_config_t *config, tri_ip_t ip)
 {
     module_t *module = test_alloc(sizeof(*module));
     const size_t message_size = 0 != config->message_size ? config->message_size : 16 * TRI_KIB;
-    const size_t max_packet = tri_instance_packet_size(instance, message_size, SIZE_MAX);
+    const size_t max_packet = tri_packet_size(component, message_size, SIZE_MAX);
 
     module->config = config;
     module->core.transport = &transport;
-    module->core.context = make_context(module, tri_name_rank(instance->directory->self), 0);
-    module->core.caps = (tri_caps_t){.device = "memory0",
+    module->core.workers[0] = make_context(module, tri_name_rank(component->runtime->self), 0);
+    module->core.caps = (tri_caps_t){.name = "memory0",
                                      .protocol = "memory",
-                                     .medium = TRI_MEDIUM_RDMA,
+                                     .device_type = TRI_DEVICE_RDMA,
                                      .ip = ip,
                                      .max_packet = max_packet,
                                      .lane_packet = config->lane_packet,
                                      .inject_size = config->inject_size,
                                      .eager_limit = message_size,
                                      .batch_size = config->no_coalescing ? 0 : max_packet,
-                                     .contexts = tri_instance_contexts(instance, SIZE_MAX),
+                                     .contexts = tri_max_contexts(component, SIZE_MAX),
                                      .atomics32 = config->atomics32,
                                      .atomics64 = config->atomics64,
                                      .packets_are_cheap = config->shares_memory,
@@ -608,18 +617,18 @@ static void open_module(tri_instance_t *instance, const memory_config_t *config,
                                      .rma_needs_local_mr = config->registered_buffers
                                                            && !config->put_only,
                                      .buffers_sends = 0 != config->path_capacity};
-    CHECK(tri_instance_add_module(instance, &module->core));
+    CHECK_EQUAL(tri_component_add_device(component, &module->core), TRI_OK);
 }
 
-void memory_open_modules(tri_instance_t *instance, const void *argument)
+void memory_open_modules(tri_component_t *component, const void *argument)
 {
     const memory_config_t *config = argument;
 
     if (NULL == config->ips) {
-        open_module(instance, config, (tri_ip_t){0});
+        open_module(component, config, (tri_ip_t){0});
     }
     for (const tri_ip_t *ip = config->ips; NULL != ip && 0 != ip->version; ip++) {
-        open_module(instance, config, *ip);
+        open_module(component, config, *ip);
     }
 }
 
@@ -640,7 +649,7 @@ void memory_cut(unsigned a, unsigned b)
 
 uint64_t memory_history(const tri_context_t *context)
 {
-    return ((const context_t *) context)->history;
+    return ((const context_t *) context->worker)->history;
 }
 
 void memory_reset(void)

@@ -6,7 +6,7 @@
 #ifndef TEST_MEMORY_H
 #define TEST_MEMORY_H
 
-#include "opal/mca/common/trident/transport.h"
+#include "opal/mca/common/trident/btl/btl.h"
 
 /* Only ranks below this can be cut off. */
 enum { MEMORY_CUT_RANKS = 16 };
@@ -45,7 +45,7 @@ typedef struct memory_config {
 } memory_config_t;
 
 /* For world_create. The configuration is read while the world lasts. */
-void memory_open_modules(tri_instance_t *instance, const void *argument);
+void memory_open_modules(tri_component_t *component, const void *argument);
 
 /* Everything from now on between these two ranks fails. */
 void memory_cut(unsigned a, unsigned b);

@@ -13,7 +13,7 @@ static int64_t held_with(size_t peers, acquaintance_t acquaintance)
     crowd_meet(0, peers, acquaintance);
 
     const int64_t before = usage_heap();
-    tri_instance_close(&world.ranks[0].instance);
+    tri_component_close(&world.ranks[0].component);
     const int64_t held = before - usage_heap();
     crowd_close();
     return held;

@@ -122,7 +122,7 @@ TEST(receive_buffers)
 
     crowd_open(1, 0);
     tri_params_set_defaults(tri_ib_param_table, &params);
-    CHECK(TRI_OK == tri_ib_classes_make(&world.ranks[0].instance, &params, classes));
+    CHECK(TRI_OK == tri_ib_classes_make(&world.ranks[0].component, &params, classes));
     crowd_close();
     printf("openib's receive buffers, with both lanes open to %zu peers\n", peers);
     for (device = devices; device < devices + tri_count_of(devices); device++) {

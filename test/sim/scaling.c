@@ -22,7 +22,7 @@ static struct {
 
 static uint64_t run_ns;
 
-static void tally(const mca_btl_base_segment_t *segment)
+static void delivered(const mca_btl_base_segment_t *segment)
 {
     const note_t *note = segment->seg_addr.pval;
 
@@ -38,7 +38,7 @@ static void receive(TRI_UNUSED mca_btl_base_module_t *btl, TRI_UNUSED mca_btl_ba
                     mca_btl_base_descriptor_t *des, TRI_UNUSED void *data)
 #endif
 {
-    tally(des->des_segments);
+    delivered(des->des_segments);
 }
 
 static void send_note(mca_btl_base_module_t *btl, tri_peer_t *peer, note_t note)

@@ -3,7 +3,7 @@
 #ifndef TEST_SEGMENTS_H
 #define TEST_SEGMENTS_H
 
-#include "opal/mca/common/trident/core/types.h"
+#include "opal/mca/common/trident/btl/btl.h"
 
 bool segment_create(size_t size, tri_shared_t *shared, uint8_t *key);
 

@@ -24,7 +24,7 @@ static void arrive(mca_btl_base_module_t *btl, const mca_btl_base_segment_t *seg
 
     CHECK(0 == (uintptr_t) header % sizeof(*header) && *header < traffic.sent);
     message_t *message = &messages[*header];
-    CHECK_EQUAL(tri_name_rank(tri_module_of(btl)->instance->directory->self), message->to);
+    CHECK_EQUAL(tri_name_rank(tri_module_of(btl)->component->runtime->self), message->to);
     CHECK_EQUAL(segment->seg_len, MESSAGE_HEADER + message->size);
     CHECK(pattern_matches(header + 1, message->size, *header));
     CHECK_EQUAL(++message->arrivals, 1);
@@ -102,7 +102,7 @@ void traffic_end(void)
 
 static mca_btl_base_module_t *btl_on(unsigned rank, unsigned rail)
 {
-    return &world.ranks[rank].instance.modules[rail]->btl;
+    return &world.ranks[rank].component.modules[rail]->btl;
 }
 
 static tri_peer_t *endpoint_on(unsigned from, unsigned to, unsigned rail)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "workload.h"
 
-#include "mishaps.h"
+#include "faults.h"
 
 enum { ENTRIES_MAX = 4096 };
 
@@ -67,7 +67,7 @@ bool workload_is_done(void)
     for (size_t i = 0; i < send_count; i++) {
         const message_t *message = sends[i].message;
 
-        if (0 == message->arrivals && !mishaps_part(message->from, message->to)) {
+        if (0 == message->arrivals && !faults_part(message->from, message->to)) {
             return false;
         }
     }
@@ -81,11 +81,11 @@ void workload_check(void)
     for (size_t i = 0; i < send_count; i++) {
         const message_t *message = sends[i].message;
 
-        mishaps_check_outcome(sends[i].operation, message->from, message->to, message->status);
+        faults_check_outcome(sends[i].operation, message->from, message->to, message->status);
     }
     for (size_t i = 0; i < transfer_count; i++) {
         const transfer_t *t = transfers[i];
 
-        mishaps_check_outcome(t->is_put ? PUT : GET, t->from, t->to, t->status);
+        faults_check_outcome(t->is_put ? PUT : GET, t->from, t->to, t->status);
     }
 }

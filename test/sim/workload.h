@@ -11,7 +11,7 @@ void workload_begin(uint64_t *seed);
 void workload_send(unsigned from, unsigned to);
 void workload_transfer(unsigned from, unsigned to);
 
-/* All have completed, and the messages that no mishap could stop have arrived. */
+/* All have completed, and the messages that no fault could stop have arrived. */
 bool workload_is_done(void);
 void workload_check(void);
 

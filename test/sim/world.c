@@ -9,7 +9,7 @@ enum { JOB = 7, TIME_LIMIT_MS = 30000 };
 
 world_t world;
 
-static mca_btl_base_component_t component = {.btl_version = {.mca_component_name = "test"}};
+static mca_btl_base_component_t btl_component = {.btl_version = {.mca_component_name = "test"}};
 
 static rank_t *find(tri_name_t name)
 {
@@ -17,34 +17,36 @@ static rank_t *find(tri_name_t name)
     return known ? &world.ranks[tri_name_rank(name)] : NULL;
 }
 
-static bool publish(tri_directory_t *directory, const void *card, size_t length)
+static tri_status_t publish(tri_runtime_t *runtime, TRI_UNUSED tri_address_key_t key,
+                            const void *addresses, size_t length)
 {
-    rank_t *rank = (rank_t *) directory;
+    rank_t *rank = (rank_t *) runtime;
 
-    rank->card = memcpy(test_alloc(length), card, length);
-    rank->card_length = length;
-    return true;
+    rank->addresses = memcpy(test_alloc(length), addresses, length);
+    rank->addresses_length = length;
+    return TRI_OK;
 }
 
-static void *lookup(TRI_UNUSED tri_directory_t *directory, tri_name_t name, size_t *length)
+static void *lookup(TRI_UNUSED tri_runtime_t *runtime, TRI_UNUSED tri_address_key_t key,
+                    tri_name_t name, size_t *length)
 {
     const rank_t *rank = find(name);
 
-    if (NULL == rank || NULL == rank->card || rank->hidden) {
+    if (NULL == rank || NULL == rank->addresses || rank->hidden) {
         return NULL;
     }
-    *length = rank->card_length;
-    return memcpy(test_alloc(*length), rank->card, *length);
+    *length = rank->addresses_length;
+    return memcpy(test_alloc(*length), rank->addresses, *length);
 }
 
-static opal_proc_t *find_proc(TRI_UNUSED tri_directory_t *directory, tri_name_t name)
+static opal_proc_t *find_proc(TRI_UNUSED tri_runtime_t *runtime, tri_name_t name)
 {
     return NULL != find(name) ? &find(name)->proc : NULL;
 }
 
-static void show(tri_directory_t *directory, const char *message)
+static void show(tri_runtime_t *runtime, const char *message)
 {
-    rank_t *rank = (rank_t *) directory;
+    rank_t *rank = (rank_t *) runtime;
 
     rank->shown++;
     snprintf(rank->last_shown, sizeof(rank->last_shown), "%s", message);
@@ -53,14 +55,14 @@ static void show(tri_directory_t *directory, const char *message)
     }
 }
 
-static void end_job(tri_directory_t *directory, TRI_UNUSED const char *cause)
+static void end_job(tri_runtime_t *runtime, TRI_UNUSED const char *cause)
 {
-    ((rank_t *) directory)->has_ended_job = true;
+    ((rank_t *) runtime)->has_ended_job = true;
 }
 
 static void note_error(mca_btl_base_module_t *btl, int32_t flags, opal_proc_t *proc, char *cause)
 {
-    rank_t *rank = (rank_t *) tri_module_of(btl)->instance->directory;
+    rank_t *rank = (rank_t *) tri_module_of(btl)->component->runtime;
 
     CHECK(MCA_BTL_ERROR_FLAGS_FATAL == flags && NULL != cause);
     rank->errors++;
@@ -96,24 +98,25 @@ bool world_start(unsigned index, open_modules_fn_t open_modules, const void *con
 {
     rank_t *rank = &world.ranks[index];
 
-    rank->directory = (tri_directory_t){.self = tri_name_of(&rank->proc),
-                                        .host_id = world.host_for_each ? index : 0,
-                                        .hostname = "testhost",
-                                        .local_rank = index,
-                                        .spans_hosts = world.host_for_each,
-                                        .publish = publish,
-                                        .lookup = lookup,
-                                        .find_proc = find_proc,
-                                        .show = show,
-                                        .end_job = end_job};
-    tri_instance_init(&rank->instance, &component, &rank->directory, &world.settings);
-    rank->instance.requested = true;
-    open_modules(&rank->instance, config);
-    if (!tri_instance_start(&rank->instance)) {
+    rank->runtime = (tri_runtime_t){.self = tri_name_of(&rank->proc),
+                                    .host_id = world.host_for_each ? index : 0,
+                                    .hostname = "testhost",
+                                    .local_rank = index,
+                                    .spans_hosts = world.host_for_each,
+                                    .publish = publish,
+                                    .lookup = lookup,
+                                    .find_proc = find_proc,
+                                    .show = show,
+                                    .end_job = end_job};
+    tri_component_init(&rank->component, &rank->process, &rank->runtime, &btl_component,
+                       &world.settings);
+    rank->component.is_requested = true;
+    open_modules(&rank->component, config);
+    if (TRI_OK != tri_component_start(&rank->component)) {
         return false;
     }
-    for (size_t i = 0; i < rank->instance.module_count; i++) {
-        mca_btl_base_module_t *btl = &rank->instance.modules[i]->btl;
+    for (size_t i = 0; i < rank->component.module_count; i++) {
+        mca_btl_base_module_t *btl = &rank->component.modules[i]->btl;
         btl->btl_register_error(btl, note_error);
     }
     return true;
@@ -138,8 +141,8 @@ void world_create(unsigned size, open_modules_fn_t open_modules, const void *con
 void world_destroy(void)
 {
     for (unsigned i = 0; i < world.size; i++) {
-        tri_instance_close(&world.ranks[i].instance);
-        free(world.ranks[i].card);
+        tri_component_close(&world.ranks[i].component);
+        free(world.ranks[i].addresses);
     }
     free(world.ranks);
     world = (world_t){0};
@@ -148,12 +151,12 @@ void world_destroy(void)
 
 mca_btl_base_module_t *btl_of(unsigned rank)
 {
-    return &world.ranks[rank].instance.modules[0]->btl;
+    return &world.ranks[rank].component.modules[0]->btl;
 }
 
 tri_counters_t counters_of(unsigned rank)
 {
-    return tri_instance_counters(&world.ranks[rank].instance);
+    return tri_component_counters(&world.ranks[rank].component);
 }
 
 tri_peer_t *add_peer(mca_btl_base_module_t *btl, unsigned peer)
@@ -167,7 +170,7 @@ tri_peer_t *add_peer(mca_btl_base_module_t *btl, unsigned peer)
 
 int progress(unsigned rank)
 {
-    return tri_instance_progress(&world.ranks[rank].instance);
+    return tri_component_progress(&world.ranks[rank].component);
 }
 
 void progress_all(unsigned times)

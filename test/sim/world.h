@@ -1,21 +1,21 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Several ranks in one process, each a real instance of the core, with a directory of their own. */
+/* Several ranks in one process, each a real component of the core, with a runtime of their own. */
 #ifndef TEST_WORLD_H
 #define TEST_WORLD_H
 
 #include "../support/check.h"
-#include "opal/mca/common/trident/core/peer.h"
-#include "opal/mca/common/trident/transport.h"
+#include "opal/mca/common/trident/btl/btl.h"
 
-typedef void (*open_modules_fn_t)(tri_instance_t *instance, const void *config);
+typedef void (*open_modules_fn_t)(tri_component_t *component, const void *config);
 
 typedef struct rank {
-    tri_directory_t directory;
-    tri_instance_t instance;
+    tri_runtime_t runtime;
+    tri_process_t process;
+    tri_component_t component;
     opal_proc_t proc;
-    void *card;
-    size_t card_length;
-    bool hidden; /* the directory does not know it yet */
+    void *addresses;
+    size_t addresses_length;
+    bool hidden; /* the runtime does not know it yet */
     unsigned shown;
     char last_shown[1024];
     unsigned errors; /* calls of the error callback */
@@ -59,5 +59,14 @@ void progress_all(unsigned times);
     }
 
 uint64_t world_deadline(void);
+
+/* Makes a call that the core expects from within the rank's first context. */
+#define WITHIN(rank, call)                                                   \
+    do {                                                                     \
+        tri_context_t *const within_ = tri_module_of(btl_of(rank))->context; \
+        tri_context_lock(within_);                                           \
+        call;                                                                \
+        tri_context_unlock(within_);                                         \
+    } while (0)
 
 #endif

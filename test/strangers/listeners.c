@@ -5,11 +5,11 @@
 
 #include "../support/check.h"
 #include "opal/mca/btl/base/base.h"
-#include "opal/mca/common/trident/transport.h"
+#include "opal/mca/common/trident/btl/btl.h"
 
 enum { DESCRIPTORS_MAX = 1024 };
 
-const tri_instance_t *own_instance(void)
+const tri_component_t *own_component(void)
 {
     opal_list_t *modules = dlsym(RTLD_DEFAULT, "mca_btl_base_modules_initialized");
     const char *name = getenv("TEST_COMPONENT");
@@ -19,7 +19,7 @@ const tri_instance_t *own_instance(void)
     OPAL_LIST_FOREACH(each, modules, mca_btl_base_selected_module_t)
     {
         if (0 == strcmp(each->btl_module->btl_component->btl_version.mca_component_name, name)) {
-            return tri_module_of(each->btl_module)->instance;
+            return tri_module_of(each->btl_module)->component;
         }
     }
     test_fail(__FILE__, __LINE__, "%s has no module", name);
@@ -33,17 +33,17 @@ static int option_of(int socket, int option)
     return value;
 }
 
-static listener_kind_t kind_of(const tri_instance_t *instance, int socket)
+static listener_kind_t kind_of(const tri_component_t *component, int socket)
 {
-    for (size_t i = 0; i < instance->module_count; i++) {
-        const tri_listener_t *prober = &instance->prober.listeners[i];
-        const tri_listener_t *beacon = &instance->modules[i]->beacon.listener;
+    for (size_t i = 0; i < component->module_count; i++) {
+        const tri_listener_t *probe_server = &component->probe_server->listeners[i];
+        const tri_listener_t *keepalive = &component->modules[i]->keepalive_listener;
 
-        if (0 != prober->port && socket == prober->socket) {
+        if (0 != probe_server->port && socket == probe_server->socket) {
             return PROBER;
         }
-        if (0 != beacon->port && socket == beacon->socket) {
-            return BEACON;
+        if (0 != keepalive->port && socket == keepalive->socket) {
+            return KEEPALIVE;
         }
     }
     return SOCK_DGRAM == option_of(socket, SO_TYPE) ? SIDE_CHANNEL : LIBRARY;
@@ -62,7 +62,7 @@ static bool describe(int socket, listener_t *listener)
     if (AF_INET == domain && htonl(INADDR_ANY) == listener->address.in.sin_addr.s_addr) {
         listener->address.in.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
     }
-    listener->kind = kind_of(own_instance(), socket);
+    listener->kind = kind_of(own_component(), socket);
     return 0 != listener->address.in.sin_port;
 }
 
@@ -74,7 +74,7 @@ static bool describe_iwarp(const tri_module_t *module, listener_t *listener)
     if (0 != strcmp(module->caps.protocol, "iWARP") || 4 != module->caps.ip.version) {
         return false;
     }
-    memcpy(&address, module->context->address, sizeof(address));
+    memcpy(&address, module->context->worker->address, sizeof(address));
     *listener = (listener_t){IWARP, .address.in = {AF_INET, htons(address.rdmacm_port)}};
     memcpy(&listener->address.in.sin_addr, address.ip.bytes, sizeof(struct in_addr));
     return true;
@@ -82,7 +82,7 @@ static bool describe_iwarp(const tri_module_t *module, listener_t *listener)
 
 size_t list_own_listeners(listener_t listeners[LISTENERS_MAX])
 {
-    size_t count = describe_iwarp(own_instance()->modules[0], &listeners[0]);
+    size_t count = describe_iwarp(own_component()->modules[0], &listeners[0]);
 
     for (int descriptor = 0; descriptor < DESCRIPTORS_MAX; descriptor++) {
         CHECK(count < LISTENERS_MAX);

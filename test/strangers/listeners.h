@@ -5,12 +5,12 @@
 
 #include <netinet/in.h>
 
-#include "opal/mca/common/trident/core/instance.h"
+#include "opal/mca/common/trident/btl/btl.h"
 
 typedef enum listener_kind {
     PROBER,
     SIDE_CHANNEL, /* btl_uct's wireup, or btl_openib's direct handshake */
-    BEACON,
+    KEEPALIVE,
     IWARP, /* rdmacm's port, which is TCP's there */
     LIBRARY,
 } listener_kind_t;
@@ -27,7 +27,7 @@ typedef struct listener {
 enum { LISTENERS_MAX = 32 };
 
 /* The running instance of the component that TEST_COMPONENT names. */
-const tri_instance_t *own_instance(void);
+const tri_component_t *own_component(void);
 
 /* Returns how many there are. */
 size_t list_own_listeners(listener_t listeners[LISTENERS_MAX]);

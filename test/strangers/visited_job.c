@@ -8,7 +8,7 @@
 
 #include "../mpi/job.h"
 #include "listeners.h"
-#include "opal/mca/common/trident/transport.h"
+#include "opal/mca/common/trident/btl/btl.h"
 
 enum { PATIENCE_S = 90, SMALL_EXCHANGES = 100, HELD_MAX = 4 * LISTENERS_MAX };
 
@@ -128,15 +128,15 @@ static uint64_t visits_that_others_bear(void)
 
 static void visit_own_listeners(void)
 {
-    static const char *const names[] = {"prober", "side_channel", "beacon", "iwarp", "library"};
+    static const char *const names[] = {"prober", "side_channel", "keepalive", "iwarp", "library"};
     const uint64_t others_bear = visits_that_others_bear();
     listener_t listeners[LISTENERS_MAX];
     const size_t count = list_own_listeners(listeners);
     uint64_t datagrams = 0;
-    int at_beacon = -1;
+    int at_keepalive = -1;
 
     for (const listener_t *listener = listeners; listener < listeners + count; listener++) {
-        const uint64_t visits = BEACON == listener->kind ? EVERY_VISIT : others_bear;
+        const uint64_t visits = KEEPALIVE == listener->kind ? EVERY_VISIT : others_bear;
 
         printf("rank %d visits its %s\n", rank, names[listener->kind]);
         if (listener->kind <= SIDE_CHANNEL) {
@@ -148,9 +148,9 @@ static void visit_own_listeners(void)
                 pay_visit(listener, visit);
             }
         }
-        at_beacon = BEACON == listener->kind ? held[held_count - 1] : at_beacon;
+        at_keepalive = KEEPALIVE == listener->kind ? held[held_count - 1] : at_keepalive;
     }
-    EXCHANGE_UNTIL(dropped() >= datagrams && was_turned_away(at_beacon));
+    EXCHANGE_UNTIL(dropped() >= datagrams && was_turned_away(at_keepalive));
     CHECK_EQUAL(dropped(), datagrams);
 }
 
@@ -171,7 +171,7 @@ static void end_visits(void)
 static pid_t start_other_job(int *pipe_end)
 {
     char *const command[] = {getenv("TEST_OTHER_JOB"), (char *) "sends_to_a_stale_address", NULL};
-    const tri_card_t *card = &own_instance()->card;
+    const tri_address_list_t *card = own_component()->addresses;
     posix_spawn_file_actions_t actions;
     int ends[2];
     pid_t child;
@@ -222,19 +222,19 @@ static void reuse_every_receive_buffer(void)
 
 static void check_nothing_was_let_in(void)
 {
-    const tri_instance_t *instance = own_instance();
+    const tri_component_t *component = own_component();
     const char *carrier = counters_carrier();
     int has_message;
 
     MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &has_message, MPI_STATUS_IGNORE);
     CHECK(!has_message);
-    for (size_t i = 0; i < instance->module_count; i++) {
-        CHECK(instance->modules[i]->peers.count <= (size_t) ranks);
-        CHECK(instance->modules[i]->context->conns.count < (size_t) ranks);
+    for (size_t i = 0; i < component->module_count; i++) {
+        CHECK(component->modules[i]->peers.count <= (size_t) ranks);
+        CHECK(component->modules[i]->context->stream_sets.count < (size_t) ranks);
     }
-    CHECK(instance->prober.pairings.count < (size_t) ranks);
+    CHECK(component->probe_server->rail_maps.count < (size_t) ranks);
     CHECK_EQUAL(counter_read("connection_failures"), 0);
-    CHECK(NULL != carrier && 0 == strcmp(carrier, tri_instance_name(instance)));
+    CHECK(NULL != carrier && 0 == strcmp(carrier, component->name));
 }
 
 /* The first visitors come before the ranks have connected, and stay to the end. */

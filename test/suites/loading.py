@@ -45,6 +45,13 @@ def loads_no_transport(build, mca, ranks, log, **options):
     assert lines_of(ours, "carrier") == ["other"] and ours.err == stock.err
 
 
+def a_singleton(build, log):
+    """Open MPI 4.1 starts a launcher of its own for it, unless it is told not to."""
+    env = {**build.env, "OMPI_MCA_btl": allowed(build), "OMPI_MCA_ess_singleton_isolated": "1"}
+    mapped = lines_of(run(log, [build.program("mpi-tests"), "lists_its_libraries"], env), "mapped")
+    assert "libmca_common_trident.so" in mapped and not any(name.startswith("libtrident") for name in mapped), mapped
+
+
 def another_pml(build, log):
     mca = {"pml": "ucx", "pml_ucx_tls": "any", "pml_ucx_devices": "any", "osc": "^ucx"}
     if "pml:ucx" not in run(log, [Path(build.mpirun).with_name("ompi_info"), "--parsable"], {**build.env, "OMPI_MCA_pml": ""}).out:
@@ -135,6 +142,7 @@ def a_parameter_is_listed(build, parameter, text, value, shown, log):
 def idle_cases(build):
     yield "one_host", partial(loads_no_transport, build, {}, 2)
     yield "one_host_with_free_slots", partial(loads_no_transport, build, {}, 1)
+    yield "a_singleton", partial(a_singleton, build)
     yield "another_pml", partial(another_pml, build)
     if build.series < 5:
         yield "spawn_outside_the_allocation", partial(spawns, build, "add-host", "host-a:1", False)

@@ -82,10 +82,11 @@ def only_rxm():
     return {"FI_PROVIDER": "tcp;ofi_rxm"} if has_datagram_tcp() else {}
 
 
-def on_rxm(build, log, case, selection, prefix=(), mca=None):
+def on_rxm(build, log, case, selection, prefix=(), mca=None, network="direct"):
     transport = untuned("ofi").but(only_rxm())
     mca = {"btl": selection, "btl_tcp_if_include": "lan1", "osc": "rdma", **(mca or {})}
-    build.job(log, case, transport, mca=mca, prefix=prefix, network="direct", limit=30)
+    mca = {key: value for key, value in mca.items() if value is not None}
+    build.job(log, case, transport, mca=mca, prefix=prefix, network=network, limit=30)
 
 
 def on_rank_1(*settings):
@@ -131,6 +132,9 @@ def rxm_cases(build):
     # btl/tcp would wait for ever on these.
     for label, other in (("a_network_is_dead", "dead0"), ("both_hold_an_address", "bridge0")):
         yield label, partial(on_rxm, build, case="every_pair_exchanges", selection=unnamed, mca={"btl_tcp_if_include": f"lan1,{other}"})
+    one_lacks_it = ["sh", "-c", '[ $OMPI_COMM_WORLD_RANK = 0 ] || ip link delete dead0; exec "$@"', "sh"]
+    yield "one_host_has_a_dead_network", partial(on_rxm, build, case="every_pair_exchanges", selection=unnamed, prefix=one_lacks_it,
+                                                 mca={"btl_tcp_if_include": None, "btl_tcp_if_exclude": "lo,bridge0,dead1,launch"}, network="routed")  # fmt: skip
     yield "info_recommends_btl_tcp", partial(info_recommends_btl_tcp, build)
     # A newer ofi_rxm refuses the long queue that this case compares with.
     if not has_datagram_tcp():

@@ -44,7 +44,7 @@ def verdict(build, transport, result):
         return "the job was disturbed, though no fault struck"
     if result.status != 0:
         # Every fault is a lack of memory. A path probe that meets one counts as unanswered.
-        is_in_probe = "tri_prober_settle" in source_of(build, struck[1])
+        is_in_probe = "record_rail_map" in source_of(build, struck[1])
         cause = "answered on none" if is_in_probe else f"[Mm]emory|{struck[2]}"
         names_it = re.search(rf"Cause: .*({cause})", result.err)
         return None if said and names_it else "the job failed and Trident did not say why"

@@ -2,6 +2,7 @@
 """contrib/in-tree, and an Open MPI that has Trident in it."""
 
 import hashlib
+import shutil
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -62,6 +63,22 @@ def keeps_what_someone_changed(build, directory, log):
         refused(build, log, tree, name, "--undo")
 
 
+def layers_are_checked(build, directory, log):
+    script = SOURCE / "contrib" / "check-layers"
+    for folder in ("common", "btl_ofi"):
+        shutil.copytree(SOURCE / folder, directory / folder)
+    run(log, [script, directory], build.env)
+    for name, header, reason in (
+        ("common/mem/region.c", '"../proto/op.h"', "a higher layer"),
+        ("common/mem/region.c", '"../oob/oob.h"', "a layer beside it"),
+        ("common/proto/send.c", "<rdma/fabric.h>", "a transport's library"),
+        ("btl_ofi/send.c", '"opal/mca/common/trident/proto/stream.h"', "a higher layer"),
+    ):
+        (directory / name).write_text(f"#include {header}\n")
+        assert reason in run(log, [script, directory], build.env, expect_success=False).err
+        shutil.copy(SOURCE / name, directory / name)
+
+
 def in_directory(case, build, log):
     with tempfile.TemporaryDirectory() as directory:
         case(build, Path(directory), log)
@@ -73,6 +90,7 @@ def stock_stack_works(build, mca, env, log):
 
 
 def cases(build):
+    yield "lint/layers_are_checked", partial(in_directory, layers_are_checked, build)
     for case in (repeats_and_undoes, refuses_a_tree_it_does_not_know, keeps_what_someone_changed):
         yield f"in-tree/{case.__name__}", partial(in_directory, case, build)
     if build.in_tree:

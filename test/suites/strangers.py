@@ -28,7 +28,7 @@ def visited(build, transport, listeners, refusals, log, **options):
     env = {"TEST_OTHER_JOB": other_job, "TEST_REFUSALS": refusals, **SPARED.get(transport.label, {})}
     result = build.job(log, "strangers", transport.but(max_send_size=4096), env=env, **options)
     for rank in (0, 1):
-        assert set(re.findall(rf"rank {rank} visits its (\w+)", result.out)) == {"beacon", *listeners}
+        assert set(re.findall(rf"rank {rank} visits its (\w+)", result.out)) == {"keepalive", *listeners}
 
 
 def cases(build):

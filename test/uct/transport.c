@@ -5,7 +5,7 @@
 
 #include "../../btl_uct/btl_uct.h"
 #include "../sim/traffic.h"
-#include "opal/mca/common/trident/rma/hooks.h"
+#include "opal/mca/common/trident/btl/btl.h"
 
 #include <ucm/api/ucm.h>
 
@@ -29,7 +29,7 @@ static void start(unsigned size)
 
 static tri_uct_module_t *module_of(unsigned rank)
 {
-    return (tri_uct_module_t *) btl_of(rank);
+    return (tri_uct_module_t *) tri_module_of(btl_of(rank))->device;
 }
 
 TEST(random_traffic)
@@ -48,7 +48,7 @@ TEST(crossed_connects_make_one_endpoint_a_peer)
     }
     settle();
     for (unsigned rank = 0; rank < world.size; rank++) {
-        CHECK_EQUAL(module_of(rank)->first.conns_by_ep.count, world.size - 1);
+        CHECK_EQUAL(module_of(rank)->first.links_by_ep.count, world.size - 1);
     }
     traffic_end();
 }
@@ -61,7 +61,7 @@ TEST(a_busy_peer_gets_an_inbox_on_shared_memory_alone)
         settle();
     }
     CHECK_EQUAL(counters_of(1).ring_packets > 0,
-                TRI_MEDIUM_MEMORY == module_of(1)->core.caps.medium);
+                TRI_DEVICE_MEMORY == module_of(1)->core.caps.device_type);
     traffic_end();
 }
 
@@ -129,7 +129,7 @@ TEST(a_peer_that_finalized_before_we_read_its_message_is_no_failure)
     prepare(2);
     world.settings.drain_timeout_ms = 50;
     world_start_all(tri_uct_open_modules, &params);
-    const bool needs_the_receiver = TRI_MEDIUM_MEMORY != module_of(0)->core.caps.medium;
+    const bool needs_the_receiver = TRI_DEVICE_MEMORY != module_of(0)->core.caps.device_type;
     if (needs_the_receiver) {
         isend(0, 1, 8);
         settle();
@@ -151,7 +151,7 @@ TEST(network_work_for_a_peer_that_vanished_fails_and_names_it)
     isend(0, 1, 8);
     isend(0, 2, 8);
     settle();
-    tri_instance_close(&world.ranks[1].instance);
+    tri_component_close(&world.ranks[1].component);
     for (int i = 0; i < 600; i++) {
         isend(0, 1, 3000);
     }
@@ -169,7 +169,7 @@ TEST(network_a_peer_that_closed_while_idle_fails_the_next_work)
     start(2);
     isend(0, 1, 8);
     settle();
-    tri_instance_close(&world.ranks[1].instance);
+    tri_component_close(&world.ranks[1].component);
     progress_all(10000);
     isend(0, 1, 8);
     PROGRESS_UNTIL(all_completed() && 1 == world.ranks[0].errors);
@@ -183,11 +183,11 @@ TEST(network_a_message_lost_with_its_path_is_reported)
     isend(0, 1, 8);
     isend(1, 0, 8);
     settle();
-    if (TRI_MEDIUM_TCP == module_of(0)->core.caps.medium) {
+    if (TRI_DEVICE_TCP == module_of(0)->core.caps.device_type) {
         isend(0, 1, 8);
-        tri_instance_close(&world.ranks[1].instance);
+        tri_component_close(&world.ranks[1].component);
     } else {
-        tri_instance_close(&world.ranks[1].instance);
+        tri_component_close(&world.ranks[1].component);
         isend(0, 1, 8);
     }
     PROGRESS_UNTIL(1 == world.ranks[0].errors);
@@ -201,7 +201,7 @@ TEST(a_peer_that_was_gone_before_we_connected_is_named)
     world.settings.buffer_limit = 0;
     world_start_all(tri_uct_open_modules, &params);
     endpoint_of(0, 1);
-    tri_instance_close(&world.ranks[1].instance);
+    tri_component_close(&world.ranks[1].component);
     const message_t *message = isend(0, 1, 8);
     PROGRESS_UNTIL(all_completed());
     CHECK(OPAL_ERR_UNREACH == message->status && 1 == world.ranks[0].errors);
@@ -232,18 +232,18 @@ TEST(verbs_a_stranger_gets_no_endpoint)
     prepare(2);
     params.connect_timeout = 500;
     world_start_all(tri_uct_open_modules, &params);
-    ((tri_card_header_t *) world.ranks[1].card)->token++;
+    ((tri_address_header_t *) world.ranks[1].addresses)->token++;
     const message_t *message = isend(0, 1, 8);
     PROGRESS_UNTIL(all_completed() && counters_of(1).packets_dropped > 0);
-    CHECK(OPAL_ERR_UNREACH == message->status && 0 == module_of(1)->first.conns_by_ep.count);
+    CHECK(OPAL_ERR_UNREACH == message->status && 0 == module_of(1)->first.links_by_ep.count);
     traffic_end();
 }
 
-static size_t keys_of(const tri_uct_conn_t *conn)
+static size_t keys_of(const tri_uct_link_t *link)
 {
     size_t count = 0;
 
-    for (const tri_uct_key_t *key = conn->keys; NULL != key; key = key->next) {
+    for (const tri_uct_key_t *key = link->keys; NULL != key; key = key->next) {
         count++;
     }
     return count;
@@ -254,18 +254,18 @@ TEST(verbs_keys_are_unpacked_once_and_few_are_kept)
     start(2);
     transfer_t *again = transfer(0, 1, false, 200000);
     settle();
-    const tri_uct_conn_t *conn = tri_uct_conn_of(endpoint_of(0, 1)->messages);
-    const tri_uct_key_t *key = conn->keys;
+    const tri_uct_link_t *link = tri_uct_link_of(&endpoint_of(0, 1)->messages->link);
+    const tri_uct_key_t *key = link->keys;
     again->completions = 0;
     start_transfer(again);
     settle();
-    CHECK(key == conn->keys && 1 == keys_of(conn));
+    CHECK(key == link->keys && 1 == keys_of(link));
 
     for (int i = 0; i < 40; i++) {
         transfer(0, 1, i % 2, 200000);
         settle();
     }
-    CHECK_EQUAL(keys_of(conn), 16);
+    CHECK_EQUAL(keys_of(link), 16);
     traffic_end();
 }
 

@@ -2,7 +2,7 @@
 /* Prints a line of "OWNER NAME VALUE" for the extreme values of each parameter that is no text. */
 #include <stdio.h>
 
-#include "opal/mca/common/trident/mca/param.h"
+#include "opal/mca/common/trident/btl/btl.h"
 
 /* A build may lack any of the components. */
 extern const tri_param_t tri_ofi_param_table[] __attribute__((weak));

@@ -173,10 +173,10 @@ TEST(a_request_for_a_failed_link_is_not_blamed_on_memory)
     params.connect_timeout = 1000;
     world_start_all(tri_ib_open_modules, &params);
     /* The wrong token makes the second rank's own request fail. */
-    ((tri_card_header_t *) world.ranks[0].card)->token++;
+    ((tri_address_header_t *) world.ranks[0].addresses)->token++;
     isend(1, 0, 8);
     (void) message_of(1);
-    ((tri_card_header_t *) world.ranks[0].card)->token--;
+    ((tri_address_header_t *) world.ranks[0].addresses)->token--;
 
     isend(0, 1, 8);
     const char *message = message_of(0);
@@ -210,7 +210,7 @@ static _Noreturn void start_with_free_descriptors(int count)
     if (world_start(0, tri_ib_open_modules, &params)) {
         _exit(EXIT_SUCCESS);
     }
-    const char *message = world.ranks[0].instance.obstacle;
+    const char *message = world.ranks[0].component.skip_message;
     fprintf(stderr, "with %d free: %s", count, message);
     CHECK(says(message, "file descriptors") && says(remedy_in(message), "ulimit -n"));
     _exit(EXIT_DECLINED);

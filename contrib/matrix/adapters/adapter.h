@@ -7,7 +7,6 @@
 #ifndef MATRIX_ADAPTER_H
 #define MATRIX_ADAPTER_H
 
-#include "../../../common/mca/component.h"
 #include "../../../common/transport.h"
 #include "../message.h"
 
@@ -18,7 +17,7 @@ enum { RESOURCE_COUNT = OPERATION_COUNT - OPEN_QUEUES };
 
 /* Many objects of one kind, on an open module's device. */
 typedef struct stock {
-    tri_module_t *module;
+    tri_device_t *module;
     size_t wanted;
     void *shared[2];     /* what they all need, made by the first open */
     const char *refusal; /* the library's last error */
@@ -27,7 +26,7 @@ typedef struct stock {
 typedef struct resource {
     const char *plural;
     /* Sets the device's limit, 0 if it states none. False if it has no such objects. */
-    bool (*claim)(tri_module_t *module, size_t *claimed);
+    bool (*claim)(tri_device_t *module, size_t *claimed);
     void *(*open)(stock_t *stock, size_t index);
     bool (*close)(stock_t *stock, void *object);
     /* Optional. Closes what is shared. */
@@ -49,7 +48,7 @@ typedef struct adapter {
     const void *(*aim)(const void *params, const match_t *match, form_t form);
 
     /* Of a module with several contexts. NULL if that is always ENDPOINTS. */
-    form_t (*form_of)(tri_module_t *module);
+    form_t (*form_of)(tri_device_t *module);
 
     resource_t resources[RESOURCE_COUNT]; /* from OPEN_QUEUES on */
 } adapter_t;

@@ -68,7 +68,7 @@ static const void *aim(const void *values, const match_t *match, form_t form)
     return &params;
 }
 
-static form_t form_of(tri_module_t *module)
+static form_t form_of(tri_device_t *module)
 {
     switch (tri_ofi_module_of(module)->ep_mode) {
     case TRI_OFI_SCALABLE:
@@ -100,12 +100,12 @@ static bool release(stock_t *stock)
     return close_object(stock, stock->shared[1]) && close_object(stock, stock->shared[0]);
 }
 
-static const struct fi_domain_attr *limits_of(tri_module_t *module)
+static const struct fi_domain_attr *limits_of(tri_device_t *module)
 {
     return tri_ofi_module_of(module)->info->domain_attr;
 }
 
-static bool claim_queues(tri_module_t *module, size_t *claimed)
+static bool claim_queues(tri_device_t *module, size_t *claimed)
 {
     *claimed = limits_of(module)->cq_cnt;
     return true;
@@ -120,7 +120,7 @@ static void *open_queue(stock_t *stock, TRI_UNUSED size_t index)
     return succeeded(stock, fi_cq_open(domain, &attributes, &queue, NULL)) ? queue : NULL;
 }
 
-static bool claim_contexts(tri_module_t *module, size_t *claimed)
+static bool claim_contexts(tri_device_t *module, size_t *claimed)
 {
     *claimed = limits_of(module)->max_ep_tx_ctx;
     return *claimed > 1;
@@ -153,7 +153,7 @@ static void *open_context(stock_t *stock, size_t index)
                : NULL;
 }
 
-static bool claim_endpoints(tri_module_t *module, size_t *claimed)
+static bool claim_endpoints(tri_device_t *module, size_t *claimed)
 {
     *claimed = limits_of(module)->ep_cnt;
     return true;

@@ -75,7 +75,7 @@ static bool destroyed(stock_t *stock, int error)
     return 0 == error;
 }
 
-static bool claim_queues(tri_module_t *module, size_t *claimed)
+static bool claim_queues(tri_device_t *module, size_t *claimed)
 {
     *claimed = (size_t) tri_ib_module_of(module)->port.device.max_cq;
     return true;
@@ -92,7 +92,7 @@ static bool close_queue(stock_t *stock, void *queue)
     return destroyed(stock, ibv_destroy_cq(queue));
 }
 
-static bool claim_contexts(tri_module_t *module, size_t *claimed)
+static bool claim_contexts(tri_device_t *module, size_t *claimed)
 {
     *claimed = (size_t) tri_ib_module_of(module)->port.device.max_srq;
     return *claimed > 0;
@@ -110,7 +110,7 @@ static bool close_context(stock_t *stock, void *context)
     return destroyed(stock, ibv_destroy_srq(context));
 }
 
-static bool claim_endpoints(tri_module_t *module, size_t *claimed)
+static bool claim_endpoints(tri_device_t *module, size_t *claimed)
 {
     *claimed = (size_t) tri_ib_module_of(module)->port.device.max_qp;
     return true;

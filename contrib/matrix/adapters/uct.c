@@ -137,17 +137,17 @@ static bool succeeded(stock_t *stock, ucs_status_t status)
     return UCS_OK == status;
 }
 
-static tri_uct_context_t *context_of(tri_module_t *module)
+static tri_uct_context_t *context_of(tri_device_t *module)
 {
     return &((tri_uct_module_t *) module)->first;
 }
 
-static const tri_uct_iface_t *iface_of(tri_module_t *module)
+static const tri_uct_iface_t *iface_of(tri_device_t *module)
 {
     return context_of(module)->lanes[TRI_LANE_MESSAGES];
 }
 
-static bool claim_nothing(TRI_UNUSED tri_module_t *module, size_t *claimed)
+static bool claim_nothing(TRI_UNUSED tri_device_t *module, size_t *claimed)
 {
     *claimed = 0;
     return true;
@@ -195,7 +195,7 @@ static bool close_worker(TRI_UNUSED stock_t *stock, void *worker)
     return true;
 }
 
-static bool claim_endpoints(tri_module_t *module, size_t *claimed)
+static bool claim_endpoints(tri_device_t *module, size_t *claimed)
 {
     const size_t limit = iface_of(module)->resource.attributes.max_num_eps;
 

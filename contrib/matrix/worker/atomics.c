@@ -76,7 +76,7 @@ static uint64_t value_in(const cell_t *cell)
 
 static void prepare(const assignment_t *assignment)
 {
-    mca_btl_base_module_t *btl = &fabric.instance->osc.btl;
+    mca_btl_base_module_t *btl = &fabric.component->osc->btl;
 
     btl->btl_add_procs(btl, 1, &fabric.peer_proc, &endpoint, NULL);
     if (NULL == endpoint) {
@@ -176,7 +176,7 @@ static void check_cell(const cell_t *cell, uint64_t value)
 
 static const char *check(void)
 {
-    const tri_counters_t counters = tri_instance_counters(fabric.instance);
+    const tri_counters_t counters = tri_component_counters(fabric.component);
     uint64_t value = 0;
 
     for (size_t i = 0; i < tri_count_of(steps); i++) {

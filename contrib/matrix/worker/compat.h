@@ -3,7 +3,7 @@
 #ifndef MATRIX_COMPAT_H
 #define MATRIX_COMPAT_H
 
-#include "../../../common/compat/ompi.h"
+#include "../../../common/util/compat.h"
 
 #if OPAL_MAJOR_VERSION >= 5
 #define DEFINE_HANDLER(name, take)                                 \

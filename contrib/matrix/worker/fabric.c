@@ -3,8 +3,8 @@
 
 #include <sched.h>
 
-#include "../../../common/core/peer.h"
-#include "../../../common/route/ip.h"
+#include "../../../common/btl/btl.h"
+#include "../../../common/util/ip.h"
 #include "compat.h"
 #include "opal/util/error.h"
 
@@ -15,38 +15,41 @@ _Static_assert((int) CONTEXTS_MAX <= (int) TRI_MAX_CONTEXTS, "the core has room 
 fabric_t fabric;
 
 static const assignment_t *assignment;
-static tri_directory_t directory;
+static tri_runtime_t runtime;
+static tri_process_t process;
 static opal_proc_t procs[SIDE_COUNT];
-static share_t cards[SIDE_COUNT];
+static share_t published[SIDE_COUNT];
 static char complaint[DETAIL_MAX]; /* the core's first message */
 static atomic_flag has_complained = ATOMIC_FLAG_INIT;
 
-static bool publish(TRI_UNUSED tri_directory_t *self, const void *card, size_t length)
+static tri_status_t publish(TRI_UNUSED tri_runtime_t *self, TRI_UNUSED tri_address_key_t key,
+                            const void *addresses, size_t length)
 {
     if (length <= SHARE_MAX) {
-        memcpy(cards[assignment->side].bytes, card, length);
-        cards[assignment->side].length = length;
+        memcpy(published[assignment->side].bytes, addresses, length);
+        published[assignment->side].length = length;
     }
-    return length <= SHARE_MAX;
+    return length <= SHARE_MAX ? TRI_OK : TRI_FAILED;
 }
 
-static opal_proc_t *find_proc(TRI_UNUSED tri_directory_t *self, tri_name_t name)
+static opal_proc_t *find_proc(TRI_UNUSED tri_runtime_t *self, tri_name_t name)
 {
     const uint32_t rank = tri_name_rank(name);
 
     return rank < SIDE_COUNT && name == tri_name_of(&procs[rank]) ? &procs[rank] : NULL;
 }
 
-static void *lookup(tri_directory_t *self, tri_name_t name, size_t *length)
+static void *lookup(tri_runtime_t *self, TRI_UNUSED tri_address_key_t key, tri_name_t name,
+                    size_t *length)
 {
-    *length = NULL != find_proc(self, name) ? cards[tri_name_rank(name)].length : 0;
+    *length = NULL != find_proc(self, name) ? published[tri_name_rank(name)].length : 0;
 
     void *copy = *length > 0 ? malloc(*length) : NULL;
-    return NULL != copy ? memcpy(copy, cards[tri_name_rank(name)].bytes, *length) : NULL;
+    return NULL != copy ? memcpy(copy, published[tri_name_rank(name)].bytes, *length) : NULL;
 }
 
 /* Keeps the cause and the remedy, on one line. The rest is in the case's name. */
-static void show(TRI_UNUSED tri_directory_t *self, const char *message)
+static void show(TRI_UNUSED tri_runtime_t *self, const char *message)
 {
     static const char cause_label[] = "Cause:";
     static const char remedy_label[] = "Remedy:";
@@ -72,7 +75,7 @@ static const char *complaint_or(const char *cause)
     return '\0' != complaint[0] ? complaint : cause;
 }
 
-static void end_job(TRI_UNUSED tri_directory_t *self, const char *cause)
+static void end_job(TRI_UNUSED tri_runtime_t *self, const char *cause)
 {
     worker_conclude(FAILED, "%s", complaint_or(cause));
 }
@@ -80,7 +83,7 @@ static void end_job(TRI_UNUSED tri_directory_t *self, const char *cause)
 static void note_error(TRI_UNUSED mca_btl_base_module_t *btl, TRI_UNUSED int32_t flags,
                        TRI_UNUSED opal_proc_t *proc, char *cause)
 {
-    end_job(&directory, NULL != cause ? cause : "the component reported an error");
+    end_job(&runtime, NULL != cause ? cause : "the component reported an error");
 }
 
 static char *copy_peer_hostname(TRI_UNUSED const opal_proc_t *proc)
@@ -88,7 +91,7 @@ static char *copy_peer_hostname(TRI_UNUSED const opal_proc_t *proc)
     return strdup(assignment->peer_host->name);
 }
 
-static void make_directory(void)
+static void make_runtime(void)
 {
     const host_t *host = &assignment->installation->host;
     const bool shares_host = host->id == assignment->peer_host->id;
@@ -98,18 +101,18 @@ static void make_directory(void)
     }
     fabric.peer_proc = &procs[opposite(assignment->side)];
     NAME_HOST(fabric.peer_proc, assignment->peer_host->name, copy_peer_hostname);
-    directory = (tri_directory_t){.self = tri_name_of(&procs[assignment->side]),
-                                  .host_id = host->id,
-                                  .hostname = host->name,
-                                  .local_rank = shares_host ? assignment->side : 0,
-                                  .local_peers = shares_host,
-                                  .job_size = SIDE_COUNT,
-                                  .spans_hosts = !shares_host,
-                                  .publish = publish,
-                                  .lookup = lookup,
-                                  .find_proc = find_proc,
-                                  .show = show,
-                                  .end_job = end_job};
+    runtime = (tri_runtime_t){.self = tri_name_of(&procs[assignment->side]),
+                              .host_id = host->id,
+                              .hostname = host->name,
+                              .local_rank = shares_host ? assignment->side : 0,
+                              .local_peers = shares_host,
+                              .job_size = SIDE_COUNT,
+                              .spans_hosts = !shares_host,
+                              .publish = publish,
+                              .lookup = lookup,
+                              .find_proc = find_proc,
+                              .show = show,
+                              .end_job = end_job};
 }
 
 /* A component falls back on what it can have, which is then not what the case names. */
@@ -124,11 +127,11 @@ static void choose_module(tri_module_t *module)
         assignment->installation->libraries[assignment->match.component].adapter;
     const trial_t *trial = &assignment->trial;
 
-    if (module->caps.host_only && directory.spans_hosts) {
+    if (module->caps.host_only && runtime.spans_hosts) {
         worker_conclude(UNSUPPORTED, "it reaches only its own host");
     }
     if (PLAIN != trial->form && NULL != adapter->form_of
-        && trial->form != adapter->form_of(module)) {
+        && trial->form != adapter->form_of(module->device)) {
         worker_conclude(UNSUPPORTED, "the provider lacks this form, or a parameter disables it");
     }
     if (module->caps.contexts < trial->contexts) {
@@ -143,14 +146,15 @@ static void choose_module(tri_module_t *module)
 /* Cases other than CONNECT run only where that one has passed. */
 static outcome_t outcome_of_declining(void)
 {
-    return CONNECT == assignment->trial.operation && !fabric.instance->has_mishap ? UNSUPPORTED
-                                                                                  : FAILED;
+    return CONNECT == assignment->trial.operation && !fabric.component->has_device_error
+               ? UNSUPPORTED
+               : FAILED;
 }
 
 void fabric_open(const assignment_t *given)
 {
     const library_t *library = &given->installation->libraries[given->match.component];
-    tri_component_t *component = library->component;
+    tri_mca_component_t *component = library->component;
     const trial_t *trial = &given->trial;
 
     assignment = given;
@@ -158,48 +162,48 @@ void fabric_open(const assignment_t *given)
     if (!has_form(given->match.component, trial->form)) {
         worker_conclude(UNSUPPORTED, "the component has no such form");
     }
-    make_directory();
+    make_runtime();
     opal_set_using_threads(trial->contexts > 1);
     component->settings.contexts = trial->contexts;
 
-    fabric.instance = &component->instance;
-    tri_instance_init(fabric.instance, &component->btl, &directory, &component->settings);
-    fabric.instance->requested = true;
-    component->open_modules(fabric.instance, library->adapter->aim(component->param_values,
-                                                                   &given->match, trial->form));
-    if (!tri_instance_start(fabric.instance)) {
+    fabric.component = &component->component;
+    tri_component_init(fabric.component, &process, &runtime, &component->btl, &component->settings);
+    fabric.component->is_requested = true;
+    component->open_modules(fabric.component, library->adapter->aim(component->param_values,
+                                                                    &given->match, trial->form));
+    if (TRI_OK != tri_component_start(fabric.component)) {
         worker_conclude(outcome_of_declining(), "%s",
                         complaint_or("the component found nothing to open"));
     }
-    for (size_t i = 0; i < fabric.instance->module_count; i++) {
-        if (is_of_the_transport(fabric.instance->modules[i])) {
-            choose_module(fabric.instance->modules[i]);
+    for (size_t i = 0; i < fabric.component->module_count; i++) {
+        if (is_of_the_transport(fabric.component->modules[i])) {
+            choose_module(fabric.component->modules[i]);
             return;
         }
     }
     worker_conclude(outcome_of_declining(), "the component opened %s in its place",
-                    fabric.instance->modules[0]->caps.device);
+                    fabric.component->modules[0]->caps.name);
 }
 
 /* Container bridges have the same address on every host, and are not meant to join them. */
 static bool shares_an_address(void)
 {
-    share_t share = {.length = fabric.instance->module_count * sizeof(tri_ip_t)};
+    share_t share = {.length = fabric.component->module_count * sizeof(tri_ip_t)};
     bool shares = false;
 
-    for (size_t i = 0; i < fabric.instance->module_count; i++) {
-        memcpy(share.bytes + i * sizeof(tri_ip_t), &fabric.instance->modules[i]->caps.ip,
+    for (size_t i = 0; i < fabric.component->module_count; i++) {
+        memcpy(share.bytes + i * sizeof(tri_ip_t), &fabric.component->modules[i]->caps.ip,
                sizeof(tri_ip_t));
     }
     worker_swap(&share, NULL);
     for (size_t at = 0; at + sizeof(tri_ip_t) <= share.length; at += sizeof(tri_ip_t)) {
-        for (size_t i = 0; i < fabric.instance->module_count; i++) {
-            const tri_ip_t *own = &fabric.instance->modules[i]->caps.ip;
+        for (size_t i = 0; i < fabric.component->module_count; i++) {
+            const tri_ip_t *own = &fabric.component->modules[i]->caps.ip;
 
             shares |= 0 != own->version && 0 == memcmp(own, share.bytes + at, sizeof(*own));
         }
     }
-    return shares && directory.spans_hosts;
+    return shares && runtime.spans_hosts;
 }
 
 void fabric_meet(void)
@@ -207,12 +211,12 @@ void fabric_meet(void)
     worker_enter(MEETING);
     const bool is_bridge = shares_an_address();
 
-    cards[opposite(assignment->side)] = cards[assignment->side];
-    worker_swap(&cards[opposite(assignment->side)], NULL);
-    /* A rank that is contacted must know the other's card by then. */
+    published[opposite(assignment->side)] = published[assignment->side];
+    worker_swap(&published[opposite(assignment->side)], NULL);
+    /* A rank that is contacted must know the other's addresses by then. */
     worker_swap(&(share_t){.length = 0}, NULL);
-    for (size_t i = 0; NULL == fabric.peer && i < fabric.instance->module_count; i++) {
-        mca_btl_base_module_t *btl = &fabric.instance->modules[i]->btl;
+    for (size_t i = 0; NULL == fabric.peer && i < fabric.component->module_count; i++) {
+        mca_btl_base_module_t *btl = &fabric.component->modules[i]->btl;
 
         btl->btl_register_error(btl, note_error);
         btl->btl_add_procs(btl, 1, &fabric.peer_proc, &fabric.peer, NULL);
@@ -228,7 +232,7 @@ void fabric_meet(void)
 
 void fabric_progress(void)
 {
-    if (0 == tri_instance_progress(fabric.instance)) {
+    if (0 == tri_component_progress(fabric.component)) {
         sched_yield();
     }
 }
@@ -257,14 +261,14 @@ void fabric_barrier(void)
 
 void fabric_close(void)
 {
-    const tri_counters_t counters = tri_instance_counters(fabric.instance);
+    const tri_counters_t counters = tri_component_counters(fabric.component);
 
     worker_enter(CLOSING);
     if (counters.connection_failures > 0) {
         worker_conclude(FAILED, "%s", complaint_or("a connection failed"));
     }
-    while (fabric.instance->module_count > 0) {
-        mca_btl_base_module_t *btl = &fabric.instance->modules[0]->btl;
+    while (fabric.component->module_count > 0) {
+        mca_btl_base_module_t *btl = &fabric.component->modules[0]->btl;
 
         btl->btl_finalize(btl);
     }

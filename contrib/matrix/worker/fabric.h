@@ -6,7 +6,7 @@
 #include "worker.h"
 
 typedef struct fabric {
-    tri_instance_t *instance;
+    tri_component_t *component;
     tri_module_t *module; /* once they have met, the one that reaches the other side */
     mca_btl_base_module_t *btl;
     tri_peer_t *peer;

@@ -64,11 +64,12 @@ void run_resources(const assignment_t *assignment)
     size_t claimed = 0;
 
     fabric_open(assignment);
-    if (!resource->claim(fabric.module, &claimed)) {
+    if (!resource->claim(fabric.module->device, &claimed)) {
         worker_conclude(UNSUPPORTED, "the device has no %s", resource->plural);
     }
     worker_enter(RUNNING);
-    stock_t stock = {.module = fabric.module, .wanted = 0 != claimed ? tri_min(claimed, cap) : cap};
+    stock_t stock = {.module = fabric.module->device,
+                     .wanted = 0 != claimed ? tri_min(claimed, cap) : cap};
     const size_t opened = open_all(resource, &stock, objects, &shortfall);
 
     worker_count(claimed, opened);

@@ -2,8 +2,8 @@
 /* The course of a case that moves data. */
 #include <pthread.h>
 
-#include "../../../common/core/peer.h"
-#include "../../../common/util/event_thread.h"
+#include "../../../common/btl/btl.h"
+#include "../../../common/util/threads.h"
 #include "compat.h"
 #include "exercise.h"
 
@@ -17,9 +17,9 @@ static void run_nothing(TRI_UNUSED size_t thread)
 
 static const char *name_the_device(void)
 {
-    static char remark[sizeof(fabric.module->caps.device)];
+    static char remark[sizeof(fabric.module->caps.name)];
 
-    return memcpy(remark, fabric.module->caps.device, sizeof(remark));
+    return memcpy(remark, fabric.module->caps.name, sizeof(remark));
 }
 
 /* Every case begins with a greeting on each context, and this one is no more than that. */
@@ -71,7 +71,7 @@ static void await_contexts(void)
 {
     const unsigned further = (1U << threads) - 2;
 
-    while (greetings < threads || further != (atomic_load(&fabric.peer->open) & further)) {
+    while (greetings < threads || further != (atomic_load(&fabric.peer->wired_up) & further)) {
         tri_setup_lock();
         const bool is_refused = fabric.module->refuses_contexts;
         tri_setup_unlock();

@@ -59,7 +59,7 @@ static void run(size_t thread)
 
 static const char *check(void)
 {
-    const tri_counters_t counters = tri_instance_counters(fabric.instance);
+    const tri_counters_t counters = tri_component_counters(fabric.component);
 
     payload_check(&payload);
     window_close(&window);

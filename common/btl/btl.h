@@ -1,0 +1,155 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What Open MPI sees of the core: components, their BTL modules, and the BTL for windows. */
+#ifndef TRI_BTL_H
+#define TRI_BTL_H
+
+#include <sched.h>
+#include <signal.h>
+#include <sys/resource.h>
+
+#include "../proto/rma.h"
+
+/* ---- component.c: a component's life, with or without MPI ---- */
+
+/* A component is initialized, is given its devices, and starts. Close it whether or not it started.
+ */
+TRI_API void tri_component_init(tri_component_t *component, tri_process_t *process,
+                                tri_runtime_t *runtime, mca_btl_base_component_t *btl,
+                                const tri_settings_t *settings);
+
+/* Publishes the addresses. If it fails, the user has been told what they should be. */
+TRI_API tri_status_t tri_component_start(tri_component_t *component);
+
+/* Does nothing to a component that is zeroed or closed. */
+TRI_API void tri_component_close(tri_component_t *component);
+
+/* The component stops with its last module. */
+void tri_component_remove_module(tri_component_t *component, tri_module_t *module);
+
+/* ---- module.c ---- */
+
+void tri_module_set_entry_points(tri_module_t *module);
+
+/* Returns NULL, and warns, without memory. */
+tri_region_t *tri_btl_create_region(tri_component_t *component, void *base, size_t size,
+                                    uint32_t access);
+int tri_btl_deregister_mem(mca_btl_base_module_t *btl, mca_btl_base_registration_handle_t *handle);
+
+/* ---- params.c and settings.c ---- */
+
+typedef struct tri_registrar {
+    const mca_base_component_t *component;
+    const char *plain_name;
+    char **user_values;       /* from tri_user_values_read */
+    tri_param_error_t *error; /* keeps the first bad value */
+} tri_registrar_t;
+
+/* Registers a table under the component's name, and reads it. A parameter that is not set under
+ * that name takes a value set under the plain name. */
+void tri_params_register(const tri_registrar_t *registrar, const tri_param_t *table, void *values);
+
+extern const tri_param_t tri_settings_params[];
+TRI_API void tri_settings_set_defaults(tri_settings_t *settings);
+
+/* What the user's settings for other components and frameworks mean for us. */
+typedef struct tri_job_options {
+    bool needs_rdma;   /* osc/rdma is asked for, and cannot do with messages */
+    bool allows_pt2pt; /* Open MPI 4.1's osc/pt2pt may serve in its place */
+    bool allows_osc_rdma;
+    bool allows_ob1;
+    bool ob1_uses_all_rdma; /* it would send through the one-sided BTL */
+    bool reorders_btls;     /* so the host's shared-memory BTL may not come first */
+    bool report;            /* for any of our components, whether or not it is loaded */
+    bool require_rdma;      /* the same */
+} tri_job_options_t;
+
+tri_job_options_t tri_job_options_read(char *const *user_values);
+
+/* Returns why a component may offer no windows, or NULL. */
+const char *tri_reason_against_windows(const tri_job_options_t *options, bool is_requested);
+
+/* ---- modex.c: the runtime of an MPI job ---- */
+
+void tri_modex_init(tri_runtime_t *runtime);
+
+/* Says that the component has no addresses. PMIx would keep a peer waiting for a key that is
+ * missing. */
+void tri_modex_publish_absence(const tri_component_t *component);
+
+/* Whether this job, and every job that it spawns, has only this host. False if in doubt. */
+bool tri_modex_allocation_is_one_host(const tri_runtime_t *runtime);
+
+/* ---- report.c ---- */
+
+/* Has the process take part in the job's report, which comes before the first module closes. */
+void tri_report_enable(const tri_component_t *component);
+
+/* ---- restore.c ---- */
+
+/* The settings of the process that belong to the program. The transports' libraries change them as
+ * they load and open devices, so a component saves them first and restores them afterwards. */
+typedef struct tri_program_state {
+    struct sigaction actions[NSIG];
+    struct rlimit limits[RLIM_NLIMITS];
+    char **environment; /* NULL if it could not be copied */
+
+    /* These are the calling thread's. */
+    stack_t signal_stack;
+    sigset_t blocked;
+    cpu_set_t cores; /* empty if the host has more than fit */
+} tri_program_state_t;
+
+/* Call both from one thread, once each. Restoring writes only what has changed. */
+void tri_program_state_save(tri_program_state_t *saved);
+void tri_program_state_restore(tri_program_state_t *saved);
+
+/*
+ * ---- osc.c, osc_access.c and osc_quirks.c: the BTL that osc/rdma sees ----
+ *
+ * osc/rdma needs one BTL that reaches every rank of a window, its own included, and every rank must
+ * pick the same. No single module can promise that. So each component has a BTL of this kind, which
+ * sends nothing itself, and hands each operation to whichever module reaches the target. Only that
+ * of the process's best component takes peers.
+ */
+
+typedef struct tri_osc {
+    mca_btl_base_module_t btl;
+    /* osc/rdma takes a BTL of a name that it knows without asking whom it reaches. Ours has
+     * another, so that ranks with and without it come to the same choice. */
+    mca_btl_base_component_t btl_component;
+    tri_component_t *component;
+    /* A bit for each of the component's modules, by its index. */
+    atomic_uint serving; /* those that reach some other rank */
+    atomic_uint vetoed;  /* those whose device must not do a window's atomics */
+    atomic_bool has_windows;
+    bool has_registered_progress; /* for another component's windows */
+} tri_osc_t;
+
+/* Sets component->osc and component->reason_against_windows. Call it before publishing. */
+tri_status_t tri_osc_create(tri_component_t *component);
+
+/* Call when a component has started. */
+void tri_osc_select(tri_process_t *process);
+void tri_osc_stop(tri_component_t *component);
+
+void tri_osc_set_access_calls(mca_btl_base_module_t *btl);
+
+/* Follows the calling thread's gets and atomics. Call it once one has been accepted. */
+void tri_relock_note(const tri_rma_args_t *args);
+
+/* Whether the atomic is complete without being sent. */
+bool tri_relock_answers(const tri_rma_args_t *args);
+
+/* ob1 would use this BTL for messages if it shared an endpoint with one that sends. So its endpoint
+ * is the address of the peer's second word. */
+TRI_INLINE struct mca_btl_base_endpoint_t *tri_osc_endpoint(tri_peer_t *peer)
+{
+    return (void *) ((void **) peer + 1);
+}
+
+TRI_INLINE tri_peer_t *tri_osc_peer(struct mca_btl_base_endpoint_t *endpoint)
+{
+    return (void *) ((void **) endpoint - 1);
+}
+
+#endif

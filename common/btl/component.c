@@ -1,0 +1,138 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A component's life: taking devices, publishing their addresses, and closing. */
+#include <errno.h>
+
+#include "btl.h"
+
+void tri_component_init(tri_component_t *component, tri_process_t *process, tri_runtime_t *runtime,
+                        mca_btl_base_component_t *btl, const tri_settings_t *settings)
+{
+    *component = (tri_component_t){.name = btl->btl_version.mca_component_name,
+                                   .runtime = runtime,
+                                   .settings = *settings,
+                                   .process = process,
+                                   .btl = btl,
+                                   .address_key = {btl->btl_version.mca_component_name, 1}};
+    if (TRI_OK != tri_process_retain(process, runtime)) {
+        tri_skip_device(component, TRI_SKIP_ERROR, NULL, "allow the getrandom system call",
+                        "no random token could be made: %s", strerror(errno));
+        component->is_closing = true;
+    }
+    component->token = process->token;
+    if (0 == settings->contexts) {
+        component->settings.contexts = tri_affinity_default_contexts();
+    }
+}
+
+static const char *carrier_name(bool is_rma)
+{
+    return is_rma ? "RMA" : "messages";
+}
+
+tri_status_t tri_component_add_device(tri_component_t *component, tri_device_t *device)
+{
+    tri_module_t *module = tri_module_create(component, device);
+
+    if (NULL == module) {
+        return TRI_FAILED;
+    }
+    if (TRI_MAX_MODULES == component->module_count) {
+        tri_module_destroy(module);
+        return TRI_FAILED;
+    }
+    tri_module_set_entry_points(module);
+    device->index = (unsigned) component->module_count++;
+    component->devices[device->index] = device;
+    component->modules[device->index] = module;
+
+    const tri_caps_t *caps = &device->caps;
+    tri_verbose(component, TRI_VERBOSE_DEVICES,
+                "using %s: eager limit %zu, put by %s, get by %s, atomics by %s, %zu context%s",
+                caps->name, module->btl.btl_eager_limit, carrier_name(caps->can_put),
+                carrier_name(caps->can_get), carrier_name(tri_device_has_atomics(device)),
+                caps->contexts, caps->contexts > 1 ? "s" : "");
+    return TRI_OK;
+}
+
+void tri_component_remove_module(tri_component_t *component, tri_module_t *module)
+{
+    size_t kept = 0;
+
+    if (component->has_started) {
+        tri_process_stop_threads(component->process);
+    }
+    for (size_t i = 0; i < component->module_count; i++) {
+        if (module != component->modules[i]) {
+            component->modules[kept] = component->modules[i];
+            component->devices[kept] = component->devices[i];
+            kept++;
+        }
+    }
+    component->module_count = kept;
+    tri_module_destroy(module);
+    if (kept > 0) {
+        return;
+    }
+    if (component->has_started) {
+        tri_osc_stop(component);
+        tri_process_remove_component(component);
+    }
+    tri_probe_server_stop(component);
+    tri_addresses_destroy(component);
+}
+
+static void remove_all_modules(tri_component_t *component)
+{
+    component->is_closing = true;
+    while (component->module_count > 0) {
+        tri_component_remove_module(component, component->modules[0]);
+    }
+}
+
+static tri_status_t publish_component(tri_component_t *component)
+{
+    if (TRI_OK != tri_osc_create(component) || TRI_OK != tri_probe_server_start(component)) {
+        tri_skip_for_no_memory(component);
+        return TRI_FAILED;
+    }
+    for (size_t i = 0; i < component->module_count; i++) {
+        tri_module_listen(component->modules[i]);
+    }
+    if (TRI_OK != tri_addresses_publish(component)) {
+        tri_skip_device(component, TRI_SKIP_ERROR, NULL,
+                        "check the launcher and the memory left on this host",
+                        "our address could not be published");
+        return TRI_FAILED;
+    }
+    return TRI_OK;
+}
+
+tri_status_t tri_component_start(tri_component_t *component)
+{
+    if (0 == component->module_count || component->is_closing
+        || TRI_OK != publish_component(component)) {
+        tri_show_skip_message(component);
+        remove_all_modules(component);
+        return TRI_FAILED;
+    }
+    /* The progress thread shares our contexts and OPAL's registration cache. */
+    if (component->settings.progress_thread) {
+        opal_set_using_threads(true);
+    }
+    tri_process_add_component(component);
+    tri_osc_select(component->process);
+    return TRI_OK;
+}
+
+void tri_component_close(tri_component_t *component)
+{
+    if (NULL == component->process) {
+        return;
+    }
+    remove_all_modules(component);
+    /* The upper layer finalizes this BTL after the modules, so it lasts until now. */
+    free(component->osc);
+    component->osc = NULL;
+    tri_process_release(component->process);
+    component->process = NULL;
+}

@@ -1,0 +1,213 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The parameters that every component has, and those of other components that concern us. */
+#include <fnmatch.h>
+
+#include "../util/text.h"
+#include "btl.h"
+
+#define SETTING(field) offsetof(tri_settings_t, field)
+#define MESSAGE_MIN 512
+#define MESSAGE_MAX (4 * TRI_MIB)
+#define HOUR_MS 3600000
+
+static const mca_base_var_enum_value_t flag_names[] = {
+    {MCA_BTL_FLAGS_SEND, "send"},
+    {MCA_BTL_FLAGS_PUT, "put"},
+    {MCA_BTL_FLAGS_GET, "get"},
+    {MCA_BTL_FLAGS_SEND_INPLACE, "inplace"},
+    {MCA_BTL_FLAGS_NEED_ACK, "need-ack"},
+    {MCA_BTL_FLAGS_NEED_CSUM, "need-csum"},
+    {MCA_BTL_FLAGS_HETEROGENEOUS_RDMA, "hetero-rdma"},
+    {MCA_BTL_FLAGS_ATOMIC_OPS, "atomics"},
+    {MCA_BTL_FLAGS_ATOMIC_FOPS, "fetching-atomics"},
+    {MCA_BTL_FLAGS_SIGNALED, "signaled"},
+    {MCA_BTL_FLAGS_SINGLE_ADD_PROCS, "static"},
+    {MCA_BTL_FLAGS_FAILOVER_SUPPORT, "failover"},
+    {MCA_BTL_FLAGS_RDMA_FLUSH, "rdma-flush"},
+    /* Only some series name these. */
+    {0x400, "cuda-put"},
+    {0x800, "cuda-get"},
+    {0x1000, "cuda-async-send"},
+    {0x2000, "cuda-async-recv"},
+    {0x400, "accelerator-put"},
+    {0x800, "accelerator-get"},
+    {0x1000, "accelerator-async-send"},
+    {0x2000, "accelerator-async-recv"},
+    {0, NULL},
+};
+
+const tri_param_t tri_settings_params[] = {
+    {"verbose", SETTING(verbose), TRI_PARAM_NUMBER, 3,
+     "1 prints the devices used and passed over; 2 and above also each connection", .max = 100,
+     .takes_boolean = true},
+    {"report", SETTING(report), TRI_PARAM_BOOL, 2,
+     "Print the job's paths, traffic and connections at finalize. Set for one component, it holds "
+     "for all",
+     .preset = false},
+    {"require_rdma", SETTING(require_rdma), TRI_PARAM_BOOL, 2,
+     "End the job if a host has no RDMA device or no RDMA path to another, rather than use "
+     "TCP. Set for one component, it holds for all",
+     .preset = false},
+    {"eager_limit", SETTING(eager_limit), TRI_PARAM_NUMBER, 4,
+     "Largest message sent without a rendezvous, in bytes, header included (0: by transport)",
+     .min = 128, .max = MESSAGE_MAX},
+    {"rndv_eager_limit", SETTING(rndv_eager_limit), TRI_PARAM_NUMBER, 4,
+     "Bytes of data in the first fragment of a rendezvous (0: the eager limit, or a fragment if "
+     "that is less)",
+     .max = MESSAGE_MAX},
+    {"max_send_size", SETTING(max_send_size), TRI_PARAM_NUMBER, 4,
+     "Largest fragment of a message that is copied in pieces, in bytes (0: by transport). The "
+     "larger of this and eager_limit sizes the receive buffers, and must be the same on all ranks",
+     .min = MESSAGE_MIN, .max = MESSAGE_MAX},
+    {"rdma_pipeline_send_length", SETTING(rdma_pipeline_send_length), TRI_PARAM_NUMBER, 4,
+     "Bytes of a pipelined message that are sent while the rest is registered (0: the eager limit)",
+     .max = SIZE_MAX / 2},
+    {"rdma_pipeline_frag_size", SETTING(rdma_pipeline_frag_size), TRI_PARAM_NUMBER, 4,
+     "Largest put of a pipelined message, in bytes (0: 4 MiB)", .max = SIZE_MAX},
+    {"min_rdma_pipeline_size", SETTING(min_rdma_pipeline_size), TRI_PARAM_NUMBER, 4,
+     "Smallest message that is pipelined by puts, in bytes (0: the sum of eager_limit and "
+     "rdma_pipeline_send_length)",
+     .max = SIZE_MAX},
+    {"min_rdma_size", SETTING(min_rdma_size), TRI_PARAM_NUMBER, 4,
+     "Smallest message that goes by put or get rather than in fragments, in bytes (0: chosen for "
+     "each message on UCT's shared memory, otherwise the eager limit)",
+     .max = SIZE_MAX / 2},
+    {"put_limit", SETTING(put_limit), TRI_PARAM_NUMBER, 4,
+     "Largest put, in bytes (0: the transport's limit, at most 1 GiB)", .max = SIZE_MAX},
+    {"get_limit", SETTING(get_limit), TRI_PARAM_NUMBER, 4,
+     "Largest get, in bytes (0: the transport's limit, at most 1 GiB)", .max = SIZE_MAX},
+    {"put_alignment", SETTING(ignored), TRI_PARAM_NUMBER, 9,
+     "Has no effect: puts need no alignment", .max = SIZE_MAX},
+    {"get_alignment", SETTING(ignored), TRI_PARAM_NUMBER, 9,
+     "Has no effect: gets need no alignment", .max = SIZE_MAX},
+    {"exclusivity", SETTING(exclusivity), TRI_PARAM_NUMBER, 7,
+     "The BTL with the highest exclusivity carries a peer's messages (0: 256 for TCP, 1280 for "
+     "RDMA and 2048 for memory, plus 1 for uct and 2 for openib)",
+     .max = UINT32_MAX},
+    {"latency", SETTING(latency), TRI_PARAM_NUMBER, 5,
+     "Latency that ob1 assumes, in microseconds (0: by transport)", .max = UINT32_MAX},
+    {"bandwidth", SETTING(bandwidth), TRI_PARAM_NUMBER, 5,
+     "Bandwidth that ob1 assumes, in Mbit/s (0: the link's)", .max = INT32_MAX},
+    {"flags", SETTING(flags), TRI_PARAM_FLAGS, 5,
+     "Operations to offer: a list or sum of send (1), put (2), get (4) and inplace (8). Put with "
+     "get brings atomics, and without send leaves messages to any other BTL that reaches the peer. "
+     "Other BTL flags have no effect",
+     MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_SEND_INPLACE, .choices = flag_names},
+    {"software_rma", SETTING(software_rma), TRI_PARAM_BOOL, 5,
+     "Carry put, get and atomics over messages even where the transport has RDMA", .preset = false},
+    {"software_atomics", SETTING(software_atomics), TRI_PARAM_BOOL, 5,
+     "Leave atomics to the target's CPU even where the device has them", .preset = false},
+    {"progress_thread", SETTING(progress_thread), TRI_PARAM_BOOL, 3,
+     "Serve one-sided operations from a thread while this rank is outside MPI", .preset = false},
+    {"num_contexts_per_module", SETTING(contexts), TRI_PARAM_NUMBER, 3,
+     "Sets of queues that threads may use side by side, 16 at most (0: one for each core that the "
+     "rank may use, up to 8, under MPI_THREAD_MULTIPLE, and otherwise one)",
+     .max = 1024},
+    {"coalesce_limit", SETTING(coalesce_limit), TRI_PARAM_NUMBER, 4,
+     "Largest message that may share a packet with others, in bytes, headers included "
+     "(0: never coalesce)",
+     16 * TRI_KIB + 64, .max = MESSAGE_MAX},
+    {"coalesce_gap", SETTING(coalesce_gap_us), TRI_PARAM_NUMBER, 5,
+     "Microseconds within which a message must follow another to be held so that they share a "
+     "packet. From 1000 up, messages are held for that long whether or not it pays",
+     50, .max = 1000000},
+    {"max_inboxes", SETTING(max_inboxes), TRI_PARAM_NUMBER, 5,
+     "Most peers on this host that get a ring of their own for small messages, where the transport "
+     "can share memory",
+     32, .max = 65536},
+    {"handover_window", SETTING(handover_window), TRI_PARAM_NUMBER, 6,
+     "Bytes that a path is trusted to take without the sender's further help. Sends beyond this "
+     "are buffered, or complete when the receiver has caught up. The default is what a new Linux "
+     "TCP connection takes",
+     80 * TRI_KIB, .max = 256 * TRI_MIB},
+    {"buffer_limit", SETTING(buffer_limit), TRI_PARAM_NUMBER, 5,
+     "Bytes of eager messages, headers included, that may be complete at the sender while one peer "
+     "has yet to take them (0: only handover_window)",
+     2 * TRI_MIB, .max = 64 * TRI_MIB},
+    {"probe_timeout", SETTING(probe_timeout_ms), TRI_PARAM_NUMBER, 5,
+     "Milliseconds to wait for any interface of a peer with several to answer a UDP probe "
+     "(0: send no probes and choose by subnet)",
+     10000, .max = HOUR_MS},
+    {"peer_timeout", SETTING(peer_timeout_ms), TRI_PARAM_NUMBER, 3,
+     "Milliseconds within which a dead peer or link is reported; a peer that computes is never "
+     "taken for dead (0: leave it to the transport)",
+     30000, .max = (size_t) 24 * HOUR_MS},
+    {"drain_timeout", SETTING(drain_timeout_ms), TRI_PARAM_NUMBER, 6,
+     "Milliseconds that finalize waits for peers to take what was sent to them", 10000,
+     .max = HOUR_MS},
+    {0},
+};
+
+void tri_settings_set_defaults(tri_settings_t *settings)
+{
+    tri_params_set_defaults(tri_settings_params, settings);
+}
+
+enum { NAME_LENGTH_MAX = 128 };
+
+/* A mistyped value counts as set: the job must not quietly do without. */
+static bool is_set(const char *value)
+{
+    return NULL != value && tri_word_of(value).length > 0
+           && !tri_list_has("0,f,false,n,no,off,disabled", ',', tri_word_of(value));
+}
+
+/* Our components may have any prefix, and need not be loaded. */
+static bool is_set_for_any(char *const *user_values, const char *parameter)
+{
+    static const char *const components[] = {"openib", "uct", "ofi"};
+
+    for (char *const *line = user_values; NULL != line && NULL != *line; line++) {
+        char name[NAME_LENGTH_MAX];
+        char pattern[NAME_LENGTH_MAX];
+
+        snprintf(name, sizeof(name), "%.*s", (int) strcspn(*line, "="), *line);
+        for (size_t i = 0; i < tri_count_of(components); i++) {
+            snprintf(pattern, sizeof(pattern), "btl_*%s_%s", components[i], parameter);
+            if (0 == fnmatch(pattern, name, 0) && is_set(tri_user_value(user_values, name))) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+static bool reorders_btls(char *const *user_values)
+{
+    static const char *const names[] = {"btl_base_include", "btl_base_exclude",
+                                        "btl_sm_exclusivity", "btl_vader_exclusivity"};
+
+    for (size_t i = 0; i < tri_count_of(names); i++) {
+        if (NULL != tri_user_value(user_values, names[i])) {
+            return true;
+        }
+    }
+    return is_set_for_any(user_values, "exclusivity");
+}
+
+tri_job_options_t tri_job_options_read(char *const *user_values)
+{
+    const char *osc = tri_user_value(user_values, "osc");
+    const char *pml = tri_user_value(user_values, "pml");
+    const char *all_rdma = tri_user_value(user_values, "pml_ob1_use_all_rdma");
+
+    return (tri_job_options_t){
+        .needs_rdma = !TRI_OSC_CAN_SEND && NULL != osc && tri_word_is(tri_word_of(osc), "rdma"),
+        .allows_pt2pt = !TRI_OSC_CAN_SEND && tri_selection_allows(osc, "pt2pt"),
+        .allows_osc_rdma = tri_selection_allows(osc, "rdma"),
+        .allows_ob1 = tri_selection_allows(pml, "ob1"),
+        .ob1_uses_all_rdma = is_set(all_rdma),
+        .reorders_btls = reorders_btls(user_values),
+        .report = is_set_for_any(user_values, "report"),
+        .require_rdma = is_set_for_any(user_values, "require_rdma")};
+}
+
+const char *tri_reason_against_windows(const tri_job_options_t *options, bool is_requested)
+{
+    if (options->ob1_uses_all_rdma) {
+        return "pml_ob1_use_all_rdma is set";
+    }
+    /* osc/rdma of 4.1.4 gets some accumulates wrong, so nobody is moved to it unasked. */
+    return options->allows_pt2pt && !is_requested ? "osc/pt2pt may serve, and we are not named"
+                                                  : NULL;
+}

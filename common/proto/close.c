@@ -1,0 +1,215 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Closing a socket that holds unread data resets it, and can destroy what we sent last. So each
+ * side sends a disconnect, and closes once the peer has acked that or has sent its own.
+ */
+#include <sched.h>
+
+#include "recv.h"
+
+/* How long a peer that has everything but our disconnect gets to answer. It may be outside MPI. */
+#define DISCONNECT_WAIT_NS (1000 * TRI_NS_PER_MS)
+#define DISCONNECT_PACKET_LENGTH ((uint32_t) TRI_PACKET_OVERHEAD)
+
+typedef struct unfinished {
+    size_t disconnects;         /* streams that wait for an ack */
+    const tri_stream_t *unsure; /* one that may not have delivered all its data */
+    const tri_stream_t *unsent; /* one that has not even posted it all */
+    bool has_buffered;          /* one of those may hold sends that we have reported complete */
+    bool is_last_call;
+} unfinished_t;
+
+static bool has_work(const tri_stream_t *stream)
+{
+    return tri_stream_has_unposted(stream) || stream->posted > 0;
+}
+
+static bool is_in_use(const tri_stream_t *stream)
+{
+    return NULL != stream && !tri_stream_has_ended(stream) && !tri_stream_is_in_wireup(stream);
+}
+
+static bool has_data(const tri_stream_t *stream)
+{
+    return is_in_use(stream) && !stream->sent_disconnect && has_work(stream);
+}
+
+static bool awaits_further_disconnect(const tri_stream_t *stream)
+{
+    return is_in_use(stream) && 0 != stream->context->index && TRI_LANE_MESSAGES == stream->lane
+           && (!stream->sent_disconnect || has_work(stream) || stream->acked != stream->sent);
+}
+
+/* No other thread is left, so the other contexts need no lock. */
+static bool any_stream(const tri_peer_t *peer, bool (*holds)(const tri_stream_t *))
+{
+    TRI_FOR_EACH_CONTEXT (context, peer->module) {
+        const tri_stream_t *stream = tri_stream_find(context, tri_peer_name(peer));
+
+        if (NULL != stream && (holds(stream) || holds(stream->other_lane))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Only after all else is complete, since the peer ignores us from the disconnect on. */
+static void send_disconnect(tri_stream_t *stream)
+{
+    tri_op_t *op = tri_op_alloc(&stream->context->pools, 0, MCA_BTL_DES_FLAGS_BTL_OWNERSHIP);
+
+    if (NULL != op) {
+        tri_record_set_header(op, TRI_RECORD_DISCONNECT, 0);
+        stream->sent_disconnect = true;
+        stream->ack_wanted = stream->sent + DISCONNECT_PACKET_LENGTH;
+        tri_backlog_submit(stream, op, false, 0);
+    }
+}
+
+/* After the first context's disconnect, the peer owes the others no answer. */
+static bool is_covered_by_first_context(const tri_stream_t *stream)
+{
+    const tri_stream_t *first = stream->peer->messages;
+    return 0 != stream->context->index && first->sent_disconnect && first->acked == first->sent
+           && !has_work(first);
+}
+
+static void advance_close(tri_stream_t *stream, void *argument)
+{
+    unfinished_t *unfinished = argument;
+
+    if (tri_stream_is_in_wireup(stream) || tri_peer_is_self(stream->peer)) {
+        return;
+    }
+    if (TRI_STREAM_CLOSED == stream->state) {
+        /* Our ack of its disconnect may not have left yet. */
+        unfinished->disconnects += stream->is_active || stream->posted > 0;
+        return;
+    }
+    if (TRI_STREAM_READY != stream->state && TRI_STREAM_CONNECTING != stream->state) {
+        return;
+    }
+    unfinished->has_buffered |= stream->context->service.buffered_bytes > 0;
+    if (!stream->sent_disconnect && any_stream(stream->peer, has_data)) {
+        unfinished->unsent = stream;
+        return;
+    }
+    /* The first context's disconnect covers all, so the peer may close before it reads the rest.
+     */
+    if (!stream->sent_disconnect && 0 == stream->context->index && !unfinished->is_last_call
+        && any_stream(stream->peer, awaits_further_disconnect)) {
+        unfinished->disconnects++;
+        return;
+    }
+    /* A lane that carried only RDMA has nothing to lose. */
+    if (TRI_LANE_MESSAGES != stream->lane && stream->acked == stream->sent) {
+        return;
+    }
+    if (!stream->sent_disconnect) {
+        send_disconnect(stream);
+    }
+    unfinished->disconnects += has_work(stream) || stream->acked != stream->sent;
+    if (stream->sent - stream->acked <= DISCONNECT_PACKET_LENGTH) {
+        return;
+    }
+    /* Injects have no completion of their own, and may be stuck ahead of the disconnect. */
+    if (stream->posted > 0) {
+        unfinished->unsent = stream;
+    } else if ((stream->context->module->caps.buffers_sends && !is_covered_by_first_context(stream))
+               || has_work(stream)) {
+        unfinished->unsure = stream;
+    }
+}
+
+static unfinished_t advance_all_closes(tri_component_t *component, uint64_t waited_ns)
+{
+    unfinished_t unfinished = {.is_last_call = waited_ns > DISCONNECT_WAIT_NS / 2};
+
+    tri_component_progress(component);
+    for (size_t i = 0; i < component->module_count; i++) {
+        TRI_FOR_EACH_CONTEXT (context, component->modules[i]) {
+            tri_context_lock(context);
+            tri_streams_visit(context, advance_close, &unfinished);
+            tri_context_unlock(context);
+        }
+    }
+    return unfinished;
+}
+
+static bool should_wait(const unfinished_t *unfinished, uint64_t waited_ns, uint64_t limit_ns)
+{
+    /* Without the buffer, those sends would have waited for their receiver without a limit. */
+    if (waited_ns >= limit_ns && !unfinished->has_buffered) {
+        return false;
+    }
+    return NULL != unfinished->unsent || NULL != unfinished->unsure
+           || (unfinished->disconnects > 0 && waited_ns < DISCONNECT_WAIT_NS);
+}
+
+void tri_component_drain(tri_component_t *component)
+{
+    const uint64_t limit_ns = component->settings.drain_timeout_ms * TRI_NS_PER_MS;
+    const uint64_t start = tri_now_ns();
+    unfinished_t unfinished;
+
+    if (component->is_closing) {
+        return;
+    }
+    tri_process_stop_threads(component->process);
+    component->is_closing = true;
+    /* A provider with a thread of its own may not have sent an inject by the time we close. */
+    for (size_t i = 0; i < component->module_count; i++) {
+        component->modules[i]->caps.inject_size = 0;
+    }
+    for (uint64_t waited_ns = 0;; waited_ns = tri_now_ns() - start) {
+        unfinished = advance_all_closes(component, waited_ns);
+        if (!should_wait(&unfinished, waited_ns, limit_ns)) {
+            break;
+        }
+        sched_yield();
+    }
+
+    /* No cause for alarm: the system has the data, and the peer may simply be outside MPI. */
+    if (NULL != unfinished.unsure) {
+        tri_verbose(component, TRI_VERBOSE_DEVICES, "rank %u has not confirmed our last messages",
+                    tri_name_rank(tri_peer_name(unfinished.unsure->peer)));
+    }
+    const tri_stream_t *stream = unfinished.unsent;
+    if (NULL != stream) {
+        tri_warn(component, stream->context->module->caps.name,
+                 "complete all communication before finalizing, or raise btl_*_drain_timeout",
+                 "rank %u finalized with data that rank %u had not taken after %zu ms",
+                 tri_name_rank(component->runtime->self),
+                 tri_name_rank(tri_peer_name(stream->peer)), component->settings.drain_timeout_ms);
+    }
+}
+
+static void close_both_lanes(tri_stream_t *messages)
+{
+    if (NULL != messages) {
+        tri_stream_close(messages);
+    }
+    if (NULL != messages && NULL != messages->other_lane) {
+        tri_stream_close(messages->other_lane);
+    }
+}
+
+/* A disconnect on the message lane covers both lanes, and in the first context for all. */
+void tri_close_take_disconnect(tri_stream_t *source, TRI_UNUSED const tri_record_header_t *record)
+{
+    if (TRI_STREAM_IDLE == source->state) {
+        tri_stream_connect(source);
+    }
+    if (TRI_LANE_MESSAGES != source->lane) {
+        tri_stream_close(source);
+        return;
+    }
+    close_both_lanes(source);
+    TRI_FOR_EACH_CONTEXT (context, source->context->module) {
+        if (0 == source->context->index && 0 != context->index) {
+            tri_context_lock(context);
+            close_both_lanes(tri_stream_find(context, tri_peer_name(source->peer)));
+            tri_context_unlock(context);
+        }
+    }
+}

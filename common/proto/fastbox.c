@@ -1,0 +1,191 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Offering, mapping and reading fast boxes. */
+#include "fastbox.h"
+
+#include "recv.h"
+
+enum { PACKETS_BEFORE_OFFER = 8 };
+
+/* Returns NULL without memory. */
+static tri_fastbox_t *fastbox_of(tri_stream_t *stream)
+{
+    tri_stream_set_t *set = tri_set_of(stream);
+
+    if (NULL == set->fastbox) {
+        set->fastbox = calloc(1, sizeof(*set->fastbox));
+        if (NULL != set->fastbox) {
+            stream->context->counters.memory += sizeof(*set->fastbox);
+        }
+    }
+    return set->fastbox;
+}
+
+void tri_fastbox_destroy(tri_stream_t *stream)
+{
+    tri_fastbox_t *fastbox = tri_set_of(stream)->fastbox;
+    const tri_transport_t *transport = stream->context->module->transport;
+
+    if (NULL == fastbox) {
+        return;
+    }
+    if (NULL != fastbox->rx.next) {
+        transport->unshare(&fastbox->rx.shared);
+    }
+    if (NULL != fastbox->tx.cells) {
+        transport->detach(stream->context->worker, &fastbox->tx.shared);
+    }
+    free(fastbox);
+}
+
+/* ---- Receiving ---- */
+
+static bool take_quota(tri_module_t *module)
+{
+    const size_t most = module->component->settings.max_inboxes;
+
+    return atomic_load(&module->fastboxes) < most && atomic_fetch_add(&module->fastboxes, 1) < most;
+}
+
+/* Without memory there is no fast box, and packets go on carrying the messages. */
+static TRI_COLD void offer_fastbox(tri_stream_t *stream)
+{
+    tri_context_t *context = stream->context;
+    tri_fastbox_t *fastbox = fastbox_of(stream);
+    tri_fastbox_offer_t offer = {0};
+
+    if (NULL == fastbox) {
+        return;
+    }
+    tri_fastbox_rx_t *rx = &fastbox->rx;
+    tri_op_t *op = tri_op_take(&context->pools, sizeof(offer), MCA_BTL_DES_FLAGS_BTL_OWNERSHIP,
+                               TRI_NEED_OPTIONAL);
+    if (NULL == op) {
+        return;
+    }
+    if (!context->module->transport->share(context->worker, sizeof(tri_fastbox_memory_t),
+                                           &rx->shared, offer.key)) {
+        tri_op_release(op);
+        return;
+    }
+    tri_fastbox_memory_t *memory = memset(rx->shared.base, 0, sizeof(*memory));
+    memory->token = context->token;
+    rx->next = (const _Atomic uint64_t *) memory->cells;
+    rx->stream = stream;
+    tri_poll_set_add(&context->fastboxes, &rx->member, context->polls);
+    context->counters.memory += sizeof(*memory);
+
+    offer.address = (uintptr_t) memory;
+    memcpy(op->segments[0].seg_addr.pval, &offer, sizeof(offer));
+    tri_record_set_header(op, TRI_RECORD_FASTBOX, 0);
+    tri_backlog_submit(stream, op, false, 0);
+}
+
+void tri_fastbox_precede_packet(tri_stream_t *stream, size_t length)
+{
+    tri_fastbox_t *fastbox = tri_set_of(stream)->fastbox;
+    tri_module_t *module = stream->context->module;
+
+    if (NULL != fastbox && NULL != fastbox->rx.next) {
+        (void) tri_fastbox_poll(&fastbox->rx.member);
+        return;
+    }
+    if (PACKETS_BEFORE_OFFER == stream->small_packets
+        || TRI_CALLER_SERVICE == stream->context->caller
+        || length > TRI_PACKET_OVERHEAD + TRI_FASTBOX_MESSAGE_MAX) {
+        return;
+    }
+    stream->small_packets++;
+    if (PACKETS_BEFORE_OFFER == stream->small_packets && !module->component->is_closing
+        && take_quota(module)) {
+        offer_fastbox(stream);
+    }
+}
+
+int tri_fastbox_read(tri_fastbox_rx_t *rx)
+{
+    tri_stream_t *stream = rx->stream;
+    tri_context_t *context = stream->context;
+    tri_fastbox_memory_t *memory = rx->shared.base;
+    const _Atomic uint64_t *next = rx->next;
+    uint32_t position = rx->position;
+    tri_delivered_t delivered = {0};
+    int count = 0;
+
+    /* The sender stops within a lap, since it learns of free cells only at the end. */
+    for (; count < TRI_FASTBOX_SIZE / TRI_FASTBOX_CELL; count++) {
+        const tri_fastbox_header_t header = {atomic_load_explicit(next, memory_order_acquire)};
+
+        if (header.generation != tri_fastbox_generation(position)
+            || tri_offset_after(header.after, stream->received)) {
+            break;
+        }
+        if (tri_unlikely(header.length > TRI_FASTBOX_MESSAGE_MAX)) {
+            tri_stream_fail(stream, "the shared memory that it writes to is damaged");
+            break;
+        }
+        const tri_record_header_t record = {header.length, TRI_RECORD_MESSAGE, TRI_TAG_MATCH,
+                                            (uint16_t) (header.block * TRI_REORDER_BLOCK)};
+        tri_deliver(context, stream, record, (const void *) (next + 1), &delivered);
+        position += tri_fastbox_span(header.length);
+        next = (const _Atomic uint64_t *) &memory->cells[position % TRI_FASTBOX_SIZE];
+    }
+    if (count > 0) {
+        tri_delivered_flush(&delivered, stream);
+        context->counters.packets_received += count;
+        context->counters.ring_packets += count;
+        context->counters.bytes_received += position - rx->position;
+        rx->member.last_use = context->polls;
+        rx->next = next;
+        rx->position = position;
+        atomic_store_explicit(&memory->taken, position, memory_order_release);
+    }
+    return count;
+}
+
+/* ---- Sending ---- */
+
+bool tri_fastbox_offer_is_valid(const tri_module_t *module, const tri_record_header_t *record)
+{
+    return module->caps.can_share && sizeof(tri_fastbox_offer_t) == record->length;
+}
+
+void tri_fastbox_take_offer(tri_stream_t *source, const tri_record_header_t *record)
+{
+    tri_stream_t *stream = tri_stream_messages(source);
+    tri_fastbox_t *fastbox = fastbox_of(stream);
+
+    if (NULL != fastbox && !stream->has_fastbox) {
+        memcpy(&fastbox->tx.offer, record + 1, sizeof(fastbox->tx.offer));
+        stream->has_fastbox = true;
+    }
+}
+
+static TRI_COLD tri_status_t map_fastbox(tri_stream_t *stream, tri_fastbox_tx_t *tx)
+{
+    const tri_transport_t *transport = stream->context->module->transport;
+
+    if (!transport->attach(stream->context->worker, &tx->offer, &tx->shared)) {
+        return TRI_FAILED;
+    }
+    /* A key names a file or a segment by a number, which may have been reused. */
+    tri_fastbox_memory_t *memory = tx->shared.base;
+    if (memory->token != stream->token) {
+        transport->detach(stream->context->worker, &tx->shared);
+        return TRI_FAILED;
+    }
+    tx->cells = memory->cells;
+    return TRI_OK;
+}
+
+bool tri_fastbox_find_room(tri_stream_t *stream, uint32_t span)
+{
+    tri_fastbox_tx_t *tx = &tri_set_of(stream)->fastbox->tx;
+
+    if (tri_unlikely(NULL == tx->cells) && TRI_OK != map_fastbox(stream, tx)) {
+        stream->has_fastbox = false;
+        return false;
+    }
+    const tri_fastbox_memory_t *memory = tx->shared.base;
+    tx->limit = atomic_load_explicit(&memory->taken, memory_order_acquire) + TRI_FASTBOX_SIZE;
+    return tri_fastbox_has_room(tx, span);
+}

@@ -1,0 +1,106 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Fast boxes. On shared memory, a peer that has sent several small packets is offered a ring of its
+ * own. A message there costs neither side an atomic or a call to the library, and two fit a cache
+ * line.
+ *
+ * Messages in the ring and packets keep their order: each message names the packets that come
+ * before it, and the receiver empties the ring before each packet.
+ */
+#ifndef TRI_FASTBOX_H
+#define TRI_FASTBOX_H
+
+#include "send.h"
+
+enum { TRI_FASTBOX_CELLS = (TRI_FASTBOX_SIZE + TRI_FASTBOX_SLACK) / TRI_FASTBOX_CELL };
+
+/* The ring in our memory, which the peer writes. */
+typedef struct tri_fastbox_rx {
+    tri_poll_member_t member;
+    const _Atomic uint64_t *next; /* the header at `position`; NULL until the ring is offered */
+    uint32_t position;
+    tri_stream_t *stream;
+    tri_shared_t shared;
+} tri_fastbox_rx_t;
+
+/* The ring in the peer's memory. */
+typedef struct tri_fastbox_tx {
+    uint8_t *cells;
+    uint32_t position;
+    uint32_t limit; /* the position up to which cells are known to be free */
+    /* What the receiver would take for each cell's generation. To read that back would miss the
+     * cache. */
+    uint8_t generations[TRI_FASTBOX_CELLS];
+    tri_shared_t shared;
+    tri_fastbox_offer_t offer;
+} tri_fastbox_tx_t;
+
+typedef struct tri_fastbox {
+    tri_fastbox_tx_t tx;
+    tri_fastbox_rx_t rx;
+} tri_fastbox_t;
+
+void tri_fastbox_destroy(tri_stream_t *stream);
+
+/* ---- Receiving ---- */
+
+/* Call before a packet of the message lane is counted. */
+void tri_fastbox_precede_packet(tri_stream_t *stream, size_t length);
+
+/* Delivers the messages whose turn has come, and returns their number. */
+int tri_fastbox_read(tri_fastbox_rx_t *rx);
+
+static inline int tri_fastbox_poll(tri_poll_member_t *member)
+{
+    tri_fastbox_rx_t *rx = tri_container_of(member, tri_fastbox_rx_t, member);
+    const tri_fastbox_header_t header = {atomic_load_explicit(rx->next, memory_order_relaxed)};
+
+    return header.generation == tri_fastbox_generation(rx->position) ? tri_fastbox_read(rx) : 0;
+}
+
+/* ---- Sending ---- */
+
+/* Reads the receiver's position, and returns whether there is room now. It maps the ring at the
+ * first call, so never for a peer that has gone. A ring that cannot be mapped is given up. */
+bool tri_fastbox_find_room(tri_stream_t *stream, uint32_t span);
+
+/* The cell behind the message must be free too. */
+TRI_INLINE bool tri_fastbox_has_room(const tri_fastbox_tx_t *tx, uint32_t span)
+{
+    return span < tx->limit - tx->position;
+}
+
+/* Where the next message goes. */
+TRI_INLINE char *tri_fastbox_message(const tri_fastbox_tx_t *tx)
+{
+    return (char *) tx->cells + tx->position % TRI_FASTBOX_SIZE + sizeof(tri_fastbox_header_t);
+}
+
+TRI_INLINE void tri_fastbox_post(tri_fastbox_tx_t *tx, uint32_t after, uint32_t window_position,
+                                 size_t length)
+{
+    const size_t generation_at = offsetof(tri_fastbox_header_t, generation);
+    const uint32_t span = tri_fastbox_span(length);
+    const uint32_t start = tx->position % TRI_FASTBOX_SIZE;
+    const uint32_t end = tx->position + span;
+    const tri_fastbox_header_t header = {.after = after,
+                                         .length = (uint16_t) length,
+                                         .block = (uint8_t) (window_position / TRI_REORDER_BLOCK),
+                                         .generation = tri_fastbox_generation(tx->position)};
+    uint8_t *cells = tx->cells;
+
+    tx->position = end;
+    tx->generations[start / TRI_FASTBOX_CELL] = header.generation;
+    for (uint32_t at = start + TRI_FASTBOX_CELL; at < start + span; at += TRI_FASTBOX_CELL) {
+        tx->generations[at / TRI_FASTBOX_CELL] = cells[at + generation_at];
+    }
+    /* The receiver looks there next, and old bytes must not pass for a header. */
+    if (tri_unlikely(tx->generations[end % TRI_FASTBOX_SIZE / TRI_FASTBOX_CELL]
+                     == tri_fastbox_generation(end))) {
+        atomic_store_explicit((_Atomic uint64_t *) &cells[end % TRI_FASTBOX_SIZE], 0,
+                              memory_order_relaxed);
+    }
+    atomic_store_explicit((_Atomic uint64_t *) &cells[start], header.word, memory_order_release);
+}
+
+#endif

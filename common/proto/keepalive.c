@@ -1,0 +1,430 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The failure detector tells a dead peer or path from a peer that is merely slow.
+ *
+ * Progress runs a tick over a context's streams 30 times in peer_timeout. A tick sends a keepalive
+ * probe to each peer that has been silent for a while and that we may be waiting for. Time counts
+ * only while we progress, so neither a long computation nor a suspended job makes a peer look dead.
+ */
+#include <errno.h>
+#include <unistd.h>
+
+#include "stream.h"
+
+#define PERIOD_MIN_NS (10 * TRI_NS_PER_MS)
+
+/* This gives TCP time to try twice. A new probe then spares us its ever longer pauses. */
+#define PROBE_TIMEOUT_NS (2500 * TRI_NS_PER_MS)
+
+/* In ticks. Those for quiet and for silence leave some of the timeout for rounding. */
+enum {
+    TIMEOUT = 30,
+    QUIET_BEFORE_PROBING = 8,
+    SILENCE_TO_FAIL = 18,
+    ERROR_GRACE = 3,
+    /* The most that one tick counts for, however late it comes. */
+    TICK_WEIGHT_MAX = 4,
+};
+
+typedef struct tick {
+    unsigned weight;
+    bool has_unattributed_error;
+    bool found_ended_peer;
+    bool found_silent_peer;
+} tick_t;
+
+/* ---- Probes ---- */
+
+static uint32_t sent_on_both_lanes(const tri_stream_t *stream)
+{
+    return stream->sent + (NULL != stream->other_lane ? stream->other_lane->sent : 0);
+}
+
+static void add_saturating(uint8_t *count, unsigned more)
+{
+    *count = (uint8_t) tri_min(*count + more, UINT8_MAX);
+}
+
+static void note_peer_alive(tri_keepalive_t *keepalive)
+{
+    keepalive->quiet = 0;
+    keepalive->unanswered = 0;
+    keepalive->misses = 0;
+    keepalive->refusals = 0;
+    keepalive->error = 0;
+}
+
+/* These errors say nothing about the peer. */
+static bool is_our_shortage(int error)
+{
+    return EMFILE == error || ENFILE == error || ENOMEM == error || ENOBUFS == error
+           || EADDRINUSE == error || EAGAIN == error;
+}
+
+static void note_probe_result(const tri_keepalive_probe_t *probe, int error)
+{
+    tri_keepalive_t *keepalive = tri_stream_keepalive(probe->stream);
+
+    keepalive->stage = TRI_PROBE_NONE;
+    if (0 == error) {
+        note_peer_alive(keepalive);
+        keepalive->is_reachable = true;
+        keepalive->probed = probe->sent;
+        return;
+    }
+    if (is_our_shortage(error)) {
+        keepalive->error = 0;
+        keepalive->misses = 0;
+    } else {
+        keepalive->error = (int16_t) error;
+        add_saturating(&keepalive->misses, 1);
+    }
+    if (ECONNREFUSED == error) {
+        add_saturating(&keepalive->refusals, 1);
+        keepalive->had_ended |= probe->is_first;
+    } else {
+        keepalive->refusals = 0;
+    }
+}
+
+static void send_probe(tri_detector_t *detector, tri_stream_t *stream)
+{
+    const tri_ip_t *from = &stream->context->module->device->keepalive_address.ip;
+    const tri_keepalive_probe_t probe = {
+        .stream = stream,
+        .is_first = TRI_STREAM_IDLE == stream->state,
+        .sent = sent_on_both_lanes(stream),
+        .deadline = tri_now_ns() + PROBE_TIMEOUT_NS,
+        .socket = tri_keepalive_probe_start(from, &tri_stream_keepalive(stream)->address)};
+
+    tri_assert(detector->probe_count < TRI_KEEPALIVE_PROBES_MAX);
+    if (probe.socket < 0) {
+        note_probe_result(&probe, errno);
+    } else {
+        tri_stream_keepalive(stream)->stage = TRI_PROBE_SENT;
+        detector->probes[detector->probe_count++] = probe;
+    }
+}
+
+static void queue_probe(tri_detector_t *detector, tri_stream_t *stream)
+{
+    tri_keepalive_t *keepalive = tri_stream_keepalive(stream);
+
+    keepalive->stage = TRI_PROBE_QUEUED;
+    keepalive->next_queued = NULL;
+    if (NULL == detector->first_queued) {
+        detector->first_queued = stream;
+        detector->last_queued = stream;
+    } else if (1 == keepalive->misses) {
+        /* One miss proves little, and the peer's time runs out while it waits. So it goes first. */
+        keepalive->next_queued = detector->first_queued;
+        detector->first_queued = stream;
+    } else {
+        tri_stream_keepalive(detector->last_queued)->next_queued = stream;
+        detector->last_queued = stream;
+    }
+}
+
+/* Probes now, or when there is room, unless a probe is under way. */
+static void request_probe(tri_stream_t *stream)
+{
+    tri_detector_t *detector = &stream->context->detector;
+
+    if (TRI_PROBE_NONE != tri_stream_keepalive(stream)->stage) {
+        return;
+    }
+    if (detector->probe_count < TRI_KEEPALIVE_PROBES_MAX) {
+        send_probe(detector, stream);
+    } else {
+        queue_probe(detector, stream);
+    }
+}
+
+/* Collects the probes that have ended, and sends those that waited. */
+static void advance_probes(tri_detector_t *detector)
+{
+    for (size_t i = detector->probe_count; i-- > 0;) {
+        tri_keepalive_probe_t *probe = &detector->probes[i];
+        const int result = tri_keepalive_probe_result(probe->socket);
+
+        if (EINPROGRESS != result || tri_now_ns() > probe->deadline
+            || tri_stream_has_ended(probe->stream)) {
+            note_probe_result(probe, EINPROGRESS == result ? ETIMEDOUT : result);
+            close(probe->socket);
+            *probe = detector->probes[--detector->probe_count];
+        }
+    }
+    while (NULL != detector->first_queued && detector->probe_count < TRI_KEEPALIVE_PROBES_MAX) {
+        tri_stream_t *stream = detector->first_queued;
+
+        detector->first_queued = tri_stream_keepalive(stream)->next_queued;
+        tri_stream_keepalive(stream)->stage = TRI_PROBE_NONE;
+        if (!tri_stream_has_ended(stream)) {
+            send_probe(detector, stream);
+        }
+    }
+}
+
+/* ---- Ticks ---- */
+
+static uint64_t coarse_now_ns(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (uint64_t) now.tv_sec * 1000 * TRI_NS_PER_MS + (uint64_t) now.tv_nsec;
+}
+
+void tri_detector_watch(tri_stream_t *stream, const tri_rail_address_t *address)
+{
+    const tri_module_t *module = stream->context->module;
+    const uint64_t timeout = module->component->settings.peer_timeout_ms * TRI_NS_PER_MS;
+    tri_detector_t *detector = &stream->context->detector;
+
+    if (0 == timeout || 0 == address->keepalive.port
+        || address->keepalive.ip.version != module->device->keepalive_address.ip.version) {
+        return;
+    }
+    if (0 == detector->period) {
+        detector->period = tri_max(timeout / TIMEOUT, PERIOD_MIN_NS);
+        detector->last_tick = coarse_now_ns();
+    }
+    tri_stream_keepalive(stream)->address = address->keepalive;
+    tri_stream_keepalive(stream)->is_reachable = address->keepalive_is_reachable;
+    /* The first probe goes now, while the path is known to work and the peer has had nothing from
+     * us. */
+    if (!address->keepalive_is_reachable || detector->probe_count < TRI_KEEPALIVE_PROBES_MAX) {
+        request_probe(stream);
+    }
+}
+
+static bool lane_has_work(const tri_stream_t *stream)
+{
+    return NULL != stream
+           && (TRI_STREAM_CONNECTING == stream->state || stream->posted > 0
+               || tri_stream_has_unposted(stream) || NULL != stream->last_unacked);
+}
+
+/* Whether the loss of the peer could leave one of us waiting. A fast box moves no sequence number,
+ * so on shared memory it always could. */
+static bool depends_on_peer(const tri_stream_t *stream)
+{
+    const tri_stream_t *bulk = stream->other_lane;
+
+    return lane_has_work(stream) || lane_has_work(bulk) || stream->expects_reply
+           || (NULL != bulk && bulk->expects_reply) || stream->context->module->caps.can_share
+           || sent_on_both_lanes(stream) != tri_stream_keepalive(stream)->probed;
+}
+
+static void describe_silence(const tri_stream_t *stream, char *cause, size_t size)
+{
+    const tri_keepalive_t *keepalive = tri_stream_keepalive(stream);
+    const size_t timeout = stream->context->module->component->settings.peer_timeout_ms;
+    char address[64];
+
+    tri_ip_format(&keepalive->address.ip, address, sizeof(address));
+    if (ECONNREFUSED == keepalive->error) {
+        snprintf(cause, size,
+                 "its process has ended or has lost the device, for %s refuses TCP port %u",
+                 address, keepalive->address.port);
+    } else {
+        snprintf(cause, size,
+                 "the link or that host is down, or a firewall blocks TCP port %u, for %s gave no "
+                 "answer within btl_*_peer_timeout, %zu ms (%s)",
+                 keepalive->address.port, address, timeout,
+                 strerror(0 != keepalive->error ? keepalive->error : ETIMEDOUT));
+    }
+}
+
+static void abandon_lane(tri_stream_t *stream, const char *cause)
+{
+    const tri_transport_t *transport = stream->context->module->transport;
+
+    tri_stream_fail(stream, "%s", cause);
+    if (NULL != transport->abandon) {
+        transport->abandon(&stream->link);
+    }
+}
+
+/* The bulk lane follows, later in the same tick. */
+static void fail_silent_peer(tri_stream_t *stream)
+{
+    char cause[256];
+
+    describe_silence(stream, cause, sizeof(cause));
+    abandon_lane(stream, cause);
+}
+
+static bool refuses_every_post(const tri_stream_t *stream)
+{
+    return TRI_STREAM_READY == stream->state && !tri_queue_is_empty(&stream->backlog)
+           && 0 == stream->sent && !stream->has_posted_rma;
+}
+
+/* A firewall may block the keepalive while RDMA works. So if no probe has ever succeeded, fail the
+ * peer only if the transport cannot reach it either, on the same network. */
+static void handle_unreachable_keepalive(tri_stream_t *stream)
+{
+    const tri_module_t *module = stream->context->module;
+
+    if (!stream->has_received && refuses_every_post(stream) && 0 != module->caps.ip.version) {
+        fail_silent_peer(stream);
+        return;
+    }
+    tri_stream_keepalive(stream)->address.port = 0;
+    tri_verbose(module->component, TRI_VERBOSE_DEVICES,
+                "the keepalive port of rank %u cannot be reached, so only %s can tell of its death",
+                tri_name_rank(tri_peer_name(stream->peer)), module->caps.name);
+}
+
+/* On some transports a peer cannot send its disconnect until we have read something from it. */
+static bool may_have_finalized(const tri_stream_t *stream)
+{
+    return !stream->has_received && !tri_stream_keepalive(stream)->had_ended
+           && !stream->expects_reply && !lane_has_work(stream)
+           && !lane_has_work(stream->other_lane);
+}
+
+static void probe_or_fail(tri_stream_t *stream, const tick_t *tick)
+{
+    tri_keepalive_t *keepalive = tri_stream_keepalive(stream);
+    const bool has_ended = keepalive->is_reachable && keepalive->refusals >= TRI_REFUSALS_TO_FAIL;
+
+    if (!has_ended && keepalive->unanswered < SILENCE_TO_FAIL) {
+        request_probe(stream);
+    } else if (!keepalive->is_reachable) {
+        handle_unreachable_keepalive(stream);
+    } else if (has_ended && !tick->has_unattributed_error && may_have_finalized(stream)) {
+        note_peer_alive(keepalive);
+        keepalive->probed = sent_on_both_lanes(stream);
+    } else {
+        fail_silent_peer(stream);
+    }
+}
+
+static uint32_t activity_of(const tri_stream_t *stream)
+{
+    return NULL != stream ? stream->received + stream->acked : 0;
+}
+
+static void check_peer(tri_stream_t *stream, tick_t *tick)
+{
+    tri_keepalive_t *keepalive = tri_stream_keepalive(stream);
+    const uint32_t activity = activity_of(stream) + activity_of(stream->other_lane);
+
+    if (keepalive->is_reachable && activity != keepalive->activity) {
+        note_peer_alive(keepalive);
+    } else {
+        add_saturating(&keepalive->quiet, tick->weight);
+    }
+    keepalive->activity = activity;
+
+    const bool is_due = !keepalive->is_reachable || tick->has_unattributed_error
+                        || (keepalive->quiet >= QUIET_BEFORE_PROBING && depends_on_peer(stream));
+    if (!is_due) {
+        keepalive->unanswered = 0;
+        return;
+    }
+    if (TRI_PROBE_SENT == keepalive->stage || 0 != keepalive->error) {
+        add_saturating(&keepalive->unanswered, tick->weight);
+    }
+    tick->found_silent_peer |= keepalive->is_reachable && keepalive->unanswered > 0;
+    probe_or_fail(stream, tick);
+}
+
+/* A peer that closed with all our data can have lost only an ack, and only as it closed. */
+static bool could_explain_an_error(const tri_stream_t *stream)
+{
+    const bool closed_cleanly = TRI_STREAM_CLOSED == stream->state && stream->sent == stream->acked;
+
+    return tri_stream_keepalive(stream)->gone < (closed_cleanly ? TICK_WEIGHT_MAX + 1 : TIMEOUT);
+}
+
+static void tick_stream(tri_stream_t *stream, void *argument)
+{
+    tick_t *tick = argument;
+
+    if (TRI_LANE_MESSAGES != stream->lane || tri_stream_is_in_wireup(stream)) {
+        return;
+    }
+    if (!tri_stream_has_ended(stream) && 0 != tri_stream_keepalive(stream)->address.port) {
+        check_peer(stream, tick);
+    }
+    /* Nothing watches the bulk lane once this one has failed. */
+    if (TRI_STREAM_FAILED == stream->state && NULL != stream->other_lane
+        && !tri_stream_has_ended(stream->other_lane)) {
+        abandon_lane(stream->other_lane, tri_stream_failure(stream));
+    }
+    if (tri_stream_has_ended(stream)) {
+        tick->found_ended_peer |= could_explain_an_error(stream);
+        add_saturating(&tri_stream_keepalive(stream)->gone, tick->weight);
+    }
+}
+
+/* A peer that has just ended explains the error. If none does within a grace period, the context
+ * fails. */
+static void attribute_error(tri_context_t *context, const tick_t *tick)
+{
+    tri_detector_t *detector = &context->detector;
+
+    if (!tick->found_ended_peer) {
+        detector->error_age++;
+        if (detector->error_age < (tick->found_silent_peer ? TIMEOUT : ERROR_GRACE)) {
+            return;
+        }
+        tri_context_fail(context, "%s", detector->unattributed_error);
+    }
+    free(detector->unattributed_error);
+    detector->unattributed_error = NULL;
+}
+
+void tri_worker_suspect(tri_worker_t *worker, const char *format, ...)
+{
+    tri_detector_t *detector = &worker->context->detector;
+    va_list arguments;
+
+    if (NULL != detector->unattributed_error) {
+        return;
+    }
+    va_start(arguments, format);
+    detector->unattributed_error = tri_format_cause(format, arguments);
+    va_end(arguments);
+    detector->error_age = 0;
+    if (NULL == detector->unattributed_error) {
+        tri_context_fail(worker->context, "out of memory");
+    } else if (0 == detector->period) {
+        tri_context_fail(worker->context, "%s", detector->unattributed_error);
+    }
+}
+
+void tri_detector_run(tri_context_t *context)
+{
+    tri_detector_t *detector = &context->detector;
+    const uint64_t now = 0 != detector->period ? coarse_now_ns() : 0;
+
+    if (now == detector->last_look) {
+        return;
+    }
+    detector->last_look = now;
+    advance_probes(detector);
+
+    const uint64_t periods = (now - detector->last_tick) / detector->period;
+    if (0 == periods) {
+        return;
+    }
+    tick_t tick = {.weight = (unsigned) tri_min(periods, TICK_WEIGHT_MAX),
+                   .has_unattributed_error = NULL != detector->unattributed_error};
+    detector->last_tick += periods * detector->period;
+    tri_streams_visit(context, tick_stream, &tick);
+    if (tick.has_unattributed_error) {
+        attribute_error(context, &tick);
+    }
+}
+
+void tri_detector_destroy(tri_detector_t *detector)
+{
+    while (detector->probe_count > 0) {
+        close(detector->probes[--detector->probe_count].socket);
+    }
+    free(detector->unattributed_error);
+}

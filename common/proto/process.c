@@ -1,0 +1,186 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The process, its procs, and its components' progress and counters. */
+#include <sys/random.h>
+
+#include "stream.h"
+
+tri_status_t tri_process_retain(tri_process_t *process, tri_runtime_t *runtime)
+{
+    if (0 == process->users) {
+        *process = (tri_process_t){.runtime = runtime, .procs.lock = PTHREAD_MUTEX_INITIALIZER};
+    }
+    process->users++;
+    if (0 != process->token) {
+        return TRI_OK;
+    }
+    const int rc = getentropy(&process->token, sizeof(process->token));
+    tri_regions_init(&process->regions, process->token);
+    return 0 == rc ? TRI_OK : TRI_FAILED;
+}
+
+void tri_process_release(tri_process_t *process)
+{
+    tri_assert(process->users > 0);
+    if (--process->users > 0) {
+        return;
+    }
+    tri_assert(NULL == process->components && 0 == process->procs.by_name.count);
+    tri_regions_destroy(&process->regions);
+    tri_map_clear(&process->procs.by_name, NULL, NULL);
+    tri_arena_clear(&process->procs.memory);
+    tri_progress_thread_destroy(&process->progress_thread);
+}
+
+static unsigned priority_of(const tri_component_t *component)
+{
+    return component->devices[0]->transport->priority;
+}
+
+/* The order is the same in every process, because the first component wins a tie. */
+void tri_process_add_component(tri_component_t *component)
+{
+    tri_component_t **at = &component->process->components;
+
+    while (NULL != *at && priority_of(*at) > priority_of(component)) {
+        at = &(*at)->next;
+    }
+    component->next = *at;
+    component->has_started = true;
+    *at = component;
+}
+
+void tri_process_remove_component(tri_component_t *component)
+{
+    tri_component_t **at = &component->process->components;
+
+    tri_assert(component->has_started);
+    while (component != *at) {
+        at = &(*at)->next;
+    }
+    *at = component->next;
+    component->next = NULL;
+    component->has_started = false;
+}
+
+void tri_process_stop_threads(tri_process_t *process)
+{
+    tri_service_stop(process);
+    tri_progress_thread_stop(process);
+}
+
+static tri_proc_t *create_proc(tri_procs_t *procs, tri_context_t *context, tri_name_t name)
+{
+    tri_proc_t *proc = tri_arena_take(&procs->memory, sizeof(*proc));
+
+    if (NULL != proc) {
+        atomic_init(&proc->position_limit, TRI_REORDER_WINDOW);
+        tri_map_insert(&procs->by_name, &proc->node, name);
+        context->counters.memory += sizeof(*proc);
+    }
+    return proc;
+}
+
+tri_proc_t *tri_proc_retain(tri_context_t *context, tri_name_t name)
+{
+    tri_procs_t *procs = &context->module->component->process->procs;
+
+    pthread_mutex_lock(&procs->lock);
+    tri_map_node_t *node = tri_map_find(&procs->by_name, name);
+    tri_proc_t *proc = NULL != node ? tri_container_of(node, tri_proc_t, node)
+                                    : create_proc(procs, context, name);
+    if (NULL != proc) {
+        proc->users++;
+    }
+    pthread_mutex_unlock(&procs->lock);
+    return proc;
+}
+
+void tri_proc_release(tri_context_t *context, tri_proc_t *proc)
+{
+    tri_procs_t *procs = &context->module->component->process->procs;
+
+    pthread_mutex_lock(&procs->lock);
+    tri_assert(proc->users > 0);
+    if (0 == --proc->users) {
+        tri_map_remove(&procs->by_name, &proc->node);
+        tri_arena_give_back(&procs->memory, proc);
+        context->counters.memory -= sizeof(*proc);
+    }
+    pthread_mutex_unlock(&procs->lock);
+}
+
+/* Whether one thread in MPI has the module's only context to itself. */
+TRI_INLINE bool module_is_unshared(const tri_module_t *module)
+{
+    return !opal_using_threads()
+           && 1 == atomic_load_explicit(&module->context_span, memory_order_relaxed);
+}
+
+TRI_INLINE int progress_unshared(tri_context_t *context)
+{
+    tri_context_lock_biased(context);
+    const int events = tri_context_progress(context);
+    /* A callback may have started a Session with threads. */
+    tri_context_unlock(context);
+    return events;
+}
+
+static TRI_NOINLINE int progress_modules(const tri_component_t *component)
+{
+    int events = 0;
+
+    for (size_t i = 0; i < component->module_count; i++) {
+        tri_module_t *module = component->modules[i];
+
+        if (tri_likely(module_is_unshared(module))) {
+            events += progress_unshared(module->context);
+        } else {
+            events += tri_affinity_progress(module);
+        }
+    }
+    return events;
+}
+
+int tri_component_progress(tri_component_t *component)
+{
+    if (tri_likely(1 == component->module_count && module_is_unshared(component->modules[0]))) {
+        return progress_unshared(component->modules[0]->context);
+    }
+    return progress_modules(component);
+}
+
+static void add_context_counters(tri_counters_t *total, tri_context_t *context)
+{
+    const tri_worker_counters_t *transports = &context->worker->counters;
+
+    tri_context_lock(context);
+#define TRI_COUNTER_ADD(name, kind, help) total->name += context->counters.name;
+    TRI_COUNTERS(TRI_COUNTER_ADD)
+#undef TRI_COUNTER_ADD
+    total->packets_dropped += transports->packets_dropped;
+    total->ring_packets += transports->ring_packets;
+    total->retries += transports->retries;
+    total->memory += transports->memory;
+    tri_context_unlock(context);
+}
+
+tri_counters_t tri_component_counters(tri_component_t *component)
+{
+    tri_counters_t total = {0};
+
+    if (NULL != component->probe_server) {
+        total.packets_dropped = atomic_load(&component->probe_server->dropped);
+    }
+    for (size_t i = 0; i < component->module_count; i++) {
+        tri_module_t *module = component->modules[i];
+
+        TRI_FOR_EACH_CONTEXT (context, module) {
+            add_context_counters(&total, context);
+        }
+        tri_module_lock(module);
+        total.registrations += module->rcache.registrations;
+        total.memory += module->peers.count * sizeof(tri_peer_t);
+        tri_module_unlock(module);
+    }
+    return total;
+}

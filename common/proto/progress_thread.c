@@ -1,0 +1,248 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The progress thread serves peers' one-sided operations while no thread is in MPI, and sleeps on
+ * the transports' descriptors in between. It never calls the upper layer: messages and completions
+ * are deferred for the next thread that comes through progress.
+ */
+#include <errno.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "stream.h"
+
+enum { SOON_US = 0, TICK_US = 1000, NEVER = INT32_MAX };
+
+void tri_worker_wake(tri_worker_t *worker)
+{
+    const int descriptor = atomic_load(&worker->wakeup_fd) - 1;
+
+    if (descriptor >= 0) {
+        (void) eventfd_write(descriptor, 1);
+    }
+}
+
+void tri_progress_thread_take_over(tri_context_t *context)
+{
+    tri_progress_state_t *state = &context->progress;
+
+    if (tri_likely(!state->is_on)) {
+        return;
+    }
+    /* The caller may use up the event that the progress thread waits for, and leave work half done.
+     */
+    if (state->is_asleep) {
+        state->is_asleep = false;
+        tri_worker_wake(context->worker);
+    }
+    state->was_visited = true;
+    if (!tri_queue_is_empty(&state->finished)) {
+        tri_queue_append(&context->finished, state->finished.head, state->finished.tail);
+        state->finished.head = NULL;
+    }
+}
+
+static bool op_is_the_cores(tri_op_t *op)
+{
+    return tri_op_is_rma(op) ? TRI_RMA_FOR_CORE == tri_rma_of(op)->owner
+                             : NULL == op->des.des_cbfunc;
+}
+
+static int finish_own_work(tri_context_t *context)
+{
+    tri_queue_t own = {NULL, NULL};
+
+    while (!tri_queue_is_empty(&context->finished)) {
+        tri_op_t *op = tri_queue_pop(&context->finished);
+        tri_queue_push(op_is_the_cores(op) ? &own : &context->progress.finished, op);
+    }
+    return tri_queue_is_empty(&own) ? 0 : tri_context_run_callbacks(context, own);
+}
+
+static void progress_components(int descriptor, short what, void *argument);
+
+/* The next three return the microseconds after which the context must be looked at again. */
+static int arm_context(tri_context_t *context)
+{
+    tri_process_t *process = context->module->component->process;
+    tri_progress_state_t *state = &context->progress;
+    const tri_transport_t *transport = context->module->transport;
+    const int descriptor = NULL != transport->arm ? transport->arm(context->worker)
+                                                  : TRI_ARM_UNABLE;
+
+    if (descriptor < 0) {
+        return TRI_ARM_BUSY == descriptor ? SOON_US : TICK_US;
+    }
+    if (NULL == state->event) {
+        state->event = opal_event_new(process->progress_thread.events, descriptor, OPAL_EV_READ,
+                                      progress_components, process);
+    }
+    state->is_asleep = NULL != state->event && 0 == opal_event_add(state->event, NULL);
+    return state->is_asleep ? NEVER : TICK_US;
+}
+
+static int progress_context(tri_context_t *context)
+{
+    tri_progress_state_t *state = &context->progress;
+
+    state->is_on = true;
+    state->is_asleep = false;
+    if (state->was_visited || context->polling) {
+        state->was_visited = false;
+        return TICK_US;
+    }
+    if (context->failed) {
+        return NEVER;
+    }
+    /* The next thread in MPI empties the queue, and wakes us. */
+    if (!tri_context_may_defer_more(context)) {
+        state->is_asleep = true;
+        return NEVER;
+    }
+    context->caller = TRI_CALLER_PROGRESS;
+    int events = tri_context_poll(context);
+    context->caller = TRI_CALLER_MPI;
+    events += finish_own_work(context);
+
+    if (events > 0) {
+        return SOON_US;
+    }
+    const int delay = arm_context(context);
+    /* Room in a full transport need not come with an event. */
+    if (NULL != context->active || state->was_visited) {
+        return (int) tri_min((size_t) delay, TICK_US);
+    }
+    return delay;
+}
+
+static int try_progress_context(tri_context_t *context, int wakeup_fd)
+{
+    atomic_store(&context->worker->wakeup_fd, wakeup_fd + 1);
+    if (!tri_context_try_lock(context)) {
+        return TICK_US;
+    }
+    const int delay = progress_context(context);
+    tri_context_unlock(context);
+    return delay;
+}
+
+static size_t progress_component(const tri_component_t *component, int wakeup_fd)
+{
+    size_t delay = NEVER;
+
+    for (size_t i = 0; i < component->module_count; i++) {
+        TRI_FOR_EACH_CONTEXT (context, component->modules[i]) {
+            delay = tri_min(delay, (size_t) try_progress_context(context, wakeup_fd));
+        }
+    }
+    return delay;
+}
+
+static void progress_components(int descriptor, TRI_UNUSED short what, void *argument)
+{
+    tri_process_t *process = argument;
+    tri_progress_thread_t *thread = &process->progress_thread;
+    size_t delay = NEVER;
+    eventfd_t wakeups;
+
+    tri_assert(opal_using_threads());
+    if (descriptor == thread->wakeup_fd) {
+        (void) eventfd_read(descriptor, &wakeups);
+    }
+    pthread_mutex_lock(&thread->lock);
+    TRI_FOR_EACH_COMPONENT (component, process) {
+        if (component->settings.progress_thread && !thread->is_stopping) {
+            delay = tri_min(delay, progress_component(component, thread->wakeup_fd));
+        }
+    }
+    if (NEVER != delay) {
+        (void) opal_event_add(thread->timer, (&(struct timeval){0, (suseconds_t) delay}));
+    }
+    pthread_mutex_unlock(&thread->lock);
+}
+
+/* Sets errno on failure. Stop and destroy undo whatever was done. */
+static tri_status_t start_thread(tri_process_t *process)
+{
+    tri_progress_thread_t *thread = &process->progress_thread;
+
+    thread->has_started = true;
+    pthread_mutex_init(&thread->lock, NULL);
+    /* The descriptor starts readable, so the thread takes a first look. */
+    thread->wakeup_fd = eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (thread->wakeup_fd < 0) {
+        return TRI_FAILED;
+    }
+    thread->events = tri_event_thread_retain(TRI_SERVICE_THREAD_NAME);
+    if (NULL == thread->events) {
+        return TRI_FAILED;
+    }
+    thread->timer = opal_event_new(thread->events, -1, 0, progress_components, process);
+    thread->wakeup = opal_event_new(thread->events, thread->wakeup_fd,
+                                    OPAL_EV_READ | OPAL_EV_PERSIST, progress_components, process);
+    if (NULL == thread->timer || NULL == thread->wakeup) {
+        return TRI_FAILED;
+    }
+    return 0 == opal_event_add(thread->wakeup, NULL) ? TRI_OK : TRI_FAILED;
+}
+
+void tri_progress_thread_start(tri_process_t *process)
+{
+    tri_setup_lock();
+    TRI_FOR_EACH_COMPONENT (component, process) {
+        if (!component->settings.progress_thread || process->progress_thread.has_started) {
+            continue;
+        }
+        if (TRI_OK != start_thread(process)) {
+            tri_warn(component, NULL,
+                     "raise the limits on threads and open files, or unset btl_*_progress_thread",
+                     "the progress thread could not start, so one-sided operations may wait for "
+                     "their target's next MPI call: %s",
+                     strerror(errno));
+        }
+    }
+    tri_setup_unlock();
+}
+
+static void free_event(opal_event_t **event)
+{
+    if (NULL != *event) {
+        opal_event_free(*event);
+        *event = NULL;
+    }
+}
+
+void tri_progress_thread_stop(tri_process_t *process)
+{
+    tri_progress_thread_t *thread = &process->progress_thread;
+
+    if (NULL == thread->events) {
+        return;
+    }
+    pthread_mutex_lock(&thread->lock);
+    thread->is_stopping = true;
+    pthread_mutex_unlock(&thread->lock);
+    /* Freeing an event waits for its running callback, so this is not under the lock. */
+    free_event(&thread->wakeup);
+    free_event(&thread->timer);
+    TRI_FOR_EACH_COMPONENT (component, process) {
+        for (size_t i = 0; i < component->module_count; i++) {
+            TRI_FOR_EACH_CONTEXT (context, component->modules[i]) {
+                free_event(&context->progress.event);
+            }
+        }
+    }
+    tri_event_thread_release(TRI_SERVICE_THREAD_NAME, thread->events);
+    thread->events = NULL;
+}
+
+void tri_progress_thread_destroy(tri_progress_thread_t *thread)
+{
+    if (!thread->has_started) {
+        return;
+    }
+    pthread_mutex_destroy(&thread->lock);
+    if (thread->wakeup_fd >= 0) {
+        close(thread->wakeup_fd);
+    }
+    thread->has_started = false;
+}

@@ -1,0 +1,385 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The BTL's sending calls. */
+#include "fastbox.h"
+#include "reorder.h"
+
+enum {
+    SEND_QUEUED = 0,
+    SEND_COMPLETE = 1,
+    /* Below this, a copy costs less than a second piece. */
+    GATHER_MIN = 2048,
+    /* From this many held messages, a thread reserves their positions in the reorder window. */
+    LONG_BURST = 4,
+};
+
+/* ob1 gives priority to every message that it has numbered. */
+TRI_INLINE tri_op_t *take_op(tri_context_t *context, size_t size, uint32_t flags)
+{
+    if (tri_unlikely(!(flags & MCA_BTL_DES_FLAGS_PRIORITY))) {
+        return tri_op_alloc(&context->pools, size, flags);
+    }
+    tri_op_t *op = tri_op_take(&context->pools, size, flags, TRI_NEED_OPTIONAL);
+    return tri_likely(NULL != op) ? op : tri_op_take_unregistered(context, size, flags);
+}
+
+TRI_INLINE mca_btl_base_descriptor_t *alloc(tri_context_t *context, size_t size, uint32_t flags)
+{
+    return (mca_btl_base_descriptor_t *) take_op(context, size, flags);
+}
+
+TRI_INLINE int release(mca_btl_base_descriptor_t *des)
+{
+    tri_op_release((tri_op_t *) des);
+    return OPAL_SUCCESS;
+}
+
+static TRI_NOINLINE tri_op_t *pack(tri_op_t *op, opal_convertor_t *convertor, size_t reserve,
+                                   size_t *size)
+{
+    struct iovec iov = {(char *) op->segments[0].seg_addr.pval + reserve, *size};
+    uint32_t iov_count = 1;
+
+    if (opal_convertor_pack(convertor, &iov, &iov_count, size) < 0) {
+        tri_op_release(op);
+        return NULL;
+    }
+    op->segments[0].seg_len = reserve + *size;
+    return op;
+}
+
+/* Buffered sends have completed already, so they promise no further completion. */
+static bool has_long_backlog(const tri_stream_t *stream)
+{
+    return NULL != stream && stream->backlog_bytes >= TRI_FLOW_WINDOW
+           && TRI_OP_BUFFERED != stream->backlog.tail->kind;
+}
+
+/* ob1 prepares the fragments of a large message until it is refused, and resumes at a completion.
+ * A long backlog means that one will come. */
+static TRI_NOINLINE bool has_enough_fragments(tri_context_t *context, const tri_peer_t *peer)
+{
+    const tri_stream_t *stream = tri_peer_messages(peer, context);
+
+    return has_long_backlog(stream) || has_long_backlog(stream->other_lane);
+}
+
+TRI_INLINE tri_op_t *prepare(tri_context_t *context, const tri_peer_t *peer,
+                             opal_convertor_t *convertor, size_t reserve, size_t *size,
+                             uint32_t flags)
+{
+    const tri_module_t *module = context->module;
+
+    if (tri_unlikely(!(flags & MCA_BTL_DES_FLAGS_PRIORITY)
+                     && has_enough_fragments(context, peer))) {
+        return NULL;
+    }
+    *size = tri_min(*size, tri_module_max_body(module) - reserve);
+
+    void *bytes = tri_convertor_bytes(convertor);
+    const bool in_place = *size >= GATHER_MIN && NULL != bytes && module->caps.can_gather
+                          && TRI_PACKET_OVERHEAD + reserve + *size > module->caps.inject_size;
+    tri_op_t *op = take_op(context, reserve + (in_place ? 0 : *size), flags);
+
+    if (tri_unlikely(NULL == op)) {
+        return NULL;
+    }
+    if (in_place) {
+        op->segments[1] = (mca_btl_base_segment_t){.seg_addr.pval = bytes, .seg_len = *size};
+        op->des.des_segment_count = 2;
+    } else if (tri_likely(NULL != bytes)) {
+        tri_copy((char *) op->segments[0].seg_addr.pval + reserve, bytes, *size);
+    } else {
+        return pack(op, convertor, reserve, size);
+    }
+    return op;
+}
+
+/* Only eager messages are held. A peer is already waiting for any control message. */
+TRI_INLINE bool may_hold(const tri_module_t *module, mca_btl_base_tag_t tag, size_t length)
+{
+    return TRI_TAG_MATCH == tag && length <= module->hold_limit;
+}
+
+TRI_INLINE void note_expected_reply(tri_stream_t *stream, const tri_op_t *op)
+{
+    stream->expects_reply |= tri_message_expects_reply(
+        tri_op_record(op)->tag, op->segments[0].seg_addr.pval, op->segments[0].seg_len);
+}
+
+TRI_INLINE void after_inject(tri_stream_t *stream, bool holdable)
+{
+    stream->context->counters.messages_sent++;
+    if (holdable) {
+        tri_burst_begin(stream);
+    } else {
+        tri_stream_update_max_inject(stream);
+    }
+}
+
+TRI_INLINE tri_status_t inject_gathered(const tri_module_t *module, tri_stream_t *stream,
+                                        tri_op_t *op)
+{
+    tri_op_list_pieces(op);
+    tri_packet_set_header(stream, tri_op_packet(op), tri_op_packet_length(op));
+    return tri_packet_posted(
+        stream, tri_op_packet_length(op),
+        module->transport->inject_gathered(&stream->link, op->request.iov, op->request.iov_count));
+}
+
+static TRI_NOINLINE bool try_inject_op(tri_module_t *module, tri_stream_t *stream, tri_op_t *op)
+{
+    const bool gathers = op->des.des_segment_count > 1;
+    const bool fits = gathers ? 0 != module->caps.gathered_inject_size
+                              : tri_op_packet_length(op) <= stream->max_inject;
+
+    if (!fits || (op->des.des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK)) {
+        return false;
+    }
+    const tri_status_t status = gathers ? inject_gathered(module, stream, op)
+                                        : tri_op_inject(stream, op);
+    if (TRI_OK != status) {
+        return false;
+    }
+    note_expected_reply(stream, op);
+    after_inject(stream, may_hold(module, tri_op_record(op)->tag, op->length));
+    if (op->des.des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP) {
+        tri_op_release(op);
+    }
+    return true;
+}
+
+TRI_INLINE uint32_t take_positions(tri_stream_t *stream, tri_proc_t *proc, uint32_t count,
+                                   bool has_threads)
+{
+    const tri_context_t *context = stream->context;
+
+    /* The reservation is for one peer, and a thread that alternates between peers would waste it.
+     */
+    if (has_threads && 1 == count && stream->held >= LONG_BURST && tri_burst_holding_pays(stream)
+        && (NULL == context->reserved_positions || stream == context->reserved_positions->stream)) {
+        return tri_reorder_take_in_burst(stream);
+    }
+    return tri_reorder_take(proc, count, has_threads);
+}
+
+TRI_INLINE int send_message(tri_module_t *module, tri_context_t *context, bool has_threads,
+                            tri_peer_t *peer, tri_op_t *op, mca_btl_base_tag_t tag)
+{
+    tri_stream_t *messages = has_threads ? tri_peer_messages(peer, context) : peer->messages;
+    tri_stream_t *stream = messages;
+    bool is_blocked = false;
+
+    tri_record_set_header(op, TRI_RECORD_MESSAGE, tag);
+    const size_t length = tri_op_packet_length(op);
+    const tri_lane_t lane = tri_module_lane(module, length);
+    if (tri_unlikely(TRI_LANE_MESSAGES != lane || NULL == stream->context)) {
+        stream = tri_stream_to(peer, context, lane);
+        if (NULL == stream) {
+            tri_fatal_no_memory(module->component, "a connection");
+            return OPAL_ERR_OUT_OF_RESOURCE;
+        }
+        messages = tri_stream_messages(stream);
+    }
+    tri_record_header_t *record = tri_op_record(op);
+    if (tri_message_is_numbered(tag, record->length)) {
+        tri_proc_t *proc = tri_set_of(messages)->proc;
+        const uint32_t count = tri_positions_of(record->length);
+        const uint32_t position = take_positions(stream, proc, count, has_threads);
+
+        record->position = (uint16_t) position;
+        op->window_end = position + count;
+        is_blocked = !tri_reorder_admits(proc, op->window_end);
+    }
+    if (0 != messages->max_inject && !is_blocked
+        && (length <= messages->max_inject || length <= module->caps.gathered_inject_size)
+        && try_inject_op(module, messages, op)) {
+        return SEND_COMPLETE;
+    }
+
+    context->counters.messages_sent++;
+    note_expected_reply(stream, op);
+    if (tri_unlikely(is_blocked)) {
+        tri_reorder_block(stream, op);
+    } else {
+        tri_backlog_submit(stream, op, may_hold(module, tag, op->length),
+                           module->component->settings.coalesce_gap_us);
+    }
+    return SEND_QUEUED;
+}
+
+/* Copies all or nothing. Leaves the convertor as it was, for the caller to start again from. */
+TRI_INLINE bool copy_message(char *to, const opal_convertor_t *convertor, const void *header,
+                             size_t header_size, size_t payload_size)
+{
+    if (payload_size > 0) {
+        const void *bytes = tri_convertor_bytes(convertor);
+        if (tri_unlikely(NULL == bytes)) {
+            return false;
+        }
+        tri_copy(to + header_size, bytes, payload_size);
+    }
+    tri_copy(to, header, header_size);
+    return true;
+}
+
+TRI_INLINE bool try_fastbox(tri_stream_t *stream, bool has_threads,
+                            const opal_convertor_t *convertor, const void *header,
+                            size_t header_size, size_t payload_size)
+{
+    tri_fastbox_tx_t *tx = &tri_set_of(stream)->fastbox->tx;
+    tri_counters_t *counters = &stream->context->counters;
+    const size_t size = header_size + payload_size;
+    const uint32_t span = tri_fastbox_span(size);
+    uint32_t position;
+
+    if (size > TRI_FASTBOX_MESSAGE_MAX
+        || (tri_unlikely(!tri_fastbox_has_room(tx, span)) && !tri_fastbox_find_room(stream, span))
+        || !copy_message(tri_fastbox_message(tx), convertor, header, header_size, payload_size)
+        || !tri_reorder_try_take(tri_set_of(stream)->proc, 1, has_threads, &position)) {
+        return false;
+    }
+    tri_fastbox_post(tx, stream->sent, position, size);
+    counters->messages_sent++;
+    counters->packets_sent++;
+    counters->bytes_sent += span;
+    return true;
+}
+
+static TRI_NOINLINE bool try_inject(tri_module_t *module, tri_stream_t *stream,
+                                    const opal_convertor_t *convertor, const void *header,
+                                    size_t header_size, size_t payload_size, mca_btl_base_tag_t tag)
+{
+    struct {
+        tri_packet_header_t header;
+        tri_record_header_t record;
+        char body[TRI_INJECT_MAX - TRI_PACKET_OVERHEAD];
+    } packet;
+    const size_t size = header_size + payload_size;
+    const size_t record_length = sizeof(packet.record) + tri_wire_align(size);
+    const uint32_t count = tri_message_is_numbered(tag, size) ? tri_positions_of(size) : 0;
+    uint32_t position = 0;
+
+    tri_clear_padding(packet.body, size);
+    if (!copy_message(packet.body, convertor, header, header_size, payload_size)) {
+        return false;
+    }
+    if (count > 0
+        && !tri_reorder_try_take(tri_set_of(stream)->proc, count, opal_using_threads(),
+                                 &position)) {
+        return false;
+    }
+    packet.record = (tri_record_header_t){(uint32_t) size, TRI_RECORD_MESSAGE, tag,
+                                          (uint16_t) position};
+    if (TRI_OK
+        != tri_packet_inject(stream, &packet.header, sizeof(packet.header) + record_length)) {
+        if (count > 0) {
+            tri_reorder_skip(stream, position, count);
+        }
+        return false;
+    }
+    after_inject(stream, may_hold(module, tag, record_length));
+    return true;
+}
+
+TRI_INLINE int send_now(tri_module_t *module, tri_context_t *context, bool has_threads,
+                        const tri_peer_t *peer, const opal_convertor_t *convertor,
+                        const void *header, size_t header_size, size_t payload_size, uint32_t flags,
+                        mca_btl_base_tag_t tag, mca_btl_base_descriptor_t **des)
+{
+    tri_stream_t *stream = has_threads ? tri_peer_messages(peer, context) : peer->messages;
+    const size_t size = header_size + payload_size;
+
+    if (TRI_PACKET_OVERHEAD + tri_wire_align(size) <= stream->max_inject
+        && ((stream->has_fastbox && TRI_TAG_MATCH == tag
+             && try_fastbox(stream, has_threads, convertor, header, header_size, payload_size))
+            || try_inject(module, stream, convertor, header, header_size, payload_size, tag))) {
+        return OPAL_SUCCESS;
+    }
+    /* ob1 does not fall back on btl_alloc. */
+    if (NULL != des) {
+        *des = alloc(context, size, flags);
+    }
+    return OPAL_ERR_OUT_OF_RESOURCE;
+}
+
+/*
+ * Defines both forms of an entry point. The locked one works in the context that `enter` locks.
+ * Nobody tells a BTL when a later MPI Session raises the thread level, so the unlocked form watches
+ * for that and installs the locked ones.
+ */
+#define ENTRY_POINT(type, name, parameters, arguments, enter, body) \
+    static TRI_NOINLINE type name##_locked parameters               \
+    {                                                               \
+        TRI_UNUSED tri_module_t *module = tri_module_of(btl);       \
+        TRI_UNUSED const bool has_threads = true;                   \
+        tri_context_t *context = (enter);                           \
+        type result = (type) (body);                                \
+        tri_context_unlock_mutex(context);                          \
+        return result;                                              \
+    }                                                               \
+    static type name##_unlocked parameters                          \
+    {                                                               \
+        tri_module_t *module = tri_module_of(btl);                  \
+        TRI_UNUSED const bool has_threads = false;                  \
+        tri_context_t *context = module->context;                   \
+        if (tri_unlikely(opal_using_threads())) {                   \
+            tri_send_set_entry_points(btl);                         \
+            return name##_locked arguments;                         \
+        }                                                           \
+        tri_context_lock_biased(context);                           \
+        type result = (type) (body);                                \
+        tri_context_unlock_biased(context);                         \
+        return result;                                              \
+    }
+
+typedef mca_btl_base_descriptor_t *descriptor_t;
+
+/* A descriptor stays in the context that made it, whichever thread sends or frees it. */
+TRI_INLINE tri_context_t *enter_context_of(descriptor_t des)
+{
+    tri_context_t *context = ((tri_op_t *) des)->pool->context;
+
+    tri_context_lock_mutex(context);
+    return context;
+}
+
+ENTRY_POINT(descriptor_t, btl_alloc,
+            (mca_btl_base_module_t * btl, tri_peer_t *peer, TRI_UNUSED uint8_t order, size_t size,
+             uint32_t flags),
+            (btl, peer, order, size, flags), tri_affinity_enter(module, peer),
+            alloc(context, size, flags))
+
+ENTRY_POINT(int, btl_free, (mca_btl_base_module_t * btl, descriptor_t des), (btl, des),
+            enter_context_of(des), release(des))
+
+ENTRY_POINT(descriptor_t, btl_prepare_src,
+            (mca_btl_base_module_t * btl, tri_peer_t *peer, opal_convertor_t *convertor,
+             TRI_UNUSED uint8_t order, size_t reserve, size_t *size, uint32_t flags),
+            (btl, peer, convertor, order, reserve, size, flags), tri_affinity_enter(module, peer),
+            prepare(context, peer, convertor, reserve, size, flags))
+
+ENTRY_POINT(int, btl_send,
+            (mca_btl_base_module_t * btl, tri_peer_t *peer, descriptor_t des,
+             mca_btl_base_tag_t tag),
+            (btl, peer, des, tag), enter_context_of(des),
+            send_message(module, context, has_threads, peer, (tri_op_t *) des, tag))
+
+ENTRY_POINT(int, btl_sendi,
+            (mca_btl_base_module_t * btl, tri_peer_t *peer, opal_convertor_t *convertor,
+             void *header, size_t header_size, size_t payload_size, TRI_UNUSED uint8_t order,
+             uint32_t flags, mca_btl_base_tag_t tag, descriptor_t *des),
+            (btl, peer, convertor, header, header_size, payload_size, order, flags, tag, des),
+            tri_affinity_enter(module, peer),
+            send_now(module, context, has_threads, peer, convertor, header, header_size,
+                     payload_size, flags, tag, des))
+
+void tri_send_set_entry_points(mca_btl_base_module_t *btl)
+{
+    const bool locked = opal_using_threads();
+
+    btl->btl_alloc = locked ? btl_alloc_locked : btl_alloc_unlocked;
+    btl->btl_free = locked ? btl_free_locked : btl_free_unlocked;
+    btl->btl_prepare_src = locked ? btl_prepare_src_locked : btl_prepare_src_unlocked;
+    btl->btl_send = locked ? btl_send_locked : btl_send_unlocked;
+    btl->btl_sendi = locked ? btl_sendi_locked : btl_sendi_unlocked;
+}

@@ -1,0 +1,431 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The life of a stream, and what its link reports. */
+#include "fastbox.h"
+#include "rma.h"
+
+/* The most packets that tri_link_waiting_packets counts one by one. */
+enum { WAITING_PACKETS_MAX = 16 };
+
+static size_t stream_size(const tri_module_t *module, tri_lane_t lane)
+{
+    const size_t own = TRI_LANE_MESSAGES == lane ? sizeof(tri_stream_set_t) : sizeof(tri_stream_t);
+
+    return own - sizeof(tri_link_t) + module->transport->link_size;
+}
+
+static tri_stream_t *messages_of(tri_map_node_t *node)
+{
+    return &tri_container_of(node, tri_stream_set_t, node)->messages;
+}
+
+static void init_stream(tri_stream_t *stream, tri_peer_t *peer, tri_context_t *context,
+                        tri_lane_t lane)
+{
+    stream->context = context;
+    stream->peer = peer;
+    stream->lane = (uint8_t) lane;
+    stream->link.worker = context->worker;
+    atomic_fetch_add(&context->module->users, 1);
+    context->counters.memory += stream_size(context->module, lane);
+}
+
+tri_stream_t *tri_stream_on_lane(tri_stream_t *stream, tri_lane_t lane)
+{
+    tri_context_t *context = stream->context;
+
+    if (lane == stream->lane) {
+        return stream;
+    }
+    if (NULL != stream->other_lane) {
+        return stream->other_lane;
+    }
+    tri_assert(TRI_LANE_BULK == lane);
+    tri_stream_t *bulk = tri_arena_take(&context->stream_memory[lane],
+                                        stream_size(context->module, lane));
+    if (NULL != bulk) {
+        init_stream(bulk, stream->peer, context, lane);
+        bulk->other_lane = stream;
+        stream->other_lane = bulk;
+    }
+    return bulk;
+}
+
+tri_stream_t *tri_stream_find(tri_context_t *context, tri_name_t peer)
+{
+    tri_map_node_t *node = tri_map_find(&context->stream_sets, peer);
+
+    return NULL != node ? messages_of(node) : NULL;
+}
+
+static tri_stream_t *create_stream_set(tri_context_t *context, tri_name_t name)
+{
+    tri_arena_t *memory = &context->stream_memory[TRI_LANE_MESSAGES];
+    tri_stream_set_t *set = tri_arena_take(memory, stream_size(context->module, TRI_LANE_MESSAGES));
+
+    if (NULL == set) {
+        return NULL;
+    }
+    set->proc = tri_proc_retain(context, name);
+    if (NULL == set->proc) {
+        goto free_set;
+    }
+    tri_peer_t *peer = tri_peer_attach(context->module, name);
+    if (NULL == peer) {
+        goto release_proc;
+    }
+    init_stream(&set->messages, peer, context, TRI_LANE_MESSAGES);
+    tri_map_insert(&context->stream_sets, &set->node, name);
+    if (0 == context->index) {
+        peer->messages = &set->messages;
+    }
+    return &set->messages;
+
+release_proc:
+    tri_proc_release(context, set->proc);
+free_set:
+    tri_arena_give_back(memory, set);
+    return NULL;
+}
+
+static tri_stream_t *find_or_create(tri_context_t *context, tri_name_t name, tri_lane_t lane)
+{
+    tri_stream_t *messages = tri_stream_find(context, name);
+
+    tri_assert_locked(context);
+    if (NULL == messages) {
+        messages = create_stream_set(context, name);
+    }
+    return NULL != messages ? tri_stream_on_lane(messages, lane) : NULL;
+}
+
+tri_stream_t *tri_stream_to(tri_peer_t *peer, tri_context_t *context, tri_lane_t lane)
+{
+    return find_or_create(context, tri_peer_name(peer), lane);
+}
+
+tri_stream_t *tri_stream_to_self(tri_context_t *context)
+{
+    tri_stream_t *stream = find_or_create(context, context->self, TRI_LANE_MESSAGES);
+
+    if (NULL != stream) {
+        (void) tri_peer_find_rail(stream->peer);
+    }
+    return stream;
+}
+
+tri_stream_t *tri_stream_accept(tri_context_t *context, tri_name_t name, tri_lane_t lane)
+{
+    tri_stream_t *stream = find_or_create(context, name, lane);
+
+    /* Progress will connect back, which acks and the disconnect need. */
+    if (NULL != stream && TRI_STREAM_IDLE == stream->state) {
+        tri_stream_activate(stream);
+    }
+    return stream;
+}
+
+typedef struct visitor {
+    tri_stream_visit_fn_t visit;
+    void *argument;
+} visitor_t;
+
+static void visit_lanes(tri_map_node_t *node, void *argument)
+{
+    const visitor_t *visitor = argument;
+    tri_stream_t *messages = messages_of(node);
+
+    if (NULL != messages->other_lane) {
+        visitor->visit(messages->other_lane, visitor->argument);
+    }
+    visitor->visit(messages, visitor->argument);
+}
+
+void tri_streams_visit(tri_context_t *context, tri_stream_visit_fn_t visit, void *argument)
+{
+    tri_map_visit(&context->stream_sets, visit_lanes, &(visitor_t){visit, argument});
+}
+
+static void destroy_stream(tri_stream_t *stream, TRI_UNUSED void *argument)
+{
+    const tri_transport_t *transport = stream->context->module->transport;
+
+    if (NULL != transport->disconnect) {
+        transport->disconnect(&stream->link);
+    }
+    if (TRI_LANE_MESSAGES == stream->lane) {
+        tri_fastbox_destroy(stream);
+        free(tri_set_of(stream)->failure);
+        tri_proc_release(stream->context, tri_set_of(stream)->proc);
+    }
+}
+
+void tri_streams_destroy(tri_context_t *context)
+{
+    tri_map_clear(&context->stream_sets, visit_lanes, &(visitor_t){destroy_stream, NULL});
+    tri_arena_clear(&context->stream_memory[TRI_LANE_MESSAGES]);
+    tri_arena_clear(&context->stream_memory[TRI_LANE_BULK]);
+}
+
+static void connect_link(tri_stream_t *stream, const tri_rail_address_t *address)
+{
+    const tri_remote_t remote = {.name = tri_peer_name(stream->peer),
+                                 .token = address->token,
+                                 .address = address->bytes,
+                                 .address_length = address->length,
+                                 .has_sent = stream->has_received};
+
+    if (TRI_LANE_MESSAGES == stream->lane) {
+        tri_detector_watch(stream, address);
+    } else if (!tri_peer_is_self(stream->peer)) {
+        /* The message lane connects too, because the disconnect and flow control travel there. */
+        tri_stream_activate(stream->other_lane);
+    }
+    stream->token = address->token;
+    stream->state = TRI_STREAM_CONNECTING;
+    stream->context->module->transport->connect(&stream->link, &remote);
+}
+
+static tri_status_t look_up_peer(tri_peer_t *peer, tri_rail_address_t *address)
+{
+    tri_module_t *module = peer->module;
+
+    if (module->component->is_closing) {
+        return TRI_FAILED;
+    }
+    const tri_rail_t rail = tri_peer_find_rail(peer);
+    if (TRI_REACH_NONE == rail.reach
+        || TRI_OK != tri_rail_look_up(module->device, tri_peer_name(peer), rail, address)) {
+        return TRI_FAILED;
+    }
+    if (!tri_peer_is_self(peer)) {
+        atomic_store(&module->has_connected[rail.same_host], true);
+    }
+    return TRI_OK;
+}
+
+void tri_stream_connect(tri_stream_t *stream)
+{
+    tri_context_t *context = stream->context;
+    tri_rail_address_t address;
+
+    tri_assert_locked(context);
+    tri_assert(TRI_STREAM_IDLE == stream->state && TRI_CALLER_SERVICE != context->caller);
+    if (context->failed) {
+        tri_stream_fail(stream, "%s", tri_context_failure(context));
+    } else if (0 != context->index) {
+        /* A packet can outrun the peer's wireup reply, which will activate the stream. */
+        if (NULL != tri_wireup_address(stream)) {
+            connect_link(stream, tri_wireup_address(stream));
+        }
+    } else if (TRI_OK == look_up_peer(stream->peer, &address)) {
+        connect_link(stream, &address);
+    } else if (tri_stream_has_unposted(stream)) {
+        /* The runtime is gone by the time we close, and a packet can outrun its sender's modex
+         * data. So with nothing to send, we only try again at the next packet. */
+        tri_stream_fail(stream,
+                        "the peer's address is not available, so its process has probably ended");
+    }
+}
+
+void tri_stream_log(tri_stream_t *stream)
+{
+    const tri_context_t *context = stream->context;
+
+    stream->needs_log = TRI_CALLER_SERVICE == context->caller;
+    if (stream->needs_log) {
+        tri_stream_activate(stream);
+        return;
+    }
+    tri_verbose(context->module->component, TRI_VERBOSE_PEERS, "connected to rank %u over %s%s",
+                tri_name_rank(tri_peer_name(stream->peer)), context->module->caps.name,
+                0 != context->index ? " in a further context" : "");
+}
+
+void tri_stream_close(tri_stream_t *stream)
+{
+    if (!tri_stream_has_ended(stream)) {
+        stream->can_ack = TRI_STREAM_READY == stream->state;
+        stream->state = TRI_STREAM_CLOSED;
+        stream->max_inject = 0;
+        atomic_store(&tri_stream_proc(stream)->state, TRI_PROC_CLOSED);
+        tri_stream_activate(stream);
+    }
+}
+
+static void TRI_PRINTF(2, 0)
+    fail_stream(tri_stream_t *stream, const char *format, va_list arguments)
+{
+    tri_context_t *context = stream->context;
+    tri_stream_set_t *set = tri_stream_set(stream);
+
+    /* A peer that has sent its disconnect is expected to stop answering. */
+    if (atomic_load(&stream->peer->disconnect_is_deferred)) {
+        tri_stream_close(stream);
+    }
+    if (tri_stream_has_ended(stream)) {
+        stream->can_ack = false;
+        return;
+    }
+    stream->state = TRI_STREAM_FAILED;
+    stream->max_inject = 0;
+    tri_stream_activate(stream);
+    if (tri_stream_is_in_wireup(stream)) {
+        return;
+    }
+    atomic_store(&set->proc->state, TRI_PROC_FAILED);
+    if (context->module->component->is_closing) {
+        return;
+    }
+    if (NULL == set->failure) {
+        set->failure = tri_format_cause(format, arguments);
+    }
+    stream->has_new_failure = true;
+    context->new_failures++;
+    context->counters.connection_failures++;
+}
+
+void tri_stream_fail(tri_stream_t *stream, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    fail_stream(stream, format, arguments);
+    va_end(arguments);
+}
+
+const char *tri_stream_failure(const tri_stream_t *stream)
+{
+    const char *cause = tri_stream_set(stream)->failure;
+
+    return NULL != cause ? cause : "out of memory";
+}
+
+static void abandon_op(tri_stream_t *stream, tri_op_t *op)
+{
+    /* A process that has finalized receives nothing more, so it misses no message. */
+    const bool is_harmless = TRI_STREAM_CLOSED == stream->state && !tri_op_is_rma(op);
+
+    tri_op_finish(stream->context, op, is_harmless ? OPAL_SUCCESS : OPAL_ERR_UNREACH);
+}
+
+void tri_stream_abandon_work(tri_stream_t *stream)
+{
+    tri_assert(tri_stream_has_ended(stream));
+    while (NULL != stream->last_unacked) {
+        abandon_op(stream, tri_op_ring_pop(&stream->last_unacked));
+    }
+    while (!tri_queue_is_empty(&stream->backlog)) {
+        abandon_op(stream, tri_queue_pop(&stream->backlog));
+    }
+    stream->backlog_bytes = 0;
+    tri_rma_am_abandon(stream);
+}
+
+/* ---- Calls up from the transport ---- */
+
+tri_link_t *tri_link_accept(tri_worker_t *worker, tri_name_t peer, tri_lane_t lane)
+{
+    tri_stream_t *stream = tri_stream_accept(worker->context, peer, lane);
+
+    return NULL != stream ? &stream->link : NULL;
+}
+
+void tri_link_up(tri_link_t *link)
+{
+    tri_stream_t *stream = tri_stream_of(link);
+
+    if (TRI_STREAM_CONNECTING == stream->state) {
+        stream->state = TRI_STREAM_READY;
+        stream->context->counters.connections++;
+        tri_stream_activate(stream);
+        tri_stream_log(stream);
+    } else if (TRI_STREAM_CLOSED == stream->state && stream->received != stream->ack_sent) {
+        /* The peer's disconnect came first, and the peer waits for the ack. */
+        stream->can_ack = true;
+        tri_stream_activate(stream);
+    }
+}
+
+void tri_link_failed(tri_link_t *link, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    fail_stream(tri_stream_of(link), format, arguments);
+    va_end(arguments);
+}
+
+void tri_link_lost_packets(tri_link_t *link, const char *cause)
+{
+    tri_stream_t *stream = tri_stream_of(link);
+    /* On TCP a peer cannot send, not even its disconnect, until our progress has accepted it. So
+     * one that we have never heard from may simply have finalized. */
+    const bool may_have_finalized = !stream->has_received
+                                    && TRI_DEVICE_TCP == stream->context->module->caps.device_type;
+
+    if (stream->sent != stream->acked && !may_have_finalized) {
+        tri_stream_fail(stream, "%s", cause);
+    }
+}
+
+/* That is a failure only if work is under way. */
+void tri_link_closed(tri_link_t *link, const char *cause)
+{
+    tri_stream_t *stream = tri_stream_of(link);
+
+    if (TRI_STREAM_READY != stream->state || stream->posted > 0 || tri_stream_has_unposted(stream)
+        || NULL != stream->last_unacked || tri_rma_am_is_in_flight(stream)
+        || stream->context->module->component->is_closing) {
+        tri_stream_fail(stream, "%s", cause);
+    }
+}
+
+tri_name_t tri_link_peer(const tri_link_t *link)
+{
+    return tri_peer_name(tri_stream_of(link)->peer);
+}
+
+tri_lane_t tri_link_lane(const tri_link_t *link)
+{
+    return (tri_lane_t) tri_stream_of(link)->lane;
+}
+
+tri_link_t *tri_link_other_lane(const tri_link_t *link)
+{
+    tri_stream_t *other = tri_stream_of(link)->other_lane;
+
+    return NULL != other ? &other->link : NULL;
+}
+
+bool tri_link_is_pending(const tri_link_t *link)
+{
+    const tri_stream_state_t state = tri_stream_of(link)->state;
+
+    return TRI_STREAM_IDLE == state || TRI_STREAM_CONNECTING == state;
+}
+
+bool tri_link_is_up(const tri_link_t *link)
+{
+    return TRI_STREAM_READY == tri_stream_of(link)->state;
+}
+
+size_t tri_link_posted_requests(const tri_link_t *link)
+{
+    return tri_stream_of(link)->posted;
+}
+
+size_t tri_link_waiting_packets(const tri_link_t *link, size_t packet_size)
+{
+    const tri_stream_t *stream = tri_stream_of(link);
+    size_t count = 0;
+
+    /* Small records may yet be coalesced, and large ones never are. */
+    if (TRI_LANE_MESSAGES == stream->lane) {
+        return stream->backlog_bytes / packet_size;
+    }
+    for (const tri_op_t *op = stream->backlog.head;
+         NULL != op && !tri_op_is_rma(op) && count < WAITING_PACKETS_MAX; op = op->next) {
+        count++;
+    }
+    return count;
+}

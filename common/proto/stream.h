@@ -1,0 +1,292 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A stream: numbered, acknowledged packets to one peer, for one context and lane. Its link is the
+ * transport's connection that carries it. docs/protocol.md has the states of both.
+ *
+ * Some transports complete a send while it still waits in user space for room in the kernel, and a
+ * sender that then leaves MPI would strand it. A message that is within the handover window of the
+ * ack is on an uncongested path and completes at once. Any other waits until it is, or is buffered
+ * (buffer.c).
+ */
+#ifndef TRI_STREAM_H
+#define TRI_STREAM_H
+
+#include "context.h"
+
+typedef enum tri_stream_state {
+    TRI_STREAM_IDLE,
+    TRI_STREAM_CONNECTING,
+    TRI_STREAM_READY,
+    TRI_STREAM_CLOSED, /* the peer has sent its disconnect */
+    TRI_STREAM_FAILED,
+} tri_stream_state_t;
+
+struct tri_stream {
+    /* The readiness test: the largest packet that may be injected and completed right now. */
+    uint16_t max_inject;
+    uint8_t state;
+    uint8_t lane;
+    bool is_active; /* on the context's active list */
+    bool in_burst;  /* a message just went, so those close behind it may share a packet */
+    unsigned small_packets : 4; /* received, until a fast box is offered */
+    bool has_received : 1;
+    bool has_gaps : 1; /* packets have arrived beyond `received` */
+    bool
+        expects_reply : 1; /* it has carried part of a rendezvous or RMA, whose end we cannot see */
+    bool has_posted_rma : 1;
+    bool sent_disconnect : 1;
+    bool can_ack : 1;         /* after the peer has closed */
+    bool is_wired_up : 1;     /* in a further context, our ping has been answered */
+    bool owes_credit : 1;     /* of the reorder window */
+    bool is_waiting : 1;      /* it counts among the service thread's waiting streams */
+    bool needs_log : 1;       /* it became ready in the service thread, which must not print */
+    bool has_fastbox : 1;     /* to send through */
+    bool has_new_failure : 1; /* that nobody has been told about */
+    tri_context_t *context;
+    tri_peer_t *peer;
+    uint64_t token; /* the peer's */
+
+    tri_queue_t backlog;
+    uint32_t backlog_bytes;
+    uint32_t posted;         /* operations that the transport has yet to complete */
+    uint32_t burst_time_us;  /* when the burst was last seen to be alive */
+    uint16_t held;           /* messages held since the burst began */
+    int16_t hold_balance_us; /* what holding has saved lately, less the delay that it caused */
+    tri_stream_t *next_active;
+
+    /* Sequence numbers in what we send. */
+    uint32_t sent;
+    uint32_t acked;      /* the peer has received all before this */
+    uint32_t ack_wanted; /* we wait for acked to get here; never behind it */
+    /* Sequence numbers in what we receive. */
+    uint32_t received;        /* we have all before this */
+    uint32_t ack_sent;        /* the peer has been told this much */
+    uint32_t peer_ack_wanted; /* the peer waits for ack_sent to get here */
+
+    uint32_t rdma_in_flight; /* transfers that may be filling our side of the path */
+    uint32_t window_ops;     /* operations on windows that a flush waits for */
+    tri_op_t *last_unacked;  /* a ring of the operations that are sent and wait for their ack */
+
+    tri_stream_t *other_lane; /* never NULL on the bulk lane */
+    tri_link_t link;          /* last, because the transport's link goes on from here */
+};
+
+_Static_assert(TRI_INJECT_MAX <= UINT16_MAX, "max_inject holds the largest inject");
+
+/* It takes two refused probes, so that a disconnect sent before the peer exited is processed first.
+ */
+enum { TRI_REFUSALS_TO_FAIL = 2 };
+
+typedef enum tri_probe_stage { TRI_PROBE_NONE, TRI_PROBE_QUEUED, TRI_PROBE_SENT } tri_probe_stage_t;
+
+/* What the failure detector knows of a peer. Time is counted in its ticks. */
+typedef struct tri_keepalive {
+    tri_socket_address_t address; /* no port if the peer is not watched */
+    uint8_t stage;                /* tri_probe_stage_t */
+    uint8_t quiet;                /* since the peer was last heard from */
+    uint8_t unanswered;           /* spent probing in vain */
+    uint8_t gone;                 /* since it closed or failed */
+    uint8_t misses;               /* probes in a row that failed */
+    uint8_t refusals;
+    bool is_reachable; /* so silence means death, not a firewall */
+    bool had_ended;    /* before we sent it anything */
+    int16_t error;     /* of the last probe */
+    uint32_t activity; /* the sum of the numbers that only the peer moves, at the last tick */
+    uint32_t probed;   /* a probe succeeded after this much was sent */
+    tri_stream_t *next_queued;
+} tri_keepalive_t;
+
+/* A context's streams to one peer. The bulk lane's is made on first use. */
+typedef struct tri_stream_set {
+    tri_map_node_t node;
+    char *failure; /* the cause of the first lane to fail */
+    tri_keepalive_t keepalive;
+    tri_op_t *last_blocked; /* a ring of the messages that wait for the reorder window */
+    struct tri_fastbox *fastbox;
+    tri_proc_t *proc;
+    tri_stream_t messages; /* last, because it ends in its link */
+} tri_stream_set_t;
+
+TRI_INLINE tri_stream_t *tri_stream_of(const tri_link_t *link)
+{
+    return tri_container_of(link, tri_stream_t, link);
+}
+
+TRI_INLINE tri_stream_t *tri_stream_messages(tri_stream_t *stream)
+{
+    return TRI_LANE_MESSAGES == stream->lane ? stream : stream->other_lane;
+}
+
+/* For a stream that is known to be on the message lane. */
+TRI_INLINE tri_stream_set_t *tri_set_of(const tri_stream_t *messages)
+{
+    tri_assert(TRI_LANE_MESSAGES == messages->lane);
+    return tri_container_of(messages, tri_stream_set_t, messages);
+}
+
+TRI_INLINE tri_stream_set_t *tri_stream_set(const tri_stream_t *stream)
+{
+    return tri_set_of(TRI_LANE_MESSAGES == stream->lane ? stream : stream->other_lane);
+}
+
+TRI_INLINE tri_proc_t *tri_stream_proc(const tri_stream_t *stream)
+{
+    return tri_stream_set(stream)->proc;
+}
+
+TRI_INLINE tri_keepalive_t *tri_stream_keepalive(const tri_stream_t *stream)
+{
+    return &tri_stream_set(stream)->keepalive;
+}
+
+TRI_INLINE bool tri_stream_has_ended(const tri_stream_t *stream)
+{
+    return TRI_STREAM_CLOSED == stream->state || TRI_STREAM_FAILED == stream->state;
+}
+
+/* Blocked messages count for the message lane, whichever lane they will take. */
+TRI_INLINE bool tri_stream_has_blocked(const tri_stream_t *stream)
+{
+    return TRI_LANE_MESSAGES == stream->lane && NULL != tri_set_of(stream)->last_blocked;
+}
+
+TRI_INLINE bool tri_stream_has_unposted(const tri_stream_t *stream)
+{
+    return !tri_queue_is_empty(&stream->backlog) || tri_stream_has_blocked(stream);
+}
+
+/* Has the service thread post the stream's work unless we do first. Returns whether it will. */
+TRI_INLINE bool tri_stream_request_service(tri_stream_t *stream)
+{
+    if (!stream->is_waiting) {
+        stream->is_waiting = true;
+        stream->context->service.waiting_streams++;
+    }
+    return tri_context_request_service(stream->context);
+}
+
+/* In a further context, nothing depends on a stream until it has worked both ways. */
+TRI_INLINE bool tri_stream_is_in_wireup(const tri_stream_t *stream)
+{
+    return 0 != stream->context->index && TRI_LANE_MESSAGES == stream->lane && !stream->is_wired_up;
+}
+
+/* Asks progress to look at the stream. The others cost progress nothing. */
+TRI_INLINE void tri_stream_activate(tri_stream_t *stream)
+{
+    tri_assert_locked(stream->context);
+    if (!stream->is_active) {
+        stream->is_active = true;
+        stream->next_active = stream->context->active;
+        stream->context->active = stream;
+    }
+}
+
+/* Returns the largest packet that is on its way for certain once injected. */
+TRI_INLINE size_t tri_stream_inject_limit(const tri_stream_t *stream)
+{
+    const tri_module_t *module = stream->context->module;
+    const size_t unacked = stream->sent - stream->acked;
+
+    if (!module->caps.buffers_sends) {
+        return module->caps.inject_size;
+    }
+    if (0 != stream->posted || 0 != stream->rdma_in_flight || unacked >= module->handover_window) {
+        return 0;
+    }
+    return tri_min(module->caps.inject_size, module->handover_window - unacked);
+}
+
+/* Call after changing anything that max_inject depends on. */
+TRI_INLINE void tri_stream_update_max_inject(tri_stream_t *stream)
+{
+    const bool is_clear = TRI_STREAM_READY == stream->state && !stream->in_burst
+                          && tri_queue_is_empty(&stream->backlog);
+
+    stream->max_inject = is_clear ? (uint16_t) tri_stream_inject_limit(stream) : 0;
+}
+
+/* ---- stream.c ---- */
+
+typedef void (*tri_stream_visit_fn_t)(tri_stream_t *stream, void *argument);
+
+/* Each finds or makes its stream, and returns NULL without memory. Accept is for a peer that
+ * reached us first. */
+tri_stream_t *tri_stream_to(tri_peer_t *peer, tri_context_t *context, tri_lane_t lane);
+tri_stream_t *tri_stream_on_lane(tri_stream_t *stream, tri_lane_t lane);
+tri_stream_t *tri_stream_to_self(tri_context_t *context);
+tri_stream_t *tri_stream_accept(tri_context_t *context, tri_name_t name, tri_lane_t lane);
+
+/* Returns the message lane's stream, or NULL if there is none yet. */
+tri_stream_t *tri_stream_find(tri_context_t *context, tri_name_t peer);
+
+void tri_streams_visit(tri_context_t *context, tri_stream_visit_fn_t visit, void *argument);
+void tri_streams_destroy(tri_context_t *context);
+
+/* Looks the peer up and asks the transport for a link. */
+void tri_stream_connect(tri_stream_t *stream);
+
+/* Says, if the user has asked for that, that the stream is ready. */
+void tri_stream_log(tri_stream_t *stream);
+
+/* The peer has sent its disconnect. */
+void tri_stream_close(tri_stream_t *stream);
+
+/* Fails the stream's queued and future work. */
+TRI_COLD void tri_stream_fail(tri_stream_t *stream, const char *format, ...) TRI_PRINTF(2, 3);
+const char *tri_stream_failure(const tri_stream_t *stream);
+
+/* Ends everything that is queued on a stream that has ended. */
+void tri_stream_abandon_work(tri_stream_t *stream);
+
+/* Returns the message lane's stream in a context that the peer may use, or the placeholder. */
+TRI_INLINE tri_stream_t *tri_peer_messages(const tri_peer_t *peer, tri_context_t *context)
+{
+    return 0 == context->index ? peer->messages : tri_stream_find(context, tri_peer_name(peer));
+}
+
+/* ---- wireup.c ---- */
+
+/* Only the first call for a peer and index does anything. Hold no lock. */
+void tri_wireup_start(tri_peer_t *peer, unsigned index);
+
+/* Returns the address of the peer's context of the same index, or NULL until the peer has sent it.
+ */
+const tri_rail_address_t *tri_wireup_address(const tri_stream_t *stream);
+void tri_wireup_destroy(tri_context_t *context);
+
+/* ---- keepalive.c ---- */
+
+/* Polls between two calls of tri_detector_run. */
+enum { TRI_DETECTOR_POLLS = 16 };
+
+/* Starts to watch the peer of a stream on the message lane. */
+void tri_detector_watch(tri_stream_t *stream, const tri_rail_address_t *address);
+void tri_detector_run(tri_context_t *context);
+void tri_detector_destroy(tri_detector_t *detector);
+
+/* ---- failure.c ---- */
+
+TRI_COLD void tri_context_fail(tri_context_t *context, const char *format, ...) TRI_PRINTF(2, 3);
+const char *tri_context_failure(const tri_context_t *context);
+
+/* Explains each new failure and calls the upper layer's error callback, with the lock dropped. */
+TRI_COLD void tri_context_report_failures(tri_context_t *context);
+
+/* Reports an operation on a window that has failed, which osc/rdma would ignore. Hold no lock. */
+TRI_COLD void tri_rma_report_failure(const tri_rma_t *rma);
+
+/* Each ends the job: where a refusal would leave the upper layer waiting for ever, and for a peer
+ * that another BTL would take under require_rdma. */
+TRI_COLD void tri_fatal_no_memory(const tri_component_t *component, const char *purpose);
+TRI_COLD void tri_fatal_no_rdma(const tri_component_t *component, tri_name_t peer);
+
+/* As tri_worker_lacks_memory. */
+TRI_COLD void tri_context_lacks_memory(tri_context_t *context, const char *purpose);
+
+/* ---- close.c ---- */
+
+/* Posts all that is queued, and disconnects from each peer. Only the first call acts. */
+void tri_component_drain(tri_component_t *component);
+
+#endif

@@ -1,0 +1,135 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Listing and scoring the pairs of devices that could talk. */
+#include "select.h"
+
+/* Any type of device gives a higher score. */
+enum { LAST_RESORT = 1 };
+
+static bool holds_address(const tri_address_list_t *addresses, const tri_ip_t *ip)
+{
+    for (size_t i = 0; i < addresses->header.module_count; i++) {
+        if (tri_ip_equal(&addresses->entries[i]->ip, ip)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool can_talk(const tri_address_list_t *lower, const tri_address_entry_t *a,
+                     const tri_address_list_t *higher, const tri_address_entry_t *b)
+{
+    if (0 != strcmp(a->protocol, b->protocol) || a->network != b->network
+        || a->ip.version != b->ip.version) {
+        return false;
+    }
+    if (lower->header.host_id == higher->header.host_id) {
+        return true;
+    }
+    /* An address that both hosts hold, as container bridges do, leads back to the sender. */
+    return !a->host_only && !b->host_only
+           && (0 == a->ip.version
+               || !(holds_address(higher, &a->ip) || holds_address(lower, &b->ip)));
+}
+
+/* The faster type of device wins, then a shared subnet, then the faster link. */
+static tri_path_t score_path(const tri_paths_t *paths, const tri_address_entry_t *a,
+                             const tri_address_entry_t *b)
+{
+    tri_path_t path = {.works = true, .over_ip = 0 != a->ip.version && !paths->same_host};
+
+    path.in_subnet = path.over_ip ? tri_ip_same_subnet(&a->ip, &b->ip)
+                                  : tri_ip_equal(&a->ip, &b->ip);
+    path.exclusivity = (uint32_t) tri_min(a->exclusivity, b->exclusivity);
+    path.score = (uint64_t) tri_min(a->device_type, b->device_type) << 33
+                 | (uint64_t) path.in_subnet << 32 | tri_min(a->bandwidth, b->bandwidth);
+    if (paths->isolation & (a->should_share | b->should_share)) {
+        path.score = LAST_RESORT;
+        path.exclusivity = 0;
+    }
+    return path;
+}
+
+void tri_paths_list(tri_paths_t *paths, const tri_address_list_t *lower,
+                    const tri_address_list_t *higher)
+{
+    paths->count = 0;
+    paths->same_host = lower->header.host_id == higher->header.host_id;
+    paths->isolation = tri_isolation_between(&lower->header, &higher->header);
+    paths->barriers = 0;
+    paths->clashing_packets[0] = paths->clashing_packets[1] = 0;
+
+    for (size_t i = 0; i < lower->header.module_count; i++) {
+        for (size_t j = 0; j < higher->header.module_count; j++) {
+            const tri_address_entry_t *a = lower->entries[i];
+            const tri_address_entry_t *b = higher->entries[j];
+
+            if (!can_talk(lower, a, higher, b)) {
+                continue;
+            }
+            const unsigned barriers = paths->isolation & (a->must_share | b->must_share);
+            if (0 != barriers) {
+                paths->barriers |= barriers;
+                continue;
+            }
+            /* ob1 cuts messages by the sender's limits alone. */
+            if (a->max_packet != b->max_packet) {
+                paths->clashing_packets[0] = a->max_packet;
+                paths->clashing_packets[1] = b->max_packet;
+                continue;
+            }
+            tri_path_t *path = &paths->all[paths->count++];
+            *path = score_path(paths, a, b);
+            path->lower = (uint8_t) i;
+            path->higher = (uint8_t) j;
+        }
+    }
+}
+
+uint64_t tri_paths_best(const tri_paths_t *paths, bool working_only)
+{
+    uint64_t best = 0;
+
+    for (size_t i = 0; i < paths->count; i++) {
+        if (paths->all[i].score > best && (paths->all[i].works || !working_only)) {
+            best = paths->all[i].score;
+        }
+    }
+    return best;
+}
+
+bool tri_paths_need_probes(const tri_paths_t *paths)
+{
+    const uint64_t best = tri_paths_best(paths, false);
+
+    for (size_t i = 0; i < paths->count; i++) {
+        const tri_path_t *path = &paths->all[i];
+        if (path->score == best && path->over_ip && (paths->count > 1 || !path->in_subnet)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+tri_rail_map_t tri_paths_choose(const tri_paths_t *paths)
+{
+    const uint64_t best = tri_paths_best(paths, true);
+    bool taken[TRI_MAX_MODULES] = {false};
+    tri_rail_map_t rail_map;
+
+    memset(&rail_map, TRI_NO_MODULE, sizeof(rail_map));
+    for (size_t i = 0; i < paths->count; i++) {
+        const tri_path_t *path = &paths->all[i];
+
+        if (!path->works || path->score != best || taken[path->higher]
+            || TRI_NO_MODULE != rail_map.remote_module[path->lower]) {
+            continue;
+        }
+        rail_map.remote_module[path->lower] = path->higher;
+        taken[path->higher] = true;
+        /* Within a host, or through a router, further paths share one wire. */
+        if (paths->same_host || !path->in_subnet) {
+            break;
+        }
+    }
+    return rail_map;
+}

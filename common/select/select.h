@@ -1,0 +1,162 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Published addresses, and the choice of the devices that carry each peer. */
+#ifndef TRI_SELECT_H
+#define TRI_SELECT_H
+
+#include <pthread.h>
+
+#include "../oob/oob.h"
+
+/* ---- device.c; transport.h has the rest ---- */
+
+/* Returns the address on which a device's keepalive listener belongs. */
+tri_ip_t tri_device_keepalive_ip(const tri_device_t *device);
+
+/* Whether the device should offer to leave its messages to btl/tcp. */
+bool tri_device_yields_to_tcp(const tri_device_t *device);
+
+/* ---- address.c: what one component of one process publishes about its devices ---- */
+
+typedef struct tri_address_list {
+    void *bytes; /* owned */
+    size_t length;
+    tri_address_header_t header;
+    const tri_address_entry_t
+        *entries[TRI_MAX_MODULES]; /* each is followed by its worker's address */
+} tri_address_list_t;
+
+/* Builds component->addresses and publishes them. */
+tri_status_t tri_addresses_publish(tri_component_t *component);
+void tri_addresses_destroy(tri_component_t *component);
+
+/* Takes over malloc'ed bytes, valid or not. Release the list either way. */
+TRI_API tri_status_t tri_address_list_parse(tri_address_list_t *addresses, void *bytes,
+                                            size_t length);
+TRI_API void tri_address_list_release(tri_address_list_t *addresses);
+
+/*
+ * ---- isolation.c: what containers separate between two processes of one host ----
+ *
+ * A rank can try only its own access to a peer, and the peer's to it may differ. So each publishes
+ * what decides both, and the two compare the same numbers.
+ */
+
+void tri_isolation_read(uint32_t isolation[TRI_ISOLATION_KINDS]);
+
+/* A bit for each kind that separates the two. */
+unsigned tri_isolation_between(const tri_address_header_t *a, const tri_address_header_t *b);
+
+/* The first kind among the bits, in words that follow "two ranks which". */
+const char *tri_isolation_describe(unsigned kinds);
+
+/*
+ * ---- paths.c: the pairs of devices that could talk, and the choice among them ----
+ *
+ * Both processes run this on the same two lists in the same order, so they agree without a message.
+ */
+
+typedef struct tri_path {
+    uint8_t lower; /* module of the process with the lower name */
+    uint8_t higher;
+    bool over_ip; /* between two hosts, so a probe can try it */
+    bool in_subnet;
+    bool works;           /* true until probes say otherwise */
+    uint32_t exclusivity; /* the lower of the two modules' */
+    uint64_t score;
+} tri_path_t;
+
+typedef struct tri_paths {
+    size_t count;
+    bool same_host;
+    unsigned isolation;           /* a bit for each tri_isolation_t that separates the two */
+    unsigned barriers;            /* those of them that ruled out a path */
+    uint32_t clashing_packets[2]; /* lower's and higher's, of a pair that differed only in that */
+    tri_path_t all[TRI_MAX_MODULES * TRI_MAX_MODULES];
+} tri_paths_t;
+
+TRI_API void tri_paths_list(tri_paths_t *paths, const tri_address_list_t *lower,
+                            const tri_address_list_t *higher);
+
+/* The highest score among the paths, or among those that work. 0 if there is none. */
+uint64_t tri_paths_best(const tri_paths_t *paths, bool working_only);
+
+/* Whether the addresses alone leave doubt about the best path. */
+TRI_API bool tri_paths_need_probes(const tri_paths_t *paths);
+
+/* The best working paths that share no module. ob1 stripes over them. */
+TRI_API tri_rail_map_t tri_paths_choose(const tri_paths_t *paths);
+
+/*
+ * ---- probe.c: which of several IP paths to a peer really connect ----
+ *
+ * Two processes that probe each other at once may see different paths answer first, and ob1 needs
+ * them to use the same modules. So the first rail map to reach the process with the lower name
+ * stands. OPAL's event thread sends the replies, so a rank outside MPI still gives them.
+ */
+
+typedef struct tri_probe_server {
+    uint64_t token;
+    tri_listener_t listeners[TRI_MAX_MODULES];
+    atomic_bool was_silent[TRI_MAX_MODULES]; /* when we last probed over this device */
+    pthread_mutex_t lock; /* guards rail_maps; OPAL's locks ignore the event thread */
+    tri_map_t rail_maps;
+    _Atomic uint64_t dropped; /* datagrams that were not probes for us */
+} tri_probe_server_t;
+
+/* Listens beside each device that other hosts reach by IP. One that cannot listen is not probed. */
+tri_status_t tri_probe_server_start(tri_component_t *component);
+void tri_probe_server_stop(tri_component_t *component);
+
+/*
+ * Returns the rail map that both processes will use. It is empty if nothing answered.
+ *
+ * This waits, because r2 takes add_procs's answer as final. The wait is a round trip or two, needs
+ * no MPI call from the peer, and happens once for a peer whose best path the addresses leave in
+ * doubt.
+ */
+tri_rail_map_t tri_probe(tri_component_t *component, tri_name_t peer,
+                         const tri_address_list_t *peer_addresses, tri_paths_t *paths);
+
+/* ---- route.c ---- */
+
+/* How one of our devices reaches a peer. */
+typedef struct tri_rail {
+    _Alignas(uint32_t)
+        uint8_t reach;     /* tri_reach_t; TRI_REACH_NONE if the device is not used for the peer */
+    uint8_t remote_module; /* the index of the peer's device */
+    uint8_t contexts;      /* that both may open */
+    bool same_host : 1;
+    bool is_for_atomics_only : 1; /* within a host, where shared memory carries the messages */
+    bool remote_has_atomics : 1;
+    bool remote_offers_windows : 1;
+    bool peer_prefers_tcp : 1; /* it sends its messages by btl/tcp, so we must too */
+} tri_rail_t;
+
+/* A component's rails to a peer, by the index of our device. The peer computes their mirror image.
+ */
+typedef struct tri_route {
+    tri_component_t *component;
+    tri_rail_t rails[TRI_MAX_MODULES];
+} tri_route_t;
+
+/* What it takes to connect over a rail. */
+typedef struct tri_rail_address {
+    uint64_t token;
+    tri_socket_address_t keepalive; /* no port if the peer cannot be probed */
+    bool keepalive_is_reachable;    /* what stops a probe would stop the transport too */
+    size_t length;
+    _Alignas(TRI_WIRE_ALIGN) uint8_t bytes[TRI_ADDRESS_MAX];
+} tri_rail_address_t;
+
+/* Finds the route of the component that carries the peer, among those linked from `first`. If none
+ * can, `asking` says why, provided that the user named it. */
+tri_status_t tri_route_select(tri_component_t *first, tri_component_t *asking, tri_name_t peer,
+                              tri_route_t *route);
+
+/* Returns one device's rail, whether or not its component carries the peer. */
+tri_rail_t tri_rail_find(const tri_device_t *device, tri_name_t peer);
+
+tri_status_t tri_rail_look_up(const tri_device_t *device, tri_name_t peer, tri_rail_t rail,
+                              tri_rail_address_t *address);
+
+#endif
