@@ -40,7 +40,6 @@ int tri_btl_deregister_mem(mca_btl_base_module_t *btl, mca_btl_base_registration
 typedef struct tri_registrar {
     const mca_base_component_t *component;
     const char *plain_name;
-    char **user_values;       /* from tri_user_values_read */
     tri_param_error_t *error; /* keeps the first bad value */
 } tri_registrar_t;
 
@@ -63,7 +62,8 @@ typedef struct tri_job_options {
     bool require_rdma;      /* the same */
 } tri_job_options_t;
 
-tri_job_options_t tri_job_options_read(char *const *user_values);
+/* The registrar's component tells which prefix this build's components have. */
+tri_job_options_t tri_job_options_read(const tri_registrar_t *registrar);
 
 /* Returns why a component may offer no windows, or NULL. */
 const char *tri_reason_against_windows(const tri_job_options_t *options, bool is_requested);

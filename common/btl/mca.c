@@ -64,16 +64,14 @@ static void add_loadable(tri_mca_component_t *mca)
 int tri_mca_register(tri_mca_component_t *mca)
 {
     const mca_base_component_t *version = &mca->btl.btl_version;
-    const tri_registrar_t registrar = {version, mca->plain_name, tri_user_values_read(),
-                                       &mca->param_error};
+    const tri_registrar_t registrar = {version, mca->plain_name, &mca->param_error};
 
     mca->param_error = (tri_param_error_t){0};
     tri_params_register(&registrar, mca->params, mca->param_values);
     tri_params_register(&registrar, tri_settings_params, &mca->settings);
-    shared.options = tri_job_options_read(registrar.user_values);
+    shared.options = tri_job_options_read(&registrar);
     mca->settings.report = shared.options.report;
     mca->settings.require_rdma = shared.options.require_rdma;
-    opal_argv_free(registrar.user_values);
     tri_list_add(shared.names, sizeof(shared.names), version->mca_component_name);
     if (NULL != mca->load_library) {
         add_loadable(mca);

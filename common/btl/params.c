@@ -1,8 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Registering a table of parameters with MCA, and reading their values strictly. */
+/*
+ * Registering a table of parameters with MCA. MCA decides which source sets each, but we convert
+ * the text, because MCA's conversion is wrong for us in these ways:
+ * - It reads any text as a size: "big" is 0, "-3" wraps, "010" is 8 and "send,put" is 0.
+ * - It refuses "Yes", "on" and quoted words, which we accept. A boolean's enumerator is fixed.
+ * - It reports a bad boolean or choice from every rank, and without our remedy.
+ * Registering strings would avoid that, but ompi_info and MPI_T must show the released types.
+ */
 #include "../util/text.h"
 #include "btl.h"
-#include "opal/util/argv.h"
 
 enum { NAME_MAX_LENGTH = 128 };
 
@@ -136,14 +142,6 @@ static void reject(const tri_param_t *param, const char *full_name, const char *
     }
 }
 
-static int register_as(const mca_base_component_t *component, const tri_param_t *param,
-                       mca_base_var_type_t type, mca_base_var_enum_t *enumerator, void *storage)
-{
-    return mca_base_component_var_register(component, param->name, param->help, type, enumerator, 0,
-                                           0, OPAL_INFO_LVL_1 + param->level - 1,
-                                           MCA_BASE_VAR_SCOPE_READONLY, storage);
-}
-
 static void register_typed(const mca_base_component_t *component, const tri_param_t *param,
                            void *storage)
 {
@@ -157,7 +155,9 @@ static void register_typed(const mca_base_component_t *component, const tri_para
     if (TRI_PARAM_CHOICE == param->type) {
         (void) mca_base_var_enum_create(param->name, param->choices, &enumerator);
     }
-    (void) register_as(component, param, types[param->type], enumerator, storage);
+    (void) mca_base_component_var_register(component, param->name, param->help, types[param->type],
+                                           enumerator, 0, 0, OPAL_INFO_LVL_1 + param->level - 1,
+                                           MCA_BASE_VAR_SCOPE_READONLY, storage);
     if (NULL != enumerator) {
         OBJ_RELEASE(enumerator);
     }
@@ -210,12 +210,11 @@ static void register_as_number(const mca_base_component_t *component, const tri_
         return;
     }
 
-    char **user_values = tri_user_values_read();
-    const char *in_force = tri_user_value(user_values, variable + strlen(OPAL_MCA_PREFIX));
+    char *in_force = tri_user_value(variable + strlen(OPAL_MCA_PREFIX));
     if (NULL != in_force && mca_accepts(param, in_force)) {
         register_typed(component, param, storage);
     }
-    opal_argv_free(user_values);
+    free(in_force);
 
     if (NULL != saved) {
         (void) setenv(variable, saved, 1);
@@ -225,7 +224,7 @@ static void register_as_number(const mca_base_component_t *component, const tri_
     free(saved);
 }
 
-/* MCA reads "abc" as 0, so our reading of the text replaces its own. */
+/* Our conversion of the text replaces the value that MCA stores. */
 static void register_scalar(const mca_base_component_t *component, const tri_param_t *param,
                             void *values, const char *full_name, const char *text,
                             tri_param_error_t *error)
@@ -253,10 +252,11 @@ static void register_one(const tri_registrar_t *registrar, const tri_param_t *pa
     char full_name[NAME_MAX_LENGTH];
 
     snprintf(full_name, sizeof(full_name), "btl_%s_%s", component->mca_component_name, param->name);
-    const char *text = tri_user_value(registrar->user_values, full_name);
+    char *text = tri_user_value(full_name);
     if (NULL == text) {
+        /* The plain name cannot be a synonym: the host's own component may have registered it. */
         snprintf(full_name, sizeof(full_name), "btl_%s_%s", registrar->plain_name, param->name);
-        text = tri_user_value(registrar->user_values, full_name);
+        text = tri_user_value(full_name);
     }
 
     if (TRI_PARAM_TEXT == param->type) {
@@ -266,6 +266,7 @@ static void register_one(const tri_registrar_t *registrar, const tri_param_t *pa
     } else {
         register_scalar(component, param, values, full_name, text, registrar->error);
     }
+    free(text);
 }
 
 void tri_params_register(const tri_registrar_t *registrar, const tri_param_t *table, void *values)

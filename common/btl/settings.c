@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The parameters that every component has, and those of other components that concern us. */
-#include <fnmatch.h>
-
 #include "../util/text.h"
 #include "btl.h"
 
@@ -145,26 +143,34 @@ void tri_settings_set_defaults(tri_settings_t *settings)
 
 enum { NAME_LENGTH_MAX = 128 };
 
-/* A mistyped value counts as set: the job must not quietly do without. */
-static bool is_set(const char *value)
+/* A mistyped value counts as true, so that a job does not silently run without require_rdma. */
+static bool is_enabled(const char *name)
 {
-    return NULL != value && tri_word_of(value).length > 0
-           && !tri_list_has("0,f,false,n,no,off,disabled", ',', tri_word_of(value));
+    char *value = tri_user_value(name);
+    const bool result = NULL != value && tri_word_of(value).length > 0
+                        && !tri_list_has("0,f,false,n,no,off,disabled", ',', tri_word_of(value));
+
+    free(value);
+    return result;
 }
 
-/* Our components may have any prefix, and need not be loaded. */
-static bool is_set_for_any(char *const *user_values, const char *parameter)
+/* Our other components need not be loaded. Each has its plain name, the prefix of the registrar's
+ * component, or the "tri" that configure gives only to those whose names are taken. */
+static bool is_enabled_for_any(const tri_registrar_t *registrar, const char *parameter)
 {
     static const char *const components[] = {"openib", "uct", "ofi"};
+    const char *own_name = registrar->component->mca_component_name;
+    char own_prefix[MCA_BASE_MAX_COMPONENT_NAME_LEN + 1];
+    const char *const prefixes[] = {"", "tri", own_prefix};
 
-    for (char *const *line = user_values; NULL != line && NULL != *line; line++) {
-        char name[NAME_LENGTH_MAX];
-        char pattern[NAME_LENGTH_MAX];
+    snprintf(own_prefix, sizeof(own_prefix), "%.*s",
+             (int) (strlen(own_name) - strlen(registrar->plain_name)), own_name);
+    for (size_t i = 0; i < tri_count_of(prefixes); i++) {
+        for (size_t j = 0; j < tri_count_of(components); j++) {
+            char name[NAME_LENGTH_MAX];
 
-        snprintf(name, sizeof(name), "%.*s", (int) strcspn(*line, "="), *line);
-        for (size_t i = 0; i < tri_count_of(components); i++) {
-            snprintf(pattern, sizeof(pattern), "btl_*%s_%s", components[i], parameter);
-            if (0 == fnmatch(pattern, name, 0) && is_set(tri_user_value(user_values, name))) {
+            snprintf(name, sizeof(name), "btl_%s%s_%s", prefixes[i], components[j], parameter);
+            if (is_enabled(name)) {
                 return true;
             }
         }
@@ -172,34 +178,39 @@ static bool is_set_for_any(char *const *user_values, const char *parameter)
     return false;
 }
 
-static bool reorders_btls(char *const *user_values)
+static bool reorders_btls(const tri_registrar_t *registrar)
 {
     static const char *const names[] = {"btl_base_include", "btl_base_exclude",
                                         "btl_sm_exclusivity", "btl_vader_exclusivity"};
 
     for (size_t i = 0; i < tri_count_of(names); i++) {
-        if (NULL != tri_user_value(user_values, names[i])) {
+        char *value = tri_user_value(names[i]);
+
+        if (NULL != value) {
+            free(value);
             return true;
         }
     }
-    return is_set_for_any(user_values, "exclusivity");
+    return is_enabled_for_any(registrar, "exclusivity");
 }
 
-tri_job_options_t tri_job_options_read(char *const *user_values)
+tri_job_options_t tri_job_options_read(const tri_registrar_t *registrar)
 {
-    const char *osc = tri_user_value(user_values, "osc");
-    const char *pml = tri_user_value(user_values, "pml");
-    const char *all_rdma = tri_user_value(user_values, "pml_ob1_use_all_rdma");
-
-    return (tri_job_options_t){
+    char *osc = tri_user_value("osc");
+    char *pml = tri_user_value("pml");
+    const tri_job_options_t options = {
         .needs_rdma = !TRI_OSC_CAN_SEND && NULL != osc && tri_word_is(tri_word_of(osc), "rdma"),
         .allows_pt2pt = !TRI_OSC_CAN_SEND && tri_selection_allows(osc, "pt2pt"),
         .allows_osc_rdma = tri_selection_allows(osc, "rdma"),
         .allows_ob1 = tri_selection_allows(pml, "ob1"),
-        .ob1_uses_all_rdma = is_set(all_rdma),
-        .reorders_btls = reorders_btls(user_values),
-        .report = is_set_for_any(user_values, "report"),
-        .require_rdma = is_set_for_any(user_values, "require_rdma")};
+        .ob1_uses_all_rdma = is_enabled("pml_ob1_use_all_rdma"),
+        .reorders_btls = reorders_btls(registrar),
+        .report = is_enabled_for_any(registrar, "report"),
+        .require_rdma = is_enabled_for_any(registrar, "require_rdma")};
+
+    free(osc);
+    free(pml);
+    return options;
 }
 
 const char *tri_reason_against_windows(const tri_job_options_t *options, bool is_requested)

@@ -1,98 +1,64 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Reading the user's parameter files and environment. */
+/* Asking MCA for the text that the user has set under a name. */
 #include "param.h"
 
-#include <unistd.h>
+#include "opal/mca/base/mca_base_var_group.h"
 
-#include "opal/util/argv.h"
-#include "opal/util/keyval_parse.h"
-#include "opal/util/opal_environ.h"
-#include "text.h"
-
-static bool starts_with(const char *text, const char *prefix)
+/* Each registration makes MCA search its files and the environment for the variable's names. */
+static int register_lookup_variable(char **storage)
 {
-    return 0 == strncmp(text, prefix, strlen(prefix));
+    return mca_base_var_register(NULL, "btl", "trident", "lookup", NULL, MCA_BASE_VAR_TYPE_STRING,
+                                 NULL, 0, MCA_BASE_VAR_FLAG_INTERNAL | MCA_BASE_VAR_FLAG_DWG,
+                                 OPAL_INFO_LVL_9, MCA_BASE_VAR_SCOPE_READONLY, storage);
 }
 
-static bool matters(const char *name)
+/* MCA warns when the override file beats another setting. The real variable gives that warning, so
+ * a lookup must not repeat it. Returns the previous state. */
+static bool suppress_override_warning(bool suppresses)
 {
-    return starts_with(name, "btl_") || starts_with(name, "osc") || starts_with(name, "pml");
+    const int index = mca_base_var_find("opal", "mca", "base", "suppress_override_warning");
+    bool *setting = NULL;
+
+    if (index < 0 || OPAL_SUCCESS != mca_base_var_get_value(index, &setting, NULL, NULL)) {
+        return false;
+    }
+    const bool previous = *setting;
+    *setting = suppresses;
+    return previous;
 }
 
-/* The parser's callback takes no argument. Parameters are registered by one thread. */
-static char **lines_of_file;
-
-static void note_line(const char *name, const char *value)
+/*
+ * MCA gives a value only to a registered variable, and these names cannot be registered as strings.
+ * The first registration of a name fixes its type and help text for the life of the process, and a
+ * later one takes the storage away from its owner. A synonym is a registration too. So one internal
+ * variable takes the wanted name while MCA searches, and MCA's index of names never holds it.
+ */
+char *tri_user_value(const char *name)
 {
-    char *line = NULL;
+    const mca_base_var_t *found = NULL;
+    char *text = NULL;
 
-    /* A later line overrides an earlier one. */
-    if (matters(name) && asprintf(&line, "%s=%s", name, NULL != value ? value : "") >= 0) {
-        (void) opal_argv_prepend_nosize(&lines_of_file, line);
-        free(line);
+    if (OPAL_SUCCESS != mca_base_var_get(register_lookup_variable(&text), &found)) {
+        return NULL;
     }
-}
+    mca_base_var_t *variable = (mca_base_var_t *) found;
+    char *const own_full_name = variable->mbv_full_name;
+    char *const own_long_name = variable->mbv_long_name;
+    const bool was_suppressed = suppress_override_warning(true);
 
-static void add_file(char ***values, const char *path)
-{
-    if (0 != access(path, R_OK)) {
-        return;
+    variable->mbv_full_name = (char *) name;
+    variable->mbv_long_name = (char *) name;
+    (void) register_lookup_variable(&text);
+    variable->mbv_full_name = own_full_name;
+    variable->mbv_long_name = own_long_name;
+    (void) suppress_override_warning(was_suppressed);
+
+    char *value = NULL;
+    if (MCA_BASE_VAR_SOURCE_DEFAULT != variable->mbv_source) {
+        /* MCA stores NULL for an empty value. */
+        value = strdup(NULL != text ? text : "");
     }
-    (void) opal_util_keyval_parse(path, note_line);
-    for (char **line = lines_of_file; NULL != line && NULL != *line; line++) {
-        (void) opal_argv_append_nosize(values, *line);
-    }
-    opal_argv_free(lines_of_file);
-    lines_of_file = NULL;
-}
-
-static void add_files(char ***values, const char *list_parameter)
-{
-    const int index = mca_base_var_find("opal", "mca", "base", list_parameter);
-    const char *const *list = NULL;
-
-    if (index < 0 || OPAL_SUCCESS != mca_base_var_get_value(index, &list, NULL, NULL)
-        || NULL == list) {
-        return;
-    }
-    const char *cursor = *list;
-    for (tri_word_t item; tri_list_next(&cursor, ',', &item);) {
-        char path[OPAL_PATH_MAX];
-        snprintf(path, sizeof(path), "%.*s", (int) item.length, item.start);
-        add_file(values, path);
-    }
-}
-
-static void add_environment(char ***values)
-{
-    static const char prefix[] = OPAL_MCA_PREFIX;
-
-    for (char **variable = environ; NULL != *variable; variable++) {
-        if (starts_with(*variable, prefix) && matters(*variable + strlen(prefix))) {
-            (void) opal_argv_append_nosize(values, *variable + strlen(OPAL_MCA_PREFIX));
-        }
-    }
-}
-
-char **tri_user_values_read(void)
-{
-    char **values = NULL;
-
-    add_files(&values, "override_param_file");
-    add_environment(&values);
-    add_files(&values, "envar_file_prefix");
-    add_files(&values, "param_files");
-    return values;
-}
-
-const char *tri_user_value(char *const *values, const char *full_name)
-{
-    const size_t length = strlen(full_name);
-
-    for (; NULL != values && NULL != *values; values++) {
-        if (0 == strncmp(*values, full_name, length) && '=' == (*values)[length]) {
-            return *values + length + 1;
-        }
-    }
-    return NULL;
+    /* This frees text, and hides the variable from ompi_info and MPI_T. */
+    (void) mca_base_var_group_deregister(variable->mbv_group_index);
+    return value;
 }

@@ -37,12 +37,9 @@ typedef struct tri_param_error {
 /* Text values point into the table. */
 TRI_API void tri_params_set_defaults(const tri_param_t *table, void *values);
 
-/* Returns what the user has set for the BTLs and their callers, as "name=value" strings in MCA's
- * order of precedence, for opal_argv_free. It may be NULL. This registers nothing, because a plain
- * name would clash with the host's own component of that name. */
-char **tri_user_values_read(void);
-
-/* Returns NULL if the parameter is not set. */
-const char *tri_user_value(char *const *values, const char *full_name);
+/* Returns the text that MCA finds for a parameter's full name, for the caller to free, or NULL if
+ * it is not set. The parameter's component need not be loaded. Like any registration with MCA, this
+ * is for one thread at a time. */
+char *tri_user_value(const char *name);
 
 #endif

@@ -45,11 +45,11 @@ static void exchange_with(const tri_settings_t *settings)
 
 void fuzz_one(const uint8_t *data, size_t size)
 {
-    const tri_job_options_t wishes = tri_job_options_read(settings_open(data, size));
+    const tri_job_options_t options = tri_job_options_read(settings_open(data, size));
     tri_settings_t settings;
     other_types_t others;
 
-    CHECK(!wishes.ob1_uses_all_rdma || NULL != tri_reason_against_windows(&wishes, true));
+    CHECK(!options.ob1_uses_all_rdma || NULL != tri_reason_against_windows(&options, true));
     (void) settings_read(other_params, &others);
     if (settings_read(tri_settings_params, &settings)) {
         exchange_with(&settings);

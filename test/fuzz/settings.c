@@ -6,22 +6,52 @@
 
 static const mca_base_component_t component = {
     .mca_project_name = "opal", .mca_type_name = "btl", .mca_component_name = "x"};
-static char **lines;
+static tri_param_error_t error;
+static const tri_registrar_t registrar = {&component, "y", &error};
+static char **variables;
 
-char **settings_open(const uint8_t *data, size_t size)
+/* Any other line would configure OPAL itself. */
+static bool is_for_us(const char *line)
+{
+    return NULL != strchr(line, '=')
+           && (0 == strncmp(line, "btl_", 4) || 0 == strncmp(line, "osc", 3)
+               || 0 == strncmp(line, "pml", 3));
+}
+
+const tri_registrar_t *settings_open(const uint8_t *data, size_t size)
 {
     char *text = memcpy(test_alloc(size), data, size);
+    char **lines = opal_argv_split(text, '\n');
 
-    lines = opal_argv_split(text, '\n');
+    for (char **line = lines; NULL != line && NULL != *line; line++) {
+        char *variable = NULL;
+
+        if (is_for_us(*line)) {
+            CHECK(asprintf(&variable, OPAL_MCA_PREFIX "%s", *line) > 0);
+            CHECK_EQUAL(opal_argv_append_nosize(&variables, variable), OPAL_SUCCESS);
+            free(variable);
+        }
+    }
+    for (char **variable = variables; NULL != variable && NULL != *variable; variable++) {
+        CHECK_EQUAL(putenv(*variable), 0);
+    }
+    opal_argv_free(lines);
     free(text);
-    return lines;
+    return &registrar;
 }
 
 void settings_close(void)
 {
     CHECK_EQUAL(mca_base_var_group_deregister(mca_base_var_group_find("opal", "btl", "x")),
                 OPAL_SUCCESS);
-    opal_argv_free(lines);
+    for (char **variable = variables; NULL != variable && NULL != *variable; variable++) {
+        char *name = strndup(*variable, strcspn(*variable, "="));
+
+        CHECK_EQUAL(unsetenv(name), 0);
+        free(name);
+    }
+    opal_argv_free(variables);
+    variables = NULL;
 }
 
 static bool is_a_choice(const tri_param_t *param, int value)
@@ -49,9 +79,8 @@ static void check_value(const tri_param_t *param, const void *value)
 
 bool settings_read(const tri_param_t *table, void *values)
 {
-    tri_param_error_t error = {0};
-
-    tri_params_register(&(tri_registrar_t){&component, "y", lines, &error}, table, values);
+    error = (tri_param_error_t){0};
+    tri_params_register(&registrar, table, values);
     for (const tri_param_t *param = table; NULL != param->name; param++) {
         /* Those with no effect share one place. */
         if (9 != param->level) {

@@ -6,8 +6,8 @@
 #include "harness.h"
 #include "opal/mca/common/trident/btl/btl.h"
 
-/* As from tri_user_values_read. They and the text values last until settings_close. */
-char **settings_open(const uint8_t *data, size_t size);
+/* Puts the lines in the environment. They and the text values last until settings_close. */
+const tri_registrar_t *settings_open(const uint8_t *data, size_t size);
 void settings_close(void);
 
 /* Reads a table's values, and checks that each is in its range. False if one was refused. */

@@ -1,9 +1,12 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Parameters, good and bad; speaking up when asked for, and keeping quiet when not."""
 
+import re
 import tempfile
 from functools import partial
 from pathlib import Path
+
+from runner.process import run
 
 from .ofi import shimmed
 from .transports import ofi
@@ -78,6 +81,40 @@ def untidy_parameter_file(build, log):
     assert "provider tcp;ofi_rxm" in errors and "eager limit 8192, put by messages" in errors
 
 
+def listed_with(build, prefix, log, **env):
+    """Runs ompi_info with one value in each of MCA's sources. Returns our parameters' values, and all that it printed."""
+    name = build.names["ofi"]
+    with tempfile.TemporaryDirectory() as directory:
+        files = {
+            "openmpi-mca-params-override.conf": {"eager_limit": 1001, "disable_sep": "true"},
+            "openmpi-mca-params.conf": {"eager_limit": 1003, "put_limit": 2003, "get_limit": "3 KiB", "disable_inject": "On"},
+        }
+        for file, values in files.items():
+            lines = ["btl_self_latency = 1", *(f"{prefix}{key} = {value}" for key, value in values.items()), ""]
+            Path(directory, file).write_text("\n".join(lines))
+        env |= {"HOME": directory, "OPAL_SYSCONFDIR": directory, "OMPI_MCA_btl": "", f"OMPI_MCA_{prefix}put_limit": "2002"}
+        command = [Path(build.mpirun).with_name("ompi_info"), "--param", "btl", "all", "--level", "9", "--parsable", "--internal"]
+        result = run(log, command, {**build.env, **env})
+    return dict(re.findall(rf":btl_{name}_(\w+):value:(.*)", result.out)), result
+
+
+def sources_keep_their_precedence(build, log):
+    for name in sorted({"ofi", build.names["ofi"]}):
+        values, result = listed_with(build, f"btl_{name}_", log)
+        found = [values[key] for key in ("eager_limit", "disable_sep", "put_limit", "get_limit", "disable_inject")]
+        assert found == ["1001", "true", "2002", "3072", "true"], found
+        assert "btl_trident" not in result.out, "the variable for lookups is listed"
+        if name == build.names["ofi"]:
+            # Both files set both of these. A lookup must add nothing to MCA's own warnings.
+            assert result.err.count(f"btl_{name}_eager_limit") == result.err.count("btl_self_latency") > 0
+
+
+def no_parameter_file_is_read_under_none(build, log):
+    """MCA then skips the override file too."""
+    values, _ = listed_with(build, "btl_ofi_", log, OMPI_MCA_mca_base_param_files="none")
+    assert [values[key] for key in ("eager_limit", "put_limit", "get_limit")] == ["0", "2002", "0"]
+
+
 def cases(build):
     if "ofi" not in build.names:
         return
@@ -112,5 +149,6 @@ def cases(build):
         build.job, case="large_messages_by_the_expected_protocol", transport=TCP,
         mca={"mpi_leave_pinned": 0}, env={"TEST_COUNTER": "puts"},
     )  # fmt: skip
-    for case in (plain_name_serves_a_prefixed_component, untidy_parameter_file):
+    for case in (plain_name_serves_a_prefixed_component, untidy_parameter_file, sources_keep_their_precedence,
+                 no_parameter_file_is_read_under_none):  # fmt: skip
         yield f"settings/{case.__name__}", partial(case, build)
