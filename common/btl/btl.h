@@ -11,13 +11,14 @@
 
 /* ---- component.c: a component's life, with or without MPI ---- */
 
-/* A component is initialized, is given its devices, and starts. Close it whether or not it started.
- */
+/* A component is initialized, is given its devices, and starts. The caller must close it whether or
+ * not it started. */
 TRI_API void tri_component_init(tri_component_t *component, tri_process_t *process,
                                 tri_runtime_t *runtime, mca_btl_base_component_t *btl,
                                 const tri_settings_t *settings);
 
-/* Publishes the addresses. If it fails, the user has been told what they should be. */
+/* Publishes the component's addresses. On failure it removes the modules, and shows the reason if
+ * the user named the component or gave it a bad setting. */
 TRI_API tri_status_t tri_component_start(tri_component_t *component);
 
 /* Does nothing to a component that is zeroed or closed. */
@@ -30,7 +31,7 @@ void tri_component_remove_module(tri_component_t *component, tri_module_t *modul
 
 void tri_module_set_entry_points(tri_module_t *module);
 
-/* Returns NULL, and warns, without memory. */
+/* If memory is short, this warns and returns NULL. */
 tri_region_t *tri_btl_create_region(tri_component_t *component, void *base, size_t size,
                                     uint32_t access);
 int tri_btl_deregister_mem(mca_btl_base_module_t *btl, mca_btl_base_registration_handle_t *handle);
@@ -59,7 +60,7 @@ typedef struct tri_job_options {
     bool ob1_uses_all_rdma; /* it would send through the one-sided BTL */
     bool reorders_btls;     /* so the host's shared-memory BTL may not come first */
     bool report;            /* for any of our components, whether or not it is loaded */
-    bool require_rdma;      /* the same */
+    bool require_rdma;      /* as for report */
 } tri_job_options_t;
 
 /* The registrar's component tells which prefix this build's components have. */
@@ -134,10 +135,11 @@ void tri_osc_stop(tri_component_t *component);
 
 void tri_osc_set_access_calls(mca_btl_base_module_t *btl);
 
-/* Follows the calling thread's gets and atomics. Call it once one has been accepted. */
+/* Tracks the calling thread's gets and atomics, to recognize the lock sequence that osc_quirks.c
+ * describes. Call it after each one that has been accepted. */
 void tri_relock_note(const tri_rma_args_t *args);
 
-/* Whether the atomic is complete without being sent. */
+/* Returns true if the atomic belongs to that sequence and has been completed without sending it. */
 bool tri_relock_answers(const tri_rma_args_t *args);
 
 /* ob1 would use this BTL for messages if it shared an endpoint with one that sends. So its endpoint

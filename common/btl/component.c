@@ -24,9 +24,9 @@ void tri_component_init(tri_component_t *component, tri_process_t *process, tri_
     }
 }
 
-static const char *carrier_name(bool is_rma)
+static const char *mechanism_name(bool is_rdma)
 {
-    return is_rma ? "RMA" : "messages";
+    return is_rdma ? "RMA" : "messages";
 }
 
 tri_status_t tri_component_add_device(tri_component_t *component, tri_device_t *device)
@@ -48,8 +48,8 @@ tri_status_t tri_component_add_device(tri_component_t *component, tri_device_t *
     const tri_caps_t *caps = &device->caps;
     tri_verbose(component, TRI_VERBOSE_DEVICES,
                 "using %s: eager limit %zu, put by %s, get by %s, atomics by %s, %zu context%s",
-                caps->name, module->btl.btl_eager_limit, carrier_name(caps->can_put),
-                carrier_name(caps->can_get), carrier_name(tri_device_has_atomics(device)),
+                caps->name, module->btl.btl_eager_limit, mechanism_name(caps->can_put),
+                mechanism_name(caps->can_get), mechanism_name(tri_device_has_atomics(device)),
                 caps->contexts, caps->contexts > 1 ? "s" : "");
     return TRI_OK;
 }

@@ -14,10 +14,11 @@
 
 enum { ABORT_WAIT_SECONDS = 10, KEY_MAX = 112 };
 
-/* Stands in the place of an address list, which is always longer. */
+/* A component without addresses publishes this byte. An address list is always longer. */
 static const uint8_t absence[1];
 
-/* Not the component's own key, which the host's component of that name may use. PMIx goes on
+/* The key differs from MCA's key for the component, which the host's component of the same name
+ * may use. PMIx goes on
  * serving another host's value from an earlier MPI Session, so each later run has a key of its own
  * as well. */
 static void format_key(char text[KEY_MAX], const char *component, unsigned run)

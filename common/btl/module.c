@@ -19,7 +19,8 @@ static int module_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_
             opal_bitmap_set_bit(reachable, (int) i);
         }
     }
-    /* Even if nobody is reachable: after an error r2 would never call our progress. */
+    /* This succeeds even if no peer is reachable, because after an error r2 would never call our
+     * progress. */
     return OPAL_SUCCESS;
 }
 
@@ -102,7 +103,8 @@ tri_region_t *tri_btl_create_region(tri_component_t *component, void *base, size
     return region;
 }
 
-/* The peer's reads may fill our side of the path, and we see neither their start nor their end. */
+/* Counts the region as RDMA in flight until it is deregistered. The peer's reads may fill our side
+ * of the path, and we see neither their start nor their end. */
 static void expect_reads(tri_module_t *module, tri_region_t *region, tri_peer_t *peer)
 {
     tri_context_t *context = tri_affinity_enter(module, peer);

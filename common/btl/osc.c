@@ -5,7 +5,8 @@
 #include "opal/mca/hwloc/base/base.h"
 #include "opal/runtime/opal_progress.h"
 
-/* Above any other BTL's. Where osc/rdma falls back on sending, it tries the lowest first. */
+/* This latency is above any other BTL's. Where osc/rdma falls back on sending, it tries the lowest
+ * first. */
 enum { LATENCY_US = 1000 };
 
 #define ATOMICS                                                                                    \
@@ -58,7 +59,8 @@ static void note_peer(tri_osc_t *osc, const tri_peer_t *peer, bool is_local)
     if (atomic_load(&osc->has_windows)) {
         keep_polling(osc, bit & ~before);
     }
-    /* Asking our device on a neighbour's behalf would be slower than using the CPU for all. */
+    /* A device does a window's atomics only if every rank of this host reaches it. Forwarding a
+     * local rank's atomics to it would be slower than using the CPU for all. */
     if (is_local) {
         atomic_fetch_or(&osc->vetoed, tri_peer_rail(peer).remote_has_atomics ? ~bit : ~0U);
     }
@@ -139,8 +141,8 @@ osc_register_mem(mca_btl_base_module_t *btl, struct mca_btl_base_endpoint_t *end
     return NULL != region ? tri_region_publish(region) : NULL;
 }
 
-/* The host's own BTL may have taken its messages. The device comes first: its atomics need nothing
- * of the target, but only if all ranks reach it. */
+/* Adds a rank of this host, whose messages Open MPI's shared-memory BTL may carry. An RDMA device
+ * is preferred, because its atomics need no help from the target if all ranks reach it. */
 static tri_peer_t *add_local_peer(tri_component_t *component, tri_name_t name)
 {
     for (size_t i = 0; component->runtime->spans_hosts && i < component->module_count; i++) {
@@ -211,7 +213,7 @@ static int osc_del_procs(TRI_UNUSED mca_btl_base_module_t *btl, size_t count,
     return OPAL_SUCCESS;
 }
 
-/* It holds nothing that the modules do not. */
+/* The modules own every resource, so there is nothing to release here. */
 static int osc_finalize(TRI_UNUSED mca_btl_base_module_t *btl)
 {
     return OPAL_SUCCESS;
@@ -291,7 +293,7 @@ static const char *own_reason_against_windows(const tri_component_t *component)
     if (0 == window_score(component)) {
         return "the flags or the mode leave out put or get";
     }
-    /* We would only slow its windows. */
+    /* On one host we would only slow the job's windows, so we offer them only if we are named. */
     return component->is_requested || component->runtime->spans_hosts
                ? NULL
                : "the job is on one host, and we are not named";

@@ -10,7 +10,7 @@ static const tri_window_handle_t *window_of(const mca_btl_base_registration_hand
     return (const tri_window_handle_t *) handle;
 }
 
-/* NULL if the window is not registered with that module. */
+/* Returns the window's key for a module, or NULL if it is not registered with that module. */
 static const uint8_t *key_for(const tri_window_handle_t *window, unsigned module_id)
 {
     for (size_t i = 0; i < TRI_WINDOW_KEYS; i++) {
@@ -27,7 +27,8 @@ static bool is_for_device(const tri_rma_args_t *args, const tri_window_handle_t 
            && (sizeof(uint64_t) == args->size || window->device_has_32_bits);
 }
 
-/* Our own window's device need not be that of the module that stands for our own rank. */
+/* Starts an atomic on a window of this rank. The device that does its atomics may differ from that
+ * of the module in our own endpoint. */
 static int start_on_own_device(const tri_osc_t *osc, tri_rma_args_t *args,
                                const tri_window_handle_t *window)
 {

@@ -24,7 +24,7 @@ typedef struct skip_list {
     skip_entry_t entries[SKIP_ENTRIES_MAX];
 } skip_list_t;
 
-/* This is static because a fence may end after we have given up. */
+/* This is static because a fence's callback may run after wait_for_fence has timed out. */
 static struct {
     skip_list_t *skips; /* NULL unless a report is due */
     tri_process_t *process;
@@ -33,8 +33,8 @@ static struct {
     _Atomic fence_state_t fence;
 } pending;
 
-/* Hosts that are alike must write the same lines, so a device goes without its address. */
-static void shorten(const char *device, char name[SHORT_NAME_MAX])
+/* Removes the address from a device's name, so that identical hosts write identical lines. */
+static void shorten_device_name(const char *device, char name[SHORT_NAME_MAX])
 {
     static const char transport[] = " (transport ";
     const char *detail = strstr(device, transport);
@@ -49,7 +49,7 @@ static void shorten(const char *device, char name[SHORT_NAME_MAX])
              device);
 }
 
-/* Keeps the first that fit. */
+/* Records a skip reason, or drops it if the list is full. */
 static void device_skipped(TRI_UNUSED tri_runtime_t *runtime, const tri_skip_reason_t *reason)
 {
     skip_list_t *skips = pending.skips;
@@ -71,7 +71,7 @@ static void device_skipped(TRI_UNUSED tri_runtime_t *runtime, const tri_skip_rea
         skips->entries[skips->count++] = wanted;
     }
     if (NULL != reason->device) {
-        shorten(reason->device, name);
+        shorten_device_name(reason->device, name);
         tri_list_add(entry->devices, sizeof(entry->devices), name);
     }
 }
@@ -164,7 +164,8 @@ static void fence_ended(int status, TRI_UNUSED void *argument)
     atomic_store(&pending.fence, 0 == status ? FENCE_PASSED : FENCE_FAILED);
 }
 
-/* A rank without Trident, or without the parameter, never comes. */
+/* The wait has a timeout, because a rank without Trident or without the report parameter never
+ * enters the fence. */
 static bool wait_for_fence(uint64_t timeout_ns)
 {
     const uint64_t start = tri_now_ns();
@@ -179,7 +180,8 @@ static bool wait_for_fence(uint64_t timeout_ns)
     return FENCE_PASSED == atomic_load(&pending.fence);
 }
 
-/* A fence counts a rank that has timed out and left. That rank misses the next one. */
+/* A fence also counts a rank that entered it, timed out and exited. That rank misses the second
+ * fence, so two fences show that all ranks are still there. */
 static bool wait_for_all_ranks(void)
 {
     for (unsigned fence = 0; fence < 2; fence++) {
@@ -256,7 +258,7 @@ static void finish_report(TRI_UNUSED void *argument)
     if (0 == tri_name_rank(pending.process->runtime->self) && NULL != summary) {
         print_report(key, summary, length, are_all_here);
     }
-    /* The ranks stay for as long as the first may ask their hosts about them. */
+    /* The other ranks must not exit while rank 0 may still fetch their summaries. */
     if (are_all_here) {
         (void) wait_for_fence(2 * pending.timeout_ns);
     }

@@ -110,12 +110,14 @@ const tri_param_t tri_settings_params[] = {
      "packet. From 1000 up, messages are held for that long whether or not it pays",
      50, .max = 1000000},
     {"max_inboxes", SETTING(max_inboxes), TRI_PARAM_NUMBER, 5,
-     "Most peers on this host that get a ring of their own for small messages, where the transport "
-     "can share memory",
+     "Most peers on this host that get a fast box, a shared-memory ring for their small messages, "
+     "where the transport can share memory",
      32, .max = 65536},
     {"handover_window", SETTING(handover_window), TRI_PARAM_NUMBER, 6,
-     "Bytes that a path is trusted to take without the sender's further help. Sends beyond this "
-     "are buffered, or complete when the receiver has caught up. The default is what a new Linux "
+     "Send window: unacknowledged bytes that a path delivers without further polling by the "
+     "sender. "
+     "Sends beyond this are buffered, or complete when the receiver has caught up. The default is "
+     "what a new Linux "
      "TCP connection takes",
      80 * TRI_KIB, .max = 256 * TRI_MIB},
     {"buffer_limit", SETTING(buffer_limit), TRI_PARAM_NUMBER, 5,
@@ -218,7 +220,8 @@ const char *tri_reason_against_windows(const tri_job_options_t *options, bool is
     if (options->ob1_uses_all_rdma) {
         return "pml_ob1_use_all_rdma is set";
     }
-    /* osc/rdma of 4.1.4 gets some accumulates wrong, so nobody is moved to it unasked. */
+    /* osc/rdma of 4.1.4 gets some accumulates wrong, so we move a job from osc/pt2pt to it only if
+     * the user names us. */
     return options->allows_pt2pt && !is_requested ? "osc/pt2pt may serve, and we are not named"
                                                   : NULL;
 }

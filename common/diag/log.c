@@ -60,9 +60,10 @@ void tri_warn_no_memory(const tri_component_t *component, const char *purpose)
              "rank %u is out of memory for %s", tri_name_rank(component->runtime->self), purpose);
 }
 
-/* Tells the verbose output, the job's report and the tools. */
-static void announce_skip(const tri_component_t *component, const char *device, const char *cause,
-                          const char *remedy)
+/* Passes the skip reason to the verbose output, and through the runtime to the job's report or a
+ * tool. */
+static void report_skip(const tri_component_t *component, const char *device, const char *cause,
+                        const char *remedy)
 {
     tri_runtime_t *runtime = component->runtime;
     char expanded_cause[TRI_MESSAGE_TEXT_MAX];
@@ -99,7 +100,7 @@ void tri_skip_device(tri_component_t *component, tri_skip_severity_t severity, c
     va_start(arguments, cause);
     vsnprintf(text, sizeof(text), cause, arguments);
     va_end(arguments);
-    announce_skip(component, device, text, remedy);
+    report_skip(component, device, text, remedy);
     if (replaces_skip_message(component, severity)) {
         compose_message(component->skip_message, component, device, text, remedy);
     }

@@ -35,7 +35,8 @@ static bool have_in_common(const line_set_t *a, const line_set_t *b)
     return 0 != common;
 }
 
-/* Another host's text must not steer the terminal. */
+/* Replaces unprintable bytes, so that another host's text cannot send escape codes to the terminal.
+ */
 static void copy_printable(char *to, size_t size, const char *from)
 {
     snprintf(to, size, "%s", from);
@@ -67,7 +68,7 @@ static tri_report_host_t *host_named(tri_report_t *report, const char *name)
 
 static void add_line(tri_report_t *report, tri_report_host_t *host, const char *bytes)
 {
-    /* Paths and faults keep their room however many devices were passed over. */
+    /* Idle and skipped devices may fill only half of the lines, so paths and faults still fit. */
     const size_t room = bytes[0] >= TRI_SECTION_IDLE ? TRI_REPORT_LINES / 2 : TRI_REPORT_LINES;
     tri_report_line_t line = {.section = (tri_summary_section_t) bytes[0]};
     size_t at = 0;
@@ -237,7 +238,7 @@ static void write_paths(const tri_report_t *report, tri_summary_section_t sectio
     }
 }
 
-/* The title stands only over something. */
+/* Collects the lines first, so that the title is left out if there are none. */
 static void write_unused(const tri_report_t *report, FILE *out)
 {
     char *text = NULL;

@@ -15,7 +15,7 @@
 #include "opal/mca/base/mca_base_framework.h"
 #include "opal/memoryhooks/memory.h"
 
-/* Its header is not installed whole. */
+/* Open MPI does not install all that this framework's header includes, so we declare it here. */
 OPAL_DECLSPEC extern mca_base_framework_t opal_memory_base_framework;
 
 enum { MAPPING_SIZE = 64 * 1024, PATCH_SIZE = 16 };

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Memory that peers may reach: the registration cache, regions, and the hooks that guard the cache.
- */
+/* Memory that peers may reach: the registration cache, its memory hooks, and regions. */
 #ifndef TRI_MEM_H
 #define TRI_MEM_H
 
@@ -79,7 +78,7 @@ void tri_regions_destroy(tri_regions_t *regions);
 /* Drops the registrations of a device that is closing. */
 void tri_regions_forget_device(tri_regions_t *regions, tri_device_t *device);
 
-/* A region is created, given its keys, and then published. Create returns NULL without memory. */
+/* A region is created, given its keys, and then published. Creation fails without memory. */
 tri_region_t *tri_region_create(tri_regions_t *regions, void *base, size_t size, uint32_t access);
 const tri_mr_t *tri_region_add_key(tri_region_t *region, tri_rcache_t *rcache);
 mca_btl_base_registration_handle_t *tri_region_publish(tri_region_t *region);

@@ -16,7 +16,7 @@ typedef struct cached_mr {
 
 enum { DEFERRED_COUNT_MAX = 256 };
 
-/* The latest registration stays whatever its size. */
+/* The latest deferred registration is kept even if it alone exceeds this. */
 #define DEFERRED_BYTES_MAX (128 * TRI_MIB)
 
 /*
@@ -77,7 +77,8 @@ static tri_status_t register_within_budget(tri_rcache_t *rcache, void *base, siz
     tri_device_t *device = rcache->device;
     size_t budget = SIZE_MAX;
 
-    /* Our own buffers are small, and open windows must not leave their atomics without any. */
+    /* The budget does not apply to our own buffers. They are small, and atomics need them even when
+     * windows have used up the budget. */
     if (device->caps.limits_registration && !is_ours) {
         budget = device->caps.registration_budget;
     }

@@ -12,17 +12,17 @@ enum { TRI_POLL_SET_IDLE_POLLS = 4096 };
 
 typedef struct tri_poll_member {
     struct tri_poll_member *next;
-    uint32_t last_use; /* the owner's count of polls, which it notes here at each find */
+    uint32_t last_use; /* the owner's count of polls, stored whenever a poll finds work */
 } tri_poll_member_t;
 
 typedef struct tri_poll_set {
     tri_poll_member_t *busy;
     tri_poll_member_t *idle;
-    tri_poll_member_t *last_idle; /* meaningless while none is */
+    tri_poll_member_t *last_idle; /* valid only while some member is idle */
     size_t count;
 } tri_poll_set_t;
 
-/* Returns what it found. It must not change the set. */
+/* Returns the number of events that it found. It must not change the set. */
 typedef int (*tri_poll_fn_t)(tri_poll_member_t *member);
 
 static inline void tri_poll_set_place(tri_poll_set_t *set, tri_poll_member_t *member, uint32_t now)

@@ -12,7 +12,8 @@
 
 #include "text.h"
 
-/* This opens none, so it takes none from another thread. The highest are the last to be used. */
+/* This check opens no descriptor, so it takes none from another thread. It starts at the highest
+ * numbers, which the kernel assigns last. */
 static bool has_free_descriptors(int limit, unsigned count)
 {
     for (int descriptor = limit - 1; descriptor >= 0 && count > 0; descriptor--) {

@@ -59,8 +59,8 @@ struct tri_runtime {
     /* Optional. Has a file removed once this process has ended, even if it is killed. */
     void (*remove_later)(tri_runtime_t *runtime, const char *path);
 
-    /* Optional. Called for each device that a component skips. The texts do not outlive the call.
-     */
+    /* Optional. Called for each device that a component skips. The reason's strings are valid only
+     * during the call. */
     void (*device_skipped)(tri_runtime_t *runtime, const tri_skip_reason_t *reason);
 
     /* Optional. Called before the upper layer closes a module. */

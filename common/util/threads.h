@@ -14,7 +14,7 @@ TRI_API opal_event_base_t *tri_event_thread_retain(const char *name);
 /* The last user waits for the thread to end. */
 TRI_API void tri_event_thread_release(const char *name, opal_event_base_t *events);
 
-/* Starting an event thread is not thread-safe in OPAL, so set-up after init takes turns. */
+/* Starting an event thread is not thread-safe in OPAL, so set-up after init holds this lock. */
 TRI_API void tri_setup_lock(void);
 TRI_API void tri_setup_unlock(void);
 
@@ -57,7 +57,7 @@ TRI_INLINE void tri_bias_leave(tri_bias_t *bias)
     atomic_store_explicit(&bias->owner_is_inside, false, memory_order_release);
 }
 
-/* For the service thread, which never waits. These serve a job with threads too. */
+/* The service thread calls these, and never waits. They also work under MPI_THREAD_MULTIPLE. */
 bool tri_bias_try_lock_service(tri_bias_t *bias, opal_mutex_t *mutex);
 void tri_bias_unlock_service(tri_bias_t *bias, opal_mutex_t *mutex);
 
