@@ -11,7 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { LIBRARIES_MAX = 8, SITES_MAX = 512, LEDGER_MAX = 8192, NAME_SIZE = 64 };
+enum { LIBRARIES_MAX = 8, SITES_MAX = 512, HOLDINGS_MAX = 8192, NAME_SIZE = 64 };
 
 typedef struct library {
     uintptr_t base;
@@ -35,7 +35,7 @@ static const char *plan;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static site_t sites[SITES_MAX];
 static size_t site_count;
-static holding_t ledger[LEDGER_MAX];
+static holding_t holdings[HOLDINGS_MAX];
 static size_t holding_count;
 
 /* Trident's libraries. The loader's lock guards these. */
@@ -110,7 +110,7 @@ static site_t *enter_site(const char *call, const void *caller)
     while (i < site_count && 0 != strcmp(sites[i].name, found.name)) {
         i++;
     }
-    if (SITES_MAX == i || LEDGER_MAX == holding_count) {
+    if (SITES_MAX == i || HOLDINGS_MAX == holding_count) {
         abort();
     }
     if (i == site_count) {
@@ -155,7 +155,7 @@ bool fault_acquired(const char *call, const void *caller, const void *object)
     const site_t *site = NULL != object ? enter_site(call, caller) : NULL;
 
     if (NULL != site) {
-        ledger[holding_count++] = (holding_t){(uintptr_t) object, site};
+        holdings[holding_count++] = (holding_t){(uintptr_t) object, site};
         pthread_mutex_unlock(&lock);
     }
     return NULL != site;
@@ -168,8 +168,8 @@ void fault_freed(const void *block, size_t size)
     }
     pthread_mutex_lock(&lock);
     for (size_t i = holding_count; i-- > 0;) {
-        if (ledger[i].object - (uintptr_t) block < size) {
-            ledger[i] = ledger[--holding_count];
+        if (holdings[i].object - (uintptr_t) block < size) {
+            holdings[i] = holdings[--holding_count];
         }
     }
     pthread_mutex_unlock(&lock);
@@ -211,6 +211,6 @@ __attribute__((destructor)) static void report(void)
         say("site", &sites[i], sites[i].count);
     }
     for (size_t i = 0; i < holding_count; i++) {
-        say("leaked", ledger[i].site, 0);
+        say("leaked", holdings[i].site, 0);
     }
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * A preloaded shim that makes one of Trident's own allocations or set-up calls fail, and keeps a
- * ledger of what those calls acquire. It acts in the rank that TEST_FAULT_RANK names.
+ * list of what those calls acquire. It acts in the rank that TEST_FAULT_RANK names.
  *
  * TEST_FAULT is "SITE:N" to fail the Nth call from a site, "SITE:N+" to fail the later ones too, or
  * "census". It prints these lines:

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Packets and letters of every kind, for a rank that has memory open and work under way. The first
+ * Packets and fast-box fragments, for a rank that has memory open and work under way. The first
  * byte chooses the transport's form. Whatever arrives, the rank must keep within the memory that it
  * opened, answer only with valid packets, and go on serving a bystander.
  */
@@ -13,7 +13,7 @@ enum { MESSAGE_SIZE = 512, REGION_SIZE = 1024, CONTEXTS = 3, SETTLING_CALLS = 6 
 enum { FORM_RDMA = 1, FORM_PUT_ONLY = 2, FORM_LANES = 4, FORM_SOCKET = 8, FORM_SOFTWARE = 16 };
 enum { FORM_SHARING = 32, PACKETS_FOR_AN_OFFER = 8 };
 enum {
-    AS_LETTER = 1,
+    AS_FASTBOX_FRAGMENT = 1,
     MISALIGNED = 2,
     ON_BULK_LANE = 4,
     IN_FURTHER_CONTEXT = 8,
@@ -282,7 +282,7 @@ void fuzz_one(const uint8_t *data, size_t size)
 
     set_up(take_byte(&input));
     for (frame_t frame; take_frame(&input, &frame);) {
-        (frame.how & AS_LETTER ? feed_fastbox : feed)(&frame);
+        (frame.how & AS_FASTBOX_FRAGMENT ? feed_fastbox : feed)(&frame);
     }
     /* One who has the token can speak in any rank's name. */
     const bool is_bystander_unknown =
@@ -362,26 +362,26 @@ static void seed_letters(uint8_t form)
     const struct {
         tri_fastbox_header_t header;
         char text[8];
-    } letter = {{.length = 6, .generation = tri_fastbox_generation(0)}, "letter"};
+    } fragment = {{.length = 6, .generation = tri_fastbox_generation(0)}, "sample"};
 
     seed_byte(form | FORM_SHARING);
     for (int i = 0; i < PACKETS_FOR_AN_OFFER; i++) {
         seed_record(0, TRI_RECORD_MESSAGE, TRI_TAG_MATCH, "small", 5);
     }
-    seed_frame(AS_LETTER, &letter, sizeof(letter));
+    seed_frame(AS_FASTBOX_FRAGMENT, &fragment, sizeof(fragment));
     seed_record(THEN_PROGRESS, TRI_RECORD_FASTBOX, 0, &(tri_fastbox_offer_t){0},
                 sizeof(tri_fastbox_offer_t));
     seed_save("letters");
 }
 
-static void seed_invitation(uint8_t form, tri_record_kind_t kind)
+static void seed_wireup(uint8_t form, tri_record_kind_t kind)
 {
     seed_byte(form);
     seed_record(THEN_PROGRESS, kind, 1, "address", sizeof(void *));
     seed_record(IN_FURTHER_CONTEXT, TRI_RECORD_WIREUP_PING, 0, "", 0);
     seed_record(IN_FURTHER_CONTEXT, TRI_RECORD_WIREUP_PING, 1, "", 0);
     seed_record(0, kind, CONTEXTS, "address", sizeof(void *));
-    seed_save("invitation");
+    seed_save("wireup");
 }
 
 static void seed_access(uint8_t form, tri_record_kind_t kind, tri_rma_header_t header,
@@ -428,7 +428,7 @@ void fuzz_make_seeds(void)
     for (size_t i = 0; i < tri_count_of(forms); i++) {
         set_up(forms[i]);
         seed_messages(forms[i]);
-        seed_invitation(forms[i], 0 == i ? TRI_RECORD_WIREUP_REQUEST : TRI_RECORD_WIREUP_REPLY);
+        seed_wireup(forms[i], 0 == i ? TRI_RECORD_WIREUP_REQUEST : TRI_RECORD_WIREUP_REPLY);
         seed_letters(forms[i]);
         seed_accesses(forms[i]);
         tear_down();

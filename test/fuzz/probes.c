@@ -2,7 +2,7 @@
 /*
  * Route probes, on both sides. The first byte chooses our rank. Frames go to our prober until one
  * is marked as an answer; then we probe the peer, and each probe gets the next frame back. Only a
- * probe with the token is answered, and no pairing yields a path that the cards do not allow.
+ * probe with the token is answered, and no pairing yields a path that the addresses do not allow.
  */
 #include "harness.h"
 

@@ -5,20 +5,20 @@
 
 void fuzz_one(const uint8_t *data, size_t size)
 {
-    static tri_report_t digest;
+    static tri_report_t report;
     void *summary = exact_copy(data, size, 0);
     char *text = NULL;
     size_t length = 0;
     FILE *out = open_memstream(&text, &length);
 
     CHECK(NULL != out);
-    CHECK_EQUAL(tri_report_add(&digest, summary, size), tri_report_add(&digest, summary, size));
-    tri_report_write(&digest, 2, out);
+    CHECK_EQUAL(tri_report_add(&report, summary, size), tri_report_add(&report, summary, size));
+    tri_report_write(&report, 2, out);
     CHECK_EQUAL(fclose(out), 0);
     for (size_t i = 0; i < length; i++) {
         CHECK('\n' == text[i] || (text[i] >= ' ' && text[i] <= '~'));
     }
-    tri_report_clear(&digest);
+    tri_report_clear(&report);
     free(text);
     free(summary);
 }

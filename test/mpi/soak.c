@@ -16,11 +16,11 @@ enum { WARM_UP_PERIODS = 3, PERIODS = 9, BURST = 48, EAGER_MAX = 4000, SLOT = 32
 #define LONGEST_PAUSE_S 2.0
 
 /* ob1's buffers for unexpected messages grow in small steps, pages are touched late, and the
- * registrations that linger vary in size. */
+ * deferred registrations vary in size. */
 static const double slack_of_a_period[GAUGES] = {
     [RESIDENT] = 256 * KIB, [HEAP] = 32 * KIB, [PINNED] = MIB};
 
-/* The steps together. A knock at a beacon may be under way, and a second module may join late. */
+/* The steps together. A keepalive probe may be under way, and a second module may join late. */
 static const double slack_of_the_run[GAUGES] = {
     [RESIDENT] = 8 * MIB, [HEAP] = 8 * MIB,  [PINNED] = 8 * MIB, [TRIDENT] = 2 * MIB,
     [MAPPINGS] = 16,      [DESCRIPTORS] = 8, [CONNECTIONS] = 4};
@@ -204,17 +204,17 @@ static void report_traffic(void)
 
 /* On Soft-RoCE the latest registrations outlive their use, and a slow guest would take the whole
  * run to collect them. */
-static void fill_lingering_registrations(void)
+static void fill_deferred_registrations(void)
 {
     to = from = partner;
-    for (uint64_t i = 0; i < test_setting("TEST_LINGERING", 0); i++) {
+    for (uint64_t i = 0; i < test_setting("TEST_DEFERRED", 0); i++) {
         rendezvous_in_fresh_buffers();
     }
 }
 
 MPI_TEST(soak)
 {
-    fill_lingering_registrations();
+    fill_deferred_registrations();
 
     const double period = (double) test_setting("TEST_SECONDS", 0) / (WARM_UP_PERIODS + PERIODS);
     const double start = MPI_Wtime();

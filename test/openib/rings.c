@@ -91,7 +91,7 @@ TEST(rings_and_sends_keep_their_order)
         }
     }
     settle();
-    /* Many laps, and some small messages that found the ring full. */
+    /* The ring wraps many times, and some small messages find it full. */
     CHECK(counters_of(1).ring_packets > 40 && counters_of(1).ring_packets < 400);
     traffic_end();
 }

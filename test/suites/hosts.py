@@ -52,7 +52,7 @@ def memory_alone(build, log):
 
 
 def one_host_goes_without(build, setting, mca, log):
-    """Ranks 2 and 3 publish no card. A launcher that is asked for it may wait for ever."""
+    """Ranks 2 and 3 publish no addresses. A launcher that is asked for them may wait for ever."""
     name = build.names["ofi"]
     transport = on_every_interface(ofi("tcp"))
     prefix = ["sh", "-c", f'[ $OMPI_COMM_WORLD_RANK -lt 2 ] || export TEST_NEAR=other OMPI_MCA_{setting}; exec "$@"', "sh"]

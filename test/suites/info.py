@@ -40,7 +40,7 @@ def its_command_runs(build, log):
     assert run(log, job, env).out.count("rank passed") == 2
 
 
-def counts_inboxes(build, log):
+def counts_fast_boxes(build, log):
     def memory(peers):
         found = info(build, log, "--peers", peers, env={"OMPI_MCA_btl_uct_transports": "posix", "OMPI_MCA_btl_uct_max_inboxes": "8"})
         return json.dumps(found["uct"]["used"])
@@ -125,7 +125,7 @@ def cases(build):
     yield "info/refuses_bad_input", partial(refuses_bad_input, build)
     if not {"uct", "ofi"} <= set(build.names):
         return
-    for case in (its_command_runs, counts_inboxes, says_why_not, a_bad_parameter_stays_text, names_the_file_that_excludes_us,
+    for case in (its_command_runs, counts_fast_boxes, says_why_not, a_bad_parameter_stays_text, names_the_file_that_excludes_us,
                  notices_hidden_plugins, *([notices_a_built_in] if build.series >= 5 else []), knows_require_rdma):  # fmt: skip
         yield f"info/{case.__name__}", partial(without_rdma, partial(case, build))
     for shape, phrase in (("crash-on-query", "ended in a signal"), ("hang-on-query", "took more than 5 s")):

@@ -52,5 +52,5 @@ def lab_cases(build):
         if transport.component in build.names:
             yield f"lab/scale/{transport.label}/16_ranks", partial(all_to_all, build, transport, 16)
     if "openib" in build.names:
-        transport = openib("rxe", spread=True).but({"TEST_LINGERING": 256})
+        transport = openib("rxe", spread=True).but({"TEST_DEFERRED": 256})
         yield f"lab/soak/{transport.label}/ten_minutes", partial(soak, build, transport, seconds=SOAK_SECONDS)

@@ -53,7 +53,7 @@ TEST(crossed_connects_make_one_endpoint_a_peer)
     traffic_end();
 }
 
-TEST(a_busy_peer_gets_an_inbox_on_shared_memory_alone)
+TEST(a_busy_peer_gets_a_fast_box_on_shared_memory_alone)
 {
     start(2);
     for (size_t size = 0; size < 40; size++) {

@@ -91,7 +91,7 @@ void fuzz_make_seeds(void)
             ((tri_address_header_t *) world.ranks[peer].addresses)->host_id = host;
             seed_byte(ANSWERS_PROBES | (0 == peer ? PEER_IS_LOWER : 0));
             seed_bytes(world.ranks[peer].addresses, world.ranks[peer].addresses_length);
-            seed_save("card");
+            seed_save("addresses");
         }
         fuzz_finish();
     }
