@@ -182,9 +182,11 @@ void tri_modex_init(tri_runtime_t *runtime)
 {
     const char *hostname = NULL != opal_process_info.nodename ? opal_process_info.nodename
                                                               : "unknown";
-    const unsigned local_peers = (unsigned) opal_process_info.num_local_peers;
     /* Only a singleton has no launcher to tell it the size. */
     const unsigned job_size = (unsigned) tri_max(1, tri_job_size());
+    /* Open MPI 5 gives a singleton one local peer, which does not exist. */
+    const unsigned local_peers = (unsigned) tri_min(opal_process_info.num_local_peers,
+                                                    job_size - 1);
 
     *runtime = (tri_runtime_t){.self = tri_name_of(opal_proc_local_get()),
                                .host_id = tri_host_id(hostname),
