@@ -29,7 +29,7 @@ static void open_with(const tri_ib_params_t *params)
 
     fuzz_prepare(1);
     if (world_start(0, device_open_modules, &config)) {
-        const tri_ib_module_t *module = tri_ib_module_of(tri_module_of(btl_of(0)));
+        const tri_ib_module_t *module = tri_ib_module_of(tri_module_of(btl_of(0))->device);
         const tri_caps_t *caps = &module->core.caps;
 
         CHECK(TRI_PACKET_OVERHEAD < caps->lane_packet && caps->lane_packet <= caps->max_packet);
