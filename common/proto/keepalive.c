@@ -400,8 +400,11 @@ void tri_worker_suspect(tri_worker_t *worker, const char *format, ...)
 void tri_detector_run(tri_context_t *context)
 {
     tri_detector_t *detector = &context->detector;
-    const uint64_t now = 0 != detector->period ? coarse_now_ns() : 0;
 
+    if (0 == detector->period) {
+        return;
+    }
+    const uint64_t now = coarse_now_ns();
     if (now == detector->last_look) {
         return;
     }

@@ -19,7 +19,8 @@ static bool suppress_override_warning(bool suppresses)
     const int index = mca_base_var_find("opal", "mca", "base", "suppress_override_warning");
     bool *setting = NULL;
 
-    if (index < 0 || OPAL_SUCCESS != mca_base_var_get_value(index, &setting, NULL, NULL)) {
+    if (index < 0 || OPAL_SUCCESS != mca_base_var_get_value(index, &setting, NULL, NULL)
+        || NULL == setting) {
         return false;
     }
     const bool previous = *setting;
