@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Every byte that one process shows to another. Fields are in the host's byte order; a card in
- * another order fails its version check. Any change here raises TRI_WIRE_VERSION.
+ * Every byte that one process shows to another. Fields are in the host's byte order; an address
+ * list in another order fails its version check. Any change here raises TRI_WIRE_VERSION.
  */
 #ifndef TRI_WIRE_H
 #define TRI_WIRE_H
@@ -42,7 +42,7 @@ TRI_INLINE bool tri_offset_after(uint32_t a, uint32_t b)
  * lost or repeated without harm.
  */
 typedef struct tri_packet_header {
-    uint64_t token; /* the receiver's, from its card */
+    uint64_t token; /* the receiver's, from its address list */
     tri_name_t source;
     union {
         uint32_t sequence; /* of a packet with records */
@@ -100,12 +100,12 @@ typedef struct tri_record_header {
 
 #define TRI_PACKET_OVERHEAD (sizeof(tri_packet_header_t) + sizeof(tri_record_header_t))
 
-/* An inbox: a ring in shared memory for one source's small eager messages. Each is a letter header
+/* A fast box: a ring in shared memory for one source's small eager messages. Each is a header
  * and the message, in whole cells. One that starts near the end runs on into the slack. */
 enum {
     TRI_FASTBOX_CELL = 32,
     TRI_FASTBOX_SIZE = 16384,
-    TRI_FASTBOX_SLACK = 288, /* the longest letter; ob1 offers up to 256 bytes behind its header */
+    TRI_FASTBOX_SLACK = 288, /* the longest fragment; ob1 offers 256 bytes behind its header */
     TRI_SHARED_KEY_MAX = 64,
 };
 
@@ -133,9 +133,9 @@ typedef struct tri_fastbox_memory {
 
 #define TRI_FASTBOX_MESSAGE_MAX (TRI_FASTBOX_SLACK - sizeof(tri_fastbox_header_t))
 
-_Static_assert(TRI_FASTBOX_MESSAGE_MAX < TRI_POSITION_BYTES, "a letter takes one position");
+_Static_assert(TRI_FASTBOX_MESSAGE_MAX < TRI_POSITION_BYTES, "a fragment takes one position");
 
-/* What marks a letter at this position as new. Positions count bytes, modulo 2^32. */
+/* What marks a fragment at this position as new. Positions count bytes, modulo 2^32. */
 TRI_INLINE uint8_t tri_fastbox_generation(uint32_t position)
 {
     return (uint8_t) (position / TRI_FASTBOX_SIZE | 0x80);
