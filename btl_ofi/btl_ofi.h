@@ -110,7 +110,6 @@ typedef struct tri_ofi_module {
     size_t rd_num;
     size_t cq_read_count;
     bool allows_multi_recv;
-    tri_runtime_t *runtime; /* core.component is set only after the first context is made */
     bool has_progress_thread;
     bool uses_monitor;
 } tri_ofi_module_t;

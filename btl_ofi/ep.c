@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Opens and closes a module's contexts, in each endpoint mode. */
+#include <errno.h>
+#include <unistd.h>
+
 #include "btl_ofi.h"
 
 #include <rdma/fi_cm.h>
@@ -61,6 +64,47 @@ static tri_status_t context_open_tx_rx(const tri_ofi_module_t *module, tri_ofi_c
         rc = fi_ep_bind(context->receiver, &context->cq->fid, FI_RECV);
     }
     return tri_ofi_check(error, "fi_ep_bind", rc);
+}
+
+static void set_source_port(const tri_ofi_module_t *module, uint16_t port)
+{
+    struct sockaddr_storage address;
+    const socklen_t length = tri_ip_to_socket(&module->core.caps.ip, port, &address);
+
+    memcpy(module->info->src_addr, &address, tri_min(length, module->info->src_addrlen));
+}
+
+/* Has the next endpoint listen within port_range, unless the user has given the provider a range. A
+ * provider reads its own variables only once, perhaps before we are loaded. Sets *reservation, to
+ * -1 if there is none. */
+static tri_status_t port_reserve(const tri_ofi_module_t *module, int *reservation,
+                                 tri_ofi_error_t *error)
+{
+    const tri_caps_t *caps = &module->core.caps;
+    uint16_t first;
+    uint16_t last;
+    uint16_t port;
+
+    *reservation = -1;
+    if (TRI_DEVICE_TCP != caps->device_type || 0 == caps->ip.version
+        || !tri_port_range(module->core.component, &first, &last)
+        || NULL != getenv("FI_TCP_PORT_LOW_RANGE") || NULL != getenv("FI_NET_PORT_LOW_RANGE")) {
+        return TRI_OK;
+    }
+    *reservation = tri_port_reserve(module->core.component, &caps->ip, &port);
+    if (*reservation < 0) {
+        return tri_ofi_check(error, "finding a free TCP port", -errno);
+    }
+    set_source_port(module, port);
+    return TRI_OK;
+}
+
+static void port_release(const tri_ofi_module_t *module, int reservation)
+{
+    if (reservation >= 0) {
+        set_source_port(module, 0);
+        close(reservation);
+    }
 }
 
 static tri_status_t context_open_ep(const tri_ofi_module_t *module, tri_ofi_context_t *context,
@@ -148,16 +192,21 @@ tri_status_t tri_ofi_context_create(tri_ofi_module_t *module, unsigned index,
     if (TRI_OK != context_open_cq(module, context, error)) {
         return TRI_FAILED;
     }
+    int reservation = -1;
     tri_status_t status;
     if (is_scalable(module)) {
         status = context_open_tx_rx(module, context, (int) index, error);
     } else {
-        status = context_open_ep(module, context, error);
+        status = port_reserve(module, &reservation, error);
+        if (TRI_OK == status) {
+            status = context_open_ep(module, context, error);
+        }
     }
-    if (TRI_OK != status) {
-        return status;
+    if (TRI_OK == status) {
+        status = context_enable(module, context, error);
     }
-    return context_enable(module, context, error);
+    port_release(module, reservation);
+    return status;
 }
 
 tri_worker_t *tri_ofi_context_open(tri_device_t *core, unsigned index)
@@ -290,7 +339,12 @@ static tri_status_t scalable_ep_open(tri_ofi_module_t *module, tri_ofi_error_t *
     if (TRI_OK != av_open(module, &module->scalable_av, error)) {
         return TRI_FAILED;
     }
+    int reservation;
+    if (TRI_OK != port_reserve(module, &reservation, error)) {
+        return TRI_FAILED;
+    }
     int rc = fi_scalable_ep(module->domain, module->info, &module->scalable, NULL);
+    port_release(module, reservation);
     if (0 != rc) {
         return tri_ofi_check(error, "fi_scalable_ep", rc);
     }

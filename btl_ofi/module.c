@@ -172,9 +172,8 @@ static size_t count_contexts(const tri_component_t *component, const struct fi_i
 }
 
 /* Returns NULL if memory runs out, or if the provider refuses the endpoint mode. */
-static tri_ofi_module_t *module_create(const tri_component_t *component,
-                                       const tri_ofi_params_t *params, const struct fi_info *plain,
-                                       unsigned ep_mode)
+static tri_ofi_module_t *module_create(tri_component_t *component, const tri_ofi_params_t *params,
+                                       const struct fi_info *plain, unsigned ep_mode)
 {
     const size_t contexts = count_contexts(component, plain, ep_mode);
 
@@ -201,7 +200,7 @@ static tri_ofi_module_t *module_create(const tri_component_t *component,
     /* Where Trident chooses the memory keys, a process outside the job should not be able to
      * guess them. */
     module->next_key = component->token;
-    module->runtime = component->runtime;
+    module->core.component = component;
     describe_network(&module->core.caps, info);
     describe_limits(&module->core.caps, info, component, params);
     if (TRI_DEVICE_MEMORY == module->core.caps.device_type) {
@@ -231,6 +230,11 @@ static void module_note_failure(tri_component_t *component, const tri_ofi_module
             && tri_lacks_locked_memory(&shortage))) {
         tri_skip_device(component, TRI_SKIP_ERROR, module->core.caps.name, shortage.remedy,
                         "%s (%s failed: %s)", shortage.cause, call, fi_strerror(-rc));
+        return;
+    }
+    if (-FI_EADDRINUSE == rc) {
+        tri_skip_device(component, TRI_SKIP_ERROR, module->core.caps.name, TRI_WIDEN_PORT_RANGE,
+                        "%s failed: %s", call, fi_strerror(-rc));
         return;
     }
     tri_skip_device(component, TRI_SKIP_ERROR, module->core.caps.name,

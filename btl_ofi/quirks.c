@@ -40,7 +40,7 @@ bool tri_ofi_shm_has_room(tri_component_t *component, size_t endpoints)
  * the launcher is asked to delete it. */
 void tri_ofi_shm_set_name(const tri_ofi_module_t *module, const tri_ofi_context_t *context)
 {
-    tri_runtime_t *runtime = module->runtime;
+    tri_runtime_t *runtime = module->core.component->runtime;
     char file[48];
     char name[64];
 

@@ -214,7 +214,6 @@ struct tri_ib_qp {
     bool was_refused;
     uint8_t mtu_limit;    /* an enum ibv_mtu below the one that rdmacm may choose, or 0 */
     uint16_t ports_tried; /* by our request */
-    tri_udp_address_t *peer_address; /* set while an OOB request is resent */
     char *failure;
     tri_ib_cm_kind_t refusal; /* the answer to a request, once the QP is down */
 };
@@ -267,11 +266,10 @@ struct tri_ib_context {
     bool is_stopping;
     struct rdma_event_channel *channel;
     struct rdma_cm_id *listener;
-    int oob_socket;
+    tri_oob_endpoint_t oob;
     opal_event_base_t *events;
     tri_ib_context_t *next_of_devices; /* under their lock */
     opal_event_t *channel_event;
-    opal_event_t *oob_event;
     opal_event_t *device_event;
     opal_event_t *timer;
 };
@@ -358,9 +356,8 @@ tri_status_t tri_ib_rdmacm_listen(tri_ib_context_t *context, tri_ib_address_t *a
                                   tri_ib_error_t *error);
 void tri_ib_rdmacm_connect(tri_ib_qp_t *qp, const tri_ib_address_t *address);
 void tri_ib_rdmacm_serve(tri_ib_context_t *context);
-void tri_ib_oob_connect(tri_ib_qp_t *qp, const tri_udp_address_t *address);
-void tri_ib_oob_send_request(const tri_ib_qp_t *qp);
-void tri_ib_oob_serve(tri_ib_context_t *context);
+tri_status_t tri_ib_oob_listen(tri_ib_context_t *context, tri_oob_address_t *address);
+void tri_ib_oob_connect(tri_ib_qp_t *qp, const tri_oob_address_t *address);
 
 /* events.c */
 tri_status_t tri_ib_events_start(tri_ib_context_t *context);

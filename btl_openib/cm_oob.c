@@ -2,23 +2,22 @@
 /*
  * The out-of-band (OOB) connection manager, which cpc_include calls "direct". It serves InfiniBand
  * ports that have no IP address, and settings that rdmacm cannot obey. The two sides exchange queue
- * pair details in UDP datagrams, over any network that joins the hosts. A request goes to all of
- * the peer's addresses, and is resent until it is answered.
+ * pair details in a request to the control service and its reply.
  */
 #include <errno.h>
 
 #include "btl_openib.h"
 
-enum { DATAGRAMS_PER_CALL = 64, HOP_LIMIT = 64, PSN_MASK = 0xffffff };
+enum { HOP_LIMIT = 64, PSN_MASK = 0xffffff };
 
 static tri_ib_oob_msg_t oob_make_msg(const tri_ib_qp_t *qp, tri_ib_cm_kind_t kind)
 {
     const tri_ib_context_t *context = qp->context;
-    tri_ib_oob_msg_t datagram = {tri_ib_cm_msg_make(qp, kind), qp->handle->qp_num,
-                                 context->module->port.attributes.lid, tri_ib_mtu(context->module)};
+    tri_ib_oob_msg_t msg = {tri_ib_cm_msg_make(qp, kind), qp->handle->qp_num,
+                            context->module->port.attributes.lid, tri_ib_mtu(context->module)};
 
-    memcpy(datagram.gid, context->module->port.gid.raw, sizeof(datagram.gid));
-    return datagram;
+    memcpy(msg.gid, context->module->port.gid.raw, sizeof(msg.gid));
+    return msg;
 }
 
 static tri_status_t oob_create_qp(tri_ib_qp_t *qp)
@@ -99,25 +98,17 @@ static tri_status_t oob_connect_qp(tri_ib_qp_t *qp, const tri_ib_oob_msg_t *peer
     return tri_ib_qp_up(qp, &peer->msg);
 }
 
-void tri_ib_oob_send_request(const tri_ib_qp_t *qp)
+void tri_ib_oob_connect(tri_ib_qp_t *qp, const tri_oob_address_t *address)
 {
-    const tri_ib_oob_msg_t request = oob_make_msg(qp, TRI_IB_CM_REQUEST);
-
-    tri_udp_send(qp->context->oob_socket, qp->peer_address, &request, sizeof(request));
-}
-
-void tri_ib_oob_connect(tri_ib_qp_t *qp, const tri_udp_address_t *address)
-{
-    qp->peer_address = malloc(sizeof(*address));
-    if (NULL == qp->peer_address) {
-        tri_ib_qp_down(qp, "out of memory");
-        return;
-    }
     if (TRI_OK != oob_create_qp(qp)) {
         return;
     }
-    *qp->peer_address = *address;
-    tri_ib_oob_send_request(qp);
+    const tri_ib_oob_msg_t request = oob_make_msg(qp, TRI_IB_CM_REQUEST);
+    if (TRI_OK
+        != tri_oob_call(&qp->context->oob, qp->by_name.key, address, qp->peer_token, &request,
+                        sizeof(request), qp->module->params.connect_timeout)) {
+        tri_ib_qp_down(qp, "out of memory");
+    }
 }
 
 static tri_ib_oob_msg_t oob_handle_request(tri_ib_context_t *context,
@@ -148,39 +139,87 @@ refuse:
     return refusal;
 }
 
-static void oob_handle_reply(tri_ib_context_t *context, const tri_ib_oob_msg_t *answer)
+static tri_ib_context_t *oob_enter(tri_oob_endpoint_t *endpoint)
 {
-    tri_ib_qp_t *qp = tri_ib_qp_find(context, &answer->msg);
+    tri_ib_context_t *context = tri_container_of(endpoint, tri_ib_context_t, oob);
 
-    if (NULL == qp || !qp->is_oob || TRI_IB_QP_CONNECTING != qp->state) {
-        return;
+    tri_ib_driver_enter(context->module);
+    pthread_mutex_lock(&context->setup_lock);
+    return context;
+}
+
+static void oob_leave(tri_ib_context_t *context)
+{
+    pthread_mutex_unlock(&context->setup_lock);
+    tri_ib_driver_leave(context->module);
+}
+
+static tri_status_t oob_read_msg(tri_ib_context_t *context, const tri_oob_body_t *body,
+                                 tri_ib_oob_msg_t *msg)
+{
+    memcpy(msg, body->bytes, sizeof(*msg));
+    return tri_ib_cm_msg_is_for_us(context, sizeof(*msg) == body->length ? &msg->msg : NULL)
+               ? TRI_OK
+               : TRI_FAILED;
+}
+
+static tri_status_t oob_on_request(tri_oob_endpoint_t *endpoint, const tri_oob_body_t *request,
+                                   tri_oob_body_t *reply)
+{
+    tri_ib_context_t *context = oob_enter(endpoint);
+    tri_status_t status = TRI_AGAIN;
+    tri_ib_oob_msg_t msg;
+
+    if (TRI_OK == oob_read_msg(context, request, &msg) && TRI_IB_CM_REQUEST == msg.msg.kind) {
+        msg = oob_handle_request(context, &msg);
+        reply->length = sizeof(msg);
+        memcpy(reply->bytes, &msg, sizeof(msg));
+        status = TRI_OK;
     }
-    if (TRI_IB_CM_ACCEPT == answer->msg.kind) {
-        oob_connect_qp(qp, answer);
+    oob_leave(context);
+    return status;
+}
+
+static void oob_handle_reply(tri_ib_qp_t *qp, const tri_oob_body_t *reply)
+{
+    tri_ib_oob_msg_t answer;
+
+    if (TRI_OK != oob_read_msg(qp->context, reply, &answer)) {
+        tri_ib_qp_down(qp, "its reply to the connect request is damaged");
+    } else if (TRI_IB_CM_ACCEPT == answer.msg.kind) {
+        (void) oob_connect_qp(qp, &answer);
     } else {
-        tri_ib_qp_refused(qp, &answer->msg);
+        /* After a lost race, the peer's own request has this long to come. */
+        qp->deadline = tri_now_ns() + qp->module->params.connect_timeout * TRI_NS_PER_MS;
+        tri_ib_timer_arm(qp->context);
+        tri_ib_qp_refused(qp, &answer.msg);
     }
 }
 
-void tri_ib_oob_serve(tri_ib_context_t *context)
+static void oob_on_reply(tri_oob_endpoint_t *endpoint, tri_name_t peer,
+                         const tri_oob_body_t *request, const tri_oob_body_t *reply,
+                         const char *failure)
 {
-    for (int i = 0; i < DATAGRAMS_PER_CALL; i++) {
-        tri_udp_sender_t from;
-        tri_ib_oob_msg_t datagram;
-        const ssize_t length = tri_udp_receive(context->oob_socket, &datagram, sizeof(datagram),
-                                               &from);
+    tri_ib_context_t *context = oob_enter(endpoint);
+    tri_ib_oob_msg_t asked;
 
-        if (length < 0) {
-            return;
+    memcpy(&asked, request->bytes, sizeof(asked));
+    tri_ib_qp_t *qp = tri_ib_qp_named(tri_map_find(&context->lanes[asked.msg.lane].qps, peer));
+    /* The peer's own request may have replaced the queue pair that asked. */
+    if (NULL != qp && qp->is_oob && TRI_IB_QP_CONNECTING == qp->state && NULL != qp->handle
+        && asked.qp_number == qp->handle->qp_num) {
+        if (NULL != failure) {
+            tri_ib_qp_down(qp, "%s", failure);
+        } else {
+            oob_handle_reply(qp, reply);
         }
-        if (!tri_ib_cm_msg_is_for_us(context, sizeof(datagram) == length ? &datagram.msg : NULL)) {
-            continue;
-        }
-        if (TRI_IB_CM_REQUEST != datagram.msg.kind) {
-            oob_handle_reply(context, &datagram);
-            continue;
-        }
-        datagram = oob_handle_request(context, &datagram);
-        tri_udp_reply(context->oob_socket, &from, &datagram, sizeof(datagram));
     }
+    oob_leave(context);
+}
+
+tri_status_t tri_ib_oob_listen(tri_ib_context_t *context, tri_oob_address_t *address)
+{
+    context->oob = (tri_oob_endpoint_t){oob_on_request, oob_on_reply};
+    return tri_oob_open(&context->oob, context->module->core.component, &context->module->port.ip,
+                        address);
 }

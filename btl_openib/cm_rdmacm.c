@@ -42,7 +42,7 @@ static bool port_is_taken(int error)
     return EADDRINUSE == error || EADDRNOTAVAIL == error;
 }
 
-static tri_status_t listen_on_any_port(tri_ib_context_t *context, tri_ib_error_t *error)
+static tri_status_t listen_on_port(tri_ib_context_t *context, uint16_t port, tri_ib_error_t *error)
 {
     struct sockaddr_storage local;
 
@@ -54,7 +54,7 @@ static tri_status_t listen_on_any_port(tri_ib_context_t *context, tri_ib_error_t
         return tri_ib_error_set(error, "rdma_create_id", errno);
     }
     set_options(context, context->listener);
-    tri_ip_to_socket(&context->module->port.ip, 0, &local);
+    tri_ip_to_socket(&context->module->port.ip, port, &local);
     if (0 != rdma_bind_addr(context->listener, (struct sockaddr *) &local)) {
         return tri_ib_error_set(error, "rdma_bind_addr", errno);
     }
@@ -71,8 +71,15 @@ tri_status_t tri_ib_rdmacm_listen(tri_ib_context_t *context, tri_ib_address_t *a
     if (NULL == context->channel) {
         return tri_ib_error_set(error, "rdma_create_event_channel", errno);
     }
-    for (int attempt = 0; attempt < PORT_ATTEMPTS; attempt++) {
-        if (TRI_OK == listen_on_any_port(context, error)) {
+    /* Only on iWARP is this a TCP port, which a firewall sees. */
+    uint16_t first;
+    uint16_t last;
+    const bool has_range = context->module->port.is_iwarp
+                           && tri_port_range(context->module->core.component, &first, &last);
+    const int attempts = has_range ? last - first + 1 : PORT_ATTEMPTS;
+
+    for (int attempt = 0; attempt < attempts; attempt++) {
+        if (TRI_OK == listen_on_port(context, has_range ? (uint16_t) (last - attempt) : 0, error)) {
             address->rdmacm_port = ntohs(rdma_get_src_port(context->listener));
             return TRI_OK;
         }

@@ -20,7 +20,8 @@ void tri_ib_timer_arm(tri_ib_context_t *context)
 
 void tri_ib_qp_check_deadline(tri_ib_qp_t *qp)
 {
-    if (qp->state >= TRI_IB_QP_UP) {
+    /* The control service ends an OOB request itself, and waits for a peer that is stopped. */
+    if (qp->state >= TRI_IB_QP_UP || (qp->is_oob && TRI_IB_QP_CONNECTING == qp->state)) {
         return;
     }
     if (tri_now_ns() > qp->deadline && qp->was_refused) {
@@ -31,9 +32,6 @@ void tri_ib_qp_check_deadline(tri_ib_qp_t *qp)
         tri_ib_qp_down(qp, "it did not answer within %zu ms (btl_*_connect_timeout)",
                        qp->module->params.connect_timeout);
         return;
-    }
-    if (qp->is_oob && TRI_IB_QP_CONNECTING == qp->state) {
-        tri_ib_oob_send_request(qp);
     }
     tri_ib_timer_arm(qp->context);
 }
@@ -131,8 +129,6 @@ static void events_dispatch(int descriptor, short what, void *argument)
     } else if (what & OPAL_EV_TIMEOUT) {
         context->timer_is_armed = false;
         tri_ib_qps_visit(context, qp_visit_deadline, NULL);
-    } else if (descriptor == context->oob_socket) {
-        tri_ib_oob_serve(context);
     } else {
         tri_ib_rdmacm_serve(context);
     }
@@ -171,16 +167,12 @@ tri_status_t tri_ib_events_start(tri_ib_context_t *context)
     if (TRI_OK != events_watch_fd(context, &context->channel_event, channel_fd)) {
         return TRI_FAILED;
     }
-    if (TRI_OK != events_watch_fd(context, &context->oob_event, context->oob_socket)) {
-        return TRI_FAILED;
-    }
     return events_watch_fd(context, &context->device_event, context->module->port.verbs->async_fd);
 }
 
 void tri_ib_events_stop(tri_ib_context_t *context)
 {
-    opal_event_t *const events[] = {context->channel_event, context->oob_event,
-                                    context->device_event, context->timer};
+    opal_event_t *const events[] = {context->channel_event, context->device_event, context->timer};
 
     context_set_listening(context, false);
     pthread_mutex_lock(&context->setup_lock);

@@ -31,14 +31,11 @@ static tri_status_t context_listen(tri_ib_context_t *context, tri_ib_error_t *er
     if (port->by_rdmacm && TRI_OK != tri_ib_rdmacm_listen(context, &address, error)) {
         return TRI_FAILED;
     }
-    if (port->by_oob) {
-        context->oob_socket = tri_udp_open(&address.side);
-        if (context->oob_socket < 0) {
-            return tri_ib_error_set(error, "opening a UDP socket", errno);
-        }
-    }
     if (TRI_OK != tri_ib_events_start(context)) {
         return tri_ib_error_set(error, "starting the event thread", errno);
+    }
+    if (port->by_oob && TRI_OK != tri_ib_oob_listen(context, &address.oob)) {
+        return tri_ib_error_set(error, "opening the control port", errno);
     }
     context->core.address_length = sizeof(address);
     memcpy(context->core.address, &address, sizeof(address));
@@ -47,6 +44,7 @@ static tri_status_t context_listen(tri_ib_context_t *context, tri_ib_error_t *er
 
 static void context_stop(tri_ib_context_t *context)
 {
+    tri_oob_close(&context->oob);
     tri_ib_events_stop(context);
     tri_ib_driver_enter(context->module);
     tri_ib_qps_destroy(context);
@@ -63,9 +61,6 @@ static void context_destroy(tri_ib_context_t *context)
     }
     if (NULL != context->channel) {
         rdma_destroy_event_channel(context->channel);
-    }
-    if (context->oob_socket >= 0) {
-        close(context->oob_socket);
     }
     if (NULL != context->completions) {
         ibv_destroy_comp_channel(context->completions);
@@ -87,7 +82,6 @@ static tri_status_t context_create(tri_ib_module_t *module, tri_worker_t **creat
     context->module = module;
     context->completions = module->has_progress_thread ? context_open_channel(module->port.verbs)
                                                        : NULL;
-    context->oob_socket = -1;
     pthread_mutex_init(&context->setup_lock, NULL);
     for (size_t lane = 0; lane < TRI_IB_LANES; lane++) {
         context->lanes[lane].settings = module->classes[lane];
@@ -383,7 +377,7 @@ static size_t rings_allowed(const tri_ib_module_t *module)
     return is_wanted && !module->has_progress_thread ? module->params.max_eager_rdma : 0;
 }
 
-static void module_init(tri_ib_module_t *module, const tri_component_t *component,
+static void module_init(tri_ib_module_t *module, tri_component_t *component,
                         const tri_ib_class_t *classes)
 {
     const struct ibv_device_attr *device = &module->port.device;
@@ -397,6 +391,7 @@ static void module_init(tri_ib_module_t *module, const tri_component_t *componen
     module->max_rings = rings_allowed(module);
     /* A ring needs two slots, because the one that was last read is not yet free. */
     module->ring_slots = (uint32_t) tri_max(2, module->params.eager_rdma_num);
+    module->core.component = component;
     module->token = component->token;
     module->self = component->runtime->self;
     module->limits = (tri_ib_limits_t){(size_t) device->max_srq_wr, (size_t) device->max_cqe,

@@ -34,12 +34,6 @@ static void qp_queue_event(tri_ib_qp_t *qp)
     tri_ib_events_signal(qp->context);
 }
 
-static void qp_free_address(tri_ib_qp_t *qp)
-{
-    free(qp->peer_address);
-    qp->peer_address = NULL;
-}
-
 void tri_ib_qp_down(tri_ib_qp_t *qp, const char *format, ...)
 {
     va_list arguments;
@@ -51,7 +45,6 @@ void tri_ib_qp_down(tri_ib_qp_t *qp, const char *format, ...)
     qp->failure = tri_format_cause(format, arguments);
     va_end(arguments);
     qp->state = TRI_IB_QP_DOWN;
-    qp_free_address(qp);
     qp_queue_event(qp);
 }
 
@@ -116,13 +109,12 @@ void tri_ib_qp_destroy_handle(tri_ib_qp_t *qp)
     }
     qp->handle = NULL;
     qp->id = NULL;
-    qp_free_address(qp);
 }
 
 static void qp_start_connect(tri_ib_qp_t *qp, const tri_ib_address_t *peer)
 {
     const tri_ib_port_t *port = &qp->module->port;
-    const bool both_oob = port->by_oob && 0 != peer->side.port;
+    const bool both_oob = port->by_oob && 0 != peer->oob.port;
 
     qp->deadline = tri_now_ns() + qp->module->params.connect_timeout * TRI_NS_PER_MS;
     tri_ib_timer_arm(qp->context);
@@ -130,7 +122,7 @@ static void qp_start_connect(tri_ib_qp_t *qp, const tri_ib_address_t *peer)
         && (!both_oob || tri_ip_same_subnet(&port->ip, &peer->ip))) {
         tri_ib_rdmacm_connect(qp, peer);
     } else if (both_oob) {
-        tri_ib_oob_connect(qp, &peer->side);
+        tri_ib_oob_connect(qp, &peer->oob);
     } else {
         tri_ib_qp_down(
             qp, "one side connects only by rdmacm and the other only directly" TRI_REMEDY
@@ -346,7 +338,6 @@ tri_status_t tri_ib_qp_up(tri_ib_qp_t *qp, const tri_ib_cm_msg_t *msg)
     qp->allowed = msg->credit_limit;
     qp->peer_ctrl = msg->ctrl;
     qp->peer_ctrl_key = msg->ctrl_key;
-    qp_free_address(qp);
 
     /* Post the receives only now, because a request that loses a race flushes its queue pair. */
     errno = tri_ib_post_first_receives(NULL, qp->handle, &qp->unposted,

@@ -73,9 +73,11 @@ typedef struct tri_uct_key {
 /* The wireup state of an endpoint that connects to the peer's endpoint. */
 typedef struct tri_uct_handshake {
     uint8_t device[TRI_UCT_PART_MAX];
-    tri_udp_address_t side;
+    tri_oob_address_t wireup;
+    uint64_t token;
+    bool has_theirs;
     tri_uct_wireup_msg_t ours;
-    tri_uct_wireup_msg_t theirs; /* version 0 until it arrives */
+    tri_uct_wireup_msg_t theirs;
 } tri_uct_handshake_t;
 
 typedef struct tri_uct_link {

@@ -84,7 +84,7 @@ static tri_status_t ep_connect_to_peer(tri_uct_link_t *link)
     tri_uct_handshake_t *handshake = link->handshake;
     tri_uct_log_t log;
 
-    tri_assert(0 != handshake->theirs.version && !handshake->ours.is_connected);
+    tri_assert(handshake->has_theirs && !handshake->ours.is_connected);
     tri_uct_log_catch(&log);
     const ucs_status_t status = uct_ep_connect_to_ep(
         link->ep, (const uct_device_addr_t *) handshake->device,
@@ -105,14 +105,16 @@ static void handshake_advance(tri_uct_link_t *link)
     const bool is_last = handshake->theirs.is_connected;
 
     tri_assert(NULL != link->ep);
-    if (0 != handshake->theirs.version && !handshake->ours.is_connected) {
+    if (handshake->has_theirs && !handshake->ours.is_connected) {
         if (TRI_OK != ep_connect_to_peer(link)) {
             return;
         }
     }
-    const tri_status_t status = tri_uct_wireup_send(&tri_uct_link_context(&link->core)->wireup,
-                                                    tri_link_peer(&link->core), &handshake->side,
-                                                    &handshake->ours, is_last);
+    tri_uct_context_t *context = tri_uct_link_context(&link->core);
+    const tri_uct_module_t *module = (const tri_uct_module_t *) context->core.device;
+    const tri_status_t status = tri_oob_call(&context->wireup.endpoint, tri_link_peer(&link->core),
+                                             &handshake->wireup, handshake->token, &handshake->ours,
+                                             sizeof(handshake->ours), module->connect_timeout);
     if (TRI_OK != status) {
         tri_uct_ep_fail(link, "the handshake", "out of memory");
     } else if (is_last) {
@@ -143,11 +145,9 @@ static void handshake_begin(tri_uct_link_t *link, const tri_uct_address_t *peer,
     }
     memcpy(handshake->device, peer->lanes[tri_link_lane(&link->core)].device,
            sizeof(handshake->device));
-    handshake->side = peer->side;
-    handshake->ours = (tri_uct_wireup_msg_t){.version = TRI_WIRE_VERSION,
-                                             .lane = tri_link_lane(&link->core),
-                                             .token = token,
-                                             .source_token = component->token,
+    handshake->wireup = peer->wireup;
+    handshake->token = token;
+    handshake->ours = (tri_uct_wireup_msg_t){.lane = tri_link_lane(&link->core),
                                              .source = component->runtime->self};
 
     const ucs_status_t status = uct_ep_get_address(link->ep,
@@ -219,15 +219,15 @@ void tri_uct_ep_handle_wireup(tri_uct_context_t *context, const tri_uct_wireup_e
     if (!tri_link_is_pending(&link->core) || link->is_broken) {
         return;
     }
-    if (event->has_timed_out) {
-        tri_uct_ep_fail(link, "the handshake",
-                        "no answer came over UDP within btl_*_connect_timeout");
+    if ('\0' != event->failure[0]) {
+        tri_uct_ep_fail(link, "the handshake", event->failure);
         return;
     }
 
     tri_uct_handshake_t *handshake = handshake_get(link);
     if (NULL != handshake
-        && (0 == handshake->theirs.version || msg->is_connected > handshake->theirs.is_connected)) {
+        && (!handshake->has_theirs || msg->is_connected > handshake->theirs.is_connected)) {
+        handshake->has_theirs = true;
         handshake->theirs = *msg;
         /* If there is no endpoint yet, the core is about to call tri_uct_connect. */
         if (NULL != link->ep) {

@@ -93,6 +93,18 @@ static void md_tune(uct_md_config_t *config)
     tunings_apply(config, verbs_layers, domain_tunings);
 }
 
+static void iface_set_port_range(uct_iface_config_t *config, const tri_component_t *component)
+{
+    char range[16];
+    uint16_t first;
+    uint16_t last;
+
+    if (tri_port_range(component, &first, &last)) {
+        snprintf(range, sizeof(range), "%u-%u", first, last);
+        tunings_apply(config, tcp_layers, (const tuning_t[]){{"TCP_", "PORT_RANGE", range}, {0}});
+    }
+}
+
 static void iface_tune(uct_iface_config_t *config, const tri_uct_resource_t *resource)
 {
     const tri_device_type_t device_type = resource->device_type;
@@ -144,6 +156,9 @@ static tri_status_t iface_open_handle(tri_uct_iface_t *iface, uct_worker_h worke
         return tri_uct_check(error, "reading UCX's settings", status);
     }
     iface_tune(config, resource);
+    if (NULL != context && TRI_DEVICE_TCP == resource->device_type) {
+        iface_set_port_range(config, context->core.device->component);
+    }
     status = uct_iface_open(iface->md, worker, &params, config, &iface->handle);
     uct_config_release(config);
     return tri_uct_check(error, "uct_iface_open", status);

@@ -54,11 +54,10 @@ static tri_status_t context_open_lanes(tri_uct_context_t *context, tri_uct_addre
 }
 
 /* Opens the interfaces in context->lanes. The caller stops and closes the context either way. */
-static tri_status_t context_start(tri_uct_context_t *context, const tri_component_t *component,
+static tri_status_t context_start(tri_uct_context_t *context, tri_component_t *component,
                                   tri_uct_error_t *error)
 {
-    const tri_uct_module_t *module = (tri_uct_module_t *) context->core.device;
-    tri_uct_address_t address = {.side.port = 0};
+    tri_uct_address_t address = {.wireup.port = 0};
 
     tri_uct_log_catch(&error->log);
     tri_status_t status = context_open_lanes(context, &address, error);
@@ -68,8 +67,7 @@ static tri_status_t context_start(tri_uct_context_t *context, const tri_componen
     }
     if (tri_uct_connects_endpoints(context->lanes[TRI_LANE_MESSAGES])
         || tri_uct_connects_endpoints(context->lanes[TRI_LANE_BULK])) {
-        status = tri_uct_wireup_start(&context->wireup, &context->core, component,
-                                      module->connect_timeout, &address.side);
+        status = tri_uct_wireup_start(&context->wireup, &context->core, component, &address.wireup);
     }
     if (TRI_OK != status) {
         snprintf(error->log.first_error, sizeof(error->log.first_error), "%s", strerror(errno));
@@ -340,6 +338,7 @@ void tri_uct_module_open(tri_component_t *component, const tri_uct_params_t *par
     }
     tri_uct_log_retain();
     module->core.transport = &transport;
+    module->core.component = component;
     module->core.workers[0] = &module->first.core;
     module->first.core.device = &module->core;
     module->connect_timeout = params->connect_timeout;
@@ -350,10 +349,10 @@ void tri_uct_module_open(tri_component_t *component, const tri_uct_params_t *par
             &module->first.ifaces[rdma == messages ? TRI_LANE_MESSAGES : TRI_LANE_BULK];
         module->first.lanes[TRI_LANE_BULK]->resource = *rdma;
     }
+    describe_network(&module->core.caps, messages, rdma);
     if (TRI_OK != context_start(&module->first, component, &error)) {
         goto close_module;
     }
-    describe_network(&module->core.caps, messages, rdma);
     describe_messages(module, component);
     module->core.caps.contexts = tri_max_contexts(component, SIZE_MAX);
     if (TRI_DEVICE_RDMA == messages->device_type) {

@@ -88,8 +88,7 @@ static void request_report_completion(tri_request_t *request)
 
 static TRI_NOINLINE int poll_wireup(tri_uct_context_t *context)
 {
-    tri_uct_wireup_event_t *event = tri_uct_wireup_collect(&context->wireup,
-                                                           &context->core.counters.packets_dropped);
+    tri_uct_wireup_event_t *event = tri_uct_wireup_collect(&context->wireup);
     int count = 0;
 
     for (tri_uct_wireup_event_t *next; NULL != event; event = next, count++) {

@@ -16,7 +16,6 @@
 
 #include <stdarg.h>
 #include <stdatomic.h>
-#include <sys/socket.h>
 #include <sys/uio.h>
 
 #include "util/param.h"
@@ -79,6 +78,8 @@ typedef struct tri_settings {
     size_t drain_timeout_ms;
     size_t probe_timeout_ms;
     size_t peer_timeout_ms;
+    size_t port_min;
+    size_t port_range;
     size_t verbose;
     size_t ignored;
     bool software_rma;
@@ -105,7 +106,8 @@ struct tri_component {
     mca_btl_base_component_t *btl;
     tri_address_key_t address_key;
     struct tri_address_list *addresses; /* as published */
-    struct tri_probe_server *probe_server;
+    struct tri_oob *oob;                /* the process's */
+    struct tri_rail_maps *rail_maps;
     struct tri_osc *osc;
     const char *reason_against_windows; /* NULL if it offers them */
     bool has_started;
@@ -177,13 +179,15 @@ struct tri_device {
     tri_caps_t caps;
     _Atomic(tri_worker_t *) workers[TRI_MAX_CONTEXTS]; /* the first; the core stores the others */
 
-    /* The core sets these when the device is added. */
     tri_component_t *component;
+
+    /* The core sets these when the device is added. */
     tri_module_t *module;
     unsigned index; /* of its entry in the published addresses */
     uint32_t exclusivity;
     uint32_t bandwidth;
     bool is_for_windows_alone;
+    bool is_closed_to_tcp; /* as in tri_address_entry_t */
     tri_socket_address_t keepalive_address;
 };
 
@@ -588,24 +592,63 @@ typedef struct tri_ucm_range {
     size_t size;
 } tri_ucm_range_t;
 
-/* ---- Calls up: UDP datagrams, for connection details ---- */
+/* ---- Calls up: the control service, for connection details ---- */
 
-typedef struct tri_udp_sender {
-    struct sockaddr_storage address;
-    socklen_t length;
-} tri_udp_sender_t;
+typedef struct tri_oob_endpoint tri_oob_endpoint_t;
 
-/* Returns a non-blocking socket, or -1 with errno set. */
-TRI_API int tri_udp_open(tri_udp_address_t *address);
+typedef struct tri_oob_body {
+    size_t length;
+    _Alignas(TRI_WIRE_ALIGN) uint8_t bytes[TRI_OOB_BODY_MAX];
+} tri_oob_body_t;
 
-/* Sends to each of the peer's addresses. Any or all may be lost. */
-TRI_API void tri_udp_send(int socket, const tri_udp_address_t *to, const void *datagram,
-                          size_t size);
+/* Takes requests from the processes that know our token. Its calls come one at a time, mostly on
+ * OPAL's event thread, and so even while the rank is outside MPI. They must take no context's lock.
+ */
+struct tri_oob_endpoint {
+    /* Fills in the reply. With TRI_AGAIN the peer asks again. TRI_FAILED counts a dropped packet
+     * too. */
+    tri_status_t (*on_request)(tri_oob_endpoint_t *endpoint, const tri_oob_body_t *request,
+                               tri_oob_body_t *reply);
 
-/* Returns the datagram's true length, or -1 if none waits. */
-TRI_API ssize_t tri_udp_receive(int socket, void *datagram, size_t size, tri_udp_sender_t *from);
-TRI_API void tri_udp_reply(int socket, const tri_udp_sender_t *to, const void *datagram,
-                           size_t size);
+    /* Ends a tri_oob_call, with either the reply or the cause of its failure. */
+    void (*on_reply)(tri_oob_endpoint_t *endpoint, tri_name_t peer, const tri_oob_body_t *request,
+                     const tri_oob_body_t *reply, const char *failure);
+
+    /* The rest is the core's, and starts zeroed. */
+    struct tri_oob *oob;
+    tri_oob_endpoint_t *next;
+    uint16_t id;
+};
+
+/* Gives the address to publish. `first_host` may be NULL. Calls tri_skip_device if it fails. */
+TRI_API tri_status_t tri_oob_open(tri_oob_endpoint_t *endpoint, tri_component_t *component,
+                                  const tri_ip_t *first_host, tri_oob_address_t *address);
+
+/* Drops the endpoint's calls and waits for a callback that is running, so hold no lock that one
+ * takes. The endpoint need not be open. */
+TRI_API void tri_oob_close(tri_oob_endpoint_t *endpoint);
+
+/* Sends a request, which may arrive more than once. It fails if the peer's kernel has not taken it
+ * within the timeout. After that it waits for as long as the peer's process lives. Fails now only
+ * without memory. */
+TRI_API tri_status_t tri_oob_call(tri_oob_endpoint_t *endpoint, tri_name_t peer,
+                                  const tri_oob_address_t *to, uint64_t token, const void *request,
+                                  size_t length, size_t timeout_ms);
+
+/* ---- Calls up: TCP ports for a library's listener ---- */
+
+/* Gives the ports that port_min and port_range allow. Returns false if any port will do. */
+TRI_API bool tri_port_range(const tri_component_t *component, uint16_t *first, uint16_t *last);
+
+/* Finds a free port in the range, and returns a socket that keeps other ranks from finding it too.
+ * A library can still bind the port, and the caller then closes the socket. Returns -1 with errno
+ * set. */
+TRI_API int tri_port_reserve(const tri_component_t *component, const tri_ip_t *ip, uint16_t *port);
+
+#define TRI_WIDEN_PORT_RANGE                                                                    \
+    "widen btl_*_port_range, or btl_tcp_port_range_v4 if that sets the range: each rank needs " \
+    "one "                                                                                      \
+    "port, and one more for each TCP or iWARP device and context"
 
 /* ---- The MCA component ---- */
 

@@ -8,7 +8,7 @@
 
 #include "util/base.h"
 
-#define TRI_WIRE_VERSION UINT32_C(6)
+#define TRI_WIRE_VERSION UINT32_C(7)
 #define TRI_WIRE_ALIGN ((size_t) 8)
 
 enum {
@@ -244,7 +244,40 @@ typedef struct tri_ofi_rkey {
     uint64_t base; /* subtracted from an address, for providers that take offsets */
 } tri_ofi_rkey_t;
 
-/* ---- Cards: what a process publishes. A header, then each module's entry and address. ---- */
+/* ---- The control service: each TCP connection carries at most one request and its reply ---- */
+
+enum {
+    TRI_OOB_HOSTS = 6,
+    TRI_OOB_BODY_MAX = 256,
+    TRI_OOB_PING = 0, /* the endpoint that ignores its request's body, and gives an empty reply */
+};
+
+typedef struct tri_ip {
+    uint8_t version; /* 4, 6, or 0 for a device that IP does not address */
+    uint8_t prefix;
+    uint8_t bytes[16];
+} tri_ip_t;
+
+typedef struct tri_socket_address {
+    uint16_t port; /* 0 if there is none */
+    tri_ip_t ip;
+} tri_socket_address_t;
+
+typedef struct tri_oob_address {
+    uint16_t port; /* at each of `hosts`; 0 if there is no such endpoint */
+    uint16_t endpoint;
+    tri_ip_t hosts[TRI_OOB_HOSTS]; /* until one of version 0 */
+} tri_oob_address_t;
+
+/* Precedes the body of a request or a reply. */
+typedef struct tri_oob_header {
+    uint64_t token; /* of the process that serves the request */
+    uint32_t version;
+    uint16_t endpoint;
+    uint16_t length; /* of the body; 0 in a ping, whose padding follows uncounted */
+} tri_oob_header_t;
+
+/* ---- What a component publishes: a header, then each module's entry and address ---- */
 
 /* What containers may separate between two processes of one host. */
 typedef enum tri_isolation {
@@ -272,26 +305,15 @@ typedef struct tri_address_header {
     uint64_t token;
     uint64_t host_id;
     uint32_t isolation[TRI_ISOLATION_KINDS]; /* each is equal in the processes that share it */
+    tri_oob_address_t rail_maps;             /* takes proposals */
 } tri_address_header_t;
 
 /* Slowest first. */
-typedef enum tri_medium {
+typedef enum tri_device_type {
     TRI_DEVICE_TCP = 1,
     TRI_DEVICE_RDMA,
     TRI_DEVICE_MEMORY,
 } tri_device_type_t;
-
-typedef struct tri_ip {
-    uint8_t version; /* 4, 6, or 0 for a device that IP does not address */
-    uint8_t prefix;
-    uint8_t bytes[16];
-} tri_ip_t;
-
-/* A TCP port that takes connections for as long as its module lives. No bytes cross it. */
-typedef struct tri_socket_address {
-    uint16_t port; /* 0 if there is none */
-    tri_ip_t ip;
-} tri_socket_address_t;
 
 typedef struct tri_address_entry {
     char protocol[TRI_PROTOCOL_NAME_MAX];
@@ -308,42 +330,27 @@ typedef struct tri_address_entry {
     uint8_t device_type;
     uint8_t host_only;
     tri_ip_t ip;
-    tri_socket_address_t keepalive;
-    uint8_t must_share;    /* a bit for each tri_isolation_t that would break the path */
-    uint8_t should_share;  /* and for each that makes it the last resort */
-    uint8_t yields_to_tcp; /* if both do, btl/tcp gets their messages where it will work */
-    uint8_t reserved;
+    tri_socket_address_t keepalive; /* no port if the process wants no keepalive probes */
+    uint8_t must_share;             /* a bit for each tri_isolation_t that would break the path */
+    uint8_t should_share;           /* and for each that makes it the last resort */
+    uint8_t yields_to_tcp;          /* if both do, btl/tcp gets their messages where it will work */
+    uint8_t
+        is_closed_to_tcp; /* the site keeps TCP off its interface, so probes there carry no bytes */
 } tri_address_entry_t;
 
-/* ---- Probes: UDP datagrams that find which interfaces connect two processes ---- */
+/* ---- The rail map: which devices two processes use for each other ---- */
 
-/* For each module of the process with the lower name, its partner or TRI_NO_MODULE. */
+/* For each module of the process with the lower name, the other's module or TRI_NO_MODULE. */
 typedef struct tri_rail_map {
     uint8_t remote_module[TRI_MAX_MODULES];
 } tri_rail_map_t;
 
-typedef enum tri_probe_kind {
-    TRI_PROBE_PING = 1,
-    TRI_PROBE_PROPOSAL, /* the answer holds the pairing in force */
-    TRI_PROBE_REPLY = 0x80,
-} tri_probe_kind_t;
-
-typedef struct tri_probe {
-    uint64_t token; /* the answering process's */
+/* A control request. Its reply has the same form, and holds the first map that its source recorded.
+ */
+typedef struct tri_rail_proposal {
     tri_name_t source;
-    uint32_t kind;
-    uint32_t path; /* the asker's index of this pair of interfaces */
     tri_rail_map_t rail_map;
-} tri_probe_t;
-
-/* ---- The side channel: UDP, for connection details, over any network that joins two hosts ---- */
-
-enum { TRI_UDP_HOSTS = 6 };
-
-typedef struct tri_udp_address {
-    uint16_t port; /* at each of `hosts`; 0 if there is no side channel */
-    tri_ip_t hosts[TRI_UDP_HOSTS];
-} tri_udp_address_t;
+} tri_rail_proposal_t;
 
 /* ---- UCT: a module's address, and the handshake of endpoints that connect to each other ---- */
 
@@ -357,18 +364,15 @@ typedef struct tri_uct_iface_address {
 
 typedef struct tri_uct_address {
     tri_uct_iface_address_t lanes[TRI_UCT_LANES];
-    tri_udp_address_t side;
+    tri_oob_address_t wireup;
 } tri_uct_address_t;
 
-/* A wireup message carries its source's whole state, so it may be repeated or reordered. */
+/* A control request, with an empty reply. It carries its source's whole state, so it may be
+ * repeated or reordered. */
 typedef struct tri_uct_wireup_msg {
-    uint32_t version;
-    uint8_t is_ack; /* acknowledges the message with this lane and is_connected */
     uint8_t lane;
     uint8_t is_connected; /* the source's endpoint is connected to ours */
-    uint8_t reserved;
-    uint64_t token; /* the receiver's */
-    uint64_t source_token;
+    uint8_t reserved[6];
     tri_name_t source;
     uint8_t endpoint[TRI_UCT_PART_MAX];
 } tri_uct_wireup_msg_t;
@@ -378,8 +382,8 @@ typedef struct tri_uct_wireup_msg {
 typedef struct tri_ib_address {
     uint16_t rdmacm_port; /* at `ip`; 0 if the module does not use rdmacm */
     tri_ip_t ip;
-    tri_udp_address_t side; /* for OOB handshakes */
-    uint8_t mtu;            /* the largest that the module takes, as an enum ibv_mtu */
+    tri_oob_address_t oob;
+    uint8_t mtu; /* the largest that the module takes, as an enum ibv_mtu */
     uint8_t reserved;
 } tri_ib_address_t;
 
@@ -411,7 +415,7 @@ typedef struct tri_ib_cm_msg {
     uint8_t reserved[3];
 } tri_ib_cm_msg_t;
 
-/* The handshake without rdmacm, as one UDP datagram. */
+/* The handshake without rdmacm, as a control request and its reply. */
 typedef struct tri_ib_oob_msg {
     tri_ib_cm_msg_t msg;
     uint32_t qp_number;
@@ -470,14 +474,14 @@ typedef struct tri_ib_ctrl_updates {
 
 _Static_assert(24 == sizeof(tri_ib_frag_header_t) && 40 == sizeof(tri_ib_ctrl_updates_t),
                "the ring's structures have no hidden padding");
-_Static_assert(654 == sizeof(tri_uct_address_t) && 160 == sizeof(tri_uct_wireup_msg_t),
+_Static_assert(656 == sizeof(tri_uct_address_t) && 144 == sizeof(tri_uct_wireup_msg_t),
                "the UCT structures have no hidden padding");
 _Static_assert(56 == sizeof(tri_ib_cm_msg_t) && 80 == sizeof(tri_ib_oob_msg_t)
-                   && 132 == sizeof(tri_ib_address_t),
+                   && 134 == sizeof(tri_ib_address_t),
                "the verbs structures have no hidden padding");
 _Static_assert(24 == sizeof(tri_packet_header_t) && 8 == sizeof(tri_record_header_t)
-                   && 48 == sizeof(tri_rma_header_t) && 48 == sizeof(tri_address_header_t)
-                   && 96 == sizeof(tri_address_entry_t) && 40 == sizeof(tri_probe_t),
+                   && 48 == sizeof(tri_rma_header_t) && 160 == sizeof(tri_address_header_t)
+                   && 96 == sizeof(tri_address_entry_t) && 16 == sizeof(tri_oob_header_t),
                "wire structures have no hidden padding");
 _Static_assert(160 == sizeof(tri_summary_header_t), "a summary has no hidden padding");
 _Static_assert(24 == sizeof(tri_atomic_t) && 144 == sizeof(tri_window_handle_t),

@@ -11,6 +11,7 @@ void tri_component_init(tri_component_t *component, tri_process_t *process, tri_
                                    .runtime = runtime,
                                    .settings = *settings,
                                    .process = process,
+                                   .oob = &process->oob,
                                    .btl = btl,
                                    .address_key = {btl->btl_version.mca_component_name, 1}};
     if (TRI_OK != tri_process_retain(process, runtime)) {
@@ -77,7 +78,7 @@ void tri_component_remove_module(tri_component_t *component, tri_module_t *modul
         tri_osc_stop(component);
         tri_process_remove_component(component);
     }
-    tri_probe_server_stop(component);
+    tri_rail_maps_close(component);
     tri_addresses_destroy(component);
 }
 
@@ -91,12 +92,17 @@ static void remove_all_modules(tri_component_t *component)
 
 static tri_status_t publish_component(tri_component_t *component)
 {
-    if (TRI_OK != tri_osc_create(component) || TRI_OK != tri_probe_server_start(component)) {
+    if (TRI_OK != tri_osc_create(component)) {
         tri_skip_for_no_memory(component);
         return TRI_FAILED;
     }
     for (size_t i = 0; i < component->module_count; i++) {
-        tri_module_listen(component->modules[i]);
+        if (TRI_OK != tri_module_listen(component->modules[i])) {
+            return TRI_FAILED;
+        }
+    }
+    if (TRI_OK != tri_rail_maps_open(component)) {
+        return TRI_FAILED;
     }
     if (TRI_OK != tri_addresses_publish(component)) {
         tri_skip_device(component, TRI_SKIP_ERROR, NULL,

@@ -29,6 +29,9 @@ static struct {
     tri_mca_component_t *loadable;
     char names[TRI_PRIORITIES * MCA_BASE_MAX_COMPONENT_NAME_LEN]; /* of all that have registered */
 
+    size_t port_min; /* as set for any of them */
+    size_t port_range;
+
     /* For require_rdma, from the components that have had their turn to start. */
     bool has_rdma;
     char **skip_messages;
@@ -72,6 +75,10 @@ int tri_mca_register(tri_mca_component_t *mca)
     shared.options = tri_job_options_read(&registrar);
     mca->settings.report = shared.options.report;
     mca->settings.require_rdma = shared.options.require_rdma;
+    if (0 != mca->settings.port_min || 0 != mca->settings.port_range) {
+        shared.port_min = mca->settings.port_min;
+        shared.port_range = mca->settings.port_range;
+    }
     tri_list_add(shared.names, sizeof(shared.names), version->mca_component_name);
     if (NULL != mca->load_library) {
         add_loadable(mca);
@@ -213,6 +220,50 @@ static void check_require_rdma(const tri_component_t *component)
     shared.has_rdma = false;
 }
 
+static size_t btl_tcp_setting(const char *name)
+{
+    char *text = tri_user_value(name);
+    uint64_t number = 0;
+
+    if (NULL == text || !tri_parse_number(tri_word_of(text), &number)) {
+        number = 0;
+    }
+    free(text);
+    return tri_min(number, UINT16_MAX);
+}
+
+/* btl/tcp needs a port for each rank of the host, and fails without. So we leave it the first of
+ * its range. */
+static tri_status_t inherit_port_range(tri_component_t *component)
+{
+    const size_t ranks = component->runtime->local_peers + 1;
+    tri_settings_t *settings = &component->settings;
+
+    if (0 != settings->port_min || 0 != settings->port_range) {
+        return TRI_OK;
+    }
+    settings->port_min = shared.port_min;
+    settings->port_range = shared.port_range;
+    if (0 != settings->port_min || 0 != settings->port_range) {
+        return TRI_OK;
+    }
+    settings->port_min = btl_tcp_setting("btl_tcp_port_min_v4");
+    settings->port_range = btl_tcp_setting("btl_tcp_port_range_v4");
+    if (0 == settings->port_min || 0 == settings->port_range
+        || !tri_selection_allows(opal_btl_base_framework.framework_selection, "tcp")) {
+        return TRI_OK;
+    }
+    if (settings->port_range > ranks && settings->port_min + ranks <= UINT16_MAX) {
+        settings->port_min += ranks;
+        settings->port_range -= ranks;
+        return TRI_OK;
+    }
+    tri_skip_device(component, TRI_SKIP_ERROR, NULL, TRI_WIDEN_PORT_RANGE,
+                    "btl/tcp needs all %zu ports of its range for the ranks of this host",
+                    settings->port_range);
+    return TRI_FAILED;
+}
+
 static void init_component(tri_mca_component_t *mca)
 {
     tri_component_t *component = &mca->component;
@@ -247,7 +298,7 @@ mca_btl_base_module_t **tri_mca_init(tri_mca_component_t *mca, int *module_count
     } else if (NULL != idle_reason) {
         tri_skip_device(component, TRI_SKIP_BY_CHOICE, NULL, NULL, "%s", idle_reason);
         tri_modex_publish_absence(component);
-    } else {
+    } else if (TRI_OK == inherit_port_range(component)) {
         open_devices(mca);
     }
     const tri_status_t status = tri_component_start(component);

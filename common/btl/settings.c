@@ -125,13 +125,21 @@ const tri_param_t tri_settings_params[] = {
      "has yet to take them (0: only handover_window)",
      2 * TRI_MIB, .max = 64 * TRI_MIB},
     {"probe_timeout", SETTING(probe_timeout_ms), TRI_PARAM_NUMBER, 5,
-     "Milliseconds to wait for any interface of a peer with several to answer a UDP probe "
+     "Milliseconds to wait for any interface of a peer with several to answer a probe "
      "(0: send no probes and choose by subnet)",
      10000, .max = HOUR_MS},
     {"peer_timeout", SETTING(peer_timeout_ms), TRI_PARAM_NUMBER, 3,
      "Milliseconds within which a dead peer or link is reported; a peer that computes is never "
      "taken for dead (0: leave it to the transport)",
      30000, .max = (size_t) 24 * HOUR_MS},
+    {"port_min", SETTING(port_min), TRI_PARAM_NUMBER, 2,
+     "First TCP port on which Trident and its libraries may listen (0: btl_tcp_port_min_v4 if that "
+     "is set, otherwise any port). Set for one component, it holds for all",
+     .max = UINT16_MAX},
+    {"port_range", SETTING(port_range), TRI_PARAM_NUMBER, 2,
+     "Number of TCP ports from port_min on (0: btl_tcp_port_range_v4 if port_min is not set "
+     "either, otherwise up to 65535)",
+     .max = UINT16_MAX + 1},
     {"drain_timeout", SETTING(drain_timeout_ms), TRI_PARAM_NUMBER, 6,
      "Milliseconds that finalize waits for peers to take what was sent to them", 10000,
      .max = HOUR_MS},

@@ -1,49 +1,167 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Sockets of our own, beside the transports: listeners, keepalive probes and UDP. */
+/*
+ * The control service: one TCP port for each process, beside the transports. docs/protocol.md
+ * describes it.
+ *
+ * The kernel accepts a connection and its request for a process that computes, is starved or is
+ * stopped, and refuses them for one that has ended. Probes rely on that alone. Calls wait for a
+ * reply.
+ */
 #ifndef TRI_OOB_H
 #define TRI_OOB_H
+
+#include <pthread.h>
 
 #include "../diag/diag.h"
 #include "../util/ip.h"
 
-/* ---- udp.c; transport.h has the rest ---- */
+/* ---- service.c; transport.h has the rest ---- */
 
-/* A socket that OPAL's event thread serves, so that a rank outside MPI still does. All zeroes is
- * one that does not listen. */
-typedef struct tri_listener {
+enum {
+    TRI_OOB_INBOUND_MAX = 64,    /* connections whose request is not whole yet */
+    TRI_OOB_CONNECTING_MAX = 32, /* calls that no peer's kernel has taken yet */
+    TRI_OOB_LOCAL_IPS_MAX = 64,
+};
+
+/* A request or a reply, as it arrives. */
+typedef struct tri_oob_message {
+    size_t received;
+    tri_oob_header_t header;
+    tri_oob_body_t body;
+} tri_oob_message_t;
+
+/* What each event of the service's epoll set points to. */
+typedef struct tri_oob_socket {
+    int descriptor; /* -1 if closed */
+    void (*on_ready)(struct tri_oob *oob, struct tri_oob_socket *socket);
+} tri_oob_socket_t;
+
+typedef struct tri_oob_inbound {
+    tri_oob_socket_t socket;
+    uint64_t deadline_ns;
+    tri_oob_message_t request;
+} tri_oob_inbound_t;
+
+/* Starts zeroed but for the token, and listens from the first tri_oob_start. */
+typedef struct tri_oob {
+    uint64_t token;
+    uint16_t port;            /* 0 until it listens */
+    _Atomic uint64_t dropped; /* requests that lacked the token or were malformed */
+    struct tri_oob_service *service;
+} tri_oob_t;
+
+typedef struct tri_oob_service {
     opal_event_base_t *events;
     opal_event_t *event;
-    int socket;
-    uint16_t port;
-} tri_listener_t;
+    int epoll;
+    tri_oob_socket_t listener;
+    tri_oob_socket_t timer;
+    size_t local_ip_count;
+    tri_ip_t local_ips[TRI_OOB_LOCAL_IPS_MAX];
+    bool is_closed_to_tcp[TRI_OOB_LOCAL_IPS_MAX];
+    tri_ip_t hosts[TRI_OOB_HOSTS]; /* the local addresses that we publish */
 
-typedef void (*tri_listener_fn_t)(int socket, short events, void *argument);
+    /* This is held across the endpoints' callbacks, and guards all down to the next lock. */
+    pthread_mutex_t lock;
+    tri_oob_endpoint_t *endpoints;
+    uint16_t last_id;
+    bool accepts_later; /* accept has failed for a shortage */
+    tri_oob_inbound_t *inbound[TRI_OOB_INBOUND_MAX];
+    struct tri_oob_call *calls;
+    size_t connecting;
+    tri_ip_t last_reached;
 
-/* Takes the socket over, which may be -1. The port stays 0 if it cannot listen. */
-void tri_listener_start(tri_listener_t *listener, int socket, tri_listener_fn_t serve,
-                        void *argument);
+    /* This guards the rest and the timer. No other lock is taken under it. */
+    pthread_mutex_t queue_lock;
+    struct tri_oob_call *first_queued;
+    struct tri_oob_call *last_queued;
+} tri_oob_service_t;
 
-/* Waits for a call that is running. */
-void tri_listener_stop(tri_listener_t *listener);
+/* Listens, unless the process does already. Sets errno if it fails. Call it during init. */
+tri_status_t tri_oob_start(const tri_component_t *component);
+void tri_oob_explain_failure(tri_component_t *component, int error);
 
-/*
- * ---- keepalive.c ----
- *
- * A keepalive listener is a listening TCP socket, and a keepalive probe is a connect to it. The
- * kernel answers for a process that computes, is starved or is stopped in a debugger, and refuses
- * for one that has ended.
+/* Close the endpoints first. */
+void tri_oob_stop(tri_oob_t *oob);
+
+/* Serves every request that the kernel has acknowledged so far, in the calling thread. */
+void tri_oob_serve(tri_oob_t *oob);
+
+/* Refuses all further connections, so that peers take us for dead. */
+void tri_oob_refuse(const tri_oob_t *oob);
+
+/* Whether this host holds the address, so that a connection to it would not leave the host. */
+bool tri_oob_is_local(const tri_oob_t *oob, const tri_ip_t *ip);
+
+/* Whether btl_tcp_if_include or btl_tcp_if_exclude forbids the interface of this local address. */
+bool tri_oob_is_closed_to_tcp(const tri_oob_t *oob, const tri_ip_t *ip);
+
+/* For call.c. Adds the socket to the epoll set, or changes its events. */
+tri_status_t tri_oob_watch(tri_oob_service_t *service, tri_oob_socket_t *socket, uint32_t events);
+void tri_oob_close_socket(tri_oob_service_t *service, tri_oob_socket_t *socket);
+
+/* Needs the queue's lock. The delay is under a second. */
+void tri_oob_set_timer(const tri_oob_service_t *service, uint64_t delay_ns);
+
+/* ---- call.c: all need the service's lock ---- */
+
+/* Starts queued calls, and goes on with those whose attempt has run out of time. */
+void tri_oob_calls_advance(tri_oob_t *oob);
+void tri_oob_calls_cancel(tri_oob_service_t *service, const tri_oob_endpoint_t *endpoint);
+
+/* ---- socket.c; transport.h has the rest ---- */
+
+/* Each returns a non-blocking socket, or -1 with errno set. `from` may be NULL. */
+int tri_socket_listen(const tri_component_t *component, uint16_t *port);
+int tri_socket_connect(const tri_ip_t *from, const tri_socket_address_t *to);
+
+/* Returns 0 once connected, EINPROGRESS if it still may be, or else why it is not. */
+int tri_socket_connect_result(int socket);
+
+/* Writes a whole message to a new connection, whose buffer has room for it. Sets errno if it fails.
  */
+tri_status_t tri_socket_send(int socket, const tri_oob_header_t *header, const void *body,
+                             size_t length);
 
-/* Leaves the port 0, with errno set, if it cannot listen. */
-void tri_keepalive_listen(tri_listener_t *listener, const tri_ip_t *ip);
+/* Reads what has come of a message. Fails with EPROTO if the header is wrong. */
+tri_status_t tri_socket_receive(int socket, uint64_t token, tri_oob_message_t *message);
 
-/* Refuses all further probes, so that peers take us for dead. */
-void tri_keepalive_refuse(const tri_listener_t *listener);
+/* These errors say nothing about the peer. */
+bool tri_socket_error_is_shortage(int error);
 
-/* Returns the probe's socket, or -1 with errno set. */
-int tri_keepalive_probe_start(const tri_ip_t *from, const tri_socket_address_t *to);
+/* ---- probe.c: a connection that its owner advances, and that needs only the peer's kernel ---- */
 
-/* Returns 0 if the peer has answered, EINPROGRESS if it still may, or else why it did not. */
-int tri_keepalive_probe_result(int socket);
+typedef enum tri_probe_state {
+    TRI_PROBE_FAILED,
+    TRI_PROBE_CONNECTING,
+    TRI_PROBE_CONNECTED,    /* final if it has no request */
+    TRI_PROBE_ACKNOWLEDGED, /* the peer's kernel has the whole request */
+    TRI_PROBE_ANSWERED,     /* so the process is the one whose token we gave */
+} tri_probe_state_t;
+
+typedef struct tri_probe {
+    /* The owner sets these. With no version in the header it sends nothing. A ping fills one frame
+     * of the largest size. */
+    tri_oob_header_t header;
+    const void *body;
+
+    tri_probe_state_t state;
+    int error; /* if it has failed */
+    int socket;
+} tri_probe_t;
+
+void tri_probe_start(tri_probe_t *probe, const tri_ip_t *from, const tri_socket_address_t *to);
+
+/* Never waits. Returns the state. */
+tri_probe_state_t tri_probe_advance(tri_probe_t *probe);
+void tri_probe_close(tri_probe_t *probe);
+
+TRI_INLINE tri_oob_header_t tri_oob_header(uint64_t token, uint16_t endpoint, size_t length)
+{
+    return (tri_oob_header_t){token, TRI_WIRE_VERSION, endpoint, (uint16_t) length};
+}
+
+/* What a firewall must admit, for the remedy of a control port that gives no answer. */
+#define TRI_OPEN_PORTS "set btl_*_port_min and btl_*_port_range to TCP ports that it admits"
 
 #endif

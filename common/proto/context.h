@@ -89,7 +89,7 @@ enum { TRI_KEEPALIVE_PROBES_MAX = 32 };
 
 typedef struct tri_keepalive_probe {
     tri_stream_t *stream;
-    int socket;
+    tri_probe_t connection;
     bool is_first; /* made before we connected */
     uint32_t sent;
     uint64_t deadline;

@@ -59,15 +59,15 @@ static void sleep_ms(uint64_t duration)
 static int probe_peer(const tri_module_t *module, const tri_socket_address_t *address,
                       size_t wait_ms)
 {
-    const int socket = tri_keepalive_probe_start(&module->device->keepalive_address.ip, address);
+    tri_probe_t probe = {.state = TRI_PROBE_FAILED};
 
-    if (socket < 0) {
-        return errno;
+    tri_probe_start(&probe, &module->device->keepalive_address.ip, address);
+    if (TRI_PROBE_CONNECTING == probe.state) {
+        (void) poll(&(struct pollfd){probe.socket, POLLOUT, 0}, 1, (int) wait_ms);
     }
-    (void) poll(&(struct pollfd){socket, POLLOUT, 0}, 1, (int) wait_ms);
-    const int result = tri_keepalive_probe_result(socket);
-    close(socket);
-    return result;
+    const tri_probe_state_t state = tri_probe_advance(&probe);
+    tri_probe_close(&probe);
+    return TRI_PROBE_CONNECTING == state ? EINPROGRESS : probe.error;
 }
 
 static bool peer_refuses_probes(const tri_module_t *module, const tri_socket_address_t *address)
@@ -194,7 +194,7 @@ void tri_worker_fail_for_shortage(tri_worker_t *worker, const tri_shortage_t *sh
         return;
     }
     /* The peer then waits for the launcher, and does not blame the network. */
-    tri_keepalive_refuse(&module->keepalive_listener);
+    tri_oob_refuse(module->component->oob);
     tri_warn(module->component, module->caps.name, shortage->remedy,
              "rank %u cannot connect to a peer: %s", tri_name_rank(runtime->self), shortage->cause);
     runtime->end_job(runtime, shortage->cause);
@@ -246,7 +246,7 @@ static void TRI_PRINTF(2, 0)
     context->worker->has_failed = true;
     tri_streams_visit(context, fail_with_context, NULL);
     if (0 == context->index) {
-        tri_keepalive_refuse(&context->module->keepalive_listener);
+        tri_oob_refuse(context->module->component->oob);
     }
     if (0 == context->stream_sets.count) {
         explain_context_failure(context);

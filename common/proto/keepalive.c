@@ -7,7 +7,6 @@
  * only while we progress, so neither a long computation nor a suspended job makes a peer look dead.
  */
 #include <errno.h>
-#include <unistd.h>
 
 #include "stream.h"
 
@@ -25,6 +24,8 @@ enum {
     /* The most that one tick counts for, however late it comes. */
     TICK_WEIGHT_MAX = 4,
 };
+
+enum { PINGS_BEFORE_WARNING = 2 };
 
 typedef struct tick {
     unsigned weight;
@@ -54,25 +55,18 @@ static void note_peer_alive(tri_keepalive_t *keepalive)
     keepalive->error = 0;
 }
 
-/* These errors say nothing about the peer. */
-static bool is_our_shortage(int error)
-{
-    return EMFILE == error || ENFILE == error || ENOMEM == error || ENOBUFS == error
-           || EADDRINUSE == error || EAGAIN == error;
-}
-
 static void note_probe_result(const tri_keepalive_probe_t *probe, int error)
 {
     tri_keepalive_t *keepalive = tri_stream_keepalive(probe->stream);
 
-    keepalive->stage = TRI_PROBE_NONE;
+    keepalive->stage = TRI_KEEPALIVE_NONE;
     if (0 == error) {
         note_peer_alive(keepalive);
         keepalive->is_reachable = true;
         keepalive->probed = probe->sent;
         return;
     }
-    if (is_our_shortage(error)) {
+    if (tri_socket_error_is_shortage(error)) {
         keepalive->error = 0;
         keepalive->misses = 0;
     } else {
@@ -81,36 +75,95 @@ static void note_probe_result(const tri_keepalive_probe_t *probe, int error)
     }
     if (ECONNREFUSED == error) {
         add_saturating(&keepalive->refusals, 1);
-        keepalive->had_ended |= probe->is_first;
+        keepalive->had_ended = keepalive->had_ended || probe->is_first;
     } else {
         keepalive->refusals = 0;
     }
 }
 
+/* The peer's kernel took the connection, and no frame of the largest size. */
+static void note_lost_ping(tri_stream_t *stream)
+{
+    const tri_module_t *module = stream->context->module;
+    tri_keepalive_t *keepalive = tri_stream_keepalive(stream);
+    char address[64];
+
+    keepalive->stage = TRI_KEEPALIVE_NONE;
+    keepalive->unanswered = 0;
+    keepalive->error = 0;
+    keepalive->pings_left--;
+    if (0 != keepalive->pings_left) {
+        return;
+    }
+    tri_ip_format(&keepalive->address.ip, address, sizeof(address));
+    tri_warn(
+        module->component, module->caps.name,
+        "give the hosts and every switch between them the same MTU, or exclude this interface",
+        "small packets reach %s and large ones vanish, so messages to that host may never arrive",
+        address);
+}
+
 static void send_probe(tri_detector_t *detector, tri_stream_t *stream)
 {
-    const tri_ip_t *from = &stream->context->module->device->keepalive_address.ip;
-    const tri_keepalive_probe_t probe = {
-        .stream = stream,
-        .is_first = TRI_STREAM_IDLE == stream->state,
-        .sent = sent_on_both_lanes(stream),
-        .deadline = tri_now_ns() + PROBE_TIMEOUT_NS,
-        .socket = tri_keepalive_probe_start(from, &tri_stream_keepalive(stream)->address)};
+    tri_keepalive_t *keepalive = tri_stream_keepalive(stream);
+    tri_keepalive_probe_t probe = {.stream = stream,
+                                   .is_first = TRI_STREAM_IDLE == stream->state,
+                                   .sent = sent_on_both_lanes(stream),
+                                   .deadline = tri_now_ns() + PROBE_TIMEOUT_NS};
 
     tri_assert(detector->probe_count < TRI_KEEPALIVE_PROBES_MAX);
-    if (probe.socket < 0) {
-        note_probe_result(&probe, errno);
+    /* A ping takes a place in a stopped peer's accept queue, so a stream sends few, and only once
+     * the peer is quiet. */
+    if (0 != keepalive->pings_left && keepalive->quiet >= QUIET_BEFORE_PROBING) {
+        probe.connection.header = tri_oob_header(stream->token, TRI_OOB_PING, 0);
+    }
+    tri_probe_start(&probe.connection, &stream->context->module->device->keepalive_address.ip,
+                    &keepalive->address);
+    if (TRI_PROBE_FAILED == probe.connection.state) {
+        note_probe_result(&probe, probe.connection.error);
     } else {
-        tri_stream_keepalive(stream)->stage = TRI_PROBE_SENT;
+        keepalive->stage = TRI_KEEPALIVE_SENT;
         detector->probes[detector->probe_count++] = probe;
     }
+}
+
+/* Returns whether the probe has ended. */
+static bool advance_probe(tri_keepalive_probe_t *probe)
+{
+    const bool is_ping = 0 != probe->connection.header.version;
+    const bool was_connecting = TRI_PROBE_CONNECTING == probe->connection.state;
+    const tri_probe_state_t state = tri_probe_advance(&probe->connection);
+
+    if (TRI_PROBE_FAILED == state) {
+        note_probe_result(probe, probe->connection.error);
+        return true;
+    }
+    if (state >= (is_ping ? TRI_PROBE_ACKNOWLEDGED : TRI_PROBE_CONNECTED)) {
+        if (is_ping) {
+            tri_stream_keepalive(probe->stream)->pings_left = 0;
+        }
+        note_probe_result(probe, 0);
+        return true;
+    }
+    if (was_connecting && TRI_PROBE_CONNECTED == state) {
+        probe->deadline = tri_now_ns() + PROBE_TIMEOUT_NS;
+    }
+    if (tri_now_ns() <= probe->deadline && !tri_stream_has_ended(probe->stream)) {
+        return false;
+    }
+    if (TRI_PROBE_CONNECTED == state && !tri_stream_has_ended(probe->stream)) {
+        note_lost_ping(probe->stream);
+    } else {
+        note_probe_result(probe, ETIMEDOUT);
+    }
+    return true;
 }
 
 static void queue_probe(tri_detector_t *detector, tri_stream_t *stream)
 {
     tri_keepalive_t *keepalive = tri_stream_keepalive(stream);
 
-    keepalive->stage = TRI_PROBE_QUEUED;
+    keepalive->stage = TRI_KEEPALIVE_QUEUED;
     keepalive->next_queued = NULL;
     if (NULL == detector->first_queued) {
         detector->first_queued = stream;
@@ -130,7 +183,7 @@ static void request_probe(tri_stream_t *stream)
 {
     tri_detector_t *detector = &stream->context->detector;
 
-    if (TRI_PROBE_NONE != tri_stream_keepalive(stream)->stage) {
+    if (TRI_KEEPALIVE_NONE != tri_stream_keepalive(stream)->stage) {
         return;
     }
     if (detector->probe_count < TRI_KEEPALIVE_PROBES_MAX) {
@@ -145,12 +198,9 @@ static void advance_probes(tri_detector_t *detector)
 {
     for (size_t i = detector->probe_count; i-- > 0;) {
         tri_keepalive_probe_t *probe = &detector->probes[i];
-        const int result = tri_keepalive_probe_result(probe->socket);
 
-        if (EINPROGRESS != result || tri_now_ns() > probe->deadline
-            || tri_stream_has_ended(probe->stream)) {
-            note_probe_result(probe, EINPROGRESS == result ? ETIMEDOUT : result);
-            close(probe->socket);
+        if (advance_probe(probe)) {
+            tri_probe_close(&probe->connection);
             *probe = detector->probes[--detector->probe_count];
         }
     }
@@ -158,7 +208,7 @@ static void advance_probes(tri_detector_t *detector)
         tri_stream_t *stream = detector->first_queued;
 
         detector->first_queued = tri_stream_keepalive(stream)->next_queued;
-        tri_stream_keepalive(stream)->stage = TRI_PROBE_NONE;
+        tri_stream_keepalive(stream)->stage = TRI_KEEPALIVE_NONE;
         if (!tri_stream_has_ended(stream)) {
             send_probe(detector, stream);
         }
@@ -191,6 +241,10 @@ void tri_detector_watch(tri_stream_t *stream, const tri_rail_address_t *address)
     }
     tri_stream_keepalive(stream)->address = address->keepalive;
     tri_stream_keepalive(stream)->is_reachable = address->keepalive_is_reachable;
+    tri_stream_keepalive(stream)->is_on_data_path = address->keepalive_is_on_data_path;
+    if (address->keepalive_may_ping && !module->device->is_closed_to_tcp) {
+        tri_stream_keepalive(stream)->pings_left = PINGS_BEFORE_WARNING;
+    }
     /* The first probe goes now, while the path is known to work and the peer has had nothing from
      * us. */
     if (!address->keepalive_is_reachable || detector->probe_count < TRI_KEEPALIVE_PROBES_MAX) {
@@ -230,7 +284,8 @@ static void describe_silence(const tri_stream_t *stream, char *cause, size_t siz
     } else {
         snprintf(cause, size,
                  "the link or that host is down, or a firewall blocks TCP port %u, for %s gave no "
-                 "answer within btl_*_peer_timeout, %zu ms (%s)",
+                 "answer within btl_*_peer_timeout, %zu ms (%s)" TRI_REMEDY
+                 "check that host and the network; behind a firewall, " TRI_OPEN_PORTS,
                  keepalive->address.port, address, timeout,
                  strerror(0 != keepalive->error ? keepalive->error : ETIMEDOUT));
     }
@@ -249,7 +304,7 @@ static void abandon_lane(tri_stream_t *stream, const char *cause)
 /* The bulk lane follows, later in the same tick. */
 static void fail_silent_peer(tri_stream_t *stream)
 {
-    char cause[256];
+    char cause[TRI_MESSAGE_TEXT_MAX / 2];
 
     describe_silence(stream, cause, sizeof(cause));
     abandon_lane(stream, cause);
@@ -294,6 +349,10 @@ static void probe_or_fail(tri_stream_t *stream, const tick_t *tick)
         request_probe(stream);
     } else if (!keepalive->is_reachable) {
         handle_unreachable_keepalive(stream);
+    } else if (!has_ended && !keepalive->is_on_data_path) {
+        /* The management network may be down while the data flows, so there we believe only
+         * refusals. */
+        note_peer_alive(keepalive);
     } else if (has_ended && !tick->has_unattributed_error && may_have_finalized(stream)) {
         note_peer_alive(keepalive);
         keepalive->probed = sent_on_both_lanes(stream);
@@ -305,6 +364,22 @@ static void probe_or_fail(tri_stream_t *stream, const tick_t *tick)
 static uint32_t activity_of(const tri_stream_t *stream)
 {
     return NULL != stream ? stream->received + stream->acked : 0;
+}
+
+/* A ping that has connected shows that the peer lives, whatever becomes of its frame. */
+static bool awaits_connection(const tri_stream_t *stream)
+{
+    const tri_detector_t *detector = &stream->context->detector;
+
+    if (TRI_KEEPALIVE_SENT != tri_stream_keepalive(stream)->stage) {
+        return false;
+    }
+    for (size_t i = 0; i < detector->probe_count; i++) {
+        if (stream == detector->probes[i].stream) {
+            return TRI_PROBE_CONNECTING == detector->probes[i].connection.state;
+        }
+    }
+    return false;
 }
 
 static void check_peer(tri_stream_t *stream, tick_t *tick)
@@ -325,7 +400,7 @@ static void check_peer(tri_stream_t *stream, tick_t *tick)
         keepalive->unanswered = 0;
         return;
     }
-    if (TRI_PROBE_SENT == keepalive->stage || 0 != keepalive->error) {
+    if (awaits_connection(stream) || 0 != keepalive->error) {
         add_saturating(&keepalive->unanswered, tick->weight);
     }
     tick->found_silent_peer |= keepalive->is_reachable && keepalive->unanswered > 0;
@@ -427,7 +502,7 @@ void tri_detector_run(tri_context_t *context)
 void tri_detector_destroy(tri_detector_t *detector)
 {
     while (detector->probe_count > 0) {
-        close(detector->probes[--detector->probe_count].socket);
+        tri_probe_close(&detector->probes[--detector->probe_count].connection);
     }
     free(detector->unattributed_error);
 }

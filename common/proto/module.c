@@ -198,7 +198,6 @@ void tri_module_destroy(tri_module_t *module)
 {
     tri_device_t *device = module->device;
 
-    tri_listener_stop(&module->keepalive_listener);
     module->transport->stop(device);
     tri_regions_forget_device(&module->component->process->regions, device);
     TRI_FOR_EACH_CONTEXT (context, module) {
@@ -211,21 +210,43 @@ void tri_module_destroy(tri_module_t *module)
     free(module);
 }
 
-void tri_module_listen(tri_module_t *module)
+/* Probes go over the device's own network if it has an address there, so that they notice a dead
+ * link too. */
+static tri_ip_t keepalive_ip(const tri_module_t *module)
 {
-    tri_socket_address_t *address = &module->device->keepalive_address;
-
-    if (0 == module->component->settings.peer_timeout_ms) {
-        return;
+    if (0 != module->caps.ip.version) {
+        return module->caps.ip;
     }
-    address->ip = tri_device_keepalive_ip(module->device);
-    tri_keepalive_listen(&module->keepalive_listener, &address->ip);
-    address->port = module->keepalive_listener.port;
-    if (0 == address->port) {
-        tri_verbose(module->component, TRI_VERBOSE_DEVICES,
+    return module->caps.host_only ? TRI_LOOPBACK : module->component->oob->service->hosts[0];
+}
+
+tri_status_t tri_module_listen(tri_module_t *module)
+{
+    tri_component_t *component = module->component;
+    tri_device_t *device = module->device;
+
+    if (0 == component->settings.peer_timeout_ms && !tri_device_answers_probes(device)) {
+        return TRI_OK;
+    }
+    const tri_status_t status = tri_oob_start(component);
+    if (TRI_OK != status && module->caps.host_only) {
+        tri_verbose(component, TRI_VERBOSE_DEVICES,
                     "%s has no keepalive port, so peers will not notice if we die: %s",
                     module->caps.name, strerror(errno));
+        return TRI_OK;
     }
+    if (TRI_OK != status) {
+        tri_oob_explain_failure(component, errno);
+        return TRI_FAILED;
+    }
+    /* A TCP device has passed the site's lists, or the user has overruled them. */
+    device->is_closed_to_tcp = TRI_DEVICE_RDMA == module->caps.device_type
+                               && tri_oob_is_closed_to_tcp(component->oob, &module->caps.ip);
+    if (0 != component->settings.peer_timeout_ms) {
+        device->keepalive_address = (tri_socket_address_t){component->oob->port,
+                                                           keepalive_ip(module)};
+    }
+    return TRI_OK;
 }
 
 static tri_status_t open_further_context(tri_module_t *module, unsigned index)

@@ -14,6 +14,7 @@ tri_status_t tri_process_retain(tri_process_t *process, tri_runtime_t *runtime)
         return TRI_OK;
     }
     const int rc = getentropy(&process->token, sizeof(process->token));
+    process->oob.token = process->token;
     tri_regions_init(&process->regions, process->token);
     return 0 == rc ? TRI_OK : TRI_FAILED;
 }
@@ -25,6 +26,7 @@ void tri_process_release(tri_process_t *process)
         return;
     }
     tri_assert(NULL == process->components && 0 == process->procs.by_name.count);
+    tri_oob_stop(&process->oob);
     tri_regions_destroy(&process->regions);
     tri_map_clear(&process->procs.by_name, NULL, NULL);
     tri_arena_clear(&process->procs.memory);
@@ -168,8 +170,9 @@ tri_counters_t tri_component_counters(tri_component_t *component)
 {
     tri_counters_t total = {0};
 
-    if (NULL != component->probe_server) {
-        total.packets_dropped = atomic_load(&component->probe_server->dropped);
+    /* The components share the control service, so only the first counts for it. */
+    if (component->has_started && component == component->process->components) {
+        total.packets_dropped = atomic_load(&component->oob->dropped);
     }
     for (size_t i = 0; i < component->module_count; i++) {
         tri_module_t *module = component->modules[i];

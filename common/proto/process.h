@@ -65,6 +65,7 @@ struct tri_process {
     tri_component_t *components; /* those that have started, highest priority first */
     tri_runtime_t *runtime;
     uint64_t token;
+    tri_oob_t oob;
     tri_regions_t regions;
     tri_procs_t procs;
     bool service_has_started;          /* or never will; under tri_setup_lock */
@@ -107,7 +108,6 @@ struct tri_module {
     size_t hold_limit;  /* the largest that may be held back for that */
     size_t handover_window;
     bool may_prefer_gets; /* even below min_rdma_size */
-    tri_listener_t keepalive_listener;
     atomic_size_t fastboxes;
     atomic_size_t users; /* added peers, streams and windows; without any, polling is rare */
 
@@ -131,8 +131,9 @@ tri_module_t *tri_module_create(tri_component_t *component, tri_device_t *device
 /* Closes the device too. */
 void tri_module_destroy(tri_module_t *module);
 
-/* Opens the keepalive listener. A module that cannot have one is simply not probed. */
-void tri_module_listen(tri_module_t *module);
+/* Starts the control service if the module needs it, and sets the address for keepalive probes.
+ * Says why if it fails. */
+tri_status_t tri_module_listen(tri_module_t *module);
 
 /* Returns the context of this index, which it opens if need be, or NULL. */
 tri_context_t *tri_module_open_context(tri_module_t *module, unsigned index);

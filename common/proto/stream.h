@@ -77,20 +77,26 @@ _Static_assert(TRI_INJECT_MAX <= UINT16_MAX, "max_inject holds the largest injec
  */
 enum { TRI_REFUSALS_TO_FAIL = 2 };
 
-typedef enum tri_probe_stage { TRI_PROBE_NONE, TRI_PROBE_QUEUED, TRI_PROBE_SENT } tri_probe_stage_t;
+typedef enum tri_keepalive_stage {
+    TRI_KEEPALIVE_NONE,
+    TRI_KEEPALIVE_QUEUED,
+    TRI_KEEPALIVE_SENT
+} tri_keepalive_stage_t;
 
 /* What the failure detector knows of a peer. Time is counted in its ticks. */
 typedef struct tri_keepalive {
     tri_socket_address_t address; /* no port if the peer is not watched */
-    uint8_t stage;                /* tri_probe_stage_t */
+    uint8_t stage;                /* tri_keepalive_stage_t */
     uint8_t quiet;                /* since the peer was last heard from */
     uint8_t unanswered;           /* spent probing in vain */
     uint8_t gone;                 /* since it closed or failed */
     uint8_t misses;               /* probes in a row that failed */
     uint8_t refusals;
-    bool is_reachable; /* so silence means death, not a firewall */
-    bool had_ended;    /* before we sent it anything */
-    int16_t error;     /* of the last probe */
+    bool is_reachable : 1;    /* so silence means death, not a firewall */
+    bool is_on_data_path : 1; /* otherwise silence means nothing */
+    bool had_ended : 1;       /* before we sent it anything */
+    unsigned pings_left : 2;  /* that may be lost before we warn of the MTU; 0 once it is settled */
+    int16_t error;            /* of the last probe */
     uint32_t activity; /* the sum of the numbers that only the peer moves, at the last tick */
     uint32_t probed;   /* a probe succeeded after this much was sent */
     tri_stream_t *next_queued;

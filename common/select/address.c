@@ -23,7 +23,8 @@ static void write_entry(tri_address_entry_t *entry, const tri_device_t *device)
         .has_atomics = tri_device_has_atomics(device),
         .offers_windows = NULL == component->reason_against_windows,
         .address_length = (uint16_t) worker->address_length,
-        .probe_port = component->probe_server->listeners[device->index].port,
+        .probe_port = tri_device_answers_probes(device) ? component->oob->port : 0,
+        .is_closed_to_tcp = device->is_closed_to_tcp,
         .device_type = (uint8_t) caps->device_type,
         .host_only = caps->host_only,
         .ip = caps->ip,
@@ -51,6 +52,9 @@ static tri_status_t build_address_list(tri_address_list_t *addresses,
     }
     *header = (tri_address_header_t){TRI_WIRE_VERSION, (uint32_t) component->module_count,
                                      component->token, component->runtime->host_id};
+    if (NULL != component->rail_maps) {
+        header->rail_maps = component->rail_maps->address;
+    }
     if (shares_memory) {
         tri_isolation_read(header->isolation);
     }

@@ -51,15 +51,23 @@ static TRI_COLD void explain_silence(const path_choice_t *choice)
     const tri_component_t *component = choice->component;
     char devices[256] = "";
     char host[OPAL_MAXHOSTNAMELEN];
+    tri_shortage_t shortage;
 
+    if (tri_lacks_descriptors(TRI_DESCRIPTORS_TO_CONNECT, &shortage)) {
+        tri_warn(component, device_of(component), shortage.remedy,
+                 "rank %u cannot connect to a peer: %s", tri_name_rank(component->runtime->self),
+                 shortage.cause);
+        return;
+    }
     for (size_t i = 0; i < component->module_count; i++) {
         if (!component->devices[i]->caps.host_only) {
             tri_list_add(devices, sizeof(devices), component->devices[i]->caps.name);
         }
     }
     tri_warn(component, devices,
-             "check that the peer is still running, and the network between the hosts; if a "
-             "firewall blocks UDP, set btl_*_probe_timeout to 0 to choose by subnet alone",
+             "check that the peer is still running, and the network between the hosts; behind a "
+             "firewall, " TRI_OPEN_PORTS
+             ", or set btl_*_probe_timeout to 0 to choose by subnet alone",
              "rank %u cannot reach rank %u on host %s: it has answered on none of the %zu pairs "
              "of interfaces that could reach it, so it has ended or the links are down",
              tri_name_rank(component->runtime->self), tri_name_rank(choice->peer),
@@ -97,16 +105,6 @@ static TRI_COLD void explain_no_path(const path_choice_t *choice)
              "select a transport and a network that both hosts have",
              "no path leads to rank %u, which offers %s; we offer %s", tri_name_rank(choice->peer),
              theirs, ours);
-}
-
-static bool answers_probes(const tri_address_list_t *addresses)
-{
-    for (size_t i = 0; i < addresses->header.module_count; i++) {
-        if (0 != addresses->entries[i]->probe_port) {
-            return true;
-        }
-    }
-    return false;
 }
 
 static unsigned our_end(const path_choice_t *choice, const tri_path_t *path)
@@ -196,9 +194,9 @@ static void choose_paths(path_choice_t *choice)
     tri_paths_t *paths = &choice->paths;
     tri_rail_map_t rail_map;
 
-    if (tri_paths_need_probes(paths) && answers_probes(choice->component->addresses)
-        && answers_probes(&choice->addresses)) {
-        rail_map = tri_probe(choice->component, choice->peer, &choice->addresses, paths);
+    if (tri_paths_need_probes(paths) && NULL != choice->component->rail_maps
+        && 0 != choice->addresses.header.rail_maps.port) {
+        rail_map = tri_rail_map_find(choice->component, choice->peer, &choice->addresses, paths);
     } else {
         rail_map = tri_paths_choose(paths);
     }
@@ -330,6 +328,9 @@ static void copy_rail_address(tri_rail_address_t *address, const tri_address_lis
 
     address->token = addresses->header.token;
     address->keepalive = entry->keepalive;
+    address->keepalive_is_on_data_path = rail.same_host || 0 != entry->ip.version;
+    address->keepalive_may_ping = !rail.same_host && 0 != entry->ip.version
+                                  && !entry->is_closed_to_tcp;
     address->length = entry->address_length;
     memcpy(address->bytes, entry + 1, entry->address_length);
 }
@@ -360,7 +361,8 @@ tri_status_t tri_rail_look_up(const tri_device_t *device, tri_name_t peer, tri_r
     copy_rail_address(address, &addresses, rail);
     tri_address_list_release(&addresses);
     /* An address that both hosts hold leads back to us. */
-    if (!rail.same_host && tri_ip_equal(&address->keepalive.ip, &device->keepalive_address.ip)) {
+    if (!rail.same_host && 0 != device->keepalive_address.port
+        && tri_oob_is_local(component->oob, &address->keepalive.ip)) {
         address->keepalive.port = 0;
     }
     return TRI_OK;

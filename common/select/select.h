@@ -9,9 +9,6 @@
 
 /* ---- device.c; transport.h has the rest ---- */
 
-/* Returns the address on which a device's keepalive listener belongs. */
-tri_ip_t tri_device_keepalive_ip(const tri_device_t *device);
-
 /* Whether the device should offer to leave its messages to btl/tcp. */
 bool tri_device_yields_to_tcp(const tri_device_t *device);
 
@@ -86,36 +83,35 @@ TRI_API bool tri_paths_need_probes(const tri_paths_t *paths);
 /* The best working paths that share no module. ob1 stripes over them. */
 TRI_API tri_rail_map_t tri_paths_choose(const tri_paths_t *paths);
 
-/*
- * ---- probe.c: which of several IP paths to a peer really connect ----
- *
- * Two processes that probe each other at once may see different paths answer first, and ob1 needs
- * them to use the same modules. So the first rail map to reach the process with the lower name
- * stands. OPAL's event thread sends the replies, so a rank outside MPI still gives them.
- */
+/* ---- probe.c: which of several IP paths to a peer really connect ---- */
 
-typedef struct tri_probe_server {
-    uint64_t token;
-    tri_listener_t listeners[TRI_MAX_MODULES];
+/* A component's rail maps, for the peers that it has probed or that have probed it. */
+typedef struct tri_rail_maps {
+    tri_oob_endpoint_t endpoint;
+    tri_oob_address_t address;
     atomic_bool was_silent[TRI_MAX_MODULES]; /* when we last probed over this device */
-    pthread_mutex_t lock; /* guards rail_maps; OPAL's locks ignore the event thread */
-    tri_map_t rail_maps;
-    _Atomic uint64_t dropped; /* datagrams that were not probes for us */
-} tri_probe_server_t;
 
-/* Listens beside each device that other hosts reach by IP. One that cannot listen is not probed. */
-tri_status_t tri_probe_server_start(tri_component_t *component);
-void tri_probe_server_stop(tri_component_t *component);
+    pthread_mutex_t lock; /* guards the rest; OPAL's locks ignore the event thread */
+    pthread_cond_t probing_has_ended;
+    tri_map_t by_peer;
+    bool has_lacked_memory;
+} tri_rail_maps_t;
+
+bool tri_device_answers_probes(const tri_device_t *device);
+
+/* Sets component->rail_maps if any device answers probes. Says why if it fails. Close it either
+ * way. */
+tri_status_t tri_rail_maps_open(tri_component_t *component);
+void tri_rail_maps_close(tri_component_t *component);
 
 /*
- * Returns the rail map that both processes will use. It is empty if nothing answered.
+ * Returns the rail map that both processes will use. It is empty if no path connects.
  *
- * This waits, because r2 takes add_procs's answer as final. The wait is a round trip or two, needs
- * no MPI call from the peer, and happens once for a peer whose best path the addresses leave in
- * doubt.
+ * This waits for the network, because r2 takes add_procs's answer as final. That is a few round
+ * trips to the peer's kernel, once for a peer whose best path the addresses leave in doubt.
  */
-tri_rail_map_t tri_probe(tri_component_t *component, tri_name_t peer,
-                         const tri_address_list_t *peer_addresses, tri_paths_t *paths);
+tri_rail_map_t tri_rail_map_find(tri_component_t *component, tri_name_t peer,
+                                 const tri_address_list_t *peer_addresses, tri_paths_t *paths);
 
 /* ---- route.c ---- */
 
@@ -144,6 +140,8 @@ typedef struct tri_rail_address {
     uint64_t token;
     tri_socket_address_t keepalive; /* no port if the peer cannot be probed */
     bool keepalive_is_reachable;    /* what stops a probe would stop the transport too */
+    bool keepalive_is_on_data_path; /* so silence there means that the transport is cut off too */
+    bool keepalive_may_ping;
     size_t length;
     _Alignas(TRI_WIRE_ALIGN) uint8_t bytes[TRI_ADDRESS_MAX];
 } tri_rail_address_t;

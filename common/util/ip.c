@@ -171,31 +171,6 @@ void tri_ip_format(const tri_ip_t *ip, char *text, size_t size)
     }
 }
 
-static int bound_socket(const tri_ip_t *ip, int type)
-{
-    struct sockaddr_storage address;
-    const socklen_t length = tri_ip_to_socket(ip, 0, &address);
-    const int fd = socket(address.ss_family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-
-    if (fd >= 0 && 0 != bind(fd, (struct sockaddr *) &address, length)) {
-        const int error = errno;
-        close(fd);
-        errno = error;
-        return -1;
-    }
-    return fd;
-}
-
-int tri_udp_socket(const tri_ip_t *ip)
-{
-    return bound_socket(ip, SOCK_DGRAM);
-}
-
-int tri_tcp_socket(const tri_ip_t *ip)
-{
-    return bound_socket(ip, SOCK_STREAM);
-}
-
 uint16_t tri_socket_port(int socket)
 {
     struct sockaddr_in6 address = {0};

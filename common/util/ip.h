@@ -37,9 +37,6 @@ TRI_API size_t tri_interfaces_list(tri_interface_t *interfaces, size_t limit);
 TRI_API bool tri_ip_parse(tri_word_t word, tri_ip_t *ip);
 TRI_API void tri_ip_format(const tri_ip_t *ip, char *text, size_t size);
 
-/* A non-blocking socket bound to this address and any port, or -1 with errno set. */
-TRI_API int tri_udp_socket(const tri_ip_t *ip);
-int tri_tcp_socket(const tri_ip_t *ip);
 TRI_API uint16_t tri_socket_port(int socket);
 
 /* A number shared by the processes that loopback and shared memory join. */

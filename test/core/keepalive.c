@@ -25,9 +25,9 @@ static void start_watching(unsigned size)
     settle();
 }
 
-static tri_listener_t *listener_of(unsigned rank)
+static tri_oob_t *listener_of(unsigned rank)
 {
-    return &tri_module_of(btl_of(rank))->keepalive_listener;
+    return &world.ranks[rank].process.oob;
 }
 
 static void drop_probes_at(unsigned rank)
@@ -35,8 +35,8 @@ static void drop_probes_at(unsigned rank)
     struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
     const struct sock_fprog program = {1, &drop};
 
-    CHECK_EQUAL(setsockopt(listener_of(rank)->socket, SOL_SOCKET, SO_ATTACH_FILTER, &program,
-                           sizeof(program)),
+    CHECK_EQUAL(setsockopt(listener_of(rank)->service->listener.descriptor, SOL_SOCKET,
+                           SO_ATTACH_FILTER, &program, sizeof(program)),
                 0);
 }
 
@@ -110,7 +110,7 @@ TEST(keepalive_finds_more_dead_peers_than_it_can_probe_at_once)
 
     start_watching(1 + PEERS);
     for (unsigned peer = 1; peer <= PEERS; peer++) {
-        tri_keepalive_refuse(listener_of(peer));
+        tri_oob_refuse(listener_of(peer));
         isend(0, peer, 8);
     }
     check_told(PEERS, "its process has ended");
@@ -183,7 +183,7 @@ TEST(keepalive_leaves_a_peer_alone_while_nothing_depends_on_it)
 {
     start_watching(2);
     wait_alone(2, 1);
-    tri_keepalive_refuse(listener_of(1));
+    tri_oob_refuse(listener_of(1));
     wait_alone(2, 1);
     CHECK_EQUAL(world.ranks[0].shown, 0);
     isend(0, 1, 8);
@@ -265,7 +265,7 @@ TEST(keepalive_puts_a_nameless_error_down_to_a_dead_peer)
     start_watching(3);
     tri_context_t *context = tri_module_of(btl_of(0))->context;
 
-    tri_keepalive_refuse(listener_of(2));
+    tri_oob_refuse(listener_of(2));
     WITHIN(0, tri_worker_suspect(context->worker, "a packet was lost"));
     check_told(1, "rank 2 on host peerhost: its process has ended");
     wait_alone(2, 2);
@@ -275,5 +275,62 @@ TEST(keepalive_puts_a_nameless_error_down_to_a_dead_peer)
     WITHIN(0, tri_worker_suspect(context->worker, "a packet was lost"));
     check_told(2, "rank 1 on host peerhost: a packet was lost");
     CHECK(context->failed);
+    finish();
+}
+
+/* As on InfiniBand, the devices have no address, so the probes take whichever network there is. */
+static void start_off_the_data_path(void)
+{
+    prepare(2);
+    world.host_for_each = true;
+    world.settings.peer_timeout_ms = TIMEOUT_MS;
+    world_start_all(memory_open_modules, &config);
+    tri_address_entry_t *entry =
+        (tri_address_entry_t *) ((tri_address_header_t *) world.ranks[1].addresses + 1);
+    entry->keepalive.ip = (tri_ip_t){4, 8, {127, 0, 0, 2}};
+    tri_module_of(btl_of(0))->device->keepalive_address.ip = TRI_LOOPBACK;
+    connect_pair();
+    PROGRESS_UNTIL(tri_stream_keepalive(endpoint_of(0, 1)->messages)->is_reachable);
+    overfill_path_to(1);
+}
+
+TEST(keepalive_outlasts_an_outage_of_the_management_network)
+{
+    start_off_the_data_path();
+    drop_probes_at(1);
+    wait_alone(4, 1);
+    CHECK_EQUAL(world.ranks[0].shown, 0);
+    settle();
+    finish();
+}
+
+TEST(keepalive_believes_a_refusal_on_the_management_network)
+{
+    start_off_the_data_path();
+    tri_oob_refuse(listener_of(1));
+    check_told(1, "its process has ended");
+    finish();
+}
+
+TEST(keepalive_names_the_mtu_where_large_frames_vanish)
+{
+    struct sock_filter code[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_LEN, 0), BPF_JUMP(BPF_JMP | BPF_JGT | BPF_K, 1000, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, 0), BPF_STMT(BPF_RET | BPF_K, UINT32_MAX)};
+    const struct sock_fprog drop_large = {tri_count_of(code), code};
+    memory_config_t configs[] = {config, config};
+
+    start_behind_a_firewall(configs);
+    CHECK_EQUAL(setsockopt(listener_of(1)->service->listener.descriptor, SOL_SOCKET,
+                           SO_ATTACH_FILTER, &drop_large, sizeof(drop_large)),
+                0);
+    connect_pair();
+    overfill_path_to(1);
+    check_told(1, "the same MTU");
+    /* A job that sends only small messages works there, so nothing fails. */
+    wait_alone(3, 2);
+    CHECK(1 == world.ranks[0].shown && 0 == world.ranks[0].errors);
+    world.ranks[0].shown = 0;
+    settle();
     finish();
 }

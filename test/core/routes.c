@@ -135,6 +135,7 @@ TEST(a_peer_that_answers_nowhere_is_declined_with_the_reason)
     finish();
 }
 
+/* A network that reuses addresses can lead a probe to another process. */
 TEST(a_probe_without_the_token_is_dropped_and_counted)
 {
     start_rails(100);
@@ -182,22 +183,24 @@ TEST(a_peer_that_the_library_cannot_reach_is_declined_with_the_reason)
     finish();
 }
 
-static void never_serve(TRI_UNUSED int socket, TRI_UNUSED short events, TRI_UNUSED void *argument)
+/* Its event thread does nothing meanwhile, as in a process that is stopped. */
+static void check_agreement_with_a_stopped_peer(unsigned stopped)
 {
-    CHECK(false);
+    tri_oob_service_t *service;
+
+    start_rails(10000);
+    silence(stopped, 0);
+    service = world.ranks[stopped].process.oob.service;
+    pthread_mutex_lock(&service->lock);
+    const void *used = subnets_used((void *) (uintptr_t) (1 - stopped));
+    pthread_mutex_unlock(&service->lock);
+    CHECK_EQUAL(__builtin_popcountl((uintptr_t) used), 2);
+    CHECK(used == subnets_used((void *) (uintptr_t) stopped));
+    finish();
 }
 
-/* Each pause is a little longer, so that some stops come just as the thread enters its loop. */
-TEST(a_listener_stops_however_soon_after_it_starts)
+TEST(a_stopped_peer_is_reached_and_follows_the_rail_map)
 {
-    prepare(1);
-    for (uint64_t round = 0; round < 5000; round++) {
-        tri_listener_t listener = {0};
-
-        tri_listener_start(&listener, tri_udp_socket(&TRI_LOOPBACK), never_serve, NULL);
-        CHECK(0 != listener.port);
-        for (const uint64_t end = tri_now_ns() + round * 20; tri_now_ns() < end;) {
-        }
-        tri_listener_stop(&listener);
-    }
+    check_agreement_with_a_stopped_peer(0);
+    check_agreement_with_a_stopped_peer(1);
 }

@@ -14,14 +14,10 @@ static const tri_ip_t ips[2][MODULES + 1] = {
 };
 static const memory_config_t configs[2] = {{.ips = ips[0]}, {.ips = ips[1], .rdma = true}};
 
-static void answer_probe(int socket, const void *datagram, size_t length)
+static void answer_probe(int socket, const tri_oob_header_t *header, const void *body)
 {
-    tri_probe_t probe;
-
-    CHECK_EQUAL(length, sizeof(probe));
-    memcpy(&probe, datagram, length);
-    probe.kind |= TRI_PROBE_REPLY;
-    sealed_deliver(socket, &probe, length);
+    sealed_deliver(socket, header, sizeof(*header));
+    sealed_deliver(socket, body, header->length);
 }
 
 static void start_rank(unsigned rank)

@@ -12,10 +12,11 @@ enum { DESCRIPTORS_MAX = 1024, PORT = 4000 };
 #define TICK_NS (10 * TRI_NS_PER_US)
 #define SECOND_NS (1000 * TRI_NS_PER_MS)
 
-void (*sealed_on_send)(int socket, const void *datagram, size_t length);
+void (*sealed_on_send)(int socket, const tri_oob_header_t *header, const void *body);
 
 /* Each of the product's sockets is one end of a pair. */
 static int far_ends[DESCRIPTORS_MAX];
+static int next_accepted = -1;
 static uint64_t now_ns;
 static uint64_t tokens_made;
 
@@ -26,10 +27,18 @@ void sealed_reset(void)
     tokens_made = 0;
 }
 
-void sealed_deliver(int socket, const void *datagram, size_t length)
+void sealed_deliver(int socket, const void *bytes, size_t length)
 {
-    CHECK(0 != far_ends[socket]);
-    CHECK(send(far_ends[socket], datagram, length, MSG_DONTWAIT) >= 0 || EAGAIN == errno);
+    if (0 != far_ends[socket]) {
+        (void) send(far_ends[socket], bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL);
+    }
+}
+
+void sealed_hang_up(int socket)
+{
+    if (0 != far_ends[socket]) {
+        (void) shutdown(far_ends[socket], SHUT_WR);
+    }
 }
 
 void sealed_run_events(void)
@@ -41,13 +50,38 @@ int sealed_socket(TRI_UNUSED int domain, int type, TRI_UNUSED int protocol)
 {
     int pair[2];
 
-    if (SOCK_DGRAM != (type & ~(SOCK_NONBLOCK | SOCK_CLOEXEC))) {
-        errno = EPROTONOSUPPORT;
-        return -1;
-    }
     CHECK(0 == socketpair(AF_UNIX, type, 0, pair) && pair[0] < DESCRIPTORS_MAX);
     far_ends[pair[0]] = pair[1];
     return pair[0];
+}
+
+int sealed_visit(const void *bytes, size_t length)
+{
+    CHECK(next_accepted < 0);
+    next_accepted = sealed_socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
+    sealed_deliver(next_accepted, bytes, length);
+    return next_accepted;
+}
+
+int sealed_accept4(TRI_UNUSED int listener, TRI_UNUSED struct sockaddr *address,
+                   TRI_UNUSED socklen_t *length, TRI_UNUSED int flags)
+{
+    const int accepted = next_accepted;
+
+    next_accepted = -1;
+    errno = EAGAIN;
+    return accepted;
+}
+
+int sealed_listen(TRI_UNUSED int socket, TRI_UNUSED int backlog)
+{
+    return 0;
+}
+
+int sealed_connect(TRI_UNUSED int socket, TRI_UNUSED const struct sockaddr *address,
+                   TRI_UNUSED socklen_t length)
+{
+    return 0;
 }
 
 int sealed_bind(TRI_UNUSED int socket, TRI_UNUSED const struct sockaddr *address,
@@ -65,24 +99,27 @@ int sealed_getsockname(TRI_UNUSED int socket, struct sockaddr *address, socklen_
     return 0;
 }
 
-ssize_t sealed_sendto(int socket, const void *datagram, size_t length, TRI_UNUSED int flags,
-                      TRI_UNUSED const struct sockaddr *to, TRI_UNUSED socklen_t to_length)
+ssize_t sealed_sendmsg(int socket, const struct msghdr *message, TRI_UNUSED int flags)
 {
-    if (socket < 0) {
-        errno = EBADF;
-        return -1;
-    }
+    const struct iovec *pieces = message->msg_iov;
+
+    CHECK_EQUAL(message->msg_iovlen, 2);
     if (NULL != sealed_on_send) {
-        sealed_on_send(socket, datagram, length);
+        sealed_on_send(socket, pieces[0].iov_base, pieces[1].iov_base);
     }
-    return (ssize_t) length;
+    return (ssize_t) (pieces[0].iov_len + pieces[1].iov_len);
 }
 
 int sealed_poll(struct pollfd *sockets, nfds_t count, int wait_ms)
 {
     const int ready = poll(sockets, count, 0);
 
-    now_ns += 0 == ready ? (uint64_t) wait_ms * TRI_NS_PER_MS : 0;
+    /* The input has nothing more to say, so whoever would wait for ever is hung up on. */
+    if (0 == ready && wait_ms < 0) {
+        sealed_hang_up(sockets->fd);
+    } else if (0 == ready) {
+        now_ns += (uint64_t) wait_ms * TRI_NS_PER_MS;
+    }
     return ready;
 }
 

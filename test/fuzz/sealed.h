@@ -11,14 +11,19 @@
 #include <sys/socket.h>
 
 #include "opal/mca/common/trident/util/compat.h"
+#include "opal/mca/common/trident/wire.h"
 
-/* Sees each datagram that the product sends. May be NULL. */
-extern void (*sealed_on_send)(int socket, const void *datagram, size_t length);
+/* Sees each request and reply that the product sends. May be NULL. */
+extern void (*sealed_on_send)(int socket, const tri_oob_header_t *header, const void *body);
 
 void sealed_reset(void);
 
-/* Leaves a datagram for one of the product's sockets. */
-void sealed_deliver(int socket, const void *datagram, size_t length);
+/* Leaves bytes for one of the product's sockets, if that is still open. */
+void sealed_deliver(int socket, const void *bytes, size_t length);
+void sealed_hang_up(int socket);
+
+/* Makes the connection that the product will accept next, and returns the product's end. */
+int sealed_visit(const void *bytes, size_t length);
 
 /* Does what the event thread would do now. */
 void sealed_run_events(void);
@@ -26,8 +31,10 @@ void sealed_run_events(void);
 int sealed_socket(int domain, int type, int protocol);
 int sealed_bind(int socket, const struct sockaddr *address, socklen_t length);
 int sealed_getsockname(int socket, struct sockaddr *address, socklen_t *length);
-ssize_t sealed_sendto(int socket, const void *datagram, size_t length, int flags,
-                      const struct sockaddr *to, socklen_t to_length);
+int sealed_accept4(int listener, struct sockaddr *address, socklen_t *length, int flags);
+int sealed_listen(int socket, int backlog);
+int sealed_connect(int socket, const struct sockaddr *address, socklen_t length);
+ssize_t sealed_sendmsg(int socket, const struct msghdr *message, int flags);
 int sealed_poll(struct pollfd *sockets, nfds_t count, int wait_ms);
 int sealed_close(int descriptor);
 int sealed_clock_gettime(clockid_t clock, struct timespec *now);

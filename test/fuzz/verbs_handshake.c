@@ -1,25 +1,19 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * btl_openib's handshakes, as rdmacm's private data and as OOB datagrams, for a rank that is
- * itself connecting to a lower and a higher one. The first byte chooses the device's form. A
- * sender without the token is counted and told nothing, and costs no queue pair.
+ * btl_openib's handshakes, as rdmacm's private data and as control requests and replies, for a rank
+ * that is itself connecting to a lower and a higher one. The first byte chooses the device's form.
+ * A sender without the token is counted and told nothing, and costs no queue pair.
  */
 #include "harness.h"
 #include "verbs_device.h"
 
 enum { LOWER, TARGET, HIGHER, RANKS };
 enum { FORM_IWARP = 1, FORM_SRQ = 2, FORM_OOB = 4 };
-enum { REQUEST, DATAGRAM, ESTABLISHED, REJECTED, DISCONNECTED, UNREACHABLE, WAYS = 8 };
+enum { REQUEST, OOB, ESTABLISHED, REJECTED, DISCONNECTED, UNREACHABLE, WAYS = 8 };
 enum { ABOUT_HIGHER = 8, ABOUT_ABANDONED = 16, THEN_PROGRESS = 32 };
 
 static tri_ib_params_t params;
 static tri_ib_context_t *context;
-
-static void count_datagram(TRI_UNUSED int socket, const void *datagram, size_t length)
-{
-    CHECK_EQUAL(length, sizeof(tri_ib_oob_msg_t));
-    device_answers += TRI_IB_CM_REQUEST != ((const tri_ib_cm_msg_t *) datagram)->kind;
-}
 
 static tri_ib_qp_t *qp_to(unsigned rank)
 {
@@ -48,7 +42,6 @@ static void set_up(uint8_t form)
     world.settings.probe_timeout_ms = 0;
     world_start_all(device_open_modules, &config);
     context = tri_ib_context_of(tri_module_of(btl_of(TARGET))->context->worker);
-    sealed_on_send = count_datagram;
     start_connecting(LOWER);
     start_connecting(HIGHER);
 }
@@ -66,15 +59,31 @@ static bool has_token(const frame_t *frame)
                             &context->module->token, sizeof(uint64_t));
 }
 
-static void feed_listener(const frame_t *frame, bool as_datagram)
+/* The fuzz target of the control service covers how these arrive. */
+static void feed_oob(const frame_t *frame)
+{
+    const tri_ib_qp_t *qp = qp_to(frame->how & ABOUT_HIGHER ? HIGHER : LOWER);
+    tri_oob_body_t body = {.length = tri_min(frame->length, TRI_OOB_BODY_MAX)};
+    tri_oob_body_t other = {.length = sizeof(tri_ib_oob_msg_t)};
+
+    memcpy(body.bytes, frame->bytes, body.length);
+    if (TRI_IB_CM_REQUEST == body.bytes[offsetof(tri_ib_cm_msg_t, kind)] || !has_token(frame)
+        || NULL == qp->handle) {
+        device_answers += TRI_OK == context->oob.on_request(&context->oob, &body, &other);
+        return;
+    }
+    ((tri_ib_oob_msg_t *) other.bytes)->qp_number = qp->handle->qp_num;
+    context->oob.on_reply(&context->oob, qp->by_name.key, &other, &body, NULL);
+}
+
+static void feed_listener(const frame_t *frame, bool by_oob)
 {
     const uint64_t drops = context->uncounted_drops;
     const size_t qps = qp_count();
 
     device_answers = 0;
-    if (as_datagram) {
-        sealed_deliver(context->oob_socket, frame->bytes, frame->length);
-        sealed_run_events();
+    if (by_oob) {
+        feed_oob(frame);
     } else {
         device_serve_event(context, RDMA_CM_EVENT_CONNECT_REQUEST, NULL, frame->bytes,
                            frame->length);
@@ -105,7 +114,7 @@ static void feed(const frame_t *frame)
 
     if (REQUEST == way && NULL != context->listener) {
         feed_listener(frame, false);
-    } else if (DATAGRAM == way && context->oob_socket >= 0) {
+    } else if (OOB == way && NULL != context->oob.oob) {
         feed_listener(frame, true);
     } else if (way >= ESTABLISHED && way <= UNREACHABLE) {
         feed_qp(frame, types[way]);
@@ -131,14 +140,14 @@ void fuzz_one(const uint8_t *data, size_t size)
 
 static void seed_cm_msg(uint8_t how, unsigned source, tri_ib_cm_kind_t kind)
 {
-    tri_ib_oob_msg_t datagram = {tri_ib_cm_msg_make(qp_to(LOWER), kind), 9, 0, IBV_MTU_1024};
+    tri_ib_oob_msg_t oob_msg = {tri_ib_cm_msg_make(qp_to(LOWER), kind), 9, 0, IBV_MTU_1024};
 
-    datagram.msg.token = world.ranks[TARGET].component.token;
-    datagram.msg.source_token = world.ranks[source].component.token;
-    datagram.msg.source = world.ranks[source].runtime.self;
-    datagram.msg.ctrl = 0;
-    seed_frame(how | (HIGHER == source ? ABOUT_HIGHER : 0) | THEN_PROGRESS, &datagram,
-               DATAGRAM == how ? sizeof(datagram) : sizeof(datagram.msg));
+    oob_msg.msg.token = world.ranks[TARGET].component.token;
+    oob_msg.msg.source_token = world.ranks[source].component.token;
+    oob_msg.msg.source = world.ranks[source].runtime.self;
+    oob_msg.msg.ctrl = 0;
+    seed_frame(how | (HIGHER == source ? ABOUT_HIGHER : 0) | THEN_PROGRESS, &oob_msg,
+               OOB == how ? sizeof(oob_msg) : sizeof(oob_msg.msg));
 }
 
 void fuzz_make_seeds(void)
@@ -151,14 +160,14 @@ void fuzz_make_seeds(void)
         set_up(forms[i]);
         for (unsigned source = 0; source < RANKS; source++) {
             seed_byte(forms[i]);
-            seed_cm_msg(is_oob ? DATAGRAM : REQUEST, source, TRI_IB_CM_REQUEST);
-            seed_cm_msg(is_oob ? DATAGRAM : REQUEST, source, TRI_IB_CM_REQUEST);
+            seed_cm_msg(is_oob ? OOB : REQUEST, source, TRI_IB_CM_REQUEST);
+            seed_cm_msg(is_oob ? OOB : REQUEST, source, TRI_IB_CM_REQUEST);
             seed_cm_msg(DISCONNECTED, source, TRI_IB_CM_REQUEST);
             seed_save("request");
         }
         seed_byte(forms[i]);
-        seed_cm_msg(is_oob ? DATAGRAM : ESTABLISHED, HIGHER, TRI_IB_CM_ACCEPT);
-        seed_cm_msg(is_oob ? DATAGRAM : REJECTED, LOWER, TRI_IB_CM_LOST_RACE);
+        seed_cm_msg(is_oob ? OOB : ESTABLISHED, HIGHER, TRI_IB_CM_ACCEPT);
+        seed_cm_msg(is_oob ? OOB : REJECTED, LOWER, TRI_IB_CM_LOST_RACE);
         seed_save("answers");
         fuzz_finish();
     }

@@ -6,6 +6,9 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
+#include <signal.h>
+#include <sys/wait.h>
+
 #include "job.h"
 
 TEST(no_traffic)
@@ -41,6 +44,54 @@ MPI_TEST(late_rank)
         CHECK(pattern_matches(&value, sizeof(value), (uint64_t) status.MPI_SOURCE));
     }
     MPI_Barrier(MPI_COMM_WORLD);
+}
+
+/* A child tells of the stop, and ends it. */
+static void stop_for_a_while(void)
+{
+    const pid_t parent = getpid();
+    const pid_t child = fork();
+    char path[64];
+    char state = 0;
+    int status;
+
+    CHECK(child >= 0);
+    if (0 != child) {
+        CHECK(0 == raise(SIGSTOP) && child == waitpid(child, &status, 0) && 0 == status);
+        return;
+    }
+    snprintf(path, sizeof(path), "/proc/%d/stat", (int) parent);
+    while ('T' != state) {
+        FILE *stat = fopen(path, "r");
+
+        CHECK(NULL != stat && 1 == fscanf(stat, "%*d %*s %c", &state));
+        fclose(stat);
+    }
+    signal_raise("stopped", 0);
+    usleep(1000 * (useconds_t) test_setting("TEST_ABSENCE_MS", 0));
+    _exit(kill(parent, SIGCONT));
+}
+
+MPI_TEST(stopped_at_first_contact)
+{
+    const bool is_stopped = (uint64_t) rank == test_setting("TEST_STOPPED", 0);
+
+    if (is_stopped) {
+        stop_for_a_while();
+    } else {
+        signal_await("stopped", 0);
+    }
+    for (int turn = 0; turn < 2; turn++) {
+        for (uint64_t i = 0; i <= 100; i++) {
+            const size_t size = i < 100 ? KIB : MIB;
+
+            if (turn == is_stopped) {
+                send_pattern(size, i, partner, MPI_COMM_WORLD);
+            } else {
+                receive_pattern(size, i, partner, MPI_COMM_WORLD);
+            }
+        }
+    }
 }
 
 /* For jobs in which Trident must stay out of the way. */

@@ -26,6 +26,7 @@ void crowd_open(unsigned subjects, size_t peers)
         CHECK(0 != tri_module_of(btl_of(rank))->device->keepalive_address.port);
     }
     world.settings.peer_timeout_ms = 0;
+    world.settings.probe_timeout_ms = 0;
 }
 
 void crowd_close(void)

@@ -33,28 +33,11 @@ static int option_of(int socket, int option)
     return value;
 }
 
-static listener_kind_t kind_of(const tri_component_t *component, int socket)
-{
-    for (size_t i = 0; i < component->module_count; i++) {
-        const tri_listener_t *probe_server = &component->probe_server->listeners[i];
-        const tri_listener_t *keepalive = &component->modules[i]->keepalive_listener;
-
-        if (0 != probe_server->port && socket == probe_server->socket) {
-            return PROBER;
-        }
-        if (0 != keepalive->port && socket == keepalive->socket) {
-            return KEEPALIVE;
-        }
-    }
-    return SOCK_DGRAM == option_of(socket, SO_TYPE) ? SIDE_CHANNEL : LIBRARY;
-}
-
 static bool describe(int socket, listener_t *listener)
 {
     const int domain = option_of(socket, SO_DOMAIN);
 
-    if ((AF_INET != domain && AF_INET6 != domain)
-        || (SOCK_DGRAM != option_of(socket, SO_TYPE) && !option_of(socket, SO_ACCEPTCONN))) {
+    if ((AF_INET != domain && AF_INET6 != domain) || !option_of(socket, SO_ACCEPTCONN)) {
         return false;
     }
     CHECK(0
@@ -62,7 +45,12 @@ static bool describe(int socket, listener_t *listener)
     if (AF_INET == domain && htonl(INADDR_ANY) == listener->address.in.sin_addr.s_addr) {
         listener->address.in.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
     }
-    listener->kind = kind_of(own_component(), socket);
+    if (AF_INET6 == domain && IN6_IS_ADDR_UNSPECIFIED(&listener->address.in6.sin6_addr)) {
+        listener->address.in = (struct sockaddr_in){
+            AF_INET, listener->address.in6.sin6_port, {htonl(INADDR_LOOPBACK)}};
+    }
+    listener->kind = socket == own_component()->oob->service->listener.descriptor ? CONTROL
+                                                                                  : LIBRARY;
     return 0 != listener->address.in.sin_port;
 }
 

@@ -8,9 +8,7 @@
 #include "opal/mca/common/trident/btl/btl.h"
 
 typedef enum listener_kind {
-    PROBER,
-    SIDE_CHANNEL, /* btl_uct's wireup, or btl_openib's direct handshake */
-    KEEPALIVE,
+    CONTROL,
     IWARP, /* rdmacm's port, which is TCP's there */
     LIBRARY,
 } listener_kind_t;

@@ -55,46 +55,37 @@ static uint64_t dropped(void)
     return counter_read("packets_dropped");
 }
 
-static int connect_to(const listener_t *listener, int type)
+static int connect_to(const listener_t *listener)
 {
-    const int visitor = socket(listener->address.any.sa_family, type | SOCK_CLOEXEC, 0);
+    const int visitor = socket(listener->address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
     CHECK(visitor >= 0 && held_count < HELD_MAX);
     CHECK_EQUAL(connect(visitor, &listener->address.any, sizeof(listener->address)), 0);
     return visitor;
 }
 
-/* Of each length that some listener takes, and one byte off. Returns how many. */
-static size_t send_datagrams(const listener_t *listener)
+/* All is right in these but the token. Returns how many. */
+static size_t forge_requests(const listener_t *listener)
 {
-    static const size_t lengths[] = {0,
-                                     sizeof(tri_probe_t) - 1,
-                                     sizeof(tri_probe_t),
-                                     sizeof(tri_ib_oob_msg_t),
-                                     sizeof(tri_uct_wireup_msg_t),
-                                     sizeof(tri_uct_wireup_msg_t) + 1,
-                                     8 * KIB};
-    const int visitor = connect_to(listener, SOCK_DGRAM);
-    uint32_t words[2 * KIB] = {0};
+    enum { ENDPOINTS = 4 };
 
-    /* All is right in these but the token. */
-    if (PROBER == listener->kind) {
-        memcpy(words, &(tri_probe_t){.kind = TRI_PROBE_PROPOSAL}, sizeof(tri_probe_t));
-    } else {
-        memcpy(words, &(tri_ib_cm_msg_t){TRI_WIRE_VERSION, TRI_IB_CM_REQUEST},
-               sizeof(tri_ib_cm_msg_t));
+    for (uint16_t endpoint = 0; endpoint < ENDPOINTS; endpoint++) {
+        const struct {
+            tri_oob_header_t header;
+            tri_rail_proposal_t proposal;
+        } request = {tri_oob_header(0, endpoint, sizeof(request.proposal)), {.source = 0}};
+        const int visitor = connect_to(listener);
+
+        CHECK_EQUAL(send(visitor, &request, sizeof(request), MSG_NOSIGNAL), sizeof(request));
+        held[held_count++] = visitor;
     }
-    for (size_t i = 0; i < COUNT_OF(lengths); i++) {
-        CHECK_EQUAL(send(visitor, words, lengths[i], 0), lengths[i]);
-    }
-    held[held_count++] = visitor;
-    return COUNT_OF(lengths);
+    return ENDPOINTS;
 }
 
 static void pay_visit(const listener_t *listener, visit_t visit)
 {
     static const char text[] = "GET / HTTP/1.1\r\nHost: localhost\r\nAccept: */*\r\n\r\n";
-    const int visitor = connect_to(listener, SOCK_STREAM);
+    const int visitor = connect_to(listener);
     char noise[4 * KIB];
 
     pattern_fill(noise, sizeof(noise), 1);
@@ -128,41 +119,35 @@ static uint64_t visits_that_others_bear(void)
 
 static void visit_own_listeners(void)
 {
-    static const char *const names[] = {"prober", "side_channel", "keepalive", "iwarp", "library"};
+    static const char *const names[] = {"control", "iwarp", "library"};
     const uint64_t others_bear = visits_that_others_bear();
     listener_t listeners[LISTENERS_MAX];
     const size_t count = list_own_listeners(listeners);
-    uint64_t datagrams = 0;
-    int at_keepalive = -1;
+    uint64_t refusals = 0;
+    int at_control = -1;
 
     for (const listener_t *listener = listeners; listener < listeners + count; listener++) {
-        const uint64_t visits = KEEPALIVE == listener->kind ? EVERY_VISIT : others_bear;
+        const uint64_t visits = CONTROL == listener->kind ? EVERY_VISIT : others_bear;
 
         printf("rank %d visits its %s\n", rank, names[listener->kind]);
-        if (listener->kind <= SIDE_CHANNEL) {
-            datagrams += send_datagrams(listener);
-            continue;
-        }
         for (unsigned visit = 1; visit <= visits; visit *= 2) {
             if (visits & visit) {
                 pay_visit(listener, visit);
             }
         }
-        at_keepalive = KEEPALIVE == listener->kind ? held[held_count - 1] : at_keepalive;
+        if (CONTROL == listener->kind) {
+            /* The text and the noise are long enough for a header. */
+            refusals += 2 + forge_requests(listener);
+            at_control = held[held_count - 1];
+        }
     }
-    EXCHANGE_UNTIL(dropped() >= datagrams && was_turned_away(at_keepalive));
-    CHECK_EQUAL(dropped(), datagrams);
+    EXCHANGE_UNTIL(dropped() >= refusals && was_turned_away(at_control));
+    CHECK_EQUAL(dropped(), refusals);
 }
 
-/* No datagram has had an answer. */
 static void end_visits(void)
 {
     for (size_t i = 0; i < held_count; i++) {
-        int type = 0;
-        char byte;
-
-        CHECK(0 == getsockopt(held[i], SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof(type)}));
-        CHECK(SOCK_DGRAM != type || recv(held[i], &byte, 1, MSG_DONTWAIT) < 0);
         close(held[i]);
     }
 }
@@ -232,7 +217,7 @@ static void check_nothing_was_let_in(void)
         CHECK(component->modules[i]->peers.count <= (size_t) ranks);
         CHECK(component->modules[i]->context->stream_sets.count < (size_t) ranks);
     }
-    CHECK(component->probe_server->rail_maps.count < (size_t) ranks);
+    CHECK(NULL == component->rail_maps || component->rail_maps->by_peer.count < (size_t) ranks);
     CHECK_EQUAL(counter_read("connection_failures"), 0);
     CHECK(NULL != carrier && 0 == strcmp(carrier, component->name));
 }

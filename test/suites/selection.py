@@ -37,6 +37,8 @@ SAMPLE = [
     Row("deaths", "^lab/", 0, 1),
     Row("post_faults", "^lab/", 0, 1),
     Row("strangers", "^lab/", 0, 1),
+    Row("control", "^lab/", 0, 1),
+    Row("control", "", 6, 6),
     Row("choice", "^lab/", 0, 1),
     Row("report", "^lab/", 0, 1),
     Row("info", "^lab/", 0, 1),
@@ -79,14 +81,12 @@ FULL_ONLY = [
     "/(ten_minutes|absent_for_a_minute|over_4_gib|64_ranks|16_ranks)$",
     "^(lab/mpi/.*|mpi/ofi:sockets)/hpcc$",
     "^lab/(setup_faults/|deaths/.*/with_defaults$)",
-    # These can meet a known fault: a rank that lacks memory for a path probe's result may hang its job.
-    "^setup_faults/.*/rails/",
     "^tools/(compare_plots_reproducibly|instructions_are_counted)$",
 ]
 
 # These mostly wait, or are one process, so several run at a time. Every other case has the machine to itself.
 SIDE_BY_SIDE = [
-    "^(core|ofi|openib|deaths|extremes|old_flags|post_faults|setup_faults|require_rdma|in-tree|released)/",
+    "^(core|control|ofi|openib|deaths|extremes|old_flags|post_faults|setup_faults|require_rdma|in-tree|released)/",
     "^settings/(refused|quiet)/",
     "^uct/(refused/|chooses/|hooks_|(tcp|posix,cma|sysv)/(?!sizes))",
     "^matrix/survives/",
@@ -97,6 +97,7 @@ SIDE_BY_SIDE = [
 
 # The reasons for a skip that no package could cure. Under --strict, any other skip is a failure.
 EXCUSED_SKIPS = [
+    "this kernel has no IPv6",
     "this malloc keeps no statistics",
     "this system does not allow ptrace",
     "needs 10 GiB of free memory",

@@ -43,10 +43,8 @@ def verdict(build, transport, result):
     if not struck and (result.status != 0 or said or not is_carried(build, transport, result)):
         return "the job was disturbed, though no fault struck"
     if result.status != 0:
-        # Every fault is a lack of memory. A path probe that meets one counts as unanswered.
-        is_in_probe = "record_rail_map" in source_of(build, struck[1])
-        cause = "answered on none" if is_in_probe else f"[Mm]emory|{struck[2]}"
-        names_it = re.search(rf"Cause: .*({cause})", result.err)
+        # Every fault is a lack of memory.
+        names_it = re.search(rf"Cause: .*([Mm]emory|{struck[2]})", result.err)
         return None if said and names_it else "the job failed and Trident did not say why"
     # ofi_rxm cannot close an endpoint that it could not bind, and stands in for tcp.
     is_abandoned = re.search(r"fault struck \S+ ep_bind", result.out) and re.search("tcp|rxm", transport.params.get("provider_include", ""))

@@ -28,16 +28,15 @@ def visited(build, transport, listeners, refusals, log, **options):
     env = {"TEST_OTHER_JOB": other_job, "TEST_REFUSALS": refusals, **SPARED.get(transport.label, {})}
     result = build.job(log, "strangers", transport.but(max_send_size=4096), env=env, **options)
     for rank in (0, 1):
-        assert set(re.findall(rf"rank {rank} visits its (\w+)", result.out)) == {"keepalive", *listeners}
+        assert set(re.findall(rf"rank {rank} visits its (\w+)", result.out)) == {"control", *listeners}
 
 
 def cases(build):
     for transport in transports(build):
         if transport.between_hosts:
-            # Only an interface that other hosts reach has a prober.
             kind = "domain" if transport.component == "ofi" else "device"
             on_lan = transport.but(**{f"{kind}_include": "lan1"})
-            case = partial(visited, build, on_lan, ["prober", "library"], PACKETS, network="direct")
+            case = partial(visited, build, on_lan, ["library"], PACKETS, network="direct")
         else:
             case = partial(visited, build, transport, [], PACKETS)
         yield f"strangers/{transport.label}", case
@@ -47,11 +46,11 @@ def lab_cases(build):
     rdmacm = openib("rxe", spread=False)
     direct = replace(rdmacm.but(cpc_include="direct"), label=f"{rdmacm.label}:direct")
     for transport, listeners, refusals in [
-        (rdmacm, ["prober"], HANDSHAKE),
-        (direct, ["prober", "side_channel"], HANDSHAKE),
-        (uct_on_verbs(spread=False), ["prober", "side_channel"], HANDSHAKE),
-        (ofi_on_verbs(), ["prober"], PACKETS),
-        (openib("siw", spread=False), ["prober", "iwarp"], HANDSHAKE),
+        (rdmacm, [], HANDSHAKE),
+        (direct, [], HANDSHAKE),
+        (uct_on_verbs(spread=False), [], HANDSHAKE),
+        (ofi_on_verbs(), [], PACKETS),
+        (openib("siw", spread=False), ["iwarp"], HANDSHAKE),
     ]:
         if transport.component in build.names:
             yield f"lab/strangers/{transport.label}", partial(visited, build, transport, listeners, refusals)

@@ -1,0 +1,265 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The control service's TCP sockets, and the range of ports on which anything of ours may listen.
+ */
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include "oob.h"
+
+enum {
+    FIRST_UNPRIVILEGED_PORT = 1024,
+    BACKLOG = 65535, /* the kernel lowers it to net.core.somaxconn */
+    DEFER_SECONDS = 60,
+    KEEPALIVE_SECONDS = 10,
+};
+
+static void set_option(int socket, int level, int option, int value)
+{
+    (void) setsockopt(socket, level, option, &value, sizeof(value));
+}
+
+static int close_and_fail(int socket)
+{
+    const int error = errno;
+
+    close(socket);
+    errno = error;
+    return -1;
+}
+
+static int open_socket(const tri_ip_t *ip)
+{
+    const int family = 4 == ip->version ? AF_INET : AF_INET6;
+    const int opened = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+    if (opened >= 0 && AF_INET6 == family) {
+        set_option(opened, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    }
+    return opened;
+}
+
+static int bind_socket(int socket, const tri_ip_t *ip, uint16_t port)
+{
+    struct sockaddr_storage address;
+    const socklen_t length = tri_ip_to_socket(ip, port, &address);
+
+    return bind(socket, (struct sockaddr *) &address, length);
+}
+
+/* ---- Ports ---- */
+
+bool tri_port_range(const tri_component_t *component, uint16_t *first, uint16_t *last)
+{
+    const size_t min = component->settings.port_min;
+    const size_t range = component->settings.port_range;
+
+    *first = (uint16_t) (0 != min ? min : FIRST_UNPRIVILEGED_PORT);
+    *last = (uint16_t) (0 != range ? tri_min(*first + range - 1, UINT16_MAX) : UINT16_MAX);
+    return 0 != min || 0 != range;
+}
+
+typedef int (*open_port_fn_t)(const tri_ip_t *ip, uint16_t port);
+
+/* The search runs downwards, since btl/tcp's runs upwards and may share the range. */
+static int open_free_port(const tri_component_t *component, open_port_fn_t open_port,
+                          const tri_ip_t *ip, uint16_t *port)
+{
+    uint16_t first;
+    uint16_t last;
+
+    if (!tri_port_range(component, &first, &last)) {
+        first = last = 0;
+    }
+    for (int candidate = last; candidate >= first; candidate--) {
+        const int socket = open_port(ip, (uint16_t) candidate);
+
+        if (socket >= 0) {
+            *port = tri_socket_port(socket);
+            return socket;
+        }
+        if (EADDRINUSE != errno) {
+            break;
+        }
+    }
+    return -1;
+}
+
+/* Binding without SO_REUSEADDR excludes other ranks. Setting it afterwards admits the library. */
+static int reserve_unused_port(const tri_ip_t *ip, uint16_t port)
+{
+    const int socket = open_socket(ip);
+
+    if (socket < 0) {
+        return -1;
+    }
+    if (0 != bind_socket(socket, ip, port)) {
+        return close_and_fail(socket);
+    }
+    set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+    return socket;
+}
+
+/* This also takes a port on which an earlier job has left connections in TIME_WAIT. */
+static int bind_reusing_port(const tri_ip_t *ip, uint16_t port)
+{
+    const int socket = open_socket(ip);
+
+    if (socket < 0) {
+        return -1;
+    }
+    set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+    return 0 == bind_socket(socket, ip, port) ? socket : close_and_fail(socket);
+}
+
+int tri_port_reserve(const tri_component_t *component, const tri_ip_t *ip, uint16_t *port)
+{
+    const int socket = open_free_port(component, reserve_unused_port, ip, port);
+
+    if (socket < 0 && EADDRINUSE == errno) {
+        return open_free_port(component, bind_reusing_port, ip, port);
+    }
+    return socket;
+}
+
+static int start_listening(int socket)
+{
+    if (socket < 0) {
+        return -1;
+    }
+    /* With this option, a probe that sends nothing neither wakes us nor enters the queue. */
+    set_option(socket, IPPROTO_TCP, TCP_DEFER_ACCEPT, DEFER_SECONDS);
+    return 0 == listen(socket, BACKLOG) ? socket : close_and_fail(socket);
+}
+
+static int listen_on_unused_port(const tri_ip_t *ip, uint16_t port)
+{
+    return start_listening(reserve_unused_port(ip, port));
+}
+
+static int listen_reusing_port(const tri_ip_t *ip, uint16_t port)
+{
+    return start_listening(bind_reusing_port(ip, port));
+}
+
+static int listen_on_free_port(const tri_component_t *component, const tri_ip_t *any,
+                               uint16_t *port)
+{
+    const int socket = open_free_port(component, listen_on_unused_port, any, port);
+
+    if (socket < 0 && EADDRINUSE == errno) {
+        return open_free_port(component, listen_reusing_port, any, port);
+    }
+    return socket;
+}
+
+/* One IPv6 socket takes both versions of IP. A kernel may have no IPv6. */
+int tri_socket_listen(const tri_component_t *component, uint16_t *port)
+{
+    const int socket = listen_on_free_port(component, &(tri_ip_t){.version = 6}, port);
+
+    if (socket < 0 && EAFNOSUPPORT == errno) {
+        return listen_on_free_port(component, &(tri_ip_t){.version = 4}, port);
+    }
+    return socket;
+}
+
+/* ---- Connections ---- */
+
+int tri_socket_connect(const tri_ip_t *from, const tri_socket_address_t *to)
+{
+    struct sockaddr_storage address;
+    const socklen_t length = tri_ip_to_socket(&to->ip, to->port, &address);
+    const int socket = open_socket(&to->ip);
+
+    if (socket < 0) {
+        return -1;
+    }
+    /* The wait for a reply has no limit, so the kernel must notice if the peer's host goes. */
+    set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+    set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_SECONDS);
+    set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_SECONDS / 4);
+    if (NULL != from) {
+        set_option(socket, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+        if (0 != bind_socket(socket, from, 0)) {
+            return close_and_fail(socket);
+        }
+    }
+    if (0 != connect(socket, (struct sockaddr *) &address, length) && EINPROGRESS != errno) {
+        return close_and_fail(socket);
+    }
+    return socket;
+}
+
+int tri_socket_connect_result(int socket)
+{
+    int error = 0;
+
+    if (poll(&(struct pollfd){socket, POLLOUT, 0}, 1, 0) <= 0) {
+        return EINPROGRESS;
+    }
+    (void) getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof(error)});
+    /* Only a connection that was made can be reset. */
+    return ECONNRESET == error || EPIPE == error ? 0 : error;
+}
+
+tri_status_t tri_socket_send(int socket, const tri_oob_header_t *header, const void *body,
+                             size_t length)
+{
+    struct iovec pieces[] = {{(void *) header, sizeof(*header)}, {(void *) body, length}};
+    const struct msghdr message = {.msg_iov = pieces, .msg_iovlen = tri_count_of(pieces)};
+    const ssize_t sent = sendmsg(socket, &message, MSG_NOSIGNAL);
+
+    if (sent >= 0 && (size_t) sent != sizeof(*header) + length) {
+        errno = ENOBUFS;
+        return TRI_FAILED;
+    }
+    return sent >= 0 ? TRI_OK : TRI_FAILED;
+}
+
+/* Reads until `end` bytes of the message have come. The piece holds those from `start` on. */
+static tri_status_t receive_piece(int socket, tri_oob_message_t *message, void *piece, size_t start,
+                                  size_t end)
+{
+    while (message->received < end) {
+        const ssize_t length = recv(socket, (char *) piece + (message->received - start),
+                                    end - message->received, 0);
+
+        if (0 == length) {
+            errno = ECONNRESET;
+            return TRI_FAILED;
+        }
+        if (length < 0) {
+            return EAGAIN == errno || EINTR == errno ? TRI_AGAIN : TRI_FAILED;
+        }
+        message->received += (size_t) length;
+    }
+    return TRI_OK;
+}
+
+tri_status_t tri_socket_receive(int socket, uint64_t token, tri_oob_message_t *message)
+{
+    const tri_oob_header_t *header = &message->header;
+    const tri_status_t status = receive_piece(socket, message, &message->header, 0,
+                                              sizeof(*header));
+
+    if (TRI_OK != status) {
+        return status;
+    }
+    if (token != header->token || TRI_WIRE_VERSION != header->version
+        || header->length > TRI_OOB_BODY_MAX) {
+        errno = EPROTO;
+        return TRI_FAILED;
+    }
+    message->body.length = header->length;
+    return receive_piece(socket, message, message->body.bytes, sizeof(*header),
+                         sizeof(*header) + header->length);
+}
+
+bool tri_socket_error_is_shortage(int error)
+{
+    return EMFILE == error || ENFILE == error || ENOMEM == error || ENOBUFS == error
+           || EADDRINUSE == error || EAGAIN == error;
+}
