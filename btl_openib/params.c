@@ -19,7 +19,7 @@ const tri_param_t tri_ib_param_table[] = {
      .preset = true},
     {PARAM(max_btls), TRI_PARAM_OPTIONAL, 4, "Most ports to use (-1: all)", .min = 1, .max = 1024},
     {PARAM(cpc_include), TRI_PARAM_TEXT, 4,
-     "Ways to connect: rdmacm, and direct, which swaps queue pair details over UDP and is also "
+     "Ways to connect: rdmacm, and direct, which swaps queue pair details over TCP and is also "
      "what udcm and oob select (empty: both)",
      .preset_text = NULL},
     {PARAM(gid_index), TRI_PARAM_OPTIONAL, 4,

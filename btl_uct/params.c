@@ -23,7 +23,7 @@ const tri_param_t tri_uct_param_table[] = {
      "Have UCX learn of freed memory from Open MPI's hooks, and install no more of its own",
      .preset = true},
     {PARAM(connection_domains), TRI_PARAM_TEXT, 9,
-     "Has no effect: endpoints are connected over UDP", .preset_text = NULL},
+     "Has no effect: endpoints are connected through the control port", .preset_text = NULL},
     {PARAM(bind_threads_to_contexts), TRI_PARAM_BOOL, 9,
      "Has no effect: a thread always keeps its context", .preset = true},
     {0},
