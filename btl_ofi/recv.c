@@ -257,15 +257,14 @@ static TRI_COLD void note_failed_accept(tri_ofi_context_t *context)
     }
 }
 
-int tri_ofi_poll(tri_worker_t *core)
+TRI_INLINE bool buffers_are_wanted(const tri_ofi_context_t *context)
 {
-    tri_ofi_context_t *context = tri_ofi_context_of(core);
+    return NULL != context->unposted || 0 == context->buffers_in_service;
+}
 
-    errno = 0;
-    ssize_t count = fi_cq_read(context->cq, context->completions, context->cq_read_count);
-    if (tri_unlikely(EMFILE == errno || ENFILE == errno)) {
-        note_failed_accept(context);
-    }
+/* Acts on what fi_cq_read has returned. */
+static TRI_NOINLINE int cq_dispatch(tri_ofi_context_t *context, ssize_t count)
+{
     for (ssize_t i = 0; i < count; i++) {
         const struct fi_cq_data_entry *completion = &context->completions[i];
 
@@ -279,10 +278,25 @@ int tri_ofi_poll(tri_worker_t *core)
     if (count < 0) {
         count = tri_likely(-FI_EAGAIN == count) ? 0 : cq_read_error(context, count);
     }
-    if ((NULL != context->unposted || 0 == context->buffers_in_service) && !core->has_failed) {
+    if (buffers_are_wanted(context) && !context->core.has_failed) {
         buffers_replenish(context);
     }
     return (int) count;
+}
+
+int tri_ofi_poll(tri_worker_t *core)
+{
+    tri_ofi_context_t *context = tri_ofi_context_of(core);
+
+    errno = 0;
+    const ssize_t count = fi_cq_read(context->cq, context->completions, context->cq_read_count);
+    if (tri_unlikely(EMFILE == errno || ENFILE == errno)) {
+        note_failed_accept(context);
+    }
+    if (-FI_EAGAIN == count && !buffers_are_wanted(context)) {
+        return 0;
+    }
+    return cq_dispatch(context, count);
 }
 
 int tri_ofi_arm(tri_worker_t *core)

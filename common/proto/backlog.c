@@ -292,7 +292,7 @@ static tri_status_t ack_posted(tri_stream_t *stream, tri_status_t status)
 }
 
 /* A bare header. It passes the backlog, or two full peers would wait for each other. */
-static tri_status_t post_ack(tri_stream_t *stream)
+static TRI_NOINLINE tri_status_t post_ack(tri_stream_t *stream)
 {
     tri_context_t *context = stream->context;
     tri_packet_header_t header;

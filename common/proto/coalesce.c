@@ -8,7 +8,7 @@ TRI_INLINE char *copy_record(char *to, const tri_op_t *op)
 {
     const size_t own = sizeof(tri_record_header_t) + op->segments[0].seg_len;
 
-    tri_clear_padding(to, op->length);
+    memset(to + op->length - TRI_WIRE_ALIGN, 0, TRI_WIRE_ALIGN);
     tri_copy(to, (const char *) tri_op_record(op), own);
     if (tri_unlikely(op->des.des_segment_count > 1)) {
         memcpy(to + own, op->segments[1].seg_addr.pval, op->segments[1].seg_len);
@@ -21,15 +21,16 @@ static tri_op_t *measure_run(tri_op_t *first, size_t *length)
 {
     const tri_module_t *module = first->stream->context->module;
     tri_op_t *last = NULL;
+    size_t total = 0;
 
-    *length = 0;
     for (tri_op_t *op = first;
          NULL != op && TRI_OP_RECORD == op->kind && op->length <= module->batch_limit
-         && *length + tri_op_packet_length(op) <= module->caps.batch_size;
+         && total + tri_op_packet_length(op) <= module->caps.batch_size;
          op = op->next) {
-        *length += op->length;
+        total += op->length;
         last = op;
     }
+    *length = total;
     return last;
 }
 

@@ -150,7 +150,7 @@ TRI_INLINE bool poll_is_due(tri_context_t *context)
         /* Only a poll can end what was posted before the failure. */
         return !context->polling && transport_holds_work(context);
     }
-    return atomic_load_explicit(&context->module->users, memory_order_relaxed) > 0
+    return tri_likely(atomic_load_explicit(&context->module->users, memory_order_relaxed) > 0)
            || TRI_CALLER_MPI != context->caller
            || 0 == context->idle_calls++ % UNUSED_POLL_INTERVAL;
 }
@@ -236,20 +236,46 @@ static TRI_NOINLINE int take_deferred_work(tri_context_t *context)
     return tri_deferred_dispatch(context);
 }
 
-int tri_context_progress(tri_context_t *context)
+TRI_INLINE bool has_deferred_work(const tri_context_t *context)
+{
+    return 0 != ((uintptr_t) context->deferred.first | (uintptr_t) context->lacked_memory_for);
+}
+
+TRI_INLINE int poll_and_notify(tri_context_t *context)
+{
+    const int events = post_and_poll(context);
+
+    if (tri_unlikely(!tri_context_service_is(context, TRI_SERVICE_IDLE))) {
+        tri_service_postpone(context);
+    }
+    if (tri_likely(0 == (context->new_failures | (uintptr_t) context->finished.head))) {
+        return events;
+    }
+    return notify_upper_layer(context, events);
+}
+
+TRI_NOINLINE int tri_context_progress(tri_context_t *context)
 {
     int events = 0;
 
     tri_assert(TRI_CALLER_MPI == context->caller);
-    if (tri_unlikely(NULL != context->deferred.first || NULL != context->lacked_memory_for)) {
+    if (tri_unlikely(has_deferred_work(context))) {
         events = take_deferred_work(context);
     }
-    events += post_and_poll(context);
-    if (tri_unlikely(!tri_context_service_is(context, TRI_SERVICE_IDLE))) {
-        tri_service_postpone(context);
+    return events + poll_and_notify(context);
+}
+
+int tri_context_progress_unshared(tri_context_t *context)
+{
+    int events;
+
+    tri_context_lock_biased(context);
+    if (tri_unlikely(has_deferred_work(context))) {
+        events = tri_context_progress(context);
+    } else {
+        events = poll_and_notify(context);
     }
-    if (0 == context->new_failures && tri_queue_is_empty(&context->finished)) {
-        return events;
-    }
-    return notify_upper_layer(context, events);
+    /* A callback may have started a Session with threads. */
+    tri_context_unlock(context);
+    return events;
 }

@@ -179,10 +179,18 @@ TRI_INLINE void tri_context_note_unlocking(tri_context_t *context)
     }
 }
 
+/* This is apart so that the fast path computes no argument for the wait. */
+static TRI_COLD TRI_UNUSED void tri_context_wait_for_service(tri_context_t *context)
+{
+    tri_bias_wait(&context->bias, &context->lock);
+}
+
 /* The next four are for callers that know whether the job has threads. */
 TRI_INLINE void tri_context_lock_biased(tri_context_t *context)
 {
-    tri_bias_enter(&context->bias, &context->lock);
+    if (tri_unlikely(!tri_bias_try_enter(&context->bias))) {
+        tri_context_wait_for_service(context);
+    }
     tri_context_note_locked(context);
 }
 
@@ -245,7 +253,10 @@ void tri_context_destroy(tri_context_t *context);
 /* Posts what waits, polls, and runs the callbacks. Hold the lock. */
 int tri_context_progress(tri_context_t *context);
 
-/* The same, but runs no callback and reports no failure. */
+/* The same in a job without threads, but takes the lock itself. */
+int tri_context_progress_unshared(tri_context_t *context);
+
+/* As tri_context_progress, but runs no callback and reports no failure. */
 int tri_context_poll(tri_context_t *context);
 
 /* Drops the lock to run the callbacks of these operations, and releases those that are ours. */

@@ -46,6 +46,15 @@ static bool take_quota(tri_module_t *module)
     return atomic_load(&module->fastboxes) < most && atomic_fetch_add(&module->fastboxes, 1) < most;
 }
 
+TRI_INLINE void move_to(tri_fastbox_rx_t *rx, uint32_t position)
+{
+    const tri_fastbox_memory_t *memory = rx->shared.base;
+
+    rx->position = position;
+    rx->generation = tri_fastbox_generation(position);
+    rx->next = (const _Atomic uint64_t *) &memory->cells[position % TRI_FASTBOX_SIZE];
+}
+
 /* Without memory there is no fast box, and packets go on carrying the messages. */
 static TRI_COLD void offer_fastbox(tri_stream_t *stream)
 {
@@ -69,7 +78,7 @@ static TRI_COLD void offer_fastbox(tri_stream_t *stream)
     }
     tri_fastbox_memory_t *memory = memset(rx->shared.base, 0, sizeof(*memory));
     memory->token = context->token;
-    rx->next = (const _Atomic uint64_t *) memory->cells;
+    move_to(rx, 0);
     rx->stream = stream;
     tri_poll_set_add(&context->fastboxes, &rx->member, context->polls);
     context->counters.memory += sizeof(*memory);
@@ -105,17 +114,16 @@ int tri_fastbox_read(tri_fastbox_rx_t *rx)
 {
     tri_stream_t *stream = rx->stream;
     tri_context_t *context = stream->context;
-    tri_fastbox_memory_t *memory = rx->shared.base;
-    const _Atomic uint64_t *next = rx->next;
-    uint32_t position = rx->position;
+    const uint32_t start = rx->position;
     tri_delivered_t delivered = {0};
     int count = 0;
 
     /* The sender stops within a lap, since it learns of free cells only at the end. */
     for (; count < TRI_FASTBOX_SIZE / TRI_FASTBOX_CELL; count++) {
+        const _Atomic uint64_t *next = rx->next;
         const tri_fastbox_header_t header = {atomic_load_explicit(next, memory_order_acquire)};
 
-        if (header.generation != tri_fastbox_generation(position)
+        if (header.generation != rx->generation
             || tri_offset_after(header.after, stream->received)) {
             break;
         }
@@ -123,21 +131,19 @@ int tri_fastbox_read(tri_fastbox_rx_t *rx)
             tri_stream_fail(stream, "the shared memory that it writes to is damaged");
             break;
         }
-        const tri_record_header_t record = {header.length, TRI_RECORD_MESSAGE, TRI_TAG_MATCH,
-                                            (uint16_t) (header.block * TRI_REORDER_BLOCK)};
-        tri_deliver(context, stream, record, (const void *) (next + 1), &delivered);
-        position += tri_fastbox_span(header.length);
-        next = (const _Atomic uint64_t *) &memory->cells[position % TRI_FASTBOX_SIZE];
+        move_to(rx, rx->position + tri_fastbox_span(header.length));
+        tri_deliver(context, stream, TRI_TAG_MATCH, header.block * TRI_REORDER_BLOCK,
+                    (const void *) (next + 1), header.length, &delivered);
     }
     if (count > 0) {
+        tri_fastbox_memory_t *memory = rx->shared.base;
+
         tri_delivered_flush(&delivered, stream);
         context->counters.packets_received += count;
         context->counters.ring_packets += count;
-        context->counters.bytes_received += position - rx->position;
+        context->counters.bytes_received += rx->position - start;
         rx->member.last_use = context->polls;
-        rx->next = next;
-        rx->position = position;
-        atomic_store_explicit(&memory->taken, position, memory_order_release);
+        atomic_store_explicit(&memory->taken, rx->position, memory_order_release);
     }
     return count;
 }

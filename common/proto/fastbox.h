@@ -19,6 +19,7 @@ typedef struct tri_fastbox_rx {
     tri_poll_member_t member;
     const _Atomic uint64_t *next; /* the header at `position`; NULL until the ring is offered */
     uint32_t position;
+    uint8_t generation; /* of a new header there */
     tri_stream_t *stream;
     tri_shared_t shared;
 } tri_fastbox_rx_t;
@@ -55,14 +56,14 @@ static inline int tri_fastbox_poll(tri_poll_member_t *member)
     tri_fastbox_rx_t *rx = tri_container_of(member, tri_fastbox_rx_t, member);
     const tri_fastbox_header_t header = {atomic_load_explicit(rx->next, memory_order_relaxed)};
 
-    return header.generation == tri_fastbox_generation(rx->position) ? tri_fastbox_read(rx) : 0;
+    return header.generation == rx->generation ? tri_fastbox_read(rx) : 0;
 }
 
 /* ---- Sending ---- */
 
 /* Reads the receiver's position, and returns whether there is room now. It maps the ring at the
  * first call, so never for a peer that has gone. A ring that cannot be mapped is given up. */
-bool tri_fastbox_find_room(tri_stream_t *stream, uint32_t span);
+TRI_COLD bool tri_fastbox_find_room(tri_stream_t *stream, uint32_t span);
 
 /* The cell behind the message must be free too. */
 TRI_INLINE bool tri_fastbox_has_room(const tri_fastbox_tx_t *tx, uint32_t span)
@@ -91,8 +92,8 @@ TRI_INLINE void tri_fastbox_post(tri_fastbox_tx_t *tx, uint32_t after, uint32_t 
 
     tx->position = end;
     tx->generations[start / TRI_FASTBOX_CELL] = header.generation;
-    for (uint32_t at = start + TRI_FASTBOX_CELL; at < start + span; at += TRI_FASTBOX_CELL) {
-        tx->generations[at / TRI_FASTBOX_CELL] = cells[at + generation_at];
+    for (uint32_t at = TRI_FASTBOX_CELL; at < span; at += TRI_FASTBOX_CELL) {
+        tx->generations[(start + at) / TRI_FASTBOX_CELL] = cells[start + at + generation_at];
     }
     /* The receiver looks there next, and old bytes must not pass for a header. */
     if (tri_unlikely(tx->generations[end % TRI_FASTBOX_SIZE / TRI_FASTBOX_CELL]

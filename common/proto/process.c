@@ -118,15 +118,6 @@ TRI_INLINE bool module_is_unshared(const tri_module_t *module)
            && 1 == atomic_load_explicit(&module->context_span, memory_order_relaxed);
 }
 
-TRI_INLINE int progress_unshared(tri_context_t *context)
-{
-    tri_context_lock_biased(context);
-    const int events = tri_context_progress(context);
-    /* A callback may have started a Session with threads. */
-    tri_context_unlock(context);
-    return events;
-}
-
 static TRI_NOINLINE int progress_modules(const tri_component_t *component)
 {
     int events = 0;
@@ -135,7 +126,7 @@ static TRI_NOINLINE int progress_modules(const tri_component_t *component)
         tri_module_t *module = component->modules[i];
 
         if (tri_likely(module_is_unshared(module))) {
-            events += progress_unshared(module->context);
+            events += tri_context_progress_unshared(module->context);
         } else {
             events += tri_affinity_progress(module);
         }
@@ -146,7 +137,7 @@ static TRI_NOINLINE int progress_modules(const tri_component_t *component)
 int tri_component_progress(tri_component_t *component)
 {
     if (tri_likely(1 == component->module_count && module_is_unshared(component->modules[0]))) {
-        return progress_unshared(component->modules[0]->context);
+        return tri_context_progress_unshared(component->modules[0]->context);
     }
     return progress_modules(component);
 }

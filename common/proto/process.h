@@ -191,7 +191,11 @@ TRI_INLINE size_t tri_module_max_body(const tri_module_t *module)
 TRI_INLINE tri_lane_t tri_module_lane(const tri_module_t *module, size_t packet_length)
 {
     const size_t limit = module->caps.lane_packet;
-    return 0 != limit && packet_length > limit ? TRI_LANE_BULK : TRI_LANE_MESSAGES;
+
+    if (tri_likely(0 == limit) || tri_likely(packet_length <= limit)) {
+        return TRI_LANE_MESSAGES;
+    }
+    return TRI_LANE_BULK;
 }
 
 /* ---- Peers: peer.c ---- */

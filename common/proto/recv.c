@@ -21,7 +21,7 @@ static void take_skip(tri_stream_t *stream, const tri_record_header_t *record)
     tri_reorder_count(stream, record->position, record->tag);
 }
 
-/* The core's own records. Messages are handled inline, because they are the fast path. */
+/* The core's own records. Eager messages are handled inline, because they are the fast path. */
 static const struct record_handler {
     bool (*is_valid)(const tri_module_t *module, const tri_record_header_t *record);
     void (*handle)(tri_stream_t *stream, const tri_record_header_t *record);
@@ -42,9 +42,17 @@ static const struct record_handler {
     [TRI_RECORD_SKIP] = {record_is_empty, take_skip},
 };
 
+TRI_INLINE bool record_is_eager(const tri_record_header_t *record)
+{
+    return TRI_RECORD_MESSAGE == record->kind && TRI_TAG_MATCH == record->tag;
+}
+
 TRI_INLINE bool record_is_valid(const tri_module_t *module, const tri_record_header_t *record)
 {
-    if (tri_likely(TRI_RECORD_MESSAGE == record->kind)) {
+    if (tri_likely(record_is_eager(record))) {
+        return true;
+    }
+    if (TRI_RECORD_MESSAGE == record->kind) {
         return record->tag < MCA_BTL_TAG_MAX;
     }
     return record->kind < TRI_RECORD_KINDS && NULL != handlers[record->kind].is_valid
@@ -57,13 +65,13 @@ TRI_INLINE bool packet_is_valid(const tri_module_t *module, const tri_packet_hea
     if (length > module->caps.max_packet || 0 != length % TRI_WIRE_ALIGN) {
         return false;
     }
-    const char *end = (const char *) header + length;
-    for (const tri_record_header_t *record = (const tri_record_header_t *) (header + 1);
-         (const char *) record != end; record = next_record(record)) {
-        if (record->length > (size_t) (end - (const char *) (record + 1))
-            || !record_is_valid(module, record)) {
+    const tri_record_header_t *record = (const tri_record_header_t *) (header + 1);
+    for (size_t left = length - sizeof(*header); left > 0; record = next_record(record)) {
+        left -= sizeof(*record);
+        if (record->length > left || !record_is_valid(module, record)) {
             return false;
         }
+        left -= tri_wire_align(record->length);
     }
     return true;
 }
@@ -139,6 +147,14 @@ void tri_defer_record(tri_stream_t *stream, tri_record_header_t header, const vo
     stream->context->counters.memory += sizeof(*record) + header.length;
 }
 
+void tri_defer_message(tri_stream_t *stream, uint8_t tag, uint16_t position, const void *message,
+                       size_t length)
+{
+    const tri_record_header_t header = {(uint32_t) length, TRI_RECORD_MESSAGE, tag, position};
+
+    tri_defer_record(stream, header, message);
+}
+
 static void dispatch_deferred(tri_stream_t *stream, const tri_record_header_t *record)
 {
     tri_delivered_t delivered = {0};
@@ -147,7 +163,8 @@ static void dispatch_deferred(tri_stream_t *stream, const tri_record_header_t *r
         handlers[record->kind].handle(stream, record);
         return;
     }
-    tri_deliver_now(stream->context, stream, *record, record + 1, &delivered);
+    tri_deliver_now(stream->context, stream, record->tag, record->position, record + 1,
+                    record->length, &delivered);
     tri_delivered_flush(&delivered, stream);
 }
 
@@ -178,7 +195,7 @@ void tri_deferred_destroy(tri_deferred_t *deferred)
     }
 }
 
-static TRI_NOINLINE void handle_or_defer(tri_stream_t *stream, const tri_record_header_t *record)
+static void handle_or_defer(tri_stream_t *stream, const tri_record_header_t *record)
 {
     if (TRI_CALLER_SERVICE != stream->context->caller) {
         handlers[record->kind].handle(stream, record);
@@ -188,6 +205,20 @@ static TRI_NOINLINE void handle_or_defer(tri_stream_t *stream, const tri_record_
     if (TRI_RECORD_DISCONNECT == record->kind) {
         atomic_store(&stream->peer->disconnect_is_deferred, true);
     }
+}
+
+/* Dispatches any record but an eager message. */
+static TRI_NOINLINE void dispatch_other(tri_stream_t *stream, const tri_record_header_t *record)
+{
+    tri_delivered_t delivered = {0};
+
+    if (TRI_RECORD_MESSAGE != record->kind) {
+        handle_or_defer(stream, record);
+        return;
+    }
+    tri_deliver(stream->context, stream, record->tag, record->position, record + 1, record->length,
+                &delivered);
+    tri_delivered_flush(&delivered, stream);
 }
 
 /* Returns the stream of a packet that is whole and has our token, or NULL. */
@@ -242,17 +273,18 @@ TRI_INLINE void accept_packet(tri_context_t *context, tri_lane_t lane,
     tri_delivered_t delivered = {0};
     for (const tri_record_header_t *record = (const tri_record_header_t *) (header + 1);
          (const char *) record != end; record = next_record(record)) {
-        if (tri_likely(TRI_RECORD_MESSAGE == record->kind)) {
-            tri_deliver(context, stream, *record, record + 1, &delivered);
+        if (tri_likely(record_is_eager(record))) {
+            tri_deliver(context, stream, TRI_TAG_MATCH, record->position, record + 1,
+                        record->length, &delivered);
         } else {
-            handle_or_defer(stream, record);
+            dispatch_other(stream, record);
         }
     }
     tri_delivered_flush(&delivered, stream);
 }
 
 /* Polls never nest, so one buffer serves. */
-static TRI_NOINLINE void *aligned_copy(tri_context_t *context, const void *packet, size_t length)
+TRI_INLINE void *aligned_copy(tri_context_t *context, const void *packet, size_t length)
 {
     const size_t capacity = context->module->caps.max_packet;
 

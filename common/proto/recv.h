@@ -51,6 +51,8 @@ void tri_rma_respond_to_atomic(tri_stream_t *stream,
 
 /* Copies a record for the next thread in MPI. Without memory it fails the stream. */
 void tri_defer_record(tri_stream_t *stream, tri_record_header_t header, const void *body);
+TRI_COLD void tri_defer_message(tri_stream_t *stream, uint8_t tag, uint16_t position,
+                                const void *message, size_t length);
 
 /* For a thread in MPI. Drops the lock around each message, and returns the number of records. */
 int tri_deferred_dispatch(tri_context_t *context);
@@ -92,27 +94,27 @@ TRI_INLINE void tri_hand_up(tri_context_t *context, tri_stream_t *stream, uint8_
 }
 
 /* For a thread in MPI. The upper layer unregisters its handlers before we close. */
-TRI_INLINE void tri_deliver_now(tri_context_t *context, tri_stream_t *stream,
-                                tri_record_header_t header, const void *message,
+TRI_INLINE void tri_deliver_now(tri_context_t *context, tri_stream_t *stream, uint8_t tag,
+                                uint32_t position, const void *message, size_t length,
                                 tri_delivered_t *delivered)
 {
     if (tri_likely(!context->module->component->is_closing)) {
-        tri_hand_up(context, stream, header.tag, message, header.length);
+        tri_hand_up(context, stream, tag, message, length);
     }
-    if (tri_message_is_numbered(header.tag, header.length)) {
-        tri_delivered_add(delivered, stream, header.position, tri_positions_of(header.length));
+    if (tri_message_is_numbered(tag, length)) {
+        tri_delivered_add(delivered, stream, position, tri_positions_of(length));
     }
 }
 
 /* Our own threads defer the message for the next thread in MPI. */
-TRI_INLINE void tri_deliver(tri_context_t *context, tri_stream_t *stream,
-                            tri_record_header_t header, const void *message,
+TRI_INLINE void tri_deliver(tri_context_t *context, tri_stream_t *stream, uint8_t tag,
+                            uint32_t position, const void *message, size_t length,
                             tri_delivered_t *delivered)
 {
     if (tri_unlikely(TRI_CALLER_MPI != context->caller)) {
-        tri_defer_record(stream, header, message);
+        tri_defer_message(stream, tag, (uint16_t) position, message, length);
     } else {
-        tri_deliver_now(context, stream, header, message, delivered);
+        tri_deliver_now(context, stream, tag, position, message, length, delivered);
     }
 }
 

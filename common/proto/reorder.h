@@ -41,6 +41,9 @@ void tri_reorder_count(tri_stream_t *stream, uint32_t position, uint32_t count);
 
 TRI_INLINE uint32_t tri_positions_of(size_t length)
 {
+    if (tri_likely(length < TRI_POSITION_BYTES)) {
+        return 1;
+    }
     return (uint32_t) tri_min(1 + length / TRI_POSITION_BYTES, TRI_POSITIONS_MAX);
 }
 
@@ -81,7 +84,7 @@ TRI_INLINE bool tri_reorder_try_take(tri_proc_t *proc, uint32_t count, bool has_
 /* Positions of one block that have been delivered, and are not yet counted in the window. Threads
  * share the window, so the messages of a packet are counted together. All zeroes is empty. */
 typedef struct tri_delivered {
-    uint32_t block_start;
+    uint32_t block;
     uint32_t count;
 } tri_delivered_t;
 
@@ -90,15 +93,14 @@ TRI_INLINE void tri_delivered_flush(tri_delivered_t *delivered, tri_stream_t *st
     if (0 == delivered->count) {
         return;
     }
-    _Atomic uint16_t *in_block =
-        &tri_stream_proc(stream)
-             ->delivered[delivered->block_start / TRI_REORDER_BLOCK % TRI_REORDER_BLOCKS];
+    tri_proc_t *proc = tri_stream_proc(stream);
+    _Atomic uint16_t *in_block = &proc->delivered[delivered->block % TRI_REORDER_BLOCKS];
     const uint32_t total = atomic_load_explicit(in_block, memory_order_relaxed) + delivered->count;
 
     if (tri_likely(total < TRI_REORDER_BLOCK && !opal_using_threads())) {
         atomic_store_explicit(in_block, (uint16_t) total, memory_order_relaxed);
     } else {
-        tri_reorder_count(stream, delivered->block_start, delivered->count);
+        tri_reorder_count(stream, delivered->block * TRI_REORDER_BLOCK, delivered->count);
     }
     delivered->count = 0;
 }
@@ -111,9 +113,9 @@ TRI_INLINE void tri_delivered_add(tri_delivered_t *delivered, tri_stream_t *stre
         tri_reorder_count(stream, position, count);
         return;
     }
-    if (position - delivered->block_start >= TRI_REORDER_BLOCK) {
+    if (tri_unlikely(position / TRI_REORDER_BLOCK != delivered->block)) {
         tri_delivered_flush(delivered, stream);
-        delivered->block_start = position - position % TRI_REORDER_BLOCK;
+        delivered->block = position / TRI_REORDER_BLOCK;
     }
     delivered->count++;
 }

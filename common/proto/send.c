@@ -63,6 +63,19 @@ static TRI_NOINLINE bool has_enough_fragments(tri_context_t *context, const tri_
     return has_long_backlog(stream) || has_long_backlog(stream->other_lane);
 }
 
+/* The operation's second segment is the user's memory. */
+TRI_INLINE tri_op_t *take_op_in_place(tri_context_t *context, size_t reserve, void *bytes,
+                                      size_t size, uint32_t flags)
+{
+    tri_op_t *op = take_op(context, reserve, flags);
+
+    if (tri_likely(NULL != op)) {
+        op->segments[1] = (mca_btl_base_segment_t){.seg_addr.pval = bytes, .seg_len = size};
+        op->des.des_segment_count = 2;
+    }
+    return op;
+}
+
 TRI_INLINE tri_op_t *prepare(tri_context_t *context, const tri_peer_t *peer,
                              opal_convertor_t *convertor, size_t reserve, size_t *size,
                              uint32_t flags)
@@ -78,19 +91,18 @@ TRI_INLINE tri_op_t *prepare(tri_context_t *context, const tri_peer_t *peer,
     void *bytes = tri_convertor_bytes(convertor);
     const bool in_place = *size >= GATHER_MIN && NULL != bytes && module->caps.can_gather
                           && TRI_PACKET_OVERHEAD + reserve + *size > module->caps.inject_size;
-    tri_op_t *op = take_op(context, reserve + (in_place ? 0 : *size), flags);
+    if (in_place) {
+        return take_op_in_place(context, reserve, bytes, *size, flags);
+    }
 
+    tri_op_t *op = take_op(context, reserve + *size, flags);
     if (tri_unlikely(NULL == op)) {
         return NULL;
     }
-    if (in_place) {
-        op->segments[1] = (mca_btl_base_segment_t){.seg_addr.pval = bytes, .seg_len = *size};
-        op->des.des_segment_count = 2;
-    } else if (tri_likely(NULL != bytes)) {
-        tri_copy((char *) op->segments[0].seg_addr.pval + reserve, bytes, *size);
-    } else {
+    if (tri_unlikely(NULL == bytes)) {
         return pack(op, convertor, reserve, size);
     }
+    tri_copy((char *) op->segments[0].seg_addr.pval + reserve, bytes, *size);
     return op;
 }
 
@@ -100,10 +112,12 @@ TRI_INLINE bool may_hold(const tri_module_t *module, mca_btl_base_tag_t tag, siz
     return TRI_TAG_MATCH == tag && length <= module->hold_limit;
 }
 
-TRI_INLINE void note_expected_reply(tri_stream_t *stream, const tri_op_t *op)
+TRI_INLINE void note_expected_reply(tri_stream_t *stream, const tri_op_t *op,
+                                    mca_btl_base_tag_t tag)
 {
-    stream->expects_reply |= tri_message_expects_reply(
-        tri_op_record(op)->tag, op->segments[0].seg_addr.pval, op->segments[0].seg_len);
+    if (tri_message_expects_reply(tag, op->segments[0].seg_addr.pval, op->segments[0].seg_len)) {
+        stream->expects_reply = true;
+    }
 }
 
 TRI_INLINE void after_inject(tri_stream_t *stream, bool holdable)
@@ -140,7 +154,7 @@ static TRI_NOINLINE bool try_inject_op(tri_module_t *module, tri_stream_t *strea
     if (TRI_OK != status) {
         return false;
     }
-    note_expected_reply(stream, op);
+    note_expected_reply(stream, op, tri_op_record(op)->tag);
     after_inject(stream, may_hold(module, tri_op_record(op)->tag, op->length));
     if (op->des.des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP) {
         tri_op_release(op);
@@ -197,7 +211,7 @@ TRI_INLINE int send_message(tri_module_t *module, tri_context_t *context, bool h
     }
 
     context->counters.messages_sent++;
-    note_expected_reply(stream, op);
+    note_expected_reply(stream, op, tag);
     if (tri_unlikely(is_blocked)) {
         tri_reorder_block(stream, op);
     } else {
@@ -207,69 +221,72 @@ TRI_INLINE int send_message(tri_module_t *module, tri_context_t *context, bool h
     return SEND_QUEUED;
 }
 
-/* Copies all or nothing. Leaves the convertor as it was, for the caller to start again from. */
-TRI_INLINE bool copy_message(char *to, const opal_convertor_t *convertor, const void *header,
-                             size_t header_size, size_t payload_size)
+/* With its tag a constant, an eager message is spared every test of the tag. */
+TRI_INLINE int send_by_tag(tri_module_t *module, tri_context_t *context, bool has_threads,
+                           tri_peer_t *peer, tri_op_t *op, mca_btl_base_tag_t tag)
 {
-    if (payload_size > 0) {
-        const void *bytes = tri_convertor_bytes(convertor);
-        if (tri_unlikely(NULL == bytes)) {
-            return false;
-        }
-        tri_copy(to + header_size, bytes, payload_size);
+    if (tri_likely(TRI_TAG_MATCH == tag)) {
+        return send_message(module, context, has_threads, peer, op, TRI_TAG_MATCH);
     }
-    tri_copy(to, header, header_size);
-    return true;
+    return send_message(module, context, has_threads, peer, op, tag);
 }
 
-TRI_INLINE bool try_fastbox(tri_stream_t *stream, bool has_threads,
-                            const opal_convertor_t *convertor, const void *header,
-                            size_t header_size, size_t payload_size)
+/* A message for btl_sendi, whose payload memcpy can read. */
+typedef struct message {
+    const void *header;
+    const void *payload;
+    size_t header_size;
+    size_t payload_size;
+    size_t size; /* of both */
+} message_t;
+
+TRI_INLINE void copy_message(char *to, const message_t *message)
+{
+    tri_copy(to, message->header, message->header_size);
+    tri_copy(to + message->header_size, message->payload, message->payload_size);
+}
+
+TRI_INLINE bool try_fastbox(tri_context_t *context, tri_stream_t *stream, bool has_threads,
+                            const message_t *message)
 {
     tri_fastbox_tx_t *tx = &tri_set_of(stream)->fastbox->tx;
-    tri_counters_t *counters = &stream->context->counters;
-    const size_t size = header_size + payload_size;
-    const uint32_t span = tri_fastbox_span(size);
+    const uint32_t span = tri_fastbox_span(message->size);
     uint32_t position;
 
-    if (size > TRI_FASTBOX_MESSAGE_MAX
+    if (message->size > TRI_FASTBOX_MESSAGE_MAX
         || (tri_unlikely(!tri_fastbox_has_room(tx, span)) && !tri_fastbox_find_room(stream, span))
-        || !copy_message(tri_fastbox_message(tx), convertor, header, header_size, payload_size)
         || !tri_reorder_try_take(tri_set_of(stream)->proc, 1, has_threads, &position)) {
         return false;
     }
-    tri_fastbox_post(tx, stream->sent, position, size);
-    counters->messages_sent++;
-    counters->packets_sent++;
-    counters->bytes_sent += span;
+    context->counters.messages_sent++;
+    context->counters.packets_sent++;
+    context->counters.bytes_sent += span;
+    copy_message(tri_fastbox_message(tx), message);
+    tri_fastbox_post(tx, stream->sent, position, message->size);
     return true;
 }
 
-static TRI_NOINLINE bool try_inject(tri_module_t *module, tri_stream_t *stream,
-                                    const opal_convertor_t *convertor, const void *header,
-                                    size_t header_size, size_t payload_size, mca_btl_base_tag_t tag)
+TRI_INLINE bool try_inject(tri_stream_t *stream, bool has_threads, const message_t *message,
+                           mca_btl_base_tag_t tag)
 {
     struct {
         tri_packet_header_t header;
         tri_record_header_t record;
         char body[TRI_INJECT_MAX - TRI_PACKET_OVERHEAD];
     } packet;
-    const size_t size = header_size + payload_size;
+    const size_t size = message->size;
     const size_t record_length = sizeof(packet.record) + tri_wire_align(size);
     const uint32_t count = tri_message_is_numbered(tag, size) ? tri_positions_of(size) : 0;
     uint32_t position = 0;
 
-    tri_clear_padding(packet.body, size);
-    if (!copy_message(packet.body, convertor, header, header_size, payload_size)) {
-        return false;
-    }
     if (count > 0
-        && !tri_reorder_try_take(tri_set_of(stream)->proc, count, opal_using_threads(),
-                                 &position)) {
+        && !tri_reorder_try_take(tri_set_of(stream)->proc, count, has_threads, &position)) {
         return false;
     }
     packet.record = (tri_record_header_t){(uint32_t) size, TRI_RECORD_MESSAGE, tag,
                                           (uint16_t) position};
+    tri_clear_padding(packet.body, size);
+    copy_message(packet.body, message);
     if (TRI_OK
         != tri_packet_inject(stream, &packet.header, sizeof(packet.header) + record_length)) {
         if (count > 0) {
@@ -277,22 +294,41 @@ static TRI_NOINLINE bool try_inject(tri_module_t *module, tri_stream_t *stream,
         }
         return false;
     }
-    after_inject(stream, may_hold(module, tag, record_length));
+    after_inject(stream, may_hold(stream->context->module, tag, record_length));
     return true;
 }
 
-TRI_INLINE int send_now(tri_module_t *module, tri_context_t *context, bool has_threads,
-                        const tri_peer_t *peer, const opal_convertor_t *convertor,
-                        const void *header, size_t header_size, size_t payload_size, uint32_t flags,
-                        mca_btl_base_tag_t tag, mca_btl_base_descriptor_t **des)
+/* Sends all or nothing. Leaves the convertor as it was, for the caller to start again from. */
+TRI_INLINE bool try_send_now(tri_context_t *context, tri_stream_t *stream, bool has_threads,
+                             const opal_convertor_t *convertor, message_t message,
+                             mca_btl_base_tag_t tag)
+{
+    if (TRI_PACKET_OVERHEAD + tri_wire_align(message.size) > stream->max_inject) {
+        return false;
+    }
+    if (message.payload_size > 0) {
+        message.payload = tri_convertor_bytes(convertor);
+        if (tri_unlikely(NULL == message.payload)) {
+            return false;
+        }
+    }
+    if (tri_unlikely(TRI_TAG_MATCH != tag)) {
+        return try_inject(stream, has_threads, &message, tag);
+    }
+    return (stream->has_fastbox && try_fastbox(context, stream, has_threads, &message))
+           || try_inject(stream, has_threads, &message, TRI_TAG_MATCH);
+}
+
+TRI_INLINE int send_now(tri_context_t *context, bool has_threads, const tri_peer_t *peer,
+                        const opal_convertor_t *convertor, const void *header, size_t header_size,
+                        size_t payload_size, uint32_t flags, mca_btl_base_tag_t tag,
+                        mca_btl_base_descriptor_t **des)
 {
     tri_stream_t *stream = has_threads ? tri_peer_messages(peer, context) : peer->messages;
     const size_t size = header_size + payload_size;
+    const message_t message = {header, NULL, header_size, payload_size, size};
 
-    if (TRI_PACKET_OVERHEAD + tri_wire_align(size) <= stream->max_inject
-        && ((stream->has_fastbox && TRI_TAG_MATCH == tag
-             && try_fastbox(stream, has_threads, convertor, header, header_size, payload_size))
-            || try_inject(module, stream, convertor, header, header_size, payload_size, tag))) {
+    if (try_send_now(context, stream, has_threads, convertor, message, tag)) {
         return OPAL_SUCCESS;
     }
     /* ob1 does not fall back on btl_alloc. */
@@ -305,7 +341,8 @@ TRI_INLINE int send_now(tri_module_t *module, tri_context_t *context, bool has_t
 /*
  * Defines both forms of an entry point. The locked one works in the context that `enter` locks.
  * Nobody tells a BTL when a later MPI Session raises the thread level, so the unlocked form watches
- * for that and installs the locked ones.
+ * for that and installs the locked ones. It does that last, because a tail call would make the
+ * compiler load every stack argument on entry.
  */
 #define ENTRY_POINT(type, name, parameters, arguments, enter, body) \
     static TRI_NOINLINE type name##_locked parameters               \
@@ -323,8 +360,9 @@ TRI_INLINE int send_now(tri_module_t *module, tri_context_t *context, bool has_t
         TRI_UNUSED const bool has_threads = false;                  \
         tri_context_t *context = module->context;                   \
         if (tri_unlikely(opal_using_threads())) {                   \
+            type locked_result = name##_locked arguments;           \
             tri_send_set_entry_points(btl);                         \
-            return name##_locked arguments;                         \
+            return locked_result;                                   \
         }                                                           \
         tri_context_lock_biased(context);                           \
         type result = (type) (body);                                \
@@ -362,7 +400,7 @@ ENTRY_POINT(int, btl_send,
             (mca_btl_base_module_t * btl, tri_peer_t *peer, descriptor_t des,
              mca_btl_base_tag_t tag),
             (btl, peer, des, tag), enter_context_of(des),
-            send_message(module, context, has_threads, peer, (tri_op_t *) des, tag))
+            send_by_tag(module, context, has_threads, peer, (tri_op_t *) des, tag))
 
 ENTRY_POINT(int, btl_sendi,
             (mca_btl_base_module_t * btl, tri_peer_t *peer, opal_convertor_t *convertor,
@@ -370,8 +408,8 @@ ENTRY_POINT(int, btl_sendi,
              uint32_t flags, mca_btl_base_tag_t tag, descriptor_t *des),
             (btl, peer, convertor, header, header_size, payload_size, order, flags, tag, des),
             tri_affinity_enter(module, peer),
-            send_now(module, context, has_threads, peer, convertor, header, header_size,
-                     payload_size, flags, tag, des))
+            send_now(context, has_threads, peer, convertor, header, header_size, payload_size,
+                     flags, tag, des))
 
 void tri_send_set_entry_points(mca_btl_base_module_t *btl)
 {

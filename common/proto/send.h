@@ -19,7 +19,7 @@ TRI_INLINE void tri_clear_padding(void *body, size_t length)
 /* Most headers and many payloads have 8 to 32 bytes, for which a call costs more than the copy. */
 TRI_INLINE void tri_copy(char *to, const char *from, size_t length)
 {
-    if (length - 8 <= 8) {
+    if (tri_likely(length - 8 <= 8)) {
         memcpy(to, from, 8);
         memcpy(to + length - 8, from + length - 8, 8);
     } else if (length - 16 <= 16) {
@@ -292,7 +292,10 @@ TRI_INLINE void tri_stream_take_ack(tri_stream_t *stream, uint32_t ack)
     if (stream->is_waiting || !tri_queue_is_empty(&stream->backlog)) {
         tri_stream_activate(stream);
     }
-    tri_stream_update_max_inject(stream);
+    /* An ack can only raise max_inject. */
+    if (stream->max_inject < stream->context->module->caps.inject_size) {
+        tri_stream_update_max_inject(stream);
+    }
 }
 
 /* The peer is waiting to hear what we have received. */

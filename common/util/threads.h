@@ -36,6 +36,7 @@ typedef struct tri_bias {
 /* Whether this process may use membarrier. The first call takes some milliseconds. */
 bool tri_bias_is_available(void);
 
+/* The owner calls this when tri_bias_try_enter has failed. It returns with the lock held. */
 TRI_API TRI_COLD void tri_bias_wait(tri_bias_t *bias, opal_mutex_t *mutex);
 
 TRI_INLINE bool tri_bias_try_enter(tri_bias_t *bias)
@@ -43,13 +44,6 @@ TRI_INLINE bool tri_bias_try_enter(tri_bias_t *bias)
     atomic_store_explicit(&bias->owner_is_inside, true, memory_order_relaxed);
     atomic_signal_fence(memory_order_seq_cst);
     return !atomic_load_explicit(&bias->service_is_inside, memory_order_acquire);
-}
-
-TRI_INLINE void tri_bias_enter(tri_bias_t *bias, opal_mutex_t *mutex)
-{
-    if (tri_unlikely(!tri_bias_try_enter(bias))) {
-        tri_bias_wait(bias, mutex);
-    }
 }
 
 TRI_INLINE void tri_bias_leave(tri_bias_t *bias)

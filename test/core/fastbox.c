@@ -44,6 +44,7 @@ TEST(an_inbox_keeps_order_with_packets_and_shows_no_stale_bytes)
     tri_fastbox_tx_t *tx = &tri_set_of(endpoint_of(0, 1)->messages)->fastbox->tx;
     tri_fastbox_rx_t *fastbox = &tri_set_of(endpoint_of(1, 0)->messages)->fastbox->rx;
     tx->limit = fastbox->position = tx->position += late;
+    fastbox->generation = tri_fastbox_generation(fastbox->position);
     ((tri_fastbox_memory_t *) fastbox->shared.base)->taken = fastbox->position;
 
     traffic.on_arrival = check_turn;
