@@ -18,7 +18,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "contrib"))
 
 from guest.guests import QEMU, SHARED, Lab, LabError, Layout  # noqa: E402, F401
 
-PASSED_ON = ("OMPI_", "PMIX_", "TRIDENT_", "TEST_", "PATH", "LD_", "IPATH_", "HFI_", "FI_UNIVERSE_SIZE")
+PASSED_ON = ("OMPI_", "PMIX_", "TRIDENT_", "TEST_", "PATH", "LD_", "IPATH_", "HFI_", "FI_UNIVERSE_SIZE", "TSAN_", "UCX_MEM_")
 EXIT_TIMED_OUT = 124
 # Under "make coverage". A guest cannot write to the host's directory, so it counts in its memory.
 COUNTS = os.environ.get("GCOV_PREFIX")

@@ -49,6 +49,9 @@ def direct(build, transport, case, log):
         prefix, env["TEST_DEVICE"] = [], "lo"
     if not transport.between_hosts and ("was_gone" in case or "finalized_before" in case):
         env["LSAN_OPTIONS"] = "detect_leaks=0"  # UCX leaks when a peer's shared memory has gone
+    if "TSAN_OPTIONS" in env:
+        # glibc calls the memory hooks as a thread ends, after ThreadSanitizer has freed that thread's state.
+        env.update(OMPI_MCA_memory="^patcher", UCX_MEM_EVENTS="n")
     build.execute(log, transport.place, [*prefix, build.program("uct-tests"), case], env, limit=120)
 
 
