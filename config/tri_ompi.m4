@@ -82,18 +82,18 @@ AC_DEFUN([TRI_CHECK_OMPI], [
     AS_CASE([$OMPI_VERSION], [4.*], [], [TRI_FIND_PMIX])
 
     dnl Open MPI 4.1 may have a libevent and a hwloc of its own, inside libopen-pal.
-    tri_event_libs=-levent_core
+    tri_event_libs=-levent_core tri_hwloc_libs=-lhwloc
     for tri_part in event/libevent2022 hwloc/hwloc201; do
         "$OMPI_INFO" --parsable | grep "^mca:${tri_part%/*}:${tri_part#*/}:" >/dev/null || continue
         AS_CASE([$tri_part], [event/*], [tri_event_libs= tri_subdirs="libevent libevent/include"],
-            [tri_subdirs=hwloc/include])
+            [tri_hwloc_libs= tri_subdirs=hwloc/include])
         for tri_dir in $tri_header_dirs; do
             for tri_subdir in $tri_subdirs; do
                 OMPI_CPPFLAGS="$OMPI_CPPFLAGS -isystem $tri_dir/opal/mca/$tri_part/$tri_subdir"
             done
         done
     done
-    OPAL_LIBS="$OPAL_LIBS $tri_event_libs"
+    OPAL_LIBS="$OPAL_LIBS $tri_event_libs $tri_hwloc_libs"
 
     AC_MSG_CHECKING([whether a BTL compiles and links])
     tri_saved_cppflags=$CPPFLAGS tri_saved_cflags=$CFLAGS tri_saved_libs=$LIBS

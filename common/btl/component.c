@@ -21,7 +21,7 @@ void tri_component_init(tri_component_t *component, tri_process_t *process, tri_
     }
     component->token = process->token;
     if (0 == settings->contexts) {
-        component->settings.contexts = tri_affinity_default_contexts();
+        component->settings.contexts = 1;
     }
 }
 

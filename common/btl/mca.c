@@ -159,6 +159,10 @@ static void open_devices(tri_mca_component_t *mca)
 {
     tri_program_state_t state;
 
+    /* This may load OPAL's topology, which needs the launcher and would slow an idle job. */
+    if (0 == mca->settings.contexts) {
+        mca->component.settings.contexts = tri_affinity_default_contexts();
+    }
     tri_program_state_save(&state);
     load_libraries();
     mca->open_modules(&mca->component, mca->param_values);

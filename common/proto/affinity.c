@@ -5,7 +5,7 @@
  */
 #include <sched.h>
 
-#include "../util/text.h"
+#include "opal/mca/hwloc/base/base.h"
 #include "send.h"
 
 enum {
@@ -28,33 +28,38 @@ static _Thread_local struct {
     uint32_t sends;
 } self;
 
-/* The hardware threads of a core are known by the first of them. */
-static unsigned core_of(unsigned cpu)
+/* Returns the cores that have a hardware thread in the set, or 0 if OPAL has no topology. */
+static size_t count_cores(const cpu_set_t *cpus)
 {
-    char path[96];
-    char siblings[32];
+    hwloc_obj_t last_core = NULL;
+    hwloc_obj_t cpu = NULL;
+    size_t count = 0;
 
-    snprintf(path, sizeof(path), "/sys/devices/system/cpu/cpu%u/topology/thread_siblings_list",
-             cpu);
-    return tri_read_line(path, siblings, sizeof(siblings)) ? (unsigned) strtoul(siblings, NULL, 10)
-                                                           : cpu;
+    if (OPAL_SUCCESS != opal_hwloc_base_get_topology()) {
+        return 0;
+    }
+    /* hwloc lists the threads of a core one after another. */
+    while (NULL != (cpu = hwloc_get_next_obj_by_type(opal_hwloc_topology, HWLOC_OBJ_PU, cpu))) {
+        hwloc_obj_t core = hwloc_get_ancestor_obj_by_type(opal_hwloc_topology, HWLOC_OBJ_CORE, cpu);
+
+        if (CPU_ISSET(cpu->os_index, cpus) && (NULL == core || core != last_core)) {
+            last_core = core;
+            count++;
+        }
+    }
+    return count;
 }
 
 size_t tri_affinity_default_contexts(void)
 {
     cpu_set_t allowed;
-    cpu_set_t cores;
 
-    if (!opal_using_threads() || 0 != sched_getaffinity(0, sizeof(allowed), &allowed)) {
+    if (!opal_using_threads() || 0 != sched_getaffinity(0, sizeof(allowed), &allowed)
+        || 1 == CPU_COUNT(&allowed)) {
         return 1;
     }
-    CPU_ZERO(&cores);
-    for (unsigned cpu = 0; cpu < CPU_SETSIZE && CPU_COUNT(&cores) < DEFAULT_CONTEXTS_MAX; cpu++) {
-        if (CPU_ISSET(cpu, &allowed)) {
-            CPU_SET(core_of(cpu), &cores);
-        }
-    }
-    return (size_t) CPU_COUNT(&cores);
+    const size_t cores = count_cores(&allowed);
+    return tri_min(0 != cores ? cores : (size_t) CPU_COUNT(&allowed), DEFAULT_CONTEXTS_MAX);
 }
 
 /* By the golden ratio, as a plain count could always fall on the same one of several modules. */

@@ -49,7 +49,16 @@ def one_for_each_core_by_default(build, log):
         assert set(re.findall(r", (\d+) contexts?\n", errors)) == {str(expected)}
 
 
+def cores_come_from_the_topology(build, log):
+    """hwloc is told that all this host's processors are threads of one core."""
+    wrapper = ["env", f"HWLOC_SYNTHETIC=pack:1 core:1 pu:{max(os.sched_getaffinity(0)) + 1}"]
+    transport = next(transports(build)).but({"TEST_THREADS": 1}, verbose=1)
+    errors = build.job(log, "teams_of_every_size", transport, wrapper=wrapper, quiet=False).err
+    assert set(re.findall(r", (\d+) contexts?\n", errors)) == {"1"}
+
+
 def cases(build):
+    yield "threads/cores_come_from_the_topology", partial(cores_come_from_the_topology, build)
     yield "threads/one_for_each_core_by_default", partial(one_for_each_core_by_default, build)
     for transport in transports(build):
         if transport.label != SOCKETS.label:
