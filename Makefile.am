@@ -36,59 +36,8 @@ libmca_common_trident_la_SOURCES =
 libmca_common_trident_la_LDFLAGS = $(LIBRARY_LDFLAGS) -Wl,-Bsymbolic-functions
 libmca_common_trident_la_LIBADD = libcore.la $(OPAL_LIBS) $(DL_LIBS)
 
-include btl_openib/sources.am
-if BUILD_OPENIB
-pkglib_LTLIBRARIES += libtrident_openib.la
-noinst_LTLIBRARIES += libopenib.la
-libopenib_la_SOURCES = $(openib_sources)
-libopenib_la_CPPFLAGS = $(AM_CPPFLAGS) $(OPENIB_CPPFLAGS) -DTRI_NAME=$(OPENIB_NAME)
-libtrident_openib_la_SOURCES =
-libtrident_openib_la_LDFLAGS = $(COMPONENT_LDFLAGS)
-libtrident_openib_la_LIBADD = libopenib.la libmca_common_trident.la $(OPENIB_LIBS) $(OPAL_LIBS)
-
-noinst_LTLIBRARIES += loader_openib.la
-loader_openib_la_SOURCES = common/btl/loader.c btl_openib/component.c btl_openib/params.c
-loader_openib_la_CPPFLAGS = $(LOADER_CPPFLAGS) $(OPENIB_CPPFLAGS) \
-	-DTRI_NAME=$(OPENIB_NAME) -DTRI_PLAIN_NAME='"openib"'
-loader_openib_la_LDFLAGS = $(LOADER_LDFLAGS)
-loader_openib_la_LIBADD = $(DL_LIBS)
-endif
-
-include btl_uct/sources.am
-if BUILD_UCT
-pkglib_LTLIBRARIES += libtrident_uct.la
-noinst_LTLIBRARIES += libbtl_uct.la
-libbtl_uct_la_SOURCES = $(uct_sources)
-libbtl_uct_la_CPPFLAGS = $(AM_CPPFLAGS) $(UCT_CPPFLAGS) -DTRI_NAME=$(UCT_NAME)
-libtrident_uct_la_SOURCES =
-libtrident_uct_la_LDFLAGS = $(COMPONENT_LDFLAGS)
-libtrident_uct_la_LIBADD = libbtl_uct.la libmca_common_trident.la $(UCT_LIBS) $(OPAL_LIBS) $(DL_LIBS)
-
-noinst_LTLIBRARIES += loader_uct.la
-loader_uct_la_SOURCES = common/btl/loader.c btl_uct/component.c btl_uct/params.c
-loader_uct_la_CPPFLAGS = $(LOADER_CPPFLAGS) $(UCT_CPPFLAGS) \
-	-DTRI_NAME=$(UCT_NAME) -DTRI_PLAIN_NAME='"uct"'
-loader_uct_la_LDFLAGS = $(LOADER_LDFLAGS)
-loader_uct_la_LIBADD = $(DL_LIBS)
-endif
-
-include btl_ofi/sources.am
-if BUILD_OFI
-pkglib_LTLIBRARIES += libtrident_ofi.la
-noinst_LTLIBRARIES += libofi.la
-libofi_la_SOURCES = $(ofi_sources)
-libofi_la_CPPFLAGS = $(AM_CPPFLAGS) $(OFI_CPPFLAGS) -DTRI_NAME=$(OFI_NAME)
-libtrident_ofi_la_SOURCES =
-libtrident_ofi_la_LDFLAGS = $(COMPONENT_LDFLAGS)
-libtrident_ofi_la_LIBADD = libofi.la libmca_common_trident.la $(OFI_LIBS) $(OPAL_LIBS)
-
-noinst_LTLIBRARIES += loader_ofi.la
-loader_ofi_la_SOURCES = common/btl/loader.c btl_ofi/component.c btl_ofi/params.c
-loader_ofi_la_CPPFLAGS = $(LOADER_CPPFLAGS) $(OFI_CPPFLAGS) \
-	-DTRI_NAME=$(OFI_NAME) -DTRI_PLAIN_NAME='"ofi"'
-loader_ofi_la_LDFLAGS = $(LOADER_LDFLAGS)
-loader_ofi_la_LIBADD = $(DL_LIBS)
-endif
+# Autoconf writes this from configure.ac's TRI_COMPONENT lines; see config/tri_component.m4.
+include config/transports.am
 
 # A loader's file name follows its component's name, which only configure knows.
 install-data-local: $(noinst_LTLIBRARIES)

@@ -18,10 +18,12 @@ PKG_PROG_PKG_CONFIG
 TRI_CHECK_COMPILER
 TRI_CHECK_OMPI
 TRI_COMPONENT_PREFIX
+
+dnl One line for each folder btl_NAME. The tools list the transports in this order.
 TRI_COMPONENT([openib], [verbs], [rdma-core], [TRI_CHECK_VERBS])
 TRI_COMPONENT([uct], [ucx], [UCX], [TRI_CHECK_UCX])
 TRI_COMPONENT([ofi], [ofi], [libfabric], [TRI_CHECK_OFI])
-TRI_REQUIRE_A_COMPONENT
+TRI_FINISH_COMPONENTS
 
 dnl The comparison tool and the test runner are Python; nothing else needs it.
 AM_PATH_PYTHON([3.9], [], [:])
@@ -35,6 +37,6 @@ AC_CONFIG_COMMANDS([include], [
     rm -f include/opal/mca/common/trident
     ln -s "$(cd "$srcdir" && pwd)/common" include/opal/mca/common/trident
 ])
-AC_CONFIG_FILES([Makefile])
+AC_CONFIG_FILES([Makefile include/trident_transports.h:config/transports.h.in])
 AC_OUTPUT
 TRI_SUMMARY

@@ -130,13 +130,13 @@ extern const char tri_ofi_default_exclude[];
 /* select.c: opens a module for each domain that the parameters select. */
 void tri_ofi_open_modules(tri_component_t *component, const void *param_values);
 
-/* device.c: tri_ofi_open_domains succeeds if any of the provider's domains opened. */
-tri_status_t tri_ofi_open_domains(tri_component_t *component, const tri_ofi_params_t *params,
-                                  const char *provider);
+/* device.c */
 bool tri_ofi_interface_of(const struct fi_info *info, tri_interface_t *interface);
 
 /* Each query returns a list for fi_freeinfo, or NULL. */
 struct fi_info *tri_ofi_query_all(const tri_ofi_params_t *params, int *rc);
+struct fi_info *tri_ofi_query_best(const tri_component_t *component, const tri_ofi_params_t *params,
+                                   const char *provider);
 struct fi_info *tri_ofi_query_ep_mode(const struct fi_info *plain, unsigned ep_mode,
                                       size_t contexts);
 struct fi_info *tri_ofi_query_names(void);
@@ -277,12 +277,6 @@ TRI_INLINE bool tri_ofi_is_buffer(const tri_ofi_context_t *context, const void *
     return at - (uintptr_t) context->multi.buffers < context->multi.count * sizeof(tri_ofi_buffer_t)
            || at - (uintptr_t) context->single.buffers
                   < context->single.count * sizeof(tri_ofi_buffer_t);
-}
-
-/* A layered provider also matches the name of each of its layers. */
-static inline bool tri_ofi_name_matches(const char *provider, tri_word_t item)
-{
-    return tri_word_is(item, provider) || tri_list_has(provider, ';', item);
 }
 
 #endif

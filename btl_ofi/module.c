@@ -74,6 +74,7 @@ static void describe_network(tri_caps_t *caps, const struct fi_info *info)
 
     tri_ofi_device_name(info, caps->name, sizeof(caps->name));
     snprintf(caps->protocol, sizeof(caps->protocol), "%s", info->fabric_attr->prov_name);
+    caps->needs_request = TRI_DEVICE_MEMORY == tri_ofi_medium(info);
     caps->network = tri_hash(TRI_HASH_SEED, &info->ep_attr->protocol,
                              sizeof(info->ep_attr->protocol));
     /* An IP fabric is named after the local address, and routers link such fabrics. */
@@ -280,10 +281,6 @@ tri_status_t tri_ofi_module_open(tri_component_t *component, const tri_ofi_param
     unsigned ep_modes[TRI_OFI_EP_MODES_MAX];
     const size_t count = tri_ofi_ep_modes(info, params, component->settings.contexts, ep_modes);
 
-    /* The domains of one provider may be of different device types. */
-    if (!tri_device_type_is_allowed(component, tri_ofi_medium(info), info->domain_attr->name)) {
-        return TRI_FAILED;
-    }
     if (TRI_DEVICE_MEMORY == tri_ofi_medium(info)
         && !tri_ofi_shm_has_room(component, component->runtime->local_peers + 1)) {
         return TRI_FAILED;

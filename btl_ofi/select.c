@@ -1,46 +1,19 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Selects the best provider that reaches other hosts, and one for shared memory. */
+/* Chooses the best provider that reaches other hosts and one for shared memory, and the domains of
+ * each that this rank should open. */
 #include <unistd.h>
 
 #include "btl_ofi.h"
-#include "opal/mca/common/trident/util/text.h"
 
-enum { LIST_MAX = 400, PROVIDERS_MAX = 32 };
+enum { ITEM_MAX = 400 };
 
-typedef struct candidate {
-    const char *name;
-    tri_device_type_t device_type;
-    size_t rank; /* lowest first */
-} candidate_t;
+/* A provider's domain on one fabric. */
+typedef struct domain {
+    tri_candidate_t core;
+    const struct fi_info *info;
+} domain_t;
 
-/* The position of the first item that matches the provider, or SIZE_MAX. */
-static size_t position_in(const char *list, const char *provider)
-{
-    size_t position = 0;
-
-    for (tri_word_t item; tri_list_next(&list, ',', &item); position++) {
-        if (tri_ofi_name_matches(provider, item)) {
-            return position;
-        }
-    }
-    return SIZE_MAX;
-}
-
-static bool has_own_exclude(const tri_ofi_params_t *params)
-{
-    return !tri_list_is_empty(params->provider_exclude)
-           && 0 != strcmp(params->provider_exclude, tri_ofi_default_exclude);
-}
-
-static void list_providers(const struct fi_info *info, char *list)
-{
-    for (list[0] = '\0'; NULL != info; info = info->next) {
-        tri_list_add(list, LIST_MAX, info->fabric_attr->prov_name);
-    }
-    if ('\0' == list[0]) {
-        tri_list_add(list, LIST_MAX, "none");
-    }
-}
+/* ---- Names of providers ---- */
 
 /* A site's settings may name providers that only other hosts' builds of libfabric have. */
 static bool is_known_layer(const struct fi_info *built, tri_word_t layer)
@@ -61,7 +34,7 @@ static bool find_unknown_name(const char *list, tri_word_t *item)
     bool found = false;
 
     while (NULL != built && !found && tri_list_next(&list, ',', item)) {
-        char name[LIST_MAX];
+        char name[ITEM_MAX];
         const char *layers = name;
 
         snprintf(name, sizeof(name), "%.*s", (int) item->length, item->start);
@@ -73,154 +46,246 @@ static bool find_unknown_name(const char *list, tri_word_t *item)
     return found;
 }
 
-static bool names_are_known(tri_component_t *component, const char *parameter, const char *list,
-                            const struct fi_info *usable)
+static bool names_are_known(const tri_selector_t *selector)
 {
-    char remedy[LIST_MAX + 64];
-    char choices[LIST_MAX];
+    const tri_filter_t *filter = &selector->filters[TRI_FILTER_TRANSPORT];
+    const bool has_include = !tri_list_is_empty(filter->include);
+    const char *list = has_include ? filter->include : filter->exclude;
+    char remedy[TRI_MESSAGE_TEXT_MAX];
     tri_word_t item;
 
-    if (tri_list_is_empty(list) || !find_unknown_name(list, &item)) {
+    if (tri_list_is_empty(list) || 0 == strcmp(list, tri_ofi_default_exclude)
+        || !find_unknown_name(list, &item)) {
         return true;
     }
-    list_providers(usable, choices);
-    snprintf(remedy, sizeof(remedy), "choose among the providers usable on this host: %s", choices);
-    tri_skip_device(component, TRI_SKIP_BAD_SETTING, NULL, remedy,
-                    "btl_*_%s is \"%s\", but libfabric has no provider \"%.*s\"", parameter, list,
+    tri_selector_remedy(selector, TRI_FILTER_TRANSPORT, remedy);
+    tri_skip_device(selector->component, TRI_SKIP_BAD_SETTING, NULL, remedy,
+                    "btl_*_%s is \"%s\", but libfabric has no provider \"%.*s\"",
+                    has_include ? filter->include_name : filter->exclude_name, list,
                     (int) item.length, item.start);
     return false;
 }
 
-static bool provider_is_allowed(tri_component_t *component, const tri_ofi_params_t *params,
-                                const struct fi_info *info)
-{
-    const char *name = info->fabric_attr->prov_name;
-    const bool has_include = !tri_list_is_empty(params->provider_include);
+/* ---- Domains ---- */
 
-    if (has_include ? SIZE_MAX == position_in(params->provider_include, name)
-                    : SIZE_MAX != position_in(params->provider_exclude, name)) {
-        tri_skip_device(component, TRI_SKIP_BY_CHOICE, name, NULL,
-                        "btl_*_provider_%s leaves it out", has_include ? "include" : "exclude");
-        return false;
+static bool same_fabric(const struct fi_info *a, const struct fi_info *b)
+{
+    return 0 == strcmp(a->fabric_attr->prov_name, b->fabric_attr->prov_name)
+           && 0 == strcmp(a->fabric_attr->name, b->fabric_attr->name);
+}
+
+/* Providers list a domain once for each variant of their attributes, the best first. Returns that
+ * variant, or NULL. */
+static const struct fi_info *find_first_variant(const struct fi_info *list,
+                                                const struct fi_info *info)
+{
+    for (; NULL != list; list = list->next) {
+        if (same_fabric(list, info)
+            && 0 == strcmp(list->domain_attr->name, info->domain_attr->name)) {
+            break;
+        }
     }
+    return list;
+}
+
+static void add_domain(tri_selector_t *selector, const struct fi_info *info)
+{
+    domain_t domain = {.core.device_type = tri_ofi_medium(info), .info = info};
+    tri_candidate_t *core = &domain.core;
+
+    tri_ofi_device_name(info, core->label, sizeof(core->label));
+    snprintf(core->names[TRI_FILTER_TRANSPORT], TRI_CANDIDATE_NAME_MAX, "%s",
+             info->fabric_attr->prov_name);
+    snprintf(core->names[TRI_FILTER_DEVICE], TRI_CANDIDATE_NAME_MAX, "%s", info->domain_attr->name);
+    (void) tri_ofi_interface_of(info, &core->interface);
     /* Unless the user names us, the host's own shared-memory BTL serves a node. */
-    if (!has_include && !component->is_requested && TRI_DEVICE_MEMORY == tri_ofi_medium(info)) {
-        tri_skip_device(component, TRI_SKIP_BY_CHOICE, name, NULL,
-                        "it opens only if btl or btl_*_provider_include names it");
-        return false;
-    }
-    return tri_device_type_is_allowed(component, tri_ofi_medium(info), name);
+    core->needs_request = TRI_DEVICE_MEMORY == core->device_type;
+    tri_selector_add(selector, core, sizeof(domain));
 }
 
-static bool is_first_of_its_provider(const struct fi_info *list, const struct fi_info *info)
+static bool is_usable_on(const domain_t *domain, const domain_t *provider)
 {
-    while (0 != strcmp(list->fabric_attr->prov_name, info->fabric_attr->prov_name)) {
-        list = list->next;
-    }
-    return list == info;
+    return domain->core.is_usable
+           && tri_candidates_share(&domain->core, &provider->core, TRI_FILTER_TRANSPORT);
 }
 
-/* Sorts providers in the user's order, or else hardware first. libfabric's order breaks ties. */
-static size_t rank_providers(tri_component_t *component, const tri_ofi_params_t *params,
-                             const struct fi_info *usable, candidate_t *ranked)
+/* Each endpoint adds a poll to progress, so an interface that has IPv4 does without IPv6. */
+static bool is_spare_ipv6(const tri_selector_t *selector, const domain_t *domain)
 {
-    size_t count = 0;
+    TRI_FOR_EACH_CANDIDATE (const domain_t, other, selector) {
+        if (is_usable_on(other, domain)
+            && tri_candidates_share(&other->core, &domain->core, TRI_FILTER_DEVICE)
+            && other->core.interface.ip.version < domain->core.interface.ip.version) {
+            return true;
+        }
+    }
+    return false;
+}
 
-    for (const struct fi_info *info = usable; NULL != info && count < PROVIDERS_MAX;
-         info = info->next) {
-        candidate_t next = {info->fabric_attr->prov_name, tri_ofi_medium(info), 0};
+/* Cards on one fabric have few hardware contexts, so a host's ranks take one each, in turn. */
+static bool is_this_ranks_card(const tri_selector_t *selector, const domain_t *domain)
+{
+    size_t position = 0;
+    size_t others = 0;
 
-        if (!is_first_of_its_provider(usable, info)
-            || !provider_is_allowed(component, params, info)) {
+    TRI_FOR_EACH_CANDIDATE (const domain_t, other, selector) {
+        if (other == domain) {
+            position = others;
+        } else if (other->core.is_usable && same_fabric(other->info, domain->info)) {
+            others++;
+        }
+    }
+    return position == selector->component->runtime->local_rank % (others + 1);
+}
+
+/* Returns why this rank does without a usable domain, or NULL. */
+static const char *redundancy_reason(const tri_selector_t *selector, const domain_t *domain)
+{
+    if (0 == domain->core.interface.ip.version) {
+        return is_this_ranks_card(selector, domain) ? NULL
+                                                    : "the ranks of a host take one card each";
+    }
+    return is_spare_ipv6(selector, domain) ? "its IPv6 address is not needed beside IPv4" : NULL;
+}
+
+/* Opens the domains that have the provider's best capabilities. Succeeds if any of them opened. */
+static tri_status_t open_provider(const tri_selector_t *selector, const tri_ofi_params_t *params,
+                                  const domain_t *provider)
+{
+    tri_component_t *component = selector->component;
+    struct fi_info *best = tri_ofi_query_best(component, params,
+                                              provider->info->fabric_attr->prov_name);
+    tri_status_t status = TRI_FAILED;
+
+    TRI_FOR_EACH_CANDIDATE (domain_t, domain, selector) {
+        if (is_usable_on(domain, provider) && NULL == find_first_variant(best, domain->info)) {
+            tri_candidate_pass_over(
+                selector, &domain->core,
+                "libfabric does not list it with the provider's best capabilities");
+        }
+    }
+    TRI_FOR_EACH_CANDIDATE (const domain_t, domain, selector) {
+        if (!is_usable_on(domain, provider) || TRI_MAX_MODULES == component->module_count) {
             continue;
         }
-        next.rank = tri_list_is_empty(params->provider_include)
-                        ? (size_t) (TRI_DEVICE_MEMORY - next.device_type)
-                        : position_in(params->provider_include, next.name);
-        size_t at = count++;
-        for (; at > 0 && ranked[at - 1].rank > next.rank; at--) {
-            ranked[at] = ranked[at - 1];
+        const char *cause = redundancy_reason(selector, domain);
+        if (NULL != cause) {
+            tri_skip_device(component, TRI_SKIP_BY_CHOICE, domain->core.label, NULL, "%s", cause);
+        } else if (TRI_OK
+                   == tri_ofi_module_open(component, params,
+                                          find_first_variant(best, domain->info))) {
+            status = TRI_OK;
         }
-        ranked[at] = next;
     }
-    return count;
+    fi_freeinfo(best);
+    return status;
 }
 
-static void explain_no_provider(tri_component_t *component, const tri_ofi_params_t *params,
-                                const struct fi_info *usable)
-{
-    const bool included = !tri_list_is_empty(params->provider_include);
-    char remedy[LIST_MAX + 128];
-    char choices[LIST_MAX];
+/* ---- Providers ---- */
 
-    if (NULL == usable) {
-        tri_skip_device(
-            component, TRI_SKIP_UNAVAILABLE, NULL,
-            "bring up a network interface, and check FI_PROVIDER, btl_*_progress_mode and "
-            "the output of fi_info",
-            "libfabric offers no provider with reliable datagram endpoints");
-        return;
+/* Returns a usable domain of the best provider, or NULL. Providers rank in the user's order, or
+ * else hardware first. libfabric's order breaks ties. */
+static const domain_t *find_best_provider(const tri_selector_t *selector)
+{
+    const bool has_order = !tri_list_is_empty(selector->filters[TRI_FILTER_TRANSPORT].include);
+    const domain_t *best = NULL;
+
+    TRI_FOR_EACH_CANDIDATE (const domain_t, domain, selector) {
+        if (!domain->core.is_usable) {
+            continue;
+        }
+        if (NULL == best || domain->core.rank < best->core.rank
+            || (!has_order && domain->core.device_type > best->core.device_type)) {
+            best = domain;
+        }
     }
-    list_providers(usable, choices);
-    snprintf(remedy, sizeof(remedy),
-             "check that the device is up and has an address, or allow one of the providers usable "
-             "on this host: %s",
-             choices);
-    tri_skip_device(component, TRI_SKIP_UNAVAILABLE, NULL, remedy,
-                    "btl_*_provider_%s is \"%s\", which leaves no usable provider",
-                    included ? "include" : "exclude",
-                    included ? params->provider_include : params->provider_exclude);
+    return best;
 }
 
-/* libfabric lists shm only if /dev/shm has room for an endpoint on every processor. */
-static void explain_absent_shm(tri_component_t *component, const tri_ofi_params_t *params,
-                               const struct fi_info *usable)
+static void open_best(const tri_selector_t *selector, const tri_ofi_params_t *params)
 {
-    const bool is_wanted = tri_list_is_empty(params->provider_include)
-                               ? component->is_requested
-                               : SIZE_MAX != position_in(params->provider_include, "shm");
-
-    while (NULL != usable && TRI_DEVICE_MEMORY != tri_ofi_medium(usable)) {
-        usable = usable->next;
-    }
-    if (is_wanted && NULL == usable) {
-        (void) tri_ofi_shm_has_room(component, (size_t) sysconf(_SC_NPROCESSORS_ONLN));
-    }
-}
-
-static void open_best(tri_component_t *component, const tri_ofi_params_t *params,
-                      const struct fi_info *usable)
-{
-    candidate_t ranked[PROVIDERS_MAX];
-    const size_t count = rank_providers(component, params, usable, ranked);
     const char *memory = NULL;
     const char *network = NULL;
 
-    explain_absent_shm(component, params, usable);
-    if (0 == count) {
-        explain_no_provider(component, params, usable);
-    }
-    for (size_t i = 0; i < count; i++) {
-        const char **chosen = TRI_DEVICE_MEMORY == ranked[i].device_type ? &memory : &network;
+    for (const domain_t *best; NULL != (best = find_best_provider(selector));) {
+        const char *name = best->info->fabric_attr->prov_name;
+        const char **chosen = TRI_DEVICE_MEMORY == best->core.device_type ? &memory : &network;
 
         if (NULL != *chosen) {
-            tri_skip_device(component, TRI_SKIP_BY_CHOICE, ranked[i].name, NULL, "%s is preferred",
+            tri_skip_device(selector->component, TRI_SKIP_BY_CHOICE, name, NULL, "%s is preferred",
                             *chosen);
-        } else if (TRI_OK == tri_ofi_open_domains(component, params, ranked[i].name)) {
-            *chosen = ranked[i].name;
+        } else if (TRI_OK == open_provider(selector, params, best)) {
+            *chosen = name;
+        }
+        TRI_FOR_EACH_CANDIDATE (domain_t, domain, selector) {
+            if (is_usable_on(domain, best)) {
+                domain->core.is_usable = false;
+            }
         }
     }
+}
+
+/* libfabric lists shm only if /dev/shm has room for an endpoint on every processor. */
+static void explain_absent_shm(const tri_selector_t *selector)
+{
+    const tri_filter_t *filter = &selector->filters[TRI_FILTER_TRANSPORT];
+    const bool is_wanted = tri_list_is_empty(filter->include) ? selector->component->is_requested
+                                                              : tri_filter_allows(filter, "shm");
+
+    TRI_FOR_EACH_CANDIDATE (const tri_candidate_t, candidate, selector) {
+        if (TRI_DEVICE_MEMORY == candidate->device_type) {
+            return;
+        }
+    }
+    if (is_wanted) {
+        (void) tri_ofi_shm_has_room(selector->component, (size_t) sysconf(_SC_NPROCESSORS_ONLN));
+    }
+}
+
+static void select_and_open(tri_selector_t *selector, const tri_ofi_params_t *params)
+{
+    if (!tri_selector_apply(selector) || !names_are_known(selector)) {
+        return;
+    }
+    explain_absent_shm(selector);
+    if (NULL == selector->first) {
+        tri_skip_device(
+            selector->component, TRI_SKIP_UNAVAILABLE, NULL,
+            "bring up a network interface, and check FI_PROVIDER, btl_*_progress_mode and "
+            "the output of fi_info",
+            "libfabric offers no provider with reliable datagram endpoints");
+    }
+    open_best(selector, params);
+    tri_selector_explain(selector);
+}
+
+static tri_selector_t make_selector(tri_component_t *component, const tri_ofi_params_t *params)
+{
+    tri_filter_t providers = {TRI_FILTER_LISTS(params, provider),
+                              .nothing_left = "no usable provider",
+                              .remedy = "check that the device is up and has an address, or choose "
+                                        "among the providers usable on this host: %s"};
+    const tri_filter_t domains = {
+        TRI_FILTER_LISTS(params, domain), .nothing_left = "no usable domain",
+        .remedy = "check that the port is up and has an address, or allow one of: %s"};
+
+    /* The default of provider_exclude gives way to provider_include. */
+    if (!tri_list_is_empty(providers.include) && NULL != providers.exclude
+        && 0 == strcmp(providers.exclude, tri_ofi_default_exclude)) {
+        providers.exclude = NULL;
+    }
+    return (tri_selector_t){
+        .component = component,
+        .filters = {[TRI_FILTER_TRANSPORT] = providers, [TRI_FILTER_DEVICE] = domains}};
 }
 
 void tri_ofi_open_modules(tri_component_t *component, const void *param_values)
 {
     const tri_ofi_params_t *params = param_values;
-    const char *exclude = has_own_exclude(params) ? params->provider_exclude : NULL;
+    tri_selector_t selector = make_selector(component, params);
     tri_shortage_t shortage;
 
-    if (!tri_only_one_list(component, "provider", params->provider_include, exclude)
-        || !tri_only_one_list(component, "domain", params->domain_include,
-                              params->domain_exclude)) {
+    if (!tri_selector_start(&selector)) {
         return;
     }
     /* Without free descriptors a provider finds no device and gives no reason. */
@@ -245,9 +310,12 @@ void tri_ofi_open_modules(tri_component_t *component, const void *param_values)
                         "fi_getinfo failed: %s", fi_strerror(-rc));
         return;
     }
-    if (names_are_known(component, "provider_include", params->provider_include, usable)
-        && names_are_known(component, "provider_exclude", exclude, usable)) {
-        open_best(component, params, usable);
+    for (const struct fi_info *info = usable; NULL != info; info = info->next) {
+        if (info == find_first_variant(usable, info)) {
+            add_domain(&selector, info);
+        }
     }
+    select_and_open(&selector, params);
+    tri_selector_release(&selector);
     fi_freeinfo(usable);
 }

@@ -37,26 +37,24 @@ static bool methods_are_valid(tri_component_t *component, const char *list)
 
 bool tri_ib_filters_are_valid(tri_component_t *component, const tri_ib_params_t *params)
 {
-    return tri_only_one_list(component, "if", params->if_include, params->if_exclude)
-           && tri_only_one_list(component, "ipaddr", params->ipaddr_include, params->ipaddr_exclude)
+    const tri_filter_t addresses = {TRI_FILTER_LISTS(params, ipaddr)};
+
+    return tri_filter_is_valid(component, &addresses)
            && subnets_are_valid(component, "ipaddr_include", params->ipaddr_include)
            && subnets_are_valid(component, "ipaddr_exclude", params->ipaddr_exclude)
            && methods_are_valid(component, params->cpc_include);
 }
 
-static bool lists_port(const char *list, const char *device, unsigned port)
+tri_selector_t tri_ib_selector(tri_component_t *component, const tri_ib_params_t *params)
 {
-    char name[IBV_SYSFS_NAME_MAX + 8];
-
-    snprintf(name, sizeof(name), "%s:%u", device, port);
-    return tri_list_has(list, ',', tri_word_of(device))
-           || tri_list_has(list, ',', tri_word_of(name));
-}
-
-bool tri_ib_port_is_allowed(const tri_ib_params_t *params, const char *device, unsigned port)
-{
-    return tri_list_is_empty(params->if_include) ? !lists_port(params->if_exclude, device, port)
-                                                 : lists_port(params->if_include, device, port);
+    return (tri_selector_t){
+        .component = component,
+        .filters[TRI_FILTER_DEVICE] = {TRI_FILTER_LISTS(params, if), .separators = ":",
+                                       .nothing_left = "no port",
+                                       .remedy = "choose among this host's ports: %s",
+                                       .checks_names = true},
+        .warning_switch = "warn_nonexistent_if",
+        .warns_of_absent_names = params->warn_nonexistent_if};
 }
 
 static bool lists_address(const char *list, tri_ip_t ip)
@@ -102,25 +100,4 @@ bool tri_ib_needs_oob(const tri_ib_params_t *params)
                               || 0 != params->ib_service_level || 0 != params->mtu;
 
     return chooses_path && tri_ib_oob_is_allowed(params);
-}
-
-bool tri_ib_find_absent_device(const tri_ib_params_t *params, const char *present, tri_word_t *item)
-{
-    const char *list = tri_list_is_empty(params->if_include) ? params->if_exclude
-                                                             : params->if_include;
-
-    while (tri_list_next(&list, ',', item)) {
-        const char *cursor = present;
-        bool found = false;
-
-        for (tri_word_t port; !found && tri_list_next(&cursor, ',', &port);) {
-            found = port.length >= item->length
-                    && 0 == strncasecmp(port.start, item->start, item->length)
-                    && (port.length == item->length || ':' == port.start[item->length]);
-        }
-        if (!found) {
-            return true;
-        }
-    }
-    return false;
 }

@@ -8,7 +8,9 @@
 /* Reports the first mistake and returns false. */
 bool tri_ib_filters_are_valid(tri_component_t *component, const tri_ib_params_t *params);
 
-bool tri_ib_port_is_allowed(const tri_ib_params_t *params, const char *device, unsigned port);
+/* Returns a selector that applies if_include and if_exclude. */
+tri_selector_t tri_ib_selector(tri_component_t *component, const tri_ib_params_t *params);
+
 bool tri_ib_address_is_allowed(const tri_ib_params_t *params, const tri_ip_t *ip);
 bool tri_ib_rdmacm_is_allowed(const tri_ib_params_t *params);
 bool tri_ib_oob_is_allowed(const tri_ib_params_t *params);
@@ -16,9 +18,5 @@ bool tri_ib_oob_is_allowed(const tri_ib_params_t *params);
 /* Returns whether a setting is in force that the OOB connection manager obeys more exactly than
  * rdmacm, and OOB is allowed. */
 bool tri_ib_needs_oob(const tri_ib_params_t *params);
-
-/* The first item of the device lists that is not among these "device:port" names, if any. */
-bool tri_ib_find_absent_device(const tri_ib_params_t *params, const char *present,
-                               tri_word_t *item);
 
 #endif

@@ -34,10 +34,10 @@ typedef struct tri_uct_resource {
     uct_iface_attr_t attributes; /* valid if is_queried */
 } tri_uct_resource_t;
 
-typedef struct tri_uct_resources {
-    size_t count;
-    tri_uct_resource_t *items; /* for the caller to free */
-} tri_uct_resources_t;
+typedef struct tri_uct_candidate {
+    tri_candidate_t core;
+    tri_uct_resource_t resource;
+} tri_uct_candidate_t;
 
 typedef struct tri_uct_log {
     char first_error[320];
@@ -146,11 +146,13 @@ typedef struct tri_uct_module {
 
 /* Whether the UCX in this process is the release that Trident was built for. Records why if not. */
 bool tri_uct_library_fits(tri_component_t *component);
-/* Lists the resources that move host memory between processes. Opens no interface. */
-void tri_uct_discover(tri_component_t *component, tri_uct_resources_t *resources);
+/* Adds a tri_uct_candidate_t for each resource that moves host memory between processes. Opens no
+ * interface. */
+void tri_uct_discover(tri_selector_t *selector);
 /* Opens the interface briefly to read its attributes. Records why if it cannot. */
 void tri_uct_resource_query(tri_component_t *component, tri_uct_resource_t *resource);
 void tri_uct_resource_name(const tri_uct_resource_t *resource, char *name, size_t size);
+bool tri_uct_needs_request(const tri_uct_resource_t *resource);
 void tri_uct_note_failure(tri_component_t *component, const tri_uct_resource_t *resource,
                           const tri_uct_error_t *error);
 /* Returns a bit for each tri_isolation_t that two ranks must have in common. */

@@ -242,6 +242,7 @@ static void describe_network(tri_caps_t *caps, const tri_uct_resource_t *message
         tri_uct_resource_name(messages, caps->name, sizeof(caps->name));
     }
     snprintf(caps->protocol, sizeof(caps->protocol), "%s", messages->transport);
+    caps->needs_request = tri_uct_needs_request(messages);
     caps->device_type = messages->device_type;
     caps->host_only = TRI_DEVICE_MEMORY == messages->device_type || messages->interface.is_loopback;
     caps->must_share = tri_uct_must_share(messages);

@@ -18,6 +18,7 @@
 #include <stdatomic.h>
 #include <sys/uio.h>
 
+#include "util/ip.h"
 #include "util/param.h"
 #include "util/resources.h"
 #include "util/runtime.h"
@@ -28,6 +29,8 @@ typedef struct tri_device tri_device_t;       /* one port, domain or provider in
 typedef struct tri_worker tri_worker_t;       /* one polled set of queues on a device */
 typedef struct tri_link tri_link_t;           /* a worker's connection to a peer, on one lane */
 typedef struct tri_transport tri_transport_t;
+typedef struct tri_candidate tri_candidate_t; /* a device that a transport could open */
+typedef struct tri_selector tri_selector_t;   /* the candidates, and the lists that filter them */
 
 /* The core's own objects, which are opaque to a transport. */
 typedef struct tri_process tri_process_t;
@@ -116,6 +119,12 @@ struct tri_component {
     bool has_device_error; /* a device was there and should have worked */
     bool has_bad_setting;
     char skip_message[TRI_MESSAGE_TEXT_MAX]; /* shown if no device opens */
+
+    /* A tool may set these before open_modules. The first two replace the user's lists. With the
+     * third, the component passes each candidate to that function and opens nothing. */
+    const char *only_transport;
+    const char *only_device;
+    void (*list_candidate)(const tri_selector_t *selector, const tri_candidate_t *candidate);
 };
 
 /* ---- Devices and workers ---- */
@@ -130,6 +139,7 @@ typedef struct tri_caps {
     tri_ip_t ip;
     uint32_t bandwidth; /* Mbit/s; 0 if unknown */
     bool yields_to_tcp; /* btl/tcp is faster, so it gets the messages unless we are named */
+    bool needs_request; /* as in tri_candidate_t */
 
     /* A bit for each tri_isolation_t. The first two are as in tri_address_entry_t. */
     uint8_t must_share;
@@ -436,6 +446,111 @@ struct tri_transport {
     void (*queue_sizes)(const tri_device_t *device, size_t peers, tri_queue_sizes_t *sizes);
 };
 
+/*
+ * ---- Calls up: selecting devices ----
+ *
+ * A transport's open_modules fills in a selector's filters and calls tri_selector_start. It adds a
+ * candidate for all that its library lists, and calls tri_selector_apply. It then opens the usable
+ * candidates that pass its own rules, and calls tri_selector_explain and tri_selector_release.
+ */
+
+typedef enum tri_filter_kind {
+    TRI_FILTER_TRANSPORT, /* or provider */
+    TRI_FILTER_MEMORY_DOMAIN,
+    TRI_FILTER_DEVICE, /* shared memory always passes it */
+    TRI_FILTER_KINDS,
+} tri_filter_kind_t;
+
+/* The parameters that allow or forbid one kind of name. A zeroed filter allows every name. */
+typedef struct tri_filter {
+    const char *include_name; /* after the component's prefix */
+    const char *include;
+    const char *exclude_name;
+    const char *exclude;
+    const char *separators;   /* optional; an item also matches a name's part before one of these */
+    const char *wildcard;     /* optional; this item of the include list matches every name */
+    const char *nothing_left; /* follows "which leaves" in a message */
+    const char *remedy;       /* "%s" stands for the names that this host has */
+    bool checks_names;        /* the user is told of an item that matches no candidate */
+} tri_filter_t;
+
+/* Initializes a filter's lists from the parameters WHAT_include and WHAT_exclude. */
+#define TRI_FILTER_LISTS(params, what)                                     \
+    .include_name = #what "_include", .include = (params)->what##_include, \
+    .exclude_name = #what "_exclude", .exclude = (params)->what##_exclude
+
+enum { TRI_CANDIDATE_NAME_MAX = 128 };
+
+/* A transport embeds this at the start of its own candidate. */
+struct tri_candidate {
+    char label[TRI_CANDIDATE_NAME_MAX];                   /* for people */
+    char names[TRI_FILTER_KINDS][TRI_CANDIDATE_NAME_MAX]; /* what each filter matches */
+    tri_device_type_t device_type;
+    tri_interface_t interface; /* of IP version 0 if it has none */
+    bool needs_request;        /* it opens only if the user names the component or the transport */
+    bool is_auxiliary; /* it carries no messages, and only adds put and get to another transport */
+
+    /* The core sets these. The transport may then clear is_usable. */
+    tri_candidate_t *next;
+    size_t rank; /* its transport's position in the include list */
+    bool is_usable;
+};
+
+struct tri_selector {
+    tri_component_t *component;
+    tri_filter_t filters[TRI_FILTER_KINDS];
+    const char *warning_switch; /* the parameter that hides the warning of an absent name */
+    bool warns_of_absent_names; /* even if a device opens */
+
+    /* The rest is the core's. */
+    tri_candidate_t *first;
+    tri_filter_t user_transports; /* as it was before only_transport replaced it */
+    bool wants_network;           /* a network device passed the rules for its transport */
+    bool has_network;             /* one also passed the rules for its device */
+    bool is_narrowed_by_tcp;      /* btl/tcp's lists left one out */
+};
+
+#define TRI_FOR_EACH_CANDIDATE(type, candidate, selector)                                 \
+    for (__typeof__(type) *(candidate) = (type *) (selector)->first; NULL != (candidate); \
+         (candidate) = (type *) ((const tri_candidate_t *) (candidate))->next)
+
+/* Returns false, and records why, if the filters contradict themselves. */
+TRI_API bool tri_selector_start(tri_selector_t *selector);
+
+/* Appends a copy of the transport's candidate, which has `size` bytes. */
+TRI_API void tri_selector_add(tri_selector_t *selector, const tri_candidate_t *candidate,
+                              size_t size);
+
+/* Records that the library could not list a device which should be there. That is an error only
+ * for a tool that lists the candidates, because a job may well do without the device. */
+TRI_API void tri_selector_note_unlisted(const tri_selector_t *selector, const char *device,
+                                        const char *remedy, const char *cause);
+
+/* Marks the usable candidates, and records why each of the others is passed over. Returns false if
+ * a tool wanted only the list. */
+TRI_API bool tri_selector_apply(tri_selector_t *selector);
+
+/* Records which lists left nothing to open, and warns of a name that this host lacks. */
+TRI_API void tri_selector_explain(const tri_selector_t *selector);
+TRI_API void tri_selector_release(tri_selector_t *selector);
+
+/* Writes a filter's remedy, with the names that this host has. */
+TRI_API void tri_selector_remedy(const tri_selector_t *selector, tri_filter_kind_t kind,
+                                 char remedy[TRI_MESSAGE_TEXT_MAX]);
+
+/* Clears is_usable, and records the cause as a choice. */
+TRI_API void tri_candidate_pass_over(const tri_selector_t *selector, tri_candidate_t *candidate,
+                                     const char *cause);
+
+/* Whether the two have the same name of this kind. */
+TRI_API bool tri_candidates_share(const tri_candidate_t *a, const tri_candidate_t *b,
+                                  tri_filter_kind_t kind);
+
+TRI_API bool tri_filter_allows(const tri_filter_t *filter, const char *name);
+
+/* Returns false, and records why, if both lists are set. */
+TRI_API bool tri_filter_is_valid(tri_component_t *component, const tri_filter_t *filter);
+
 /* ---- Calls up: opening devices ---- */
 
 /* Returns the receive buffer size that the settings call for, given the transport's preferred and
@@ -450,11 +565,7 @@ TRI_API size_t tri_max_contexts(const tri_component_t *component, size_t device_
 /* Takes the device over, and closes it if it cannot be used. */
 TRI_API tri_status_t tri_component_add_device(tri_component_t *component, tri_device_t *device);
 
-/* Each of these three calls tri_skip_device if its answer is no. */
-TRI_API bool tri_only_one_list(tri_component_t *component, const char *what, const char *include,
-                               const char *exclude); /* of WHAT_include and WHAT_exclude */
-TRI_API bool tri_device_type_is_allowed(tri_component_t *component, tri_device_type_t type,
-                                        const char *device); /* by require_rdma */
+/* Calls tri_skip_device if its answer is no. */
 TRI_API bool tri_memlock_admits(tri_component_t *component, const char *device, size_t bytes);
 
 /* Returns why btl_tcp_if_include or btl_tcp_if_exclude forbids the interface, or NULL. They hold

@@ -45,11 +45,51 @@ AC_DEFUN([TRI_CONFINE_LIBDIR], [
     ])
 ])
 
+dnl TRI_COMPONENT_RULES(name, NAME): the Automake rules for one transport, as quoted text.
+m4_define([TRI_COMPONENT_RULES], [[
+include btl_$1/sources.am
+if BUILD_$2
+pkglib_LTLIBRARIES += libtrident_$1.la
+noinst_LTLIBRARIES += libbtl_$1.la
+libbtl_$1_la_SOURCES = $($1_sources)
+libbtl_$1_la_CPPFLAGS = $(AM_CPPFLAGS) $($2_CPPFLAGS) -DTRI_NAME=$($2_NAME)
+libtrident_$1_la_SOURCES =
+libtrident_$1_la_LDFLAGS = $(COMPONENT_LDFLAGS)
+libtrident_$1_la_LIBADD = libbtl_$1.la libmca_common_trident.la $($2_LIBS) $(OPAL_LIBS) $(DL_LIBS)
+
+noinst_LTLIBRARIES += loader_$1.la
+loader_$1_la_SOURCES = common/btl/loader.c btl_$1/component.c btl_$1/params.c
+loader_$1_la_CPPFLAGS = $(LOADER_CPPFLAGS) $($2_CPPFLAGS) -DTRI_NAME=$($2_NAME) -DTRI_PLAIN_NAME='"$1"'
+loader_$1_la_LDFLAGS = $(LOADER_LDFLAGS)
+loader_$1_la_LIBADD = $(DL_LIBS)
+endif
+]])
+
+dnl TRI_ADAPTER_RULES(name, NAME): the same for its adapter in trident-matrix, which is optional.
+m4_define([TRI_ADAPTER_RULES], [[
+if BUILD_$2
+pkglib_LTLIBRARIES += libtrident_matrix_$1.la
+libtrident_matrix_$1_la_SOURCES = contrib/matrix/adapters/$1.c
+libtrident_matrix_$1_la_CPPFLAGS = $(AM_CPPFLAGS) $($2_CPPFLAGS)
+libtrident_matrix_$1_la_LDFLAGS = $(LIBRARY_LDFLAGS)
+libtrident_matrix_$1_la_LIBADD = libmca_common_trident.la $($2_LIBS)
+endif
+]])
+
 dnl TRI_COMPONENT(name, option, library, check)
 dnl
-dnl Adds --with-option[=DIR]. The check macro sets tri_found and tri_libs. Defines the conditional
-dnl BUILD_NAME, and NAME_NAME, NAME_CPPFLAGS and NAME_LIBS.
+dnl Adds the transport in btl_name, and --with-option[=DIR]. btl_name/library.m4 defines the check
+dnl macro, which sets tri_found, tri_libs and tri_needs. Defines the conditional BUILD_NAME, and
+dnl NAME_NAME, NAME_CPPFLAGS and NAME_LIBS. contrib/in-tree reads the calls too, so each is one line.
 AC_DEFUN([TRI_COMPONENT], [
+    m4_sinclude([btl_$1/library.m4])
+    m4_ifndef([$4], [m4_fatal([btl_$1/library.m4 does not define $4])])
+    m4_append([tri_transports], [[$1]], [,])
+    m4_append([tri_rules], TRI_COMPONENT_RULES([$1], m4_toupper([$1])))
+    m4_syscmd([test -f contrib/matrix/adapters/$1.c])
+    m4_if(m4_sysval, [0],
+        [m4_append([tri_rules], TRI_ADAPTER_RULES([$1], m4_toupper([$1])))])
+
     AC_ARG_WITH([$2], [AS_HELP_STRING([--with-$2@<:@=DIR@:>@],
         [insist on btl_$1, with $3 installed in DIR (default: build it if $3 is found)])])
     TRI_FIND_LIBRARY([$2], [$4])
@@ -67,9 +107,20 @@ AC_DEFUN([TRI_COMPONENT], [
     AC_SUBST(m4_toupper([$1_NAME]), [$tri_name])
     AC_SUBST(m4_toupper([$1_CPPFLAGS]), [$tri_cppflags])
     AC_SUBST(m4_toupper([$1_LIBS]), [$tri_libs])
+    AC_SUBST([TRI_TRANSPORT_CPPFLAGS], ["$TRI_TRANSPORT_CPPFLAGS $tri_cppflags"])
 ])
 
-AC_DEFUN([TRI_REQUIRE_A_COMPONENT], [
+dnl Automake has no loops, so this writes config/transports.am while Autoconf runs. It leaves an
+dnl unchanged file alone, or else make would run Automake again.
+AC_DEFUN([TRI_FINISH_COMPONENTS], [
+    m4_syscmd([cat >config/transports.new <<'END_OF_RULES'
+## Autoconf wrote this from config/tri_component.m4. Do not edit it.
+]m4_defn([tri_rules])[END_OF_RULES
+        cmp -s config/transports.new config/transports.am || cp config/transports.new config/transports.am
+        rm config/transports.new])
+    AC_SUBST([TRI_TRANSPORT_COUNT], m4_count(tri_transports))
+    AC_SUBST([TRI_TRANSPORT_NAMES], ['"m4_join([", "], tri_transports)"'])
+    AC_SUBST([TRI_TRANSPORT_LIST], ['m4_join([, ], tri_transports)'])
     AC_SUBST([TRI_COMPONENTS])
     AS_IF([test -z "$TRI_COMPONENTS"], [AC_MSG_ERROR([no component can be built:$tri_summary])])
 ])

@@ -2,6 +2,7 @@
 /* The parameters that every component has, and those of other components that concern us. */
 #include "../util/text.h"
 #include "btl.h"
+#include "trident_transports.h"
 
 #define SETTING(field) offsetof(tri_settings_t, field)
 #define MESSAGE_MIN 512
@@ -168,7 +169,7 @@ static bool is_enabled(const char *name)
  * component, or the "tri" that configure gives only to those whose names are taken. */
 static bool is_enabled_for_any(const tri_registrar_t *registrar, const char *parameter)
 {
-    static const char *const components[] = {"openib", "uct", "ofi"};
+    static const char *const components[] = {TRI_TRANSPORT_NAMES};
     const char *own_name = registrar->component->mca_component_name;
     char own_prefix[MCA_BASE_MAX_COMPONENT_NAME_LEN + 1];
     const char *const prefixes[] = {"", "tri", own_prefix};

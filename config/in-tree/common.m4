@@ -2,9 +2,6 @@ dnl SPDX-License-Identifier: BSD-3-Clause
 dnl This is configure.m4 in Open MPI's opal/mca/common/trident.
 
 m4_include([opal/mca/common/trident/tri_library.m4])
-m4_include([opal/mca/common/trident/tri_ofi.m4])
-m4_include([opal/mca/common/trident/tri_ucx.m4])
-m4_include([opal/mca/common/trident/tri_verbs.m4])
 
 dnl The core needs no library, so it can always be part of libopen-pal. There the components share
 dnl it, whichever of them are DSOs.

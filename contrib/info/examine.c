@@ -105,13 +105,8 @@ static void load_what_a_job_loads_first(void)
 
 static void load_and_open(const info_t *info, component_t *component)
 {
-    char path[OPAL_PATH_MAX];
-    char symbol[128];
+    tri_mca_component_t *loaded = installed_component(component->plain_name, component->name);
 
-    installed_locate("libtrident_", component->plain_name, path);
-    snprintf(symbol, sizeof(symbol), "mca_btl_%s_component", component->name);
-
-    tri_mca_component_t *loaded = installed_symbol(path, symbol);
     if (NULL == loaded) {
         add_finding(component, NULL,
                     "install the missing library on this host, or reinstall Trident", "%s",

@@ -4,8 +4,9 @@
 #define INFO_H
 
 #include "../../common/transport.h"
+#include "trident_transports.h"
 
-enum { COMPONENT_COUNT = 3, FINDINGS_MAX = 128, TRAPS_MAX = 32, TEXT_MAX = 1024 };
+enum { COMPONENT_COUNT = TRI_TRANSPORT_COUNT, FINDINGS_MAX = 128, TRAPS_MAX = 32, TEXT_MAX = 1024 };
 
 typedef struct finding {
     char device[128]; /* empty if it concerns them all */

@@ -89,29 +89,30 @@ static status_t read_options(options_t *options, int argc, char **argv)
                : status;
 }
 
-/* The build lists its components as "plain=name". */
-static void name_component(component_t *component, const char *plain_name)
+/* As an untuned job chooses, which opens no device that needs a request. */
+static uint64_t merit_of(const path_t *path)
 {
-    const size_t length = strlen(plain_name);
-    const char *built = TRI_COMPONENTS;
-
-    component->plain_name = plain_name;
-    for (tri_word_t pair; tri_list_next(&built, ' ', &pair);) {
-        if (0 == strncmp(pair.start, plain_name, length)) {
-            snprintf(component->name, sizeof(component->name), "%.*s",
-                     (int) (pair.length - length - 1), pair.start + length + 1);
-        }
-    }
-}
-
-/* As an untuned job chooses, which leaves UCT's TCP shut. */
-static uint64_t merit_of(const component_t *component, const path_t *path)
-{
-    const bool is_shut = TRI_DEVICE_TCP == path->caps.device_type
-                         && 0 == strcmp(component->plain_name, "uct");
-    const unsigned class = 8 * !path->caps.host_only + 2 * path->caps.device_type + !is_shut;
+    const unsigned class = 8 * !path->caps.host_only + 2 * path->caps.device_type
+                           + !path->caps.needs_request;
 
     return (uint64_t) class << 32 | path->exclusivity;
+}
+
+/* Excludes every plain name but the best component's own, since Open MPI may have those BTLs. */
+static void append_exclusions(info_t *info)
+{
+    char separator = '^';
+
+    for (size_t i = 0; i < COMPONENT_COUNT; i++) {
+        const char *plain_name = info->components[i].plain_name;
+        const size_t used = strlen(info->command);
+
+        if (0 != strcmp(plain_name, info->best->name)) {
+            snprintf(info->command + used, sizeof(info->command) - used, "%c%s", separator,
+                     plain_name);
+            separator = ',';
+        }
+    }
 }
 
 /* Where btl/tcp is faster, the line allows the component without naming it. */
@@ -124,8 +125,8 @@ static void write_command(info_t *info)
     if (caps->host_only) {
         snprintf(info->command, sizeof(info->command), "%sself,%s", start, name);
     } else if (caps->yields_to_tcp) {
-        snprintf(info->command, sizeof(info->command), "%s^openib,uct%s", start,
-                 0 != strcmp(name, "ofi") ? ",ofi" : "");
+        snprintf(info->command, sizeof(info->command), "%s", start);
+        append_exclusions(info);
     } else {
         snprintf(info->command, sizeof(info->command), "%sself,%s,%s", start, TRI_SHARED_MEMORY_BTL,
                  name);
@@ -137,9 +138,7 @@ static void choose(info_t *info)
     for (component_t *each = info->components; each < info->components + COMPONENT_COUNT; each++) {
         for (path_t *path = each->paths; !each->is_hidden && path < each->paths + each->path_count;
              path++) {
-            if (path->sends
-                && (NULL == info->best
-                    || merit_of(each, path) > merit_of(info->best, info->best_path))) {
+            if (path->sends && (NULL == info->best || merit_of(path) > merit_of(info->best_path))) {
                 info->best = each;
                 info->best_path = path;
             }
@@ -156,7 +155,7 @@ static void choose(info_t *info)
 
 static status_t run(const options_t *options)
 {
-    static const char *const plain_names[COMPONENT_COUNT] = {"openib", "uct", "ofi"};
+    static const char *const plain_names[COMPONENT_COUNT] = {TRI_TRANSPORT_NAMES};
     info_t *info = mmap(NULL, sizeof(*info), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
                         0);
 
@@ -169,8 +168,11 @@ static status_t run(const options_t *options)
     (void) gethostname(info->host, sizeof(info->host) - 1);
     info->peers = options->peers;
     for (size_t i = 0; i < COMPONENT_COUNT; i++) {
-        name_component(&info->components[i], plain_names[i]);
-        examine(info, &info->components[i], (unsigned) options->timeout);
+        component_t *component = &info->components[i];
+
+        component->plain_name = plain_names[i];
+        installed_component_name(plain_names[i], component->name, sizeof(component->name));
+        examine(info, component, (unsigned) options->timeout);
     }
     find_hidden_components(info);
     choose(info);

@@ -4,7 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-const char *const component_names[] = {"openib", "uct", "ofi", NULL};
+const char *const component_names[] = {TRI_TRANSPORT_NAMES, NULL};
 const char *const operation_names[] = {
     "connect",     "send",          "inject",         "put", "get", "atomic",
     "open-queues", "open-contexts", "open-endpoints", NULL};

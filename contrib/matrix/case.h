@@ -4,6 +4,7 @@
 #define MATRIX_CASE_H
 
 #include "../../common/util/text.h"
+#include "trident_transports.h"
 
 #define CASE_SIZE_MAX (64 * TRI_MIB)
 
@@ -16,7 +17,10 @@ enum {
     MATCHES_MAX = 256,
 };
 
-typedef enum component { OPENIB, UCT, OFI, COMPONENT_COUNT } component_t;
+/* A position among configure.ac's transports. */
+typedef unsigned component_t;
+
+enum { COMPONENT_COUNT = TRI_TRANSPORT_COUNT };
 
 typedef enum operation {
     CONNECT,
@@ -91,12 +95,6 @@ static inline bool is_resource(operation_t operation)
 static inline bool has_size(operation_t operation)
 {
     return CONNECT != operation && !is_resource(operation);
-}
-
-/* Scalable and shared contexts are libfabric's. */
-static inline bool has_form(component_t component, form_t form)
-{
-    return OFI == component || PLAIN == form || ENDPOINTS == form;
 }
 
 static inline side_t opposite(side_t side)

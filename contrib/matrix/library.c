@@ -9,32 +9,35 @@
 #include "../toolkit/installed.h"
 #include "selection.h"
 
-static void *load_symbol(const char *path, const char *symbol, problem_t *problem)
-{
-    void *found = installed_symbol(path, symbol);
-
-    if (NULL == found) {
-        problem_set(problem, "%s; install the missing library on this host, or reinstall Trident",
-                    dlerror());
-    }
-    return found;
-}
-
 static void load(library_t *library, const char *plain)
 {
+    static const adapter_t no_adapter;
+    char name[MCA_BASE_MAX_COMPONENT_NAME_LEN + 1];
     char path[OPAL_PATH_MAX];
 
-    installed_locate("libtrident_matrix_", plain, path);
-    if (0 != access(path, F_OK)) {
+    installed_component_name(plain, name, sizeof(name));
+    installed_locate("libtrident_", plain, path);
+    if ('\0' == name[0] || 0 != access(path, F_OK)) {
         problem_set(&library->problem,
                     "Trident was built without it; see the summary of configure");
         return;
     }
-    library->adapter = load_symbol(path, ADAPTER_SYMBOL, &library->problem);
+    installed_locate("libtrident_matrix_", plain, path);
+    library->adapter = 0 == access(path, F_OK) ? installed_symbol(path, ADAPTER_SYMBOL)
+                                               : &no_adapter;
     if (NULL != library->adapter) {
-        installed_locate("libtrident_", plain, path);
-        library->component = load_symbol(path, library->adapter->component_symbol,
-                                         &library->problem);
+        library->component = installed_component(plain, name);
+    }
+    if (NULL == library->adapter || NULL == library->component) {
+        problem_set(&library->problem,
+                    "%s; install the missing library on this host, or reinstall Trident",
+                    dlerror());
+        return;
+    }
+    if (NULL != library->adapter->form_of) {
+        library->forms = (1U << FORM_COUNT) - 1;
+    } else {
+        library->forms = 1U << PLAIN | 1U << ENDPOINTS;
     }
 }
 

@@ -10,7 +10,8 @@
 
 typedef struct library {
     tri_mca_component_t *component; /* NULL if it is not wanted, or has a problem */
-    const adapter_t *adapter;
+    const adapter_t *adapter;       /* an empty one if the transport has none */
+    unsigned forms;                 /* a bit for each that the transport has */
     problem_t problem;
 } library_t;
 

@@ -17,7 +17,7 @@ const char usage[] =
     "Tests each usable component, transport and device with checked payloads, without mpirun.\n"
     "\n"
     "Narrowing (a LIST has commas between its items):\n"
-    "  --component LIST      openib, uct, ofi\n"
+    "  --component LIST      " TRI_TRANSPORT_LIST "\n"
     "  --transport LIST      such as roce, rc_verbs or tcp; all adds those that are excluded\n"
     "  --device LIST         such as mlx5_0 or eth0; all adds those that are excluded\n"
     "  --server-device NAME  the server's device, or any (default: the same name, or else any)\n"

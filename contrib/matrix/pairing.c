@@ -12,8 +12,9 @@ typedef bool (*names_fn_t)(const options_t *options, tri_word_t item, const matc
 /* As the components' own parameters do. */
 static bool names_transport(const options_t *options, tri_word_t item, const match_t *match)
 {
-    const bool is_part = UCT == match->component ? tri_word_names(item, match->transport, "_")
-                                                 : tri_list_has(match->transport, ';', item);
+    const bool is_layered = NULL != strchr(match->transport, ';');
+    const bool is_part = is_layered ? tri_list_has(match->transport, ';', item)
+                                    : tri_word_names(item, match->transport, "_");
 
     return tri_word_is(item, match->transport) || tri_word_is(item, "all")
            || (is_part && !options->exact);

@@ -60,16 +60,14 @@ static bool wants_operation(const selection_t *selection, form_t form, operation
            && (PLAIN == form || !is_resource(operation));
 }
 
-static bool wants_form(const selection_t *selection, component_t component, form_t form)
+static bool wants_form(const selection_t *selection, unsigned default_forms, form_t form)
 {
     bool has_work = false;
 
     for (operation_t operation = 0; operation < OPERATION_COUNT; operation++) {
         has_work |= wants_operation(selection, form, operation);
     }
-    return has_work
-           && (0 != selection->forms ? is_selected(selection->forms, form)
-                                     : has_form(component, form));
+    return has_work && is_selected(0 != selection->forms ? selection->forms : default_forms, form);
 }
 
 /* A path that does not connect would cost each of these its whole time limit. */
@@ -91,7 +89,8 @@ static void add_operations(plan_t *plan, const selection_t *selection, entry_t e
     make_rest_depend_on(plan, first);
 }
 
-static void add_forms(plan_t *plan, const selection_t *selection, entry_t entry)
+static void add_forms(plan_t *plan, const selection_t *selection, unsigned default_forms,
+                      entry_t entry)
 {
     trial_t *trial = &entry.order.trial;
     const size_t first = plan->count;
@@ -99,13 +98,13 @@ static void add_forms(plan_t *plan, const selection_t *selection, entry_t entry)
     for (trial->form = PLAIN; trial->form < FORM_COUNT; trial->form++) {
         const numbers_t *counts = PLAIN == trial->form ? &one_context : &selection->contexts;
 
-        for (size_t i = 0;
-             wants_form(selection, entry.match.component, trial->form) && i < counts->count; i++) {
+        for (size_t i = 0; wants_form(selection, default_forms, trial->form) && i < counts->count;
+             i++) {
             trial->contexts = counts->all[i];
             add_operations(plan, selection, entry);
         }
     }
-    if (wants_form(selection, entry.match.component, PLAIN)) {
+    if (wants_form(selection, default_forms, PLAIN)) {
         make_rest_depend_on(plan, first);
     }
 }
@@ -138,7 +137,7 @@ static bool add_component(plan_t *plan, const options_t *options, const survey_t
         if ('\0' == entry.server_device[0]) {
             add(plan, &entry);
         } else {
-            add_forms(plan, selection, entry);
+            add_forms(plan, selection, own->forms[component], entry);
         }
     }
     if (first != plan->count) {

@@ -38,8 +38,10 @@ static bool collect(survey_t *survey, component_t component, channel_t *channel,
     return false;
 }
 
-static void list(survey_t *survey, const library_t *library, component_t component, size_t timeout)
+static void list(survey_t *survey, const installation_t *installation, component_t component,
+                 size_t timeout)
 {
+    const library_t *library = &installation->libraries[component];
     const uint64_t deadline = seconds_from_now(timeout);
     verdict_t *verdict = &survey->verdicts[component];
     child_t child;
@@ -51,7 +53,7 @@ static void list(survey_t *survey, const library_t *library, component_t compone
         verdict_set(verdict, FAILED, "cannot start a process: %s", strerror(errno));
     } else if (0 == child.pid) {
         worker_begin(&child.channel);
-        run_listing(library, component);
+        run_listing(installation, component);
     } else {
         (void) collect(survey, component, &child.channel, deadline);
         child_finish(&child, deadline, verdict);
@@ -63,7 +65,8 @@ void survey_take(survey_t *survey, const installation_t *installation, const hel
     survey->count = 0;
     for (component_t i = 0; i < COMPONENT_COUNT; i++) {
         if (is_selected(wish->components, i)) {
-            list(survey, &installation->libraries[i], i, wish->timeout);
+            list(survey, installation, i, wish->timeout);
+            survey->forms[i] = installation->libraries[i].forms;
         }
     }
 }

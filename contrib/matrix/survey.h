@@ -10,6 +10,7 @@ typedef struct survey {
     size_t count;
     offer_t offers[MATCHES_MAX];
     verdict_t verdicts[COMPONENT_COUNT]; /* PASSED if the component listed something */
+    unsigned forms[COMPONENT_COUNT];     /* as in library_t; only in this side's own survey */
 } survey_t;
 
 /* Each covers the components that the client's hello asks for. */

@@ -6,8 +6,10 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
+#include "../../common/util/text.h"
 #include "opal/mca/rcache/base/base.h"
 #include "opal/runtime/opal.h"
+#include "trident_transports.h"
 
 /* UCX starts a thread as it loads, which may be before main, and a child would inherit the locks
  * that the thread holds. */
@@ -50,4 +52,27 @@ void *installed_symbol(const char *path, const char *symbol)
 {
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     return NULL != library ? dlsym(library, symbol) : NULL;
+}
+
+void installed_component_name(const char *plain_name, char *name, size_t size)
+{
+    const size_t length = strlen(plain_name);
+    const char *built = TRI_COMPONENTS;
+
+    name[0] = '\0';
+    for (tri_word_t pair; tri_list_next(&built, ' ', &pair);) {
+        if (0 == strncmp(pair.start, plain_name, length) && '=' == pair.start[length]) {
+            snprintf(name, size, "%.*s", (int) (pair.length - length - 1), pair.start + length + 1);
+        }
+    }
+}
+
+void *installed_component(const char *plain_name, const char *name)
+{
+    char path[OPAL_PATH_MAX];
+    char symbol[128];
+
+    installed_locate("libtrident_", plain_name, path);
+    snprintf(symbol, sizeof(symbol), "mca_btl_%s_component", name);
+    return installed_symbol(path, symbol);
 }

@@ -20,4 +20,10 @@ void installed_locate(const char *prefix, const char *name, char path[OPAL_PATH_
 /* If this is NULL, dlerror says why. The library is never closed. */
 void *installed_symbol(const char *path, const char *symbol);
 
+/* Writes the name under which a transport was built, or "" if it was not built. */
+void installed_component_name(const char *plain_name, char *name, size_t size);
+
+/* Loads a transport, and returns its tri_mca_component_t. After NULL, dlerror says why. */
+void *installed_component(const char *plain_name, const char *name);
+
 #endif

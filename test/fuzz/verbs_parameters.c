@@ -7,18 +7,30 @@
 #include "settings.h"
 #include "verbs_device.h"
 
+static void check_ports(const tri_ib_params_t *params)
+{
+    static const char name[] = "mlx5_0:1";
+    tri_selector_t selector = tri_ib_selector(&world.ranks[0].component, params);
+    tri_candidate_t port = {.device_type = TRI_DEVICE_RDMA};
+    const bool is_allowed = tri_list_is_empty(params->if_include)
+                                ? !tri_list_names(params->if_exclude, name, ":")
+                                : tri_list_names(params->if_include, name, ":");
+
+    if (!tri_selector_start(&selector)) {
+        return;
+    }
+    memcpy(port.names[TRI_FILTER_DEVICE], name, sizeof(name));
+    tri_selector_add(&selector, &port, sizeof(port));
+    CHECK(tri_selector_apply(&selector) && is_allowed == selector.first->is_usable);
+    tri_selector_explain(&selector);
+    tri_selector_release(&selector);
+}
+
 static void check_filters(const tri_ib_params_t *params)
 {
     const tri_ip_t ip = {4, 24, {10, 1, 0, 1}};
-    const bool includes = !tri_list_is_empty(params->if_include);
-    tri_word_t absent;
 
-    if (tri_ib_find_absent_device(params, "mlx5_0:1, mlx5_0:2", &absent)) {
-        CHECK(absent.length > 0 && !tri_word_is(absent, "mlx5_0"));
-    } else {
-        CHECK(!includes || tri_ib_port_is_allowed(params, "mlx5_0", 1)
-              || tri_ib_port_is_allowed(params, "mlx5_0", 2));
-    }
+    check_ports(params);
     CHECK(tri_ib_address_is_allowed(params, &ip) || !tri_list_is_empty(params->ipaddr_include)
           || !tri_list_is_empty(params->ipaddr_exclude));
 }

@@ -335,8 +335,8 @@ def a_missing_library_costs_only_its_component(build, log):
     assert "libmca_common_trident" in needed and not re.search(r"libfabric|libuc[stm]|libibverbs|librdmacm", needed)
     with tempfile.TemporaryDirectory() as directory:
         stage = shutil.copytree(build.directory / "stage", Path(directory) / "stage")
-        for adapter in stage.rglob("libtrident_matrix_openib.so"):
-            adapter.unlink()
+        for library in stage.rglob("libtrident_*openib.so"):
+            library.unlink()
         (library,) = stage.rglob("libtrident_ofi.so")
         library.write_bytes(library.read_bytes().replace(b"libfabric.so", b"libabsent.so"))
         moved = stage / program.relative_to(build.directory / "stage")

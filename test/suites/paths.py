@@ -269,16 +269,16 @@ def prefix_holds_another_open_mpi(build, log):
         prefix, tree = Path(scratch, "prefix"), Path(scratch, "build")
         for directory in (prefix / "include", prefix / "lib", tree):
             directory.mkdir(parents=True)
-        for name in ("open-pal", "event_core", "pmix"):
+        for name in ("open-pal", "event_core", "hwloc", "pmix"):
             shared_object(build, log, prefix / "lib" / f"lib{name}.so", f"lib{name}.so.foreign")
         shared_object(build, log, prefix / "lib" / "libfabric.so", "libfabric.so.wanted", "void fi_open(void) {}")
         options = [f"--with-ompi={Path(build.mpirun).parents[1]}", f"--with-ofi={prefix}", "--without-ucx", "--without-verbs"]
         run(log, [SOURCE / "configure", "--disable-dependency-tracking", *options], build.env, limit=240, cwd=tree)
         (tree / ".libs").mkdir()
-        for name in ("libcore", "libofi"):
+        for name in ("libcore", "libbtl_ofi"):
             shutil.copy(build.directory / f"{name}.la", tree)
             shutil.copy(build.directory / ".libs" / f"{name}.a", tree / ".libs")
-        make = ["make", "-o", "Makefile", "-o", "libcore.la", "-o", "libofi.la", "LDFLAGS=-Wl,--no-as-needed", "libtrident_ofi.la"]
+        make = ["make", "-o", "Makefile", "-o", "libcore.la", "-o", "libbtl_ofi.la", "LDFLAGS=-Wl,--no-as-needed", "libtrident_ofi.la"]
         run(log, make, build.env, cwd=tree)
         needed = run(log, [build.tool("readelf"), "-d", tree / ".libs" / "libtrident_ofi.so"], build.env).out
     assert "libfabric.so.wanted" in needed and "libopen-pal" in needed and "foreign" not in needed

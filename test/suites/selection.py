@@ -80,6 +80,7 @@ SAMPLE = [
 FULL_ONLY = [
     "/(ten_minutes|absent_for_a_minute|over_4_gib|64_ranks|16_ranks)$",
     "^(lab/mpi/.*|mpi/ofi:sockets)/hpcc$",
+    "^build/a_transport_is_a_folder_and_a_line$",
     "^lab/(setup_faults/|deaths/.*/with_defaults$)",
     "^tools/(compare_plots_reproducibly|instructions_are_counted)$",
 ]

@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""contrib/in-tree, and an Open MPI that has Trident in it."""
+"""contrib/in-tree, an Open MPI that has Trident in it, and a tree that has a further transport."""
 
 import hashlib
+import json
+import os
+import shlex
 import shutil
 import tempfile
 from functools import partial
@@ -79,6 +82,51 @@ def layers_are_checked(build, directory, log):
         shutil.copy(SOURCE / name, directory / name)
 
 
+def add_tiny_transport(source):
+    """Copies the sources, and adds only a folder and a line."""
+    source.mkdir()
+    built = shutil.ignore_patterns("aux", "bin", ".deps", ".libs", ".dirstamp", "*.l[ao]", "*.o", "trident-info", "trident-matrix", "transports.am")
+    for folder in (*SOURCE.glob("btl_*"), *(SOURCE / name for name in ("common", "config", "contrib", "test", "test/btl_tiny"))):
+        shutil.copytree(folder, source / folder.name, ignore=built)
+    for name in ("autogen.sh", "LICENSE", "Makefile.am"):
+        shutil.copy(SOURCE / name, source)
+    line, last = "TRI_COMPONENT([tiny], [tiny], [libm], [TRI_CHECK_TINY])\n", "TRI_FINISH_COMPONENTS"
+    (source / "configure.ac").write_text((SOURCE / "configure.ac").read_text().replace(last, line + last))
+    for path in source.rglob("*"):
+        path.chmod(path.stat().st_mode | 0o200)
+    return source
+
+
+def takes_a_further_transport(build, directory, log):
+    tree = make_tree(directory / "tree")
+    run(log, [add_tiny_transport(directory / "source") / "contrib/in-tree", tree], build.env)
+    macros = (tree / "opal/mca/btl/tiny/configure.m4").read_text()
+    assert "([tiny], [tiny], [TRI_CHECK_TINY]," in macros and "AC_DEFUN([TRI_CHECK_TINY]" in macros
+    assert (tree / "opal/mca/btl/tiny/select.c").exists()
+    assert '"ofi", "tiny"' in (tree / "opal/mca/common/trident/btl/trident_transports.h").read_text()
+
+
+def a_transport_is_a_folder_and_a_line(build, directory, log):
+    source, prefix = add_tiny_transport(directory / "source"), directory / "prefix"
+    options = shlex.split(run(log, [build.directory / "config.status", "--config"], build.env).out)
+    options = [option for option in options if option.startswith(("--with-ompi", "PKG_CONFIG_PATH=", "PMIX_"))]
+    options += [f"--prefix={prefix}", "--without-verbs", "--without-ucx", "--without-ofi", "--enable-werror", "CFLAGS=-O0"]
+    steps = f'cd "$0" && ./autogen.sh && ./configure "$@" && make -j {len(os.sched_getaffinity(0))} install'
+    run(log, ["sh", "-c", steps, source, *options], dict(os.environ), 900)
+
+    def installed(*command, **checks):
+        env = {**os.environ, "OMPI_MCA_btl_tiny_device_exclude": "tiny1"}
+        return run(log, ["sh", "-c", '. "$0" && "$@"', prefix / "share/trident/env.sh", *command], env, **checks).out
+
+    components = json.loads(installed("trident-info", "--json", expect_success=False))["components"]
+    assert [each["component"] for each in components] == ["openib", "uct", "ofi", "tiny"]
+    causes = {each["device"]: each["cause"] for each in components[-1]["unused"]}
+    assert causes == {"tiny0": "it is unplugged", "tiny1": "btl_tiny_device_exclude leaves it out"}
+    listed = installed("trident-matrix", "--list", "--component", "tiny", "--operation", "connect", "--form", "plain")
+    assert listed.split() == ["tiny/wire/tiny0/plain/connect"]
+    assert "btl_tiny_device_include" in installed(Path(build.mpirun).with_name("ompi_info"), "--param", "btl", "tiny")
+
+
 def in_directory(case, build, log):
     with tempfile.TemporaryDirectory() as directory:
         case(build, Path(directory), log)
@@ -91,8 +139,9 @@ def stock_stack_works(build, mca, env, log):
 
 def cases(build):
     yield "lint/layers_are_checked", partial(in_directory, layers_are_checked, build)
-    for case in (repeats_and_undoes, refuses_a_tree_it_does_not_know, keeps_what_someone_changed):
+    for case in (repeats_and_undoes, refuses_a_tree_it_does_not_know, keeps_what_someone_changed, takes_a_further_transport):
         yield f"in-tree/{case.__name__}", partial(in_directory, case, build)
+    yield "build/a_transport_is_a_folder_and_a_line", partial(in_directory, a_transport_is_a_folder_and_a_line, build)
     if build.in_tree:
         any_ucx = {"pml": "ucx", "pml_ucx_tls": "any", "pml_ucx_devices": "any"}
         yield "in-tree/pml_ucx_works", partial(stock_stack_works, build, any_ucx, {"UCX_TLS": "self,posix"})

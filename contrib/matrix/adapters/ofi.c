@@ -2,65 +2,11 @@
 #include "../../../btl_ofi/btl_ofi.h"
 #include "adapter.h"
 
-static bool lists_provider(const char *list, const char *provider)
-{
-    for (tri_word_t item; tri_list_next(&list, ',', &item);) {
-        if (tri_ofi_name_matches(provider, item)) {
-            return true;
-        }
-    }
-    return false;
-}
-
-static bool allows_provider(const tri_ofi_params_t *params, const char *provider)
-{
-    return tri_list_is_empty(params->provider_include)
-               ? !lists_provider(params->provider_exclude, provider)
-               : lists_provider(params->provider_include, provider);
-}
-
-static bool allows_domain(const tri_ofi_params_t *params, const char *provider, const char *domain)
-{
-    return lists_provider("shm,sm2", provider)
-           || (tri_list_is_empty(params->domain_include)
-                   ? !tri_list_has(params->domain_exclude, ',', tri_word_of(domain))
-                   : tri_list_has(params->domain_include, ',', tri_word_of(domain)));
-}
-
-static const char *list(const void *params, offer_fn_t offer)
-{
-    const uint32_t compiled = FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION);
-    struct fi_info *hints = fi_allocinfo();
-    struct fi_info *found = NULL;
-
-    if (NULL == hints) {
-        return NULL;
-    }
-    hints->caps = FI_MSG;
-    hints->mode = FI_CONTEXT | FI_CONTEXT2 | FI_ASYNC_IOV | FI_RX_CQ_DATA;
-    hints->ep_attr->type = FI_EP_RDM;
-    hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY
-                                  | FI_MR_ENDPOINT;
-    (void) fi_getinfo((uint32_t) tri_min(fi_version(), compiled), NULL, NULL, 0, hints, &found);
-    for (const struct fi_info *info = found; NULL != info; info = info->next) {
-        const char *provider = info->fabric_attr->prov_name;
-        const char *domain = info->domain_attr->name;
-
-        offer(provider, domain, allows_provider(params, provider),
-              allows_domain(params, provider, domain));
-    }
-    fi_freeinfo(found);
-    fi_freeinfo(hints);
-    return NULL;
-}
-
-static const void *aim(const void *values, const match_t *match, form_t form)
+static const void *params_for_form(const void *values, form_t form)
 {
     static tri_ofi_params_t params;
 
     params = *(const tri_ofi_params_t *) values;
-    aim_lists(&params.provider_include, &params.provider_exclude, match->transport);
-    aim_lists(&params.domain_include, &params.domain_exclude, match->device);
     params.ep_count = 0;
     params.disable_sep |= SCALABLE != form;
     params.disable_shared_tx |= SHARED_TX != form && SHARED != form;
@@ -193,9 +139,7 @@ static void *open_endpoint(stock_t *stock, TRI_UNUSED size_t index)
 }
 
 const adapter_t tri_matrix_adapter = {
-    .component_symbol = COMPONENT_SYMBOL,
-    .list = list,
-    .aim = aim,
+    .params_for_form = params_for_form,
     .form_of = form_of,
     .resources = {{"completion queues", claim_queues, open_queue, close_object, NULL},
                   {"contexts of a scalable endpoint", claim_contexts, open_context, close_object,

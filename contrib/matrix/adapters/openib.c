@@ -4,65 +4,6 @@
 
 enum { DEPTH = 16 };
 
-static const char *transport_of(const struct ibv_device *device, const struct ibv_port_attr *port)
-{
-    if (IBV_TRANSPORT_IWARP == device->transport_type) {
-        return "iwarp";
-    }
-    return IBV_LINK_LAYER_ETHERNET == port->link_layer ? "roce" : "infiniband";
-}
-
-static void list_ports(const tri_ib_params_t *params, struct ibv_context *verbs, offer_fn_t offer)
-{
-    struct ibv_device_attr device = {.phys_port_cnt = 0};
-
-    (void) ibv_query_device(verbs, &device);
-    for (unsigned number = 1; number <= device.phys_port_cnt; number++) {
-        struct ibv_port_attr port = {.link_layer = IBV_LINK_LAYER_UNSPECIFIED};
-        char name[LABEL_MAX];
-
-        (void) ibv_query_port(verbs, (uint8_t) number, &port);
-        snprintf(name, sizeof(name), "%s:%u", ibv_get_device_name(verbs->device), number);
-        offer(transport_of(verbs->device, &port), name, true,
-              lists_allow_port(params->if_include, params->if_exclude, name));
-    }
-}
-
-static const char *list(const void *values, offer_fn_t offer)
-{
-    static char failure[DETAIL_MAX];
-    const tri_ib_params_t *params = values;
-    struct ibv_device **devices = ibv_get_device_list(NULL);
-
-    if (NULL == devices) {
-        return NULL;
-    }
-    for (struct ibv_device **device = devices; NULL != *device; device++) {
-        struct ibv_context *verbs = ibv_open_device(*device);
-        const char *name = ibv_get_device_name(*device);
-
-        if (NULL != verbs) {
-            list_ports(params, verbs, offer);
-            ibv_close_device(verbs);
-        } else if (lists_allow_port(params->if_include, params->if_exclude, name)) {
-            snprintf(failure, sizeof(failure),
-                     "%s cannot be opened: %s; check the permissions of /dev/infiniband", name,
-                     strerror(errno));
-        }
-    }
-    ibv_free_device_list(devices);
-    return '\0' != failure[0] ? failure : NULL;
-}
-
-static const void *aim(const void *values, const match_t *match, TRI_UNUSED form_t form)
-{
-    static tri_ib_params_t params;
-
-    params = *(const tri_ib_params_t *) values;
-    aim_lists(&params.if_include, &params.if_exclude, match->device);
-    return &params;
-}
-
 static void *made(stock_t *stock, void *object)
 {
     stock->refusal = NULL == object ? strerror(errno) : stock->refusal;
@@ -139,9 +80,6 @@ static bool release_queue(stock_t *stock)
 }
 
 const adapter_t tri_matrix_adapter = {
-    .component_symbol = COMPONENT_SYMBOL,
-    .list = list,
-    .aim = aim,
     .resources = {{"completion queues", claim_queues, open_queue, close_queue, NULL},
                   {"shared receive queues", claim_contexts, open_context, close_context, NULL},
                   {"queue pairs", claim_endpoints, open_endpoint, close_endpoint, release_queue}},

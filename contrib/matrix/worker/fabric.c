@@ -5,6 +5,7 @@
 
 #include "../../../common/btl/btl.h"
 #include "../../../common/util/ip.h"
+#include "../selection.h"
 #include "compat.h"
 #include "opal/util/error.h"
 
@@ -155,11 +156,12 @@ void fabric_open(const assignment_t *given)
 {
     const library_t *library = &given->installation->libraries[given->match.component];
     tri_mca_component_t *component = library->component;
+    const void *params = component->param_values;
     const trial_t *trial = &given->trial;
 
     assignment = given;
     worker_enter(OPENING);
-    if (!has_form(given->match.component, trial->form)) {
+    if (!is_selected(library->forms, trial->form)) {
         worker_conclude(UNSUPPORTED, "the component has no such form");
     }
     make_runtime();
@@ -169,8 +171,12 @@ void fabric_open(const assignment_t *given)
     fabric.component = &component->component;
     tri_component_init(fabric.component, &process, &runtime, &component->btl, &component->settings);
     fabric.component->is_requested = true;
-    component->open_modules(fabric.component, library->adapter->aim(component->param_values,
-                                                                    &given->match, trial->form));
+    fabric.component->only_transport = given->match.transport;
+    fabric.component->only_device = given->match.device;
+    if (NULL != library->adapter->params_for_form) {
+        params = library->adapter->params_for_form(params, trial->form);
+    }
+    component->open_modules(fabric.component, params);
     if (TRI_OK != tri_component_start(fabric.component)) {
         worker_conclude(outcome_of_declining(), "%s",
                         complaint_or("the component found nothing to open"));

@@ -64,6 +64,9 @@ void run_resources(const assignment_t *assignment)
     size_t claimed = 0;
 
     fabric_open(assignment);
+    if (NULL == resource->claim) {
+        worker_conclude(UNSUPPORTED, "trident-matrix has no adapter for the component");
+    }
     if (!resource->claim(fabric.module->device, &claimed)) {
         worker_conclude(UNSUPPORTED, "the device has no %s", resource->plural);
     }

@@ -33,7 +33,7 @@ _Noreturn void worker_conclude(outcome_t outcome, const char *format, ...) TRI_P
 void *worker_allocate(size_t size);
 
 /* Each is a worker's whole life. */
-_Noreturn void run_listing(const library_t *library, component_t component);
+_Noreturn void run_listing(const installation_t *installation, component_t component);
 _Noreturn void run_traffic(const assignment_t *assignment);
 _Noreturn void run_resources(const assignment_t *assignment);
 
