@@ -116,7 +116,9 @@ typedef struct tri_ofi_module {
 
 typedef struct tri_ofi_link {
     tri_link_t core;
-    fi_addr_t address;
+    fi_addr_t address; /* with the index of the receive context, on a scalable endpoint */
+    fi_addr_t entry;   /* in the address vector */
+    bool has_entry;
 } tri_ofi_link_t;
 
 _Static_assert(sizeof(tri_ofi_rkey_t) <= TRI_RKEY_MAX, "the key fits a handle");
@@ -177,6 +179,7 @@ void tri_ofi_context_destroy(tri_ofi_context_t *context);
 
 /* send.c */
 void tri_ofi_connect(tri_link_t *link, const tri_remote_t *remote);
+void tri_ofi_disconnect(tri_link_t *link);
 tri_status_t tri_ofi_inject(tri_link_t *link, const void *packet, size_t length);
 tri_status_t tri_ofi_send(tri_link_t *link, tri_request_t *request);
 TRI_COLD tri_status_t tri_ofi_post_failed(tri_link_t *link, const char *call, ssize_t rc);

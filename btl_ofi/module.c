@@ -50,6 +50,7 @@ static void module_forecast(const tri_device_t *core, TRI_UNUSED size_t peers,
 static const tri_transport_t transport = {
     .link_size = sizeof(tri_ofi_link_t),
     .connect = tri_ofi_connect,
+    .disconnect = tri_ofi_disconnect,
     .inject = tri_ofi_inject,
     .send = tri_ofi_send,
     .put = tri_ofi_put,

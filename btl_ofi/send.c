@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Inserts a peer's address, and sends packets to it. */
+/* Inserts and removes a peer's address, and sends packets to it. */
 #include "btl_ofi.h"
 
 tri_status_t tri_ofi_post_failed(tri_link_t *link, const char *call, ssize_t rc)
@@ -12,11 +12,15 @@ tri_status_t tri_ofi_post_failed(tri_link_t *link, const char *call, ssize_t rc)
 void tri_ofi_connect(tri_link_t *link, const tri_remote_t *remote)
 {
     const tri_ofi_module_t *module = tri_ofi_module_of(link->worker->device);
-    fi_addr_t *peer = &((tri_ofi_link_t *) link)->address;
+    tri_ofi_link_t *peer = (tri_ofi_link_t *) link;
     /* The provider decides how many bytes to read, and a string address needs a terminator. */
     _Alignas(uint64_t) char padded[TRI_ADDRESS_MAX + 1] = {0};
     tri_shortage_t shortage;
 
+    if (peer->has_entry) {
+        tri_link_up(link);
+        return;
+    }
     /* Without a free descriptor, shm would refuse every post and give no reason. */
     if (TRI_DEVICE_MEMORY == module->core.caps.device_type && !remote->has_sent
         && tri_lacks_descriptors(1, &shortage)) {
@@ -27,16 +31,40 @@ void tri_ofi_connect(tri_link_t *link, const tri_remote_t *remote)
     memcpy(padded, remote->address, remote->address_length);
     /* A scalable endpoint's contexts share one address vector. */
     tri_device_lock_nested(link->worker->device);
-    const int rc = fi_av_insert(tri_ofi_context_of(link->worker)->av, padded, 1, peer, 0, NULL);
+    const int rc = fi_av_insert(tri_ofi_context_of(link->worker)->av, padded, 1, &peer->entry, 0,
+                                NULL);
     tri_device_unlock_nested(link->worker->device);
     if (1 != rc) {
         tri_ofi_post_failed(link, "fi_av_insert", rc < 0 ? rc : -FI_EADDRNOTAVAIL);
         return;
     }
+    peer->has_entry = true;
+    peer->address = peer->entry;
     if (TRI_OFI_SCALABLE == module->ep_mode) {
-        *peer = fi_rx_addr(*peer, (int) link->worker->index, TRI_OFI_CONTEXT_BITS);
+        peer->address = fi_rx_addr(peer->entry, (int) link->worker->index, TRI_OFI_CONTEXT_BITS);
     }
     tri_link_up(link);
+}
+
+/* libfabric has no call that closes a connection. The provider does that when the peer exits. */
+void tri_ofi_disconnect(tri_link_t *link)
+{
+    const tri_ofi_context_t *context = tri_ofi_context_of(link->worker);
+    tri_device_t *device = link->worker->device;
+    tri_ofi_link_t *peer = (tri_ofi_link_t *) link;
+
+    /* A stopped context's address vector is about to close. */
+    if (!peer->has_entry || NULL == context->receiver) {
+        return;
+    }
+    /* shm receives through the entry too, and a live peer may be sending in the next epoch. */
+    if (TRI_DEVICE_MEMORY == device->caps.device_type && !tri_link_has_ended(link)) {
+        return;
+    }
+    tri_device_lock_nested(device);
+    (void) fi_av_remove(context->av, &peer->entry, 1, 0);
+    tri_device_unlock_nested(device);
+    peer->has_entry = false;
 }
 
 tri_status_t tri_ofi_inject(tri_link_t *link, const void *packet, size_t length)

@@ -78,7 +78,7 @@ typedef struct tri_ib_buffer {
     tri_request_t *op;
 } tri_ib_buffer_t;
 
-/* Buffers registered together. They last as long as the context. */
+/* Buffers registered together. */
 typedef struct tri_ib_block {
     struct tri_ib_block *next;
     struct ibv_mr *mr;
@@ -99,6 +99,8 @@ typedef struct tri_ib_cq_group {
     size_t srq_size;
     size_t receives; /* posted receives that can complete on this CQ */
     size_t qps;
+    size_t vacancies;   /* of `qps`, those that are gone and whose room the next ones take */
+    uint32_t dedicated; /* receives for each of them */
     _Atomic size_t shared_depth; /* SRQ receives that are not dedicated to a peer */
     _Atomic size_t send_limit;
 
@@ -151,6 +153,15 @@ typedef enum tri_ib_qp_state {
     TRI_IB_QP_DOWN,
 } tri_ib_qp_state_t;
 
+/* The steps in which a QP goes. Completions may name it until the CQ has been empty after the last.
+ */
+typedef enum tri_ib_release {
+    TRI_IB_IN_USE,
+    TRI_IB_RELEASED, /* it has no link, but its connect may be under way */
+    TRI_IB_FLUSHING,
+    TRI_IB_DESTROYED,
+} tri_ib_release_t;
+
 /* Work request ids keep a kind and a count in a pointer's low bits. */
 enum { TRI_IB_QP_ALIGN = 64 };
 
@@ -189,6 +200,7 @@ struct tri_ib_qp {
     uint32_t rtr_resends;
     uint64_t next_rtr_resend;
     tri_ib_qp_t *next_pending;
+    const struct ibv_mr *ring_mr; /* it outlasts the ring, until the peer cannot write to it */
     tri_map_node_t by_number;
     tri_ib_ctrl_t *ctrl;
     const struct ibv_mr *ctrl_mr;
@@ -200,7 +212,12 @@ struct tri_ib_qp {
     tri_ib_context_t *context;
     tri_map_node_t by_name;
     tri_lane_t lane;
+    tri_epoch_t epoch;
     tri_ib_qp_state_t state;
+    tri_ib_release_t release;
+    bool is_old;               /* it is among the lane's old_qps */
+    bool is_in_group;          /* it counts among the group's QPs */
+    tri_ib_buffer_t *receives; /* the first of its own, if it has no SRQ */
     bool has_events;
     bool is_oob;
     bool is_connected; /* or once was */
@@ -226,7 +243,8 @@ typedef struct tri_ib_link {
 typedef struct tri_ib_lane {
     /* Under the setup lock. */
     tri_ib_class_t settings;
-    tri_map_t qps; /* by the peer's name */
+    tri_map_t qps;     /* by the peer's name */
+    tri_map_t old_qps; /* the same, for earlier epochs; a name may occur more than once */
     tri_ib_cq_group_t *newest;
     /* Under the context. */
     tri_ib_buffer_t *free_buffers;
@@ -257,6 +275,7 @@ struct tri_ib_context {
     tri_ib_qp_t *event_queue;
     const char *device_failure;
     tri_ib_block_t *blocks;
+    tri_ib_qp_t *spare_qps; /* each keeps its control block for the next QP */
     tri_ib_ctrl_t *free_ctrl;
     size_t free_ctrl_count;
     const struct ibv_mr *ctrl_mr;
@@ -314,10 +333,12 @@ tri_status_t tri_ib_module_open(tri_component_t *component, const tri_ib_params_
                                 size_t port_count);
 void tri_ib_port_name(const tri_ib_port_t *port, char *name, size_t size);
 
-/* memory.c: the first three need the setup lock. If they fail, they return NULL and set errno. */
+/* memory.c: the first five need the setup lock. One that fails returns NULL and sets errno. */
 tri_ib_buffer_t *tri_ib_buffers_add(tri_ib_context_t *context, size_t size, size_t count);
 const struct ibv_mr *tri_ib_writable_add(tri_ib_context_t *context, size_t size);
 tri_ib_ctrl_t *tri_ib_ctrl_take(tri_ib_context_t *context);
+void tri_ib_buffers_free(tri_ib_context_t *context, tri_ib_buffer_t *first);
+void tri_ib_writable_free(tri_ib_context_t *context, const struct ibv_mr *mr);
 void tri_ib_blocks_free(tri_ib_context_t *context);
 size_t tri_ib_block_size(size_t size);
 /* How many buffers of this size fit in the pages that `count` of them take. */
@@ -326,8 +347,9 @@ tri_status_t tri_ib_register(tri_device_t *core, void *base, size_t size, uint32
                              tri_mr_t *mr);
 void tri_ib_deregister(tri_device_t *core, tri_mr_t *mr);
 
-/* cq.c: add_qp needs the setup lock. The post functions return 0 or an errno. */
+/* cq.c: the first two need the setup lock. The post functions return 0 or an errno. */
 tri_status_t tri_ib_cq_group_add_qp(tri_ib_qp_t *qp, tri_ib_error_t *error);
+void tri_ib_cq_group_remove_qp(tri_ib_qp_t *qp);
 int tri_ib_post_receives(struct ibv_srq *srq, struct ibv_qp *handle, tri_ib_buffer_t **buffers,
                          size_t size);
 int tri_ib_post_first_receives(struct ibv_srq *srq, struct ibv_qp *handle,
@@ -348,8 +370,17 @@ void tri_ib_qp_refused(tri_ib_qp_t *qp, const tri_ib_cm_msg_t *refusal);
 tri_status_t tri_ib_qp_up(tri_ib_qp_t *qp, const tri_ib_cm_msg_t *msg);
 void tri_ib_qp_down(tri_ib_qp_t *qp, const char *format, ...) TRI_PRINTF(2, 3);
 void tri_ib_qp_failed(tri_ib_qp_t *qp, const char *what);
+void tri_ib_qp_queue_event(tri_ib_qp_t *qp);
+void tri_ib_qp_make_old(tri_ib_qp_t *qp);
 void tri_ib_qps_visit(tri_ib_context_t *context, tri_map_visit_fn_t visit, void *argument);
 void tri_ib_qps_destroy(tri_ib_context_t *context);
+
+/* release.c: all need the context, and all but disconnect the setup lock. */
+void tri_ib_disconnect(tri_link_t *link);
+void tri_ib_qp_release(tri_ib_qp_t *qp);
+/* Takes the next step, and returns whether the QP may be freed. */
+bool tri_ib_qp_advance_release(tri_ib_qp_t *qp, bool cq_was_empty);
+void tri_ib_qp_free(tri_ib_qp_t *qp);
 
 /* cm_rdmacm.c and cm_oob.c: all but listen need the setup lock. */
 tri_status_t tri_ib_rdmacm_listen(tri_ib_context_t *context, tri_ib_address_t *address,

@@ -207,7 +207,7 @@ static void oob_on_reply(tri_oob_endpoint_t *endpoint, tri_name_t peer,
     tri_ib_qp_t *qp = tri_ib_qp_named(tri_map_find(&context->lanes[asked.msg.lane].qps, peer));
     /* The peer's own request may have replaced the queue pair that asked. */
     if (NULL != qp && qp->is_oob && TRI_IB_QP_CONNECTING == qp->state && NULL != qp->handle
-        && asked.qp_number == qp->handle->qp_num) {
+        && asked.msg.epoch == qp->epoch && asked.qp_number == qp->handle->qp_num) {
         if (NULL != failure) {
             tri_ib_qp_down(qp, "%s", failure);
         } else {

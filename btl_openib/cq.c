@@ -168,6 +168,7 @@ static tri_status_t add_receives(tri_ib_qp_t *qp, size_t count)
     }
     group->receives += count;
     if (NULL == group->srq) {
+        qp->receives = buffers;
         qp->unposted = buffers;
         return TRI_OK;
     }
@@ -205,23 +206,69 @@ static bool cq_group_has_room(const tri_ib_context_t *context, tri_ib_cq_group_t
                             group->qps + 1);
 }
 
+static void join_group(tri_ib_qp_t *qp, tri_ib_cq_group_t *group, uint32_t dedicated)
+{
+    qp->group = group;
+    qp->issues_credits = NULL == group->srq || !qp->module->limits.retries_unready;
+    qp->dedicated = dedicated;
+    qp->credit_limit = dedicated;
+    qp->advertised = dedicated;
+}
+
+/* Queues cannot shrink, and receives cannot be taken back from an SRQ. So a QP's share of both
+ * stays, for the next QP. */
+void tri_ib_cq_group_remove_qp(tri_ib_qp_t *qp)
+{
+    if (!qp->is_in_group) {
+        return;
+    }
+    /* No completion comes for requests that were not signalled, or not flushed. */
+    qp->group->sends -= (size_t) (int32_t) qp->queued;
+    qp->group->vacancies++;
+    if (NULL != qp->receives) {
+        qp->group->receives -= qp->dedicated;
+    }
+}
+
+static tri_ib_cq_group_t *find_vacancy(const tri_ib_qp_t *qp)
+{
+    tri_ib_cq_group_t *group = atomic_load(&qp->context->cq_groups);
+
+    while (NULL != group && (group->lane != qp->lane || 0 == group->vacancies)) {
+        group = group->next;
+    }
+    return group;
+}
+
+static tri_status_t fill_vacancy(tri_ib_qp_t *qp, tri_ib_cq_group_t *group, tri_ib_error_t *error)
+{
+    join_group(qp, group, group->dedicated);
+    if (NULL == group->srq && qp->dedicated > 0 && TRI_OK != add_receives(qp, qp->dedicated)) {
+        return tri_ib_error_set(error, "registering receive buffers", errno);
+    }
+    group->vacancies--;
+    qp->is_in_group = true;
+    return TRI_OK;
+}
+
 tri_status_t tri_ib_cq_group_add_qp(tri_ib_qp_t *qp, tri_ib_error_t *error)
 {
     tri_ib_context_t *context = qp->context;
     tri_ib_lane_t *lane = &context->lanes[qp->lane];
-    tri_ib_cq_group_t *group = lane->newest;
+    tri_ib_cq_group_t *group = find_vacancy(qp);
 
+    if (NULL != group) {
+        return fill_vacancy(qp, group, error);
+    }
+    group = lane->newest;
     if (NULL == group || !cq_group_has_room(context, group)) {
         group = cq_group_create(context, qp->lane, lane->qps.count);
     }
     if (NULL == group) {
         return tri_ib_error_set(error, "making a completion queue", errno);
     }
-    qp->group = group;
-    qp->issues_credits = NULL == group->srq || !context->module->limits.retries_unready;
-    qp->dedicated = (uint32_t) tri_ib_peer_receives(&lane->settings, &context->module->limits);
-    qp->credit_limit = qp->dedicated;
-    qp->advertised = qp->dedicated;
+    join_group(qp, group,
+               (uint32_t) tri_ib_peer_receives(&lane->settings, &context->module->limits));
 
     errno = ENOSPC;
     if (NULL != group->srq && TRI_OK != srq_deepen(qp, lane->qps.count)) {
@@ -237,7 +284,9 @@ tri_status_t tri_ib_cq_group_add_qp(tri_ib_qp_t *qp, tri_ib_error_t *error)
     tri_assert(send_limit >= group->send_limit);
     tri_assert(group->receives + send_limit <= group->cq_size);
     group->send_limit = send_limit;
+    group->dedicated = qp->dedicated;
     group->qps++;
+    qp->is_in_group = true;
     return TRI_OK;
 }
 

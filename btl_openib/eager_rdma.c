@@ -118,6 +118,7 @@ static tri_ib_ring_t *ring_create(tri_ib_qp_t *qp)
         free(ring);
         return NULL;
     }
+    qp->ring_mr = mr;
     *ring = (tri_ib_ring_t){.slot = mr->addr, .qp = qp, .mr = mr};
     tri_poll_set_add(&context->rings, &ring->member, context->polls);
     return ring;
@@ -219,6 +220,15 @@ int tri_ib_rings_poll(tri_ib_context_t *context, bool every_one)
 {
     return tri_unlikely(every_one) ? tri_poll_set_visit(&context->rings, ring_poll)
                                    : tri_poll_set_poll(&context->rings, context->polls, ring_poll);
+}
+
+void tri_ib_ring_destroy(tri_ib_qp_t *qp)
+{
+    if (NULL != qp->ring) {
+        tri_poll_set_remove(&qp->context->rings, &qp->ring->member);
+        free(qp->ring);
+        qp->ring = NULL;
+    }
 }
 
 static int ring_free(tri_poll_member_t *member)

@@ -92,6 +92,8 @@ void tri_ib_ring_consider(tri_ib_qp_t *qp);
 int tri_ib_ring_read(tri_ib_ring_t *ring);
 int tri_ib_rings_poll(tri_ib_context_t *context, bool every_one);
 
+/* Stops polling the QP's ring, if it has one, and frees all but its registered memory. */
+void tri_ib_ring_destroy(tri_ib_qp_t *qp);
 void tri_ib_rings_free(tri_ib_context_t *context);
 
 #endif

@@ -194,11 +194,10 @@ void tri_ib_events_stop(tri_ib_context_t *context)
 static void qp_attach_link(tri_ib_context_t *context, tri_ib_qp_t *qp)
 {
     tri_assert(NULL == qp->link);
-    qp->link = tri_link_accept(&context->core, qp->by_name.key, qp->lane);
+    qp->link = tri_link_accept(&context->core, qp->by_name.key, qp->lane, qp->epoch);
     if (NULL == qp->link) {
-        tri_worker_lacks_memory(&context->core, "a new peer");
+        tri_ib_qp_release(qp);
     } else if (qp->is_connected) {
-        ((tri_ib_link_t *) qp->link)->qp = qp;
         tri_map_insert(&context->qps_by_number, &qp->by_number, qp->handle->qp_num);
         if (qp->awaits_rtr_readback) {
             tri_ib_qp_set_pending(qp);
@@ -243,13 +242,18 @@ void tri_ib_abandon(tri_link_t *link)
 /* Returns false if the QP must stay in the event queue. */
 static bool qp_handle_event(tri_ib_context_t *context, tri_ib_qp_t *qp, bool with_disconnects)
 {
-    if (NULL == qp->link) {
+    if (TRI_IB_IN_USE == qp->release && NULL == qp->link) {
         qp_attach_link(context, qp);
     }
-    if (NULL != qp->link && qp->is_connected) {
+    if (TRI_IB_IN_USE != qp->release) {
+        return tri_ib_qp_advance_release(qp, with_disconnects);
+    }
+    /* A QP of the next epoch only receives, until the core connects its link again. */
+    if (qp->is_connected && qp->epoch == tri_link_epoch(qp->link)) {
+        ((tri_ib_link_t *) qp->link)->qp = qp;
         tri_link_up(qp->link);
     }
-    if (NULL != qp->link && TRI_IB_QP_DOWN == qp->state) {
+    if (TRI_IB_QP_DOWN == qp->state) {
         /* The peer's disconnect message may be among the completions that came before the QP went
          * down. So close the QP only on a later pass, once the CQ is empty. */
         if (!with_disconnects || !qp->disconnect_is_seen) {
@@ -266,6 +270,7 @@ int tri_ib_events_drain(tri_ib_context_t *context, bool with_disconnects)
     tri_worker_counters_t *counters = &context->core.counters;
     int count = 0;
 
+    tri_ib_driver_enter(context->module);
     pthread_mutex_lock(&context->setup_lock);
     for (tri_ib_qp_t **at = &context->event_queue; NULL != *at; count++) {
         tri_ib_qp_t *qp = *at;
@@ -274,8 +279,11 @@ int tri_ib_events_drain(tri_ib_context_t *context, bool with_disconnects)
         qp->has_events = !qp_handle_event(context, qp, with_disconnects);
         if (qp->has_events) {
             at = &qp->next_event;
-        } else {
-            *at = qp->next_event;
+            continue;
+        }
+        *at = qp->next_event;
+        if (TRI_IB_DESTROYED == qp->release) {
+            tri_ib_qp_free(qp);
         }
     }
     if (NULL != context->device_failure) {
@@ -287,5 +295,6 @@ int tri_ib_events_drain(tri_ib_context_t *context, bool with_disconnects)
     context->uncounted_drops = 0;
     atomic_store(&context->has_events, NULL != context->event_queue);
     pthread_mutex_unlock(&context->setup_lock);
+    tri_ib_driver_leave(context->module);
     return count;
 }

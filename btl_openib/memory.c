@@ -106,16 +106,33 @@ tri_ib_ctrl_t *tri_ib_ctrl_take(tri_ib_context_t *context)
     return context->free_ctrl++;
 }
 
+void tri_ib_writable_free(tri_ib_context_t *context, const struct ibv_mr *mr)
+{
+    tri_ib_block_t **at = &context->blocks;
+
+    while (mr != (*at)->mr) {
+        at = &(*at)->next;
+    }
+    tri_ib_block_t *block = *at;
+    void *memory = mr->addr;
+
+    *at = block->next;
+    context->uncounted_memory -= mr->length;
+    ibv_dereg_mr(block->mr);
+    free(memory);
+    free(block);
+}
+
+/* Frees all the buffers that one call of tri_ib_buffers_add returned. */
+void tri_ib_buffers_free(tri_ib_context_t *context, tri_ib_buffer_t *first)
+{
+    tri_ib_writable_free(context, tri_container_of(first, tri_ib_block_t, buffers)->mr);
+}
+
 void tri_ib_blocks_free(tri_ib_context_t *context)
 {
     while (NULL != context->blocks) {
-        tri_ib_block_t *block = context->blocks;
-        void *memory = block->mr->addr;
-
-        context->blocks = block->next;
-        ibv_dereg_mr(block->mr);
-        free(memory);
-        free(block);
+        tri_ib_writable_free(context, context->blocks->mr);
     }
 }
 

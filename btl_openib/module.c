@@ -212,6 +212,7 @@ static void module_close(tri_device_t *core)
 static const tri_transport_t transport = {
     .link_size = sizeof(tri_ib_link_t),
     .connect = tri_ib_connect,
+    .disconnect = tri_ib_disconnect,
     .inject = tri_ib_inject,
     .send = tri_ib_send,
     .put = tri_ib_put,

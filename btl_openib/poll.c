@@ -90,13 +90,19 @@ static void note_wanted(tri_ib_qp_t *qp, uint32_t wanted)
     tri_ib_qp_set_pending(qp);
 }
 
+/* The bulk lane's QP is found by name, because its link may still hold that of an earlier epoch. */
 static TRI_NOINLINE void note_bulk_request(tri_ib_qp_t *qp, const tri_ib_credit_request_t *request)
 {
-    tri_ib_events_drain(qp->context, false);
+    tri_ib_context_t *context = qp->context;
 
-    const tri_link_t *link = TRI_LANE_BULK == qp->lane ? qp->link : tri_link_other_lane(qp->link);
-    tri_ib_qp_t *bulk = NULL != link ? tri_ib_qp_of(link) : NULL;
-    if (NULL != bulk && bulk->issues_credits) {
+    tri_ib_events_drain(context, false);
+    pthread_mutex_lock(&context->setup_lock);
+    tri_ib_qp_t *bulk = tri_ib_qp_named(
+        tri_map_find(&context->lanes[TRI_LANE_BULK].qps, qp->by_name.key));
+    const bool is_attached = NULL != bulk && NULL != bulk->link && bulk->is_connected;
+    pthread_mutex_unlock(&context->setup_lock);
+
+    if (is_attached && bulk->epoch == qp->epoch && bulk->issues_credits) {
         note_wanted(bulk, request->bulk_wanted);
     }
 }

@@ -21,7 +21,7 @@ static tri_name_t cm_msg_sender(const tri_ib_context_t *context, const tri_ib_cm
     return msg->source;
 }
 
-static void qp_queue_event(tri_ib_qp_t *qp)
+void tri_ib_qp_queue_event(tri_ib_qp_t *qp)
 {
     if (SELF_PASSIVE_NAME == qp->by_name.key) {
         return;
@@ -45,7 +45,7 @@ void tri_ib_qp_down(tri_ib_qp_t *qp, const char *format, ...)
     qp->failure = tri_format_cause(format, arguments);
     va_end(arguments);
     qp->state = TRI_IB_QP_DOWN;
-    qp_queue_event(qp);
+    tri_ib_qp_queue_event(qp);
 }
 
 void tri_ib_qp_failed(tri_ib_qp_t *qp, const char *what)
@@ -58,31 +58,73 @@ void tri_ib_qp_failed(tri_ib_qp_t *qp, const char *what)
     }
 }
 
+/* Returns a QP that is zeroed but for its control block, if it could get one, or else NULL. */
+static tri_ib_qp_t *qp_allocate(tri_ib_context_t *context)
+{
+    tri_ib_qp_t *qp = context->spare_qps;
+
+    if (NULL != qp) {
+        context->spare_qps = qp->next_event;
+        *qp = (tri_ib_qp_t){.ctrl = qp->ctrl, .ctrl_mr = qp->ctrl_mr};
+        memset(qp->ctrl, 0, sizeof(*qp->ctrl));
+        return qp;
+    }
+    qp = aligned_alloc(TRI_IB_QP_ALIGN, sizeof(*qp));
+    if (NULL != qp) {
+        *qp = (tri_ib_qp_t){.ctrl = tri_ib_ctrl_take(context)};
+        qp->ctrl_mr = context->ctrl_mr;
+        context->uncounted_memory += sizeof(*qp);
+    }
+    return qp;
+}
+
 /* Returns NULL if memory is short. If its queues cannot be set up, the QP is returned down. */
 static tri_ib_qp_t *qp_create(tri_ib_context_t *context, tri_name_t peer, tri_lane_t lane,
-                              uint64_t token)
+                              tri_epoch_t epoch, uint64_t token)
 {
-    tri_ib_qp_t *qp = aligned_alloc(TRI_IB_QP_ALIGN, sizeof(*qp));
+    tri_ib_qp_t *qp = qp_allocate(context);
     tri_ib_error_t error;
 
     if (NULL == qp) {
         return NULL;
     }
-    *qp = (tri_ib_qp_t){.module = context->module,
-                        .context = context,
-                        .lane = lane,
-                        .peer_token = token,
-                        .refusal = TRI_IB_CM_FAILED};
+    qp->module = context->module;
+    qp->context = context;
+    qp->lane = lane;
+    qp->epoch = epoch;
+    qp->peer_token = token;
+    qp->refusal = TRI_IB_CM_FAILED;
     tri_map_insert(&context->lanes[lane].qps, &qp->by_name, peer);
-    context->uncounted_memory += sizeof(*qp);
-
-    qp->ctrl = tri_ib_ctrl_take(context);
-    qp->ctrl_mr = context->ctrl_mr;
     if (NULL == qp->ctrl) {
         tri_ib_qp_failed(qp, "registering a control block");
     } else if (TRI_OK != tri_ib_cq_group_add_qp(qp, &error)) {
         errno = error.code;
         tri_ib_qp_failed(qp, error.step);
+    }
+    return qp;
+}
+
+/* Frees the peer's name for the QP of a later epoch. */
+void tri_ib_qp_make_old(tri_ib_qp_t *qp)
+{
+    tri_ib_lane_t *lane = &qp->context->lanes[qp->lane];
+
+    if (!qp->is_old) {
+        qp->is_old = true;
+        tri_map_remove(&lane->qps, &qp->by_name);
+        tri_map_insert(&lane->old_qps, &qp->by_name, qp->by_name.key);
+    }
+}
+
+/* Returns the peer's QP of this epoch or a later one, or NULL. */
+static tri_ib_qp_t *qp_find_since(tri_ib_context_t *context, tri_name_t peer, tri_lane_t lane,
+                                  tri_epoch_t epoch)
+{
+    tri_ib_qp_t *qp = tri_ib_qp_named(tri_map_find(&context->lanes[lane].qps, peer));
+
+    if (NULL != qp && tri_epoch_after(epoch, qp->epoch)) {
+        tri_ib_qp_make_old(qp);
+        return NULL;
     }
     return qp;
 }
@@ -141,12 +183,12 @@ void tri_ib_connect(tri_link_t *link, const tri_remote_t *remote)
     }
     tri_ib_driver_enter(context->module);
     pthread_mutex_lock(&context->setup_lock);
-    tri_ib_qp_t *qp = tri_ib_qp_named(tri_map_find(&context->lanes[tri_link_lane(link)].qps, name));
+    tri_ib_qp_t *qp = qp_find_since(context, name, tri_link_lane(link), tri_link_epoch(link));
     if (NULL != qp) {
         /* The peer has connected first. */
-        qp_queue_event(qp);
+        tri_ib_qp_queue_event(qp);
     } else {
-        qp = qp_create(context, name, tri_link_lane(link), remote->token);
+        qp = qp_create(context, name, tri_link_lane(link), tri_link_epoch(link), remote->token);
         if (NULL != qp && TRI_IB_QP_DOWN != qp->state) {
             qp_start_connect(qp, remote->address);
         }
@@ -199,6 +241,7 @@ tri_ib_cm_msg_t tri_ib_cm_msg_make(const tri_ib_qp_t *qp, tri_ib_cm_kind_t kind)
     msg.ctrl = (uintptr_t) qp->ctrl;
     msg.ctrl_key = qp->ctrl_mr->rkey;
     msg.mtu = qp->mtu_limit;
+    msg.epoch = qp->epoch;
     return msg;
 }
 
@@ -215,8 +258,10 @@ bool tri_ib_cm_msg_is_for_us(tri_ib_context_t *context, const tri_ib_cm_msg_t *m
 
 tri_ib_qp_t *tri_ib_qp_find(tri_ib_context_t *context, const tri_ib_cm_msg_t *msg)
 {
-    return tri_ib_qp_named(
+    tri_ib_qp_t *qp = tri_ib_qp_named(
         tri_map_find(&context->lanes[msg->lane].qps, cm_msg_sender(context, msg)));
+
+    return NULL != qp && qp->epoch == msg->epoch ? qp : NULL;
 }
 
 /* Handles a connect request. Returns a QP that has no verbs handle yet, for the caller to connect.
@@ -224,15 +269,21 @@ tri_ib_qp_t *tri_ib_qp_find(tri_ib_context_t *context, const tri_ib_cm_msg_t *ms
 tri_ib_qp_t *tri_ib_qp_requested(tri_ib_context_t *context, const tri_ib_cm_msg_t *request,
                                  tri_ib_cm_msg_t *refusal)
 {
-    tri_ib_qp_t *qp = tri_ib_qp_find(context, request);
+    tri_ib_qp_t *qp = qp_find_since(context, cm_msg_sender(context, request), request->lane,
+                                    request->epoch);
 
     *refusal = cm_msg_init(context, request->source_token, request->lane, TRI_IB_CM_NO_RESOURCES);
+    refusal->epoch = request->epoch;
+    if (NULL != qp && qp->epoch != request->epoch) {
+        refusal->kind = TRI_IB_CM_FAILED;
+        return NULL;
+    }
     if (request->buffer_size != refusal->buffer_size) {
         refusal->kind = TRI_IB_CM_OTHER_SIZE;
         return NULL;
     }
     if (NULL == qp) {
-        qp = qp_create(context, cm_msg_sender(context, request), request->lane,
+        qp = qp_create(context, cm_msg_sender(context, request), request->lane, request->epoch,
                        request->source_token);
     } else if (TRI_IB_QP_UP == qp->state
                || (TRI_IB_QP_DOWN != qp->state && context->module->self < request->source)) {
@@ -352,7 +403,7 @@ tri_status_t tri_ib_qp_up(tri_ib_qp_t *qp, const tri_ib_cm_msg_t *msg)
     qp->rtr_is_done = we_connected && !qp->awaits_rtr_readback;
     qp->is_connected = true;
     qp->state = TRI_IB_QP_UP;
-    qp_queue_event(qp);
+    tri_ib_qp_queue_event(qp);
     return TRI_OK;
 }
 
@@ -379,6 +430,7 @@ void tri_ib_qps_visit(tri_ib_context_t *context, tri_map_visit_fn_t visit, void 
 {
     for (size_t lane = 0; lane < TRI_IB_LANES; lane++) {
         tri_map_visit(&context->lanes[lane].qps, visit, argument);
+        tri_map_visit(&context->lanes[lane].old_qps, visit, argument);
     }
 }
 
@@ -400,5 +452,12 @@ void tri_ib_qps_destroy(tri_ib_context_t *context)
     tri_map_clear(&context->qps_by_number, NULL, NULL);
     for (size_t lane = 0; lane < TRI_IB_LANES; lane++) {
         tri_map_clear(&context->lanes[lane].qps, qp_destroy, NULL);
+        tri_map_clear(&context->lanes[lane].old_qps, qp_destroy, NULL);
+    }
+    while (NULL != context->spare_qps) {
+        tri_ib_qp_t *qp = context->spare_qps;
+
+        context->spare_qps = qp->next_event;
+        free(qp);
     }
 }

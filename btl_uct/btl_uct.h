@@ -86,6 +86,7 @@ typedef struct tri_uct_link {
     tri_map_node_t by_ep;
     tri_uct_key_t *keys; /* most recently used first */
     tri_uct_handshake_t *handshake;
+    tri_uct_wireup_msg_t *early_wireup; /* from a peer that has reached the next epoch first */
     tri_uct_iface_address_t *deferred_address;
     struct tri_uct_link *next_deferred;
     char *error_text; /* why it broke; NULL if there was no memory for the text */
@@ -130,6 +131,7 @@ typedef struct tri_uct_context {
     tri_uct_arrivals_t arrivals;
     unsigned polls_since_break;
     tri_map_t links_by_ep;
+    struct tri_uct_idle_ep *idle_eps; /* see tri_uct_ep_retire */
     tri_uct_wireup_t wireup;
     ucs_async_context_t *async;
     tri_uct_iface_t ifaces[TRI_UCT_LANES];
@@ -186,6 +188,10 @@ size_t tri_uct_locked_memory(void);
 
 /* Runs the call while UCX's async thread handles no event. */
 void tri_uct_while_paused(void (*call)(tri_uct_context_t *context), tri_uct_context_t *context);
+/* Destroys an endpoint that no link holds, now or in a later poll. */
+void tri_uct_ep_retire(tri_uct_context_t *context, const tri_uct_iface_t *iface, uct_ep_h ep);
+/* Destroys the retired endpoints that were due by this time. */
+void tri_uct_idle_eps_destroy(tri_uct_context_t *context, uint64_t time_ns);
 /* Set when UCX logs that accept() failed. */
 extern atomic_bool tri_uct_accept_has_failed;
 /* Install and remove the log handler that tri_uct_log_catch needs. Calls nest. */
@@ -199,6 +205,7 @@ const char *tri_uct_log_cause(const tri_uct_log_t *log, ucs_status_t status);
 /* ep.c */
 tri_reach_t tri_uct_reach(const tri_device_t *core, const void *address, size_t length);
 void tri_uct_connect(tri_link_t *core, const tri_remote_t *remote);
+void tri_uct_disconnect(tri_link_t *core);
 void tri_uct_connect_deferred(tri_uct_context_t *context);
 void tri_uct_ep_handle_wireup(tri_uct_context_t *context, const tri_uct_wireup_event_t *event);
 void tri_uct_ep_destroy_all(tri_uct_context_t *context);

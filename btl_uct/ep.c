@@ -148,6 +148,7 @@ static void handshake_begin(tri_uct_link_t *link, const tri_uct_address_t *peer,
     handshake->wireup = peer->wireup;
     handshake->token = token;
     handshake->ours = (tri_uct_wireup_msg_t){.lane = tri_link_lane(&link->core),
+                                             .epoch = tri_link_epoch(&link->core),
                                              .source = component->runtime->self};
 
     const ucs_status_t status = uct_ep_get_address(link->ep,
@@ -182,6 +183,7 @@ void tri_uct_connect_deferred(tri_uct_context_t *context)
             tri_link_up(&link->core);
         }
         free(link->deferred_address);
+        link->deferred_address = NULL;
     }
 }
 
@@ -202,6 +204,18 @@ void tri_uct_connect(tri_link_t *core, const tri_remote_t *remote)
     }
 }
 
+static void ep_keep_early_wireup(tri_uct_link_t *link, const tri_uct_wireup_msg_t *msg)
+{
+    if (NULL == link->early_wireup) {
+        link->early_wireup = malloc(sizeof(*msg));
+    }
+    if (NULL == link->early_wireup) {
+        tri_worker_lacks_memory(link->core.worker, "a handshake");
+        return;
+    }
+    *link->early_wireup = *msg;
+}
+
 void tri_uct_ep_handle_wireup(tri_uct_context_t *context, const tri_uct_wireup_event_t *event)
 {
     const tri_uct_wireup_msg_t *msg = &event->msg;
@@ -211,9 +225,13 @@ void tri_uct_ep_handle_wireup(tri_uct_context_t *context, const tri_uct_wireup_e
         context->core.counters.packets_dropped++;
         return;
     }
-    tri_uct_link_t *link = tri_uct_link_of(tri_link_accept(&context->core, msg->source, msg->lane));
+    tri_uct_link_t *link = tri_uct_link_of(
+        tri_link_accept(&context->core, msg->source, msg->lane, msg->epoch));
     if (NULL == link) {
-        tri_worker_lacks_memory(&context->core, "a new peer");
+        return;
+    }
+    if (msg->epoch != tri_link_epoch(&link->core)) {
+        ep_keep_early_wireup(link, msg);
         return;
     }
     if (!tri_link_is_pending(&link->core) || link->is_broken) {
@@ -242,6 +260,54 @@ static void ep_destroy(tri_map_node_t *node, TRI_UNUSED void *argument)
 
     tri_uct_keys_release(link);
     uct_ep_destroy(link->ep);
+    link->ep = NULL;
+}
+
+static void ep_leave_lists(tri_uct_context_t *context, const tri_uct_link_t *link)
+{
+    if (link->is_listed) {
+        tri_uct_link_t **at = &context->broken;
+
+        while (link != *at) {
+            at = &(*at)->next_broken;
+        }
+        *at = link->next_broken;
+    }
+    if (NULL != link->deferred_address) {
+        tri_uct_link_t **at = &context->deferred;
+
+        while (link != *at) {
+            at = &(*at)->next_deferred;
+        }
+        *at = link->next_deferred;
+    }
+}
+
+/* UCX's tcp keeps a socket for as long as it may receive on it, which is until the peer exits. */
+void tri_uct_disconnect(tri_link_t *core)
+{
+    tri_uct_context_t *context = tri_uct_link_context(core);
+    tri_uct_link_t *link = tri_uct_link_of(core);
+    tri_uct_wireup_msg_t *early = link->early_wireup;
+
+    if (NULL != link->ep) {
+        tri_map_remove(&context->links_by_ep, &link->by_ep);
+        tri_uct_keys_release(link);
+        tri_uct_ep_retire(context, context->lanes[tri_link_lane(core)], link->ep);
+    }
+    ep_leave_lists(context, link);
+    free(link->deferred_address);
+    free(link->handshake);
+    free(link->error_text);
+    *link = (tri_uct_link_t){.core = *core};
+    if (NULL != early && !tri_link_has_ended(core)) {
+        (void) tri_link_accept(core->worker, early->source, early->lane, early->epoch);
+        tri_uct_handshake_t *handshake = handshake_get(link);
+        if (NULL != handshake) {
+            handshake->theirs = *early;
+        }
+    }
+    free(early);
 }
 
 void tri_uct_ep_destroy_all(tri_uct_context_t *context)

@@ -84,6 +84,7 @@ static void context_stop_ifaces(tri_uct_context_t *context)
 {
     tri_uct_log_t log;
 
+    tri_uct_idle_eps_destroy(context, UINT64_MAX);
     tri_uct_log_catch(&log);
     tri_uct_ep_destroy_all(context);
     for (size_t i = 0; i < TRI_UCT_LANES; i++) {
@@ -96,7 +97,7 @@ static void context_stop(tri_uct_context_t *context)
 {
     tri_uct_wireup_stop(&context->wireup);
     if (TRI_DEVICE_RDMA == context->core.device->caps.device_type
-        && context->links_by_ep.count > 0) {
+        && (context->links_by_ep.count > 0 || NULL != context->idle_eps)) {
         tri_uct_while_paused(context_stop_ifaces, context);
     } else {
         context_stop_ifaces(context);
@@ -184,12 +185,6 @@ static void module_close(tri_device_t *core)
     free(module);
 }
 
-static void conn_disconnect(tri_link_t *core)
-{
-    free(tri_uct_link_of(core)->handshake);
-    free(tri_uct_link_of(core)->error_text);
-}
-
 /* UCT does not report the lengths of its queues, so the estimate leaves them out. */
 static void module_forecast(const tri_device_t *core, size_t peers, tri_queue_sizes_t *queues)
 {
@@ -207,7 +202,7 @@ static const tri_transport_t transport = {
     .queue_sizes = module_forecast,
     .link_size = sizeof(tri_uct_link_t),
     .connect = tri_uct_connect,
-    .disconnect = conn_disconnect,
+    .disconnect = tri_uct_disconnect,
     .inject = tri_uct_inject,
     .send = tri_uct_send,
     .put = tri_uct_put,

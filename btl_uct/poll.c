@@ -96,6 +96,7 @@ static TRI_NOINLINE int poll_wireup(tri_uct_context_t *context)
         tri_uct_ep_handle_wireup(context, event);
         free(event);
     }
+    tri_uct_idle_eps_destroy(context, tri_now_ns());
     return count;
 }
 

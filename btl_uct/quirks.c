@@ -68,6 +68,61 @@ void tri_uct_while_paused(void (*call)(tri_uct_context_t *context), tri_uct_cont
     sem_destroy(&pause.has_begun);
 }
 
+/* ---- Destroying an endpoint while its interface goes on ---- */
+
+/* A pause cannot prevent that abort here, because UCX keeps the queue pair until it has read the
+ * event. So with Soft-RoCE loaded, an endpoint first idles until its last packets have come. */
+#define IDLE_NS (1000 * TRI_NS_PER_MS)
+
+typedef struct tri_uct_idle_ep {
+    struct tri_uct_idle_ep *next;
+    uct_ep_h ep;
+    uint64_t due_ns;
+} idle_ep_t;
+
+static void ep_destroy_quietly(uct_ep_h ep)
+{
+    tri_uct_log_t log;
+
+    tri_uct_log_catch(&log);
+    uct_ep_destroy(ep);
+    tri_uct_log_catch(NULL);
+}
+
+void tri_uct_ep_retire(tri_uct_context_t *context, const tri_uct_iface_t *iface, uct_ep_h ep)
+{
+    const bool must_idle = tri_uct_connects_endpoints(iface)
+                           && 0 == access("/sys/module/rdma_rxe", F_OK);
+    idle_ep_t *idle = must_idle ? malloc(sizeof(*idle)) : NULL;
+
+    if (NULL == idle) {
+        ep_destroy_quietly(ep);
+        return;
+    }
+    *idle = (idle_ep_t){context->idle_eps, ep, tri_now_ns() + IDLE_NS};
+    context->idle_eps = idle;
+    atomic_store(&context->wireup.has_events, true);
+}
+
+void tri_uct_idle_eps_destroy(tri_uct_context_t *context, uint64_t time_ns)
+{
+    for (idle_ep_t **at = &context->idle_eps; NULL != *at;) {
+        idle_ep_t *idle = *at;
+
+        if (idle->due_ns > time_ns) {
+            at = &idle->next;
+            continue;
+        }
+        *at = idle->next;
+        ep_destroy_quietly(idle->ep);
+        free(idle);
+    }
+    /* This flag brings the next poll here, and costs the other polls no further test. */
+    if (NULL != context->idle_eps) {
+        atomic_store(&context->wireup.has_events, true);
+    }
+}
+
 /* ---- Catching UCX's log ---- */
 
 /* Every UCX release prints its own errors. The handler catches them where Trident has a better

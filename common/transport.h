@@ -283,7 +283,8 @@ TRI_INLINE void tri_queue_sizes_add(tri_queue_sizes_t *sizes, const char *name, 
 
 /* ---- Links and requests ---- */
 
-/* The start of a transport's own link. The core allocates that, zeroed and aligned to 8 bytes. */
+/* The start of a transport's own link. The core allocates that, zeroed and aligned to 8 bytes,
+ * and uses it for each epoch in turn. */
 struct tri_link {
     tri_worker_t *worker;
 };
@@ -383,10 +384,14 @@ struct tri_transport {
     size_t link_size;
 
     /* Starts to reach a peer. Ends, now or in a later poll, in tri_link_up or tri_link_failed. The
-     * peer may be connecting to us at the same time. */
+     * peer may be connecting to us at the same time. It comes at most once in each epoch. */
     void (*connect)(tri_link_t *link, const tri_remote_t *remote);
 
-    /* Optional. Releases what the transport holds for a link in any state. */
+    /* Releases what the transport holds for a link in any state, and reports nothing more of it.
+     * No request is posted, no poll is under way, and the peer has all that matters. The epoch has
+     * advanced already: a connection that the peer has made for the new one stays, unless
+     * tri_link_has_ended. The core may free the link on return, unless this calls
+     * tri_link_accept. */
     void (*disconnect)(tri_link_t *link);
 
     /* Sends at most caps.inject_size bytes. The buffer is free on return, and nothing completes. */
@@ -623,8 +628,11 @@ TRI_API void tri_packet_arrived(tri_worker_t *worker, tri_lane_t lane, void *pac
 /* A posted request ended with an OPAL status. For an error, call tri_link_failed as well. */
 TRI_API void tri_request_complete(tri_request_t *request, int status);
 
-/* Returns the link for a peer that reached us first, or NULL without memory. */
-TRI_API tri_link_t *tri_link_accept(tri_worker_t *worker, tri_name_t peer, tri_lane_t lane);
+/* Returns the link for a peer that reached us first, or NULL if its request is to be dropped, as
+ * one from an earlier epoch is. The peer may be one epoch ahead of the link. In that case call this
+ * again from the link's disconnect. */
+TRI_API tri_link_t *tri_link_accept(tri_worker_t *worker, tri_name_t peer, tri_lane_t lane,
+                                    tri_epoch_t epoch);
 
 TRI_API void tri_link_up(tri_link_t *link);
 
@@ -641,6 +649,10 @@ TRI_API TRI_COLD void tri_link_closed(tri_link_t *link, const char *cause);
 
 TRI_API tri_name_t tri_link_peer(const tri_link_t *link);
 TRI_API tri_lane_t tri_link_lane(const tri_link_t *link);
+TRI_API tri_epoch_t tri_link_epoch(const tri_link_t *link);
+
+/* Whether the peer has finalized or failed, so that there will be no further epoch. */
+TRI_API bool tri_link_has_ended(const tri_link_t *link);
 
 /* Returns the same peer's link on the other lane, or NULL. A link on the bulk lane has one. */
 TRI_API tri_link_t *tri_link_other_lane(const tri_link_t *link);

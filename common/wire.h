@@ -78,7 +78,7 @@ typedef enum tri_record_kind {
     TRI_RECORD_PUT_REPLY,        /* tri_rma_header_t */
     TRI_RECORD_GET,              /* tri_rma_header_t */
     TRI_RECORD_GET_REPLY,        /* tri_rma_header_t, then the data unless refused */
-    TRI_RECORD_DISCONNECT,       /* empty: the source is finalizing */
+    TRI_RECORD_DISCONNECT,       /* empty: the source is finalizing; see TRI_DISCONNECT_BOTH */
     TRI_RECORD_GET_BY_PUT,       /* tri_get_by_put_t: a get that the target serves with a put */
     TRI_RECORD_GET_BY_PUT_REPLY, /* tri_rma_header_t */
     TRI_RECORD_ATOMIC,           /* tri_rma_header_t, then tri_atomic_t */
@@ -86,8 +86,10 @@ typedef enum tri_record_kind {
     TRI_RECORD_WIREUP_REQUEST,   /* the address of the source's context whose index is the tag */
     TRI_RECORD_WIREUP_REPLY,     /* the same, in answer */
     TRI_RECORD_WIREUP_PING,      /* empty: the first between two such contexts; tag 1 in answer */
-    TRI_RECORD_FASTBOX,          /* tri_fastbox_offer_t */
+    TRI_RECORD_FASTBOX,          /* tri_fastbox_offer_t; the tag is its epoch */
     TRI_RECORD_SKIP,             /* empty: no message has these positions; the tag is their count */
+    TRI_RECORD_LINK_STOP,        /* tri_link_stop_t; the tag is the epoch that it ends */
+    TRI_RECORD_LINK_DONE,        /* empty: the source has all up to our stop; the same tag */
     TRI_RECORD_KINDS,
 } tri_record_kind_t;
 
@@ -99,6 +101,24 @@ typedef struct tri_record_header {
 } tri_record_header_t;
 
 #define TRI_PACKET_OVERHEAD (sizeof(tri_packet_header_t) + sizeof(tri_record_header_t))
+
+/* The tag of a disconnect on the message lane, if the bulk lane has one of its own. */
+enum { TRI_DISCONNECT_BOTH = 1 };
+
+/* A stream's links are numbered modulo 2^8, and both lanes have the same number. Packets carry no
+ * epoch: sequence numbers go on, so one from an earlier epoch is a duplicate or an old ack. */
+typedef uint8_t tri_epoch_t;
+
+TRI_INLINE bool tri_epoch_after(tri_epoch_t a, tri_epoch_t b)
+{
+    return (int8_t) (a - b) > 0;
+}
+
+/* The source posts nothing more in this epoch but acks and its TRI_RECORD_LINK_DONE. */
+typedef struct tri_link_stop {
+    uint32_t ends[2];  /* for each lane, the next sequence number; it counts this packet */
+    uint32_t has_more; /* the source has work queued, and will connect again */
+} tri_link_stop_t;
 
 /* A fast box: a ring in shared memory for one source's small eager messages. Each is a header
  * and the message, in whole cells. One that starts near the end runs on into the slack. */
@@ -372,7 +392,8 @@ typedef struct tri_uct_address {
 typedef struct tri_uct_wireup_msg {
     uint8_t lane;
     uint8_t is_connected; /* the source's endpoint is connected to ours */
-    uint8_t reserved[6];
+    tri_epoch_t epoch;
+    uint8_t reserved[5];
     tri_name_t source;
     uint8_t endpoint[TRI_UCT_PART_MAX];
 } tri_uct_wireup_msg_t;
@@ -412,7 +433,8 @@ typedef struct tri_ib_cm_msg {
     uint32_t buffer_size;
     uint32_t credit_limit;
     uint8_t mtu; /* an enum ibv_mtu that limits the one which rdmacm chooses, or 0 */
-    uint8_t reserved[3];
+    tri_epoch_t epoch;
+    uint8_t reserved[2];
 } tri_ib_cm_msg_t;
 
 /* The handshake without rdmacm, as a control request and its reply. */

@@ -39,7 +39,7 @@ static tri_status_t post_send(tri_stream_t *stream, tri_op_t *op)
 {
     op->request.link = &stream->link;
     op->request.kind = TRI_REQUEST_SEND;
-    op->request.is_last = stream->sent_disconnect || TRI_STREAM_CLOSED == stream->state;
+    op->request.is_last = stream->sent_disconnect || TRI_STREAM_READY != stream->state;
 
     const tri_status_t status = stream->context->module->transport->send(&stream->link,
                                                                          &op->request);
@@ -67,10 +67,16 @@ static bool would_wait_for_peer(const tri_stream_t *stream, const tri_op_t *op)
                       > module->handover_window);
 }
 
+/* The service thread cannot end an epoch, so a send that may wait for the next is not buffered. */
+static bool may_buffer(const tri_stream_t *stream)
+{
+    return !tri_stream_set(stream)->has_drain;
+}
+
 static tri_status_t post_packet(tri_stream_t *stream)
 {
     tri_batch_gather(stream);
-    if (would_wait_for_peer(stream, stream->backlog.head)) {
+    if (would_wait_for_peer(stream, stream->backlog.head) && may_buffer(stream)) {
         tri_buffer_first(stream);
     }
     if (tri_unlikely(NULL == stream->backlog.head->request.mr
@@ -204,7 +210,7 @@ static void leave_to_service(tri_stream_t *stream)
 {
     if (tri_stream_has_unposted(stream) || needs_polling(stream)) {
         (void) tri_stream_request_service(stream);
-        if (stream->context->module->caps.buffers_sends) {
+        if (stream->context->module->caps.buffers_sends && may_buffer(stream)) {
             tri_buffer_backlog(stream);
         }
     } else if (stream->is_waiting) {
@@ -268,6 +274,26 @@ bool tri_backlog_clear(tri_stream_t *stream)
     return stream->state >= TRI_STREAM_READY && tri_queue_is_empty(&stream->backlog);
 }
 
+tri_status_t tri_backlog_post_ahead(tri_stream_t *stream, tri_record_kind_t kind, uint8_t tag,
+                                    const void *body, size_t size)
+{
+    tri_op_t *op = tri_op_take(&stream->context->pools, size, MCA_BTL_DES_FLAGS_BTL_OWNERSHIP,
+                               TRI_NEED_OPTIONAL);
+
+    if (NULL == op) {
+        return TRI_AGAIN;
+    }
+    op->stream = stream;
+    tri_copy(op->segments[0].seg_addr.pval, body, size);
+    tri_record_set_header(op, kind, tag);
+
+    const tri_status_t status = send_op(stream, op);
+    if (TRI_OK != status) {
+        tri_op_release(op);
+    }
+    return status;
+}
+
 tri_op_t *tri_backlog_withdraw(tri_stream_t *stream)
 {
     tri_op_t *op = take_head(stream);
@@ -323,17 +349,33 @@ static TRI_NOINLINE tri_status_t post_ack(tri_stream_t *stream)
     return ack_posted(stream, status);
 }
 
+/* Flushing would connect the stream. */
+static bool should_stay_dormant(const tri_stream_t *stream)
+{
+    return TRI_STREAM_IDLE == stream->state && tri_stream_set(stream)->is_dormant
+           && !tri_stream_has_unposted(stream) && !tri_stream_owes_ack(stream);
+}
+
+/* Returns whether the stream has been freed. */
+static TRI_COLD bool log_and_review(tri_stream_t *stream)
+{
+    if (stream->needs_log) {
+        tri_stream_log(stream);
+    }
+    return stream->needs_review && tri_set_review(tri_set_of(stream));
+}
+
 static void flush_stream(tri_stream_t *stream, tri_flush_t what)
 {
     stream->in_burst = false;
     if (TRI_STREAM_READY == stream->state && 0 == stream->held && !stream->is_waiting
         && !tri_stream_has_unposted(stream)) {
         tri_stream_update_max_inject(stream);
-    } else {
+    } else if (!should_stay_dormant(stream)) {
         tri_backlog_flush(stream);
     }
-    if (tri_unlikely(stream->needs_log)) {
-        tri_stream_log(stream);
+    if (tri_unlikely(stream->needs_log || stream->needs_review) && log_and_review(stream)) {
+        return;
     }
 
     const bool owed = tri_stream_owes_ack(stream);
@@ -352,7 +394,7 @@ static void flush_stream(tri_stream_t *stream, tri_flush_t what)
     /* A peer that has closed waits for one ack of its disconnect, or for our own disconnect. */
     const bool disconnect_is_posted = stream->sent_disconnect
                                       && !tri_offset_after(stream->ack_wanted, stream->sent);
-    const bool reachable = TRI_STREAM_READY == stream->state
+    const bool reachable = tri_stream_carries_acks(stream)
                            || (stream->can_ack && owed && !disconnect_is_posted);
     if (!reachable) {
         return;

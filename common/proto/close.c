@@ -56,10 +56,12 @@ static bool any_stream(const tri_peer_t *peer, bool (*holds)(const tri_stream_t 
 /* Only after all else is complete, since the peer ignores us from the disconnect on. */
 static void send_disconnect(tri_stream_t *stream)
 {
+    /* The bulk lane is visited first. */
+    const bool on_both = NULL != stream->other_lane && stream->other_lane->sent_disconnect;
     tri_op_t *op = tri_op_alloc(&stream->context->pools, 0, MCA_BTL_DES_FLAGS_BTL_OWNERSHIP);
 
     if (NULL != op) {
-        tri_record_set_header(op, TRI_RECORD_DISCONNECT, 0);
+        tri_record_set_header(op, TRI_RECORD_DISCONNECT, on_both ? TRI_DISCONNECT_BOTH : 0);
         stream->sent_disconnect = true;
         stream->ack_wanted = stream->sent + DISCONNECT_PACKET_LENGTH;
         tri_backlog_submit(stream, op, false, 0);
@@ -84,6 +86,17 @@ static void advance_close(tri_stream_t *stream, void *argument)
     if (TRI_STREAM_CLOSED == stream->state) {
         /* Our ack of its disconnect may not have left yet. */
         unfinished->disconnects += stream->is_active || stream->posted > 0;
+        return;
+    }
+    /* The peer answers the stop, or sends its disconnect. Queued work then needs a new link. */
+    if (tri_stream_set(stream)->has_drain && TRI_STREAM_FAILED != stream->state) {
+        unfinished->disconnects++;
+        if (has_work(stream)) {
+            unfinished->unsent = stream;
+        } else if (stream->context->module->caps.buffers_sends
+                   && tri_epoch_has_unacked_data(stream)) {
+            unfinished->unsure = stream;
+        }
         return;
     }
     if (TRI_STREAM_READY != stream->state && TRI_STREAM_CONNECTING != stream->state) {
@@ -195,8 +208,14 @@ static void close_both_lanes(tri_stream_t *messages)
 }
 
 /* A disconnect on the message lane covers both lanes, and in the first context for all. */
-void tri_close_take_disconnect(tri_stream_t *source, TRI_UNUSED const tri_record_header_t *record)
+void tri_close_take_disconnect(tri_stream_t *source, const tri_record_header_t *record)
 {
+    tri_stream_set_t *set = tri_stream_set(source);
+
+    set->closed_lanes |= 1U << source->lane;
+    if (TRI_LANE_MESSAGES == source->lane && TRI_DISCONNECT_BOTH != record->tag) {
+        set->closed_lanes |= 1U << TRI_LANE_BULK;
+    }
     if (TRI_STREAM_IDLE == source->state) {
         tri_stream_connect(source);
     }

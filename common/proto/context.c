@@ -37,9 +37,11 @@ void tri_context_destroy(tri_context_t *context)
 {
     tri_detector_destroy(&context->detector);
     tri_streams_destroy(context);
+    tri_released_sets_destroy(context);
     tri_wireup_destroy(context);
     tri_deferred_destroy(&context->deferred);
     tri_sequence_destroy(context);
+    tri_map_clear(&context->drains, NULL, NULL);
     tri_map_clear(&context->transfers, NULL, NULL);
     tri_pools_destroy(&context->pools);
     free(context->failure);
@@ -96,6 +98,7 @@ TRI_INLINE int run_callbacks(tri_context_t *context, tri_queue_t finished)
     tri_queue_t transfers = {NULL, NULL};
     int count = 0;
 
+    context->upcalls++;
     tri_context_unlock(context);
     for (; !tri_queue_is_empty(&finished); count++) {
         tri_op_t *op = tri_queue_pop(&finished);
@@ -116,6 +119,7 @@ TRI_INLINE int run_callbacks(tri_context_t *context, tri_queue_t finished)
         }
     }
     tri_context_lock(context);
+    context->upcalls--;
 
     while (!tri_queue_is_empty(&ours)) {
         tri_op_release(tri_queue_pop(&ours));

@@ -102,6 +102,7 @@ typedef struct tri_detector {
     uint64_t last_tick;
     char *unattributed_error; /* an error that named no peer */
     unsigned error_age;
+    unsigned released_ticks;    /* for which a stream that has been freed still explains an error */
     tri_stream_t *first_queued; /* of the streams that wait for room in `probes` */
     tri_stream_t *last_queued;
     size_t probe_count;
@@ -120,6 +121,7 @@ struct tri_context {
     tri_poll_set_t fastboxes;
     unsigned new_failures; /* failed streams that nobody has been told about */
     bool polling;
+    unsigned upcalls; /* threads that have dropped the lock outside a poll, and hold streams */
     tri_bias_t bias;
     tri_caller_t caller;
     tri_deferred_t deferred;
@@ -138,6 +140,9 @@ struct tri_context {
     tri_counters_t counters;
     unsigned index;
     tri_map_t stream_sets;      /* by the peer's name */
+    tri_map_t released_sets;    /* by the peer's name; see release.c */
+    tri_map_t drains;           /* by the peer's name; see epoch.c */
+    tri_map_t failures;         /* by the peer's name, the cause of its first lane to fail */
     tri_map_t remote_addresses; /* in a further context, by the peer's name; see wireup.c */
     tri_map_t early_packets;    /* see sequence.c */
     tri_map_t transfers;        /* puts, gets and atomics under way over messages */

@@ -290,7 +290,9 @@ static void report_stream_failure(const tri_stream_t *stream, bool ends_job)
     char cause[TRI_MESSAGE_TEXT_MAX];
     char host[OPAL_MAXHOSTNAMELEN];
 
+    tri_context_lock(stream->context);
     tri_expand_prefix(module->component, tri_stream_failure(stream), cause);
+    tri_context_unlock(stream->context);
     const char *remedy = split_remedy(cause);
     if (NULL == remedy) {
         remedy = diagnose_stream(stream, cause, sizeof(cause));
@@ -332,9 +334,11 @@ void tri_context_report_failures(tri_context_t *context)
         }
         const bool ends_job = would_leave_a_wait(stream);
 
+        context->upcalls++;
         tri_context_unlock(context);
         report_stream_failure(stream, ends_job);
         tri_context_lock(context);
+        context->upcalls--;
     }
 }
 

@@ -23,17 +23,25 @@ static tri_fastbox_t *fastbox_of(tri_stream_t *stream)
 void tri_fastbox_destroy(tri_stream_t *stream)
 {
     tri_fastbox_t *fastbox = tri_set_of(stream)->fastbox;
-    const tri_transport_t *transport = stream->context->module->transport;
+    tri_context_t *context = stream->context;
+    const tri_transport_t *transport = context->module->transport;
 
+    stream->small_packets = 0;
     if (NULL == fastbox) {
         return;
     }
     if (NULL != fastbox->rx.next) {
+        tri_poll_set_remove(&context->fastboxes, &fastbox->rx.member);
+        atomic_fetch_sub(&context->module->fastboxes, 1);
+        context->counters.memory -= sizeof(tri_fastbox_memory_t);
         transport->unshare(&fastbox->rx.shared);
     }
     if (NULL != fastbox->tx.cells) {
-        transport->detach(stream->context->worker, &fastbox->tx.shared);
+        transport->detach(context->worker, &fastbox->tx.shared);
     }
+    context->counters.memory -= sizeof(*fastbox);
+    stream->has_fastbox = false;
+    tri_set_of(stream)->fastbox = NULL;
     free(fastbox);
 }
 
@@ -42,8 +50,14 @@ void tri_fastbox_destroy(tri_stream_t *stream)
 static bool take_quota(tri_module_t *module)
 {
     const size_t most = module->component->settings.max_inboxes;
+    size_t taken = atomic_load(&module->fastboxes);
 
-    return atomic_load(&module->fastboxes) < most && atomic_fetch_add(&module->fastboxes, 1) < most;
+    while (taken < most) {
+        if (atomic_compare_exchange_weak(&module->fastboxes, &taken, taken + 1)) {
+            return true;
+        }
+    }
+    return false;
 }
 
 TRI_INLINE void move_to(tri_fastbox_rx_t *rx, uint32_t position)
@@ -85,7 +99,7 @@ static TRI_COLD void offer_fastbox(tri_stream_t *stream)
 
     offer.address = (uintptr_t) memory;
     memcpy(op->segments[0].seg_addr.pval, &offer, sizeof(offer));
-    tri_record_set_header(op, TRI_RECORD_FASTBOX, 0);
+    tri_record_set_header(op, TRI_RECORD_FASTBOX, tri_set_of(stream)->epoch);
     tri_backlog_submit(stream, op, false, 0);
 }
 
@@ -105,7 +119,7 @@ void tri_fastbox_precede_packet(tri_stream_t *stream, size_t length)
     }
     stream->small_packets++;
     if (PACKETS_BEFORE_OFFER == stream->small_packets && !module->component->is_closing
-        && take_quota(module)) {
+        && !tri_stream_has_ended(stream) && !tri_set_of(stream)->is_dormant && take_quota(module)) {
         offer_fastbox(stream);
     }
 }
@@ -158,8 +172,12 @@ bool tri_fastbox_offer_is_valid(const tri_module_t *module, const tri_record_hea
 void tri_fastbox_take_offer(tri_stream_t *source, const tri_record_header_t *record)
 {
     tri_stream_t *stream = tri_stream_messages(source);
-    tri_fastbox_t *fastbox = fastbox_of(stream);
 
+    /* An offer that waited in a backlog may have outlived its ring. */
+    if (record->tag != tri_set_of(stream)->epoch || tri_stream_has_ended(stream)) {
+        return;
+    }
+    tri_fastbox_t *fastbox = fastbox_of(stream);
     if (NULL != fastbox && !stream->has_fastbox) {
         memcpy(&fastbox->tx.offer, record + 1, sizeof(fastbox->tx.offer));
         stream->has_fastbox = true;

@@ -255,8 +255,9 @@ void tri_detector_watch(tri_stream_t *stream, const tri_rail_address_t *address)
 static bool lane_has_work(const tri_stream_t *stream)
 {
     return NULL != stream
-           && (TRI_STREAM_CONNECTING == stream->state || stream->posted > 0
-               || tri_stream_has_unposted(stream) || NULL != stream->last_unacked);
+           && (TRI_STREAM_CONNECTING == stream->state || TRI_STREAM_DRAINING == stream->state
+               || stream->posted > 0 || tri_stream_has_unposted(stream)
+               || NULL != stream->last_unacked);
 }
 
 /* Whether the loss of the peer could leave one of us waiting. A fast box moves no sequence number,
@@ -408,11 +409,37 @@ static void check_peer(tri_stream_t *stream, tick_t *tick)
 }
 
 /* A peer that closed with all our data can have lost only an ack, and only as it closed. */
-static bool could_explain_an_error(const tri_stream_t *stream)
+static unsigned ticks_to_explain(const tri_stream_t *stream)
 {
     const bool closed_cleanly = TRI_STREAM_CLOSED == stream->state && stream->sent == stream->acked;
 
-    return tri_stream_keepalive(stream)->gone < (closed_cleanly ? TICK_WEIGHT_MAX + 1 : TIMEOUT);
+    return closed_cleanly ? TICK_WEIGHT_MAX + 1 : TIMEOUT;
+}
+
+void tri_detector_unwatch(tri_stream_t *stream)
+{
+    tri_detector_t *detector = &stream->context->detector;
+    tri_keepalive_t *keepalive = tri_stream_keepalive(stream);
+
+    for (size_t i = detector->probe_count; i-- > 0;) {
+        if (stream == detector->probes[i].stream) {
+            tri_probe_close(&detector->probes[i].connection);
+            detector->probes[i] = detector->probes[--detector->probe_count];
+        }
+    }
+    for (tri_stream_t **at = &detector->first_queued;
+         TRI_KEEPALIVE_QUEUED == keepalive->stage && NULL != *at;) {
+        if (stream == *at) {
+            *at = keepalive->next_queued;
+        } else {
+            detector->last_queued = *at;
+            at = &tri_stream_keepalive(*at)->next_queued;
+        }
+    }
+    if (tri_stream_has_ended(stream) && 0 != keepalive->address.port) {
+        detector->released_ticks = tri_max(detector->released_ticks, ticks_to_explain(stream));
+    }
+    *keepalive = (tri_keepalive_t){.probed = sent_on_both_lanes(stream), .gone = keepalive->gone};
 }
 
 static void tick_stream(tri_stream_t *stream, void *argument)
@@ -431,7 +458,7 @@ static void tick_stream(tri_stream_t *stream, void *argument)
         abandon_lane(stream->other_lane, tri_stream_failure(stream));
     }
     if (tri_stream_has_ended(stream)) {
-        tick->found_ended_peer |= could_explain_an_error(stream);
+        tick->found_ended_peer |= tri_stream_keepalive(stream)->gone < ticks_to_explain(stream);
         add_saturating(&tri_stream_keepalive(stream)->gone, tick->weight);
     }
 }
@@ -492,6 +519,8 @@ void tri_detector_run(tri_context_t *context)
     }
     tick_t tick = {.weight = (unsigned) tri_min(periods, TICK_WEIGHT_MAX),
                    .has_unattributed_error = NULL != detector->unattributed_error};
+    tick.found_ended_peer = detector->released_ticks > 0;
+    detector->released_ticks -= tri_min(detector->released_ticks, tick.weight);
     detector->last_tick += periods * detector->period;
     tri_streams_visit(context, tick_stream, &tick);
     if (tick.has_unattributed_error) {

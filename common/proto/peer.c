@@ -5,7 +5,7 @@
  */
 #include "stream.h"
 
-static const tri_stream_t no_stream_yet = {.max_inject = 0};
+const tri_stream_t tri_placeholder_stream = {.max_inject = 0};
 
 static tri_peer_t *find_peer(tri_module_t *module, tri_name_t name)
 {
@@ -24,7 +24,7 @@ static tri_peer_t *find_or_create_peer(tri_module_t *module, tri_name_t name)
     }
     peer = tri_arena_take(&module->peer_memory, sizeof(*peer));
     if (NULL != peer) {
-        peer->messages = (tri_stream_t *) &no_stream_yet;
+        peer->messages = (tri_stream_t *) &tri_placeholder_stream;
         peer->module = module;
         tri_map_insert(&module->peers, &peer->node, name);
     }
@@ -40,6 +40,35 @@ tri_peer_t *tri_peer_attach(tri_module_t *module, tri_name_t name)
     }
     tri_module_unlock_nested(module);
     return peer;
+}
+
+static void free_peer_if_unused(tri_peer_t *peer)
+{
+    tri_module_t *module = peer->module;
+
+    if (0 == peer->references && 0 == peer->stream_sets && !peer->is_selected) {
+        tri_map_remove(&module->peers, &peer->node);
+        tri_arena_give_back(&module->peer_memory, peer);
+    }
+}
+
+void tri_peer_detach(tri_peer_t *peer)
+{
+    tri_module_t *module = peer->module;
+
+    tri_module_lock_nested(module);
+    tri_assert(peer->stream_sets > 0);
+    peer->stream_sets--;
+    free_peer_if_unused(peer);
+    tri_module_unlock_nested(module);
+}
+
+bool tri_peer_is_added(tri_peer_t *peer)
+{
+    tri_module_lock_nested(peer->module);
+    const bool is_added = peer->references > 0;
+    tri_module_unlock_nested(peer->module);
+    return is_added;
 }
 
 tri_rail_t tri_peer_find_rail(tri_peer_t *peer)
@@ -210,19 +239,22 @@ static bool is_referenced(tri_process_t *process, tri_name_t name)
     return false;
 }
 
-/* A peer with streams stays, because the other side may go on using them. */
+/* A peer with streams stays until the last of them is released. */
 static void remove_peer(tri_module_t *module, tri_name_t name)
 {
+    bool has_streams = false;
+
     tri_module_lock(module);
     tri_peer_t *peer = find_peer(module, name);
     if (NULL != peer && 0 == peer->references) {
+        has_streams = peer->stream_sets > 0;
         peer->is_selected = false;
-        if (0 == peer->stream_sets) {
-            tri_map_remove(&module->peers, &peer->node);
-            tri_arena_give_back(&module->peer_memory, peer);
-        }
+        free_peer_if_unused(peer);
     }
     tri_module_unlock(module);
+    if (has_streams) {
+        tri_release_start(module, name);
+    }
 }
 
 void tri_peer_release(tri_peer_t *peer)

@@ -222,6 +222,8 @@ struct mca_btl_base_endpoint_t {
     _Atomic tri_rail_t rail; /* set once, before the peer is added or connected to */
 };
 
+extern const tri_stream_t tri_placeholder_stream;
+
 _Static_assert(TRI_MAX_CONTEXTS <= 16, "a peer has a bit for each context");
 
 /* Each returns another reference to the peer, or NULL. The first is for ob1, and takes only the
@@ -239,6 +241,12 @@ void tri_peer_release(tri_peer_t *peer);
 /* Finds or makes the peer for a context's first stream to it. Returns NULL without memory. Hold
  * that context. */
 tri_peer_t *tri_peer_attach(tri_module_t *module, tri_name_t name);
+
+/* Undoes that, and frees the peer if nothing else holds it. Hold the context. */
+void tri_peer_detach(tri_peer_t *peer);
+
+/* Whether the upper layer holds the peer. Hold a context. */
+bool tri_peer_is_added(tri_peer_t *peer);
 
 /* Finds the peer's rail if that is not known yet, as when the peer contacts us first. Hold a
  * context. */

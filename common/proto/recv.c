@@ -40,6 +40,8 @@ static const struct record_handler {
     [TRI_RECORD_WIREUP_PING] = {tri_wireup_ping_is_valid, tri_wireup_take_ping},
     [TRI_RECORD_FASTBOX] = {tri_fastbox_offer_is_valid, tri_fastbox_take_offer},
     [TRI_RECORD_SKIP] = {record_is_empty, take_skip},
+    [TRI_RECORD_LINK_STOP] = {tri_epoch_stop_is_valid, tri_epoch_take_stop},
+    [TRI_RECORD_LINK_DONE] = {record_is_empty, tri_epoch_take_done},
 };
 
 TRI_INLINE bool record_is_eager(const tri_record_header_t *record)
@@ -76,13 +78,14 @@ TRI_INLINE bool packet_is_valid(const tri_module_t *module, const tri_packet_hea
     return true;
 }
 
-TRI_INLINE tri_stream_t *find_source(tri_context_t *context, tri_name_t source, tri_lane_t lane)
+TRI_INLINE tri_stream_t *find_source(tri_context_t *context, tri_lane_t lane,
+                                     const tri_packet_header_t *header, size_t length)
 {
     tri_stream_t *stream = context->last_source;
 
-    if (tri_unlikely(NULL == stream || tri_peer_name(stream->peer) != source || stream->lane != lane
-                     || TRI_STREAM_IDLE == stream->state)) {
-        stream = tri_stream_accept(context, source, lane);
+    if (tri_unlikely(NULL == stream || tri_peer_name(stream->peer) != header->source
+                     || stream->lane != lane || TRI_STREAM_IDLE == stream->state)) {
+        stream = tri_stream_of_packet(context, lane, header, length);
         context->last_source = stream;
     }
     return stream;
@@ -179,7 +182,9 @@ int tri_deferred_dispatch(tri_context_t *context)
         deferred->first = record->next;
         deferred->bytes -= sizeof(*record) + record->header.length;
         context->counters.memory -= sizeof(*record) + record->header.length;
+        context->upcalls++;
         dispatch_deferred(record->stream, &record->header);
+        context->upcalls--;
         free(record);
     }
     return count;
@@ -229,7 +234,7 @@ TRI_INLINE tri_stream_t *check_packet(tri_context_t *context, tri_lane_t lane,
         context->counters.packets_dropped++;
         return NULL;
     }
-    tri_stream_t *stream = find_source(context, header->source, lane);
+    tri_stream_t *stream = find_source(context, lane, header, length);
     if (tri_unlikely(NULL == stream)) {
         tri_context_lacks_memory(context, "a new peer");
         return NULL;

@@ -38,6 +38,10 @@ void tri_wireup_take_address(tri_stream_t *source, const tri_record_header_t *re
 bool tri_wireup_ping_is_valid(const tri_module_t *module, const tri_record_header_t *record);
 void tri_wireup_take_ping(tri_stream_t *stream, const tri_record_header_t *record);
 
+bool tri_epoch_stop_is_valid(const tri_module_t *module, const tri_record_header_t *record);
+void tri_epoch_take_stop(tri_stream_t *source, const tri_record_header_t *record);
+void tri_epoch_take_done(tri_stream_t *source, const tri_record_header_t *record);
+
 void tri_close_take_disconnect(tri_stream_t *source, const tri_record_header_t *record);
 
 bool tri_rma_am_record_is_valid(const tri_module_t *module, const tri_record_header_t *record);

@@ -89,6 +89,9 @@ static void send_reply_later(tri_stream_t *stream, tri_record_kind_t kind, tri_r
                              int status, uint64_t fetched)
 {
     tri_context_lock(stream->context);
+    if (TRI_RECORD_ATOMIC_REPLY == kind) {
+        tri_stream_set(stream)->pending_replies--;
+    }
     tri_backlog_flush(
         queue_reply(&(pending_reply_t){stream, kind, reply}, OPAL_SUCCESS != status, fetched));
     tri_context_unlock(stream->context);
@@ -169,11 +172,13 @@ static void forward_to_device(const pending_reply_t *pending, const tri_region_t
                                     .callback = callback_for(pending, atomic_ended)};
 
     tri_region_release(region);
+    tri_stream_set(pending->stream)->pending_replies++;
     tri_context_unlock(context);
     const int rc = tri_rma_loop_back(module, &request, mr.rkey);
     tri_worker_wake(module->context->worker);
     tri_context_lock(context);
     if (OPAL_SUCCESS != rc) {
+        tri_stream_set(pending->stream)->pending_replies--;
         tri_stream_fail(pending->stream, "no memory could be had for an atomic");
     }
 }

@@ -270,6 +270,10 @@ void tri_backlog_flush(tri_stream_t *stream);
 /* Flushes, and returns whether new work could be posted at once, or would fail at once. */
 bool tri_backlog_clear(tri_stream_t *stream);
 
+/* Posts one of the core's records ahead of the backlog, with a completion. */
+tri_status_t tri_backlog_post_ahead(tri_stream_t *stream, tri_record_kind_t kind, uint8_t tag,
+                                    const void *body, size_t size);
+
 /* Takes back the only operation in the backlog. */
 tri_op_t *tri_backlog_withdraw(tri_stream_t *stream);
 

@@ -6,6 +6,12 @@
 /* The most packets that tri_link_waiting_packets counts one by one. */
 enum { WAITING_PACKETS_MAX = 16 };
 
+/* Few peers fail, so their context keeps the causes. */
+typedef struct failure {
+    tri_map_node_t node;
+    char *cause;
+} failure_t;
+
 static size_t stream_size(const tri_module_t *module, tri_lane_t lane)
 {
     const size_t own = TRI_LANE_MESSAGES == lane ? sizeof(tri_stream_set_t) : sizeof(tri_stream_t);
@@ -44,6 +50,10 @@ tri_stream_t *tri_stream_on_lane(tri_stream_t *stream, tri_lane_t lane)
                                         stream_size(context->module, lane));
     if (NULL != bulk) {
         init_stream(bulk, stream->peer, context, lane);
+        /* No link is made for a peer whose links have been released for good. */
+        if (tri_set_of(stream)->is_dormant && tri_stream_has_ended(stream)) {
+            bulk->state = stream->state;
+        }
         bulk->other_lane = stream;
         stream->other_lane = bulk;
     }
@@ -55,6 +65,13 @@ tri_stream_t *tri_stream_find(tri_context_t *context, tri_name_t peer)
     tri_map_node_t *node = tri_map_find(&context->stream_sets, peer);
 
     return NULL != node ? messages_of(node) : NULL;
+}
+
+tri_stream_t *tri_stream_find_or_placeholder(tri_context_t *context, tri_name_t peer)
+{
+    tri_map_node_t *node = tri_map_find(&context->stream_sets, peer);
+
+    return NULL != node ? messages_of(node) : (tri_stream_t *) &tri_placeholder_stream;
 }
 
 static tri_stream_t *create_stream_set(tri_context_t *context, tri_name_t name)
@@ -78,6 +95,10 @@ static tri_stream_t *create_stream_set(tri_context_t *context, tri_name_t name)
     if (0 == context->index) {
         peer->messages = &set->messages;
     }
+    if (TRI_OK != tri_set_restore(set)) {
+        tri_set_free(set);
+        return NULL;
+    }
     return &set->messages;
 
 release_proc:
@@ -85,6 +106,44 @@ release_proc:
 free_set:
     tri_arena_give_back(memory, set);
     return NULL;
+}
+
+static void forget_stream(tri_stream_t *stream)
+{
+    tri_context_t *context = stream->context;
+
+    tri_assert(!stream->is_active && 0 == stream->posted && !tri_stream_has_unposted(stream));
+    if (stream == context->last_source) {
+        context->last_source = NULL;
+    }
+    if (stream == context->large_run.stream) {
+        context->large_run = (tri_large_run_t){0};
+    }
+    if (stream->is_waiting) {
+        context->service.waiting_streams--;
+    }
+    atomic_fetch_sub(&context->module->users, 1);
+    context->counters.memory -= stream_size(context->module, (tri_lane_t) stream->lane);
+}
+
+void tri_set_free(tri_stream_set_t *set)
+{
+    tri_stream_t *messages = &set->messages;
+    tri_context_t *context = messages->context;
+
+    TRI_FOR_EACH_LANE (stream, set) {
+        forget_stream(stream);
+    }
+    tri_map_remove(&context->stream_sets, &set->node);
+    if (0 == context->index) {
+        messages->peer->messages = (tri_stream_t *) &tri_placeholder_stream;
+    }
+    tri_peer_detach(messages->peer);
+    tri_proc_release(context, set->proc);
+    if (NULL != messages->other_lane) {
+        tri_arena_give_back(&context->stream_memory[TRI_LANE_BULK], messages->other_lane);
+    }
+    tri_arena_give_back(&context->stream_memory[TRI_LANE_MESSAGES], set);
 }
 
 static tri_stream_t *find_or_create(tri_context_t *context, tri_name_t name, tri_lane_t lane)
@@ -113,13 +172,28 @@ tri_stream_t *tri_stream_to_self(tri_context_t *context)
     return stream;
 }
 
-tri_stream_t *tri_stream_accept(tri_context_t *context, tri_name_t name, tri_lane_t lane)
+/* The peer has reached us first. Progress will connect back, which acks and the disconnect need. */
+static void accept_stream(tri_stream_t *stream)
 {
-    tri_stream_t *stream = find_or_create(context, name, lane);
-
-    /* Progress will connect back, which acks and the disconnect need. */
-    if (NULL != stream && TRI_STREAM_IDLE == stream->state) {
+    if (TRI_STREAM_IDLE == stream->state) {
+        tri_stream_set(stream)->is_dormant = false;
         tri_stream_activate(stream);
+    }
+}
+
+tri_stream_t *tri_stream_of_packet(tri_context_t *context, tri_lane_t lane,
+                                   const tri_packet_header_t *header, size_t length)
+{
+    tri_stream_t *stream = find_or_create(context, header->source, lane);
+
+    if (NULL == stream || TRI_STREAM_IDLE != stream->state) {
+        return stream;
+    }
+    /* An ack or a duplicate may be from an earlier epoch, and must not bring the links back. */
+    const bool is_new = length > sizeof(*header)
+                        && !tri_offset_after(stream->received, header->sequence);
+    if (is_new || !tri_stream_set(stream)->is_dormant) {
+        accept_stream(stream);
     }
     return stream;
 }
@@ -145,28 +219,58 @@ void tri_streams_visit(tri_context_t *context, tri_stream_visit_fn_t visit, void
     tri_map_visit(&context->stream_sets, visit_lanes, &(visitor_t){visit, argument});
 }
 
-static void destroy_stream(tri_stream_t *stream, TRI_UNUSED void *argument)
+void tri_set_disconnect(tri_stream_set_t *set)
 {
-    const tri_transport_t *transport = stream->context->module->transport;
+    tri_detector_unwatch(&set->messages);
+    tri_fastbox_destroy(&set->messages);
+    set->down_lanes = 0;
+    set->epoch++;
+    TRI_FOR_EACH_LANE (stream, set) {
+        stream->can_ack = false;
+        stream->context->module->transport->disconnect(&stream->link);
+    }
+}
 
-    if (NULL != transport->disconnect) {
-        transport->disconnect(&stream->link);
+bool tri_set_has_work(tri_stream_set_t *set)
+{
+    TRI_FOR_EACH_LANE (stream, set) {
+        if (tri_stream_has_unposted(stream) || NULL != stream->last_unacked
+            || stream->window_ops > 0) {
+            return true;
+        }
     }
-    if (TRI_LANE_MESSAGES == stream->lane) {
-        tri_fastbox_destroy(stream);
-        free(tri_set_of(stream)->failure);
-        tri_proc_release(stream->context, tri_set_of(stream)->proc);
+    return tri_rma_am_is_in_flight(&set->messages);
+}
+
+static void destroy_set(tri_map_node_t *node, TRI_UNUSED void *argument)
+{
+    tri_stream_set_t *set = tri_set_of(messages_of(node));
+
+    TRI_FOR_EACH_LANE (stream, set) {
+        stream->state = TRI_STREAM_CLOSED;
     }
+    tri_set_disconnect(set);
+    tri_epoch_free_drain(set);
+    tri_proc_release(set->messages.context, set->proc);
+}
+
+static void free_failure(tri_map_node_t *node, TRI_UNUSED void *argument)
+{
+    failure_t *failure = tri_container_of(node, failure_t, node);
+
+    free(failure->cause);
+    free(failure);
 }
 
 void tri_streams_destroy(tri_context_t *context)
 {
-    tri_map_clear(&context->stream_sets, visit_lanes, &(visitor_t){destroy_stream, NULL});
+    tri_map_clear(&context->failures, free_failure, NULL);
+    tri_map_clear(&context->stream_sets, destroy_set, NULL);
     tri_arena_clear(&context->stream_memory[TRI_LANE_MESSAGES]);
     tri_arena_clear(&context->stream_memory[TRI_LANE_BULK]);
 }
 
-static void connect_link(tri_stream_t *stream, const tri_rail_address_t *address)
+void tri_stream_connect_to(tri_stream_t *stream, const tri_rail_address_t *address)
 {
     const tri_remote_t remote = {.name = tri_peer_name(stream->peer),
                                  .token = address->token,
@@ -180,13 +284,15 @@ static void connect_link(tri_stream_t *stream, const tri_rail_address_t *address
         /* The message lane connects too, because the disconnect and flow control travel there. */
         tri_stream_activate(stream->other_lane);
     }
+    tri_stream_set(stream)->is_dormant = false;
     stream->token = address->token;
     stream->state = TRI_STREAM_CONNECTING;
     stream->context->module->transport->connect(&stream->link, &remote);
 }
 
-static tri_status_t look_up_peer(tri_peer_t *peer, tri_rail_address_t *address)
+tri_status_t tri_stream_look_up(const tri_stream_t *stream, tri_rail_address_t *address)
 {
+    tri_peer_t *peer = stream->peer;
     tri_module_t *module = peer->module;
 
     if (module->component->is_closing) {
@@ -212,13 +318,15 @@ void tri_stream_connect(tri_stream_t *stream)
     tri_assert(TRI_STREAM_IDLE == stream->state && TRI_CALLER_SERVICE != context->caller);
     if (context->failed) {
         tri_stream_fail(stream, "%s", tri_context_failure(context));
+    } else if (tri_set_has_sent_done(tri_stream_set(stream))) {
+        /* The end of the epoch will activate the stream. */
     } else if (0 != context->index) {
         /* A packet can outrun the peer's wireup reply, which will activate the stream. */
         if (NULL != tri_wireup_address(stream)) {
-            connect_link(stream, tri_wireup_address(stream));
+            tri_stream_connect_to(stream, tri_wireup_address(stream));
         }
-    } else if (TRI_OK == look_up_peer(stream->peer, &address)) {
-        connect_link(stream, &address);
+    } else if (TRI_OK == tri_stream_look_up(stream, &address)) {
+        tri_stream_connect_to(stream, &address);
     } else if (tri_stream_has_unposted(stream)) {
         /* The runtime is gone by the time we close, and a packet can outrun its sender's modex
          * data. So with nothing to send, we only try again at the next packet. */
@@ -244,12 +352,46 @@ void tri_stream_log(tri_stream_t *stream)
 void tri_stream_close(tri_stream_t *stream)
 {
     if (!tri_stream_has_ended(stream)) {
-        stream->can_ack = TRI_STREAM_READY == stream->state;
+        stream->can_ack = tri_stream_carries_acks(stream);
         stream->state = TRI_STREAM_CLOSED;
         stream->max_inject = 0;
         atomic_store(&tri_stream_proc(stream)->state, TRI_PROC_CLOSED);
         tri_stream_activate(stream);
     }
+    tri_set_request_review(tri_stream_set(stream));
+}
+
+/* Takes the cause over. It may be NULL. */
+static void keep_first_cause(const tri_stream_t *stream, char *cause)
+{
+    tri_map_t *failures = &stream->context->failures;
+    const tri_name_t name = tri_peer_name(stream->peer);
+    failure_t *failure = NULL;
+
+    if (NULL != cause && NULL == tri_map_find(failures, name)) {
+        failure = malloc(sizeof(*failure));
+    }
+    if (NULL == failure) {
+        free(cause);
+        return;
+    }
+    failure->cause = cause;
+    tri_map_insert(failures, &failure->node, name);
+}
+
+/* One side has removed the other, so nobody needs the link, and the peer may end as it likes. */
+static bool failure_harms_nothing(tri_stream_set_t *set)
+{
+    return set->has_drain && (tri_set_drain(set)->is_for_removal || tri_set_drain(set)->has_stop)
+           && !tri_set_has_work(set);
+}
+
+static void queue_failure_report(tri_stream_t *stream)
+{
+    tri_stream_set(stream)->has_silent_failure = false;
+    stream->has_new_failure = true;
+    stream->context->new_failures++;
+    stream->context->counters.connection_failures++;
 }
 
 static void TRI_PRINTF(2, 0)
@@ -276,12 +418,12 @@ static void TRI_PRINTF(2, 0)
     if (context->module->component->is_closing) {
         return;
     }
-    if (NULL == set->failure) {
-        set->failure = tri_format_cause(format, arguments);
+    keep_first_cause(stream, tri_format_cause(format, arguments));
+    if (failure_harms_nothing(set)) {
+        set->has_silent_failure = true;
+    } else {
+        queue_failure_report(stream);
     }
-    stream->has_new_failure = true;
-    context->new_failures++;
-    context->counters.connection_failures++;
 }
 
 void tri_stream_fail(tri_stream_t *stream, const char *format, ...)
@@ -295,9 +437,9 @@ void tri_stream_fail(tri_stream_t *stream, const char *format, ...)
 
 const char *tri_stream_failure(const tri_stream_t *stream)
 {
-    const char *cause = tri_stream_set(stream)->failure;
+    tri_map_node_t *node = tri_map_find(&stream->context->failures, tri_peer_name(stream->peer));
 
-    return NULL != cause ? cause : "out of memory";
+    return NULL != node ? tri_container_of(node, failure_t, node)->cause : "out of memory";
 }
 
 static void abandon_op(tri_stream_t *stream, tri_op_t *op)
@@ -305,6 +447,9 @@ static void abandon_op(tri_stream_t *stream, tri_op_t *op)
     /* A process that has finalized receives nothing more, so it misses no message. */
     const bool is_harmless = TRI_STREAM_CLOSED == stream->state && !tri_op_is_rma(op);
 
+    if (tri_stream_set(stream)->has_silent_failure && !stream->has_new_failure) {
+        queue_failure_report(stream);
+    }
     tri_op_finish(stream->context, op, is_harmless ? OPAL_SUCCESS : OPAL_ERR_UNREACH);
 }
 
@@ -323,11 +468,23 @@ void tri_stream_abandon_work(tri_stream_t *stream)
 
 /* ---- Calls up from the transport ---- */
 
-tri_link_t *tri_link_accept(tri_worker_t *worker, tri_name_t peer, tri_lane_t lane)
+tri_link_t *tri_link_accept(tri_worker_t *worker, tri_name_t peer, tri_lane_t lane,
+                            tri_epoch_t epoch)
 {
-    tri_stream_t *stream = tri_stream_accept(worker->context, peer, lane);
+    tri_stream_t *stream = find_or_create(worker->context, peer, lane);
 
-    return NULL != stream ? &stream->link : NULL;
+    if (NULL == stream) {
+        tri_context_lacks_memory(worker->context, "a new peer");
+        return NULL;
+    }
+    const tri_stream_set_t *set = tri_stream_set(stream);
+    if (tri_epoch_after(set->epoch, epoch) || (set->is_dormant && tri_stream_has_ended(stream))) {
+        return NULL;
+    }
+    if (epoch == set->epoch) {
+        accept_stream(stream);
+    }
+    return &stream->link;
 }
 
 void tri_link_up(tri_link_t *link)
@@ -335,7 +492,12 @@ void tri_link_up(tri_link_t *link)
     tri_stream_t *stream = tri_stream_of(link);
 
     if (TRI_STREAM_CONNECTING == stream->state) {
-        stream->state = TRI_STREAM_READY;
+        const tri_drain_t *drain = tri_set_drain(tri_stream_set(stream));
+
+        stream->state = NULL != drain && drain->sent_stop ? TRI_STREAM_DRAINING : TRI_STREAM_READY;
+        if (tri_stream_set(stream)->wants_new_epoch) {
+            tri_set_request_review(tri_stream_set(stream));
+        }
         stream->context->counters.connections++;
         tri_stream_activate(stream);
         tri_stream_log(stream);
@@ -346,10 +508,25 @@ void tri_link_up(tri_link_t *link)
     }
 }
 
+/* Returns whether that is expected, because the peer has been told that it may destroy its link. */
+static bool note_link_down(tri_stream_t *stream)
+{
+    tri_stream_set_t *set = tri_stream_set(stream);
+
+    set->down_lanes |= 1U << stream->lane;
+    if (TRI_STREAM_CLOSED == stream->state) {
+        tri_set_request_review(set);
+    }
+    return tri_set_has_sent_done(set) && !tri_stream_has_ended(stream);
+}
+
 void tri_link_failed(tri_link_t *link, const char *format, ...)
 {
     va_list arguments;
 
+    if (note_link_down(tri_stream_of(link))) {
+        return;
+    }
     va_start(arguments, format);
     fail_stream(tri_stream_of(link), format, arguments);
     va_end(arguments);
@@ -363,6 +540,9 @@ void tri_link_lost_packets(tri_link_t *link, const char *cause)
     const bool may_have_finalized = !stream->has_received
                                     && TRI_DEVICE_TCP == stream->context->module->caps.device_type;
 
+    if (tri_set_has_sent_done(tri_stream_set(stream))) {
+        return;
+    }
     if (stream->sent != stream->acked && !may_have_finalized) {
         tri_stream_fail(stream, "%s", cause);
     }
@@ -373,6 +553,9 @@ void tri_link_closed(tri_link_t *link, const char *cause)
 {
     tri_stream_t *stream = tri_stream_of(link);
 
+    if (note_link_down(stream)) {
+        return;
+    }
     if (TRI_STREAM_READY != stream->state || stream->posted > 0 || tri_stream_has_unposted(stream)
         || NULL != stream->last_unacked || tri_rma_am_is_in_flight(stream)
         || stream->context->module->component->is_closing) {
@@ -388,6 +571,16 @@ tri_name_t tri_link_peer(const tri_link_t *link)
 tri_lane_t tri_link_lane(const tri_link_t *link)
 {
     return (tri_lane_t) tri_stream_of(link)->lane;
+}
+
+tri_epoch_t tri_link_epoch(const tri_link_t *link)
+{
+    return tri_stream_set(tri_stream_of(link))->epoch;
+}
+
+bool tri_link_has_ended(const tri_link_t *link)
+{
+    return tri_stream_has_ended(tri_stream_of(link));
 }
 
 tri_link_t *tri_link_other_lane(const tri_link_t *link)

@@ -16,6 +16,7 @@
 typedef enum tri_stream_state {
     TRI_STREAM_IDLE,
     TRI_STREAM_CONNECTING,
+    TRI_STREAM_DRAINING, /* its link is about to be destroyed, so new work waits; see epoch.c */
     TRI_STREAM_READY,
     TRI_STREAM_CLOSED, /* the peer has sent its disconnect */
     TRI_STREAM_FAILED,
@@ -42,6 +43,7 @@ struct tri_stream {
     bool needs_log : 1;       /* it became ready in the service thread, which must not print */
     bool has_fastbox : 1;     /* to send through */
     bool has_new_failure : 1; /* that nobody has been told about */
+    bool needs_review : 1;    /* by tri_set_review */
     tri_context_t *context;
     tri_peer_t *peer;
     uint64_t token; /* the peer's */
@@ -105,12 +107,20 @@ typedef struct tri_keepalive {
 /* A context's streams to one peer. The bulk lane's is made on first use. */
 typedef struct tri_stream_set {
     tri_map_node_t node;
-    char *failure; /* the cause of the first lane to fail */
     tri_keepalive_t keepalive;
     tri_op_t *last_blocked; /* a ring of the messages that wait for the reorder window */
     struct tri_fastbox *fastbox;
     tri_proc_t *proc;
-    tri_stream_t messages; /* last, because it ends in its link */
+    uint32_t pending_replies; /* to atomics that another context performs for the peer */
+    tri_epoch_t epoch;
+    uint8_t down_lanes;   /* a bit for each lane whose link the transport has given up */
+    uint8_t closed_lanes; /* and for each on which no disconnect is still to come */
+    bool is_dormant : 1;  /* its links are gone, and only new work or a new packet makes more */
+    bool wants_new_epoch : 1;
+    bool has_drain : 1;          /* its epoch is ending */
+    bool is_removed : 1;         /* it wants that because the proc was removed */
+    bool has_silent_failure : 1; /* that is reported only if work meets it */
+    tri_stream_t messages;       /* last, because it ends in its link */
 } tri_stream_set_t;
 
 TRI_INLINE tri_stream_t *tri_stream_of(const tri_link_t *link)
@@ -188,6 +198,17 @@ TRI_INLINE void tri_stream_activate(tri_stream_t *stream)
     }
 }
 
+/* Has progress call tri_set_review. */
+TRI_INLINE void tri_set_request_review(tri_stream_set_t *set)
+{
+    set->messages.needs_review = true;
+    tri_stream_activate(&set->messages);
+}
+
+#define TRI_FOR_EACH_LANE(stream, set)                                 \
+    for (tri_stream_t * (stream) = &(set)->messages; NULL != (stream); \
+         (stream) = TRI_LANE_MESSAGES == (stream)->lane ? (stream)->other_lane : NULL)
+
 /* Returns the largest packet that is on its way for certain once injected. */
 TRI_INLINE size_t tri_stream_inject_limit(const tri_stream_t *stream)
 {
@@ -216,21 +237,37 @@ TRI_INLINE void tri_stream_update_max_inject(tri_stream_t *stream)
 
 typedef void (*tri_stream_visit_fn_t)(tri_stream_t *stream, void *argument);
 
-/* Each finds or makes its stream, and returns NULL without memory. Accept is for a peer that
- * reached us first. */
+/* Each finds or makes its stream, and returns NULL without memory. */
 tri_stream_t *tri_stream_to(tri_peer_t *peer, tri_context_t *context, tri_lane_t lane);
 tri_stream_t *tri_stream_on_lane(tri_stream_t *stream, tri_lane_t lane);
 tri_stream_t *tri_stream_to_self(tri_context_t *context);
-tri_stream_t *tri_stream_accept(tri_context_t *context, tri_name_t name, tri_lane_t lane);
+tri_stream_t *tri_stream_of_packet(tri_context_t *context, tri_lane_t lane,
+                                   const tri_packet_header_t *header, size_t length);
 
 /* Returns the message lane's stream, or NULL if there is none yet. */
 tri_stream_t *tri_stream_find(tri_context_t *context, tri_name_t peer);
 
+/* The same, but returns the placeholder in place of NULL. */
+tri_stream_t *tri_stream_find_or_placeholder(tri_context_t *context, tri_name_t peer);
+
 void tri_streams_visit(tri_context_t *context, tri_stream_visit_fn_t visit, void *argument);
 void tri_streams_destroy(tri_context_t *context);
 
+/* Has the transport release both lanes' links, and frees the fast boxes. */
+void tri_set_disconnect(tri_stream_set_t *set);
+
+/* Frees a set that has no links, and to which nothing points but its context's tables. */
+void tri_set_free(tri_stream_set_t *set);
+
+/* Whether anything is queued, or waits for the peer's ack or reply. */
+bool tri_set_has_work(tri_stream_set_t *set);
+
 /* Looks the peer up and asks the transport for a link. */
 void tri_stream_connect(tri_stream_t *stream);
+
+/* The two halves of that, for the first context. */
+tri_status_t tri_stream_look_up(const tri_stream_t *stream, tri_rail_address_t *address);
+void tri_stream_connect_to(tri_stream_t *stream, const tri_rail_address_t *address);
 
 /* Says, if the user has asked for that, that the stream is ready. */
 void tri_stream_log(tri_stream_t *stream);
@@ -248,8 +285,66 @@ void tri_stream_abandon_work(tri_stream_t *stream);
 /* Returns the message lane's stream in a context that the peer may use, or the placeholder. */
 TRI_INLINE tri_stream_t *tri_peer_messages(const tri_peer_t *peer, tri_context_t *context)
 {
-    return 0 == context->index ? peer->messages : tri_stream_find(context, tri_peer_name(peer));
+    return 0 == context->index ? peer->messages
+                               : tri_stream_find_or_placeholder(context, tri_peer_name(peer));
 }
+
+/* ---- epoch.c ---- */
+
+/* The state of a set whose epoch is ending. Few have one, so their context keeps it. */
+typedef struct tri_drain {
+    tri_map_node_t node;
+    bool is_for_removal;
+    bool sent_stop;
+    bool sent_done;
+    bool has_stop; /* these three are the peer's */
+    bool has_done;
+    bool has_next_stop; /* for the next epoch, which the peer has reached first */
+    tri_link_stop_t stop;
+    tri_link_stop_t next_stop;
+    tri_rail_address_t *address; /* for work that is still queued when the runtime has gone */
+} tri_drain_t;
+
+/* Returns NULL if the set has none. */
+tri_drain_t *tri_set_drain(const tri_stream_set_t *set);
+
+/* Asks for both lanes' links to be destroyed once they are idle. New work then makes new ones. */
+void tri_epoch_request_end(tri_stream_set_t *set);
+
+/* Takes the next steps towards that. Call it outside a poll. */
+void tri_epoch_advance(tri_stream_set_t *set);
+void tri_epoch_free_drain(tri_stream_set_t *set);
+
+/* Whether a stream whose epoch is ending lacks an ack for more than its stop and its done. */
+bool tri_epoch_has_unacked_data(const tri_stream_t *stream);
+
+/* Whether the peer may have destroyed its links, so that ours must carry nothing more. */
+TRI_INLINE bool tri_set_has_sent_done(const tri_stream_set_t *set)
+{
+    return set->has_drain && tri_set_drain(set)->sent_done;
+}
+
+/* Whether the link is up, and may still be used for acks. */
+TRI_INLINE bool tri_stream_carries_acks(const tri_stream_t *stream)
+{
+    return TRI_STREAM_READY == stream->state
+           || (TRI_STREAM_DRAINING == stream->state
+               && !tri_set_has_sent_done(tri_stream_set(stream)));
+}
+
+/* ---- release.c ---- */
+
+/* Releases the module's streams to a proc that has been removed, in later progress calls. Hold no
+ * lock. */
+void tri_release_start(tri_module_t *module, tri_name_t name);
+
+/* Ends the epoch, destroys the links and frees the set, as far as each is due and safe. Returns
+ * whether it has freed the set. */
+TRI_COLD bool tri_set_review(tri_stream_set_t *set);
+
+/* Gives a new set the numbers of the one that was freed before it, if any. */
+tri_status_t tri_set_restore(tri_stream_set_t *set);
+void tri_released_sets_destroy(tri_context_t *context);
 
 /* ---- wireup.c ---- */
 
@@ -259,6 +354,7 @@ void tri_wireup_start(tri_peer_t *peer, unsigned index);
 /* Returns the address of the peer's context of the same index, or NULL until the peer has sent it.
  */
 const tri_rail_address_t *tri_wireup_address(const tri_stream_t *stream);
+void tri_wireup_forget(const tri_stream_t *stream);
 void tri_wireup_destroy(tri_context_t *context);
 
 /* ---- keepalive.c ---- */
@@ -268,6 +364,7 @@ enum { TRI_DETECTOR_POLLS = 16 };
 
 /* Starts to watch the peer of a stream on the message lane. */
 void tri_detector_watch(tri_stream_t *stream, const tri_rail_address_t *address);
+void tri_detector_unwatch(tri_stream_t *stream);
 void tri_detector_run(tri_context_t *context);
 void tri_detector_destroy(tri_detector_t *detector);
 

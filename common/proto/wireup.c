@@ -30,6 +30,19 @@ static void free_address(tri_map_node_t *node, TRI_UNUSED void *argument)
     free(tri_container_of(node, remote_address_t, node));
 }
 
+void tri_wireup_forget(const tri_stream_t *stream)
+{
+    tri_context_t *context = stream->context;
+    tri_map_node_t *node = tri_map_find(&context->remote_addresses, tri_peer_name(stream->peer));
+
+    if (NULL != node) {
+        context->counters.memory -= offsetof(remote_address_t, address.bytes)
+                                    + tri_wireup_address(stream)->length;
+        tri_map_remove(&context->remote_addresses, node);
+        free_address(node, NULL);
+    }
+}
+
 void tri_wireup_destroy(tri_context_t *context)
 {
     tri_map_clear(&context->remote_addresses, free_address, NULL);
@@ -83,7 +96,7 @@ void tri_wireup_take_ping(tri_stream_t *stream, const tri_record_header_t *recor
 {
     if (PING_REQUEST == record->tag) {
         send_ping(stream, PING_REPLY);
-    } else if (TRI_STREAM_READY == stream->state) {
+    } else if (!tri_stream_has_ended(stream) && NULL != tri_wireup_address(stream)) {
         stream->is_wired_up = true;
         atomic_fetch_or(&stream->peer->wired_up, (uint16_t) (1U << stream->context->index));
     }

@@ -48,6 +48,30 @@ static inline void tri_poll_set_add(tri_poll_set_t *set, tri_poll_member_t *memb
     tri_poll_set_place(set, member, now);
 }
 
+/* Takes a member off the list if it is there. Returns the last member that stays, or NULL. */
+static inline tri_poll_member_t *tri_poll_list_remove(tri_poll_member_t **at,
+                                                      const tri_poll_member_t *member)
+{
+    tri_poll_member_t *last = NULL;
+
+    while (NULL != *at) {
+        if (member == *at) {
+            *at = member->next;
+        } else {
+            last = *at;
+            at = &last->next;
+        }
+    }
+    return last;
+}
+
+static inline void tri_poll_set_remove(tri_poll_set_t *set, const tri_poll_member_t *member)
+{
+    (void) tri_poll_list_remove(&set->busy, member);
+    set->last_idle = tri_poll_list_remove(&set->idle, member);
+    set->count--;
+}
+
 TRI_INLINE int tri_poll_set_poll(tri_poll_set_t *set, uint32_t now, tri_poll_fn_t poll_member)
 {
     tri_poll_member_t *member;

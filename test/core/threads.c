@@ -97,6 +97,15 @@ static void *send_thousands(TRI_UNUSED void *argument)
     return NULL;
 }
 
+/* Rank 1 releases its streams to rank 0 soon after that. */
+static bool has_seen_disconnect(void)
+{
+    const tri_stream_t *stream = endpoint_of(1, 0)->messages;
+
+    return TRI_STREAM_CLOSED == stream->state
+           || 1 == tri_module_of(btl_of(1))->context->released_sets.count;
+}
+
 /* The calling thread has the first context, and the next thread to come gets the second. */
 static void open_two_contexts(const memory_config_t *config)
 {
@@ -223,8 +232,7 @@ TEST(goodbye_in_the_first_context_comes_last)
     memory_poll_hook = answer_unevenly;
     btl_of(0)->btl_finalize(btl_of(0));
     memory_poll_hook = NULL;
-    CHECK(TRI_STREAM_CLOSED == endpoint_of(1, 0)->messages->state
-          && traffic.arrived == traffic.sent);
+    CHECK(has_seen_disconnect() && traffic.arrived == traffic.sent);
     finish();
 }
 
@@ -247,7 +255,7 @@ TEST(finalize_ends_once_the_first_context_has_its_answer)
     memory_poll_hook = answer_in_the_first_alone;
     btl_of(0)->btl_finalize(btl_of(0));
     memory_poll_hook = NULL;
-    CHECK(TRI_STREAM_CLOSED == endpoint_of(1, 0)->messages->state && 0 == world.ranks[0].shown);
+    CHECK(has_seen_disconnect() && 0 == world.ranks[0].shown);
     PROGRESS_UNTIL(traffic.arrived == traffic.sent);
     finish();
 }

@@ -353,6 +353,8 @@ static void seed_messages(uint8_t form)
     seed_record(0, TRI_RECORD_SKIP, 3, "", 0);
     ((tri_packet_header_t *) batch.bytes)->sequence = 1024;
     seed_frame(0, batch.bytes, batch.length);
+    seed_record(0, TRI_RECORD_LINK_STOP, 0, &(tri_link_stop_t){0}, sizeof(tri_link_stop_t));
+    seed_record(0, TRI_RECORD_LINK_DONE, 0, "", 0);
     seed_record(0, TRI_RECORD_DISCONNECT, 0, "", 0);
     seed_save("messages");
 }

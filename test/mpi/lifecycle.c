@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <dlfcn.h>
 #include <malloc.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
@@ -224,6 +225,95 @@ MPI_TEST(spawn)
         (is_parent ? receive_pattern : send_pattern)(size, size + 1, ranks - 1 - rank, others);
     }
     MPI_Comm_disconnect(&others);
+}
+
+enum { WARM_UP_SPAWNS = 2, COUNTED_SPAWNS = 2, BYTES_FOR_A_PAST_PEER = 160 };
+
+typedef struct holdings {
+    int64_t memory;
+    int64_t queue_pairs;
+} holdings_t;
+
+/* Those of this process, on all devices. */
+static int64_t count_queue_pairs(void)
+{
+    char line[512];
+    char owner[32];
+    int64_t count = 0;
+
+    if (0 != access("/sys/class/infiniband", F_OK)) {
+        return 0;
+    }
+    snprintf(owner, sizeof(owner), " pid %d ", (int) getpid());
+    FILE *list = popen("rdma resource show qp", "r"); /* NOLINT(cert-env33-c): a fixed command */
+    CHECK(NULL != list);
+    while (NULL != fgets(line, sizeof(line), list)) {
+        if (NULL != strstr(line, "type RC") && NULL != strstr(line, owner)) {
+            count++;
+        }
+    }
+    pclose(list);
+    return count;
+}
+
+static void talk_and_disconnect(MPI_Comm other, bool is_parent)
+{
+    for (uint64_t round = 0; round <= 40; round++) {
+        const size_t size = round < 40 ? 8 : 256 * KIB;
+
+        (is_parent ? send_pattern : receive_pattern)(size, round, 0, other);
+        (is_parent ? receive_pattern : send_pattern)(size, round + 1, 0, other);
+    }
+    MPI_Comm_disconnect(&other);
+}
+
+static void progress_for(double seconds)
+{
+    int flag;
+
+    for (const double start = MPI_Wtime(); MPI_Wtime() - start < seconds; usleep(100)) {
+        MPI_Iprobe(0, 0, MPI_COMM_SELF, &flag, MPI_STATUS_IGNORE);
+    }
+}
+
+/* Each child, on the same host, finalizes while the parent is in MPI. */
+static holdings_t spawn_in_turn(int count)
+{
+    for (int i = 0; i < count; i++) {
+        MPI_Comm child;
+        int pid;
+
+        MPI_Comm_spawn(job_argv[0], job_argv + 1, 1, MPI_INFO_NULL, 0, MPI_COMM_SELF, &child,
+                       MPI_ERRCODES_IGNORE);
+        MPI_Recv(&pid, 1, MPI_INT, 0, 1, child, MPI_STATUS_IGNORE);
+        talk_and_disconnect(child, true);
+        while (0 == kill(pid, 0)) {
+            progress_for(0.1);
+        }
+    }
+    /* On Soft-RoCE, btl_uct keeps an endpoint for a second longer. */
+    progress_for(1.5);
+    return (holdings_t){(int64_t) counter_read("memory"), count_queue_pairs()};
+}
+
+MPI_TEST(spawns_leave_nothing_behind)
+{
+    MPI_Comm parent;
+
+    MPI_Comm_get_parent(&parent);
+    if (MPI_COMM_NULL != parent) {
+        MPI_Send(&(int){getpid()}, 1, MPI_INT, 0, 1, parent);
+        talk_and_disconnect(parent, false);
+        return;
+    }
+    const holdings_t before = spawn_in_turn(WARM_UP_SPAWNS);
+    const holdings_t after = spawn_in_turn(COUNTED_SPAWNS);
+
+    printf("over %d spawns: memory %+lld, queue pairs %+lld\n", COUNTED_SPAWNS,
+           (long long) (after.memory - before.memory),
+           (long long) (after.queue_pairs - before.queue_pairs));
+    CHECK(after.memory - before.memory <= (int64_t) COUNTED_SPAWNS * BYTES_FOR_A_PAST_PEER);
+    CHECK(after.queue_pairs <= before.queue_pairs);
 }
 
 #ifdef MPI_SESSION_NULL

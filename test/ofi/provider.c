@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 
 #include "../../btl_ofi/btl_ofi.h"
-#include "../sim/traffic.h"
+#include "../sim/links.h"
 
 static tri_ofi_params_t params;
 
@@ -38,6 +38,39 @@ TEST(random_traffic_with_plain_calls_and_one_buffer)
     params.num_cq_read = 1;
     world_start_all(tri_ofi_open_modules, &params);
     run_random_traffic(3000);
+}
+
+/* shm keeps the entry of a peer that lives. */
+static bool has_no_address(unsigned rank)
+{
+    const tri_stream_set_t *set = set_of(rank, 1 - rank);
+
+    return NULL == set || TRI_DEVICE_MEMORY == tri_module_of(btl_of(rank))->caps.device_type
+           || !((const tri_ofi_link_t *) &set->messages.link)->has_entry;
+}
+
+TEST(links_are_replaced_in_random_traffic)
+{
+    uint64_t seed = test_setting("TEST_SEED", 1);
+
+    start(3);
+    replace_links_in_traffic(&seed, 60);
+    CHECK(counters_of(0).connections > 4);
+    traffic_end();
+}
+
+TEST(ranks_part_and_meet_again)
+{
+    start(2);
+    part_and_meet_again(8, has_no_address);
+    traffic_end();
+}
+
+TEST(peers_that_finalize_are_released)
+{
+    start(3);
+    outlive_peers(has_no_address);
+    traffic_end();
 }
 
 /* One sender stalls in the middle of a large packet while another's small ones fill the buffer. */

@@ -4,6 +4,8 @@
 
 #include <unistd.h>
 
+#include "../sim/links.h"
+
 tri_ib_params_t params;
 
 void prepare(unsigned size)
@@ -73,6 +75,49 @@ TEST(crossed_connects_settle_on_one_link)
         cross_connects();
         world_destroy();
     }
+}
+
+/* Each lane has had one QP at a time, so it must have room for just one. */
+static bool has_no_qp(unsigned rank)
+{
+    tri_ib_context_t *context = context_of(rank);
+    size_t held = context->qps_by_number.count + context->rings.count;
+
+    pthread_mutex_lock(&context->setup_lock);
+    for (size_t i = 0; i < TRI_IB_LANES; i++) {
+        const tri_ib_lane_t *lane = &context->lanes[i];
+        const tri_ib_cq_group_t *group = lane->newest;
+
+        CHECK(NULL != group && 1 == group->ordinal && 1 == group->qps);
+        held += lane->qps.count + lane->old_qps.count + group->sends + group->shared_issued
+                + group->advance_credits;
+    }
+    pthread_mutex_unlock(&context->setup_lock);
+    return 0 == held;
+}
+
+TEST(links_are_replaced_in_random_traffic)
+{
+    uint64_t seed = test_setting("TEST_SEED", 1);
+
+    start(3);
+    replace_links_in_traffic(&seed, 40);
+    CHECK(counters_of(0).connections > 4);
+    traffic_end();
+}
+
+TEST(ranks_part_and_meet_again)
+{
+    start(2);
+    part_and_meet_again(8, has_no_qp);
+    traffic_end();
+}
+
+TEST(peers_that_finalize_are_released)
+{
+    start(3);
+    outlive_peers(has_no_qp);
+    traffic_end();
 }
 
 #define PROGRESS_ALONE_UNTIL(rank, condition)                       \

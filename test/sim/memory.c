@@ -16,11 +16,21 @@ typedef struct path {
     unsigned from_rank;
     unsigned to_rank;
     tri_lane_t lane;
+    tri_epoch_t epoch;
+    atomic_bool is_closed;
     atomic_size_t in_transit;
     size_t staged;
 } path_t;
 
-typedef enum event_kind { PACKET, STAGED_PACKET, SEND_DONE, RMA, ATOMIC, CONNECTED } event_kind_t;
+typedef enum event_kind {
+    PACKET,
+    STAGED_PACKET,
+    SEND_DONE,
+    RMA,
+    ATOMIC,
+    CONNECTED,
+    RESET
+} event_kind_t;
 
 typedef struct occurrence {
     struct occurrence *next;
@@ -79,6 +89,7 @@ void (*memory_poll_hook)(tri_context_t *context);
 bool (*memory_stall_hook)(const tri_context_t *receiver, tri_lane_t lane);
 
 atomic_size_t memory_device_atomics;
+atomic_size_t memory_links;
 
 /* Of the two lists, and of the devices' atomics. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -152,7 +163,9 @@ static void connect_to(tri_link_t *link, const tri_remote_t *remote)
     path->from_rank = context_of(link)->port->rank;
     path->to_rank = path->to->rank;
     path->lane = tri_link_lane(link);
+    path->epoch = tri_link_epoch(link);
     ((link_t *) link)->path = path;
+    memory_links++;
     pthread_mutex_lock(&lock);
     path->next = paths;
     paths = path;
@@ -168,11 +181,31 @@ static void connect_to(tri_link_t *link, const tri_remote_t *remote)
     queue_own(link, event);
 }
 
+static void disconnect(tri_link_t *link)
+{
+    const module_t *module = module_of(link);
+    path_t *path = ((link_t *) link)->path;
+
+    if (NULL == path) {
+        return;
+    }
+    if (!module->stopped) {
+        CHECK(0 == tri_link_posted_requests(link) && !link->worker->context->polling);
+        path->is_closed = true;
+    }
+    if (!module->stopped && module->config->resets_links) {
+        queue(path->to, new_event(RESET, link, NULL, 0));
+    }
+    ((link_t *) link)->path = NULL;
+    memory_links--;
+}
+
 static tri_status_t admit(tri_link_t *link)
 {
     module_t *module = module_of(link);
 
-    CHECK(tri_link_is_up(link) || TRI_STREAM_CLOSED == tri_stream_of(link)->state);
+    CHECK(tri_stream_carries_acks(tri_stream_of(link))
+          || TRI_STREAM_CLOSED == tri_stream_of(link)->state);
     CHECK(!module->stopped);
     if (is_cut(((link_t *) link)->path)) {
         tri_link_failed(link, "the link was cut");
@@ -354,16 +387,44 @@ static bool lands_despite_the_cut(const event_t *event)
            && random_below(&context_of(event->link)->random, 2);
 }
 
+static void handle_reset(tri_worker_t *context, const path_t *from)
+{
+    const tri_name_t self = context->device->component->runtime->self;
+    tri_stream_t *stream = tri_stream_find(context->context,
+                                           self - tri_name_rank(self) + from->from_rank);
+
+    if (NULL != stream && TRI_LANE_BULK == from->lane) {
+        stream = stream->other_lane;
+    }
+    if (NULL != stream && NULL != ((link_t *) &stream->link)->path
+        && from->epoch == tri_link_epoch(&stream->link)) {
+        tri_link_closed(&stream->link, "reset");
+    }
+}
+
 static void handle(tri_worker_t *context, event_t *event)
 {
     const bool cut = is_cut(event->path);
 
     note_in_history((context_t *) context, event);
+    if (RESET == event->kind) {
+        handle_reset(context, event->path);
+        return;
+    }
+    if (event->path->is_closed
+        && (CONNECTED == event->kind || ((module_t *) context->device)->config->resets_links)) {
+        return;
+    }
     if (PACKET == event->kind) {
         /* The receiver of a cut link learns of it as a reset connection would tell it. */
         if (cut) {
             const tri_name_t source = ((tri_packet_header_t *) event->bytes)->source;
-            tri_link_failed(tri_link_accept(context, source, event->path->lane), "reset");
+            tri_link_t *link = tri_link_accept(context, source, event->path->lane,
+                                               event->path->epoch);
+
+            if (NULL != link) {
+                tri_link_failed(link, "reset");
+            }
         } else {
             tri_packet_arrived(context, event->path->lane, event->bytes, event->length);
         }
@@ -567,6 +628,7 @@ static void detach(TRI_UNUSED tri_worker_t *context, tri_shared_t *shared)
 static const tri_transport_t transport = {
     .link_size = sizeof(link_t),
     .connect = connect_to,
+    .disconnect = disconnect,
     .inject = inject,
     .send = send_packet,
     .put = post_rma,

@@ -24,6 +24,7 @@ typedef struct memory_config {
     unsigned refuse_percent;   /* of posts */
     unsigned repeat_percent;   /* of packets, which then arrive twice */
     bool reorder;
+    bool resets_links;  /* a disconnect loses what is in flight, and closes the peer's link */
     bool loses_answers; /* a put, get or atomic that a cut fails may have taken effect */
     bool rdma;
     bool put_only; /* and with no keys, as UCT's TCP has it */
@@ -58,6 +59,9 @@ uint64_t memory_history(const tri_context_t *context);
 
 /* Atomics that the devices have performed. */
 extern atomic_size_t memory_device_atomics;
+
+/* Links that have been connected and not disconnected. */
+extern atomic_size_t memory_links;
 
 /* Called at the start of each poll, with none of the transport's own locks held. */
 extern void (*memory_poll_hook)(tri_context_t *context);

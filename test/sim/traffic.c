@@ -125,6 +125,21 @@ tri_peer_t *endpoint_of(unsigned from, unsigned to)
     return endpoint_on(from, to, 0);
 }
 
+void remove_endpoint(unsigned from, unsigned to)
+{
+    CHECK(from < CACHED_RANKS && to < CACHED_RANKS);
+    for (unsigned rail = 0; rail < RAILS; rail++) {
+        tri_peer_t **endpoint = &endpoints[from][to][rail];
+
+        if (NULL != *endpoint) {
+            mca_btl_base_module_t *btl = btl_on(from, rail);
+
+            CHECK_EQUAL(btl->btl_del_procs(btl, 1, NULL, endpoint), OPAL_SUCCESS);
+            *endpoint = NULL;
+        }
+    }
+}
+
 static void complete(message_t *message, int status)
 {
     /* The buffer is the user's again. */

@@ -67,6 +67,9 @@ void traffic_end(void);
 /* Adds the peer the first time. */
 tri_peer_t *endpoint_of(unsigned from, unsigned to);
 
+/* Calls del_procs on each rail on which the peer has been added. */
+void remove_endpoint(unsigned from, unsigned to);
+
 message_t *send_message(unsigned from, unsigned to, size_t size, send_way_t way, uint8_t tag);
 
 /* An eager message, as MPI_Isend would send it. */

@@ -87,6 +87,8 @@ def cases_on(build, transport):
     # Across hosts, spawning fails in the runtime of both of Debian's builds, before any BTL.
     one_host = replace(transport, place=replace(transport.place, spread=False))
     yield "spawn", partial(build.job, case="spawn", transport=one_host, spawned=2)
+    if build.full or not (transport.place.layout and transport.place.spread):
+        yield "spawns_leave_nothing_behind", partial(build.job, case="spawns_leave_nothing_behind", transport=one_host, ranks=1, spawned=4)
     if build.series >= 5:
         yield "sessions", partial(job, case="sessions")
     again = partial(repeated, build, transport)

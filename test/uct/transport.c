@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "../../btl_uct/btl_uct.h"
-#include "../sim/traffic.h"
+#include "../sim/links.h"
 #include "opal/mca/common/trident/btl/btl.h"
 
 #include <ucm/api/ucm.h>
@@ -50,6 +50,35 @@ TEST(crossed_connects_make_one_endpoint_a_peer)
     for (unsigned rank = 0; rank < world.size; rank++) {
         CHECK_EQUAL(module_of(rank)->first.links_by_ep.count, world.size - 1);
     }
+    traffic_end();
+}
+
+static bool has_no_endpoint(unsigned rank)
+{
+    return 0 == module_of(rank)->first.links_by_ep.count && NULL == module_of(rank)->first.idle_eps;
+}
+
+TEST(links_are_replaced_in_random_traffic)
+{
+    uint64_t seed = test_setting("TEST_SEED", 1);
+
+    start(3);
+    replace_links_in_traffic(&seed, 60);
+    CHECK(counters_of(0).connections > 4);
+    traffic_end();
+}
+
+TEST(ranks_part_and_meet_again)
+{
+    start(2);
+    part_and_meet_again(8, has_no_endpoint);
+    traffic_end();
+}
+
+TEST(peers_that_finalize_are_released)
+{
+    start(3);
+    outlive_peers(has_no_endpoint);
     traffic_end();
 }
 
