@@ -4,6 +4,11 @@
 
 #include "fastbox.h"
 
+TRI_INLINE const tri_record_header_t *first_record(const tri_packet_header_t *header)
+{
+    return (const tri_record_header_t *) (header + 1);
+}
+
 TRI_INLINE const tri_record_header_t *next_record(const tri_record_header_t *record)
 {
     return (const tri_record_header_t *) ((const char *) (record + 1)
@@ -61,13 +66,25 @@ TRI_INLINE bool record_is_valid(const tri_module_t *module, const tri_record_hea
            && handlers[record->kind].is_valid(module, record);
 }
 
+/* Whether the packet is one eager message and its padding, as most are. */
+TRI_INLINE bool packet_is_simple(const tri_packet_header_t *header, size_t length)
+{
+    const tri_record_header_t *record = first_record(header);
+
+    return length >= TRI_PACKET_OVERHEAD && record_is_eager(record)
+           && (uint64_t) length - TRI_PACKET_OVERHEAD - record->length < TRI_WIRE_ALIGN;
+}
+
 TRI_INLINE bool packet_is_valid(const tri_module_t *module, const tri_packet_header_t *header,
-                                size_t length)
+                                size_t length, bool is_simple)
 {
     if (length > module->caps.max_packet || 0 != length % TRI_WIRE_ALIGN) {
         return false;
     }
-    const tri_record_header_t *record = (const tri_record_header_t *) (header + 1);
+    if (tri_likely(is_simple)) {
+        return true;
+    }
+    const tri_record_header_t *record = first_record(header);
     for (size_t left = length - sizeof(*header); left > 0; record = next_record(record)) {
         left -= sizeof(*record);
         if (record->length > left || !record_is_valid(module, record)) {
@@ -200,7 +217,7 @@ void tri_deferred_destroy(tri_deferred_t *deferred)
     }
 }
 
-static void handle_or_defer(tri_stream_t *stream, const tri_record_header_t *record)
+static TRI_NOINLINE void handle_or_defer(tri_stream_t *stream, const tri_record_header_t *record)
 {
     if (TRI_CALLER_SERVICE != stream->context->caller) {
         handlers[record->kind].handle(stream, record);
@@ -212,23 +229,38 @@ static void handle_or_defer(tri_stream_t *stream, const tri_record_header_t *rec
     }
 }
 
-/* Dispatches any record but an eager message. */
-static TRI_NOINLINE void dispatch_other(tri_stream_t *stream, const tri_record_header_t *record)
+/* With its tag a constant, an eager message is spared every test of the tag. */
+TRI_INLINE void deliver_eager(tri_context_t *context, tri_stream_t *stream,
+                              const tri_record_header_t *record, tri_delivered_t *delivered)
 {
+    tri_deliver(context, stream, TRI_TAG_MATCH, record->position, record + 1, record->length,
+                delivered);
+}
+
+static TRI_NOINLINE void dispatch_records(tri_context_t *context, tri_stream_t *stream,
+                                          const tri_packet_header_t *header, size_t length)
+{
+    const char *end = (const char *) header + length;
     tri_delivered_t delivered = {0};
 
-    if (TRI_RECORD_MESSAGE != record->kind) {
-        handle_or_defer(stream, record);
-        return;
+    for (const tri_record_header_t *record = first_record(header); (const char *) record != end;
+         record = next_record(record)) {
+        if (tri_likely(record_is_eager(record))) {
+            deliver_eager(context, stream, record, &delivered);
+        } else if (TRI_RECORD_MESSAGE == record->kind) {
+            tri_deliver(context, stream, record->tag, record->position, record + 1, record->length,
+                        &delivered);
+        } else {
+            handle_or_defer(stream, record);
+        }
     }
-    tri_deliver(stream->context, stream, record->tag, record->position, record + 1, record->length,
-                &delivered);
     tri_delivered_flush(&delivered, stream);
 }
 
 /* Returns the stream of a packet that is whole and has our token, or NULL. */
 TRI_INLINE tri_stream_t *check_packet(tri_context_t *context, tri_lane_t lane,
-                                      const tri_packet_header_t *header, size_t length)
+                                      const tri_packet_header_t *header, size_t length,
+                                      bool is_simple)
 {
     if (tri_unlikely(length < sizeof(*header) || header->token != context->token)) {
         context->counters.packets_dropped++;
@@ -240,7 +272,7 @@ TRI_INLINE tri_stream_t *check_packet(tri_context_t *context, tri_lane_t lane,
         return NULL;
     }
     /* The sender is a peer, and would wait for ever for what the packet held. */
-    if (tri_unlikely(!packet_is_valid(context->module, header, length))) {
+    if (tri_unlikely(!packet_is_valid(context->module, header, length, is_simple))) {
         context->counters.packets_dropped++;
         tri_stream_fail(
             stream,
@@ -255,7 +287,8 @@ TRI_INLINE tri_stream_t *check_packet(tri_context_t *context, tri_lane_t lane,
 TRI_INLINE void accept_packet(tri_context_t *context, tri_lane_t lane,
                               const tri_packet_header_t *header, size_t length)
 {
-    tri_stream_t *stream = check_packet(context, lane, header, length);
+    const bool is_simple = packet_is_simple(header, length);
+    tri_stream_t *stream = check_packet(context, lane, header, length, is_simple);
 
     if (tri_unlikely(NULL == stream)) {
         return;
@@ -274,18 +307,14 @@ TRI_INLINE void accept_packet(tri_context_t *context, tri_lane_t lane,
     context->counters.packets_received++;
     context->counters.bytes_received += length;
 
-    const char *end = (const char *) header + length;
-    tri_delivered_t delivered = {0};
-    for (const tri_record_header_t *record = (const tri_record_header_t *) (header + 1);
-         (const char *) record != end; record = next_record(record)) {
-        if (tri_likely(record_is_eager(record))) {
-            tri_deliver(context, stream, TRI_TAG_MATCH, record->position, record + 1,
-                        record->length, &delivered);
-        } else {
-            dispatch_other(stream, record);
-        }
+    if (tri_likely(is_simple)) {
+        tri_delivered_t delivered = {0};
+
+        deliver_eager(context, stream, first_record(header), &delivered);
+        tri_delivered_flush(&delivered, stream);
+    } else if (length > sizeof(*header)) {
+        dispatch_records(context, stream, header, length);
     }
-    tri_delivered_flush(&delivered, stream);
 }
 
 /* Polls never nest, so one buffer serves. */
