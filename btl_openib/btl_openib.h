@@ -492,8 +492,8 @@ static inline const char *tri_ib_failure_of(const tri_ib_qp_t *qp)
 /* Returns the largest MTU that the port and the parameters allow, as an enum ibv_mtu. */
 static inline uint8_t tri_ib_mtu(const tri_ib_module_t *module)
 {
-    const size_t wish = 0 != module->params.mtu ? module->params.mtu : IBV_MTU_4096;
-    return (uint8_t) tri_min(wish, module->port.attributes.active_mtu);
+    const size_t wanted = 0 != module->params.mtu ? module->params.mtu : IBV_MTU_4096;
+    return (uint8_t) tri_min(wanted, module->port.attributes.active_mtu);
 }
 
 static inline bool tri_ib_is_infiniband(const tri_ib_port_t *port)

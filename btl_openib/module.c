@@ -180,7 +180,7 @@ static tri_status_t module_budget_memory(tri_component_t *component, tri_ib_modu
 #define EAGER_LIMIT_IWARP (33 * TRI_KIB)
 
 enum {
-    INLINE_WISH = 256,
+    INLINE_WANTED = 256,
     INLINE_STEP = 16,
     READS_MAX = 16,
 };
@@ -310,8 +310,8 @@ static void describe_limits(tri_caps_t *caps, const tri_ib_module_t *module)
 /* No device attribute gives the inline size, so try smaller sizes until a QP can be created. */
 static tri_status_t module_probe_inline(tri_ib_module_t *module, tri_ib_error_t *error)
 {
-    const int wish = module->params.max_inline_data < 0 ? INLINE_WISH
-                                                        : module->params.max_inline_data;
+    const int wanted = module->params.max_inline_data < 0 ? INLINE_WANTED
+                                                          : module->params.max_inline_data;
     struct ibv_cq *cq = ibv_create_cq(module->port.verbs, 2, NULL, NULL, 0);
     struct ibv_qp *handle = NULL;
     tri_status_t status = TRI_OK;
@@ -320,7 +320,7 @@ static tri_status_t module_probe_inline(tri_ib_module_t *module, tri_ib_error_t 
         return tri_ib_error_set(error, "ibv_create_cq", errno);
     }
     module->can_resize_cq = 0 == ibv_resize_cq(cq, 2 * cq->cqe);
-    for (int size = wish; NULL == handle && size > -INLINE_STEP; size -= INLINE_STEP) {
+    for (int size = wanted; NULL == handle && size > -INLINE_STEP; size -= INLINE_STEP) {
         module->max_inline = size > 0 ? (uint32_t) size : 0;
         struct ibv_qp_init_attr attributes = {.send_cq = cq,
                                               .recv_cq = cq,
@@ -372,8 +372,8 @@ static void module_report_error(tri_component_t *component, const tri_ib_module_
 /* A write to a ring raises no event that could wake a progress thread, so that disables rings. */
 static size_t rings_allowed(const tri_ib_module_t *module)
 {
-    const int wish = module->params.use_eager_rdma;
-    const bool is_wanted = wish < 0 ? tri_ib_is_siw(&module->port) : wish > 0;
+    const int wanted = module->params.use_eager_rdma;
+    const bool is_wanted = wanted < 0 ? tri_ib_is_siw(&module->port) : wanted > 0;
 
     return is_wanted && !module->has_progress_thread ? module->params.max_eager_rdma : 0;
 }

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Shared memory for the core's inboxes. Where there is none, packets serve, so UCX must not print.
+/* Shared memory for the core's fast boxes. Where there is none, packets serve, so UCX must not
+ * print.
  */
 #include "btl_uct.h"
 
@@ -26,7 +27,8 @@ bool tri_uct_share(tri_worker_t *core, size_t size, tri_shared_t *shared,
     const bool is_allocated = NULL != memory
                               && UCS_OK
                                      == uct_iface_mem_alloc(iface->handle, size,
-                                                            UCT_MD_MEM_ACCESS_ALL, "inbox", memory);
+                                                            UCT_MD_MEM_ACCESS_ALL, "fast box",
+                                                            memory);
     const bool has_key = is_allocated && UCS_OK == uct_md_mkey_pack(iface->md, memory->memh, key);
     tri_uct_log_catch(NULL);
 
