@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Opens and closes a module's contexts, in each endpoint mode. */
 #include <errno.h>
-#include <unistd.h>
 
 #include "btl_ofi.h"
 
@@ -75,36 +74,32 @@ static void set_source_port(const tri_ofi_module_t *module, uint16_t port)
 }
 
 /* Has the next endpoint listen within port_range, unless the user has given the provider a range. A
- * provider reads its own variables only once, perhaps before we are loaded. Sets *reservation, to
- * -1 if there is none. */
-static tri_status_t port_reserve(const tri_ofi_module_t *module, int *reservation,
+ * provider reads its own variables only once, perhaps before we are loaded. */
+static tri_status_t port_reserve(const tri_ofi_module_t *module, tri_port_t *port,
                                  tri_ofi_error_t *error)
 {
     const tri_caps_t *caps = &module->core.caps;
-    uint16_t first;
-    uint16_t last;
-    uint16_t port;
 
-    *reservation = -1;
+    *port = (tri_port_t){.lock = -1};
     if (TRI_DEVICE_TCP != caps->device_type || 0 == caps->ip.version
-        || !tri_port_range(module->core.component, &first, &last)
         || NULL != getenv("FI_TCP_PORT_LOW_RANGE") || NULL != getenv("FI_NET_PORT_LOW_RANGE")) {
         return TRI_OK;
     }
-    *reservation = tri_port_reserve(module->core.component, &caps->ip, &port);
-    if (*reservation < 0) {
+    if (TRI_OK != tri_port_reserve(module->core.component, &caps->ip, true, port)) {
         return tri_ofi_check(error, "finding a free TCP port", -errno);
     }
-    set_source_port(module, port);
+    if (0 != port->number) {
+        set_source_port(module, port->number);
+    }
     return TRI_OK;
 }
 
-static void port_release(const tri_ofi_module_t *module, int reservation)
+static void port_release(const tri_ofi_module_t *module, tri_port_t *port)
 {
-    if (reservation >= 0) {
+    if (0 != port->number) {
         set_source_port(module, 0);
-        close(reservation);
     }
+    tri_port_release(port);
 }
 
 static tri_status_t context_open_ep(const tri_ofi_module_t *module, tri_ofi_context_t *context,
@@ -192,12 +187,12 @@ tri_status_t tri_ofi_context_create(tri_ofi_module_t *module, unsigned index,
     if (TRI_OK != context_open_cq(module, context, error)) {
         return TRI_FAILED;
     }
-    int reservation = -1;
+    tri_port_t port = {.lock = -1};
     tri_status_t status;
     if (is_scalable(module)) {
         status = context_open_tx_rx(module, context, (int) index, error);
     } else {
-        status = port_reserve(module, &reservation, error);
+        status = port_reserve(module, &port, error);
         if (TRI_OK == status) {
             status = context_open_ep(module, context, error);
         }
@@ -205,7 +200,7 @@ tri_status_t tri_ofi_context_create(tri_ofi_module_t *module, unsigned index,
     if (TRI_OK == status) {
         status = context_enable(module, context, error);
     }
-    port_release(module, reservation);
+    port_release(module, &port);
     return status;
 }
 
@@ -339,12 +334,12 @@ static tri_status_t scalable_ep_open(tri_ofi_module_t *module, tri_ofi_error_t *
     if (TRI_OK != av_open(module, &module->scalable_av, error)) {
         return TRI_FAILED;
     }
-    int reservation;
-    if (TRI_OK != port_reserve(module, &reservation, error)) {
+    tri_port_t port;
+    if (TRI_OK != port_reserve(module, &port, error)) {
         return TRI_FAILED;
     }
     int rc = fi_scalable_ep(module->domain, module->info, &module->scalable, NULL);
-    port_release(module, reservation);
+    port_release(module, &port);
     if (0 != rc) {
         return tri_ofi_check(error, "fi_scalable_ep", rc);
     }

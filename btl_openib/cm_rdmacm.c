@@ -72,14 +72,26 @@ tri_status_t tri_ib_rdmacm_listen(tri_ib_context_t *context, tri_ib_address_t *a
         return tri_ib_error_set(error, "rdma_create_event_channel", errno);
     }
     /* Only on iWARP is this a TCP port, which a firewall sees. */
-    uint16_t first;
-    uint16_t last;
+    const tri_component_t *component = context->module->core.component;
+    int first;
+    int last;
     const bool has_range = context->module->port.is_iwarp
-                           && tri_port_range(context->module->core.component, &first, &last);
-    const int attempts = has_range ? last - first + 1 : PORT_ATTEMPTS;
+                           && tri_port_range(component, &first, &last);
 
-    for (int attempt = 0; attempt < attempts; attempt++) {
-        if (TRI_OK == listen_on_port(context, has_range ? (uint16_t) (last - attempt) : 0, error)) {
+    for (int port = has_range ? last : 0; has_range && port >= first; port--) {
+        if (TRI_OK == listen_on_port(context, (uint16_t) port, error)) {
+            address->rdmacm_port = (uint16_t) port;
+            return TRI_OK;
+        }
+        if (!port_is_taken(error->code)) {
+            return TRI_FAILED;
+        }
+    }
+    if (has_range && !component->has_btl_tcps_ports) {
+        return tri_ib_error_set(error, "finding a free port within btl_*_port_range", EADDRINUSE);
+    }
+    for (int attempt = 0; attempt < PORT_ATTEMPTS; attempt++) {
+        if (TRI_OK == listen_on_port(context, 0, error)) {
             address->rdmacm_port = ntohs(rdma_get_src_port(context->listener));
             return TRI_OK;
         }

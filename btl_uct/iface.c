@@ -93,16 +93,25 @@ static void md_tune(uct_md_config_t *config)
     tunings_apply(config, verbs_layers, domain_tunings);
 }
 
-static void iface_set_port_range(uct_iface_config_t *config, const tri_component_t *component)
+/* UCX gets one port, because it searches a range that is full for ever. */
+static tri_status_t iface_reserve_port(uct_iface_config_t *config,
+                                       const tri_uct_resource_t *resource,
+                                       const tri_component_t *component, tri_port_t *port)
 {
-    char range[16];
-    uint16_t first;
-    uint16_t last;
+    char number[8];
 
-    if (tri_port_range(component, &first, &last)) {
-        snprintf(range, sizeof(range), "%u-%u", first, last);
-        tunings_apply(config, tcp_layers, (const tuning_t[]){{"TCP_", "PORT_RANGE", range}, {0}});
+    if (TRI_DEVICE_TCP != resource->device_type || 0 == resource->interface.ip.version
+        || is_in_environment(tcp_layers, "PORT_RANGE")) {
+        return TRI_OK;
     }
+    if (TRI_OK != tri_port_reserve(component, &resource->interface.ip, false, port)) {
+        return TRI_FAILED;
+    }
+    if (0 != port->number) {
+        snprintf(number, sizeof(number), "%u", port->number);
+        tunings_apply(config, tcp_layers, (const tuning_t[]){{"TCP_", "PORT_RANGE", number}, {0}});
+    }
+    return TRI_OK;
 }
 
 static void iface_tune(uct_iface_config_t *config, const tri_uct_resource_t *resource)
@@ -156,10 +165,14 @@ static tri_status_t iface_open_handle(tri_uct_iface_t *iface, uct_worker_h worke
         return tri_uct_check(error, "reading UCX's settings", status);
     }
     iface_tune(config, resource);
-    if (NULL != context && TRI_DEVICE_TCP == resource->device_type) {
-        iface_set_port_range(config, context->core.device->component);
+    tri_port_t port = {.lock = -1};
+    if (NULL != context
+        && TRI_OK != iface_reserve_port(config, resource, context->core.device->component, &port)) {
+        uct_config_release(config);
+        return tri_uct_check(error, "finding a free TCP port", UCS_ERR_BUSY);
     }
     status = uct_iface_open(iface->md, worker, &params, config, &iface->handle);
+    tri_port_release(&port);
     uct_config_release(config);
     return tri_uct_check(error, "uct_iface_open", status);
 }

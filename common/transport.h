@@ -97,8 +97,9 @@ struct tri_component {
     const char *name; /* with any prefix */
     tri_runtime_t *runtime;
     tri_settings_t settings;
-    uint64_t token;    /* this process's; whatever arrives without it is not from our job */
-    bool is_requested; /* the user named the component, and so is told why it cannot run */
+    uint64_t token;          /* this process's; whatever arrives without it is not from our job */
+    bool is_requested;       /* the user named the component, and so is told why it cannot run */
+    bool has_btl_tcps_ports; /* the range is btl/tcp's, and may be too small for us as well */
     size_t module_count;
     tri_device_t *devices[TRI_MAX_MODULES];
 
@@ -113,6 +114,7 @@ struct tri_component {
     struct tri_rail_maps *rail_maps;
     struct tri_osc *osc;
     const char *reason_against_windows; /* NULL if it offers them */
+    size_t ports_for_btl_tcp;           /* the first of the range, which we leave alone */
     bool has_started;
     bool is_closing; /* the upper layer and the runtime are gone */
     atomic_flag has_explained_unreachable;
@@ -760,13 +762,21 @@ TRI_API tri_status_t tri_oob_call(tri_oob_endpoint_t *endpoint, tri_name_t peer,
 
 /* ---- Calls up: TCP ports for a library's listener ---- */
 
-/* Gives the ports that port_min and port_range allow. Returns false if any port will do. */
-TRI_API bool tri_port_range(const tri_component_t *component, uint16_t *first, uint16_t *last);
+typedef struct tri_port {
+    uint16_t number; /* 0 if any port will do */
+    int lock;        /* keeps the host's other ranks from taking it; -1 if there is none */
+} tri_port_t;
 
-/* Finds a free port in the range, and returns a socket that keeps other ranks from finding it too.
- * A library can still bind the port, and the caller then closes the socket. Returns -1 with errno
- * set. */
-TRI_API int tri_port_reserve(const tri_component_t *component, const tri_ip_t *ip, uint16_t *port);
+/* Gives the ports that port_min and port_range allow, which may be none. Returns false if any will
+ * do. */
+TRI_API bool tri_port_range(const tri_component_t *component, int *first, int *last);
+
+/* Finds a free port in the range. `reuses` says whether the library binds with SO_REUSEADDR, and so
+ * can take a port in TIME_WAIT. Sets errno if it fails. Release the port once the library listens
+ * on it. */
+TRI_API tri_status_t tri_port_reserve(const tri_component_t *component, const tri_ip_t *ip,
+                                      bool reuses, tri_port_t *port);
+TRI_API void tri_port_release(tri_port_t *port);
 
 #define TRI_WIDEN_PORT_RANGE                                                                    \
     "widen btl_*_port_range, or btl_tcp_port_range_v4 if that sets the range: each rank needs " \

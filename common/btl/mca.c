@@ -236,36 +236,30 @@ static size_t btl_tcp_setting(const char *name)
     return tri_min(number, UINT16_MAX);
 }
 
-/* btl/tcp needs a port for each rank of the host, and fails without. So we leave it the first of
- * its range. */
-static tri_status_t inherit_port_range(tri_component_t *component)
+static bool has_port_range(const tri_settings_t *settings)
 {
-    const size_t ranks = component->runtime->local_peers + 1;
+    return 0 != settings->port_min || 0 != settings->port_range;
+}
+
+static void inherit_port_range(tri_component_t *component)
+{
     tri_settings_t *settings = &component->settings;
 
-    if (0 != settings->port_min || 0 != settings->port_range) {
-        return TRI_OK;
+    if (!has_port_range(settings)) {
+        settings->port_min = shared.port_min;
+        settings->port_range = shared.port_range;
     }
-    settings->port_min = shared.port_min;
-    settings->port_range = shared.port_range;
-    if (0 != settings->port_min || 0 != settings->port_range) {
-        return TRI_OK;
+    if (has_port_range(settings)) {
+        return;
     }
     settings->port_min = btl_tcp_setting("btl_tcp_port_min_v4");
     settings->port_range = btl_tcp_setting("btl_tcp_port_range_v4");
-    if (0 == settings->port_min || 0 == settings->port_range
-        || !tri_selection_allows(opal_btl_base_framework.framework_selection, "tcp")) {
-        return TRI_OK;
+    component->has_btl_tcps_ports = has_port_range(settings);
+    /* btl/tcp needs a port for each rank of the host, and fails without. */
+    if (component->has_btl_tcps_ports
+        && tri_selection_allows(opal_btl_base_framework.framework_selection, "tcp")) {
+        component->ports_for_btl_tcp = component->runtime->local_peers + 1;
     }
-    if (settings->port_range > ranks && settings->port_min + ranks <= UINT16_MAX) {
-        settings->port_min += ranks;
-        settings->port_range -= ranks;
-        return TRI_OK;
-    }
-    tri_skip_device(component, TRI_SKIP_ERROR, NULL, TRI_WIDEN_PORT_RANGE,
-                    "btl/tcp needs all %zu ports of its range for the ranks of this host",
-                    settings->port_range);
-    return TRI_FAILED;
 }
 
 static void init_component(tri_mca_component_t *mca)
@@ -302,7 +296,8 @@ mca_btl_base_module_t **tri_mca_init(tri_mca_component_t *mca, int *module_count
     } else if (NULL != idle_reason) {
         tri_skip_device(component, TRI_SKIP_BY_CHOICE, NULL, NULL, "%s", idle_reason);
         tri_modex_publish_absence(component);
-    } else if (TRI_OK == inherit_port_range(component)) {
+    } else {
+        inherit_port_range(component);
         open_devices(mca);
     }
     const tri_status_t status = tri_component_start(component);

@@ -135,7 +135,7 @@ const tri_param_t tri_settings_params[] = {
      30000, .max = (size_t) 24 * HOUR_MS},
     {"port_min", SETTING(port_min), TRI_PARAM_NUMBER, 2,
      "First TCP port on which Trident and its libraries may listen (0: btl_tcp_port_min_v4 if that "
-     "is set, otherwise any port). Set for one component, it holds for all",
+     "is set, otherwise any port). Set for one component, it holds for all that are loaded",
      .max = UINT16_MAX},
     {"port_range", SETTING(port_range), TRI_PARAM_NUMBER, 2,
      "Number of TCP ports from port_min on (0: btl_tcp_port_range_v4 if port_min is not set "

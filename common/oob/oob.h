@@ -78,7 +78,7 @@ typedef struct tri_oob_service {
 } tri_oob_service_t;
 
 /* Listens, unless the process does already. Sets errno if it fails. Call it during init. */
-tri_status_t tri_oob_start(const tri_component_t *component);
+tri_status_t tri_oob_start(const tri_component_t *component, bool is_for_rdma);
 void tri_oob_explain_failure(tri_component_t *component, int error);
 
 /* Close the endpoints first. */
@@ -112,7 +112,7 @@ void tri_oob_calls_cancel(tri_oob_service_t *service, const tri_oob_endpoint_t *
 /* ---- socket.c; transport.h has the rest ---- */
 
 /* Each returns a non-blocking socket, or -1 with errno set. `from` may be NULL. */
-int tri_socket_listen(const tri_component_t *component, uint16_t *port);
+int tri_socket_listen(const tri_component_t *component, bool is_for_rdma);
 int tri_socket_connect(const tri_ip_t *from, const tri_socket_address_t *to);
 
 /* Returns 0 once connected, EINPROGRESS if it still may be, or else why it is not. */

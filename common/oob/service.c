@@ -310,7 +310,8 @@ bool tri_oob_is_closed_to_tcp(const tri_oob_t *oob, const tri_ip_t *ip)
            && oob->service->is_closed_to_tcp[find_local_ip(oob->service, ip)];
 }
 
-static tri_status_t open_descriptors(tri_oob_t *oob, const tri_component_t *component)
+static tri_status_t open_descriptors(tri_oob_t *oob, const tri_component_t *component,
+                                     bool is_for_rdma)
 {
     tri_oob_service_t *service = oob->service;
 
@@ -323,10 +324,11 @@ static tri_status_t open_descriptors(tri_oob_t *oob, const tri_component_t *comp
         || TRI_OK != tri_oob_watch(service, &service->timer, EPOLLIN)) {
         return TRI_FAILED;
     }
-    service->listener.descriptor = tri_socket_listen(component, &oob->port);
+    service->listener.descriptor = tri_socket_listen(component, is_for_rdma);
     if (service->listener.descriptor < 0) {
         return TRI_FAILED;
     }
+    oob->port = tri_socket_port(service->listener.descriptor);
     return tri_oob_watch(service, &service->listener, EPOLLIN);
 }
 
@@ -346,7 +348,7 @@ static tri_status_t start_serving(tri_oob_t *oob)
     return TRI_OK;
 }
 
-tri_status_t tri_oob_start(const tri_component_t *component)
+tri_status_t tri_oob_start(const tri_component_t *component, bool is_for_rdma)
 {
     tri_oob_t *oob = component->oob;
 
@@ -363,7 +365,7 @@ tri_status_t tri_oob_start(const tri_component_t *component)
                                         .lock = PTHREAD_MUTEX_INITIALIZER,
                                         .queue_lock = PTHREAD_MUTEX_INITIALIZER};
     list_addresses(oob->service);
-    if (TRI_OK != open_descriptors(oob, component) || TRI_OK != start_serving(oob)) {
+    if (TRI_OK != open_descriptors(oob, component, is_for_rdma) || TRI_OK != start_serving(oob)) {
         const int error = errno;
 
         tri_oob_stop(oob);
@@ -376,12 +378,13 @@ tri_status_t tri_oob_start(const tri_component_t *component)
 void tri_oob_explain_failure(tri_component_t *component, int error)
 {
     tri_shortage_t shortage;
-    uint16_t first;
-    uint16_t last;
+    int first;
+    int last;
 
     if (tri_port_range(component, &first, &last) && (EADDRINUSE == error || EACCES == error)) {
         tri_skip_device(component, TRI_SKIP_ERROR, NULL, TRI_WIDEN_PORT_RANGE,
-                        "no TCP port from %u to %u is free: %s", first, last, strerror(error));
+                        "no TCP port from %d to %d is free: %s",
+                        first - (int) component->ports_for_btl_tcp, last, strerror(error));
     } else if (tri_lacks_descriptors(TRI_DESCRIPTORS_TO_OPEN, &shortage)) {
         tri_skip_device(component, TRI_SKIP_ERROR, NULL, shortage.remedy, "%s", shortage.cause);
     } else {
@@ -447,7 +450,7 @@ static void list_hosts(const tri_oob_t *oob, const tri_ip_t *first, tri_ip_t hos
 tri_status_t tri_oob_open(tri_oob_endpoint_t *endpoint, tri_component_t *component,
                           const tri_ip_t *first_host, tri_oob_address_t *address)
 {
-    if (TRI_OK != tri_oob_start(component)) {
+    if (TRI_OK != tri_oob_start(component, true)) {
         const int error = errno;
 
         tri_oob_explain_failure(component, error);

@@ -5,6 +5,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "oob.h"
@@ -51,117 +52,128 @@ static int bind_socket(int socket, const tri_ip_t *ip, uint16_t port)
 
 /* ---- Ports ---- */
 
-bool tri_port_range(const tri_component_t *component, uint16_t *first, uint16_t *last)
+bool tri_port_range(const tri_component_t *component, int *first, int *last)
 {
-    const size_t min = component->settings.port_min;
-    const size_t range = component->settings.port_range;
+    const int min = (int) component->settings.port_min;
+    const int range = (int) component->settings.port_range;
 
-    *first = (uint16_t) (0 != min ? min : FIRST_UNPRIVILEGED_PORT);
-    *last = (uint16_t) (0 != range ? tri_min(*first + range - 1, UINT16_MAX) : UINT16_MAX);
+    *first = 0 != min ? min : FIRST_UNPRIVILEGED_PORT;
+    *last = 0 != range && *first + range <= UINT16_MAX ? *first + range - 1 : UINT16_MAX;
+    *first += (int) component->ports_for_btl_tcp;
     return 0 != min || 0 != range;
 }
 
-typedef int (*open_port_fn_t)(const tri_ip_t *ip, uint16_t port);
-
-/* The search runs downwards, since btl/tcp's runs upwards and may share the range. */
-static int open_free_port(const tri_component_t *component, open_port_fn_t open_port,
-                          const tri_ip_t *ip, uint16_t *port)
-{
-    uint16_t first;
-    uint16_t last;
-
-    if (!tri_port_range(component, &first, &last)) {
-        first = last = 0;
-    }
-    for (int candidate = last; candidate >= first; candidate--) {
-        const int socket = open_port(ip, (uint16_t) candidate);
-
-        if (socket >= 0) {
-            *port = tri_socket_port(socket);
-            return socket;
-        }
-        if (EADDRINUSE != errno) {
-            break;
-        }
-    }
-    return -1;
-}
-
-/* Binding without SO_REUSEADDR excludes other ranks. Setting it afterwards admits the library. */
-static int reserve_unused_port(const tri_ip_t *ip, uint16_t port)
+static int open_bound_socket(const tri_ip_t *ip, uint16_t port, bool reuses)
 {
     const int socket = open_socket(ip);
 
     if (socket < 0) {
         return -1;
     }
-    if (0 != bind_socket(socket, ip, port)) {
-        return close_and_fail(socket);
-    }
-    set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
-    return socket;
-}
-
-/* This also takes a port on which an earlier job has left connections in TIME_WAIT. */
-static int bind_reusing_port(const tri_ip_t *ip, uint16_t port)
-{
-    const int socket = open_socket(ip);
-
-    if (socket < 0) {
-        return -1;
-    }
-    set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+    set_option(socket, SOL_SOCKET, SO_REUSEADDR, reuses);
     return 0 == bind_socket(socket, ip, port) ? socket : close_and_fail(socket);
 }
 
-int tri_port_reserve(const tri_component_t *component, const tri_ip_t *ip, uint16_t *port)
+/* A name in the abstract namespace belongs to the network namespace, as a port does, and goes with
+ * its process. */
+static int lock_port(uint16_t port)
 {
-    const int socket = open_free_port(component, reserve_unused_port, ip, port);
+    struct sockaddr_un name = {.sun_family = AF_UNIX};
+    const int lock = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
-    if (socket < 0 && EADDRINUSE == errno) {
-        return open_free_port(component, bind_reusing_port, ip, port);
-    }
-    return socket;
-}
-
-static int start_listening(int socket)
-{
-    if (socket < 0) {
+    if (lock < 0) {
         return -1;
     }
-    /* With this option, a probe that sends nothing neither wakes us nor enters the queue. */
-    set_option(socket, IPPROTO_TCP, TCP_DEFER_ACCEPT, DEFER_SECONDS);
-    return 0 == listen(socket, BACKLOG) ? socket : close_and_fail(socket);
+    snprintf(name.sun_path + 1, sizeof(name.sun_path) - 1, "trident.port.%u", port);
+    return 0 == bind(lock, (struct sockaddr *) &name, sizeof(name)) ? lock : close_and_fail(lock);
 }
 
-static int listen_on_unused_port(const tri_ip_t *ip, uint16_t port)
+static int reserve_port(const tri_ip_t *ip, uint16_t port, bool reuses)
 {
-    return start_listening(reserve_unused_port(ip, port));
-}
+    const int lock = lock_port(port);
 
-static int listen_reusing_port(const tri_ip_t *ip, uint16_t port)
-{
-    return start_listening(bind_reusing_port(ip, port));
-}
-
-static int listen_on_free_port(const tri_component_t *component, const tri_ip_t *any,
-                               uint16_t *port)
-{
-    const int socket = open_free_port(component, listen_on_unused_port, any, port);
-
-    if (socket < 0 && EADDRINUSE == errno) {
-        return open_free_port(component, listen_reusing_port, any, port);
+    if (lock < 0) {
+        return -1;
     }
+    const int trial = open_bound_socket(ip, port, reuses);
+    if (trial < 0) {
+        return close_and_fail(lock);
+    }
+    close(trial);
+    return lock;
+}
+
+/* The search runs downwards, since btl/tcp's runs upwards and may share the range. */
+static tri_status_t reserve_in_range(const tri_component_t *component, const tri_ip_t *ip,
+                                     bool reuses, tri_port_t *port)
+{
+    int first;
+    int last;
+
+    *port = (tri_port_t){.number = 0, .lock = -1};
+    if (!tri_port_range(component, &first, &last)) {
+        return TRI_OK;
+    }
+    errno = EADDRINUSE;
+    for (int candidate = last; candidate >= first && EADDRINUSE == errno; candidate--) {
+        port->lock = reserve_port(ip, (uint16_t) candidate, reuses);
+        if (port->lock >= 0) {
+            port->number = (uint16_t) candidate;
+            return TRI_OK;
+        }
+    }
+    return TRI_FAILED;
+}
+
+/* A site may have sized btl/tcp's range for btl/tcp alone. A component that the user named then
+ * takes any port. One that nobody named does not start, and the job runs as it would without us. */
+tri_status_t tri_port_reserve(const tri_component_t *component, const tri_ip_t *ip, bool reuses,
+                              tri_port_t *port)
+{
+    if (TRI_OK == reserve_in_range(component, ip, reuses, port)) {
+        return TRI_OK;
+    }
+    return EADDRINUSE == errno && component->has_btl_tcps_ports && component->is_requested
+               ? TRI_OK
+               : TRI_FAILED;
+}
+
+void tri_port_release(tri_port_t *port)
+{
+    if (port->lock >= 0) {
+        (void) close_and_fail(port->lock);
+        port->lock = -1;
+    }
+}
+
+static int listen_at(const tri_component_t *component, const tri_ip_t *any, bool is_for_rdma)
+{
+    tri_port_t port;
+
+    /* RDMA passes a firewall that blocks the control port, and must not be lost for want of one. */
+    if (TRI_OK != tri_port_reserve(component, any, true, &port)
+        && !(is_for_rdma && component->has_btl_tcps_ports && EADDRINUSE == errno)) {
+        return -1;
+    }
+    int socket = open_bound_socket(any, port.number, 0 != port.number);
+    if (socket >= 0) {
+        /* With this option, a probe that sends nothing neither wakes us nor enters the queue. */
+        set_option(socket, IPPROTO_TCP, TCP_DEFER_ACCEPT, DEFER_SECONDS);
+        if (0 != listen(socket, BACKLOG)) {
+            socket = close_and_fail(socket);
+        }
+    }
+    tri_port_release(&port);
     return socket;
 }
 
 /* One IPv6 socket takes both versions of IP. A kernel may have no IPv6. */
-int tri_socket_listen(const tri_component_t *component, uint16_t *port)
+int tri_socket_listen(const tri_component_t *component, bool is_for_rdma)
 {
-    const int socket = listen_on_free_port(component, &(tri_ip_t){.version = 6}, port);
+    const int socket = listen_at(component, &(tri_ip_t){.version = 6}, is_for_rdma);
 
     if (socket < 0 && EAFNOSUPPORT == errno) {
-        return listen_on_free_port(component, &(tri_ip_t){.version = 4}, port);
+        return listen_at(component, &(tri_ip_t){.version = 4}, is_for_rdma);
     }
     return socket;
 }

@@ -228,7 +228,8 @@ tri_status_t tri_module_listen(tri_module_t *module)
     if (0 == component->settings.peer_timeout_ms && !tri_device_answers_probes(device)) {
         return TRI_OK;
     }
-    const tri_status_t status = tri_oob_start(component);
+    const tri_status_t status = tri_oob_start(component,
+                                              TRI_DEVICE_RDMA == module->caps.device_type);
     if (TRI_OK != status && module->caps.host_only) {
         tri_verbose(component, TRI_VERBOSE_DEVICES,
                     "%s has no keepalive port, so peers will not notice if we die: %s",

@@ -108,7 +108,8 @@ void tri_rail_maps_close(tri_component_t *component);
  * Returns the rail map that both processes will use. It is empty if no path connects.
  *
  * This waits for the network, because r2 takes add_procs's answer as final. That is a few round
- * trips to the peer's kernel, once for a peer whose best path the addresses leave in doubt.
+ * trips to the peer's kernel, once for a peer whose best path the addresses leave in doubt. It
+ * waits for the peer's process only if both are probing at once and choose differently.
  */
 tri_rail_map_t tri_rail_map_find(tri_component_t *component, tri_name_t peer,
                                  const tri_address_list_t *peer_addresses, tri_paths_t *paths);

@@ -275,7 +275,7 @@ TEST(the_control_service_stops_however_soon_after_it_starts)
 {
     start(1, &config);
     for (uint64_t round = 0; round < 2000; round++) {
-        CHECK_EQUAL(tri_oob_start(&world.ranks[0].component), TRI_OK);
+        CHECK_EQUAL(tri_oob_start(&world.ranks[0].component, false), TRI_OK);
         for (const uint64_t end = tri_now_ns() + round * 50; tri_now_ns() < end;) {
         }
         tri_oob_stop(&world.ranks[0].process.oob);

@@ -204,3 +204,25 @@ TEST(a_stopped_peer_is_reached_and_follows_the_rail_map)
     check_agreement_with_a_stopped_peer(0);
     check_agreement_with_a_stopped_peer(1);
 }
+
+/* The first rank finds no path, and cannot say so. Then the network returns. */
+static void check_agreement_after_an_outage(unsigned first)
+{
+    tri_address_header_t *second;
+
+    start_rails(100);
+    second = world.ranks[1 - first].addresses;
+    for (size_t i = 0; i < 3; i++) {
+        silence(1 - first, i);
+    }
+    second->rail_maps.port = 9;
+    CHECK(NULL == subnets_used((void *) (uintptr_t) first));
+    CHECK(NULL == subnets_used((void *) (uintptr_t) (1 - first)));
+    finish();
+}
+
+TEST(a_rank_follows_a_map_that_its_peer_could_not_send)
+{
+    check_agreement_after_an_outage(0);
+    check_agreement_after_an_outage(1);
+}

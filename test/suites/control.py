@@ -62,6 +62,27 @@ def range_too_small(build, component, log):
     assert any(f"btl_{build.names[component]}_port_range" in remedy for _, remedy in told(errors))
 
 
+def range_runs_out(build, component, log):
+    """Some ranks of each host find no port, and must say so rather than search for ever."""
+    transport = on_rails(component, "lan1", port_min=FIRST, port_range=2)
+    errors = build.job(log, "one_barrier", transport, 6, network="direct", expect_success=False, limit=60).err
+    assert any(f"btl_{build.names[component]}_port_range" in remedy for _, remedy in told(errors))
+
+
+def jobs_follow_each_other(build, log):
+    """The range has just enough ports, and each job leaves some of them in TIME_WAIT."""
+    again = ["sh", "-c", 'for job in 1 2 3 4; do "$@" || exit; done', "sh"]
+    transport = on_rails("ofi", "lan1", port_min=FIRST, port_range=6)
+    command = [build.program("mpi-tests"), "every_pair_exchanges"]
+    result = build.launch(log, command, 6, build.mca_for(transport), {"TEST_COMPONENT": build.names["ofi"]}, network="direct", wrapper=again)
+    assert result.out.count("rank passed") == 4 * 6
+
+
+def named_outgrows_btl_tcps_range(build, component, log):
+    mca = {"btl_tcp_port_min_v4": FIRST, "btl_tcp_port_range_v4": 1}
+    build.job(log, "alignment", on_rails(component), mca=mca, network="rails", limit=60)
+
+
 def btl_tcp_keeps_its_ports(build, log):
     """Nobody has named us, and the site's range has one port for each rank."""
     mca = {"pml": "ob1", "btl": allowed(build), "btl_tcp_if_include": "lan1", "btl_tcp_port_min_v4": FIRST, "btl_tcp_port_range_v4": 1}
@@ -93,13 +114,16 @@ def stopped(build, transport, rank, absence_ms, log, **options):
 def cases(build):
     for component in sorted({"ofi", "uct"} & set(build.names)):
         prefix = f"control/{component}"
-        for case in (own_range, threads_in_range, btl_tcps_range, range_too_small, large_frames_vanish, keeps_off_excluded_interfaces):
+        for case in (own_range, threads_in_range, btl_tcps_range, range_too_small, range_runs_out, named_outgrows_btl_tcps_range,
+                     large_frames_vanish, keeps_off_excluded_interfaces):  # fmt: skip
             yield f"{prefix}/{case.__name__}", partial(case, build, component)
         yield f"{prefix}/no_range/one_network", partial(no_range, build, component, "lan1")
         yield f"{prefix}/no_range/two_networks", partial(no_range, build, component, "lan1,lan2")
         transport = on_every_interface(on_tcp(component), probe_timeout=600, peer_timeout=600)
         for rank in (0, 1):
             yield f"{prefix}/stopped/{rank}", partial(stopped, build, transport, rank, 2000, network="direct", limit=60)
+    if "ofi" in build.names:
+        yield "control/jobs_follow_each_other", partial(jobs_follow_each_other, build)
     if {"ofi", "uct"} & set(build.names):
         yield "control/btl_tcp_keeps_its_ports", partial(btl_tcp_keeps_its_ports, build)
 
