@@ -69,7 +69,7 @@ static tri_status_t save_set(tri_stream_set_t *set)
     }
     *released = (released_set_t){.state = messages->state,
                                  .epoch = set->epoch,
-                                 .is_wired_up = messages->is_wired_up,
+                                 .is_wired_up = set->is_wired_up,
                                  .has_silent_failure = set->has_silent_failure};
     if (TRI_STREAM_CLOSED != messages->state) {
         released->proc = tri_proc_retain(context, set->node.key);
@@ -116,7 +116,7 @@ tri_status_t tri_set_restore(tri_stream_set_t *set)
         atomic_store(&set->proc->state, TRI_PROC_CLOSED);
     }
     if (released->is_wired_up) {
-        messages->is_wired_up = true;
+        set->is_wired_up = true;
         atomic_fetch_or(&messages->peer->wired_up, (uint16_t) (1U << context->index));
     }
     set->epoch = released->epoch;

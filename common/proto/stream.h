@@ -37,7 +37,6 @@ struct tri_stream {
     bool has_posted_rma : 1;
     bool sent_disconnect : 1;
     bool can_ack : 1;         /* after the peer has closed */
-    bool is_wired_up : 1;     /* in a further context, our ping has been answered */
     bool owes_credit : 1;     /* of the reorder window */
     bool is_waiting : 1;      /* it counts among the service thread's waiting streams */
     bool needs_log : 1;       /* it became ready in the service thread, which must not print */
@@ -117,6 +116,7 @@ typedef struct tri_stream_set {
     uint8_t closed_lanes; /* and for each on which no disconnect is still to come */
     bool is_dormant : 1;  /* its links are gone, and only new work or a new packet makes more */
     bool wants_new_epoch : 1;
+    bool is_wired_up : 1;        /* in a further context, our ping has been answered */
     bool has_drain : 1;          /* its epoch is ending */
     bool is_removed : 1;         /* it wants that because the proc was removed */
     bool has_silent_failure : 1; /* that is reported only if work meets it */
@@ -184,7 +184,8 @@ TRI_INLINE bool tri_stream_request_service(tri_stream_t *stream)
 /* In a further context, nothing depends on a stream until it has worked both ways. */
 TRI_INLINE bool tri_stream_is_in_wireup(const tri_stream_t *stream)
 {
-    return 0 != stream->context->index && TRI_LANE_MESSAGES == stream->lane && !stream->is_wired_up;
+    return 0 != stream->context->index && TRI_LANE_MESSAGES == stream->lane
+           && !tri_set_of(stream)->is_wired_up;
 }
 
 /* Asks progress to look at the stream. The others cost progress nothing. */

@@ -97,7 +97,7 @@ void tri_wireup_take_ping(tri_stream_t *stream, const tri_record_header_t *recor
     if (PING_REQUEST == record->tag) {
         send_ping(stream, PING_REPLY);
     } else if (!tri_stream_has_ended(stream) && NULL != tri_wireup_address(stream)) {
-        stream->is_wired_up = true;
+        tri_stream_set(stream)->is_wired_up = true;
         atomic_fetch_or(&stream->peer->wired_up, (uint16_t) (1U << stream->context->index));
     }
 }
