@@ -131,14 +131,15 @@ tri_status_t tri_set_restore(tri_stream_set_t *set)
 
 /* ---- The review ---- */
 
-/* The peer's disconnect on a lane follows all its data there, but may overtake some of it. */
+/* The peer's disconnect on a lane follows all its data there, but may overtake some of it. A link
+ * that is still in wireup here may be carrying the peer's data, so it too stays until it closes. */
 static bool more_may_arrive(tri_stream_set_t *set)
 {
     const tri_stream_t *messages = &set->messages;
     const tri_stream_t *bulk = messages->other_lane;
     const unsigned open_lanes = BOTH_LANES & ~(set->closed_lanes | set->down_lanes);
 
-    if (TRI_STREAM_FAILED == messages->state || tri_stream_is_in_wireup(messages)) {
+    if (TRI_STREAM_FAILED == messages->state) {
         return false;
     }
     if (NULL == bulk && set->down_lanes & 1U << TRI_LANE_MESSAGES) {

@@ -184,6 +184,29 @@ TEST(threads_keep_out_of_a_context_that_works_one_way)
     finish();
 }
 
+/* The peer may be sending there already, while its reply to our ping is still unread. */
+TEST(threads_keep_a_link_in_wireup_when_the_peer_finalizes)
+{
+    const memory_config_t config = {.inject_size = 128};
+
+    open_two_contexts(&config);
+    settle();
+    tri_context_t *context = context_of(0, 1);
+    tri_stream_t *stream = tri_peer_messages(endpoint_of(0, 1), context);
+    const size_t links = memory_links;
+
+    tri_context_lock(context);
+    tri_set_of(stream)->is_wired_up = false;
+    tri_stream_close(stream);
+    tri_set_request_review(tri_set_of(stream));
+    for (int i = 0; i < 100; i++) {
+        (void) tri_context_progress(context);
+    }
+    tri_context_unlock(context);
+    CHECK_EQUAL(memory_links, links);
+    finish();
+}
+
 static void *progress_often(TRI_UNUSED void *argument)
 {
     progress_all(100);

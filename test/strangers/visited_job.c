@@ -67,9 +67,9 @@ static int connect_to(const listener_t *listener)
 /* All is right in these but the token. Returns how many. */
 static size_t forge_requests(const listener_t *listener)
 {
-    enum { ENDPOINTS = 4 };
+    const uint16_t endpoints = 4;
 
-    for (uint16_t endpoint = 0; endpoint < ENDPOINTS; endpoint++) {
+    for (uint16_t endpoint = 0; endpoint < endpoints; endpoint++) {
         const struct {
             tri_oob_header_t header;
             tri_rail_proposal_t proposal;
@@ -79,7 +79,7 @@ static size_t forge_requests(const listener_t *listener)
         CHECK_EQUAL(send(visitor, &request, sizeof(request), MSG_NOSIGNAL), sizeof(request));
         held[held_count++] = visitor;
     }
-    return ENDPOINTS;
+    return endpoints;
 }
 
 static void pay_visit(const listener_t *listener, visit_t visit)
