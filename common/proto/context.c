@@ -283,3 +283,8 @@ int tri_context_progress_unshared(tri_context_t *context)
     tri_context_unlock(context);
     return events;
 }
+
+void tri_context_wait_for_service(tri_context_t *context)
+{
+    tri_bias_wait(&context->bias, &context->lock);
+}

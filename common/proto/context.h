@@ -185,10 +185,7 @@ TRI_INLINE void tri_context_note_unlocking(tri_context_t *context)
 }
 
 /* This is apart so that the fast path computes no argument for the wait. */
-static TRI_COLD TRI_UNUSED void tri_context_wait_for_service(tri_context_t *context)
-{
-    tri_bias_wait(&context->bias, &context->lock);
-}
+TRI_COLD void tri_context_wait_for_service(tri_context_t *context);
 
 /* The next four are for callers that know whether the job has threads. */
 TRI_INLINE void tri_context_lock_biased(tri_context_t *context)

@@ -68,7 +68,7 @@ static void feed_oob(const frame_t *frame)
 
     memcpy(body.bytes, frame->bytes, body.length);
     if (TRI_IB_CM_REQUEST == body.bytes[offsetof(tri_ib_cm_msg_t, kind)] || !has_token(frame)
-        || NULL == qp->handle) {
+        || NULL == qp || NULL == qp->handle) {
         device_answers += TRI_OK == context->oob.on_request(&context->oob, &body, &other);
         return;
     }
@@ -95,6 +95,11 @@ static void feed_listener(const frame_t *frame, bool by_oob)
 static void feed_qp(const frame_t *frame, enum rdma_cm_event_type type)
 {
     const tri_ib_qp_t *qp = qp_to(frame->how & ABOUT_HIGHER ? HIGHER : LOWER);
+
+    /* A request of a later epoch has replaced it. */
+    if (NULL == qp) {
+        return;
+    }
     struct rdma_cm_id *id = frame->how & ABOUT_ABANDONED ? qp->abandoned : qp->id;
     const bool was_connected = qp->is_connected;
 
