@@ -367,7 +367,10 @@ static uint64_t packets_for_a_burst(size_t count, useconds_t pause_us)
 /* A busy machine can only make a burst late, so each phase goes on until it has had its effect. */
 TEST(holding_stops_when_bursts_are_late_and_resumes_when_they_are_not)
 {
-    start_awake(2, &socket_like, 500);
+    /* Holding pays only where a packet costs as much as on a socket. */
+    static const memory_config_t config = {SOCKET_LIKE, .packet_cost_ns = 4000};
+
+    start_awake(2, &config, 500);
     for (int phase = 0; phase < 3; phase++) {
         for (const uint64_t limit = world_deadline(); packets_for_a_burst(64, 0) > 1;) {
             CHECK(tri_now_ns() < limit);

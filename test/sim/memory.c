@@ -256,7 +256,11 @@ static void transmit_once(tri_link_t *link, const struct iovec *iov, size_t coun
 static void transmit(tri_link_t *link, const struct iovec *iov, size_t count)
 {
     const unsigned percent = module_of(link)->config->repeat_percent;
+    const unsigned cost_ns = module_of(link)->config->packet_cost_ns;
 
+    for (const uint64_t start = 0 != cost_ns ? tri_now_ns() : 0;
+         0 != cost_ns && tri_now_ns() - start < cost_ns;) {
+    }
     transmit_once(link, iov, count);
     if (0 != percent && random_below(&context_of(link)->random, 100) < percent) {
         transmit_once(link, iov, count);

@@ -21,6 +21,7 @@ typedef struct memory_config {
     size_t path_capacity;
     unsigned connect_polls;    /* that a connection takes at most */
     unsigned completion_polls; /* that a send takes */
+    unsigned packet_cost_ns;   /* that posting one takes at least */
     unsigned refuse_percent;   /* of posts */
     unsigned repeat_percent;   /* of packets, which then arrive twice */
     bool reorder;
