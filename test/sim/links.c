@@ -82,6 +82,14 @@ void replace_links_in_traffic(uint64_t *seed, unsigned rounds)
     settle();
 }
 
+void check_links_are_replaced(unsigned rounds)
+{
+    uint64_t seed = test_setting("TEST_SEED", 1);
+
+    replace_links_in_traffic(&seed, rounds);
+    CHECK(counters_of(0).connections > 4);
+}
+
 void part_and_meet_again(unsigned rounds, bool (*check_unlinked)(unsigned rank))
 {
     for (unsigned round = 0; round < rounds; round++) {

@@ -20,6 +20,9 @@ void exchange_on_all_lanes(unsigned a, unsigned b);
 /* Random traffic among all ranks, during which links are replaced at random. It is settled. */
 void replace_links_in_traffic(uint64_t *seed, unsigned rounds);
 
+/* The same from TEST_SEED, among three ranks. Rank 0 must have connected again. */
+void check_links_are_replaced(unsigned rounds);
+
 /* Ranks 0 and 1 talk and part, by replacement and by removal from either side and from both. After
  * each round, check_unlinked must come to hold for both. */
 void part_and_meet_again(unsigned rounds, bool (*check_unlinked)(unsigned rank));

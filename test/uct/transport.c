@@ -60,11 +60,8 @@ static bool has_no_endpoint(unsigned rank)
 
 TEST(links_are_replaced_in_random_traffic)
 {
-    uint64_t seed = test_setting("TEST_SEED", 1);
-
     start(3);
-    replace_links_in_traffic(&seed, 60);
-    CHECK(counters_of(0).connections > 4);
+    check_links_are_replaced(60);
     traffic_end();
 }
 
