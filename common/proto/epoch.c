@@ -244,7 +244,9 @@ static void end_epoch(tri_stream_set_t *set, tri_drain_t *drain)
     tri_set_disconnect(set);
 
     TRI_FOR_EACH_LANE (stream, set) {
-        if (NULL != drain->address && (stream == messages || tri_stream_has_unposted(stream))) {
+        /* The work for which the address was kept may have left before the stop. */
+        if (NULL != drain->address && has_more
+            && (stream == messages || tri_stream_has_unposted(stream))) {
             tri_stream_connect_to(stream, drain->address);
         }
     }

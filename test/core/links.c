@@ -65,30 +65,40 @@ static void remove_all_endpoints(uint64_t *seed)
     }
 }
 
+static void replace_and_remove(uint64_t seed)
+{
+    const memory_config_t config = random_config(&seed);
+
+    start(3, &config);
+    for (int meeting = 0; meeting < 2; meeting++) {
+        replace_links_in_traffic(&seed, 12);
+        random_traffic(&seed, 4);
+        PROGRESS_UNTIL(all_completed());
+        remove_all_endpoints(&seed);
+        settle();
+    }
+    /* A packet that arrived after the removal has kept its streams. */
+    remove_all_endpoints(&seed);
+    PROGRESS_UNTIL(all_are_released());
+    finish();
+}
+
 TEST(seeded_replacement_and_removal_lose_nothing_and_leave_nothing)
 {
     const uint64_t first = test_setting("TEST_SEED", 1);
 
-    for (uint64_t each = first; each < first + test_setting("TEST_SEEDS", 300); each++) {
-        uint64_t seed = each;
-        const memory_config_t config = random_config(&seed);
-
+    for (uint64_t seed = first; seed < first + test_setting("TEST_SEEDS", 300); seed++) {
         if (test_setting("TEST_SHOW", 0)) {
-            printf("seed %llu\n", (unsigned long long) each);
+            printf("seed %llu\n", (unsigned long long) seed);
         }
-        start(3, &config);
-        for (int meeting = 0; meeting < 2; meeting++) {
-            replace_links_in_traffic(&seed, 12);
-            random_traffic(&seed, 4);
-            PROGRESS_UNTIL(all_completed());
-            remove_all_endpoints(&seed);
-            settle();
-        }
-        /* A packet that arrived after the removal has kept its streams. */
-        remove_all_endpoints(&seed);
-        PROGRESS_UNTIL(all_are_released());
-        finish();
+        replace_and_remove(seed);
     }
+}
+
+/* With this seed, work is queued when the peer's stop arrives, and has left before ours is sent. */
+TEST(work_that_leaves_before_the_stop_brings_no_link_back)
+{
+    replace_and_remove(2572);
 }
 
 TEST(ranks_may_part_and_meet_more_often_than_epochs_are_numbered)
