@@ -7,7 +7,7 @@ from runner.process import run
 
 
 def bench(build, case, log, **settings):
-    return run(log, [build.program("core-bench"), case], {**build.env, **settings}, limit=120).out
+    return run(log, [build.program("core-bench"), case], {**build.env, **settings}, limit=1800 if build.full else 120).out
 
 
 def cases(build):

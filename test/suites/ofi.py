@@ -16,7 +16,7 @@ def shimmed(build, shape):
 
 
 def direct(build, case, provider, shape, log):
-    env = {**build.env, "TEST_PROVIDER": provider, **(shimmed(build, shape) if shape is not None else {})}
+    env = {**build.env, "TEST_PROVIDER": provider, "FI_SOCKETS_PE_WAITTIME": "0", **(shimmed(build, shape) if shape is not None else {})}
     run(log, [build.program("ofi-tests"), case], env, limit=120)
 
 
