@@ -6,30 +6,10 @@
 /* Many cards pin memory for a queue pair or a receive queue, and do not say how much. */
 #define QUEUE_BYTES (256 * TRI_KIB)
 
-/* Returns the memory that this process has pinned, which the kernel compares with the limit. */
-static size_t pinned_bytes(void)
-{
-    static const char label[] = "VmPin:";
-    FILE *status = fopen("/proc/self/status", "re");
-    char line[256];
-    size_t kib = 0;
-
-    if (NULL == status) {
-        return 0;
-    }
-    while (NULL != fgets(line, sizeof(line), status)) {
-        if (0 == strncmp(line, label, strlen(label))) {
-            kib = strtoull(line + strlen(label), NULL, 10);
-        }
-    }
-    (void) fclose(status);
-    return kib * TRI_KIB;
-}
-
 int tri_ib_pinning_error(int error, size_t bytes)
 {
     /* A limit of zero gives EPERM. */
-    if ((ENOMEM == error || EPERM == error) && pinned_bytes() + bytes > tri_memlock_limit()) {
+    if ((ENOMEM == error || EPERM == error) && tri_pinned_memory() + bytes > tri_memlock_limit()) {
         return TRI_IB_EMEMLOCK;
     }
     return error;
@@ -44,7 +24,7 @@ tri_ib_diagnosis_t tri_ib_diagnose(int error)
     case TRI_IB_EMEMLOCK:
         snprintf(diagnosis.cause, sizeof(diagnosis.cause),
                  "the locked-memory limit is %zu KiB, and %zu KiB are in use",
-                 tri_memlock_limit() / TRI_KIB, pinned_bytes() / TRI_KIB);
+                 tri_memlock_limit() / TRI_KIB, tri_pinned_memory() / TRI_KIB);
         diagnosis.remedy = TRI_RAISE_MEMLOCK;
         diagnosis.refusal = TRI_IB_CM_MEMLOCK;
         break;

@@ -156,6 +156,11 @@ void tri_probe_start(tri_probe_t *probe, const tri_ip_t *from, const tri_socket_
 tri_probe_state_t tri_probe_advance(tri_probe_t *probe);
 void tri_probe_close(tri_probe_t *probe);
 
+TRI_INLINE bool tri_probe_has_request(const tri_probe_t *probe)
+{
+    return 0 != probe->header.version;
+}
+
 TRI_INLINE tri_oob_header_t tri_oob_header(uint64_t token, uint16_t endpoint, size_t length)
 {
     return (tri_oob_header_t){token, TRI_WIRE_VERSION, endpoint, (uint16_t) length};

@@ -19,11 +19,6 @@ static void fail_probe(tri_probe_t *probe, int error)
     probe->error = error;
 }
 
-static bool has_request(const tri_probe_t *probe)
-{
-    return 0 != probe->header.version;
-}
-
 void tri_probe_start(tri_probe_t *probe, const tri_ip_t *from, const tri_socket_address_t *to)
 {
     probe->state = TRI_PROBE_CONNECTING;
@@ -61,7 +56,7 @@ static void finish_connecting(tri_probe_t *probe)
     }
     if (0 != error) {
         fail_probe(probe, error);
-    } else if (has_request(probe) && TRI_OK != send_request(probe)) {
+    } else if (tri_probe_has_request(probe) && TRI_OK != send_request(probe)) {
         fail_probe(probe, errno);
     } else {
         probe->state = TRI_PROBE_CONNECTED;
@@ -91,7 +86,7 @@ tri_probe_state_t tri_probe_advance(tri_probe_t *probe)
     if (TRI_PROBE_CONNECTING == probe->state) {
         finish_connecting(probe);
     }
-    if (has_request(probe)
+    if (tri_probe_has_request(probe)
         && (TRI_PROBE_CONNECTED == probe->state || TRI_PROBE_ACKNOWLEDGED == probe->state)) {
         await_reply(probe);
     }

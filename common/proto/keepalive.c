@@ -130,7 +130,7 @@ static void send_probe(tri_detector_t *detector, tri_stream_t *stream)
 /* Returns whether the probe has ended. */
 static bool advance_probe(tri_keepalive_probe_t *probe)
 {
-    const bool is_ping = 0 != probe->connection.header.version;
+    const bool is_ping = tri_probe_has_request(&probe->connection);
     const bool was_connecting = TRI_PROBE_CONNECTING == probe->connection.state;
     const tri_probe_state_t state = tri_probe_advance(&probe->connection);
 

@@ -106,16 +106,27 @@ static tri_peer_t *set_rail(tri_module_t *module, tri_name_t name, tri_rail_t ra
     return peer;
 }
 
-static bool has_route(tri_process_t *process, tri_name_t name)
+static bool is_selected(const tri_peer_t *peer)
+{
+    return peer->is_selected;
+}
+
+static bool is_referenced(const tri_peer_t *peer)
+{
+    return peer->references > 0;
+}
+
+/* Whether that holds for the rank's peer in any module of the process. */
+static bool any_peer(tri_process_t *process, tri_name_t name, bool (*holds)(const tri_peer_t *))
 {
     TRI_FOR_EACH_COMPONENT (component, process) {
         for (size_t i = 0; i < component->module_count; i++) {
             tri_module_lock(component->modules[i]);
             const tri_peer_t *peer = find_peer(component->modules[i], name);
-            const bool is_selected = NULL != peer && peer->is_selected;
+            const bool is_found = NULL != peer && holds(peer);
             tri_module_unlock(component->modules[i]);
 
-            if (is_selected) {
+            if (is_found) {
                 return true;
             }
         }
@@ -128,7 +139,7 @@ static tri_status_t ensure_route(tri_component_t *asking, tri_name_t name)
 {
     tri_route_t route;
 
-    if (has_route(asking->process, name)) {
+    if (any_peer(asking->process, name, is_selected)) {
         return TRI_OK;
     }
     if (TRI_OK != tri_route_select(asking->process->components, asking, name, &route)) {
@@ -222,23 +233,6 @@ tri_peer_t *tri_peer_add_by_module(tri_module_t *module, tri_name_t name)
     return TRI_REACH_NONE != rail.reach ? set_rail(module, name, rail, false) : NULL;
 }
 
-static bool is_referenced(tri_process_t *process, tri_name_t name)
-{
-    TRI_FOR_EACH_COMPONENT (component, process) {
-        for (size_t i = 0; i < component->module_count; i++) {
-            tri_module_lock(component->modules[i]);
-            const tri_peer_t *peer = find_peer(component->modules[i], name);
-            const bool has_references = NULL != peer && peer->references > 0;
-            tri_module_unlock(component->modules[i]);
-
-            if (has_references) {
-                return true;
-            }
-        }
-    }
-    return false;
-}
-
 /* A peer with streams stays until the last of them is released. */
 static void remove_peer(tri_module_t *module, tri_name_t name)
 {
@@ -267,7 +261,7 @@ void tri_peer_release(tri_peer_t *peer)
     tri_assert(peer->references > 0);
     peer->references--;
     tri_module_unlock(module);
-    if (is_referenced(process, name)) {
+    if (any_peer(process, name, is_referenced)) {
         return;
     }
     TRI_FOR_EACH_COMPONENT (component, process) {
