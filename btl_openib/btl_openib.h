@@ -227,6 +227,8 @@ struct tri_ib_qp {
     struct rdma_cm_id *abandoned; /* lost a connection race; kept until its next event */
     uint64_t peer_token;
     uint32_t peer_qp_number;
+    tri_socket_address_t peer_listener; /* of rdmacm */
+    bool awaits_ping;
     uint64_t deadline;
     bool was_refused;
     uint8_t mtu_limit;    /* an enum ibv_mtu below the one that rdmacm may choose, or 0 */
@@ -286,6 +288,7 @@ struct tri_ib_context {
     struct rdma_event_channel *channel;
     struct rdma_cm_id *listener;
     tri_oob_endpoint_t oob;
+    unsigned failed_pings; /* in a row */
     opal_event_base_t *events;
     tri_ib_context_t *next_of_devices; /* under their lock */
     opal_event_t *channel_event;
@@ -386,6 +389,7 @@ void tri_ib_qp_free(tri_ib_qp_t *qp);
 tri_status_t tri_ib_rdmacm_listen(tri_ib_context_t *context, tri_ib_address_t *address,
                                   tri_ib_error_t *error);
 void tri_ib_rdmacm_connect(tri_ib_qp_t *qp, const tri_ib_address_t *address);
+void tri_ib_rdmacm_end_ping(tri_ib_context_t *context, tri_name_t peer, bool was_answered);
 void tri_ib_rdmacm_serve(tri_ib_context_t *context);
 tri_status_t tri_ib_oob_listen(tri_ib_context_t *context, tri_oob_address_t *address);
 void tri_ib_oob_connect(tri_ib_qp_t *qp, const tri_oob_address_t *address);
@@ -393,8 +397,9 @@ void tri_ib_oob_connect(tri_ib_qp_t *qp, const tri_oob_address_t *address);
 /* events.c */
 tri_status_t tri_ib_events_start(tri_ib_context_t *context);
 void tri_ib_events_stop(tri_ib_context_t *context);
-void tri_ib_timer_arm(tri_ib_context_t *context);
-void tri_ib_qp_check_deadline(tri_ib_qp_t *qp); /* needs the setup lock */
+/* These two need the setup lock. The deadline is connect_timeout from now. */
+void tri_ib_qp_set_deadline(tri_ib_qp_t *qp);
+void tri_ib_qp_check_deadline(tri_ib_qp_t *qp);
 /* Handles the QPs in the event queue, and returns their number. */
 int tri_ib_events_drain(tri_ib_context_t *context, bool with_disconnects);
 /* Takes a QP down. The caller holds the context, and not the setup lock. */

@@ -170,7 +170,8 @@ static tri_status_t oob_on_request(tri_oob_endpoint_t *endpoint, const tri_oob_b
     tri_status_t status = TRI_AGAIN;
     tri_ib_oob_msg_t msg;
 
-    if (TRI_OK == oob_read_msg(context, request, &msg) && TRI_IB_CM_REQUEST == msg.msg.kind) {
+    if (TRI_OK == oob_read_msg(context, request, &msg) && TRI_IB_CM_REQUEST == msg.msg.kind
+        && context->module->port.by_oob) {
         msg = oob_handle_request(context, &msg);
         reply->length = sizeof(msg);
         memcpy(reply->bytes, &msg, sizeof(msg));
@@ -190,17 +191,15 @@ static void oob_handle_reply(tri_ib_qp_t *qp, const tri_oob_body_t *reply)
         (void) oob_connect_qp(qp, &answer);
     } else {
         /* After a lost race, the peer's own request has this long to come. */
-        qp->deadline = tri_now_ns() + qp->module->params.connect_timeout * TRI_NS_PER_MS;
-        tri_ib_timer_arm(qp->context);
+        tri_ib_qp_set_deadline(qp);
         tri_ib_qp_refused(qp, &answer.msg);
     }
 }
 
-static void oob_on_reply(tri_oob_endpoint_t *endpoint, tri_name_t peer,
-                         const tri_oob_body_t *request, const tri_oob_body_t *reply,
-                         const char *failure)
+static void oob_end_request(tri_ib_context_t *context, tri_name_t peer,
+                            const tri_oob_body_t *request, const tri_oob_body_t *reply,
+                            const char *failure)
 {
-    tri_ib_context_t *context = oob_enter(endpoint);
     tri_ib_oob_msg_t asked;
 
     memcpy(&asked, request->bytes, sizeof(asked));
@@ -213,6 +212,19 @@ static void oob_on_reply(tri_oob_endpoint_t *endpoint, tri_name_t peer,
         } else {
             oob_handle_reply(qp, reply);
         }
+    }
+}
+
+static void oob_on_reply(tri_oob_endpoint_t *endpoint, tri_name_t peer,
+                         const tri_oob_body_t *request, const tri_oob_body_t *reply,
+                         const char *failure)
+{
+    tri_ib_context_t *context = oob_enter(endpoint);
+
+    if (0 == request->length) {
+        tri_ib_rdmacm_end_ping(context, peer, NULL != reply);
+    } else {
+        oob_end_request(context, peer, request, reply, failure);
     }
     oob_leave(context);
 }

@@ -12,6 +12,9 @@ enum { BACKLOG = 4096, RESOLVE_MS = 20000, RACE_WAIT_MS = 10000, EVENTS_PER_CALL
  * This many tries all fail once in 500,000 times on a host with 95% of its ports in use. */
 enum { PORT_ATTEMPTS = 256 };
 
+/* After this many in a row, a firewall is likely, and every further connect would wait in vain. */
+enum { FAILED_PINGS_MAX = 3 };
+
 /* A copy of an rdmacm event. The original is acknowledged first, because its id cannot be destroyed
  * before that. */
 typedef struct cm_event {
@@ -102,10 +105,11 @@ tri_status_t tri_ib_rdmacm_listen(tri_ib_context_t *context, tri_ib_address_t *a
     return TRI_FAILED;
 }
 
-static void resolve_address(tri_ib_qp_t *qp, struct sockaddr_storage remote)
+static void resolve_address(tri_ib_qp_t *qp)
 {
     tri_ib_context_t *context = qp->context;
     struct sockaddr_storage local;
+    struct sockaddr_storage remote;
 
     if (0 != rdma_create_id(context->channel, &qp->id, qp, RDMA_PS_TCP)) {
         tri_ib_qp_failed(qp, "rdma_create_id");
@@ -113,6 +117,7 @@ static void resolve_address(tri_ib_qp_t *qp, struct sockaddr_storage remote)
     }
     set_options(context, qp->id);
     tri_ip_to_socket(&context->module->port.ip, 0, &local);
+    tri_ip_to_socket(&qp->peer_listener.ip, qp->peer_listener.port, &remote);
     if (0
         != rdma_resolve_addr(qp->id, (struct sockaddr *) &local, (struct sockaddr *) &remote,
                              RESOLVE_MS)) {
@@ -120,18 +125,59 @@ static void resolve_address(tri_ib_qp_t *qp, struct sockaddr_storage remote)
     }
 }
 
+/* The kernel gives up a request that a stopped process does not answer, on iWARP within seconds. So
+ * the request waits for the reply to a ping, which comes whenever the peer runs again. A ping that
+ * cannot reach the peer's kernel fails after one try at each address. */
+static tri_status_t ping_peer(const tri_ib_qp_t *qp, tri_oob_address_t address)
+{
+    tri_ib_context_t *context = qp->context;
+
+    if (0 == address.port || 0 == qp->module->core.component->settings.probe_timeout_ms
+        || context->failed_pings >= FAILED_PINGS_MAX) {
+        return TRI_FAILED;
+    }
+    address.endpoint = TRI_OOB_PING;
+    return tri_oob_call(&context->oob, qp->by_name.key, &address, qp->peer_token, "", 0, 0);
+}
+
 void tri_ib_rdmacm_connect(tri_ib_qp_t *qp, const tri_ib_address_t *address)
 {
     const tri_ib_port_t *port = &qp->module->port;
     const uint8_t mtu = (uint8_t) tri_min(tri_ib_mtu(qp->module), address->mtu);
-    struct sockaddr_storage remote;
 
     /* On RoCE, rdmacm gives both sides the MTU of the one that connects. iWARP leaves it to TCP. */
     if (!port->is_iwarp && mtu < port->attributes.active_mtu) {
         qp->mtu_limit = mtu;
     }
-    tri_ip_to_socket(&address->ip, address->rdmacm_port, &remote);
-    resolve_address(qp, remote);
+    qp->peer_listener = (tri_socket_address_t){address->rdmacm_port, address->ip};
+    qp->awaits_ping = TRI_OK == ping_peer(qp, address->oob);
+    if (!qp->awaits_ping) {
+        resolve_address(qp);
+    }
+}
+
+static void connect_if_awaiting_ping(tri_map_node_t *node, TRI_UNUSED void *argument)
+{
+    tri_ib_qp_t *qp = tri_ib_qp_named(node);
+
+    /* The peer's own request may have connected it meanwhile. */
+    if (NULL != qp && qp->awaits_ping && TRI_IB_QP_CONNECTING == qp->state) {
+        qp->awaits_ping = false;
+        tri_ib_qp_set_deadline(qp);
+        resolve_address(qp);
+    }
+}
+
+void tri_ib_rdmacm_end_ping(tri_ib_context_t *context, tri_name_t peer, bool was_answered)
+{
+    context->failed_pings = was_answered ? 0 : context->failed_pings + 1;
+    for (tri_ib_lane_t *lane = context->lanes; lane < context->lanes + TRI_IB_LANES; lane++) {
+        if (FAILED_PINGS_MAX == context->failed_pings) {
+            tri_map_visit(&lane->qps, connect_if_awaiting_ping, NULL);
+        } else {
+            connect_if_awaiting_ping(tri_map_find(&lane->qps, peer), NULL);
+        }
+    }
 }
 
 /* librdmacm makes the state transitions of a QP that it has created, and takes no MTU from us. So
@@ -233,10 +279,8 @@ static void send_request(tri_ib_qp_t *qp)
     }
     if (port_is_taken(error) && qp->ports_tried < PORT_ATTEMPTS
         && TRI_IB_QP_CONNECTING == qp->state) {
-        const struct sockaddr_storage remote = qp->id->route.addr.dst_storage;
-
         tri_ib_qp_destroy_handle(qp);
-        resolve_address(qp, remote);
+        resolve_address(qp);
     } else if (0 != error) {
         errno = error;
         tri_ib_qp_failed(qp, "rdma_connect");

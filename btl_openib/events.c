@@ -10,7 +10,7 @@
 
 enum { TICK_US = 200000 };
 
-void tri_ib_timer_arm(tri_ib_context_t *context)
+static void timer_arm(tri_ib_context_t *context)
 {
     if (!context->timer_is_armed) {
         context->timer_is_armed =
@@ -18,10 +18,17 @@ void tri_ib_timer_arm(tri_ib_context_t *context)
     }
 }
 
+void tri_ib_qp_set_deadline(tri_ib_qp_t *qp)
+{
+    qp->deadline = tri_now_ns() + qp->module->params.connect_timeout * TRI_NS_PER_MS;
+    timer_arm(qp->context);
+}
+
 void tri_ib_qp_check_deadline(tri_ib_qp_t *qp)
 {
-    /* The control service ends an OOB request itself, and waits for a peer that is stopped. */
-    if (qp->state >= TRI_IB_QP_UP || (qp->is_oob && TRI_IB_QP_CONNECTING == qp->state)) {
+    /* The control service ends a request or a ping itself, and waits for a peer that is stopped. */
+    if (qp->state >= TRI_IB_QP_UP
+        || ((qp->is_oob || qp->awaits_ping) && TRI_IB_QP_CONNECTING == qp->state)) {
         return;
     }
     if (tri_now_ns() > qp->deadline && qp->was_refused) {
@@ -33,7 +40,7 @@ void tri_ib_qp_check_deadline(tri_ib_qp_t *qp)
                        qp->module->params.connect_timeout);
         return;
     }
-    tri_ib_timer_arm(qp->context);
+    timer_arm(qp->context);
 }
 
 static void qp_visit_deadline(tri_map_node_t *node, TRI_UNUSED void *argument)

@@ -26,7 +26,9 @@ static struct ibv_comp_channel *context_open_channel(struct ibv_context *verbs)
 static tri_status_t context_listen(tri_ib_context_t *context, tri_ib_error_t *error)
 {
     const tri_ib_port_t *port = &context->module->port;
-    tri_ib_address_t address = {.ip = port->ip, .mtu = tri_ib_mtu(context->module)};
+    tri_ib_address_t address = {
+        .ip = port->ip, .mtu = tri_ib_mtu(context->module), .connects_by_oob = port->by_oob};
+    const bool uses_pings = 0 != context->module->core.component->settings.probe_timeout_ms;
 
     if (port->by_rdmacm && TRI_OK != tri_ib_rdmacm_listen(context, &address, error)) {
         return TRI_FAILED;
@@ -34,7 +36,7 @@ static tri_status_t context_listen(tri_ib_context_t *context, tri_ib_error_t *er
     if (TRI_OK != tri_ib_events_start(context)) {
         return tri_ib_error_set(error, "starting the event thread", errno);
     }
-    if (port->by_oob && TRI_OK != tri_ib_oob_listen(context, &address.oob)) {
+    if ((port->by_oob || uses_pings) && TRI_OK != tri_ib_oob_listen(context, &address.oob)) {
         return tri_ib_error_set(error, "opening the control port", errno);
     }
     context->core.address_length = sizeof(address);

@@ -156,10 +156,9 @@ void tri_ib_qp_destroy_handle(tri_ib_qp_t *qp)
 static void qp_start_connect(tri_ib_qp_t *qp, const tri_ib_address_t *peer)
 {
     const tri_ib_port_t *port = &qp->module->port;
-    const bool both_oob = port->by_oob && 0 != peer->oob.port;
+    const bool both_oob = port->by_oob && peer->connects_by_oob;
 
-    qp->deadline = tri_now_ns() + qp->module->params.connect_timeout * TRI_NS_PER_MS;
-    tri_ib_timer_arm(qp->context);
+    tri_ib_qp_set_deadline(qp);
     if (port->by_rdmacm && 0 != peer->rdmacm_port
         && (!both_oob || tri_ip_same_subnet(&port->ip, &peer->ip))) {
         tri_ib_rdmacm_connect(qp, peer);

@@ -142,8 +142,9 @@ def rdma_networks_are_not_joined(build, log):
 
 def lab_cases(build):
     if "openib" in build.names:
-        direct = openib("rxe", spread=True).but(cpc_include="direct", connect_timeout=3000, peer_timeout=3000)
-        yield "lab/control/openib/stopped", partial(stopped, build, direct, 1, 8000)
+        for device, method in (("rxe", "direct"), ("rxe", "rdmacm"), ("siw", "rdmacm")):
+            transport = openib(device, spread=True).but(cpc_include=method, connect_timeout=3000, peer_timeout=3000)
+            yield f"lab/control/openib:{device}/{method}/stopped", partial(stopped, build, transport, 1, 8000)
         yield "lab/control/openib/rdma_networks_are_not_joined", partial(rdma_networks_are_not_joined, build)
     if "uct" in build.names:
         on_verbs = uct_on_verbs(spread=True).but(connect_timeout=3000, peer_timeout=3000)
