@@ -121,6 +121,7 @@ typedef struct tri_uct_context {
     tri_worker_t core;
     uct_worker_h worker;
     bool is_in_progress;                   /* of UCT's worker */
+    bool has_queued_work;                  /* one of the five queues below may hold something */
     tri_uct_iface_t *lanes[TRI_UCT_LANES]; /* the bulk lane's is the one for RDMA, or NULL */
     size_t max_short;
     size_t zcopy_from;            /* the shortest packet that is sent without a copy */

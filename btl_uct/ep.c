@@ -173,6 +173,7 @@ static void ep_defer_create(tri_uct_link_t *link, const tri_uct_iface_address_t 
     *link->deferred_address = *peer;
     link->next_deferred = context->deferred;
     context->deferred = link;
+    context->has_queued_work = true;
 }
 
 void tri_uct_connect_deferred(tri_uct_context_t *context)
@@ -344,6 +345,7 @@ static void ep_queue_broken(tri_uct_link_t *link, bool fails_work)
         link->is_listed = true;
         link->next_broken = context->broken;
         context->broken = link;
+        context->has_queued_work = true;
     }
 }
 

@@ -13,6 +13,7 @@ static void requests_push(tri_uct_requests_t *requests, tri_request_t *request)
         requests->tail->next = pending;
     }
     requests->tail = pending;
+    tri_uct_link_context(request->link)->has_queued_work = true;
 }
 
 static tri_request_t *requests_pop(tri_uct_requests_t *requests)
@@ -111,6 +112,12 @@ static TRI_COLD void explain_failed_accept(tri_uct_context_t *context)
     }
 }
 
+static bool has_queued_work(const tri_uct_context_t *context)
+{
+    return NULL != context->arrivals.head || NULL != context->deferred || NULL != context->broken
+           || NULL != context->unflushed.head || NULL != context->completed.head;
+}
+
 static TRI_NOINLINE int poll_slow_path(tri_uct_context_t *context, int events)
 {
     if (tri_unlikely(atomic_load_explicit(&tri_uct_accept_has_failed, memory_order_relaxed))) {
@@ -134,18 +141,16 @@ static TRI_NOINLINE int poll_slow_path(tri_uct_context_t *context, int events)
     if (tri_unlikely(atomic_load_explicit(&context->wireup.has_events, memory_order_relaxed))) {
         events += poll_wireup(context);
     }
+    context->has_queued_work = has_queued_work(context);
     return events;
 }
 
-/* Most polls find nothing to do, so the tests are combined into one branch. */
 TRI_INLINE bool needs_slow_path(const tri_uct_context_t *context)
 {
-    return 0
-           != ((uintptr_t) context->arrivals.head | (uintptr_t) context->deferred
-               | (uintptr_t) context->broken | (uintptr_t) context->unflushed.head
-               | (uintptr_t) context->completed.head
-               | atomic_load_explicit(&tri_uct_accept_has_failed, memory_order_relaxed)
-               | atomic_load_explicit(&context->wireup.has_events, memory_order_relaxed));
+    tri_assert(context->has_queued_work || !has_queued_work(context));
+    return context->has_queued_work
+           || atomic_load_explicit(&tri_uct_accept_has_failed, memory_order_relaxed)
+           || atomic_load_explicit(&context->wireup.has_events, memory_order_relaxed);
 }
 
 int tri_uct_poll(tri_worker_t *core)

@@ -140,6 +140,7 @@ static ucs_status_t am_handle_queued(void *argument, void *packet, size_t length
         arrivals->tail->next = arrival;
     }
     arrivals->tail = arrival;
+    context->has_queued_work = true;
     return UCS_OK;
 }
 

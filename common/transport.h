@@ -105,6 +105,7 @@ struct tri_component {
 
     /* The rest is the core's. */
     tri_module_t *modules[TRI_MAX_MODULES]; /* one for each device */
+    tri_context_t *only_context; /* while it runs, if it can have no other; otherwise NULL */
     tri_process_t *process;
     tri_component_t *next; /* among the process's started components */
     mca_btl_base_component_t *btl;

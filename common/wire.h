@@ -8,7 +8,7 @@
 
 #include "util/base.h"
 
-#define TRI_WIRE_VERSION UINT32_C(7)
+#define TRI_WIRE_VERSION UINT32_C(8)
 #define TRI_WIRE_ALIGN ((size_t) 8)
 
 enum {
@@ -26,6 +26,11 @@ typedef uint64_t tri_name_t;
 TRI_INLINE size_t tri_wire_align(size_t length)
 {
     return (length + TRI_WIRE_ALIGN - 1) & ~(TRI_WIRE_ALIGN - 1);
+}
+
+TRI_INLINE size_t tri_wire_align_down(size_t length)
+{
+    return length & ~(TRI_WIRE_ALIGN - 1);
 }
 
 /* Whether a lies beyond b, for totals and sequence numbers that count modulo 2^32. */
@@ -404,8 +409,8 @@ typedef struct tri_ib_address {
     uint16_t rdmacm_port; /* at `ip`; 0 if the module does not use rdmacm */
     tri_ip_t ip;
     tri_oob_address_t oob;
-    uint8_t mtu; /* the largest that the module takes, as an enum ibv_mtu */
-    uint8_t reserved;
+    uint8_t mtu;             /* the largest that the module takes, as an enum ibv_mtu */
+    uint8_t connects_by_oob; /* otherwise `oob`, if it has a port, is only for pings */
 } tri_ib_address_t;
 
 typedef enum tri_ib_cm_kind {

@@ -59,6 +59,7 @@ void tri_component_remove_module(tri_component_t *component, tri_module_t *modul
 {
     size_t kept = 0;
 
+    component->only_context = NULL;
     if (component->has_started) {
         tri_process_stop_threads(component->process);
     }
@@ -124,6 +125,9 @@ tri_status_t tri_component_start(tri_component_t *component)
     /* The progress thread shares our contexts and OPAL's registration cache. */
     if (component->settings.progress_thread) {
         opal_set_using_threads(true);
+    }
+    if (1 == component->module_count && 1 == component->modules[0]->caps.contexts) {
+        component->only_context = component->modules[0]->context;
     }
     tri_process_add_component(component);
     tri_osc_select(component->process);

@@ -170,6 +170,7 @@ void tri_component_drain(tri_component_t *component)
     }
     tri_process_stop_threads(component->process);
     component->is_closing = true;
+    component->only_context = NULL;
     /* A provider with a thread of its own may not have sent an inject by the time we close. */
     for (size_t i = 0; i < component->module_count; i++) {
         component->modules[i]->caps.inject_size = 0;

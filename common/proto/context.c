@@ -8,7 +8,7 @@
 enum { UNUSED_POLL_INTERVAL = 16 };
 
 /* After a message from a fast box the caller is likely to be in a hurry, so the transport is polled
- * only on one such call in this many. */
+ * only on one call in this many. */
 enum { BUSY_POLL_INTERVAL = 8 };
 
 tri_context_t *tri_context_create(tri_module_t *module, tri_worker_t *worker, unsigned index)
@@ -148,18 +148,20 @@ static TRI_COLD bool transport_holds_work(tri_context_t *context)
     return posted > 0;
 }
 
-TRI_INLINE bool poll_is_due(tri_context_t *context)
+TRI_INLINE bool poll_is_due(tri_context_t *context, bool has_fastboxes)
 {
     if (tri_unlikely(context->polling || context->failed)) {
         /* Only a poll can end what was posted before the failure. */
         return !context->polling && transport_holds_work(context);
     }
-    return tri_likely(atomic_load_explicit(&context->module->users, memory_order_relaxed) > 0)
+    return has_fastboxes
+           || tri_likely(atomic_load_explicit(&context->module->users, memory_order_relaxed) > 0)
            || TRI_CALLER_MPI != context->caller
            || 0 == context->idle_calls++ % UNUSED_POLL_INTERVAL;
 }
 
-TRI_INLINE int post_and_poll(tri_context_t *context)
+/* `poll_fastbox` is NULL if the context has no fast box. */
+TRI_INLINE int post_and_poll(tri_context_t *context, tri_poll_fn_t poll_fastbox)
 {
     int events = 0;
 
@@ -167,15 +169,15 @@ TRI_INLINE int post_and_poll(tri_context_t *context)
     if (NULL != context->active) {
         tri_backlog_flush_active(context, TRI_FLUSH_ALL);
     }
-    if (tri_unlikely(!poll_is_due(context))) {
+    if (tri_unlikely(!poll_is_due(context, NULL != poll_fastbox))) {
         return 0;
     }
     context->polling = true;
     context->polls++;
-    if (0 != context->fastboxes.count) {
-        events = tri_poll_set_poll(&context->fastboxes, context->polls, tri_fastbox_poll);
+    if (NULL != poll_fastbox) {
+        events = tri_poll_set_poll(&context->fastboxes, context->polls, poll_fastbox);
     }
-    if (0 == events || 0 == ++context->busy_polls % BUSY_POLL_INTERVAL) {
+    if (0 == events || 0 == context->polls % BUSY_POLL_INTERVAL) {
         events += context->module->transport->poll(context->worker);
     }
     context->polling = false;
@@ -190,9 +192,12 @@ TRI_INLINE int post_and_poll(tri_context_t *context)
     return events;
 }
 
-int tri_context_poll(tri_context_t *context)
+TRI_NOINLINE int tri_context_poll(tri_context_t *context)
 {
-    return post_and_poll(context);
+    if (0 == context->fastboxes.count) {
+        return post_and_poll(context, NULL);
+    }
+    return post_and_poll(context, tri_fastbox_poll);
 }
 
 /* Removes ob1's callbacks from the operations for procs that ULFM has given up, on any rail. */
@@ -245,17 +250,23 @@ TRI_INLINE bool has_deferred_work(const tri_context_t *context)
     return 0 != ((uintptr_t) context->deferred.first | (uintptr_t) context->lacked_memory_for);
 }
 
-TRI_INLINE int poll_and_notify(tri_context_t *context)
+TRI_INLINE bool has_notifications(const tri_context_t *context)
 {
-    const int events = post_and_poll(context);
+    return 0 != (context->new_failures | (uintptr_t) context->finished.head);
+}
 
-    if (tri_unlikely(!tri_context_service_is(context, TRI_SERVICE_IDLE))) {
+TRI_INLINE bool needs_finishing(const tri_context_t *context)
+{
+    return has_notifications(context) || !tri_context_service_is(context, TRI_SERVICE_IDLE);
+}
+
+/* Ends a progress call whose poll has found this many events. */
+TRI_INLINE int finish_progress(tri_context_t *context, int events)
+{
+    if (!tri_context_service_is(context, TRI_SERVICE_IDLE)) {
         tri_service_postpone(context);
     }
-    if (tri_likely(0 == (context->new_failures | (uintptr_t) context->finished.head))) {
-        return events;
-    }
-    return notify_upper_layer(context, events);
+    return has_notifications(context) ? notify_upper_layer(context, events) : events;
 }
 
 TRI_NOINLINE int tri_context_progress(tri_context_t *context)
@@ -266,22 +277,78 @@ TRI_NOINLINE int tri_context_progress(tri_context_t *context)
     if (tri_unlikely(has_deferred_work(context))) {
         events = take_deferred_work(context);
     }
-    return events + poll_and_notify(context);
+    return events + finish_progress(context, tri_context_poll(context));
 }
 
-int tri_context_progress_unshared(tri_context_t *context)
+/* An error handler may start a Session with threads, and the lock is then a mutex. */
+TRI_INLINE int finish_and_unlock(tri_context_t *context, int events)
 {
-    int events;
-
-    tri_context_lock_biased(context);
-    if (tri_unlikely(has_deferred_work(context))) {
-        events = tri_context_progress(context);
-    } else {
-        events = poll_and_notify(context);
+    if (tri_likely(!needs_finishing(context))) {
+        tri_context_unlock_biased(context);
+        return events;
     }
-    /* A callback may have started a Session with threads. */
+    events = finish_progress(context, events);
     tri_context_unlock(context);
     return events;
+}
+
+/* These three are apart so that none saves the registers of another. Each unlocks the context. */
+static TRI_NOINLINE int progress_with_deferred_work(tri_context_t *context)
+{
+    const int events = tri_context_progress(context);
+
+    tri_context_unlock(context);
+    return events;
+}
+
+static TRI_NOINLINE int progress_with_fastboxes(tri_context_t *context)
+{
+    return finish_and_unlock(context, post_and_poll(context, tri_fastbox_poll_unshared));
+}
+
+static TRI_NOINLINE int progress_without_fastboxes(tri_context_t *context)
+{
+    return finish_and_unlock(context, post_and_poll(context, NULL));
+}
+
+/* For a context that one thread in MPI has to itself, until the component closes. */
+TRI_INLINE int progress_unshared(tri_context_t *context)
+{
+    tri_context_lock_biased(context);
+    if (tri_unlikely(has_deferred_work(context))) {
+        return progress_with_deferred_work(context);
+    }
+    if (0 != context->fastboxes.count) {
+        return progress_with_fastboxes(context);
+    }
+    return progress_without_fastboxes(context);
+}
+
+static TRI_NOINLINE int progress_modules(const tri_component_t *component)
+{
+    int events = 0;
+
+    for (size_t i = 0; i < component->module_count; i++) {
+        tri_module_t *module = component->modules[i];
+
+        if (tri_likely(!opal_using_threads() && 1 == module->caps.contexts
+                       && !component->is_closing)) {
+            events += progress_unshared(module->context);
+        } else {
+            events += tri_affinity_progress(module);
+        }
+    }
+    return events;
+}
+
+int tri_component_progress(tri_component_t *component)
+{
+    tri_context_t *context = component->only_context;
+
+    if (tri_likely(NULL != context && !opal_using_threads())) {
+        return progress_unshared(context);
+    }
+    return progress_modules(component);
 }
 
 void tri_context_wait_for_service(tri_context_t *context)

@@ -121,6 +121,7 @@ struct tri_context {
     tri_poll_set_t fastboxes;
     unsigned new_failures; /* failed streams that nobody has been told about */
     bool polling;
+    bool failed;
     unsigned upcalls; /* threads that have dropped the lock outside a poll, and hold streams */
     tri_bias_t bias;
     tri_caller_t caller;
@@ -130,12 +131,10 @@ struct tri_context {
     uint32_t packet_cost_ns; /* the time that posting a packet took lately */
     uint32_t polls;
     unsigned idle_calls;
-    unsigned busy_polls;
     tri_large_send_t last_large_send;
     tri_large_run_t large_run;
-    tri_op_t *reserved_positions; /* see tri_reorder_take_in_burst; NULL after any flush */
-    char *failure;                /* why the whole context failed; NULL without memory to say */
-    bool failed;
+    tri_op_t *reserved_positions;  /* see tri_reorder_take_in_burst; NULL after any flush */
+    char *failure;                 /* why the whole context failed; NULL without memory to say */
     const char *lacked_memory_for; /* in a thread of ours, which must not end the job itself */
     tri_counters_t counters;
     unsigned index;
@@ -254,9 +253,6 @@ void tri_context_destroy(tri_context_t *context);
 
 /* Posts what waits, polls, and runs the callbacks. Hold the lock. */
 int tri_context_progress(tri_context_t *context);
-
-/* The same in a job without threads, but takes the lock itself. */
-int tri_context_progress_unshared(tri_context_t *context);
 
 /* As tri_context_progress, but runs no callback and reports no failure. */
 int tri_context_poll(tri_context_t *context);

@@ -113,7 +113,7 @@ void tri_fastbox_precede_packet(tri_stream_t *stream, size_t length)
         return;
     }
     if (PACKETS_BEFORE_OFFER == stream->small_packets
-        || TRI_CALLER_SERVICE == stream->context->caller
+        || TRI_CALLER_SERVICE == stream->context->caller || !tri_tag_has_handler(TRI_TAG_MATCH)
         || length > TRI_PACKET_OVERHEAD + TRI_FASTBOX_MESSAGE_MAX) {
         return;
     }
@@ -124,42 +124,78 @@ void tri_fastbox_precede_packet(tri_stream_t *stream, size_t length)
     }
 }
 
-int tri_fastbox_read(tri_fastbox_rx_t *rx)
+/* Whether the next message has come, and all packets before it. */
+TRI_INLINE bool read_header(const tri_fastbox_rx_t *rx, tri_fastbox_header_t *header)
+{
+    header->word = atomic_load_explicit(rx->next, memory_order_acquire);
+    return header->generation == rx->generation
+           && !tri_offset_after(header->after, rx->stream->received);
+}
+
+/* Steps past the next message, and returns it. */
+TRI_INLINE void *take_message(tri_fastbox_rx_t *rx, tri_fastbox_header_t header)
+{
+    void *message = (void *) (rx->next + 1);
+
+    move_to(rx, rx->position + tri_fastbox_span(header.length));
+    return message;
+}
+
+/* Counts the messages that have been read, and gives their cells back to the sender. */
+TRI_INLINE int release_cells(tri_fastbox_rx_t *rx, tri_context_t *context, unsigned count)
+{
+    tri_fastbox_memory_t *memory = rx->shared.base;
+
+    context->counters.packets_received += count;
+    context->counters.ring_packets += count;
+    context->counters.bytes_received += rx->position - rx->released;
+    rx->released = rx->position;
+    rx->member.last_use = context->polls;
+    atomic_store_explicit(&memory->taken, rx->position, memory_order_release);
+    return (int) count;
+}
+
+TRI_NOINLINE int tri_fastbox_read(tri_fastbox_rx_t *rx)
 {
     tri_stream_t *stream = rx->stream;
-    tri_context_t *context = stream->context;
-    const uint32_t start = rx->position;
     tri_delivered_t delivered = {0};
-    int count = 0;
+    unsigned count = 0;
 
-    /* The sender stops within a lap, since it learns of free cells only at the end. */
-    for (; count < TRI_FASTBOX_SIZE / TRI_FASTBOX_CELL; count++) {
-        const _Atomic uint64_t *next = rx->next;
-        const tri_fastbox_header_t header = {atomic_load_explicit(next, memory_order_acquire)};
-
-        if (header.generation != rx->generation
-            || tri_offset_after(header.after, stream->received)) {
-            break;
-        }
-        if (tri_unlikely(header.length > TRI_FASTBOX_MESSAGE_MAX)) {
+    for (tri_fastbox_header_t header; read_header(rx, &header); count++) {
+        if (header.length > TRI_FASTBOX_MESSAGE_MAX) {
             tri_stream_fail(stream, "the shared memory that it writes to is damaged");
             break;
         }
-        move_to(rx, rx->position + tri_fastbox_span(header.length));
-        tri_deliver(context, stream, TRI_TAG_MATCH, header.block * TRI_REORDER_BLOCK,
-                    (const void *) (next + 1), header.length, &delivered);
+        tri_deliver(stream->context, stream, TRI_TAG_MATCH, header.block * TRI_REORDER_BLOCK,
+                    take_message(rx, header), header.length, &delivered);
     }
-    if (count > 0) {
-        tri_fastbox_memory_t *memory = rx->shared.base;
+    tri_delivered_flush(&delivered, stream);
+    return release_cells(rx, stream->context, count);
+}
 
-        tri_delivered_flush(&delivered, stream);
-        context->counters.packets_received += count;
-        context->counters.ring_packets += count;
-        context->counters.bytes_received += rx->position - start;
-        rx->member.last_use = context->polls;
-        atomic_store_explicit(&memory->taken, rx->position, memory_order_release);
+/* Only a poll touches the ring and stream->received. So the lock is dropped once for a run of
+ * messages that lie in one block of the reorder window, and they are counted together. */
+int tri_fastbox_read_unshared(tri_fastbox_rx_t *rx, tri_context_t *context, uint8_t block)
+{
+    tri_fastbox_header_t header;
+    unsigned count = 0;
+    bool has_more;
+
+    tri_assert(context->polling && TRI_CALLER_MPI == context->caller);
+    tri_assert(!opal_using_threads() && !context->module->component->is_closing);
+    tri_context_unlock_biased(context);
+    while ((has_more = read_header(rx, &header))
+           && tri_likely(header.block == block && header.length <= TRI_FASTBOX_MESSAGE_MAX)) {
+        tri_call_handler(&context->module->btl, rx->stream->peer, TRI_TAG_MATCH,
+                         take_message(rx, header), header.length);
+        count++;
     }
-    return count;
+    tri_context_lock_biased(context);
+
+    context->counters.messages_received += count;
+    tri_reorder_count_in_block(rx->stream, tri_set_of(rx->stream)->proc, block, count, false);
+    const int events = release_cells(rx, context, count);
+    return tri_unlikely(has_more) ? events + tri_fastbox_read(rx) : events;
 }
 
 /* ---- Sending ---- */

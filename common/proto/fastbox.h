@@ -19,7 +19,8 @@ typedef struct tri_fastbox_rx {
     tri_poll_member_t member;
     const _Atomic uint64_t *next; /* the header at `position`; NULL until the ring is offered */
     uint32_t position;
-    uint8_t generation; /* of a new header there */
+    uint32_t released;  /* the position that the sender has been told */
+    uint8_t generation; /* of a new header at `position` */
     tri_stream_t *stream;
     tri_shared_t shared;
 } tri_fastbox_rx_t;
@@ -51,12 +52,32 @@ void tri_fastbox_precede_packet(tri_stream_t *stream, size_t length);
 /* Delivers the messages whose turn has come, and returns their number. */
 int tri_fastbox_read(tri_fastbox_rx_t *rx);
 
-static inline int tri_fastbox_poll(tri_poll_member_t *member)
+/* The same for the only thread in MPI, before the component closes. The first message lies in this
+ * block of the reorder window. */
+int tri_fastbox_read_unshared(tri_fastbox_rx_t *rx, tri_context_t *context, uint8_t block);
+
+TRI_INLINE int tri_fastbox_poll_as(tri_poll_member_t *member, bool is_unshared)
 {
     tri_fastbox_rx_t *rx = tri_container_of(member, tri_fastbox_rx_t, member);
     const tri_fastbox_header_t header = {atomic_load_explicit(rx->next, memory_order_relaxed)};
 
-    return header.generation == rx->generation ? tri_fastbox_read(rx) : 0;
+    if (header.generation != rx->generation) {
+        return 0;
+    }
+    if (is_unshared) {
+        return tri_fastbox_read_unshared(rx, rx->stream->context, header.block);
+    }
+    return tri_fastbox_read(rx);
+}
+
+static inline int tri_fastbox_poll(tri_poll_member_t *member)
+{
+    return tri_fastbox_poll_as(member, false);
+}
+
+static inline int tri_fastbox_poll_unshared(tri_poll_member_t *member)
+{
+    return tri_fastbox_poll_as(member, true);
 }
 
 /* ---- Sending ---- */

@@ -63,11 +63,12 @@ static void set_message_limits(tri_module_t *module, const tri_settings_t *setti
 
     const size_t message_lane = or_default(caps->lane_packet, caps->max_packet);
     caps->inject_size = tri_min(tri_min(caps->inject_size, TRI_INJECT_MAX), message_lane);
+    caps->inject_size = tri_wire_align_down(caps->inject_size);
     caps->batch_size = 0 != settings->coalesce_limit ? tri_min(caps->batch_size, message_lane) : 0;
     /* Holding a message pays only if another fits beside it. */
     module->batch_limit = tri_min(settings->coalesce_limit, caps->batch_size / 2);
     module->hold_limit = caps->packets_are_cheap ? 0 : module->batch_limit;
-    module->handover_window = settings->handover_window;
+    module->handover_window = tri_wire_align_down(settings->handover_window);
 }
 
 static void set_rma_limits(tri_module_t *module, const tri_settings_t *settings)
@@ -136,7 +137,7 @@ size_t tri_packet_size(const tri_component_t *component, size_t preferred, size_
                                 or_default(settings->max_send_size, preferred));
 
     return tri_min(TRI_PACKET_OVERHEAD + tri_wire_align(body),
-                   transport_limit & ~(TRI_WIRE_ALIGN - 1));
+                   tri_wire_align_down(transport_limit));
 }
 
 /* The cache opens now, while no thread of ours is busy: it patches munmap, and cannot stop other

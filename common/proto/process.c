@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The process, its procs, and its components' progress and counters. */
+/* The process, its procs, and its components' counters. */
 #include <sys/random.h>
 
 #include "stream.h"
@@ -109,37 +109,6 @@ void tri_proc_release(tri_context_t *context, tri_proc_t *proc)
         context->counters.memory -= sizeof(*proc);
     }
     pthread_mutex_unlock(&procs->lock);
-}
-
-/* Whether one thread in MPI has the module's only context to itself. */
-TRI_INLINE bool module_is_unshared(const tri_module_t *module)
-{
-    return !opal_using_threads()
-           && 1 == atomic_load_explicit(&module->context_span, memory_order_relaxed);
-}
-
-static TRI_NOINLINE int progress_modules(const tri_component_t *component)
-{
-    int events = 0;
-
-    for (size_t i = 0; i < component->module_count; i++) {
-        tri_module_t *module = component->modules[i];
-
-        if (tri_likely(module_is_unshared(module))) {
-            events += tri_context_progress_unshared(module->context);
-        } else {
-            events += tri_affinity_progress(module);
-        }
-    }
-    return events;
-}
-
-int tri_component_progress(tri_component_t *component)
-{
-    if (tri_likely(1 == component->module_count && module_is_unshared(component->modules[0]))) {
-        return tri_context_progress_unshared(component->modules[0]->context);
-    }
-    return progress_modules(component);
 }
 
 static void add_context_counters(tri_counters_t *total, tri_context_t *context)

@@ -81,6 +81,20 @@ TRI_INLINE bool tri_reorder_try_take(tri_proc_t *proc, uint32_t count, bool has_
     return false;
 }
 
+/* As tri_reorder_count, for positions that lie in one block. */
+TRI_INLINE void tri_reorder_count_in_block(tri_stream_t *stream, tri_proc_t *proc, uint32_t block,
+                                           uint32_t count, bool has_threads)
+{
+    _Atomic uint16_t *in_block = &proc->delivered[block % TRI_REORDER_BLOCKS];
+    const uint32_t total = atomic_load_explicit(in_block, memory_order_relaxed) + count;
+
+    if (tri_likely(total < TRI_REORDER_BLOCK && !has_threads)) {
+        atomic_store_explicit(in_block, (uint16_t) total, memory_order_relaxed);
+    } else {
+        tri_reorder_count(stream, block * TRI_REORDER_BLOCK, count);
+    }
+}
+
 /* Positions of one block that have been delivered, and are not yet counted in the window. Threads
  * share the window, so the messages of a packet are counted together. All zeroes is empty. */
 typedef struct tri_delivered {
@@ -90,19 +104,11 @@ typedef struct tri_delivered {
 
 TRI_INLINE void tri_delivered_flush(tri_delivered_t *delivered, tri_stream_t *stream)
 {
-    if (0 == delivered->count) {
-        return;
+    if (0 != delivered->count) {
+        tri_reorder_count_in_block(stream, tri_stream_proc(stream), delivered->block,
+                                   delivered->count, opal_using_threads());
+        delivered->count = 0;
     }
-    tri_proc_t *proc = tri_stream_proc(stream);
-    _Atomic uint16_t *in_block = &proc->delivered[delivered->block % TRI_REORDER_BLOCKS];
-    const uint32_t total = atomic_load_explicit(in_block, memory_order_relaxed) + delivered->count;
-
-    if (tri_likely(total < TRI_REORDER_BLOCK && !opal_using_threads())) {
-        atomic_store_explicit(in_block, (uint16_t) total, memory_order_relaxed);
-    } else {
-        tri_reorder_count(stream, delivered->block * TRI_REORDER_BLOCK, delivered->count);
-    }
-    delivered->count = 0;
 }
 
 /* The upper layer has been handed the message with these positions. */

@@ -303,7 +303,8 @@ TRI_INLINE bool try_send_now(tri_context_t *context, tri_stream_t *stream, bool 
                              const opal_convertor_t *convertor, message_t message,
                              mca_btl_base_tag_t tag)
 {
-    if (TRI_PACKET_OVERHEAD + tri_wire_align(message.size) > stream->max_inject) {
+    tri_assert(0 == stream->max_inject % TRI_WIRE_ALIGN);
+    if (TRI_PACKET_OVERHEAD + message.size > stream->max_inject) {
         return false;
     }
     if (message.payload_size > 0) {

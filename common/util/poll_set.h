@@ -78,8 +78,10 @@ TRI_INLINE int tri_poll_set_poll(tri_poll_set_t *set, uint32_t now, tri_poll_fn_
     int found = 0;
 
     for (tri_poll_member_t **at = &set->busy; NULL != (member = *at);) {
-        found += poll_member(member);
-        if (tri_likely(now - member->last_use <= TRI_POLL_SET_IDLE_POLLS)) {
+        const int events = poll_member(member);
+
+        found += events;
+        if (events > 0 || tri_likely(now - member->last_use <= TRI_POLL_SET_IDLE_POLLS)) {
             at = &member->next;
         } else {
             *at = member->next;
