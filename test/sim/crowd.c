@@ -27,6 +27,9 @@ void crowd_open(unsigned subjects, size_t peers)
     }
     world.settings.peer_timeout_ms = 0;
     world.settings.probe_timeout_ms = 0;
+    /* OPAL keeps the name of every registration cache in a list, and searches it for each new one.
+     */
+    world.settings.software_rma = true;
 }
 
 void crowd_close(void)
