@@ -142,7 +142,7 @@ struct fi_info *tri_ofi_query_best(const tri_component_t *component, const tri_o
 struct fi_info *tri_ofi_query_ep_mode(const struct fi_info *plain, unsigned ep_mode,
                                       size_t contexts);
 struct fi_info *tri_ofi_query_names(void);
-tri_device_type_t tri_ofi_medium(const struct fi_info *info);
+tri_device_type_t tri_ofi_device_type(const struct fi_info *info);
 void tri_ofi_device_name(const struct fi_info *info, char *name, size_t size);
 
 /* quirks.c: tri_ofi_shm_has_room records why shm is skipped if /dev/shm is too small. */

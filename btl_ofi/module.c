@@ -35,8 +35,8 @@ static void module_close(tri_device_t *core)
     free(module);
 }
 
-static void module_forecast(const tri_device_t *core, TRI_UNUSED size_t peers,
-                            tri_queue_sizes_t *queues)
+static void module_queue_sizes(const tri_device_t *core, TRI_UNUSED size_t peers,
+                               tri_queue_sizes_t *queues)
 {
     const tri_ofi_context_t *context = tri_ofi_context_of(core->workers[0]);
     const tri_ofi_buffer_set_t *set = context->multi.count > 0 ? &context->multi : &context->single;
@@ -63,7 +63,7 @@ static const tri_transport_t transport = {
     .atomic = tri_ofi_atomic,
     .open_worker = tri_ofi_context_open,
     .arm = tri_ofi_arm,
-    .queue_sizes = module_forecast,
+    .queue_sizes = module_queue_sizes,
     .priority = 0,
 };
 
@@ -75,7 +75,7 @@ static void describe_network(tri_caps_t *caps, const struct fi_info *info)
 
     tri_ofi_device_name(info, caps->name, sizeof(caps->name));
     snprintf(caps->protocol, sizeof(caps->protocol), "%s", info->fabric_attr->prov_name);
-    caps->needs_request = TRI_DEVICE_MEMORY == tri_ofi_medium(info);
+    caps->needs_request = TRI_DEVICE_MEMORY == tri_ofi_device_type(info);
     caps->network = tri_hash(TRI_HASH_SEED, &info->ep_attr->protocol,
                              sizeof(info->ep_attr->protocol));
     /* An IP fabric is named after the local address, and routers link such fabrics. */
@@ -83,7 +83,7 @@ static void describe_network(tri_caps_t *caps, const struct fi_info *info)
         caps->network = tri_hash(caps->network, info->fabric_attr->name,
                                  strlen(info->fabric_attr->name));
     }
-    caps->device_type = tri_ofi_medium(info);
+    caps->device_type = tri_ofi_device_type(info);
     caps->host_only = TRI_DEVICE_MEMORY == caps->device_type || interface.is_loopback;
     caps->ip = interface.ip;
     caps->bandwidth = NULL != link && link->speed > 0 ? (uint32_t) (link->speed / BITS_PER_MEGABIT)
@@ -93,7 +93,7 @@ static void describe_network(tri_caps_t *caps, const struct fi_info *info)
 /* ofi_rxm adds a copy, a second queue and a rendezvous of its own to what btl/tcp does. */
 static bool is_slower_than_btl_tcp(const struct fi_info *info)
 {
-    return TRI_DEVICE_TCP == tri_ofi_medium(info) && FI_PROTO_RXM == info->ep_attr->protocol;
+    return TRI_DEVICE_TCP == tri_ofi_device_type(info) && FI_PROTO_RXM == info->ep_attr->protocol;
 }
 
 /* Whether the user has set a parameter that selects paths. btl/tcp would ignore it. */
@@ -158,7 +158,7 @@ static size_t count_contexts(const tri_component_t *component, const struct fi_i
     const struct fi_domain_attr *domain = info->domain_attr;
     size_t contexts = tri_max_contexts(component, tri_ofi_max_contexts(info, ep_mode));
 
-    if (TRI_DEVICE_RDMA == tri_ofi_medium(info)) {
+    if (TRI_DEVICE_RDMA == tri_ofi_device_type(info)) {
         contexts = tri_memlock_contexts(1, LOCKED_PER_CONTEXT, contexts);
     }
     if (TRI_OFI_SCALABLE == ep_mode) {
@@ -282,7 +282,7 @@ tri_status_t tri_ofi_module_open(tri_component_t *component, const tri_ofi_param
     unsigned ep_modes[TRI_OFI_EP_MODES_MAX];
     const size_t count = tri_ofi_ep_modes(info, params, component->settings.contexts, ep_modes);
 
-    if (TRI_DEVICE_MEMORY == tri_ofi_medium(info)
+    if (TRI_DEVICE_MEMORY == tri_ofi_device_type(info)
         && !tri_ofi_shm_has_room(component, component->runtime->local_peers + 1)) {
         return TRI_FAILED;
     }

@@ -90,7 +90,7 @@ static const struct fi_info *find_first_variant(const struct fi_info *list,
 
 static void add_domain(tri_selector_t *selector, const struct fi_info *info)
 {
-    domain_t domain = {.core.device_type = tri_ofi_medium(info), .info = info};
+    domain_t domain = {.core.device_type = tri_ofi_device_type(info), .info = info};
     tri_candidate_t *core = &domain.core;
 
     tri_ofi_device_name(info, core->label, sizeof(core->label));

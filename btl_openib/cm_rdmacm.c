@@ -90,7 +90,7 @@ tri_status_t tri_ib_rdmacm_listen(tri_ib_context_t *context, tri_ib_address_t *a
             return TRI_FAILED;
         }
     }
-    if (has_range && !component->has_btl_tcps_ports) {
+    if (has_range && !tri_port_may_leave_range(component, true)) {
         return tri_ib_error_set(error, "finding a free port within btl_*_port_range", EADDRINUSE);
     }
     for (int attempt = 0; attempt < PORT_ATTEMPTS; attempt++) {

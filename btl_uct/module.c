@@ -186,7 +186,7 @@ static void module_close(tri_device_t *core)
 }
 
 /* UCT does not report the lengths of its queues, so the estimate leaves them out. */
-static void module_forecast(const tri_device_t *core, size_t peers, tri_queue_sizes_t *queues)
+static void module_queue_sizes(const tri_device_t *core, size_t peers, tri_queue_sizes_t *queues)
 {
     if (core->caps.can_share) {
         tri_queue_sizes_add(queues, "inboxes",
@@ -199,7 +199,7 @@ static void module_forecast(const tri_device_t *core, size_t peers, tri_queue_si
 }
 
 static const tri_transport_t transport = {
-    .queue_sizes = module_forecast,
+    .queue_sizes = module_queue_sizes,
     .link_size = sizeof(tri_uct_link_t),
     .connect = tri_uct_connect,
     .disconnect = tri_uct_disconnect,

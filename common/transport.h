@@ -772,6 +772,11 @@ typedef struct tri_port {
  * do. */
 TRI_API bool tri_port_range(const tri_component_t *component, int *first, int *last);
 
+/* Whether a listener takes any port once the range is full. A site may have sized btl/tcp's range
+ * for btl/tcp alone, and RDMA passes a firewall. A TCP component that nobody named does not start
+ * then, and the job runs as it would without us. */
+TRI_API bool tri_port_may_leave_range(const tri_component_t *component, bool is_for_rdma);
+
 /* Finds a free port in the range. `reuses` says whether the library binds with SO_REUSEADDR, and so
  * can take a port in TIME_WAIT. Sets errno if it fails. Release the port once the library listens
  * on it. */
@@ -781,8 +786,7 @@ TRI_API void tri_port_release(tri_port_t *port);
 
 #define TRI_WIDEN_PORT_RANGE                                                                    \
     "widen btl_*_port_range, or btl_tcp_port_range_v4 if that sets the range: each rank needs " \
-    "one "                                                                                      \
-    "port, and one more for each TCP or iWARP device and context"
+    "one port, and one more for each TCP or iWARP device and context"
 
 /* ---- The MCA component ---- */
 

@@ -182,6 +182,7 @@ static int send_request(tri_oob_service_t *service, call_t *call)
         || TRI_OK != tri_oob_watch(service, &call->socket, EPOLLIN)) {
         return errno;
     }
+    tri_socket_keep_alive(call->socket.descriptor);
     set_state(service, call, CALL_SENT);
     return EINPROGRESS;
 }

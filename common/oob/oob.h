@@ -115,6 +115,9 @@ void tri_oob_calls_cancel(tri_oob_service_t *service, const tri_oob_endpoint_t *
 int tri_socket_listen(const tri_component_t *component, bool is_for_rdma);
 int tri_socket_connect(const tri_ip_t *from, const tri_socket_address_t *to);
 
+/* For a wait without a limit: has the kernel notice if the peer's host goes. */
+void tri_socket_keep_alive(int socket);
+
 /* Returns 0 once connected, EINPROGRESS if it still may be, or else why it is not. */
 int tri_socket_connect_result(int socket);
 

@@ -125,17 +125,18 @@ static tri_status_t reserve_in_range(const tri_component_t *component, const tri
     return TRI_FAILED;
 }
 
-/* A site may have sized btl/tcp's range for btl/tcp alone. A component that the user named then
- * takes any port. One that nobody named does not start, and the job runs as it would without us. */
+bool tri_port_may_leave_range(const tri_component_t *component, bool is_for_rdma)
+{
+    return component->has_btl_tcps_ports && (is_for_rdma || component->is_requested);
+}
+
 tri_status_t tri_port_reserve(const tri_component_t *component, const tri_ip_t *ip, bool reuses,
                               tri_port_t *port)
 {
     if (TRI_OK == reserve_in_range(component, ip, reuses, port)) {
         return TRI_OK;
     }
-    return EADDRINUSE == errno && component->has_btl_tcps_ports && component->is_requested
-               ? TRI_OK
-               : TRI_FAILED;
+    return EADDRINUSE == errno && tri_port_may_leave_range(component, false) ? TRI_OK : TRI_FAILED;
 }
 
 void tri_port_release(tri_port_t *port)
@@ -150,9 +151,8 @@ static int listen_at(const tri_component_t *component, const tri_ip_t *any, bool
 {
     tri_port_t port;
 
-    /* RDMA passes a firewall that blocks the control port, and must not be lost for want of one. */
-    if (TRI_OK != tri_port_reserve(component, any, true, &port)
-        && !(is_for_rdma && component->has_btl_tcps_ports && EADDRINUSE == errno)) {
+    if (TRI_OK != reserve_in_range(component, any, true, &port)
+        && !(EADDRINUSE == errno && tri_port_may_leave_range(component, is_for_rdma))) {
         return -1;
     }
     int socket = open_bound_socket(any, port.number, 0 != port.number);
@@ -189,10 +189,6 @@ int tri_socket_connect(const tri_ip_t *from, const tri_socket_address_t *to)
     if (socket < 0) {
         return -1;
     }
-    /* The wait for a reply has no limit, so the kernel must notice if the peer's host goes. */
-    set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
-    set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_SECONDS);
-    set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_SECONDS / 4);
     if (NULL != from) {
         set_option(socket, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
         if (0 != bind_socket(socket, from, 0)) {
@@ -203,6 +199,13 @@ int tri_socket_connect(const tri_ip_t *from, const tri_socket_address_t *to)
         return close_and_fail(socket);
     }
     return socket;
+}
+
+void tri_socket_keep_alive(int socket)
+{
+    set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+    set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_SECONDS);
+    set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_SECONDS / 4);
 }
 
 int tri_socket_connect_result(int socket)

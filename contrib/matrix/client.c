@@ -10,7 +10,7 @@ typedef struct client {
     const installation_t *installation;
     channel_t *link;
     FILE *console;
-    survey_t surveys[SIDE_COUNT];
+    inventory_t inventories[SIDE_COUNT];
     report_t report;
 } client_t;
 
@@ -47,8 +47,8 @@ static bool meet_server(client_t *client, problem_t *problem)
     }
     client->report.hosts[CLIENT] = hello.host;
     client->report.hosts[SERVER] = message.hello.host;
-    survey_take(&client->surveys[CLIENT], client->installation, &hello);
-    return survey_receive(&client->surveys[SERVER], client->link, &hello)
+    inventory_take(&client->inventories[CLIENT], client->installation, &hello);
+    return inventory_receive(&client->inventories[SERVER], client->link, &hello)
            || REFUSE(problem, "the server did not list its devices: %s; see what it printed",
                      client->link->fault);
 }
@@ -71,8 +71,8 @@ static void order_case(client_t *client, const entry_t *entry, verdict_t verdict
 static void judge(client_t *client, const entry_t *entry, verdict_t verdicts[SIDE_COUNT])
 {
     if (is_component_entry(entry)) {
-        verdicts[CLIENT] = client->surveys[CLIENT].verdicts[entry->match.component];
-        verdicts[SERVER] = client->surveys[SERVER].verdicts[entry->match.component];
+        verdicts[CLIENT] = client->inventories[CLIENT].verdicts[entry->match.component];
+        verdicts[SERVER] = client->inventories[SERVER].verdicts[entry->match.component];
         if (PASSED == verdicts[CLIENT].outcome && PASSED == verdicts[SERVER].outcome) {
             verdict_set(&verdicts[CLIENT], UNSUPPORTED,
                         "the flags or the site's parameters leave it no case");
@@ -170,7 +170,7 @@ status_t client_run(const installation_t *installation, const options_t *options
     if (!meet_server(&client, problem)) {
         return STATUS_CANNOT_RUN;
     }
-    if (!plan_make(&client.report.plan, options, client.surveys, problem)) {
+    if (!plan_make(&client.report.plan, options, client.inventories, problem)) {
         status = STATUS_BAD_INPUT;
     } else if (options->list) {
         (options->json ? json_plan : console_plan)(stdout, &client.report);

@@ -3,9 +3,9 @@
 
 #include <inttypes.h>
 
-#define FOR_EACH_OFFER(offer, survey)                                                             \
-    for (const offer_t *(offer) = (survey)->offers; (offer) < (survey)->offers + (survey)->count; \
-         (offer)++)
+#define FOR_EACH_OFFER(offer, inventory)               \
+    for (const offer_t *(offer) = (inventory)->offers; \
+         (offer) < (inventory)->offers + (inventory)->count; (offer)++)
 
 typedef bool (*names_fn_t)(const options_t *options, tri_word_t item, const match_t *match);
 
@@ -59,9 +59,9 @@ bool pairing_wants(const options_t *options, const offer_t *offer)
 }
 
 static bool names_an_offer(const options_t *options, tri_word_t item, names_fn_t names,
-                           const survey_t *survey)
+                           const inventory_t *inventory)
 {
-    FOR_EACH_OFFER (offer, survey) {
+    FOR_EACH_OFFER (offer, inventory) {
         if (names(options, item, &offer->match)) {
             return true;
         }
@@ -69,23 +69,23 @@ static bool names_an_offer(const options_t *options, tri_word_t item, names_fn_t
     return false;
 }
 
-static bool is_whole(const options_t *options, const survey_t *survey)
+static bool is_whole(const options_t *options, const inventory_t *inventory)
 {
     for (component_t i = 0; i < COMPONENT_COUNT; i++) {
         if (is_selected(options->selection.components, i)
-            && survey->verdicts[i].outcome > UNSUPPORTED) {
+            && inventory->verdicts[i].outcome > UNSUPPORTED) {
             return false;
         }
     }
-    return survey->count > 0;
+    return inventory->count > 0;
 }
 
 static bool refuse_name(const options_t *options, selection_key_t key, tri_word_t item,
-                        uint32_t line, const survey_t *survey, problem_t *problem)
+                        uint32_t line, const inventory_t *inventory, problem_t *problem)
 {
     char choices[NAMES_MAX / 2] = "";
 
-    FOR_EACH_OFFER (offer, survey) {
+    FOR_EACH_OFFER (offer, inventory) {
         tri_list_add(choices, sizeof(choices),
                      KEY_TRANSPORT == key ? offer->match.transport : offer->match.device);
     }
@@ -93,9 +93,9 @@ static bool refuse_name(const options_t *options, selection_key_t key, tri_word_
                 item.start, choices);
     for (component_t i = 0; i < COMPONENT_COUNT; i++) {
         if (is_selected(options->selection.components, i)
-            && UNSUPPORTED == survey->verdicts[i].outcome) {
+            && UNSUPPORTED == inventory->verdicts[i].outcome) {
             problem_set(problem, "%s; %s has none: %s", problem->text, component_names[i],
-                        survey->verdicts[i].detail);
+                        inventory->verdicts[i].detail);
         }
     }
     if (0 != line) {
@@ -105,16 +105,16 @@ static bool refuse_name(const options_t *options, selection_key_t key, tri_word_
 }
 
 static bool check_list(const options_t *options, selection_key_t key, const names_t *names,
-                       const survey_t *survey, problem_t *problem)
+                       const inventory_t *inventory, problem_t *problem)
 {
     const char *list = names->list;
 
     /* Where offers are missing, the components' own entries say why. */
-    for (tri_word_t item; is_whole(options, survey) && tri_list_next(&list, ',', &item);) {
+    for (tri_word_t item; is_whole(options, inventory) && tri_list_next(&list, ',', &item);) {
         if (!names_an_offer(options, item, KEY_TRANSPORT == key ? names_transport : names_device,
-                            survey)) {
-            return refuse_name(options, key, item, names->lines[item.start - names->list], survey,
-                               problem);
+                            inventory)) {
+            return refuse_name(options, key, item, names->lines[item.start - names->list],
+                               inventory, problem);
         }
     }
     return true;
@@ -125,16 +125,16 @@ static bool takes_any_device(const options_t *options)
     return tri_word_is(tri_word_of(options->selection.server_device.list), "any");
 }
 
-bool pairing_check_names(const options_t *options, const survey_t surveys[SIDE_COUNT],
+bool pairing_check_names(const options_t *options, const inventory_t inventories[SIDE_COUNT],
                          problem_t *problem)
 {
     const selection_t *selection = &options->selection;
 
-    return check_list(options, KEY_TRANSPORT, &selection->transports, &surveys[CLIENT], problem)
-           && check_list(options, KEY_DEVICE, &selection->devices, &surveys[CLIENT], problem)
+    return check_list(options, KEY_TRANSPORT, &selection->transports, &inventories[CLIENT], problem)
+           && check_list(options, KEY_DEVICE, &selection->devices, &inventories[CLIENT], problem)
            && (takes_any_device(options)
                || check_list(options, KEY_SERVER_DEVICE, &selection->server_device,
-                             &surveys[SERVER], problem));
+                             &inventories[SERVER], problem));
 }
 
 static bool is_partner(const options_t *options, const match_t *match, const offer_t *offer)
@@ -147,7 +147,7 @@ static bool is_partner(const options_t *options, const match_t *match, const off
     return 0 == strcmp(match->device, offer->match.device) && wants_device(options, offer);
 }
 
-const char *pairing_find(const options_t *options, const match_t *match, const survey_t *server,
+const char *pairing_find(const options_t *options, const match_t *match, const inventory_t *server,
                          order_t *order)
 {
     const bool may_take_any = '\0' == options->selection.server_device.list[0]

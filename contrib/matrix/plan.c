@@ -110,11 +110,11 @@ static void add_forms(plan_t *plan, const selection_t *selection, unsigned defau
 }
 
 /* Returns false if the selection leaves it nothing. */
-static bool add_component(plan_t *plan, const options_t *options, const survey_t *surveys,
+static bool add_component(plan_t *plan, const options_t *options, const inventory_t *inventories,
                           component_t component)
 {
     const selection_t *selection = &options->selection;
-    const survey_t *own = &surveys[CLIENT];
+    const inventory_t *own = &inventories[CLIENT];
     entry_t entry = {.match.component = component,
                      .server_device = "",
                      .order.trial = {CONNECT, PLAIN, 1, 0, selection->cap, selection->timeout}};
@@ -122,10 +122,10 @@ static bool add_component(plan_t *plan, const options_t *options, const survey_t
     const size_t first = plan->count;
 
     if (PASSED != own->verdicts[component].outcome
-        || PASSED != surveys[SERVER].verdicts[component].outcome) {
+        || PASSED != inventories[SERVER].verdicts[component].outcome) {
         add(plan, &listing);
     }
-    if (UNSUPPORTED == surveys[SERVER].verdicts[component].outcome) {
+    if (UNSUPPORTED == inventories[SERVER].verdicts[component].outcome) {
         return true;
     }
     for (const offer_t *offer = own->offers; offer < own->offers + own->count; offer++) {
@@ -133,7 +133,8 @@ static bool add_component(plan_t *plan, const options_t *options, const survey_t
             continue;
         }
         entry.match = offer->match;
-        entry.server_device = pairing_find(options, &offer->match, &surveys[SERVER], &entry.order);
+        entry.server_device = pairing_find(options, &offer->match, &inventories[SERVER],
+                                           &entry.order);
         if ('\0' == entry.server_device[0]) {
             add(plan, &entry);
         } else {
@@ -150,18 +151,18 @@ static bool add_component(plan_t *plan, const options_t *options, const survey_t
     return false;
 }
 
-bool plan_make(plan_t *plan, const options_t *options, const survey_t surveys[SIDE_COUNT],
+bool plan_make(plan_t *plan, const options_t *options, const inventory_t inventories[SIDE_COUNT],
                problem_t *problem)
 {
     bool has_case = false;
 
     *plan = (plan_t){0};
-    if (!pairing_check_names(options, surveys, problem)) {
+    if (!pairing_check_names(options, inventories, problem)) {
         return false;
     }
     for (component_t i = 0; i < COMPONENT_COUNT; i++) {
         if (is_selected(options->selection.components, i)) {
-            has_case |= add_component(plan, options, surveys, i);
+            has_case |= add_component(plan, options, inventories, i);
         }
     }
     if (plan->lacks_memory) {

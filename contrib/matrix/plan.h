@@ -3,8 +3,8 @@
 #ifndef MATRIX_PLAN_H
 #define MATRIX_PLAN_H
 
+#include "inventory.h"
 #include "options.h"
-#include "survey.h"
 
 enum { CASE_NAME_MAX = 256 };
 
@@ -23,7 +23,7 @@ typedef struct plan {
     bool lacks_memory;
 } plan_t;
 
-bool plan_make(plan_t *plan, const options_t *options, const survey_t surveys[SIDE_COUNT],
+bool plan_make(plan_t *plan, const options_t *options, const inventory_t inventories[SIDE_COUNT],
                problem_t *problem);
 
 static inline bool is_component_entry(const entry_t *entry)

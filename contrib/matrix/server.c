@@ -4,18 +4,18 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "inventory.h"
 #include "relay.h"
-#include "survey.h"
 
 /* Others wait meanwhile, so a stranger's silence must end well within a client's patience. */
 enum { HELLO_SECONDS = GRACE_SECONDS / 4, IDLE_SECONDS = 60 };
 
-static void obey(channel_t *link, const survey_t *survey, const order_t *order,
-                 assignment_t *assignment)
+static void assign_order(channel_t *link, const inventory_t *inventory, const order_t *order,
+                         assignment_t *assignment)
 {
     verdict_t verdicts[SIDE_COUNT];
 
-    assignment->match = survey->offers[order->offer].match;
+    assignment->match = inventory->offers[order->offer].match;
     assignment->trial = order->trial;
     if (order->on_any_device) {
         assignment->match.device[0] = '\0';
@@ -24,8 +24,8 @@ static void obey(channel_t *link, const survey_t *survey, const order_t *order,
     relay_case(link, assignment, verdicts);
 }
 
-static void take_orders(const installation_t *installation, channel_t *link, const survey_t *survey,
-                        const hello_t *client)
+static void take_orders(const installation_t *installation, channel_t *link,
+                        const inventory_t *inventory, const hello_t *client)
 {
     assignment_t assignment = {
         .installation = installation, .peer_host = &client->host, .side = SERVER};
@@ -37,8 +37,8 @@ static void take_orders(const installation_t *installation, channel_t *link, con
         if (MESSAGE_END == message.kind) {
             return;
         }
-        if (MESSAGE_ORDER == message.kind && message.order.offer < survey->count) {
-            obey(link, survey, &message.order, &assignment);
+        if (MESSAGE_ORDER == message.kind && message.order.offer < inventory->count) {
+            assign_order(link, inventory, &message.order, &assignment);
             patience = IDLE_SECONDS;
         } else {
             channel_reject(link);
@@ -50,7 +50,7 @@ static void take_orders(const installation_t *installation, channel_t *link, con
 bool server_serve(const installation_t *installation, channel_t *link)
 {
     message_t message;
-    survey_t survey;
+    inventory_t inventory;
 
     if (!channel_expect(link, MESSAGE_HELLO, &message, seconds_from_now(HELLO_SECONDS))) {
         return false;
@@ -59,9 +59,9 @@ bool server_serve(const installation_t *installation, channel_t *link)
 
     message.hello.host = installation->host;
     channel_send(link, &message);
-    survey_take(&survey, installation, &client);
-    survey_send(&survey, link, &client);
-    take_orders(installation, link, &survey, &client);
+    inventory_take(&inventory, installation, &client);
+    inventory_send(&inventory, link, &client);
+    take_orders(installation, link, &inventory, &client);
     return true;
 }
 

@@ -93,15 +93,15 @@ static size_t open_descriptors(void)
 }
 
 /* Blocks until the kernel has the bytes. Returns the socket. */
-static int visit(unsigned rank, const void *bytes, size_t length)
+static int connect_and_send(unsigned rank, const void *bytes, size_t length)
 {
     struct sockaddr_storage address;
     const socklen_t size = tri_ip_to_socket(&TRI_LOOPBACK, parties[rank].address.port, &address);
-    const int visitor = socket(AF_INET, SOCK_STREAM, 0);
+    const int client = socket(AF_INET, SOCK_STREAM, 0);
 
-    CHECK(visitor >= 0 && 0 == connect(visitor, (struct sockaddr *) &address, size));
-    CHECK_EQUAL(send(visitor, bytes, length, MSG_NOSIGNAL), length);
-    return visitor;
+    CHECK(client >= 0 && 0 == connect(client, (struct sockaddr *) &address, size));
+    CHECK_EQUAL(send(client, bytes, length, MSG_NOSIGNAL), length);
+    return client;
 }
 
 TEST(a_call_finds_the_address_that_works_over_either_version_of_ip)
@@ -160,25 +160,25 @@ TEST(strangers_make_the_control_service_hold_little_and_keep_nobody_out)
 {
     enum { STRANGERS = 4 * TRI_OOB_INBOUND_MAX };
     const tri_oob_header_t forged = tri_oob_header(0, 1, 0);
-    int visitors[STRANGERS];
+    int clients[STRANGERS];
     char byte;
 
     start_parties();
     const size_t before = open_descriptors();
     for (size_t i = 0; i < STRANGERS; i++) {
-        visitors[i] = visit(1, "GET", 3);
+        clients[i] = connect_and_send(1, "GET", 3);
     }
     tri_oob_serve(&world.ranks[1].process.oob);
     CHECK(open_descriptors() <= before + STRANGERS + TRI_OOB_INBOUND_MAX);
     call(&parties[0], 1, 7, PATIENT_MS);
     PROGRESS_UNTIL(1 == parties[0].replies);
 
-    const int forger = visit(1, &forged, sizeof(forged));
+    const int forger = connect_and_send(1, &forged, sizeof(forged));
     CHECK(recv(forger, &byte, 1, 0) <= 0);
     CHECK(1 == counters_of(1).packets_dropped && 1 == parties[1].requests);
     close(forger);
     for (size_t i = 0; i < STRANGERS; i++) {
-        close(visitors[i]);
+        close(clients[i]);
     }
     PROGRESS_UNTIL(open_descriptors() == before);
     finish_parties();
@@ -210,7 +210,7 @@ TEST(four_thousand_ranks_connect_to_one_that_is_stopped)
             tri_oob_header(component->token, parties[0].address.endpoint, sizeof(request.proposal)),
             {.source = rank}};
 
-        close(visit(0, &request, sizeof(request)));
+        close(connect_and_send(0, &request, sizeof(request)));
         if (0 == rank % backlog) {
             tri_oob_serve(component->oob);
         }

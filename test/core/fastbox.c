@@ -32,7 +32,7 @@ static void check_turn(const message_t *message)
 }
 
 /* Over enough laps for every value of a stale byte to meet the lap that it resembles. */
-TEST(an_inbox_keeps_order_with_packets_and_shows_no_stale_bytes)
+TEST(a_fastbox_keeps_order_with_packets_and_shows_no_stale_bytes)
 {
     static const memory_config_t config = {SHARING, .refuse_percent = 2};
     uint64_t seed = test_setting("TEST_SEED", 1);
@@ -64,7 +64,7 @@ TEST(an_inbox_keeps_order_with_packets_and_shows_no_stale_bytes)
     CHECK_EQUAL(segments_in_use(), 0);
 }
 
-TEST(inboxes_are_limited_and_heard_after_idling)
+TEST(fastboxes_are_limited_and_heard_after_idling)
 {
     static const memory_config_t config = {SHARING};
 
@@ -84,7 +84,7 @@ TEST(inboxes_are_limited_and_heard_after_idling)
     finish();
 }
 
-TEST(a_busy_inbox_does_not_starve_packets)
+TEST(a_busy_fastbox_does_not_starve_packets)
 {
     static const memory_config_t config = {SHARING};
 
@@ -100,7 +100,7 @@ TEST(a_busy_inbox_does_not_starve_packets)
     finish();
 }
 
-TEST(packets_serve_where_an_inbox_cannot_be_had)
+TEST(packets_serve_where_a_fastbox_cannot_be_had)
 {
     static const memory_config_t configs[] = {{SHARING, .refuses_to_share = true},
                                               {SHARING, .refuses_to_attach = true}};
@@ -112,7 +112,7 @@ TEST(packets_serve_where_an_inbox_cannot_be_had)
     }
 }
 
-TEST(an_inbox_is_not_written_unless_it_shows_the_peers_token)
+TEST(a_fastbox_is_not_written_unless_it_shows_the_peers_token)
 {
     static const memory_config_t config = {SHARING};
 
@@ -126,7 +126,7 @@ TEST(an_inbox_is_not_written_unless_it_shows_the_peers_token)
     finish();
 }
 
-TEST(an_oversized_letter_fails_its_connection)
+TEST(an_oversized_fastbox_message_fails_its_connection)
 {
     static const memory_config_t config = {SHARING};
 
@@ -140,7 +140,7 @@ TEST(an_oversized_letter_fails_its_connection)
     finish();
 }
 
-TEST(threads_share_inboxes)
+TEST(threads_share_fastboxes)
 {
     static const memory_config_t config = {SHARING};
 

@@ -246,7 +246,7 @@ static void answer_unevenly(tri_context_t *context)
 }
 
 /* The peer may close on hearing it, and would leave the others unanswered. */
-TEST(goodbye_in_the_first_context_comes_last)
+TEST(the_disconnect_in_the_first_context_comes_last)
 {
     const memory_config_t config = {SOCKET_LIKE};
 

@@ -150,16 +150,16 @@ TEST(random_damage_to_the_cores_records_harms_nothing)
 
 TEST(a_damaged_card_is_refused)
 {
-    tri_address_list_t card;
+    tri_address_list_t addresses;
 
     start(2, &config);
     rank_t *rank = &world.ranks[1];
     for (size_t length = 0; length <= rank->addresses_length + 1; length++) {
         void *bytes = memcpy(test_alloc(length), rank->addresses,
                              tri_min(length, rank->addresses_length));
-        CHECK_EQUAL(TRI_OK == tri_address_list_parse(&card, bytes, length),
+        CHECK_EQUAL(TRI_OK == tri_address_list_parse(&addresses, bytes, length),
                     length == rank->addresses_length);
-        tri_address_list_release(&card);
+        tri_address_list_release(&addresses);
     }
     ((tri_address_header_t *) rank->addresses)->version++;
     CHECK(NULL == add_peer(btl_of(0), 1));

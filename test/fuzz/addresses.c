@@ -16,8 +16,8 @@ static const memory_config_t configs[2] = {{.ips = ips[0]}, {.ips = ips[1], .rdm
 
 static void answer_probe(int socket, const tri_oob_header_t *header, const void *body)
 {
-    sealed_deliver(socket, header, sizeof(*header));
-    sealed_deliver(socket, body, header->length);
+    mock_deliver(socket, header, sizeof(*header));
+    mock_deliver(socket, body, header->length);
 }
 
 static void start_rank(unsigned rank)
@@ -61,7 +61,7 @@ void fuzz_one(const uint8_t *data, size_t size)
     bool is_carried = false;
 
     start_rank(reader);
-    sealed_on_send = choices & ANSWERS_PROBES ? answer_probe : NULL;
+    mock_on_send = choices & ANSWERS_PROBES ? answer_probe : NULL;
     world.ranks[peer].addresses = exact_copy(input.next, input.left, 0);
     world.ranks[peer].addresses_length = input.left;
 

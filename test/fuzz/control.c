@@ -75,17 +75,17 @@ static void take_requests(const tri_component_t *component)
     int connection = -1;
 
     replies = 0;
-    sealed_on_send = count_reply;
+    mock_on_send = count_reply;
     for (frame_t frame;
          input.left > 0 && !(*input.next & AS_REPLY) && take_frame(&input, &frame);) {
         if ((frame.how & CONTINUES) && connection >= 0) {
-            sealed_deliver(connection, frame.bytes, frame.length);
+            mock_deliver(connection, frame.bytes, frame.length);
         } else {
             with_token += may_have_token(component, &frame);
-            connection = sealed_visit(frame.bytes, frame.length);
+            connection = mock_connect_to_us(frame.bytes, frame.length);
         }
         if (frame.how & THEN_HANG_UP) {
-            sealed_hang_up(connection);
+            mock_hang_up(connection);
         }
         tri_oob_serve(component->oob);
     }
@@ -99,7 +99,7 @@ static void reply(int socket, TRI_UNUSED const tri_oob_header_t *header,
     frame_t frame;
 
     if (take_frame(&input, &frame)) {
-        sealed_deliver(socket, frame.bytes, frame.length);
+        mock_deliver(socket, frame.bytes, frame.length);
     }
 }
 
@@ -110,7 +110,7 @@ void fuzz_one(const uint8_t *data, size_t size)
 
     start_ranks(rank);
     take_requests(&world.ranks[rank].component);
-    sealed_on_send = reply;
+    mock_on_send = reply;
     for (size_t i = 0; i < MODULES; i++) {
         const tri_peer_t *peer = add_peer(&world.ranks[rank].component.modules[i]->btl, 1 - rank);
 

@@ -77,7 +77,7 @@ void seed_save(const char *name)
 
 void fuzz_prepare(unsigned ranks)
 {
-    sealed_reset();
+    mock_reset();
     world_prepare(ranks);
     traffic_begin();
 }

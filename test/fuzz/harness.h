@@ -5,7 +5,7 @@
 
 #include "../sim/memory.h"
 #include "../sim/traffic.h"
-#include "sealed.h"
+#include "mock.h"
 
 int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

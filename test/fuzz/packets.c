@@ -359,7 +359,7 @@ static void seed_messages(uint8_t form)
     seed_save("messages");
 }
 
-static void seed_letters(uint8_t form)
+static void seed_fastbox_messages(uint8_t form)
 {
     const struct {
         tri_fastbox_header_t header;
@@ -373,7 +373,7 @@ static void seed_letters(uint8_t form)
     seed_frame(AS_FASTBOX_FRAGMENT, &fragment, sizeof(fragment));
     seed_record(THEN_PROGRESS, TRI_RECORD_FASTBOX, 0, &(tri_fastbox_offer_t){0},
                 sizeof(tri_fastbox_offer_t));
-    seed_save("letters");
+    seed_save("fastbox");
 }
 
 static void seed_wireup(uint8_t form, tri_record_kind_t kind)
@@ -431,7 +431,7 @@ void fuzz_make_seeds(void)
         set_up(forms[i]);
         seed_messages(forms[i]);
         seed_wireup(forms[i], 0 == i ? TRI_RECORD_WIREUP_REQUEST : TRI_RECORD_WIREUP_REPLY);
-        seed_letters(forms[i]);
+        seed_fastbox_messages(forms[i]);
         seed_accesses(forms[i]);
         tear_down();
     }

@@ -8,8 +8,8 @@
  * the wall clock, so they cost the same share of a second however little of it the rank gets. The
  * ratio is that for a rank with a core to itself.
  */
-#include "crowd.h"
 #include "figures.h"
+#include "many_peers.h"
 
 #include <signal.h>
 #include <sys/ptrace.h>
@@ -56,14 +56,14 @@ static cost_t summarise(double *slices, size_t count)
     return cost;
 }
 
-static double measure(size_t connections, acquaintance_t acquaintance, uint64_t run_ns)
+static double measure(size_t connections, contact_t contact, uint64_t run_ns)
 {
     static double slices[2][SLICES_MAX];
     size_t count = 0;
 
-    crowd_open(2, 1 + connections);
-    crowd_meet(ONE, 1, acquaintance);
-    crowd_meet(MANY, connections, acquaintance);
+    many_peers_open(2, 1 + connections);
+    many_peers_add(ONE, 1, contact);
+    many_peers_add(MANY, connections, contact);
 
     const uint64_t start = tri_now_ns();
     do {
@@ -71,7 +71,7 @@ static double measure(size_t connections, acquaintance_t acquaintance, uint64_t 
         slices[MANY][count] = ns_per_call(MANY);
     } while (++count < SLICES_MAX && tri_now_ns() - start < run_ns);
     const double elapsed_ns = (double) (tri_now_ns() - start);
-    crowd_close();
+    many_peers_close();
 
     const cost_t one = summarise(slices[ONE], count);
     const cost_t many = summarise(slices[MANY], count);
@@ -153,18 +153,18 @@ static size_t least_instructions(unsigned rank)
     return least;
 }
 
-static void check_instructions(acquaintance_t acquaintance)
+static void check_instructions(contact_t contact)
 {
-    crowd_open(2, 1 + COUNTED_CONNECTIONS);
-    crowd_meet(ONE, 1, acquaintance);
-    crowd_meet(MANY, COUNTED_CONNECTIONS, acquaintance);
+    many_peers_open(2, 1 + COUNTED_CONNECTIONS);
+    many_peers_add(ONE, 1, contact);
+    many_peers_add(MANY, COUNTED_CONNECTIONS, contact);
 
     const size_t one = least_instructions(ONE);
     const size_t many = least_instructions(MANY);
     printf("instructions with 1 connection and with %d: %zu and %zu\n", COUNTED_CONNECTIONS, one,
            many);
     CHECK(one > COUNTED_CALLS && (double) many <= TARGET_RATIO * (double) one);
-    crowd_close();
+    many_peers_close();
 }
 
 TEST(idle_connections_cost_progress_nothing)

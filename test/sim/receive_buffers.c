@@ -4,8 +4,8 @@
  * follow the number of peers. Its own cq.c runs here, on a device that only has limits.
  */
 #include "../../btl_openib/btl_openib.h"
-#include "crowd.h"
 #include "figures.h"
+#include "many_peers.h"
 
 enum { TARGET_MIB = 16 };
 
@@ -120,10 +120,10 @@ TEST(receive_buffers)
     tri_ib_params_t params;
     bool is_met = true;
 
-    crowd_open(1, 0);
+    many_peers_open(1, 0);
     tri_params_set_defaults(tri_ib_param_table, &params);
     CHECK(TRI_OK == tri_ib_classes_make(&world.ranks[0].component, &params, classes));
-    crowd_close();
+    many_peers_close();
     printf("openib's receive buffers, with both lanes open to %zu peers\n", peers);
     for (device = devices; device < devices + tri_count_of(devices); device++) {
         is_met &= measure(classes, peers);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A worker's instance of the real component, in a job of two ranks: the client and the server. */
+/* A worker's run of the real component, in a job of two ranks: the client and the server. */
 #ifndef MATRIX_FABRIC_H
 #define MATRIX_FABRIC_H
 

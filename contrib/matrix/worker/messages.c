@@ -28,7 +28,7 @@ static void take_fragment(const mca_btl_base_segment_t *segment)
         worker_conclude(FAILED, "corrupt data: a fragment of %zu bytes belongs to no message",
                         length);
     }
-    memcpy(payload.memory + payload_inbox(&payload, header.slot) + header.offset,
+    memcpy(payload.memory + payload_destination(&payload, header.slot) + header.offset,
            (const char *) segment->seg_addr.pval + sizeof(header), length);
     bytes_arrived += length;
     messages_ended += header.offset + length == payload.size;
@@ -111,7 +111,7 @@ static size_t send_message(size_t slot, atomic_size_t *completed)
         OBJ_CONSTRUCT(&convertor, opal_convertor_t);
         opal_convertor_copy_and_prepare_for_send(
             local_convertor, &opal_datatype_uint1, size,
-            payload.memory + payload_outbox(&payload, slot) + header.offset, 0, &convertor);
+            payload.memory + payload_source(&payload, slot) + header.offset, 0, &convertor);
         if (injects) {
             inject_fragment(header, &convertor, size);
         } else {

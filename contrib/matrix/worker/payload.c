@@ -16,14 +16,14 @@ static uint8_t byte_of(side_t sender, size_t slot, size_t at)
     return (uint8_t) ((mixed ^ mixed >> 29) * UINT64_C(0xbf58476d1ce4e5b9) >> 56);
 }
 
-size_t payload_outbox(const payload_t *payload, size_t slot)
+size_t payload_source(const payload_t *payload, size_t slot)
 {
     return GAP + slot * payload->stride;
 }
 
-size_t payload_inbox(const payload_t *payload, size_t slot)
+size_t payload_destination(const payload_t *payload, size_t slot)
 {
-    return payload_outbox(payload, payload->slots + slot);
+    return payload_source(payload, payload->slots + slot);
 }
 
 void payload_make(payload_t *payload, const assignment_t *assignment)
@@ -38,11 +38,11 @@ void payload_make(payload_t *payload, const assignment_t *assignment)
     payload->rounds = tri_max(1, tri_min(ROUNDS_MAX, THREAD_BYTES / tri_max(1, trial->size)));
     payload->slots = payload->rounds * trial->contexts;
     payload->stride = trial->size + GAP;
-    payload->length = payload_inbox(payload, payload->slots);
+    payload->length = payload_destination(payload, payload->slots);
     payload->memory = memset(worker_allocate(payload->length), GAP_BYTE, payload->length);
     for (size_t slot = 0; slot < payload->slots; slot++) {
-        uint8_t *out = payload->memory + payload_outbox(payload, slot);
-        uint8_t *in = payload->memory + payload_inbox(payload, slot);
+        uint8_t *out = payload->memory + payload_source(payload, slot);
+        uint8_t *in = payload->memory + payload_destination(payload, slot);
 
         for (size_t at = 0; at < payload->size; at++) {
             out[at] = byte_of(payload->side, slot, at);
@@ -73,8 +73,8 @@ static void check_slot(const payload_t *payload, const char *box, size_t offset,
 void payload_check(const payload_t *payload)
 {
     for (size_t slot = 0; slot < payload->slots; slot++) {
-        check_slot(payload, "destination", payload_inbox(payload, slot), opposite(payload->side),
-                   slot);
-        check_slot(payload, "source", payload_outbox(payload, slot), payload->side, slot);
+        check_slot(payload, "destination", payload_destination(payload, slot),
+                   opposite(payload->side), slot);
+        check_slot(payload, "source", payload_source(payload, slot), payload->side, slot);
     }
 }

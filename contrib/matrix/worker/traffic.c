@@ -22,7 +22,7 @@ static const char *name_the_device(void)
     return memcpy(remark, fabric.module->caps.name, sizeof(remark));
 }
 
-/* Every case begins with a greeting on each context, and this one is no more than that. */
+/* Every case begins with one message on each context, and this one is no more than that. */
 static const exercise_t connect_exercise = {prepare_nothing, run_nothing, name_the_device};
 
 static const exercise_t *const exercises[] = {
@@ -31,15 +31,15 @@ static const exercise_t *const exercises[] = {
 
 static const exercise_t *exercise;
 static size_t threads;
-static atomic_size_t greetings;
+static atomic_size_t first_messages;
 static atomic_bool may_run;
 
-static void take_greeting(TRI_UNUSED const mca_btl_base_segment_t *segment)
+static void take_first_message(TRI_UNUSED const mca_btl_base_segment_t *segment)
 {
-    greetings++;
+    first_messages++;
 }
 
-DEFINE_HANDLER(receive_greeting, take_greeting)
+DEFINE_HANDLER(receive_first_message, take_first_message)
 
 static void greeted(TRI_UNUSED mca_btl_base_module_t *btl, TRI_UNUSED tri_peer_t *peer,
                     TRI_UNUSED mca_btl_base_descriptor_t *des, int status)
@@ -71,7 +71,7 @@ static void await_contexts(void)
 {
     const unsigned further = (1U << threads) - 2;
 
-    while (greetings < threads || further != (atomic_load(&fabric.peer->wired_up) & further)) {
+    while (first_messages < threads || further != (atomic_load(&fabric.peer->wired_up) & further)) {
         tri_setup_lock();
         const bool is_refused = fabric.module->refuses_contexts;
         tri_setup_unlock();
@@ -123,7 +123,7 @@ void run_traffic(const assignment_t *assignment)
 {
     exercise = exercises[assignment->trial.operation];
     threads = assignment->trial.contexts;
-    mca_btl_base_active_message_trigger[MCA_BTL_TAG_USR].cbfunc = receive_greeting;
+    mca_btl_base_active_message_trigger[MCA_BTL_TAG_USR].cbfunc = receive_first_message;
 
     fabric_open(assignment);
     fabric_meet();

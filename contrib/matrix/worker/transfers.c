@@ -22,8 +22,8 @@ static void prepare(const assignment_t *assignment)
 static size_t transfer(size_t slot, atomic_size_t *completed)
 {
     mca_btl_base_module_t *btl = fabric.btl;
-    const size_t source = payload_outbox(&payload, slot);
-    const size_t destination = payload_inbox(&payload, slot);
+    const size_t source = payload_source(&payload, slot);
+    const size_t destination = payload_destination(&payload, slot);
     uint8_t *local = payload.memory + (is_put ? source : destination);
     const uint64_t remote = window.remote_base + (is_put ? destination : source);
     size_t owed = 0;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "survey.h"
+#include "inventory.h"
 
 #include <errno.h>
 
@@ -7,9 +7,10 @@
 #include "selection.h"
 #include "worker/worker.h"
 
-static bool has_offer(const survey_t *survey, const match_t *match)
+static bool has_offer(const inventory_t *inventory, const match_t *match)
 {
-    for (const offer_t *offer = survey->offers; offer < survey->offers + survey->count; offer++) {
+    for (const offer_t *offer = inventory->offers; offer < inventory->offers + inventory->count;
+         offer++) {
         if (offer->match.component == match->component
             && 0 == strcmp(offer->match.transport, match->transport)
             && 0 == strcmp(offer->match.device, match->device)) {
@@ -20,30 +21,31 @@ static bool has_offer(const survey_t *survey, const match_t *match)
 }
 
 /* Reads a component's offers. False unless its verdict ends them. */
-static bool collect(survey_t *survey, component_t component, channel_t *channel, uint64_t deadline)
+static bool collect(inventory_t *inventory, component_t component, channel_t *channel,
+                    uint64_t deadline)
 {
     message_t message;
 
     while (tri_now_ns() < deadline && channel_receive(channel, &message, deadline)) {
         if (MESSAGE_VERDICT == message.kind) {
-            survey->verdicts[component] = message.verdict;
+            inventory->verdicts[component] = message.verdict;
             return true;
         }
         if (MESSAGE_OFFER != message.kind || component != message.offer.match.component) {
             channel_reject(channel);
-        } else if (survey->count < MATCHES_MAX && !has_offer(survey, &message.offer.match)) {
-            survey->offers[survey->count++] = message.offer;
+        } else if (inventory->count < MATCHES_MAX && !has_offer(inventory, &message.offer.match)) {
+            inventory->offers[inventory->count++] = message.offer;
         }
     }
     return false;
 }
 
-static void list(survey_t *survey, const installation_t *installation, component_t component,
+static void list(inventory_t *inventory, const installation_t *installation, component_t component,
                  size_t timeout)
 {
     const library_t *library = &installation->libraries[component];
     const uint64_t deadline = seconds_from_now(timeout);
-    verdict_t *verdict = &survey->verdicts[component];
+    verdict_t *verdict = &inventory->verdicts[component];
     child_t child;
 
     *verdict = (verdict_t){.outcome = STOPPED, .stage = LISTING};
@@ -55,44 +57,46 @@ static void list(survey_t *survey, const installation_t *installation, component
         worker_begin(&child.channel);
         run_listing(installation, component);
     } else {
-        (void) collect(survey, component, &child.channel, deadline);
+        (void) collect(inventory, component, &child.channel, deadline);
         child_finish(&child, deadline, verdict);
     }
 }
 
-void survey_take(survey_t *survey, const installation_t *installation, const hello_t *wish)
+void inventory_take(inventory_t *inventory, const installation_t *installation,
+                    const hello_t *hello)
 {
-    survey->count = 0;
+    inventory->count = 0;
     for (component_t i = 0; i < COMPONENT_COUNT; i++) {
-        if (is_selected(wish->components, i)) {
-            list(survey, installation, i, wish->timeout);
-            survey->forms[i] = installation->libraries[i].forms;
+        if (is_selected(hello->components, i)) {
+            list(inventory, installation, i, hello->timeout);
+            inventory->forms[i] = installation->libraries[i].forms;
         }
     }
 }
 
-void survey_send(const survey_t *survey, channel_t *link, const hello_t *wish)
+void inventory_send(const inventory_t *inventory, channel_t *link, const hello_t *hello)
 {
-    const offer_t *offer = survey->offers;
+    const offer_t *offer = inventory->offers;
 
     for (component_t i = 0; i < COMPONENT_COUNT; i++) {
-        for (; offer < survey->offers + survey->count && i == offer->match.component; offer++) {
+        for (; offer < inventory->offers + inventory->count && i == offer->match.component;
+             offer++) {
             channel_send(link, &(message_t){.kind = MESSAGE_OFFER, .offer = *offer});
         }
-        if (is_selected(wish->components, i)) {
+        if (is_selected(hello->components, i)) {
             channel_send(link,
-                         &(message_t){.kind = MESSAGE_VERDICT, .verdict = survey->verdicts[i]});
+                         &(message_t){.kind = MESSAGE_VERDICT, .verdict = inventory->verdicts[i]});
         }
     }
 }
 
-bool survey_receive(survey_t *survey, channel_t *link, const hello_t *wish)
+bool inventory_receive(inventory_t *inventory, channel_t *link, const hello_t *hello)
 {
-    const uint64_t deadline = seconds_from_now(COMPONENT_COUNT * wish->timeout + GRACE_SECONDS);
+    const uint64_t deadline = seconds_from_now(COMPONENT_COUNT * hello->timeout + GRACE_SECONDS);
 
-    survey->count = 0;
+    inventory->count = 0;
     for (component_t i = 0; i < COMPONENT_COUNT; i++) {
-        if (is_selected(wish->components, i) && !collect(survey, i, link, deadline)) {
+        if (is_selected(hello->components, i) && !collect(inventory, i, link, deadline)) {
             channel_give_up(link);
             return false;
         }

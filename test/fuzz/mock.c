@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "sealed.h"
+#include "mock.h"
 
 #include <errno.h>
 #include <netinet/in.h>
@@ -12,7 +12,7 @@ enum { DESCRIPTORS_MAX = 1024, PORT = 4000 };
 #define TICK_NS (10 * TRI_NS_PER_US)
 #define SECOND_NS (1000 * TRI_NS_PER_MS)
 
-void (*sealed_on_send)(int socket, const tri_oob_header_t *header, const void *body);
+void (*mock_on_send)(int socket, const tri_oob_header_t *header, const void *body);
 
 /* Each of the product's sockets is one end of a pair. */
 static int far_ends[DESCRIPTORS_MAX];
@@ -20,33 +20,33 @@ static int next_accepted = -1;
 static uint64_t now_ns;
 static uint64_t tokens_made;
 
-void sealed_reset(void)
+void mock_reset(void)
 {
-    sealed_on_send = NULL;
+    mock_on_send = NULL;
     now_ns = SECOND_NS;
     tokens_made = 0;
 }
 
-void sealed_deliver(int socket, const void *bytes, size_t length)
+void mock_deliver(int socket, const void *bytes, size_t length)
 {
     if (0 != far_ends[socket]) {
         (void) send(far_ends[socket], bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL);
     }
 }
 
-void sealed_hang_up(int socket)
+void mock_hang_up(int socket)
 {
     if (0 != far_ends[socket]) {
         (void) shutdown(far_ends[socket], SHUT_WR);
     }
 }
 
-void sealed_run_events(void)
+void mock_run_events(void)
 {
     (void) opal_event_loop(opal_sync_event_base, OPAL_EVLOOP_ONCE | OPAL_EVLOOP_NONBLOCK);
 }
 
-int sealed_socket(TRI_UNUSED int domain, int type, TRI_UNUSED int protocol)
+int mock_socket(TRI_UNUSED int domain, int type, TRI_UNUSED int protocol)
 {
     int pair[2];
 
@@ -55,16 +55,16 @@ int sealed_socket(TRI_UNUSED int domain, int type, TRI_UNUSED int protocol)
     return pair[0];
 }
 
-int sealed_visit(const void *bytes, size_t length)
+int mock_connect_to_us(const void *bytes, size_t length)
 {
     CHECK(next_accepted < 0);
-    next_accepted = sealed_socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
-    sealed_deliver(next_accepted, bytes, length);
+    next_accepted = mock_socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
+    mock_deliver(next_accepted, bytes, length);
     return next_accepted;
 }
 
-int sealed_accept4(TRI_UNUSED int listener, TRI_UNUSED struct sockaddr *address,
-                   TRI_UNUSED socklen_t *length, TRI_UNUSED int flags)
+int mock_accept4(TRI_UNUSED int listener, TRI_UNUSED struct sockaddr *address,
+                 TRI_UNUSED socklen_t *length, TRI_UNUSED int flags)
 {
     const int accepted = next_accepted;
 
@@ -73,24 +73,24 @@ int sealed_accept4(TRI_UNUSED int listener, TRI_UNUSED struct sockaddr *address,
     return accepted;
 }
 
-int sealed_listen(TRI_UNUSED int socket, TRI_UNUSED int backlog)
+int mock_listen(TRI_UNUSED int socket, TRI_UNUSED int backlog)
 {
     return 0;
 }
 
-int sealed_connect(TRI_UNUSED int socket, TRI_UNUSED const struct sockaddr *address,
-                   TRI_UNUSED socklen_t length)
+int mock_connect(TRI_UNUSED int socket, TRI_UNUSED const struct sockaddr *address,
+                 TRI_UNUSED socklen_t length)
 {
     return 0;
 }
 
-int sealed_bind(TRI_UNUSED int socket, TRI_UNUSED const struct sockaddr *address,
-                TRI_UNUSED socklen_t length)
+int mock_bind(TRI_UNUSED int socket, TRI_UNUSED const struct sockaddr *address,
+              TRI_UNUSED socklen_t length)
 {
     return 0;
 }
 
-int sealed_getsockname(TRI_UNUSED int socket, struct sockaddr *address, socklen_t *length)
+int mock_getsockname(TRI_UNUSED int socket, struct sockaddr *address, socklen_t *length)
 {
     const struct sockaddr_in own = {.sin_family = AF_INET, .sin_port = htons(PORT)};
 
@@ -99,31 +99,31 @@ int sealed_getsockname(TRI_UNUSED int socket, struct sockaddr *address, socklen_
     return 0;
 }
 
-ssize_t sealed_sendmsg(int socket, const struct msghdr *message, TRI_UNUSED int flags)
+ssize_t mock_sendmsg(int socket, const struct msghdr *message, TRI_UNUSED int flags)
 {
     const struct iovec *pieces = message->msg_iov;
 
     CHECK_EQUAL(message->msg_iovlen, 2);
-    if (NULL != sealed_on_send) {
-        sealed_on_send(socket, pieces[0].iov_base, pieces[1].iov_base);
+    if (NULL != mock_on_send) {
+        mock_on_send(socket, pieces[0].iov_base, pieces[1].iov_base);
     }
     return (ssize_t) (pieces[0].iov_len + pieces[1].iov_len);
 }
 
-int sealed_poll(struct pollfd *sockets, nfds_t count, int wait_ms)
+int mock_poll(struct pollfd *sockets, nfds_t count, int wait_ms)
 {
     const int ready = poll(sockets, count, 0);
 
     /* The input has nothing more to say, so whoever would wait for ever is hung up on. */
     if (0 == ready && wait_ms < 0) {
-        sealed_hang_up(sockets->fd);
+        mock_hang_up(sockets->fd);
     } else if (0 == ready) {
         now_ns += (uint64_t) wait_ms * TRI_NS_PER_MS;
     }
     return ready;
 }
 
-int sealed_close(int descriptor)
+int mock_close(int descriptor)
 {
     if (descriptor < DESCRIPTORS_MAX && 0 != far_ends[descriptor]) {
         close(far_ends[descriptor]);
@@ -132,40 +132,40 @@ int sealed_close(int descriptor)
     return close(descriptor);
 }
 
-int sealed_clock_gettime(TRI_UNUSED clockid_t clock, struct timespec *now)
+int mock_clock_gettime(TRI_UNUSED clockid_t clock, struct timespec *now)
 {
     now_ns += TICK_NS;
     *now = (struct timespec){(time_t) (now_ns / SECOND_NS), (long) (now_ns % SECOND_NS)};
     return 0;
 }
 
-/* The sealed clock lies in the kernel's past, so a real timer would expire at once. */
-int sealed_timerfd_settime(TRI_UNUSED int timer, TRI_UNUSED int flags,
-                           TRI_UNUSED const struct itimerspec *setting,
-                           TRI_UNUSED struct itimerspec *old)
+/* The mock clock lies in the kernel's past, so a real timer would expire at once. */
+int mock_timerfd_settime(TRI_UNUSED int timer, TRI_UNUSED int flags,
+                         TRI_UNUSED const struct itimerspec *setting,
+                         TRI_UNUSED struct itimerspec *old)
 {
     return 0;
 }
 
-int sealed_getentropy(void *buffer, size_t length)
+int mock_getentropy(void *buffer, size_t length)
 {
     pattern_fill(buffer, length, tokens_made++);
     return 0;
 }
 
-int sealed_event_base_once(TRI_UNUSED opal_event_base_t *events, TRI_UNUSED int descriptor,
-                           TRI_UNUSED short what, TRI_UNUSED event_callback_fn callback,
-                           TRI_UNUSED void *argument, TRI_UNUSED const struct timeval *delay)
+int mock_event_base_once(TRI_UNUSED opal_event_base_t *events, TRI_UNUSED int descriptor,
+                         TRI_UNUSED short what, TRI_UNUSED event_callback_fn callback,
+                         TRI_UNUSED void *argument, TRI_UNUSED const struct timeval *delay)
 {
     return 0;
 }
 
-opal_event_base_t *sealed_opal_progress_thread_init(TRI_UNUSED const char *name)
+opal_event_base_t *mock_opal_progress_thread_init(TRI_UNUSED const char *name)
 {
     return opal_sync_event_base;
 }
 
-int sealed_opal_progress_thread_finalize(TRI_UNUSED const char *name)
+int mock_opal_progress_thread_finalize(TRI_UNUSED const char *name)
 {
     return OPAL_SUCCESS;
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "crowd.h"
+#include "many_peers.h"
 
 #include "memory.h"
 #include "opal/mca/common/trident/util/ip.h"
@@ -10,18 +10,18 @@ static tri_ip_t addresses[2];
 static const memory_config_t config = {
     .inject_size = 128, .lane_packet = LANE_PACKET, .rdma = true, .ips = addresses};
 
-static unsigned keeper;
+static unsigned responder;
 static unsigned next_peer;
 
-void crowd_open(unsigned subjects, size_t peers)
+void many_peers_open(unsigned subjects, size_t peers)
 {
     addresses[0] = TRI_LOOPBACK;
-    keeper = subjects;
-    next_peer = keeper + 1;
+    responder = subjects;
+    next_peer = responder + 1;
     world_prepare(next_peer + (unsigned) peers);
     tri_settings_set_defaults(&world.settings);
     world.settings.contexts = 1;
-    for (unsigned rank = 0; rank <= keeper; rank++) {
+    for (unsigned rank = 0; rank <= responder; rank++) {
         CHECK(world_start(rank, memory_open_modules, &config));
         CHECK(0 != tri_module_of(btl_of(rank))->device->keepalive_address.port);
     }
@@ -32,7 +32,7 @@ void crowd_open(unsigned subjects, size_t peers)
     world.settings.software_rma = true;
 }
 
-void crowd_close(void)
+void many_peers_close(void)
 {
     for (unsigned rank = 0; rank < world.size; rank++) {
         CHECK_EQUAL(world.ranks[rank].shown, 0);
@@ -46,7 +46,7 @@ static void start_peer(unsigned peer)
 
     tri_address_entry_t *entry =
         (tri_address_entry_t *) ((tri_address_header_t *) world.ranks[peer].addresses + 1);
-    entry->keepalive = tri_module_of(btl_of(keeper))->device->keepalive_address;
+    entry->keepalive = tri_module_of(btl_of(responder))->device->keepalive_address;
 }
 
 static void settle_pair(unsigned subject, unsigned peer)
@@ -59,12 +59,12 @@ static void settle_pair(unsigned subject, unsigned peer)
     check_only_failures_between(0, 0);
 }
 
-static void talk(unsigned subject, unsigned peer, acquaintance_t acquaintance)
+static void talk(unsigned subject, unsigned peer, contact_t contact)
 {
     traffic_begin();
     isend(subject, peer, 8);
     isend(peer, subject, 8);
-    if (RENDEZVOUS == acquaintance) {
+    if (RENDEZVOUS == contact) {
         send_message(peer, subject, 8, BY_ALLOC, TRI_TAG_FIN);
         transfer(subject, peer, false, 2 * (size_t) LANE_PACKET);
     }
@@ -73,16 +73,16 @@ static void talk(unsigned subject, unsigned peer, acquaintance_t acquaintance)
 
     const tri_stream_t *stream = endpoint_of(subject, peer)->messages;
     CHECK(TRI_STREAM_READY == stream->state && 0 != tri_stream_keepalive(stream)->address.port);
-    CHECK((RENDEZVOUS == acquaintance) == (stream->expects_reply && NULL != stream->other_lane));
+    CHECK((RENDEZVOUS == contact) == (stream->expects_reply && NULL != stream->other_lane));
 }
 
-void crowd_meet(unsigned subject, size_t peers, acquaintance_t acquaintance)
+void many_peers_add(unsigned subject, size_t peers, contact_t contact)
 {
     for (const size_t end = next_peer + peers; next_peer < end; next_peer++) {
         start_peer(next_peer);
         CHECK(NULL != add_peer(btl_of(subject), next_peer));
-        if (ADDED != acquaintance) {
-            talk(subject, next_peer, acquaintance);
+        if (ADDED != contact) {
+            talk(subject, next_peer, contact);
         }
         tri_component_close(&world.ranks[next_peer].component);
     }
