@@ -21,7 +21,8 @@ def all_to_all(build, transport, ranks, log):
 
 def soak(build, transport, log, seconds=0, **options):
     """A long one rests for most of its time, so that several can share a small machine."""
-    env = {"TEST_SECONDS": seconds, "TEST_REST": 4 if seconds else 0, **options.pop("env", {})}
+    # The pages of ofi_rxm's completion queue become resident as it goes round, so it must be short.
+    env = {"TEST_SECONDS": seconds, "TEST_REST": 4 if seconds else 0, "FI_UNIVERSE_SIZE": 8, **options.pop("env", {})}
     return windows.job(build, "soak", transport, log, 4, {"osc": "rdma"}, env=env, limit=seconds + 600, **options)
 
 
