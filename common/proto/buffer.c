@@ -42,10 +42,6 @@ void tri_buffer_note_large_packet(tri_stream_t *stream, size_t length)
                                 : 0;
 
     *run = (tri_large_run_t){stream, stream->sent, before + length, now_ns};
-    /* A run of these can outlast the timer, and the service thread would find nothing to do. */
-    if (stream->is_waiting && 1 == stream->context->service.waiting_streams) {
-        (void) tri_service_schedule(stream->context);
-    }
 }
 
 static bool is_in_large_run(const tri_op_t *op)
