@@ -288,7 +288,6 @@ struct tri_ib_context {
     struct rdma_event_channel *channel;
     struct rdma_cm_id *listener;
     tri_oob_endpoint_t oob;
-    unsigned failed_pings; /* in a row */
     opal_event_base_t *events;
     tri_ib_context_t *next_of_devices; /* under their lock */
     opal_event_t *channel_event;
@@ -389,7 +388,7 @@ void tri_ib_qp_free(tri_ib_qp_t *qp);
 tri_status_t tri_ib_rdmacm_listen(tri_ib_context_t *context, tri_ib_address_t *address,
                                   tri_ib_error_t *error);
 void tri_ib_rdmacm_connect(tri_ib_qp_t *qp, const tri_ib_address_t *address);
-void tri_ib_rdmacm_end_ping(tri_ib_context_t *context, tri_name_t peer, bool was_answered);
+void tri_ib_rdmacm_end_ping(tri_ib_context_t *context, tri_name_t peer);
 void tri_ib_rdmacm_serve(tri_ib_context_t *context);
 tri_status_t tri_ib_oob_listen(tri_ib_context_t *context, tri_oob_address_t *address);
 void tri_ib_oob_connect(tri_ib_qp_t *qp, const tri_oob_address_t *address);

@@ -12,8 +12,8 @@ enum { BACKLOG = 4096, RESOLVE_MS = 20000, RACE_WAIT_MS = 10000, EVENTS_PER_CALL
  * This many tries all fail once in 500,000 times on a host with 95% of its ports in use. */
 enum { PORT_ATTEMPTS = 256 };
 
-/* After this many in a row, a firewall is likely, and every further connect would wait in vain. */
-enum { FAILED_PINGS_MAX = 3 };
+/* TCP repeats a lost connect after a second. */
+enum { PING_TIMEOUT_MS = 1500 };
 
 /* A copy of an rdmacm event. The original is acknowledged first, because its id cannot be destroyed
  * before that. */
@@ -126,18 +126,19 @@ static void resolve_address(tri_ib_qp_t *qp)
 }
 
 /* The kernel gives up a request that a stopped process does not answer, on iWARP within seconds. So
- * the request waits for the reply to a ping, which comes whenever the peer runs again. A ping that
- * cannot reach the peer's kernel fails after one try at each address. */
+ * the request waits for the reply to a ping, which comes whenever the peer runs again. If the ping
+ * cannot reach the peer's kernel, the request goes anyway. */
 static tri_status_t ping_peer(const tri_ib_qp_t *qp, tri_oob_address_t address)
 {
-    tri_ib_context_t *context = qp->context;
+    const size_t timeout_ms = tri_min(qp->module->core.component->settings.probe_timeout_ms,
+                                      PING_TIMEOUT_MS);
 
-    if (0 == address.port || 0 == qp->module->core.component->settings.probe_timeout_ms
-        || context->failed_pings >= FAILED_PINGS_MAX) {
+    if (0 == address.port || 0 == timeout_ms) {
         return TRI_FAILED;
     }
     address.endpoint = TRI_OOB_PING;
-    return tri_oob_call(&context->oob, qp->by_name.key, &address, qp->peer_token, "", 0, 0);
+    return tri_oob_call(&qp->context->oob, qp->by_name.key, &address, qp->peer_token, "", 0,
+                        timeout_ms);
 }
 
 void tri_ib_rdmacm_connect(tri_ib_qp_t *qp, const tri_ib_address_t *address)
@@ -156,26 +157,16 @@ void tri_ib_rdmacm_connect(tri_ib_qp_t *qp, const tri_ib_address_t *address)
     }
 }
 
-static void connect_if_awaiting_ping(tri_map_node_t *node, TRI_UNUSED void *argument)
+void tri_ib_rdmacm_end_ping(tri_ib_context_t *context, tri_name_t peer)
 {
-    tri_ib_qp_t *qp = tri_ib_qp_named(node);
+    for (size_t lane = 0; lane < TRI_IB_LANES; lane++) {
+        tri_ib_qp_t *qp = tri_ib_qp_named(tri_map_find(&context->lanes[lane].qps, peer));
 
-    /* The peer's own request may have connected it meanwhile. */
-    if (NULL != qp && qp->awaits_ping && TRI_IB_QP_CONNECTING == qp->state) {
-        qp->awaits_ping = false;
-        tri_ib_qp_set_deadline(qp);
-        resolve_address(qp);
-    }
-}
-
-void tri_ib_rdmacm_end_ping(tri_ib_context_t *context, tri_name_t peer, bool was_answered)
-{
-    context->failed_pings = was_answered ? 0 : context->failed_pings + 1;
-    for (tri_ib_lane_t *lane = context->lanes; lane < context->lanes + TRI_IB_LANES; lane++) {
-        if (FAILED_PINGS_MAX == context->failed_pings) {
-            tri_map_visit(&lane->qps, connect_if_awaiting_ping, NULL);
-        } else {
-            connect_if_awaiting_ping(tri_map_find(&lane->qps, peer), NULL);
+        /* The peer's own request may have connected it meanwhile. */
+        if (NULL != qp && qp->awaits_ping && TRI_IB_QP_CONNECTING == qp->state) {
+            qp->awaits_ping = false;
+            tri_ib_qp_set_deadline(qp);
+            resolve_address(qp);
         }
     }
 }

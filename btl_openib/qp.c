@@ -285,7 +285,8 @@ tri_ib_qp_t *tri_ib_qp_requested(tri_ib_context_t *context, const tri_ib_cm_msg_
         qp = qp_create(context, cm_msg_sender(context, request), request->lane, request->epoch,
                        request->source_token);
     } else if (TRI_IB_QP_UP == qp->state
-               || (TRI_IB_QP_DOWN != qp->state && context->module->self < request->source)) {
+               || (TRI_IB_QP_DOWN != qp->state && !qp->awaits_ping
+                   && context->module->self < request->source)) {
         refusal->kind = TRI_IB_CM_LOST_RACE;
         return NULL;
     }

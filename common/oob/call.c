@@ -5,6 +5,10 @@
  * A call tries the peer's addresses in turn, round after round, and gives each attempt more time in
  * each round. Only so many calls connect at once. Once a peer's kernel has taken the request, the
  * call has no deadline and no longer counts among them, so a stopped peer holds up nobody else.
+ *
+ * Its caller can do without a ping, so a ping is repeated only for a timeout. If one times out
+ * before any call has reached another host, a firewall is likely, and for a while further pings
+ * fail at once.
  */
 #include <errno.h>
 #include <sys/epoll.h>
@@ -14,6 +18,7 @@
 #define FIRST_ATTEMPT_NS (200 * TRI_NS_PER_MS)
 #define LONGEST_ATTEMPT_NS (3200 * TRI_NS_PER_MS)
 #define ROUND_PAUSE_NS (100 * TRI_NS_PER_MS)
+#define PING_PAUSE_NS (60000 * TRI_NS_PER_MS)
 
 typedef enum call_state { CALL_PAUSED, CALL_CONNECTING, CALL_SENT } call_state_t;
 
@@ -32,9 +37,15 @@ typedef struct tri_oob_call {
     uint64_t started_ns; /* of this attempt or pause */
     uint64_t spent_ns;   /* on the attempts and pauses that have ended */
     int error;           /* the most telling so far */
+    bool has_timed_out;  /* in this round */
     tri_oob_body_t request;
     tri_oob_message_t reply;
 } call_t;
+
+static bool is_ping(const call_t *call)
+{
+    return TRI_OOB_PING == call->to.endpoint;
+}
 
 static size_t count_hosts(const tri_oob_address_t *address)
 {
@@ -134,6 +145,7 @@ static void end_attempt(tri_oob_service_t *service, call_t *call, int error)
     if (0 != error && !is_own_host && (ETIMEDOUT != error || 0 == call->error)) {
         call->error = error;
     }
+    call->has_timed_out = call->has_timed_out || ETIMEDOUT == error;
     tri_oob_close_socket(service, &call->socket);
 }
 
@@ -159,10 +171,18 @@ static void try_next_host(tri_oob_service_t *service, call_t *call)
             return;
         }
     }
-    if (call->spent_ns >= call->timeout_ms * TRI_NS_PER_MS) {
+    if (is_ping(call) && !call->has_timed_out) {
         fail_call(service, call);
         return;
     }
+    if (call->spent_ns >= call->timeout_ms * TRI_NS_PER_MS) {
+        if (is_ping(call)) {
+            service->ping_timed_out_ns = tri_now_ns();
+        }
+        fail_call(service, call);
+        return;
+    }
+    call->has_timed_out = false;
     call->next_host = 0;
     call->attempt_ns = tri_min(2 * call->attempt_ns, LONGEST_ATTEMPT_NS);
     set_state(service, call, CALL_PAUSED);
@@ -235,6 +255,12 @@ static bool is_overdue(const call_t *call, uint64_t now)
     return CALL_SENT != call->state && now > call->started_ns + limit;
 }
 
+static bool pings_are_paused(const tri_oob_service_t *service, uint64_t now)
+{
+    return 0 == service->last_reached.version && 0 != service->ping_timed_out_ns
+           && now < service->ping_timed_out_ns + PING_PAUSE_NS;
+}
+
 void tri_oob_calls_advance(tri_oob_t *oob)
 {
     tri_oob_service_t *service = oob->service;
@@ -256,8 +282,12 @@ void tri_oob_calls_advance(tri_oob_t *oob)
         call->next = service->calls;
         service->calls = call;
         service->connecting++;
-        order_hosts(oob, &call->to);
-        try_next_host(service, call);
+        if (is_ping(call) && pings_are_paused(service, now)) {
+            end_call(service, call, "an earlier ping has timed out");
+        } else {
+            order_hosts(oob, &call->to);
+            try_next_host(service, call);
+        }
     }
 }
 

@@ -69,7 +69,8 @@ typedef struct tri_oob_service {
     tri_oob_inbound_t *inbound[TRI_OOB_INBOUND_MAX];
     struct tri_oob_call *calls;
     size_t connecting;
-    tri_ip_t last_reached;
+    tri_ip_t last_reached;      /* on another host */
+    uint64_t ping_timed_out_ns; /* 0 if none has */
 
     /* This guards the rest and the timer. No other lock is taken under it. */
     pthread_mutex_t queue_lock;

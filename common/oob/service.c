@@ -267,6 +267,25 @@ void tri_oob_serve(tri_oob_t *oob)
 
 /* ---- Starting and stopping ---- */
 
+/* A fork handler takes no argument. */
+static _Atomic(tri_oob_service_t *) service_of_this_process;
+
+/* A child that outlived us would keep the port open, and peers would wait for us for ever. */
+static void close_listener_in_child(void)
+{
+    tri_oob_service_t *service = atomic_exchange(&service_of_this_process, NULL);
+
+    if (NULL != service) {
+        close(service->listener.descriptor);
+        service->listener.descriptor = -1;
+    }
+}
+
+static void register_fork_handler(void)
+{
+    (void) pthread_atfork(NULL, NULL, close_listener_in_child);
+}
+
 /* Publishes the addresses that lead off this host and that the site lets MPI use for TCP, or else
  * loopback. */
 static void list_addresses(tri_oob_service_t *service)
@@ -350,6 +369,7 @@ static tri_status_t start_serving(tri_oob_t *oob)
 
 tri_status_t tri_oob_start(const tri_component_t *component, bool is_for_rdma)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
     tri_oob_t *oob = component->oob;
 
     if (NULL != oob->service) {
@@ -372,6 +392,8 @@ tri_status_t tri_oob_start(const tri_component_t *component, bool is_for_rdma)
         errno = error;
         return TRI_FAILED;
     }
+    pthread_once(&once, register_fork_handler);
+    atomic_store(&service_of_this_process, oob->service);
     return TRI_OK;
 }
 
@@ -403,6 +425,7 @@ void tri_oob_stop(tri_oob_t *oob)
     }
     tri_assert(NULL == service->endpoints && NULL == service->calls
                && NULL == service->first_queued);
+    atomic_store(&service_of_this_process, NULL);
     /* This waits for a callback that is running. */
     if (NULL != service->event) {
         opal_event_free(service->event);

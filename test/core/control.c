@@ -2,6 +2,7 @@
 /* The control service, over real sockets on loopback. */
 #include <dirent.h>
 #include <errno.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "fixture.h"
@@ -131,6 +132,84 @@ TEST(a_call_to_an_ended_peer_fails_and_says_so)
     PROGRESS_UNTIL(1 == parties[0].failures);
     CHECK(NULL != strstr(parties[0].failure, "the peer may have ended"));
     finish_parties();
+}
+
+static void ping(party_t *from, tri_oob_address_t to, size_t timeout_ms)
+{
+    const uint64_t number = 7;
+
+    to.endpoint = TRI_OOB_PING;
+    CHECK_EQUAL(tri_oob_call(&from->endpoint, number, &to, 0, &number, sizeof(number), timeout_ms),
+                TRI_OK);
+}
+
+TEST(a_refused_ping_is_not_repeated)
+{
+    start_parties();
+    tri_oob_refuse(&world.ranks[1].process.oob);
+    ping(&parties[0], parties[1].address, PATIENT_MS);
+    PROGRESS_UNTIL(1 == parties[0].failures);
+    finish_parties();
+}
+
+/* A listener whose queue is full drops connections, as a firewall does. */
+TEST(pings_pause_after_a_timeout_until_a_call_reaches_another_host)
+{
+    const tri_ip_t other_host = {4, 8, {127, 0, 0, 2}};
+    tri_oob_address_t dropping = {.hosts = {other_host}};
+    struct sockaddr_storage address;
+    const int listener = socket(AF_INET, SOCK_STREAM, 0);
+    const int filler = socket(AF_INET, SOCK_STREAM, 0);
+    socklen_t size = tri_ip_to_socket(&other_host, 0, &address);
+
+    CHECK(0 == bind(listener, (struct sockaddr *) &address, size) && 0 == listen(listener, 0));
+    dropping.port = tri_socket_port(listener);
+    size = tri_ip_to_socket(&other_host, dropping.port, &address);
+    CHECK_EQUAL(connect(filler, (struct sockaddr *) &address, size), 0);
+    start_parties();
+    ping(&parties[0], dropping, 1);
+    PROGRESS_UNTIL(1 == parties[0].failures);
+    ping(&parties[0], dropping, PATIENT_MS);
+    PROGRESS_UNTIL(2 == parties[0].failures);
+    CHECK(NULL != strstr(parties[0].failure, "an earlier ping"));
+
+    parties[1].address.hosts[0] = other_host;
+    call(&parties[0], 1, 7, PATIENT_MS);
+    PROGRESS_UNTIL(1 == parties[0].replies);
+    ping(&parties[0], dropping, 1);
+    PROGRESS_UNTIL(3 == parties[0].failures);
+    CHECK(NULL != strstr(parties[0].failure, "did not answer"));
+    close(filler);
+    close(listener);
+    finish_parties();
+}
+
+TEST(a_forked_child_does_not_keep_the_control_port_open)
+{
+    int pair[2];
+    char byte = 0;
+
+    start(1, &config);
+    open_party(&parties[0], 0);
+    const tri_socket_address_t port = {parties[0].address.port, TRI_LOOPBACK};
+    CHECK_EQUAL(socketpair(AF_UNIX, SOCK_STREAM, 0, pair), 0);
+    const pid_t child = fork();
+    if (0 == child) {
+        close(pair[0]);
+        _exit(1 == write(pair[1], &byte, 1) && 0 == read(pair[1], &byte, 1) ? 0 : 1);
+    }
+    CHECK_EQUAL(read(pair[0], &byte, 1), 1);
+    tri_oob_close(&parties[0].endpoint);
+    finish();
+
+    tri_probe_t probe = {.state = TRI_PROBE_FAILED};
+    tri_probe_start(&probe, NULL, &port);
+    while (TRI_PROBE_CONNECTING == tri_probe_advance(&probe)) {
+    }
+    CHECK(TRI_PROBE_FAILED == probe.state && ECONNREFUSED == probe.error);
+    close(pair[0]);
+    close(pair[1]);
+    CHECK_EQUAL(waitpid(child, NULL, 0), child);
 }
 
 TEST(calls_wait_for_a_stopped_peer_and_hold_up_no_others)

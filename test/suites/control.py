@@ -105,9 +105,9 @@ def keeps_off_excluded_interfaces(build, component, log):
     assert re.findall(r"counter packets (\d+)", result.out) == ["0", "0"]
 
 
-def stopped(build, transport, rank, absence_ms, log, **options):
+def stopped(build, transport, rank, absence_ms, log, only_on=None, **options):
     """The stop outlasts every timeout, and btl/tcp would take a peer that we declined."""
-    mca = {"btl": f"self,tcp,{build.names[transport.component]}"}
+    mca = {"btl": f"self,tcp,{build.names[transport.component]}", "btl_tcp_if_include": only_on}
     build.job(log, "stopped_at_first_contact", transport, mca=mca, env={"TEST_STOPPED": rank, "TEST_ABSENCE_MS": absence_ms}, **options)
 
 
@@ -140,11 +140,22 @@ def rdma_networks_are_not_joined(build, log):
     assert "carrier other" in result.out and "answered on none" in result.err
 
 
+def stopped_beyond_a_slow_link(build, transport, log):
+    """The ping's first attempt at the peer's only address times out."""
+    in_guest(log, transport, 2, "lab-link 1 delay 250ms")
+    try:
+        stopped(build, transport, 1, 12000, log, only_on="lan1")
+    finally:
+        in_guest(log, transport, 2, "lab-link 1 clear")
+
+
 def lab_cases(build):
     if "openib" in build.names:
         for device, method in (("rxe", "direct"), ("rxe", "rdmacm"), ("siw", "rdmacm")):
             transport = openib(device, spread=True).but(cpc_include=method, connect_timeout=3000, peer_timeout=3000)
             yield f"lab/control/openib:{device}/{method}/stopped", partial(stopped, build, transport, 1, 8000)
+        distant = openib("rxe", spread=True).but(connect_timeout=4000)
+        yield "lab/control/openib:rxe/stopped_beyond_a_slow_link", partial(stopped_beyond_a_slow_link, build, distant)
         yield "lab/control/openib/rdma_networks_are_not_joined", partial(rdma_networks_are_not_joined, build)
     if "uct" in build.names:
         on_verbs = uct_on_verbs(spread=True).but(connect_timeout=3000, peer_timeout=3000)
