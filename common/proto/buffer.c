@@ -42,6 +42,10 @@ void tri_buffer_note_large_packet(tri_stream_t *stream, size_t length)
                                 : 0;
 
     *run = (tri_large_run_t){stream, stream->sent, before + length, now_ns};
+    /* A run of these can outlast the timer. No message is held if only this stream waits. */
+    if (stream->is_waiting && 1 == stream->context->service.waiting_streams) {
+        tri_service_extend(stream->context, now_ns);
+    }
 }
 
 static bool is_in_large_run(const tri_op_t *op)

@@ -71,6 +71,7 @@ typedef struct tri_service {
     size_t buffered_bytes;    /* of the buffers that hold buffered sends */
     _Atomic uint64_t deadline_ns;
     uint64_t pause_ns;
+    uint32_t extended_at; /* the context's poll count; see tri_service_extend */
     int timer;
     opal_event_t *event; /* NULL until the first request */
     bool is_unavailable;
@@ -286,6 +287,10 @@ bool tri_service_schedule(tri_context_t *context);
 
 /* For a thread in MPI that has just posted all it could. */
 void tri_service_postpone(tri_context_t *context);
+
+/* For a thread in MPI that is posting without a poll: pushes back a timer that is about to expire.
+ * It does so once between polls, because only a poll moves what lies in the library. */
+void tri_service_extend(tri_context_t *context, uint64_t now_ns);
 
 /* What the thread does when the timer expires. Hold no lock. */
 void tri_service_run(tri_context_t *context);

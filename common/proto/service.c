@@ -162,6 +162,11 @@ static uint64_t delay_ns(const tri_context_t *context)
     return tri_max(TRI_HOLD_LIMIT_US, gap_us) * TRI_NS_PER_US / 10 * 9;
 }
 
+static bool expires_soon(const tri_service_t *service, uint64_t now_ns, uint64_t delay)
+{
+    return atomic_load_explicit(&service->deadline_ns, memory_order_relaxed) < now_ns + delay / 4;
+}
+
 bool tri_service_schedule(tri_context_t *context)
 {
     tri_service_t *service = &context->service;
@@ -183,11 +188,23 @@ bool tri_service_schedule(tri_context_t *context)
     const uint64_t deadline = atomic_load_explicit(&service->deadline_ns, memory_order_relaxed);
 
     /* Setting a timer costs as much as a packet, so many bursts share one setting. */
-    if (deadline < now + delay / 4 || deadline > now + delay) {
+    if (expires_soon(service, now, delay) || deadline > now + delay) {
         set_deadline(service, now + delay);
     }
     service->pause_ns = delay;
     return true;
+}
+
+void tri_service_extend(tri_context_t *context, uint64_t now_ns)
+{
+    tri_service_t *service = &context->service;
+    const uint64_t delay = delay_ns(context);
+
+    if (TRI_CALLER_MPI == context->caller && tri_context_service_is(context, TRI_SERVICE_DUE)
+        && service->extended_at != context->polls && expires_soon(service, now_ns, delay)) {
+        service->extended_at = context->polls;
+        set_deadline(service, now_ns + delay);
+    }
 }
 
 static bool has_work(const tri_context_t *context)

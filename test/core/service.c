@@ -225,6 +225,30 @@ TEST(a_long_stream_of_large_messages_is_not_copied_until_it_is_broken)
     finish();
 }
 
+static bool large_send_extends_the_timer(void)
+{
+    context_of(0)->service.deadline_ns = 1;
+    isend(0, 1, 40000);
+    return 1 != context_of(0)->service.deadline_ns;
+}
+
+/* A producer may post for a long time without a poll, while earlier data lies in the library. */
+TEST(large_packets_push_the_timer_back_once_between_polls)
+{
+    const memory_config_t config = {SOCKET_LIKE, .message_size = 64 * TRI_KIB};
+
+    start(2, &config);
+    connect_pair();
+    send_burst(4, 40000);
+    for (int round = 0; round < 2; round++) {
+        progress(0);
+        CHECK(large_send_extends_the_timer());
+        CHECK(!large_send_extends_the_timer());
+    }
+    settle();
+    finish();
+}
+
 TEST(buffered_sends_to_many_slow_peers_take_bounded_memory)
 {
     enum { PEERS = 15 };
