@@ -19,7 +19,8 @@ class Row(NamedTuple):
 # that matches no row always runs. To shorten contrib/check, lower the numbers. The lab's cost most,
 # and most of all on 4.1, whose jobs start there several times slower.
 SAMPLE = [
-    Row("mpi", "^lab/mpi/[^/]*:two/collectives/4$", ALL, ALL),
+    Row("mpi", "^lab/mpi/[^/]*:two/collectives/2$", ALL, 0),
+    Row("mpi", "^lab/mpi/[^/]*:two/collectives/4$", 0, ALL),
     Row("mpi", "^lab/mpi/openib", 0, 2),
     Row("mpi", "^lab/", 0, 1),
     Row("order", "^lab/order/openib:rxe:two/small_messages_behind_stalled_ones$", 0, ALL),
@@ -88,12 +89,11 @@ FULL_ONLY = [
 # These mostly wait, or are one process, so several run at a time. Every other case has the machine to itself.
 SIDE_BY_SIDE = [
     "^(core|control|ofi|openib|deaths|extremes|old_flags|post_faults|setup_faults|require_rdma|in-tree|released)/",
-    "^settings/(refused|quiet)/",
+    "^(settings|info|report|choice|loading|paths|accounting)/",
     "^uct/(refused/|chooses/|hooks_|(tcp|posix,cma|sysv)/(?!sizes))",
     "^matrix/survives/",
     "^hosts/ofi/",
     "^soak/.*/ten_minutes$",
-    "^info/hang-on-query",
 ]
 
 # The reasons for a skip that no package could cure. Under --strict, any other skip is a failure.
