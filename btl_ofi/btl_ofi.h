@@ -153,6 +153,7 @@ bool tri_ofi_needs_late_options(const tri_ofi_module_t *module);
 bool tri_ofi_refuses_multi_recv_in_flood(const struct fi_info *info);
 bool tri_ofi_overruns_multi_recv(const struct fi_info *info);
 bool tri_ofi_can_close_unbound_ep(const struct fi_info *info);
+size_t tri_ofi_rendezvous_size(const struct fi_info *info);
 /* Returns whether it set the variable, which the caller then unsets to restore the environment. */
 bool tri_ofi_rxm_set_queue_length(void);
 void tri_ofi_rxm_unset_queue_length(void);

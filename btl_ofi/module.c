@@ -121,6 +121,7 @@ static void describe_limits(tri_caps_t *caps, const struct fi_info *info,
     caps->can_gather = !caps->needs_registered_buffers && info->tx_attr->iov_limit >= 3;
     /* Even some providers that report automatic progress move data only when polled. */
     caps->buffers_sends = true;
+    caps->rendezvous_size = tri_ofi_rendezvous_size(info);
     caps->completes_in_order = TRI_DEVICE_MEMORY == caps->device_type;
 
     /* Past these sizes a copy costs more than a rendezvous, or than a packet of its own. */

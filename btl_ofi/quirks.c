@@ -87,6 +87,13 @@ bool tri_ofi_can_close_unbound_ep(const struct fi_info *info)
     return NULL == strstr(info->fabric_attr->prov_name, "ofi_rxm");
 }
 
+/* For ofi_rxm. Above the default size of its buffers it has a rendezvous of its own, and no
+ * attribute says so. Returns 0 for other providers. */
+size_t tri_ofi_rendezvous_size(const struct fi_info *info)
+{
+    return FI_PROTO_RXM == info->ep_attr->protocol ? 16 * TRI_KIB : 0;
+}
+
 static const char rxm_queue_length[] = "FI_OFI_RXM_MSG_RX_SIZE";
 
 /* For ofi_rxm over TCP, as in libfabric 1.17. It clears 64 MiB of receive buffers for each

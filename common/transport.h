@@ -156,6 +156,7 @@ typedef struct tri_caps {
     size_t eager_limit;          /* preferred largest message that needs no rendezvous */
     size_t fragment_size;        /* preferred for a message in pieces; 0 for as large as can be */
     size_t batch_size; /* preferred largest packet of coalesced messages; 0 never to coalesce */
+    size_t rendezvous_size; /* the library sends larger packets only while both sides poll; or 0 */
     size_t max_rma;
     size_t min_rdma_size;  /* smaller messages are faster in fragments than by put or get */
     size_t max_cached_get; /* but up to this size, only in a one-way run of them */

@@ -60,11 +60,14 @@ static tri_status_t send_op(tri_stream_t *stream, tri_op_t *op)
 static bool would_wait_for_peer(const tri_stream_t *stream, const tri_op_t *op)
 {
     const tri_module_t *module = stream->context->module;
+    const size_t length = tri_op_packet_length(op);
 
-    return module->caps.buffers_sends && op->ends_request
-           && (0 != stream->rdma_in_flight
-               || stream->sent - stream->acked + tri_op_packet_length(op)
-                      > module->handover_window);
+    if (!module->caps.buffers_sends || !op->ends_request) {
+        return false;
+    }
+    return 0 != stream->rdma_in_flight
+           || stream->sent - stream->acked + length > module->handover_window
+           || (0 != module->caps.rendezvous_size && length > module->caps.rendezvous_size);
 }
 
 /* The service thread cannot end an epoch, so a send that may wait for the next is not buffered. */

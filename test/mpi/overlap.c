@@ -52,6 +52,7 @@ static void send_bursts_without_waiting(int thread_level)
 {
     static const size_t sizes[] = {8, 1000, 3000};
     static const int counts[] = {2, 3, 8, BURST_MAX};
+    const size_t large_eager = (size_t) test_setting("TEST_LARGE_EAGER", 0);
     int round = 0;
 
     /* Before MPI_Init, so that its threads inherit the core. */
@@ -61,6 +62,9 @@ static void send_bursts_without_waiting(int thread_level)
         for (size_t j = 0; j < COUNT_OF(counts); j++) {
             burst_without_waiting(round++, counts[j], sizes[i]);
         }
+    }
+    if (0 != large_eager) {
+        burst_without_waiting(round, 1, large_eager);
     }
     job_check_carrier();
     job_end();

@@ -34,9 +34,12 @@ def cases_between_hosts(build, transport):
 
 def cases(build):
     for transport in transports(build):
+        over_tcp = transport.between_hosts and transport.label != "ofi:sockets"
+        # This size is eager on TCP, and a rendezvous within ofi_rxm.
+        env = {"TEST_LARGE_EAGER": 20000} if over_tcp else {}
         for case in ONE_PAIR:
-            yield f"order/{transport.label}/{case}", partial(build.job, case=case, transport=transport)
-        if transport.between_hosts and transport.label != "ofi:sockets":
+            yield f"order/{transport.label}/{case}", partial(build.job, case=case, transport=transport, env=env)
+        if over_tcp:
             for name, case in cases_between_hosts(build, on_every_interface(transport)):
                 yield f"order/{transport.label}/{name}", case
     for transport in lab_transports(build):

@@ -44,6 +44,7 @@ SAMPLE = [
     Row("report", "^lab/", 0, 1),
     Row("info", "^lab/", 0, 1),
     Row("matrix", "^lab/", 0, 1),
+    Row("order", "^order/ofi:tcp;ofi_rxm/(a_sleeping|a_burst_leaves_while_its_sender)", ALL, 0),
     Row("order", "^order/(uct:tcp|ofi:tcp)/", 4, ALL),
     Row("order", "", 4, 6),
     Row("memory", "/accelerator/refused_copy$|^memory/ofi:tcp;ofi_rxm/(freed_before|accelerator/messages)", ALL, ALL),
