@@ -193,11 +193,12 @@ TEST(small_sends_are_injected_and_large_ones_not_copied)
     const unsigned injects = calls_of("inject");
     CHECK_EQUAL(isend(0, 1, 8)->completions, 1);
     CHECK_EQUAL(calls_of("inject"), injects + 1);
-    isend(0, 1, 30000);
+    /* Above 16 KiB ofi_rxm would wait for the receiver, so there such a send is copied. */
+    const bool is_rxm = NULL != strstr(tri_module_of(btl_of(0))->caps.protocol, "ofi_rxm");
+    isend(0, 1, is_rxm ? 16000 : 30000);
     settle();
     CHECK_EQUAL(calls_of("gathered send"), 1);
-    const bool is_overrun = FI_MAJOR(fi_version()) >= 2
-                            && NULL != strstr(tri_module_of(btl_of(0))->caps.protocol, "ofi_rxm");
+    const bool is_overrun = FI_MAJOR(fi_version()) >= 2 && is_rxm;
     const bool is_refused = FI_VERSION_LT(fi_version(), FI_VERSION(1, 19))
                             && NULL != strstr(tri_module_of(btl_of(0))->caps.protocol, "shm");
     CHECK_EQUAL(calls_of("multi-receive") > 0, !is_overrun && !is_refused);

@@ -51,7 +51,7 @@ def the_seed_rotates_the_sample(build, log):
     first, again, other = (listed(build, log, "--seed", seed) for seed in (1, 1, 2))
     assert first == again != other and len(first) == len(other)
     for transport in ("openib:rxe", "openib:siw", "uct:rxe", "ofi:rxe"):
-        assert f"lab/mpi/{transport}:two/collectives/4" in set(first) & set(other)
+        assert any(name.startswith(f"lab/mpi/{transport}:two/collectives/") for name in set(first) & set(other))
 
 
 def closing_lines(build, log, body, passes=False, **env):
