@@ -102,6 +102,18 @@ MPI_TEST(lost_before_connecting)
     ask_the_lost();
 }
 
+/* The victim stays in MPI, so that it takes part in a handshake that comes over another network. */
+MPI_TEST(lost_before_connecting_to_a_receiver)
+{
+    if (is_victim()) {
+        CHECK(cut_link());
+        signal_raise("struck", 0);
+        receive_pattern(8, 3, 0, MPI_COMM_WORLD);
+        was_not_told();
+    }
+    ask_the_lost();
+}
+
 /* The victim's kernel has taken the request, and its library never will. */
 MPI_TEST(lost_while_connecting)
 {

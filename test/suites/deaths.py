@@ -57,8 +57,13 @@ def cut_job(build, transport, moment, log, how="loss 100%", rail=1, limit=60, **
             in_guest(log, transport, 2, f"lab-link {rail} clear; lab-link {rail} up")
 
 
-def cut(build, transport, moment, log):
-    check_told(cut_job(build, transport, moment, log), transport)
+def cut(build, transport, moment, log, **params):
+    pair = "0 lost its connection to rank 1"
+    # On RDMA, uct's handshake reaches the peer over another network and waits for its next MPI call, as
+    # it must for a peer that computes behind a firewall. So there the peer receives, and either rank may tell.
+    if moment == "before_connecting" and transport.component == "uct" and transport.place.layout:
+        moment, pair = "before_connecting_to_a_receiver", "[01] lost its connection to rank [01]"
+    check_told(cut_job(build, transport, moment, log, **params), transport, pair)
 
 
 def cut_with_defaults(build, transport, log):
@@ -71,7 +76,7 @@ def cut_after_arp(build, transport, log):
     """The peer's address is known, so nothing but connect_timeout ends the first attempt to connect."""
     in_guest(log, transport, 1, "ip neighbour replace 10.1.0.2 dev lan1 lladdr 52:54:00:00:01:02 nud permanent")
     try:
-        check_told(cut_job(build, transport, "before_connecting", log, connect_timeout=3000), transport)
+        cut(build, transport, "before_connecting", log, connect_timeout=3000)
     finally:
         in_guest(log, transport, 1, "ip neighbour flush dev lan1 nud permanent")
 
