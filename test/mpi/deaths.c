@@ -108,7 +108,8 @@ MPI_TEST(lost_before_connecting_to_a_receiver)
     if (is_victim()) {
         CHECK(cut_link());
         signal_raise("struck", 0);
-        receive_pattern(8, 3, 0, MPI_COMM_WORLD);
+        /* The cut may be in one direction only, so wait for a message that is never sent. */
+        MPI_Probe(0, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         was_not_told();
     }
     ask_the_lost();

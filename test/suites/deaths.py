@@ -63,6 +63,8 @@ def cut(build, transport, moment, log, **params):
     # it must for a peer that computes behind a firewall. So there the peer receives, and either rank may tell.
     if moment == "before_connecting" and transport.component == "uct" and transport.place.layout:
         moment, pair = "before_connecting_to_a_receiver", "[01] lost its connection to rank [01]"
+        # No probe has succeeded, so the device must tell, and Soft-RoCE takes UCX's default of 7 to mean for ever.
+        transport = transport.but({"UCX_RC_RETRY_COUNT": 6})
     check_told(cut_job(build, transport, moment, log, **params), transport, pair)
 
 
