@@ -130,13 +130,20 @@ bool tri_port_may_leave_range(const tri_component_t *component, bool is_for_rdma
     return component->has_btl_tcps_ports && (is_for_rdma || component->is_requested);
 }
 
-tri_status_t tri_port_reserve(const tri_component_t *component, const tri_ip_t *ip, bool reuses,
-                              tri_port_t *port)
+static tri_status_t reserve_in_range_or_any(const tri_component_t *component, const tri_ip_t *ip,
+                                            bool reuses, bool is_for_rdma, tri_port_t *port)
 {
     if (TRI_OK == reserve_in_range(component, ip, reuses, port)) {
         return TRI_OK;
     }
-    return EADDRINUSE == errno && tri_port_may_leave_range(component, false) ? TRI_OK : TRI_FAILED;
+    return EADDRINUSE == errno && tri_port_may_leave_range(component, is_for_rdma) ? TRI_OK
+                                                                                   : TRI_FAILED;
+}
+
+tri_status_t tri_port_reserve(const tri_component_t *component, const tri_ip_t *ip, bool reuses,
+                              tri_port_t *port)
+{
+    return reserve_in_range_or_any(component, ip, reuses, false, port);
 }
 
 void tri_port_release(tri_port_t *port)
@@ -151,8 +158,7 @@ static int listen_at(const tri_component_t *component, const tri_ip_t *any, bool
 {
     tri_port_t port;
 
-    if (TRI_OK != reserve_in_range(component, any, true, &port)
-        && !(EADDRINUSE == errno && tri_port_may_leave_range(component, is_for_rdma))) {
+    if (TRI_OK != reserve_in_range_or_any(component, any, true, is_for_rdma, &port)) {
         return -1;
     }
     int socket = open_bound_socket(any, port.number, 0 != port.number);
