@@ -50,8 +50,9 @@ def shards_make_up_the_whole(build, log):
 def the_seed_rotates_the_sample(build, log):
     first, again, other = (listed(build, log, "--seed", seed) for seed in (1, 1, 2))
     assert first == again != other and len(first) == len(other)
+    ranks = 4 if build.series >= 5 else 2
     for transport in ("openib:rxe", "openib:siw", "uct:rxe", "ofi:rxe"):
-        assert any(name.startswith(f"lab/mpi/{transport}:two/collectives/") for name in set(first) & set(other))
+        assert f"lab/mpi/{transport}:two/collectives/{ranks}" in set(first) & set(other)
 
 
 def closing_lines(build, log, body, passes=False, **env):
