@@ -172,7 +172,9 @@ def cases(build):
         meddling = ofi("tcp").but({"LD_PRELOAD": build.shim("meddler")})
         for name, transport in {"uct": uct("tcp"), "ofi:shm": ofi("shm"), "meddling_library": meddling}.items():
             yield f"loading/settings_kept/{name}", partial(keeps_the_programs_settings, build, transport)
-    yield "loading/settings_kept/heap", partial(build.job, case="the_heap_keeps_its_size", transport=ofi("tcp"))
+    # libfabric makes its buffers in whichever thread first needs them, so all threads must share the heap.
+    one_heap = ofi("tcp").but({"MALLOC_ARENA_MAX": 1})
+    yield "loading/settings_kept/heap", partial(build.job, case="the_heap_keeps_its_size", transport=one_heap)
     yield "loading/abort_leaves_no_shared_memory", partial(an_abort_leaves_no_shared_memory, build)
     for parameter, text, value, shown in [
         ("disable_inject", "yes", 1, "true"), ("disable_sep", "On", 1, "true"), ("mode", "Two-Sided", 1, "two-sided"),
