@@ -41,11 +41,6 @@ void mock_hang_up(int socket)
     }
 }
 
-void mock_run_events(void)
-{
-    (void) opal_event_loop(opal_sync_event_base, OPAL_EVLOOP_ONCE | OPAL_EVLOOP_NONBLOCK);
-}
-
 int mock_socket(TRI_UNUSED int domain, int type, TRI_UNUSED int protocol)
 {
     int pair[2];

@@ -25,9 +25,6 @@ void mock_hang_up(int socket);
 /* Makes the connection that the product will accept next, and returns the product's end. */
 int mock_connect_to_us(const void *bytes, size_t length);
 
-/* Does what the event thread would do now. */
-void mock_run_events(void);
-
 int mock_socket(int domain, int type, int protocol);
 int mock_bind(int socket, const struct sockaddr *address, socklen_t length);
 int mock_getsockname(int socket, struct sockaddr *address, socklen_t *length);

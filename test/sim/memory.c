@@ -258,8 +258,9 @@ static void transmit(tri_link_t *link, const struct iovec *iov, size_t count)
     const unsigned percent = module_of(link)->config->repeat_percent;
     const unsigned cost_ns = module_of(link)->config->packet_cost_ns;
 
-    for (const uint64_t start = 0 != cost_ns ? tri_now_ns() : 0;
-         0 != cost_ns && tri_now_ns() - start < cost_ns;) {
+    if (0 != cost_ns) {
+        for (const uint64_t end = tri_now_ns() + cost_ns; tri_now_ns() < end;) {
+        }
     }
     transmit_once(link, iov, count);
     if (0 != percent && random_below(&context_of(link)->random, 100) < percent) {
