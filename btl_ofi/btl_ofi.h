@@ -16,7 +16,7 @@
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_errno.h>
 
-enum { TRI_OFI_CQ_READ_MAX = 1024, TRI_OFI_CONTEXT_BITS = 4 };
+enum { TRI_OFI_CQ_READ_MAX = 1024, TRI_OFI_CONTEXT_BITS = 4, TRI_OFI_CAUSE_MAX = 160 };
 
 _Static_assert(TRI_MAX_CONTEXTS <= 1 << TRI_OFI_CONTEXT_BITS, "an address can name each context");
 
@@ -153,6 +153,8 @@ bool tri_ofi_needs_late_options(const tri_ofi_module_t *module);
 bool tri_ofi_refuses_multi_recv_in_flood(const struct fi_info *info);
 bool tri_ofi_overruns_multi_recv(const struct fi_info *info);
 bool tri_ofi_can_close_unbound_ep(const struct fi_info *info);
+bool tri_ofi_can_resume(const struct fi_info *info);
+bool tri_ofi_means_lost_connection(const struct fi_info *info, int error);
 size_t tri_ofi_rendezvous_size(const struct fi_info *info);
 /* Returns whether it set the variable, which the caller then unsets to restore the environment. */
 bool tri_ofi_rxm_set_queue_length(void);
@@ -183,6 +185,8 @@ void tri_ofi_connect(tri_link_t *link, const tri_remote_t *remote);
 void tri_ofi_disconnect(tri_link_t *link);
 tri_status_t tri_ofi_inject(tri_link_t *link, const void *packet, size_t length);
 tri_status_t tri_ofi_send(tri_link_t *link, tri_request_t *request);
+uint16_t tri_ofi_tcp_port(const void *address, size_t length);
+TRI_COLD void tri_ofi_report_error(tri_link_t *link, int error, const char *cause);
 TRI_COLD tri_status_t tri_ofi_post_failed(tri_link_t *link, const char *call, ssize_t rc);
 
 /* rma.c */

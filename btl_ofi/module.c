@@ -63,6 +63,7 @@ static const tri_transport_t transport = {
     .atomic = tri_ofi_atomic,
     .open_worker = tri_ofi_context_open,
     .arm = tri_ofi_arm,
+    .tcp_port = tri_ofi_tcp_port,
     .queue_sizes = module_queue_sizes,
     .priority = 0,
 };
@@ -121,6 +122,8 @@ static void describe_limits(tri_caps_t *caps, const struct fi_info *info,
     caps->can_gather = !caps->needs_registered_buffers && info->tx_attr->iov_limit >= 3;
     /* Even some providers that report automatic progress move data only when polled. */
     caps->buffers_sends = true;
+    caps->can_resume = tri_ofi_can_resume(info);
+    caps->hides_connections = caps->can_resume;
     caps->rendezvous_size = tri_ofi_rendezvous_size(info);
     caps->completes_in_order = TRI_DEVICE_MEMORY == caps->device_type;
 

@@ -94,6 +94,22 @@ size_t tri_ofi_rendezvous_size(const struct fi_info *info)
     return FI_PROTO_RXM == info->ep_attr->protocol ? 16 * TRI_KIB : 0;
 }
 
+/* Only a TCP socket can be closed under a provider, and nothing else makes one give up the requests
+ * for a peer. */
+bool tri_ofi_can_resume(const struct fi_info *info)
+{
+    const char *name = info->fabric_attr->prov_name;
+
+    return tri_list_has("tcp,net,sockets", ',', (tri_word_t){name, strcspn(name, ";")})
+           && !(info->domain_attr->mr_mode & FI_MR_LOCAL);
+}
+
+/* For sockets. It gives this one code for whatever has become of a connection. */
+bool tri_ofi_means_lost_connection(const struct fi_info *info, int error)
+{
+    return FI_EIO == error && 0 == strcmp(info->fabric_attr->prov_name, "sockets");
+}
+
 static const char rxm_queue_length[] = "FI_OFI_RXM_MSG_RX_SIZE";
 
 /* For ofi_rxm over TCP, as in libfabric 1.17. It clears 64 MiB of receive buffers for each

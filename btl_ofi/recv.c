@@ -209,9 +209,11 @@ static tri_request_t *request_release_slot(tri_ofi_context_t *context, void *op_
 static void request_fail(tri_ofi_context_t *context, const struct fi_cq_err_entry *error)
 {
     tri_request_t *request = request_release_slot(context, error->op_context);
+    char cause[TRI_OFI_CAUSE_MAX];
 
-    tri_link_failed(request->link, "%s failed: %s (provider's code %d)", tri_request_name(request),
-                    fi_strerror(abs(error->err)), error->prov_errno);
+    snprintf(cause, sizeof(cause), "%s failed: %s (provider's code %d)", tri_request_name(request),
+             fi_strerror(abs(error->err)), error->prov_errno);
+    tri_ofi_report_error(request->link, abs(error->err), cause);
     tri_request_complete(request, OPAL_ERR_UNREACH);
 }
 

@@ -2,10 +2,38 @@
 /* Inserts and removes a peer's address, and sends packets to it. */
 #include "btl_ofi.h"
 
+#include <netinet/in.h>
+
+void tri_ofi_report_error(tri_link_t *link, int error, const char *cause)
+{
+    const struct fi_info *info = tri_ofi_module_of(link->worker->device)->info;
+
+    if (tri_error_is_of_path(error) || tri_ofi_means_lost_connection(info, error)) {
+        tri_link_broken(link, "%s", cause);
+    } else {
+        tri_link_failed(link, "%s", cause);
+    }
+}
+
 tri_status_t tri_ofi_post_failed(tri_link_t *link, const char *call, ssize_t rc)
 {
-    tri_link_failed(link, "%s failed: %s", call, fi_strerror((int) -rc));
+    char cause[TRI_OFI_CAUSE_MAX];
+
+    snprintf(cause, sizeof(cause), "%s failed: %s", call, fi_strerror((int) -rc));
+    tri_ofi_report_error(link, (int) -rc, cause);
     return TRI_FAILED;
+}
+
+/* The providers that use TCP have socket addresses, whose families keep the port in one place. */
+uint16_t tri_ofi_tcp_port(const void *address, size_t length)
+{
+    struct sockaddr_in socket_address;
+
+    if (length < sizeof(socket_address)) {
+        return 0;
+    }
+    memcpy(&socket_address, address, sizeof(socket_address));
+    return ntohs(socket_address.sin_port);
 }
 
 /* A provider that has connections makes them at the first post, and refuses posts until then. */
@@ -46,7 +74,7 @@ void tri_ofi_connect(tri_link_t *link, const tri_remote_t *remote)
     tri_link_up(link);
 }
 
-/* libfabric has no call that closes a connection. The provider does that when the peer exits. */
+/* libfabric has no call that closes a connection, so that is left to the core. */
 void tri_ofi_disconnect(tri_link_t *link)
 {
     const tri_ofi_context_t *context = tri_ofi_context_of(link->worker);

@@ -153,6 +153,13 @@ typedef enum tri_ib_qp_state {
     TRI_IB_QP_DOWN,
 } tri_ib_qp_state_t;
 
+/* Whether a new QP could do better than one that is down. */
+typedef enum tri_ib_fault {
+    TRI_IB_FAULT_OF_PATH,
+    TRI_IB_FAULT_NO_ROOM,
+    TRI_IB_FAULT_LASTING,
+} tri_ib_fault_t;
+
 /* The steps in which a QP goes. Completions may name it until the CQ has been empty after the last.
  */
 typedef enum tri_ib_release {
@@ -229,11 +236,14 @@ struct tri_ib_qp {
     uint32_t peer_qp_number;
     tri_socket_address_t peer_listener; /* of rdmacm */
     bool awaits_ping;
+    bool awaits_turn; /* see tri_ib_rdmacm_start_waiting */
+    bool has_turn;
     uint64_t deadline;
     bool was_refused;
     uint8_t mtu_limit;    /* an enum ibv_mtu below the one that rdmacm may choose, or 0 */
     uint16_t ports_tried; /* by our request */
     char *failure;
+    tri_ib_fault_t fault;
     tri_ib_cm_kind_t refusal; /* the answer to a request, once the QP is down */
 };
 
@@ -283,6 +293,8 @@ struct tri_ib_context {
     const struct ibv_mr *ctrl_mr;
     size_t uncounted_memory;
     uint64_t uncounted_drops;
+    size_t connects;         /* through rdmacm, that have their turn */
+    size_t waiting_connects; /* for one */
     bool timer_is_armed;
     bool is_stopping;
     struct rdma_event_channel *channel;
@@ -371,6 +383,11 @@ void tri_ib_qp_drop_abandoned(tri_ib_qp_t *qp);
 void tri_ib_qp_refused(tri_ib_qp_t *qp, const tri_ib_cm_msg_t *refusal);
 tri_status_t tri_ib_qp_up(tri_ib_qp_t *qp, const tri_ib_cm_msg_t *msg);
 void tri_ib_qp_down(tri_ib_qp_t *qp, const char *format, ...) TRI_PRINTF(2, 3);
+void tri_ib_qp_down_for_good(tri_ib_qp_t *qp, const char *format, ...) TRI_PRINTF(2, 3);
+/* Tells the core why the QP is down. It needs the context, and not the setup lock. */
+void tri_ib_qp_report(const tri_ib_qp_t *qp);
+/* Puts a connected QP in the error state, so that nothing more lands through it. */
+void tri_ib_qp_fence(const tri_ib_qp_t *qp);
 void tri_ib_qp_failed(tri_ib_qp_t *qp, const char *what);
 void tri_ib_qp_queue_event(tri_ib_qp_t *qp);
 void tri_ib_qp_make_old(tri_ib_qp_t *qp);
@@ -389,6 +406,10 @@ tri_status_t tri_ib_rdmacm_listen(tri_ib_context_t *context, tri_ib_address_t *a
                                   tri_ib_error_t *error);
 void tri_ib_rdmacm_connect(tri_ib_qp_t *qp, const tri_ib_address_t *address);
 void tri_ib_rdmacm_end_ping(tri_ib_context_t *context, tri_name_t peer);
+/* The QP no longer connects, or waits to. */
+void tri_ib_rdmacm_end_turn(tri_ib_qp_t *qp);
+/* Only so many connects are under way at once. This starts those for which there is room. */
+void tri_ib_rdmacm_start_waiting(tri_ib_context_t *context);
 void tri_ib_rdmacm_serve(tri_ib_context_t *context);
 tri_status_t tri_ib_oob_listen(tri_ib_context_t *context, tri_oob_address_t *address);
 void tri_ib_oob_connect(tri_ib_qp_t *qp, const tri_oob_address_t *address);
@@ -402,7 +423,8 @@ void tri_ib_qp_check_deadline(tri_ib_qp_t *qp);
 /* Handles the QPs in the event queue, and returns their number. */
 int tri_ib_events_drain(tri_ib_context_t *context, bool with_disconnects);
 /* Takes a QP down. The caller holds the context, and not the setup lock. */
-TRI_COLD void tri_ib_qp_abort(tri_ib_qp_t *qp, const char *what, const char *cause);
+TRI_COLD void tri_ib_qp_abort(tri_ib_qp_t *qp, tri_ib_fault_t fault, const char *what,
+                              const char *cause);
 void tri_ib_abandon(tri_link_t *link);
 
 /* send.c */
@@ -485,6 +507,11 @@ TRI_INLINE size_t tri_ib_buffer_size(const tri_ib_context_t *context, tri_lane_t
 TRI_INLINE bool tri_ib_is_temporary(int error)
 {
     return ENOMEM == error || EAGAIN == error;
+}
+
+static inline tri_ib_fault_t tri_ib_fault_of(int error)
+{
+    return tri_error_is_of_path(error) ? TRI_IB_FAULT_OF_PATH : TRI_IB_FAULT_LASTING;
 }
 
 /* Returns the reason why a QP is down. */

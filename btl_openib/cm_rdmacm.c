@@ -12,6 +12,10 @@ enum { BACKLOG = 4096, RESOLVE_MS = 20000, RACE_WAIT_MS = 10000, EVENTS_PER_CALL
  * This many tries all fail once in 500,000 times on a host with 95% of its ports in use. */
 enum { PORT_ATTEMPTS = 256 };
 
+/* Each connect asks the subnet manager or ARP for a path, and takes a place in the peer's backlog.
+ */
+enum { CONNECTS_MAX = 32 };
+
 /* TCP repeats a lost connect after a second. */
 enum { PING_TIMEOUT_MS = 1500 };
 
@@ -125,6 +129,51 @@ static void resolve_address(tri_ib_qp_t *qp)
     }
 }
 
+static void start_in_turn(tri_ib_qp_t *qp)
+{
+    tri_ib_context_t *context = qp->context;
+
+    tri_ib_rdmacm_end_turn(qp);
+    tri_ib_qp_set_deadline(qp);
+    if (context->connects >= CONNECTS_MAX) {
+        qp->awaits_turn = true;
+        context->waiting_connects++;
+        return;
+    }
+    qp->has_turn = true;
+    context->connects++;
+    resolve_address(qp);
+}
+
+void tri_ib_rdmacm_end_turn(tri_ib_qp_t *qp)
+{
+    if (qp->has_turn) {
+        qp->context->connects--;
+    }
+    if (qp->awaits_turn) {
+        qp->context->waiting_connects--;
+    }
+    qp->has_turn = false;
+    qp->awaits_turn = false;
+}
+
+static void start_if_waiting(tri_map_node_t *node, TRI_UNUSED void *argument)
+{
+    tri_ib_qp_t *qp = tri_ib_qp_named(node);
+
+    if (qp->awaits_turn && qp->context->connects < CONNECTS_MAX) {
+        start_in_turn(qp);
+    }
+}
+
+/* It waits until half the turns are free, so that one search of the QPs starts many. */
+void tri_ib_rdmacm_start_waiting(tri_ib_context_t *context)
+{
+    if (0 != context->waiting_connects && context->connects <= CONNECTS_MAX / 2) {
+        tri_ib_qps_visit(context, start_if_waiting, NULL);
+    }
+}
+
 /* The kernel gives up a request that a stopped process does not answer, on iWARP within seconds. So
  * the request waits for the reply to a ping, which comes whenever the peer runs again. If the ping
  * cannot reach the peer's kernel, the request goes anyway. */
@@ -153,7 +202,7 @@ void tri_ib_rdmacm_connect(tri_ib_qp_t *qp, const tri_ib_address_t *address)
     qp->peer_listener = (tri_socket_address_t){address->rdmacm_port, address->ip};
     qp->awaits_ping = TRI_OK == ping_peer(qp, address->oob);
     if (!qp->awaits_ping) {
-        resolve_address(qp);
+        start_in_turn(qp);
     }
 }
 
@@ -165,8 +214,7 @@ void tri_ib_rdmacm_end_ping(tri_ib_context_t *context, tri_name_t peer)
         /* The peer's own request may have connected it meanwhile. */
         if (NULL != qp && qp->awaits_ping && TRI_IB_QP_CONNECTING == qp->state) {
             qp->awaits_ping = false;
-            tri_ib_qp_set_deadline(qp);
-            resolve_address(qp);
+            start_in_turn(qp);
         }
     }
 }

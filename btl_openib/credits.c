@@ -170,7 +170,7 @@ static bool credits_advertise(tri_ib_qp_t *qp)
         const int error = tri_ib_credits_write_update(qp, tri_ib_inline_id(qp, signalled),
                                                       signalled ? IBV_SEND_SIGNALED : 0);
         if (0 != error && !tri_ib_is_temporary(error)) {
-            tri_ib_qp_abort(qp, "writing a credit update", strerror(error));
+            tri_ib_qp_abort(qp, TRI_IB_FAULT_OF_PATH, "writing a credit update", strerror(error));
         }
         if (0 != error) {
             return false;

@@ -98,7 +98,8 @@ static tri_status_t ctrl_write(tri_ib_qp_t *qp, size_t offset, const void *data,
     if (0 == error) {
         tri_ib_count_posted(qp, 1, tri_ib_retires_of(write.wr_id));
     } else if (!tri_ib_is_temporary(error)) {
-        tri_ib_qp_abort(qp, "writing to the peer's control block", strerror(error));
+        tri_ib_qp_abort(qp, TRI_IB_FAULT_OF_PATH, "writing to the peer's control block",
+                        strerror(error));
     }
     return 0 == error ? TRI_OK : TRI_FAILED;
 }

@@ -28,7 +28,8 @@ void tri_ib_qp_check_deadline(tri_ib_qp_t *qp)
 {
     /* The control service ends a request or a ping itself, and waits for a peer that is stopped. */
     if (qp->state >= TRI_IB_QP_UP
-        || ((qp->is_oob || qp->awaits_ping) && TRI_IB_QP_CONNECTING == qp->state)) {
+        || ((qp->is_oob || qp->awaits_ping || qp->awaits_turn)
+            && TRI_IB_QP_CONNECTING == qp->state)) {
         return;
     }
     if (tri_now_ns() > qp->deadline && qp->was_refused) {
@@ -71,7 +72,8 @@ static bool is_our_queue(tri_ib_context_t *context, const struct ibv_async_event
     return false;
 }
 
-/* Port events are ignored. If a port goes down, its QPs retry until it is back or they fail. */
+/* Port events are ignored. If a port goes down, its QPs retry until it is back, they fail, or the
+ * core gives them up. */
 static void context_handle_device_event(tri_ib_context_t *context, struct ibv_async_event *event)
 {
     const enum ibv_event_type type = event->event_type;
@@ -138,6 +140,13 @@ static void events_dispatch(int descriptor, short what, void *argument)
         tri_ib_qps_visit(context, qp_visit_deadline, NULL);
     } else {
         tri_ib_rdmacm_serve(context);
+    }
+    if (!context->is_stopping) {
+        tri_ib_rdmacm_start_waiting(context);
+    }
+    /* A turn can end in another thread, which starts no connect. */
+    if (!context->is_stopping && 0 != context->waiting_connects) {
+        timer_arm(context);
     }
     pthread_mutex_unlock(&context->setup_lock);
     tri_ib_driver_leave(context->module);
@@ -214,27 +223,25 @@ static void qp_attach_link(tri_ib_context_t *context, tri_ib_qp_t *qp)
 
 static void qp_close(tri_ib_qp_t *qp)
 {
-    const char *cause = tri_ib_failure_of(qp);
-
     tri_assert(TRI_IB_QP_DOWN == qp->state);
     qp->is_dead = true;
     if (!qp->is_connected) {
-        tri_link_failed(qp->link, "%s", cause);
+        tri_ib_qp_report(qp);
         return;
     }
-    tri_link_closed(qp->link, cause);
+    tri_link_closed(qp->link, tri_ib_failure_of(qp));
     /* Return the QP's shared credits, disconnect from the peer, and flush the posted requests. */
     tri_ib_qp_set_pending(qp);
-    if (NULL != qp->id) {
-        (void) rdma_disconnect(qp->id);
-    }
-    (void) ibv_modify_qp(qp->handle, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+    tri_ib_qp_fence(qp);
 }
 
-void tri_ib_qp_abort(tri_ib_qp_t *qp, const char *what, const char *cause)
+void tri_ib_qp_abort(tri_ib_qp_t *qp, tri_ib_fault_t fault, const char *what, const char *cause)
 {
     pthread_mutex_lock(&qp->context->setup_lock);
-    tri_ib_qp_down(qp, "%s failed: %s", what, cause);
+    if (TRI_IB_QP_DOWN != qp->state) {
+        tri_ib_qp_down(qp, "%s failed: %s", what, cause);
+        qp->fault = fault;
+    }
     pthread_mutex_unlock(&qp->context->setup_lock);
     qp->is_dead = true;
 }
@@ -242,7 +249,7 @@ void tri_ib_qp_abort(tri_ib_qp_t *qp, const char *what, const char *cause)
 void tri_ib_abandon(tri_link_t *link)
 {
     if (NULL != tri_ib_qp_of(link)) {
-        tri_ib_qp_abort(tri_ib_qp_of(link), "the peer", "it does not answer");
+        tri_ib_qp_abort(tri_ib_qp_of(link), TRI_IB_FAULT_OF_PATH, "the peer", "it does not answer");
     }
 }
 

@@ -301,6 +301,9 @@ static void describe_limits(tri_caps_t *caps, const tri_ib_module_t *module)
     caps->can_get = module->max_reads > 0;
     caps->can_put = caps->can_get || !module->port.is_iwarp;
     caps->rma_needs_local_mr = true;
+    caps->can_resume = true;
+    /* A tenth is left for other users of the device, and for QPs that are still being flushed. */
+    caps->max_peers = (size_t) module->port.device.max_qp / TRI_IB_LANES * 9 / 10;
     /* On iWARP they are an extension that the peer's card may lack. */
     if (IBV_ATOMIC_NONE != module->port.device.atomic_cap && caps->can_get
         && !module->port.is_iwarp) {

@@ -7,6 +7,16 @@
 
 enum { POLL_BATCH = 16, REFILL_SHARE = 4, POLLS_BEFORE_YIELD = 32 };
 
+/* The others say that a request was wrong, and would say so again. */
+static tri_ib_fault_t fault_of_status(enum ibv_wc_status status)
+{
+    const bool is_of_path = IBV_WC_WR_FLUSH_ERR == status || IBV_WC_RETRY_EXC_ERR == status
+                            || IBV_WC_RESP_TIMEOUT_ERR == status || IBV_WC_REM_ABORT_ERR == status
+                            || IBV_WC_GENERAL_ERR == status || IBV_WC_FATAL_ERR == status;
+
+    return is_of_path ? TRI_IB_FAULT_OF_PATH : TRI_IB_FAULT_LASTING;
+}
+
 /* Takes the QP down after a failed completion. The connection fails at once only if work was lost,
  * which is not so for a credit update or for a packet that the peer has acknowledged. */
 static TRI_COLD void qp_fail_completion(tri_ib_qp_t *qp, const char *what,
@@ -20,17 +30,17 @@ static TRI_COLD void qp_fail_completion(tri_ib_qp_t *qp, const char *what,
     if (NULL != qp->ring) {
         (void) tri_ib_ring_read(qp->ring);
     }
-    tri_ib_qp_abort(qp, what,
+    tri_ib_qp_abort(qp, fault_of_status(completion->status), what,
                     IBV_WC_WR_FLUSH_ERR == completion->status
                         ? "the connection ended"
                         : ibv_wc_status_str(completion->status));
     if (NULL == qp->link) {
         return;
     }
-    if (is_inline) {
+    if (is_inline && TRI_IB_FAULT_OF_PATH == qp->fault) {
         tri_link_lost_packets(qp->link, tri_ib_failure_of(qp));
     } else {
-        tri_link_failed(qp->link, "%s", tri_ib_failure_of(qp));
+        tri_ib_qp_report(qp);
     }
 }
 
@@ -111,7 +121,8 @@ static TRI_NOINLINE void note_bulk_request(tri_ib_qp_t *qp, const tri_ib_credit_
 static TRI_COLD void fail_for_short_packet(tri_ib_qp_t *qp, size_t length)
 {
     qp->context->core.counters.packets_dropped++;
-    tri_ib_qp_abort(qp, "a receive", "the packet is too short for its header");
+    tri_ib_qp_abort(qp, TRI_IB_FAULT_LASTING, "a receive",
+                    "the packet is too short for its header");
     tri_link_failed(qp->link, "it sent a packet of %zu bytes, which is too short for a header",
                     length);
 }

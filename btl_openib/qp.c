@@ -34,28 +34,75 @@ void tri_ib_qp_queue_event(tri_ib_qp_t *qp)
     tri_ib_events_signal(qp->context);
 }
 
+static void TRI_PRINTF(3, 0)
+    qp_take_down(tri_ib_qp_t *qp, tri_ib_fault_t fault, const char *format, va_list arguments)
+{
+    if (TRI_IB_QP_DOWN == qp->state) {
+        return;
+    }
+    qp->failure = tri_format_cause(format, arguments);
+    qp->fault = fault;
+    qp->state = TRI_IB_QP_DOWN;
+    tri_ib_rdmacm_end_turn(qp);
+    tri_ib_qp_queue_event(qp);
+}
+
 void tri_ib_qp_down(tri_ib_qp_t *qp, const char *format, ...)
 {
     va_list arguments;
 
+    va_start(arguments, format);
+    qp_take_down(qp, TRI_IB_FAULT_OF_PATH, format, arguments);
+    va_end(arguments);
+}
+
+void tri_ib_qp_down_for_good(tri_ib_qp_t *qp, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    qp_take_down(qp, TRI_IB_FAULT_LASTING, format, arguments);
+    va_end(arguments);
+}
+
+/* A port that is down may have no address, and rdmacm then finds no device for it. */
+void tri_ib_qp_failed(tri_ib_qp_t *qp, const char *what)
+{
+    const int error = errno;
+    char text[TRI_IB_FAILURE_MAX];
+
     if (TRI_IB_QP_DOWN == qp->state) {
         return;
     }
-    va_start(arguments, format);
-    qp->failure = tri_format_cause(format, arguments);
-    va_end(arguments);
-    qp->state = TRI_IB_QP_DOWN;
-    tri_ib_qp_queue_event(qp);
+    qp->refusal = tri_ib_describe_failure(what, error, text, sizeof(text));
+    tri_ib_qp_down(qp, "%s", text);
+    if (TRI_IB_CM_NO_RESOURCES == qp->refusal) {
+        qp->fault = TRI_IB_FAULT_NO_ROOM;
+    } else if (ENODEV != error && EADDRNOTAVAIL != error) {
+        qp->fault = tri_ib_fault_of(error);
+    }
 }
 
-void tri_ib_qp_failed(tri_ib_qp_t *qp, const char *what)
+void tri_ib_qp_report(const tri_ib_qp_t *qp)
 {
-    char text[TRI_IB_FAILURE_MAX];
-
-    if (TRI_IB_QP_DOWN != qp->state) {
-        qp->refusal = tri_ib_describe_failure(what, errno, text, sizeof(text));
-        tri_ib_qp_down(qp, "%s", text);
+    if (TRI_IB_FAULT_OF_PATH == qp->fault) {
+        tri_link_broken(qp->link, "%s", tri_ib_failure_of(qp));
+    } else if (TRI_IB_FAULT_NO_ROOM == qp->fault) {
+        tri_link_lacks_room(qp->link, tri_ib_failure_of(qp));
+    } else {
+        tri_link_failed(qp->link, "%s", tri_ib_failure_of(qp));
     }
+}
+
+void tri_ib_qp_fence(const tri_ib_qp_t *qp)
+{
+    if (!qp->is_connected) {
+        return;
+    }
+    if (NULL != qp->id) {
+        (void) rdma_disconnect(qp->id);
+    }
+    (void) ibv_modify_qp(qp->handle, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
 }
 
 /* Returns a QP that is zeroed but for its control block, if it could get one, or else NULL. */
@@ -116,7 +163,8 @@ void tri_ib_qp_make_old(tri_ib_qp_t *qp)
     }
 }
 
-/* Returns the peer's QP of this epoch or a later one, or NULL. */
+/* Returns the peer's QP of this epoch or a later one, or NULL. An earlier one is fenced, because
+ * the peer repeats its puts as soon as the next is connected. */
 static tri_ib_qp_t *qp_find_since(tri_ib_context_t *context, tri_name_t peer, tri_lane_t lane,
                                   tri_epoch_t epoch)
 {
@@ -124,6 +172,10 @@ static tri_ib_qp_t *qp_find_since(tri_ib_context_t *context, tri_name_t peer, tr
 
     if (NULL != qp && tri_epoch_after(epoch, qp->epoch)) {
         tri_ib_qp_make_old(qp);
+        if (qp->is_connected) {
+            tri_ib_qp_down(qp, "the peer has replaced the connection");
+            tri_ib_qp_fence(qp);
+        }
         return NULL;
     }
     return qp;
@@ -153,19 +205,21 @@ void tri_ib_qp_destroy_handle(tri_ib_qp_t *qp)
     qp->id = NULL;
 }
 
-static void qp_start_connect(tri_ib_qp_t *qp, const tri_ib_address_t *peer)
+/* Where both ways of connecting are open, the first has two tries, and then they take turns. */
+static void qp_start_connect(tri_ib_qp_t *qp, const tri_ib_address_t *peer, unsigned failures)
 {
     const tri_ib_port_t *port = &qp->module->port;
     const bool both_oob = port->by_oob && peer->connects_by_oob;
+    const bool falls_back = failures >= 2 && 0 == failures % 2;
+    const bool prefers_rdmacm = tri_ip_same_subnet(&port->ip, &peer->ip) != falls_back;
 
     tri_ib_qp_set_deadline(qp);
-    if (port->by_rdmacm && 0 != peer->rdmacm_port
-        && (!both_oob || tri_ip_same_subnet(&port->ip, &peer->ip))) {
+    if (port->by_rdmacm && 0 != peer->rdmacm_port && (!both_oob || prefers_rdmacm)) {
         tri_ib_rdmacm_connect(qp, peer);
     } else if (both_oob) {
         tri_ib_oob_connect(qp, &peer->oob);
     } else {
-        tri_ib_qp_down(
+        tri_ib_qp_down_for_good(
             qp, "one side connects only by rdmacm and the other only directly" TRI_REMEDY
                 "give both the same btl_*_cpc_include, gid_index, pkey, ib_service_level and mtu");
     }
@@ -189,7 +243,7 @@ void tri_ib_connect(tri_link_t *link, const tri_remote_t *remote)
     } else {
         qp = qp_create(context, name, tri_link_lane(link), tri_link_epoch(link), remote->token);
         if (NULL != qp && TRI_IB_QP_DOWN != qp->state) {
-            qp_start_connect(qp, remote->address);
+            qp_start_connect(qp, remote->address, remote->failures);
         }
     }
     pthread_mutex_unlock(&context->setup_lock);
@@ -285,7 +339,7 @@ tri_ib_qp_t *tri_ib_qp_requested(tri_ib_context_t *context, const tri_ib_cm_msg_
         qp = qp_create(context, cm_msg_sender(context, request), request->lane, request->epoch,
                        request->source_token);
     } else if (TRI_IB_QP_UP == qp->state
-               || (TRI_IB_QP_DOWN != qp->state && !qp->awaits_ping
+               || (TRI_IB_QP_DOWN != qp->state && !qp->awaits_ping && !qp->awaits_turn
                    && context->module->self < request->source)) {
         refusal->kind = TRI_IB_CM_LOST_RACE;
         return NULL;
@@ -319,13 +373,14 @@ void tri_ib_qp_refused(tri_ib_qp_t *qp, const tri_ib_cm_msg_t *refusal)
     if (TRI_IB_CM_LOST_RACE == refusal->kind) {
         qp->state = TRI_IB_QP_LOST_RACE;
     } else if (TRI_IB_CM_OTHER_SIZE == refusal->kind) {
-        tri_ib_qp_down(qp,
-                       "its receive buffers hold %zu bytes and ours %zu" TRI_REMEDY
-                       "give all ranks the same sizes in btl_*_receive_queues",
-                       refusal->buffer_size - headers,
-                       tri_ib_buffer_size(qp->context, qp->lane) - headers);
+        tri_ib_qp_down_for_good(qp,
+                                "its receive buffers hold %zu bytes and ours %zu" TRI_REMEDY
+                                "give all ranks the same sizes in btl_*_receive_queues",
+                                refusal->buffer_size - headers,
+                                tri_ib_buffer_size(qp->context, qp->lane) - headers);
     } else if (TRI_IB_CM_MEMLOCK == refusal->kind) {
-        tri_ib_qp_down(qp, "it has reached its locked-memory limit" TRI_REMEDY TRI_RAISE_MEMLOCK);
+        tri_ib_qp_down_for_good(
+            qp, "it has reached its locked-memory limit" TRI_REMEDY TRI_RAISE_MEMLOCK);
     } else if (TRI_IB_CM_NO_RESOURCES == refusal->kind) {
         tri_ib_qp_down(qp, "its host is out of memory, or its device out of queues" TRI_REMEDY
                                TRI_IB_QUEUES_REMEDY);
@@ -403,6 +458,7 @@ tri_status_t tri_ib_qp_up(tri_ib_qp_t *qp, const tri_ib_cm_msg_t *msg)
     qp->rtr_is_done = we_connected && !qp->awaits_rtr_readback;
     qp->is_connected = true;
     qp->state = TRI_IB_QP_UP;
+    tri_ib_rdmacm_end_turn(qp);
     tri_ib_qp_queue_event(qp);
     return TRI_OK;
 }
@@ -410,10 +466,20 @@ tri_status_t tri_ib_qp_up(tri_ib_qp_t *qp, const tri_ib_cm_msg_t *msg)
 tri_status_t tri_ib_qp_check(tri_ib_qp_t *qp)
 {
     if (qp->is_dead) {
-        tri_link_failed(qp->link, "%s", tri_ib_failure_of(qp));
+        tri_ib_qp_report(qp);
         return TRI_FAILED;
     }
     return tri_ib_qp_poll_rtr(qp) ? TRI_OK : TRI_AGAIN;
+}
+
+/* Some drivers refuse a post to a QP whose connection has gone as they would a malformed one. */
+static bool qp_is_in_error(const tri_ib_qp_t *qp)
+{
+    struct ibv_qp_attr attributes;
+    struct ibv_qp_init_attr initial;
+
+    return 0 == ibv_query_qp(qp->handle, &attributes, IBV_QP_STATE, &initial)
+           && IBV_QPS_RTS != attributes.qp_state;
 }
 
 tri_status_t tri_ib_post_failed(tri_ib_qp_t *qp, int error)
@@ -422,7 +488,9 @@ tri_status_t tri_ib_post_failed(tri_ib_qp_t *qp, int error)
     if (tri_ib_is_temporary(error)) {
         return TRI_AGAIN;
     }
-    tri_link_failed(qp->link, "posting to the queue pair failed: %s", strerror(error));
+    tri_ib_qp_abort(qp, qp_is_in_error(qp) ? TRI_IB_FAULT_OF_PATH : tri_ib_fault_of(error),
+                    "posting to the queue pair", strerror(error));
+    tri_ib_qp_report(qp);
     return TRI_FAILED;
 }
 

@@ -136,7 +136,7 @@ TRI_INLINE tri_status_t tri_ib_post_chain(tri_ib_qp_t *qp, struct ibv_send_wr *r
             tri_ib_count_posted(qp, (uint32_t) (refused - requests), 0);
             return tri_ib_post_failed(qp, error);
         }
-        tri_link_failed(qp->link, "the queue pair is not connected: %s", strerror(error));
+        tri_link_broken(qp->link, "the queue pair is not connected: %s", strerror(error));
     }
     tri_ib_count_posted(qp, count, retires);
     return TRI_OK;

@@ -24,6 +24,7 @@ void tri_ib_qp_release(tri_ib_qp_t *qp)
     qp->link = NULL;
     qp->is_dead = true;
     qp->release = TRI_IB_RELEASED;
+    tri_ib_qp_fence(qp);
     tri_ib_ring_destroy(qp);
     tri_ib_qp_make_old(qp);
     tri_ib_qp_queue_event(qp);
@@ -36,9 +37,11 @@ void tri_ib_disconnect(tri_link_t *link)
     const tri_name_t name = tri_link_peer(link);
 
     ((tri_ib_link_t *) link)->qp = NULL;
+    tri_ib_driver_enter(context->module);
     pthread_mutex_lock(&context->setup_lock);
     tri_ib_qp_t *newest = tri_ib_qp_named(tri_map_find(&lane->qps, name));
-    if (NULL != newest && (tri_link_has_ended(link) || newest->epoch != tri_link_epoch(link))) {
+    if (NULL != newest
+        && (tri_link_has_ended(link) || tri_epoch_after(tri_link_epoch(link), newest->epoch))) {
         tri_ib_qp_make_old(newest);
     } else if (NULL != newest) {
         (void) tri_link_accept(&context->core, name, newest->lane, newest->epoch);
@@ -50,6 +53,7 @@ void tri_ib_disconnect(tri_link_t *link)
         }
     }
     pthread_mutex_unlock(&context->setup_lock);
+    tri_ib_driver_leave(context->module);
 }
 
 /* On iWARP, destroying an unanswered request blocks until the peer answers it. */
@@ -59,25 +63,15 @@ static bool qp_awaits_rdmacm(const tri_ib_qp_t *qp)
            || qp == atomic_load(&qp->context->qp_in_connect);
 }
 
-static void qp_flush(tri_ib_qp_t *qp)
-{
-    tri_ib_qp_down(qp, "it was released");
-    if (!qp->is_connected) {
-        return;
-    }
-    if (NULL != qp->id) {
-        (void) rdma_disconnect(qp->id);
-    }
-    (void) ibv_modify_qp(qp->handle, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
-}
-
 bool tri_ib_qp_advance_release(tri_ib_qp_t *qp, bool cq_was_empty)
 {
     if (TRI_IB_DESTROYED == qp->release) {
         return cq_was_empty;
     }
     if (TRI_IB_RELEASED == qp->release && !qp_awaits_rdmacm(qp)) {
-        qp_flush(qp);
+        /* Its connect may have ended only since it was released. */
+        tri_ib_qp_down(qp, "it was released");
+        tri_ib_qp_fence(qp);
         qp->release = TRI_IB_FLUSHING;
     } else if (TRI_IB_FLUSHING == qp->release && cq_was_empty && 0 == qp->buffers
                && !qp->is_pending) {

@@ -91,7 +91,8 @@ typedef struct tri_uct_link {
     struct tri_uct_link *next_deferred;
     char *error_text; /* why it broke; NULL if there was no memory for the text */
     bool is_broken;
-    bool is_listed; /* is in context->broken */
+    bool is_beyond_repair; /* a new endpoint would meet the same error */
+    bool is_listed;        /* is in context->broken */
     bool has_failed_work;
     struct tri_uct_link *next_broken;
 } tri_uct_link_t;
@@ -193,6 +194,8 @@ void tri_uct_while_paused(void (*call)(tri_uct_context_t *context), tri_uct_cont
 void tri_uct_ep_retire(tri_uct_context_t *context, const tri_uct_iface_t *iface, uct_ep_h ep);
 /* Destroys the retired endpoints that were due by this time. */
 void tri_uct_idle_eps_destroy(tri_uct_context_t *context, uint64_t time_ns);
+bool tri_uct_can_resume(const tri_uct_resource_t *resource);
+uint16_t tri_uct_tcp_port(const void *address, size_t length);
 /* Set when UCX logs that accept() failed. */
 extern atomic_bool tri_uct_accept_has_failed;
 /* Install and remove the log handler that tri_uct_log_catch needs. Calls nest. */
@@ -212,6 +215,11 @@ void tri_uct_ep_handle_wireup(tri_uct_context_t *context, const tri_uct_wireup_e
 void tri_uct_ep_destroy_all(tri_uct_context_t *context);
 ucs_status_t tri_uct_ep_error_handler(void *argument, uct_ep_h ep, ucs_status_t status);
 TRI_COLD void tri_uct_ep_fail(tri_uct_link_t *link, const char *what, const char *cause);
+/* The same for an error that may be the network's. Without a cause, it gives the status in words.
+ */
+TRI_COLD void tri_uct_ep_fail_by_status(tri_uct_link_t *link, const char *what, ucs_status_t status,
+                                        const char *cause);
+TRI_COLD void tri_uct_ep_report(tri_uct_link_t *link);
 TRI_COLD tri_status_t tri_uct_post_failed(tri_uct_link_t *link, const char *call,
                                           ucs_status_t status);
 TRI_COLD tri_status_t tri_uct_ep_refuse_post(tri_uct_link_t *link);

@@ -71,7 +71,7 @@ static tri_status_t ep_create(tri_uct_link_t *link, const tri_uct_iface_address_
     const ucs_status_t status = uct_ep_create(&params, &ep);
     tri_uct_log_catch(NULL);
     if (UCS_OK != status) {
-        tri_uct_ep_fail(link, "uct_ep_create", tri_uct_log_cause(&log, status));
+        tri_uct_ep_fail_by_status(link, "uct_ep_create", status, tri_uct_log_cause(&log, status));
         return TRI_FAILED;
     }
     link->ep = ep;
@@ -284,7 +284,8 @@ static void ep_leave_lists(tri_uct_context_t *context, const tri_uct_link_t *lin
     }
 }
 
-/* UCX's tcp keeps a socket for as long as it may receive on it, which is until the peer exits. */
+/* UCX's tcp keeps a socket for as long as it may receive on it, so closing that is left to the
+ * core. */
 void tri_uct_disconnect(tri_link_t *core)
 {
     tri_uct_context_t *context = tri_uct_link_context(core);
@@ -351,8 +352,44 @@ static void ep_queue_broken(tri_uct_link_t *link, bool fails_work)
 
 void tri_uct_ep_fail(tri_uct_link_t *link, const char *what, const char *cause)
 {
+    link->is_beyond_repair |= !link->is_broken;
     ep_set_error(link, what, cause);
     ep_queue_broken(link, true);
+}
+
+/* tcp gives an I/O error for each errno that it does not know. */
+static bool status_is_of_path(ucs_status_t status)
+{
+    switch (status) {
+    case UCS_ERR_CANCELED:
+    case UCS_ERR_CONNECTION_RESET:
+    case UCS_ERR_ENDPOINT_TIMEOUT:
+    case UCS_ERR_IO_ERROR:
+    case UCS_ERR_NOT_CONNECTED:
+    case UCS_ERR_REJECTED:
+    case UCS_ERR_TIMED_OUT:
+    case UCS_ERR_UNREACHABLE:
+        return true;
+    default:
+        return false;
+    }
+}
+
+void tri_uct_ep_fail_by_status(tri_uct_link_t *link, const char *what, ucs_status_t status,
+                               const char *cause)
+{
+    link->is_beyond_repair |= !link->is_broken && !status_is_of_path(status);
+    ep_set_error(link, what, NULL != cause ? cause : ucs_status_string(status));
+    ep_queue_broken(link, true);
+}
+
+void tri_uct_ep_report(tri_uct_link_t *link)
+{
+    if (link->is_beyond_repair) {
+        tri_link_failed(&link->core, "%s", tri_uct_ep_error(link));
+    } else {
+        tri_link_broken(&link->core, "%s", tri_uct_ep_error(link));
+    }
 }
 
 /* The operation stays in the backlog, and fails when the connection does. */
@@ -364,8 +401,8 @@ tri_status_t tri_uct_ep_refuse_post(tri_uct_link_t *link)
 
 tri_status_t tri_uct_post_failed(tri_uct_link_t *link, const char *call, ucs_status_t status)
 {
-    ep_set_error(link, call, ucs_status_string(status));
-    return tri_uct_ep_refuse_post(link);
+    tri_uct_ep_fail_by_status(link, call, status, NULL);
+    return TRI_AGAIN;
 }
 
 ucs_status_t tri_uct_ep_error_handler(void *argument, uct_ep_h ep, ucs_status_t status)
@@ -406,7 +443,7 @@ int tri_uct_report_broken(tri_uct_context_t *context, int events)
         context->broken = link->next_broken;
         link->is_listed = false;
         if (link->has_failed_work) {
-            tri_link_failed(&link->core, "%s", tri_uct_ep_error(link));
+            tri_uct_ep_report(link);
         } else {
             tri_link_lost_packets(&link->core, tri_uct_ep_error(link));
             tri_link_closed(&link->core, tri_uct_ep_error(link));

@@ -222,6 +222,7 @@ static const tri_transport_t transport = {
     .open_worker = context_open,
     .arm = tri_uct_arm,
     .abandon = tri_uct_abandon,
+    .tcp_port = tri_uct_tcp_port,
     .priority = 1,
 };
 
@@ -284,6 +285,8 @@ static void describe_messages(tri_uct_module_t *module, const tri_component_t *c
     caps->batch_size = caps->max_packet;
     caps->can_gather = true;
     caps->buffers_sends = TRI_DEVICE_TCP == caps->device_type;
+    caps->can_resume = tri_uct_can_resume(resource);
+    caps->hides_connections = caps->can_resume;
     if (TRI_DEVICE_MEMORY == caps->device_type) {
         caps->packets_are_cheap = true;
         caps->can_share = tri_uct_can_share(resource);

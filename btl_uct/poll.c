@@ -80,9 +80,9 @@ static void request_report_completion(tri_request_t *request)
         pending->key->users--;
     }
     if (tri_unlikely(failed)) {
-        tri_uct_ep_fail(link, tri_request_name(request),
-                        ucs_status_string(pending->completion.status));
-        tri_link_failed(&link->core, "%s", tri_uct_ep_error(link));
+        tri_uct_ep_fail_by_status(link, tri_request_name(request), pending->completion.status,
+                                  NULL);
+        tri_uct_ep_report(link);
     }
     tri_request_complete(request, failed ? OPAL_ERR_UNREACH : OPAL_SUCCESS);
 }

@@ -2,6 +2,7 @@
 /* Workarounds for UCX and its drivers. */
 #include "btl_uct.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <semaphore.h>
 #include <stdio.h>
@@ -121,6 +122,27 @@ void tri_uct_idle_eps_destroy(tri_uct_context_t *context, uint64_t time_ns)
     if (NULL != context->idle_eps) {
         atomic_store(&context->wireup.has_events, true);
     }
+}
+
+/* ---- Resuming ---- */
+
+/* UCX's verbs transports abort on Soft-RoCE when an endpoint goes while packets still arrive, so
+ * only tcp resumes. No call gives its port, but its interface address holds nothing else. */
+bool tri_uct_can_resume(const tri_uct_resource_t *resource)
+{
+    return TRI_DEVICE_TCP == resource->device_type
+           && sizeof(uint16_t) == resource->attributes.iface_addr_len;
+}
+
+uint16_t tri_uct_tcp_port(const void *address, size_t length)
+{
+    const tri_uct_address_t *peer = address;
+    uint16_t port = 0;
+
+    if (sizeof(*peer) == length) {
+        memcpy(&port, peer->lanes[TRI_LANE_MESSAGES].iface, sizeof(port));
+    }
+    return ntohs(port);
 }
 
 /* ---- Catching UCX's log ---- */

@@ -14,11 +14,14 @@
 #ifndef TRI_TRANSPORT_H
 #define TRI_TRANSPORT_H
 
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <sys/uio.h>
 
 #include "util/ip.h"
+#include "util/list.h"
+#include "util/map.h"
 #include "util/param.h"
 #include "util/resources.h"
 #include "util/runtime.h"
@@ -81,10 +84,12 @@ typedef struct tri_settings {
     size_t drain_timeout_ms;
     size_t probe_timeout_ms;
     size_t peer_timeout_ms;
+    size_t max_connections;
     size_t port_min;
     size_t port_range;
     size_t verbose;
     size_t ignored;
+    bool failover;
     bool software_rma;
     bool software_atomics;
     bool progress_thread;
@@ -113,6 +118,11 @@ struct tri_component {
     struct tri_address_list *addresses; /* as published */
     struct tri_oob *oob;                /* the process's */
     struct tri_rail_maps *rail_maps;
+    pthread_mutex_t rails_lock; /* guards the next three; no other lock is taken under it */
+    tri_map_t kept_routes;      /* by the peer's name; see select/route.c */
+    tri_map_t rail_health;      /* see select/health.c */
+    tri_linked_list_t probed_rails;
+    atomic_bool has_rail_news; /* that the user has not been told */
     struct tri_osc *osc;
     const char *reason_against_windows; /* NULL if it offers them */
     size_t ports_for_btl_tcp;           /* the first of the range, which we leave alone */
@@ -161,6 +171,7 @@ typedef struct tri_caps {
     size_t min_rdma_size;  /* smaller messages are faster in fragments than by put or get */
     size_t max_cached_get; /* but up to this size, only in a one-way run of them */
     size_t contexts;       /* the workers that it could open; see tri_max_contexts */
+    size_t max_peers;      /* that all ranks of a host can have links to, together; 0 for any */
     uint8_t context_mode;  /* as in tri_address_entry_t */
 
     /* A bit for each tri_atomic_op_t that the device has. The core makes the other operations of a
@@ -168,6 +179,13 @@ typedef struct tri_caps {
     uint32_t atomics32;
     uint32_t atomics64;
     bool atomics_mix_with_cpu;
+
+    /* A broken link can be replaced: once it is abandoned, its requests end and no more of its
+     * data lands. The device must not need registered buffers. */
+    bool can_resume;
+    /* The library makes and remakes TCP connections by itself, and may lose packets in between
+     * without a word. Each side's link is then its own affair. Needs the tcp_port call. */
+    bool hides_connections;
 
     bool packets_are_cheap; /* so messages share one only when they must wait anyway */
     bool can_share;         /* memory with its peers, over a path that keeps order */
@@ -201,6 +219,7 @@ struct tri_device {
     uint32_t exclusivity;
     uint32_t bandwidth;
     bool is_for_windows_alone;
+    bool resumes;          /* it can, and the settings allow it */
     bool is_closed_to_tcp; /* as in tri_address_entry_t */
     tri_socket_address_t keepalive_address;
 };
@@ -299,7 +318,8 @@ typedef struct tri_remote {
     uint64_t token;
     const void *address; /* of its worker; it lasts only for the call */
     size_t address_length;
-    bool has_sent; /* a packet from it has arrived on this lane */
+    bool has_sent;     /* a packet from it has arrived on this lane */
+    unsigned failures; /* of the links to it, since one last worked */
 } tri_remote_t;
 
 /* Registered memory. */
@@ -379,7 +399,7 @@ enum { TRI_ARM_BUSY = -1, TRI_ARM_UNABLE = -2 };
 /* A module's id on the wire has room for this many priorities. */
 enum { TRI_PRIORITIES = 15 };
 
-/* A post that returns TRI_FAILED must have called tri_link_failed. */
+/* A post that returns TRI_FAILED must have called tri_link_failed or tri_link_broken. */
 struct tri_transport {
     /* Among components that reach a peer over the same type of device, the one with the highest
      * priority carries it. No two transports have the same. */
@@ -387,15 +407,15 @@ struct tri_transport {
 
     size_t link_size;
 
-    /* Starts to reach a peer. Ends, now or in a later poll, in tri_link_up or tri_link_failed. The
+    /* Starts to reach a peer. Ends, now or in a later poll, in tri_link_up or a failure. The
      * peer may be connecting to us at the same time. It comes at most once in each epoch. */
     void (*connect)(tri_link_t *link, const tri_remote_t *remote);
 
     /* Releases what the transport holds for a link in any state, and reports nothing more of it.
-     * No request is posted, no poll is under way, and the peer has all that matters. The epoch has
-     * advanced already: a connection that the peer has made for the new one stays, unless
-     * tri_link_has_ended. The core may free the link on return, unless this calls
-     * tri_link_accept. */
+     * No request is posted, and no poll is under way. The epoch has advanced already: a connection
+     * that the peer has made for the new one, or a later one, stays unless tri_link_has_ended.
+     * From the return on, no RDMA of an earlier epoch may land. The core may free the link on
+     * return, unless this calls tri_link_accept. */
     void (*disconnect)(tri_link_t *link);
 
     /* Sends at most caps.inject_size bytes. The buffer is free on return, and nothing completes. */
@@ -447,9 +467,13 @@ struct tri_transport {
     /* Optional. Returns a descriptor that becomes readable at the worker's next event. */
     int (*arm)(tri_worker_t *worker);
 
-    /* Optional. The core has given the peer up. Has the library end the link's posted requests, if
-     * it has any. */
+    /* Optional. The core has given the link up. Has the library end its posted requests, if it has
+     * any. */
     void (*abandon)(tri_link_t *link);
+
+    /* Needed if caps.hides_connections is set. Returns the port on which the worker with this
+     * address listens, or 0. */
+    uint16_t (*tcp_port)(const void *address, size_t length);
 
     /* Optional. Lists the queues for this many peers, all busy. Makes nothing. */
     void (*queue_sizes)(const tri_device_t *device, size_t peers, tri_queue_sizes_t *sizes);
@@ -629,20 +653,31 @@ TRI_API char *tri_format_cause(const char *format, va_list arguments) TRI_PRINTF
  * layer's handlers, so any call down but poll can come before it returns. */
 TRI_API void tri_packet_arrived(tri_worker_t *worker, tri_lane_t lane, void *packet, size_t length);
 
-/* A posted request ended with an OPAL status. For an error, call tri_link_failed as well. */
+/* A posted request ended with an OPAL status. For an error, first call tri_link_failed or
+ * tri_link_broken. */
 TRI_API void tri_request_complete(tri_request_t *request, int status);
 
 /* Returns the link for a peer that reached us first, or NULL if its request is to be dropped, as
- * one from an earlier epoch is. The peer may be one epoch ahead of the link. In that case call this
+ * one from an earlier epoch is. The peer may be ahead of the link's epoch. In that case call this
  * again from the link's disconnect. */
 TRI_API tri_link_t *tri_link_accept(tri_worker_t *worker, tri_name_t peer, tri_lane_t lane,
                                     tri_epoch_t epoch);
 
+/* If a link of an earlier epoch was broken, its RDMA must no longer land at the peer. */
 TRI_API void tri_link_up(tri_link_t *link);
 
-/* The link could not be made, or a post or a request on it failed. The transport still completes
- * the requests that it holds. */
+/* The link could not be made, or a post or a request on it failed, and a new link would fare no
+ * better. The transport still completes the requests that it holds. */
 TRI_API TRI_COLD void tri_link_failed(tri_link_t *link, const char *format, ...) TRI_PRINTF(2, 3);
+
+/* The same for a fault of the network or the peer, which may pass. */
+TRI_API TRI_COLD void tri_link_broken(tri_link_t *link, const char *format, ...) TRI_PRINTF(2, 3);
+
+/* The same for a link that the device has no room for. */
+TRI_API TRI_COLD void tri_link_lacks_room(tri_link_t *link, const char *cause);
+
+/* Whether an errno is one that tri_link_broken is for. */
+TRI_API bool tri_error_is_of_path(int error);
 
 /* Packets that the transport had taken as sent may not have arrived. */
 TRI_API TRI_COLD void tri_link_lost_packets(tri_link_t *link, const char *cause);
@@ -675,8 +710,8 @@ TRI_API size_t tri_link_waiting_packets(const tri_link_t *link, size_t packet_si
 TRI_API TRI_COLD void tri_worker_fail(tri_worker_t *worker, const char *format, ...)
     TRI_PRINTF(2, 3);
 
-/* Something was lost, and the library does not say whose. The worker fails unless a peer turns
- * out to have died or finalized. */
+/* Something was lost, and the library does not say whose. The worker fails unless its streams
+ * resume, or a peer turns out to have died or finalized. */
 TRI_API TRI_COLD void tri_worker_suspect(tri_worker_t *worker, const char *format, ...)
     TRI_PRINTF(2, 3);
 

@@ -8,7 +8,7 @@
 
 #include "util/base.h"
 
-#define TRI_WIRE_VERSION UINT32_C(8)
+#define TRI_WIRE_VERSION UINT32_C(9)
 #define TRI_WIRE_ALIGN ((size_t) 8)
 
 enum {
@@ -67,6 +67,17 @@ TRI_INLINE uint32_t tri_ack_request_lag(uint32_t request)
     return request > 1 ? UINT32_C(4096) << request : 0;
 }
 
+/*
+ * A packet whose own rail has failed is relayed over another. Its token then differs from the
+ * receiver's in the bits of a relay tag, which names the lane, context and module that it is for.
+ */
+enum {
+    TRI_RELAY_CONTEXT_SHIFT = 1,
+    TRI_RELAY_MODULE_SHIFT = 5,
+    TRI_RELAY_MARK = 0x5a << 9,
+    TRI_RELAY_FIELDS = (1 << 9) - 1,
+};
+
 /* The reorder window, in positions; see proto/reorder.h. A message takes one position, and one more
  * for each TRI_POSITION_BYTES of its length. Credit returns in whole blocks. */
 enum {
@@ -95,8 +106,15 @@ typedef enum tri_record_kind {
     TRI_RECORD_SKIP,             /* empty: no message has these positions; the tag is their count */
     TRI_RECORD_LINK_STOP,        /* tri_link_stop_t; the tag is the epoch that it ends */
     TRI_RECORD_LINK_DONE,        /* empty: the source has all up to our stop; the same tag */
+    TRI_RECORD_LINK_STATUS,      /* tri_link_status_t; the tag is the source's epoch */
     TRI_RECORD_KINDS,
 } tri_record_kind_t;
+
+/* A done or a status travels alone, and its packet takes no sequence number. */
+TRI_INLINE bool tri_record_is_unnumbered(unsigned kind)
+{
+    return kind >= TRI_RECORD_LINK_DONE;
+}
 
 typedef struct tri_record_header {
     uint32_t length; /* of the body, without padding */
@@ -122,8 +140,26 @@ TRI_INLINE bool tri_epoch_after(tri_epoch_t a, tri_epoch_t b)
 /* The source posts nothing more in this epoch but acks and its TRI_RECORD_LINK_DONE. */
 typedef struct tri_link_stop {
     uint32_t ends[2];  /* for each lane, the next sequence number; it counts this packet */
-    uint32_t has_more; /* the source has work queued, and will connect again */
+    uint16_t has_more; /* the source has work queued, and will connect again */
+    uint16_t is_eviction;
 } tri_link_stop_t;
+
+typedef enum tri_status_flag {
+    TRI_STATUS_WANTS_REPLY = 1,
+    TRI_STATUS_IS_REPLY = 2,
+    TRI_STATUS_MISSES_DATA = 4,  /* the source lacks some of what the request said was sent */
+    TRI_STATUS_HAS_FENCED = 8,   /* the source has closed the links of all earlier epochs */
+    TRI_STATUS_HAS_STOPPED = 16, /* the source has sent its stop, and `sent` holds the ends */
+} tri_status_flag_t;
+
+/* Where the source's two streams stand. It may be lost, repeated or late. */
+typedef struct tri_link_status {
+    uint32_t sent[2]; /* for each lane */
+    uint32_t acks[2];
+    uint32_t credit;
+    uint16_t serial; /* of the request */
+    uint16_t flags;
+} tri_link_status_t;
 
 /* A fast box: a ring in shared memory for one source's small eager messages. Each is a header
  * and the message, in whole cells. One that starts near the end runs on into the slack. */
@@ -244,6 +280,10 @@ typedef struct tri_summary_totals {
     uint64_t failures;
     uint64_t retries;
     uint64_t dropped;
+    uint64_t failovers;
+    uint64_t reconnections;
+    uint64_t evictions;
+    uint64_t retransmissions;
 } tri_summary_totals_t;
 
 typedef struct tri_summary_header {
@@ -256,8 +296,9 @@ typedef struct tri_summary_header {
 typedef enum tri_summary_section {
     TRI_SECTION_BETWEEN_HOSTS = 1,
     TRI_SECTION_WITHIN_HOSTS,
-    TRI_SECTION_UNUSABLE, /* passed over for a cause that has a remedy */
-    TRI_SECTION_IDLE,     /* a path that this rank had open and did not use */
+    TRI_SECTION_INTERRUPTED, /* a link that failed, and what became of its traffic */
+    TRI_SECTION_UNUSABLE,    /* passed over for a cause that has a remedy */
+    TRI_SECTION_IDLE,        /* a path that this rank had open and did not use */
     TRI_SECTION_PASSED_OVER,
 } tri_summary_section_t;
 
@@ -359,8 +400,9 @@ typedef struct tri_address_entry {
     uint8_t must_share;             /* a bit for each tri_isolation_t that would break the path */
     uint8_t should_share;           /* and for each that makes it the last resort */
     uint8_t yields_to_tcp;          /* if both do, btl/tcp gets their messages where it will work */
-    uint8_t
-        is_closed_to_tcp; /* the site keeps TCP off its interface, so probes there carry no bytes */
+    uint8_t is_closed_to_tcp; /* the site keeps TCP off its interface; probes carry no bytes */
+    uint8_t resumes;          /* it sends again what a failed link has lost */
+    uint8_t reserved[7];
 } tri_address_entry_t;
 
 /* ---- The rail map: which devices two processes use for each other ---- */
@@ -508,9 +550,9 @@ _Static_assert(56 == sizeof(tri_ib_cm_msg_t) && 80 == sizeof(tri_ib_oob_msg_t)
                "the verbs structures have no hidden padding");
 _Static_assert(24 == sizeof(tri_packet_header_t) && 8 == sizeof(tri_record_header_t)
                    && 48 == sizeof(tri_rma_header_t) && 160 == sizeof(tri_address_header_t)
-                   && 96 == sizeof(tri_address_entry_t) && 16 == sizeof(tri_oob_header_t),
+                   && 104 == sizeof(tri_address_entry_t) && 16 == sizeof(tri_oob_header_t),
                "wire structures have no hidden padding");
-_Static_assert(160 == sizeof(tri_summary_header_t), "a summary has no hidden padding");
+_Static_assert(192 == sizeof(tri_summary_header_t), "a summary has no hidden padding");
 _Static_assert(24 == sizeof(tri_atomic_t) && 144 == sizeof(tri_window_handle_t),
                "the one-sided structures have no hidden padding");
 

@@ -13,6 +13,7 @@ void tri_component_init(tri_component_t *component, tri_process_t *process, tri_
                                    .process = process,
                                    .oob = &process->oob,
                                    .btl = btl,
+                                   .rails_lock = PTHREAD_MUTEX_INITIALIZER,
                                    .address_key = {btl->btl_version.mca_component_name, 1}};
     if (TRI_OK != tri_process_retain(process, runtime)) {
         tri_skip_device(component, TRI_SKIP_ERROR, NULL, "allow the getrandom system call",
@@ -79,6 +80,9 @@ void tri_component_remove_module(tri_component_t *component, tri_module_t *modul
         tri_osc_stop(component);
         tri_process_remove_component(component);
     }
+    tri_assert(0 == component->kept_routes.count);
+    tri_map_clear(&component->kept_routes, NULL, NULL);
+    tri_health_destroy(component);
     tri_rail_maps_close(component);
     tri_addresses_destroy(component);
 }

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include "../util/text.h"
@@ -124,22 +125,49 @@ static opal_proc_t *find_proc(TRI_UNUSED tri_runtime_t *runtime, tri_name_t name
 
 /* The ranks of a host meet the same problems. The first to mark a message in the job's session
  * directory prints it. opal_show_help would merge them too, but cannot find a plug-in's texts. */
-static bool is_first_on_host(const char *message)
+static int open_marker(const char *text, int flags)
 {
     char path[OPAL_PATH_MAX];
 
     if (NULL == opal_process_info.job_session_dir) {
-        return true;
+        errno = ENOENT;
+        return -1;
     }
     snprintf(path, sizeof(path), "%s/trident-said.%016" PRIx64, opal_process_info.job_session_dir,
-             tri_hash(TRI_HASH_SEED, message, strlen(message)));
+             tri_hash(TRI_HASH_SEED, text, strlen(text)));
+    return open(path, flags | O_CREAT | O_RDWR | O_CLOEXEC, 0600);
+}
 
-    const int marker = open(path, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0600);
+static bool is_first_on_host(const char *message)
+{
+    const int marker = open_marker(message, O_EXCL);
+
     if (marker < 0) {
         return EEXIST != errno;
     }
     close(marker);
     return true;
+}
+
+/* The marker holds the latest time claimed. An earlier time comes from a rank that was outside MPI,
+ * and is old news. */
+static bool claim_event(TRI_UNUSED tri_runtime_t *runtime, const char *subject, uint64_t time_ns,
+                        uint64_t span_ns)
+{
+    const int marker = open_marker(subject, 0);
+    uint64_t claimed_ns = 0;
+
+    if (marker < 0) {
+        return true;
+    }
+    (void) flock(marker, LOCK_EX);
+    const bool is_new = sizeof(claimed_ns) != read(marker, &claimed_ns, sizeof(claimed_ns))
+                        || time_ns > claimed_ns + span_ns;
+    if (is_new) {
+        TRI_UNUSED const ssize_t written = pwrite(marker, &time_ns, sizeof(time_ns), 0);
+    }
+    close(marker);
+    return is_new;
 }
 
 static void show(TRI_UNUSED tri_runtime_t *runtime, const char *message)
@@ -200,6 +228,7 @@ void tri_modex_init(tri_runtime_t *runtime)
                                .lookup = lookup,
                                .find_proc = find_proc,
                                .show = show,
+                               .claim_event = claim_event,
                                .end_job = end_job,
                                .tcp_exclusivity = tcp_exclusivity,
                                .remove_later = remove_later};

@@ -91,6 +91,10 @@ static void add_totals(tri_summary_totals_t *totals, tri_component_t *component)
     totals->failures += counters.connection_failures;
     totals->retries += counters.retries;
     totals->dropped += counters.packets_dropped;
+    totals->failovers += counters.failovers;
+    totals->reconnections += counters.reconnections;
+    totals->evictions += counters.evictions;
+    totals->retransmissions += counters.retransmissions;
 }
 
 static void write_path(FILE *out, tri_summary_section_t section, const tri_module_t *module)
@@ -121,6 +125,7 @@ static void write_lines(FILE *out, const skip_list_t *skips, const tri_process_t
         for (size_t i = 0; i < each->module_count; i++) {
             write_module(out, each->modules[i]);
         }
+        tri_health_write_lines(each, out);
     }
     if (atomic_load(&process->misses_a_host)) {
         fprintf(out, "%canother BTL, where Trident found no path%c", TRI_SECTION_BETWEEN_HOSTS,

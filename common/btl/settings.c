@@ -130,9 +130,17 @@ const tri_param_t tri_settings_params[] = {
      "(0: send no probes and choose by subnet)",
      10000, .max = HOUR_MS},
     {"peer_timeout", SETTING(peer_timeout_ms), TRI_PARAM_NUMBER, 3,
-     "Milliseconds within which a dead peer or link is reported; a peer that computes is never "
-     "taken for dead (0: leave it to the transport)",
+     "Milliseconds for which a peer may be out of reach before that is an error; a peer that "
+     "computes is never taken for dead (0: leave it to the transport)",
      30000, .max = (size_t) 24 * HOUR_MS},
+    {"failover", SETTING(failover), TRI_PARAM_BOOL, 3,
+     "Replace a failed link, on the same rail or another, and send again what it lost. False, or a "
+     "peer_timeout of 0, makes a failed link an error",
+     .preset = true},
+    {"max_connections", SETTING(max_connections), TRI_PARAM_NUMBER, 4,
+     "Most peers with open links, for each device and context. Idle links close to make room (0: "
+     "from the device's limit and the ranks on the host)",
+     .max = UINT32_MAX},
     {"port_min", SETTING(port_min), TRI_PARAM_NUMBER, 2,
      "First TCP port on which Trident and its libraries may listen (0: btl_tcp_port_min_v4 if that "
      "is set, otherwise any port). Set for one component, it holds for all that are loaded",

@@ -46,6 +46,10 @@ const char *tri_peer_host(const tri_component_t *component, tri_name_t peer, cha
     X(registrations, COUNTER, "Memory registrations that missed the cache")                     \
     X(connections, COUNTER, "Connections made")                                                 \
     X(connection_failures, COUNTER, "Connections that failed")                                  \
+    X(failovers, COUNTER, "Streams moved to another rail")                                      \
+    X(reconnections, COUNTER, "Links made again after a failure or an eviction")                \
+    X(evictions, COUNTER, "Idle links closed to make room")                                     \
+    X(retransmissions, COUNTER, "Packets and RMA operations posted again")                      \
     X(retries, COUNTER, "Posts that the transport refused for lack of room")                    \
     X(late_bursts, COUNTER, "Bursts of held messages whose sender stayed outside MPI")          \
     X(buffered_sends, COUNTER, "Sends that completed from a copy while their path was full")    \

@@ -195,7 +195,9 @@ static line_set_t write_section(const tri_report_t *report, tri_summary_section_
         }
     }
     if (hidden > 0) {
-        fputs("    and more; trident-info lists all that a host has\n", out);
+        fprintf(out, "    and more%s\n",
+                TRI_SECTION_INTERRUPTED != section ? "; trident-info lists all that a host has"
+                                                   : "");
     }
     return all;
 }
@@ -277,6 +279,15 @@ static void write_totals(const tri_summary_totals_t *totals, FILE *out)
             "  Retries:     %" PRIu64 " posts refused for lack of room; %" PRIu64
             " packets dropped\n",
             totals->retries, totals->dropped);
+    if (0
+        != (totals->failovers | totals->reconnections | totals->evictions
+            | totals->retransmissions)) {
+        fprintf(out,
+                "  Recovery:    %" PRIu64 " failovers, %" PRIu64 " reconnections, %" PRIu64
+                " evictions, %" PRIu64 " retransmissions\n",
+                totals->failovers, totals->reconnections, totals->evictions,
+                totals->retransmissions);
+    }
 }
 
 void tri_report_write(const tri_report_t *report, size_t job_size, FILE *out)
@@ -293,6 +304,10 @@ void tri_report_write(const tri_report_t *report, size_t job_size, FILE *out)
     }
     if (report->ranks > report->host_count || has_lines(report, TRI_SECTION_WITHIN_HOSTS)) {
         write_paths(report, TRI_SECTION_WITHIN_HOSTS, "Within a host", 2, out);
+    }
+    if (has_lines(report, TRI_SECTION_INTERRUPTED)) {
+        fputs("  Interrupted\n", out);
+        (void) write_section(report, TRI_SECTION_INTERRUPTED, out);
     }
     write_unused(report, out);
     write_totals(&report->totals, out);

@@ -133,6 +133,20 @@ tri_status_t tri_socket_receive(int socket, uint64_t token, tri_oob_message_t *m
 /* These errors say nothing about the peer. */
 bool tri_socket_error_is_shortage(int error);
 
+/*
+ * ---- sever.c ----
+ *
+ * Neither libfabric nor UCT has a call that ends a TCP connection. These find the process's sockets
+ * by their addresses, and end them under the library, which takes it for the peer's doing.
+ */
+
+/* Shuts down the connections that this process has made to a listener. What they hold still
+ * leaves. */
+void tri_sever_outgoing(const tri_socket_address_t *listener);
+
+/* Resets those, and all that our own listener has accepted from the same host. */
+void tri_sever_host(const tri_socket_address_t *listener, uint16_t own_port);
+
 /* ---- probe.c: a connection that its owner advances, and that needs only the peer's kernel ---- */
 
 typedef enum tri_probe_state {

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Posting a stream's backlog and its acks, and taking the completions. */
+#include "recovery.h"
 #include "reorder.h"
 #include "rma.h"
 
@@ -11,7 +12,7 @@ enum {
     PACKET_COST_MAX_NS = 5000,
 };
 
-static tri_op_t *take_head(tri_stream_t *stream)
+tri_op_t *tri_backlog_take_head(tri_stream_t *stream)
 {
     tri_op_t *op = tri_queue_pop(&stream->backlog);
     stream->backlog_bytes -= op->length;
@@ -51,9 +52,43 @@ static tri_status_t post_send(tri_stream_t *stream, tri_op_t *op)
 
 static tri_status_t send_op(tri_stream_t *stream, tri_op_t *op)
 {
+    const bool resumes = stream->context->module->resumes;
+
+    if (resumes && TRI_OK != tri_resend_reserve_op(stream, op)) {
+        return TRI_AGAIN;
+    }
     tri_op_list_pieces(op);
     tri_packet_set_header(stream, tri_op_packet(op), tri_op_packet_length(op));
-    return tri_packet_posted(stream, tri_op_packet_length(op), post_send(stream, op));
+
+    const tri_status_t status = post_send(stream, op);
+    if (resumes && TRI_OK == status) {
+        tri_resend_commit_op(stream, op);
+    }
+    return tri_packet_posted(stream, tri_op_packet_length(op), status);
+}
+
+/* It is neither counted as a packet nor kept. */
+static tri_status_t send_unnumbered_op(tri_stream_t *stream, tri_op_t *op)
+{
+    tri_op_list_pieces(op);
+    tri_packet_set_header(stream, tri_op_packet(op), 0);
+    return post_send(stream, op);
+}
+
+/* The stream may have had no link, and so no token, when the copy was made. */
+static TRI_NOINLINE tri_status_t post_copy(tri_stream_t *stream)
+{
+    tri_packet_copy_t *copy = tri_packet_copy_of(stream->backlog.head);
+
+    copy->header.token = stream->token ^ copy->relay_tag;
+    const tri_status_t status = post_send(stream, &copy->op);
+    if (TRI_OK == status) {
+        (void) tri_backlog_take_head(stream);
+        copy->is_posted = true;
+        tri_linked_list_append(&stream->context->posted_copies, &copy->in_posted);
+        tri_stream_watch(stream);
+    }
+    return status;
 }
 
 /* Whether the operation's request would stay open until the peer has polled. */
@@ -70,10 +105,11 @@ static bool would_wait_for_peer(const tri_stream_t *stream, const tri_op_t *op)
            || (0 != module->caps.rendezvous_size && length > module->caps.rendezvous_size);
 }
 
-/* The service thread cannot end an epoch, so a send that may wait for the next is not buffered. */
+/* The service thread cannot end an epoch or make room, so a send that may wait for either is not
+ * buffered. */
 static bool may_buffer(const tri_stream_t *stream)
 {
-    return !tri_stream_set(stream)->has_drain;
+    return !tri_stream_set(stream)->has_drain && TRI_PLACE_WAITING != tri_stream_set(stream)->place;
 }
 
 static tri_status_t post_packet(tri_stream_t *stream)
@@ -97,7 +133,7 @@ static tri_status_t post_packet(tri_stream_t *stream)
 
     const tri_status_t status = inject ? tri_op_inject(stream, op) : send_op(stream, op);
     if (TRI_OK == status) {
-        take_head(stream);
+        tri_backlog_take_head(stream);
         if (inject) {
             tri_op_finish(stream->context, op, OPAL_SUCCESS);
         } else if (op->length > TRI_LARGE_PACKET_MIN) {
@@ -145,33 +181,34 @@ static tri_status_t post_rma(tri_stream_t *stream)
 
     tri_queue_t coalesced = {NULL, NULL};
     while (--count > 0) {
-        tri_queue_push(&coalesced, take_head(stream));
+        tri_queue_push(&coalesced, tri_backlog_take_head(stream));
     }
-    op = take_head(stream);
+    op = tri_backlog_take_head(stream);
     op->coalesced = coalesced;
     stream->posted++;
     stream->has_posted_rma = true;
+    tri_stream_watch(stream);
+    tri_stream_note_use(stream);
     if (TRI_OP_PUT == op->kind) {
         stream->rdma_in_flight++;
     }
     return TRI_OK;
 }
 
-static bool is_flow_limited(const tri_stream_t *stream)
-{
-    const tri_module_t *module = stream->context->module;
-    return module->caps.buffers_sends
-           && stream->sent - stream->acked > module->handover_window + TRI_FLOW_WINDOW;
-}
-
 static void post_backlog(tri_stream_t *stream)
 {
-    /* Past the flow window, the peer's ack will activate the stream. */
-    while (TRI_STREAM_READY == stream->state && !tri_queue_is_empty(&stream->backlog)
-           && !is_flow_limited(stream)) {
-        const tri_status_t status = tri_op_is_rma(stream->backlog.head) ? post_rma(stream)
-                                                                        : post_packet(stream);
+    while (TRI_STREAM_READY == stream->state && !tri_queue_is_empty(&stream->backlog)) {
+        const tri_op_t *op = stream->backlog.head;
+        tri_status_t status;
 
+        if (tri_unlikely(TRI_OP_PACKET_COPY == op->kind)) {
+            status = post_copy(stream);
+        } else if (tri_stream_is_flow_limited(stream)) {
+            /* The peer's ack will activate the stream. */
+            break;
+        } else {
+            status = tri_op_is_rma(op) ? post_rma(stream) : post_packet(stream);
+        }
         if (TRI_AGAIN == status) {
             tri_stream_activate(stream);
             break;
@@ -212,6 +249,9 @@ static bool needs_polling(const tri_stream_t *stream)
 static void leave_to_service(tri_stream_t *stream)
 {
     if (tri_stream_has_unposted(stream) || needs_polling(stream)) {
+        if (TRI_PLACE_WAITING != tri_stream_set(stream)->place) {
+            tri_stream_watch(stream);
+        }
         (void) tri_stream_request_service(stream);
         if (stream->context->module->caps.buffers_sends && may_buffer(stream)) {
             tri_buffer_backlog(stream);
@@ -222,13 +262,26 @@ static void leave_to_service(tri_stream_t *stream)
     }
 }
 
-/* Connecting needs the runtime, and ending the work must wait for the deferred records. */
-static TRI_COLD void connect_or_abandon(tri_stream_t *stream)
+/* For a stream that is not ready. */
+static TRI_NOINLINE void flush_without_link(tri_stream_t *stream)
 {
+    if (TRI_STREAM_RECOVERING == stream->state) {
+        tri_relay_backlog(stream);
+    }
+    /* The peer cannot end the epoch without what it has missed. */
+    while (TRI_STREAM_DRAINING == stream->state && tri_stream_carries_acks(stream)
+           && tri_backlog_has_copies(stream)) {
+        if (TRI_AGAIN == post_copy(stream)) {
+            tri_stream_activate(stream);
+            break;
+        }
+    }
+    if (!tri_stream_has_ended(stream)) {
+        return;
+    }
+    /* Ending the work must wait for the deferred records. */
     if (TRI_CALLER_SERVICE == stream->context->caller) {
         tri_stream_activate(stream);
-    } else if (TRI_STREAM_IDLE == stream->state) {
-        tri_stream_connect(stream);
     } else {
         tri_stream_abandon_work(stream);
     }
@@ -239,7 +292,7 @@ void tri_backlog_flush(tri_stream_t *stream)
     tri_assert_locked(stream->context);
     stream->context->reserved_positions = NULL;
     if (tri_unlikely(TRI_STREAM_IDLE == stream->state)) {
-        connect_or_abandon(stream);
+        tri_stream_connect(stream);
     }
     if (tri_unlikely(tri_stream_has_blocked(stream))) {
         tri_reorder_unblock(stream);
@@ -249,8 +302,8 @@ void tri_backlog_flush(tri_stream_t *stream)
     } else {
         post_backlog(stream);
     }
-    if (tri_unlikely(tri_stream_has_ended(stream))) {
-        connect_or_abandon(stream);
+    if (tri_unlikely(TRI_STREAM_READY != stream->state)) {
+        flush_without_link(stream);
     }
     leave_to_service(stream);
     tri_stream_update_max_inject(stream);
@@ -274,7 +327,9 @@ void tri_backlog_flush_in_burst(tri_stream_t *stream, uint64_t gap_us)
 bool tri_backlog_clear(tri_stream_t *stream)
 {
     tri_backlog_flush(stream);
-    return stream->state >= TRI_STREAM_READY && tri_queue_is_empty(&stream->backlog);
+    return (stream->state >= TRI_STREAM_READY
+            || tri_recovery_is_relayed(tri_stream_set(stream)->recovery))
+           && tri_queue_is_empty(&stream->backlog);
 }
 
 tri_status_t tri_backlog_post_ahead(tri_stream_t *stream, tri_record_kind_t kind, uint8_t tag,
@@ -290,29 +345,86 @@ tri_status_t tri_backlog_post_ahead(tri_stream_t *stream, tri_record_kind_t kind
     tri_copy(op->segments[0].seg_addr.pval, body, size);
     tri_record_set_header(op, kind, tag);
 
-    const tri_status_t status = send_op(stream, op);
+    const tri_status_t status = tri_record_is_unnumbered(kind) ? send_unnumbered_op(stream, op)
+                                                               : send_op(stream, op);
     if (TRI_OK != status) {
         tri_op_release(op);
     }
     return status;
 }
 
+tri_queue_t tri_backlog_take_all(tri_stream_t *stream, bool (*is_taken)(const tri_op_t *op))
+{
+    tri_queue_t all = stream->backlog;
+    tri_queue_t taken = {NULL, NULL};
+
+    stream->backlog.head = NULL;
+    while (!tri_queue_is_empty(&all)) {
+        tri_op_t *op = tri_queue_pop(&all);
+
+        if (is_taken(op)) {
+            stream->backlog_bytes -= op->length;
+            tri_queue_push(&taken, op);
+        } else {
+            tri_queue_push(&stream->backlog, op);
+        }
+    }
+    return taken;
+}
+
+static bool is_copy(const tri_op_t *op)
+{
+    return TRI_OP_PACKET_COPY == op->kind;
+}
+
+void tri_backlog_drop_copies(tri_stream_t *stream)
+{
+    tri_queue_t copies = tri_backlog_take_all(stream, is_copy);
+
+    tri_packet_copies_free(&copies);
+}
+
+void tri_backlog_prepend(tri_stream_t *stream, tri_queue_t copies)
+{
+    const tri_queue_t rest = stream->backlog;
+
+    stream->backlog.head = NULL;
+    while (!tri_queue_is_empty(&copies)) {
+        tri_backlog_push(stream, tri_queue_pop(&copies));
+    }
+    if (!tri_queue_is_empty(&rest)) {
+        tri_queue_append(&stream->backlog, rest.head, rest.tail);
+    }
+    tri_stream_activate(stream);
+}
+
+void tri_backlog_insert_copy(tri_stream_t *stream, tri_op_t *copy)
+{
+    tri_queue_t copies = {NULL, NULL};
+
+    while (tri_backlog_has_copies(stream)) {
+        tri_queue_push(&copies, tri_backlog_take_head(stream));
+    }
+    tri_queue_push(&copies, copy);
+    tri_backlog_prepend(stream, copies);
+}
+
 tri_op_t *tri_backlog_withdraw(tri_stream_t *stream)
 {
-    tri_op_t *op = take_head(stream);
+    tri_op_t *op = tri_backlog_take_head(stream);
 
     leave_to_service(stream);
     tri_stream_update_max_inject(stream);
     return op;
 }
 
-static void set_ack_header(const tri_stream_t *stream, tri_packet_header_t *header)
+void tri_ack_set_header(const tri_stream_t *stream, tri_packet_header_t *header)
 {
     tri_packet_set_header(stream, header, 0);
     header->credit = atomic_load(&tri_stream_proc(stream)->credit);
 }
 
-static tri_status_t ack_posted(tri_stream_t *stream, tri_status_t status)
+tri_status_t tri_ack_posted(tri_stream_t *stream, tri_status_t status)
 {
     if (TRI_OK == status) {
         stream->owes_credit = false;
@@ -328,8 +440,8 @@ static TRI_NOINLINE tri_status_t post_ack(tri_stream_t *stream)
 
     /* The ack of a disconnect needs a completion, as we may close right after it. */
     if (context->module->caps.inject_size >= sizeof(header) && TRI_STREAM_CLOSED != stream->state) {
-        set_ack_header(stream, &header);
-        return ack_posted(
+        tri_ack_set_header(stream, &header);
+        return tri_ack_posted(
             stream, context->module->transport->inject(&stream->link, &header, sizeof(header)));
     }
 
@@ -341,7 +453,7 @@ static TRI_NOINLINE tri_status_t post_ack(tri_stream_t *stream)
     op->ends_request = false;
     op->request.iov[0] = (struct iovec){tri_op_packet(op), sizeof(header)};
     op->request.iov_count = 1;
-    set_ack_header(stream, tri_op_packet(op));
+    tri_ack_set_header(stream, tri_op_packet(op));
 
     const tri_status_t status = post_send(stream, op);
     if (TRI_OK == status) {
@@ -349,7 +461,7 @@ static TRI_NOINLINE tri_status_t post_ack(tri_stream_t *stream)
     } else {
         tri_op_release(op);
     }
-    return ack_posted(stream, status);
+    return tri_ack_posted(stream, status);
 }
 
 /* Flushing would connect the stream. */
@@ -371,6 +483,7 @@ static TRI_COLD bool log_and_review(tri_stream_t *stream)
 static void flush_stream(tri_stream_t *stream, tri_flush_t what)
 {
     stream->in_burst = false;
+    tri_stream_note_use(stream);
     if (TRI_STREAM_READY == stream->state && 0 == stream->held && !stream->is_waiting
         && !tri_stream_has_unposted(stream)) {
         tri_stream_update_max_inject(stream);
@@ -388,6 +501,10 @@ static void flush_stream(tri_stream_t *stream, tri_flush_t what)
     /* The ack waits for a thread in MPI; see TRI_DEFERRED_LIMIT. */
     if (tri_unlikely(tri_deferred_is_full(&stream->context->deferred))) {
         tri_stream_activate(stream);
+        return;
+    }
+    if (TRI_STREAM_RECOVERING == stream->state) {
+        tri_relay_ack(stream);
         return;
     }
     /* Its address was not to be had, and it will send nothing more until it hears from us. */
@@ -444,6 +561,12 @@ void tri_request_complete(tri_request_t *request, int status)
     stream->posted--;
     if (TRI_OP_PUT == op->kind) {
         stream->rdma_in_flight--;
+    }
+    if (tri_unlikely(TRI_STREAM_RECOVERING == stream->state)) {
+        tri_set_request_review(tri_stream_set(stream));
+        if (OPAL_SUCCESS != status && tri_recovery_takes_back(op, &status)) {
+            return;
+        }
     }
     if (tri_unlikely(TRI_OP_ATOMIC == op->kind) && OPAL_SUCCESS == status
         && !tri_atomic_step_done(tri_rma_of(op))) {

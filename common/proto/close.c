@@ -2,13 +2,19 @@
 /*
  * Closing a socket that holds unread data resets it, and can destroy what we sent last. So each
  * side sends a disconnect, and closes once the peer has acked that or has sent its own.
+ *
+ * Where streams resume, the disconnects wait for the acks of all else. A peer that has one no
+ * longer helps to repair a link, or to relay for another.
  */
 #include <sched.h>
 
+#include "recovery.h"
 #include "recv.h"
 
 /* How long a peer that has everything but our disconnect gets to answer. It may be outside MPI. */
 #define DISCONNECT_WAIT_NS (1000 * TRI_NS_PER_MS)
+/* How long the disconnects wait for those acks, on a path that works. */
+#define ACK_WAIT_NS (2000 * TRI_NS_PER_MS)
 #define DISCONNECT_PACKET_LENGTH ((uint32_t) TRI_PACKET_OVERHEAD)
 
 typedef struct unfinished {
@@ -17,6 +23,8 @@ typedef struct unfinished {
     const tri_stream_t *unsent; /* one that has not even posted it all */
     bool has_buffered;          /* one of those may hold sends that we have reported complete */
     bool is_last_call;
+    bool awaits_acks;    /* so no disconnect may go yet */
+    bool is_interrupted; /* some data has no path, which stops the clock */
 } unfinished_t;
 
 static bool has_work(const tri_stream_t *stream)
@@ -76,6 +84,29 @@ static bool is_covered_by_first_context(const tri_stream_t *stream)
            && !has_work(first);
 }
 
+static void check_acks(tri_stream_t *stream, void *argument)
+{
+    unfinished_t *unfinished = argument;
+    tri_stream_set_t *set = tri_stream_set(stream);
+    tri_recovery_t *recovery = set->recovery;
+
+    if (NULL == recovery || !is_in_use(stream) || set->messages.sent_disconnect
+        || (stream->sent == stream->acked && !tri_stream_has_own_work(stream))
+        || (set->has_drain && !tri_epoch_has_unacked_data(stream))) {
+        return;
+    }
+    unfinished->awaits_acks = true;
+    unfinished->unsure = stream;
+    if (0 != recovery->lost_ns && recovery->lost_ns < tri_recovery_timeout_ns(recovery)) {
+        unfinished->is_interrupted = true;
+    }
+    /* Later requests come from the watchdog. */
+    if (!recovery->has_asked_to_close && !tri_stream_has_unposted(stream)) {
+        recovery->has_asked_to_close = true;
+        tri_status_request(recovery);
+    }
+}
+
 static void advance_close(tri_stream_t *stream, void *argument)
 {
     unfinished_t *unfinished = argument;
@@ -87,6 +118,9 @@ static void advance_close(tri_stream_t *stream, void *argument)
         /* Our ack of its disconnect may not have left yet. */
         unfinished->disconnects += stream->is_active || stream->posted > 0;
         return;
+    }
+    if (TRI_STREAM_RECOVERING == stream->state && tri_stream_has_own_work(stream)) {
+        unfinished->unsent = stream;
     }
     /* The peer answers the stop, or sends its disconnect. Queued work then needs a new link. */
     if (tri_stream_set(stream)->has_drain && TRI_STREAM_FAILED != stream->state) {
@@ -105,6 +139,10 @@ static void advance_close(tri_stream_t *stream, void *argument)
     unfinished->has_buffered |= stream->context->service.buffered_bytes > 0;
     if (!stream->sent_disconnect && any_stream(stream->peer, has_data)) {
         unfinished->unsent = stream;
+        return;
+    }
+    if (!stream->sent_disconnect && unfinished->awaits_acks) {
+        unfinished->disconnects++;
         return;
     }
     /* The first context's disconnect covers all, so the peer may close before it reads the rest.
@@ -128,41 +166,60 @@ static void advance_close(tri_stream_t *stream, void *argument)
     /* Injects have no completion of their own, and may be stuck ahead of the disconnect. */
     if (stream->posted > 0) {
         unfinished->unsent = stream;
-    } else if ((stream->context->module->caps.buffers_sends && !is_covered_by_first_context(stream))
+    } else if (((stream->context->module->caps.buffers_sends || stream->context->module->resumes)
+                && !is_covered_by_first_context(stream))
                || has_work(stream)) {
         unfinished->unsure = stream;
     }
 }
 
-static unfinished_t advance_all_closes(tri_component_t *component, uint64_t waited_ns)
+static void visit_all(tri_component_t *component, tri_stream_visit_fn_t visit,
+                      unfinished_t *unfinished)
 {
-    unfinished_t unfinished = {.is_last_call = waited_ns > DISCONNECT_WAIT_NS / 2};
-
-    tri_component_progress(component);
     for (size_t i = 0; i < component->module_count; i++) {
         TRI_FOR_EACH_CONTEXT (context, component->modules[i]) {
             tri_context_lock(context);
-            tri_streams_visit(context, advance_close, &unfinished);
+            tri_streams_visit(context, visit, unfinished);
             tri_context_unlock(context);
         }
     }
+}
+
+/* How long the close has taken, without the time for which a path was interrupted. */
+typedef struct close_clock {
+    uint64_t limit_ns;
+    uint64_t waited_ns;
+    uint64_t disconnecting_ns; /* of that, since the disconnects could go */
+} close_clock_t;
+
+static unfinished_t advance_all_closes(tri_component_t *component, const close_clock_t *clock)
+{
+    unfinished_t unfinished = {.is_last_call = clock->disconnecting_ns > DISCONNECT_WAIT_NS / 2};
+
+    tri_component_progress(component);
+    visit_all(component, check_acks, &unfinished);
+    if (clock->waited_ns >= tri_min(ACK_WAIT_NS, clock->limit_ns / 2)
+        && !unfinished.is_interrupted) {
+        unfinished.awaits_acks = false;
+    }
+    visit_all(component, advance_close, &unfinished);
     return unfinished;
 }
 
-static bool should_wait(const unfinished_t *unfinished, uint64_t waited_ns, uint64_t limit_ns)
+static bool should_wait(const unfinished_t *unfinished, const close_clock_t *clock)
 {
     /* Without the buffer, those sends would have waited for their receiver without a limit. */
-    if (waited_ns >= limit_ns && !unfinished->has_buffered) {
+    if (clock->waited_ns >= clock->limit_ns && !unfinished->has_buffered
+        && !unfinished->is_interrupted) {
         return false;
     }
     return NULL != unfinished->unsent || NULL != unfinished->unsure
-           || (unfinished->disconnects > 0 && waited_ns < DISCONNECT_WAIT_NS);
+           || (unfinished->disconnects > 0 && clock->disconnecting_ns < DISCONNECT_WAIT_NS);
 }
 
 void tri_component_drain(tri_component_t *component)
 {
-    const uint64_t limit_ns = component->settings.drain_timeout_ms * TRI_NS_PER_MS;
-    const uint64_t start = tri_now_ns();
+    close_clock_t clock = {.limit_ns = component->settings.drain_timeout_ms * TRI_NS_PER_MS};
     unfinished_t unfinished;
 
     if (component->is_closing) {
@@ -175,13 +232,19 @@ void tri_component_drain(tri_component_t *component)
     for (size_t i = 0; i < component->module_count; i++) {
         component->modules[i]->caps.inject_size = 0;
     }
-    for (uint64_t waited_ns = 0;; waited_ns = tri_now_ns() - start) {
-        unfinished = advance_all_closes(component, waited_ns);
-        if (!should_wait(&unfinished, waited_ns, limit_ns)) {
+    for (uint64_t before = tri_now_ns();;) {
+        unfinished = advance_all_closes(component, &clock);
+        if (!should_wait(&unfinished, &clock)) {
             break;
         }
         sched_yield();
+
+        const uint64_t now = tri_now_ns();
+        clock.waited_ns += unfinished.is_interrupted ? 0 : now - before;
+        clock.disconnecting_ns += unfinished.awaits_acks ? 0 : now - before;
+        before = now;
     }
+    tri_health_tell_news(component);
 
     /* No cause for alarm: the system has the data, and the peer may simply be outside MPI. */
     if (NULL != unfinished.unsure) {

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A context's progress: posting, polling, and the upper layer's callbacks. */
 #include "fastbox.h"
+#include "recovery.h"
 #include "recv.h"
 #include "rma.h"
 
@@ -27,7 +28,10 @@ tri_context_t *tri_context_create(tri_module_t *module, tri_worker_t *worker, un
     /* Ids from an earlier run of this process must name nothing in this one. */
     context->next_transfer = context->token;
     OBJ_CONSTRUCT(&context->lock, opal_mutex_t);
+    context->relay.carrier = TRI_NO_MODULE;
+    pthread_mutex_init(&context->relay.lock, NULL);
     tri_pools_init(&context->pools, context);
+    tri_evict_init(context);
     worker->context = context;
     worker->index = index;
     return context;
@@ -38,6 +42,8 @@ void tri_context_destroy(tri_context_t *context)
     tri_detector_destroy(&context->detector);
     tri_streams_destroy(context);
     tri_released_sets_destroy(context);
+    tri_relay_destroy(&context->relay);
+    tri_resend_destroy(context);
     tri_wireup_destroy(context);
     tri_deferred_destroy(&context->deferred);
     tri_sequence_destroy(context);
@@ -68,6 +74,8 @@ void tri_op_finish(tri_context_t *context, tri_op_t *op, int status)
         tri_op_release(op);
     } else if (TRI_OP_BATCH == op->kind) {
         tri_op_release(op);
+    } else if (tri_unlikely(TRI_OP_PACKET_COPY == op->kind)) {
+        tri_packet_copy_free(tri_packet_copy_of(op));
     } else {
         op->status = status;
         tri_queue_push(&context->finished, op);
@@ -181,9 +189,9 @@ TRI_INLINE int post_and_poll(tri_context_t *context, tri_poll_fn_t poll_fastbox)
         events += context->module->transport->poll(context->worker);
     }
     context->polling = false;
-    if (tri_unlikely(0 == context->polls % TRI_DETECTOR_POLLS)
+    if (tri_unlikely(0 == context->polls % TRI_TIMER_POLLS)
         && TRI_CALLER_SERVICE != context->caller) {
-        tri_detector_run(context);
+        tri_context_run_timers(context);
     }
     /* The caller may leave MPI now, so what the arrivals called for goes at once. */
     if (events > 0 && NULL != context->active) {
@@ -192,12 +200,25 @@ TRI_INLINE int post_and_poll(tri_context_t *context, tri_poll_fn_t poll_fastbox)
     return events;
 }
 
+static TRI_NOINLINE int poll_relayed_packets(tri_context_t *context)
+{
+    context->polling = true;
+    const int events = tri_relay_poll(context);
+    context->polling = false;
+    return events;
+}
+
 TRI_NOINLINE int tri_context_poll(tri_context_t *context)
 {
-    if (0 == context->fastboxes.count) {
-        return post_and_poll(context, NULL);
+    int events = 0;
+
+    if (tri_unlikely(tri_relay_has_packets(&context->relay)) && !context->polling) {
+        events = poll_relayed_packets(context);
     }
-    return post_and_poll(context, tri_fastbox_poll);
+    if (0 == context->fastboxes.count) {
+        return events + post_and_poll(context, NULL);
+    }
+    return events + post_and_poll(context, tri_fastbox_poll);
 }
 
 /* Removes ob1's callbacks from the operations for procs that ULFM has given up, on any rail. */
@@ -331,8 +352,8 @@ static TRI_NOINLINE int progress_modules(const tri_component_t *component)
     for (size_t i = 0; i < component->module_count; i++) {
         tri_module_t *module = component->modules[i];
 
-        if (tri_likely(!opal_using_threads() && 1 == module->caps.contexts
-                       && !component->is_closing)) {
+        if (tri_likely(!opal_using_threads() && 1 == module->caps.contexts && !component->is_closing
+                       && !tri_relay_has_packets(&module->context->relay))) {
             events += progress_unshared(module->context);
         } else {
             events += tri_affinity_progress(module);

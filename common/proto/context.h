@@ -99,7 +99,6 @@ typedef struct tri_keepalive_probe {
 /* The failure detector; see keepalive.c. All zeroes is one that watches nobody yet. */
 typedef struct tri_detector {
     uint64_t period; /* between ticks */
-    uint64_t last_look;
     uint64_t last_tick;
     char *unattributed_error; /* an error that named no peer */
     unsigned error_age;
@@ -109,6 +108,47 @@ typedef struct tri_detector {
     size_t probe_count;
     tri_keepalive_probe_t probes[TRI_KEEPALIVE_PROBES_MAX];
 } tri_detector_t;
+
+enum { TRI_RESEND_CLASSES = 14 };
+
+/* Free chunks of resend buffers, by size; see resend.c. */
+typedef struct tri_resend_cache {
+    struct tri_resend_chunk *chunks[TRI_RESEND_CLASSES];
+    size_t bytes;
+} tri_resend_cache_t;
+
+/* Packets that other contexts have passed to this one; see relay.c. */
+typedef struct tri_relay_queue {
+    atomic_bool has_packets;
+    uint8_t carrier;      /* by which the packet being handled came, or TRI_NO_MODULE */
+    pthread_mutex_t lock; /* guards the queue; no other lock is taken under it */
+    tri_queue_t packets;
+} tri_relay_queue_t;
+
+/* The sets that wait for their peers; see watchdog.c. */
+typedef struct tri_watch {
+    tri_linked_list_t sets;
+    uint64_t last_look; /* at the clock */
+    uint64_t last_tick;
+    atomic_bool is_on;
+    atomic_int hurried_runs;     /* that the service thread has yet to make */
+    _Atomic uint32_t rank_polls; /* a recent copy of the context's count */
+    uint32_t polls_at_tick;      /* these two are the service thread's */
+    uint32_t polls_at_hurry;
+} tri_watch_t;
+
+/* The sets that have links or want them; see evict.c. */
+typedef struct tri_link_table {
+    bool tracks_use; /* otherwise the limit is out of reach, and `in_use` is in order of age */
+    size_t limit;
+    tri_linked_list_t in_use; /* the least recently used first */
+    tri_linked_list_t waiting;
+    size_t evicting;
+    size_t overdue;       /* of those */
+    size_t last_forced;   /* waiting sets that were last admitted without room */
+    uint64_t admitted_at; /* the last waiting set */
+    uint64_t refused_at;  /* by the device; 0 unless that has lowered the limit */
+} tri_link_table_t;
 
 struct tri_context {
     tri_module_t *module;
@@ -151,6 +191,11 @@ struct tri_context {
     uint32_t flush_epoch;
     uint32_t unflushed[2];
     tri_progress_state_t progress;
+    tri_link_table_t links;
+    tri_watch_t watch;
+    tri_relay_queue_t relay;
+    tri_resend_cache_t resend_cache;
+    tri_linked_list_t posted_copies;
     tri_pools_t pools;
     tri_arena_t stream_memory[2]; /* for each lane */
     opal_mutex_t lock;
@@ -275,6 +320,11 @@ TRI_INLINE bool tri_context_may_defer_more(const tri_context_t *context)
     return !tri_deferred_is_full(&context->deferred) || context->service.buffered_bytes > 0;
 }
 
+TRI_INLINE bool tri_relay_has_packets(const tri_relay_queue_t *queue)
+{
+    return atomic_load_explicit(&queue->has_packets, memory_order_relaxed);
+}
+
 /* ---- service.c ---- */
 
 /* Call once all components have opened their modules: that patches munmap, which a new thread
@@ -295,6 +345,12 @@ void tri_service_extend(tri_context_t *context, uint64_t now_ns);
 /* What the thread does when the timer expires. Hold no lock. */
 void tri_service_run(tri_context_t *context);
 
+/* For the service thread: does the work under the context's lock, unless the context is busy. */
+bool tri_service_try(tri_context_t *context, void (*work)(tri_context_t *context));
+
+/* For such work: posts, and polls for a while. Returns whether anything moved. */
+bool tri_service_poll(tri_context_t *context);
+
 TRI_INLINE bool tri_context_service_is(const tri_context_t *context, tri_service_state_t state)
 {
     return state == atomic_load_explicit(&context->service.state, memory_order_relaxed);
@@ -305,6 +361,29 @@ TRI_INLINE bool tri_context_request_service(tri_context_t *context)
 {
     return tri_context_service_is(context, TRI_SERVICE_DUE) || tri_service_schedule(context);
 }
+
+/* ---- watchdog.c; stream.h has the rest ---- */
+
+/* The service thread's start and stop call these. Its other timers close between the last two. */
+void tri_watchdog_open(tri_process_t *process);
+void tri_watchdog_stop(tri_process_t *process);
+void tri_watchdog_close(tri_process_t *process);
+
+/* Polls between two calls of tri_context_run_timers. */
+enum { TRI_TIMER_POLLS = 16 };
+
+/* Does what is due for the keepalive, for recovery and for eviction. It may drop the lock. */
+void tri_context_run_timers(tri_context_t *context);
+
+/* Has the context's ticks run, until nothing waits. */
+void tri_watchdog_start(tri_context_t *context);
+
+/* Has the service thread poll the context often for a while, unless the rank does. Needs no lock.
+ */
+void tri_watchdog_hurry(tri_context_t *context);
+
+/* What the thread does for a context that its rank has left. Hold no lock. */
+void tri_watchdog_run(tri_context_t *context);
 
 /* ---- progress_thread.c ---- */
 

@@ -6,14 +6,15 @@
  * Either side may begin, or both at once. Each stops posting and sends a stop, which says where its
  * two lanes end. Each sends a done once it has all that the other sent, and its own requests have
  * completed. A side that has sent its done and has the peer's destroys its links. That may lose its
- * done, so the closing of a link stands for the peer's done too.
+ * done, so the closing of a link stands for the peer's done too. Where streams resume, it may be a
+ * failure instead, and is treated as one.
  */
+#include "recovery.h"
 #include "recv.h"
 #include "rma.h"
 
 #define STOP_PACKET_LENGTH \
     ((uint32_t) (TRI_PACKET_OVERHEAD + tri_wire_align(sizeof(tri_link_stop_t))))
-#define DONE_PACKET_LENGTH ((uint32_t) TRI_PACKET_OVERHEAD)
 
 tri_drain_t *tri_set_drain(const tri_stream_set_t *set)
 {
@@ -72,9 +73,6 @@ bool tri_epoch_has_unacked_data(const tri_stream_t *stream)
     if (TRI_LANE_MESSAGES == stream->lane && drain->sent_stop) {
         end -= STOP_PACKET_LENGTH;
     }
-    if (TRI_LANE_MESSAGES == stream->lane && drain->sent_done) {
-        end -= DONE_PACKET_LENGTH;
-    }
     return tri_offset_after(end, stream->acked);
 }
 
@@ -86,28 +84,45 @@ bool tri_epoch_stop_is_valid(TRI_UNUSED const tri_module_t *module,
     return sizeof(tri_link_stop_t) == record->length;
 }
 
-void tri_epoch_take_stop(tri_stream_t *source, const tri_record_header_t *record)
+static void take_stop(tri_stream_set_t *set, tri_epoch_t epoch, const tri_link_stop_t *stop)
 {
-    tri_stream_set_t *set = tri_stream_set(source);
-    const tri_link_stop_t *stop = (const tri_link_stop_t *) (record + 1);
+    tri_stream_t *messages = &set->messages;
+    const bool is_for_next = tri_set_has_sent_done(set) && (tri_epoch_t) (set->epoch + 1) == epoch;
 
     /* A process that is finalizing answers with its disconnect. */
-    if (tri_stream_has_ended(&set->messages)
-        || (!set->has_drain && source->context->module->component->is_closing)) {
+    if (tri_stream_has_ended(messages) || TRI_STREAM_RECOVERING == messages->state
+        || (!set->has_drain && messages->context->module->component->is_closing)) {
+        return;
+    }
+    /* After a failure, a stop may be repeated late, or come before the news of its epoch. */
+    if (set->epoch != epoch && !is_for_next) {
+        if (!messages->context->module->resumes) {
+            tri_stream_fail(messages, "it asked to close a link that does not exist");
+        }
         return;
     }
     tri_drain_t *drain = find_or_create_drain(set);
     if (NULL == drain) {
-        tri_stream_fail(source, "out of memory");
-    } else if (drain->sent_done && (tri_epoch_t) (set->epoch + 1) == record->tag) {
+        tri_stream_fail(messages, "out of memory");
+    } else if (is_for_next) {
         drain->next_stop = *stop;
         drain->has_next_stop = true;
-    } else if (set->epoch != record->tag) {
-        tri_stream_fail(source, "it asked to close a link that does not exist");
     } else {
         drain->stop = *stop;
         drain->has_stop = true;
         tri_set_request_review(set);
+    }
+}
+
+void tri_epoch_take_stop(tri_stream_t *source, const tri_record_header_t *record)
+{
+    take_stop(tri_stream_set(source), record->tag, (const tri_link_stop_t *) (record + 1));
+}
+
+void tri_epoch_recall_stop(tri_stream_set_t *set, const uint32_t ends[2])
+{
+    if (!set->has_drain || !tri_set_drain(set)->has_stop) {
+        take_stop(set, set->epoch, &(tri_link_stop_t){.ends = {ends[0], ends[1]}});
     }
 }
 
@@ -122,13 +137,6 @@ void tri_epoch_take_done(tri_stream_t *source, const tri_record_header_t *record
 
 /* ---- Our own steps ---- */
 
-static bool has_posted_requests(tri_stream_set_t *set)
-{
-    const tri_stream_t *bulk = set->messages.other_lane;
-
-    return set->messages.posted > 0 || (NULL != bulk && bulk->posted > 0);
-}
-
 static bool has_queued_work(tri_stream_set_t *set)
 {
     const tri_stream_t *bulk = set->messages.other_lane;
@@ -137,11 +145,12 @@ static bool has_queued_work(tri_stream_set_t *set)
            || (NULL != bulk && tri_stream_has_unposted(bulk));
 }
 
-/* A buffered send has been reported complete, and a put that has started is half posted. */
+/* A buffered send has been reported complete, a copy may be of what the stop would count as sent,
+ * and a put that has started is half posted. */
 static bool needs_this_link(const tri_stream_t *stream)
 {
     for (tri_op_t *op = stream->backlog.head; NULL != op; op = op->next) {
-        if (TRI_OP_BUFFERED == op->kind
+        if (TRI_OP_BUFFERED == op->kind || TRI_OP_PACKET_COPY == op->kind
             || (tri_op_is_rma(op) && tri_rma_of(op)->transfer.started)) {
             return true;
         }
@@ -152,7 +161,8 @@ static bool needs_this_link(const tri_stream_t *stream)
 static void send_stop(tri_stream_set_t *set, tri_drain_t *drain)
 {
     tri_stream_t *messages = &set->messages;
-    tri_link_stop_t stop = {.has_more = has_queued_work(set)};
+    tri_link_stop_t stop = {.has_more = has_queued_work(set),
+                            .is_eviction = TRI_PLACE_EVICTING == set->place};
 
     if (TRI_STREAM_READY != messages->state) {
         return;
@@ -185,7 +195,7 @@ static void send_done(tri_stream_set_t *set, tri_drain_t *drain)
     const uint32_t bulk_received = NULL != messages->other_lane ? messages->other_lane->received
                                                                 : 0;
 
-    if (!drain->has_stop || has_posted_requests(set)
+    if (!drain->has_stop || tri_set_has_posted_requests(set)
         || tri_offset_after(ends[TRI_LANE_MESSAGES], messages->received)
         || tri_offset_after(ends[TRI_LANE_BULK], bulk_received)) {
         return;
@@ -225,13 +235,13 @@ static void reset_stream(tri_stream_t *stream, uint32_t end)
 static void end_epoch(tri_stream_set_t *set, tri_drain_t *drain)
 {
     tri_stream_t *messages = &set->messages;
-    uint32_t *ends = drain->stop.ends;
+    const uint32_t *ends = drain->stop.ends;
     const bool has_more = drain->stop.has_more || tri_set_has_work(set);
 
-    if (!drain->has_done) {
-        (void) tri_sequence_accept(messages, ends[TRI_LANE_MESSAGES], DONE_PACKET_LENGTH);
+    if (TRI_PLACE_EVICTING == set->place) {
+        messages->context->counters.evictions++;
     }
-    ends[TRI_LANE_MESSAGES] += DONE_PACKET_LENGTH;
+    set->is_evicted = TRI_PLACE_EVICTING == set->place || drain->stop.is_eviction;
     /* Work needs a link at once, if only so that the failure detector watches the peer. */
     set->is_dormant = !has_more;
     TRI_FOR_EACH_LANE (stream, set) {
@@ -276,7 +286,7 @@ static void begin_drain(tri_stream_set_t *set)
     if (TRI_STREAM_READY != set->messages.state) {
         return;
     }
-    const bool is_idle = !tri_set_has_work(set) && !has_posted_requests(set);
+    const bool is_idle = !tri_set_has_work(set) && !tri_set_has_posted_requests(set);
     tri_drain_t *drain = is_idle ? find_or_create_drain(set) : NULL;
 
     if (NULL == drain) {
@@ -305,11 +315,16 @@ void tri_epoch_advance(tri_stream_set_t *set)
     if (tri_stream_has_ended(&set->messages) || (NULL != bulk && tri_stream_has_ended(bulk))) {
         return;
     }
+    tri_stream_watch(&set->messages);
     if (!drain->sent_stop) {
         send_stop(set, drain);
     } else if (!drain->sent_done) {
         send_done(set, drain);
-    } else if ((drain->has_done || 0 != set->down_lanes) && !has_posted_requests(set)) {
+    } else if (!drain->has_done && 0 != set->down_lanes
+               && tri_recovery_begin(set,
+                                     "the link closed before the peer had confirmed its end")) {
+        return;
+    } else if ((drain->has_done || 0 != set->down_lanes) && !tri_set_has_posted_requests(set)) {
         end_epoch(set, drain);
         return;
     }

@@ -8,7 +8,7 @@
  */
 #include <errno.h>
 
-#include "stream.h"
+#include "recovery.h"
 
 #define PERIOD_MIN_NS (10 * TRI_NS_PER_MS)
 
@@ -20,6 +20,8 @@ enum {
     TIMEOUT = 30,
     QUIET_BEFORE_PROBING = 8,
     SILENCE_TO_FAIL = 18,
+    /* Where stall.c judges the rail, this is only for a silent port on a host that answers. */
+    SILENCE_OF_PORT_TO_FAIL = 45,
     ERROR_GRACE = 3,
     /* The most that one tick counts for, however late it comes. */
     TICK_WEIGHT_MAX = 4,
@@ -91,6 +93,9 @@ static void note_lost_ping(tri_stream_t *stream)
     keepalive->stage = TRI_KEEPALIVE_NONE;
     keepalive->unanswered = 0;
     keepalive->error = 0;
+    if (TRI_CALLER_SERVICE == stream->context->caller) {
+        return;
+    }
     keepalive->pings_left--;
     if (0 != keepalive->pings_left) {
         return;
@@ -217,14 +222,6 @@ static void advance_probes(tri_detector_t *detector)
 
 /* ---- Ticks ---- */
 
-static uint64_t coarse_now_ns(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    return (uint64_t) now.tv_sec * 1000 * TRI_NS_PER_MS + (uint64_t) now.tv_nsec;
-}
-
 void tri_detector_watch(tri_stream_t *stream, const tri_rail_address_t *address)
 {
     const tri_module_t *module = stream->context->module;
@@ -232,12 +229,13 @@ void tri_detector_watch(tri_stream_t *stream, const tri_rail_address_t *address)
     tri_detector_t *detector = &stream->context->detector;
 
     if (0 == timeout || 0 == address->keepalive.port
+        || 0 != tri_stream_keepalive(stream)->address.port
         || address->keepalive.ip.version != module->device->keepalive_address.ip.version) {
         return;
     }
     if (0 == detector->period) {
         detector->period = tri_max(timeout / TIMEOUT, PERIOD_MIN_NS);
-        detector->last_tick = coarse_now_ns();
+        detector->last_tick = tri_coarse_now_ns();
     }
     tri_stream_keepalive(stream)->address = address->keepalive;
     tri_stream_keepalive(stream)->is_reachable = address->keepalive_is_reachable;
@@ -256,7 +254,7 @@ static bool lane_has_work(const tri_stream_t *stream)
 {
     return NULL != stream
            && (TRI_STREAM_CONNECTING == stream->state || TRI_STREAM_DRAINING == stream->state
-               || stream->posted > 0 || tri_stream_has_unposted(stream)
+               || stream->posted > 0 || tri_stream_has_own_work(stream)
                || NULL != stream->last_unacked);
 }
 
@@ -271,14 +269,14 @@ static bool depends_on_peer(const tri_stream_t *stream)
            || sent_on_both_lanes(stream) != tri_stream_keepalive(stream)->probed;
 }
 
-static void describe_silence(const tri_stream_t *stream, char *cause, size_t size)
+void tri_detector_describe(const tri_stream_t *stream, int error, char *cause, size_t size)
 {
     const tri_keepalive_t *keepalive = tri_stream_keepalive(stream);
     const size_t timeout = stream->context->module->component->settings.peer_timeout_ms;
     char address[64];
 
     tri_ip_format(&keepalive->address.ip, address, sizeof(address));
-    if (ECONNREFUSED == keepalive->error) {
+    if (ECONNREFUSED == error) {
         snprintf(cause, size,
                  "its process has ended or has lost the device, for %s refuses TCP port %u",
                  address, keepalive->address.port);
@@ -288,7 +286,7 @@ static void describe_silence(const tri_stream_t *stream, char *cause, size_t siz
                  "answer within btl_*_peer_timeout, %zu ms (%s)" TRI_REMEDY
                  "check that host and the network; behind a firewall, " TRI_OPEN_PORTS,
                  keepalive->address.port, address, timeout,
-                 strerror(0 != keepalive->error ? keepalive->error : ETIMEDOUT));
+                 strerror(0 != error ? error : ETIMEDOUT));
     }
 }
 
@@ -307,7 +305,7 @@ static void fail_silent_peer(tri_stream_t *stream)
 {
     char cause[TRI_MESSAGE_TEXT_MAX / 2];
 
-    describe_silence(stream, cause, sizeof(cause));
+    tri_detector_describe(stream, tri_stream_keepalive(stream)->error, cause, sizeof(cause));
     abandon_lane(stream, cause);
 }
 
@@ -345,8 +343,15 @@ static void probe_or_fail(tri_stream_t *stream, const tick_t *tick)
 {
     tri_keepalive_t *keepalive = tri_stream_keepalive(stream);
     const bool has_ended = keepalive->is_reachable && keepalive->refusals >= TRI_REFUSALS_TO_FAIL;
+    tri_recovery_t *recovery = tri_set_of(stream)->recovery;
+    const bool is_judged_by_rail = NULL != recovery && tri_recovery_trusts_probes(recovery);
 
-    if (!has_ended && keepalive->unanswered < SILENCE_TO_FAIL) {
+    if (is_judged_by_rail && !has_ended && keepalive->unanswered > 0) {
+        tri_stall_suspect(recovery);
+    }
+    if (!has_ended
+        && keepalive->unanswered
+               < (is_judged_by_rail ? SILENCE_OF_PORT_TO_FAIL : SILENCE_TO_FAIL)) {
         request_probe(stream);
     } else if (!keepalive->is_reachable) {
         handle_unreachable_keepalive(stream);
@@ -357,8 +362,32 @@ static void probe_or_fail(tri_stream_t *stream, const tick_t *tick)
     } else if (has_ended && !tick->has_unattributed_error && may_have_finalized(stream)) {
         note_peer_alive(keepalive);
         keepalive->probed = sent_on_both_lanes(stream);
+        /* Otherwise it would be asked for its status for ever. */
+        if (NULL != recovery) {
+            tri_stream_fail_silently(stream, "its process has ended");
+        }
     } else {
         fail_silent_peer(stream);
+    }
+}
+
+void tri_detector_check_for_end(tri_stream_t *stream, const char *cause)
+{
+    tri_keepalive_t *keepalive = tri_stream_keepalive(stream);
+
+    if (0 == keepalive->address.port) {
+        return;
+    }
+    if (keepalive->refusals < TRI_REFUSALS_TO_FAIL) {
+        request_probe(stream);
+        return;
+    }
+    /* The end is so recent that the report must still wait for the launcher. */
+    keepalive->refusals = 0;
+    if (may_have_finalized(stream)) {
+        tri_stream_fail_silently(stream, cause);
+    } else {
+        tri_stream_fail(stream, "%s", cause);
     }
 }
 
@@ -388,6 +417,13 @@ static void check_peer(tri_stream_t *stream, tick_t *tick)
     tri_keepalive_t *keepalive = tri_stream_keepalive(stream);
     const uint32_t activity = activity_of(stream) + activity_of(stream->other_lane);
 
+    /* The carrier's keepalive watches the peer of a stream that is relayed. */
+    if (tri_recovery_is_relayed(tri_set_of(stream)->recovery)) {
+        keepalive->quiet = 0;
+        keepalive->unanswered = 0;
+        keepalive->error = 0;
+        return;
+    }
     if (keepalive->is_reachable && activity != keepalive->activity) {
         note_peer_alive(keepalive);
     } else {
@@ -485,7 +521,8 @@ void tri_worker_suspect(tri_worker_t *worker, const char *format, ...)
     tri_detector_t *detector = &worker->context->detector;
     va_list arguments;
 
-    if (NULL != detector->unattributed_error) {
+    /* Whichever stream has lost it will find out, and send it again. */
+    if (NULL != detector->unattributed_error || worker->context->module->resumes) {
         return;
     }
     va_start(arguments, format);
@@ -499,21 +536,21 @@ void tri_worker_suspect(tri_worker_t *worker, const char *format, ...)
     }
 }
 
-void tri_detector_run(tri_context_t *context)
+void tri_detector_collect(tri_context_t *context)
+{
+    advance_probes(&context->detector);
+}
+
+void tri_detector_run(tri_context_t *context, uint64_t now_ns)
 {
     tri_detector_t *detector = &context->detector;
 
     if (0 == detector->period) {
         return;
     }
-    const uint64_t now = coarse_now_ns();
-    if (now == detector->last_look) {
-        return;
-    }
-    detector->last_look = now;
     advance_probes(detector);
 
-    const uint64_t periods = (now - detector->last_tick) / detector->period;
+    const uint64_t periods = (now_ns - detector->last_tick) / detector->period;
     if (0 == periods) {
         return;
     }

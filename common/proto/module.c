@@ -3,7 +3,7 @@
 #include <errno.h>
 
 #include "opal/mca/btl/base/base.h"
-#include "stream.h"
+#include "send.h"
 
 /* Each beats the host's btl/tcp (100) and yields to its btl/sm (65536). */
 static const struct {
@@ -69,6 +69,26 @@ static void set_message_limits(tri_module_t *module, const tri_settings_t *setti
     module->batch_limit = tri_min(settings->coalesce_limit, caps->batch_size / 2);
     module->hold_limit = caps->packets_are_cheap ? 0 : module->batch_limit;
     module->handover_window = tri_wire_align_down(settings->handover_window);
+}
+
+/* A put in a library's hidden TCP connection cannot be fenced, and an atomic there is the target's
+ * work anyway. So both go over messages. A get writes only where its origin has posted it. */
+static void set_recovery(tri_module_t *module, const tri_settings_t *settings)
+{
+    tri_caps_t *caps = &module->caps;
+
+    tri_assert(!caps->can_resume || !caps->needs_registered_buffers);
+    module->resumes = caps->can_resume && settings->failover && 0 != settings->peer_timeout_ms;
+    module->device->resumes = module->resumes;
+    if (module->resumes && caps->hides_connections) {
+        caps->can_put = false;
+        caps->atomics64 = 0;
+    }
+    if (caps->buffers_sends) {
+        module->flow_limit = module->handover_window + TRI_FLOW_WINDOW;
+    } else {
+        module->flow_limit = module->resumes ? TRI_RESEND_LIMIT : SIZE_MAX;
+    }
 }
 
 static void set_rma_limits(tri_module_t *module, const tri_settings_t *settings)
@@ -173,6 +193,7 @@ tri_module_t *tri_module_create(tri_component_t *component, tri_device_t *device
     OBJ_CONSTRUCT(&module->lock, opal_mutex_t);
     set_ranking(module, &component->settings);
     set_message_limits(module, &component->settings);
+    set_recovery(module, &component->settings);
     set_rma_limits(module, &component->settings);
     set_atomics(module, &component->settings);
     set_context_limit(module);

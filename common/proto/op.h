@@ -10,9 +10,10 @@ typedef struct tri_stream tri_stream_t; /* numbered packets to a peer, for one c
 typedef struct tri_op tri_op_t;         /* a record, batch, put, get or atomic */
 
 typedef enum tri_op_kind {
-    TRI_OP_RECORD,   /* one record: an upper layer's message, or one of the core's own */
-    TRI_OP_BATCH,    /* copies of several records, whose originals complete with it */
-    TRI_OP_BUFFERED, /* copies of records whose originals have completed; see buffer.c */
+    TRI_OP_RECORD,      /* one record: an upper layer's message, or one of the core's own */
+    TRI_OP_BATCH,       /* copies of several records, whose originals complete with it */
+    TRI_OP_BUFFERED,    /* copies of records whose originals have completed; see buffer.c */
+    TRI_OP_PACKET_COPY, /* see resend.h */
     TRI_OP_PUT,
     TRI_OP_GET,
     TRI_OP_ATOMIC,

@@ -149,7 +149,7 @@ static tri_status_t ensure_route(tri_component_t *asking, tri_name_t name)
         tri_module_t *module = route.component->modules[i];
         const tri_rail_t rail = route.rails[module->device->index];
 
-        if (TRI_REACH_NONE != rail.reach) {
+        if (TRI_REACH_NONE != rail.reach && !rail.is_standby) {
             (void) set_rail(module, name, rail, true);
         }
     }

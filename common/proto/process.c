@@ -7,7 +7,9 @@
 tri_status_t tri_process_retain(tri_process_t *process, tri_runtime_t *runtime)
 {
     if (0 == process->users) {
-        *process = (tri_process_t){.runtime = runtime, .procs.lock = PTHREAD_MUTEX_INITIALIZER};
+        *process = (tri_process_t){.runtime = runtime,
+                                   .procs.lock = PTHREAD_MUTEX_INITIALIZER,
+                                   .watchdog.lock = PTHREAD_MUTEX_INITIALIZER};
     }
     process->users++;
     if (0 != process->token) {
@@ -66,8 +68,8 @@ void tri_process_remove_component(tri_component_t *component)
 
 void tri_process_stop_threads(tri_process_t *process)
 {
-    tri_service_stop(process);
     tri_progress_thread_stop(process);
+    tri_service_stop(process);
 }
 
 static tri_proc_t *create_proc(tri_procs_t *procs, tri_context_t *context, tri_name_t name)

@@ -58,6 +58,16 @@ typedef struct tri_progress_thread {
     opal_event_t *timer;
 } tri_progress_thread_t;
 
+/* The timers with which the service thread watches over contexts; see watchdog.c. */
+typedef struct tri_watchdog {
+    opal_event_t *tick; /* both are NULL without that thread */
+    opal_event_t *hurry;
+    atomic_bool is_ticking;
+    atomic_bool is_hurrying;
+    pthread_mutex_t lock; /* held while it visits them */
+    bool is_stopping;
+} tri_watchdog_t;
+
 /* All of Trident in one process, from the first component's init to the last one's close. An MPI
  * Session may then start it again. It starts zeroed. */
 struct tri_process {
@@ -70,6 +80,7 @@ struct tri_process {
     tri_procs_t procs;
     bool service_has_started;          /* or never will; under tri_setup_lock */
     opal_event_base_t *service_events; /* NULL while there is no service thread */
+    tri_watchdog_t watchdog;
     tri_progress_thread_t progress_thread;
     atomic_bool misses_a_host; /* no component has a path to some rank on another host */
 };
@@ -107,6 +118,8 @@ struct tri_module {
     size_t batch_limit; /* the largest record that may share a packet */
     size_t hold_limit;  /* the largest that may be held back for that */
     size_t handover_window;
+    bool resumes;         /* a copy of the device's */
+    size_t flow_limit;    /* the most that a stream leaves unacked before it waits */
     bool may_prefer_gets; /* even below min_rdma_size */
     atomic_size_t fastboxes;
     atomic_size_t users; /* added peers, streams and windows; without any, polling is rare */

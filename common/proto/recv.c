@@ -3,6 +3,7 @@
 #include "recv.h"
 
 #include "fastbox.h"
+#include "recovery.h"
 
 TRI_INLINE const tri_record_header_t *first_record(const tri_packet_header_t *header)
 {
@@ -47,6 +48,7 @@ static const struct record_handler {
     [TRI_RECORD_SKIP] = {record_is_empty, take_skip},
     [TRI_RECORD_LINK_STOP] = {tri_epoch_stop_is_valid, tri_epoch_take_stop},
     [TRI_RECORD_LINK_DONE] = {record_is_empty, tri_epoch_take_done},
+    [TRI_RECORD_LINK_STATUS] = {tri_status_is_valid, tri_status_take},
 };
 
 TRI_INLINE bool record_is_eager(const tri_record_header_t *record)
@@ -91,6 +93,9 @@ TRI_INLINE bool packet_is_valid(const tri_module_t *module, const tri_packet_hea
             return false;
         }
         left -= tri_wire_align(record->length);
+        if (tri_unlikely(tri_record_is_unnumbered(record->kind))) {
+            return 0 == left && record == first_record(header);
+        }
     }
     return true;
 }
@@ -108,15 +113,10 @@ TRI_INLINE tri_stream_t *find_source(tri_context_t *context, tri_lane_t lane,
     return stream;
 }
 
-/* Packets may overtake each other, so an ack is believed only if it moves forward. */
 TRI_INLINE void note_ack(tri_stream_t *stream, const tri_packet_header_t *header)
 {
-    const uint32_t ack = header->ack & ~(uint32_t) TRI_ACK_REQUEST_MASK;
-
     stream->has_received = true;
-    if (ack - stream->acked - 1 < stream->sent - stream->acked) {
-        tri_stream_take_ack(stream, ack);
-    }
+    tri_stream_note_ack(stream, header->ack & ~(uint32_t) TRI_ACK_REQUEST_MASK);
 }
 
 TRI_INLINE void schedule_ack(tri_stream_t *stream, const tri_packet_header_t *header, size_t length)
@@ -219,7 +219,7 @@ void tri_deferred_destroy(tri_deferred_t *deferred)
 
 static TRI_NOINLINE void handle_or_defer(tri_stream_t *stream, const tri_record_header_t *record)
 {
-    if (TRI_CALLER_SERVICE != stream->context->caller) {
+    if (TRI_CALLER_SERVICE != stream->context->caller || TRI_RECORD_LINK_STATUS == record->kind) {
         handlers[record->kind].handle(stream, record);
         return;
     }
@@ -263,7 +263,9 @@ TRI_INLINE tri_stream_t *check_packet(tri_context_t *context, tri_lane_t lane,
                                       bool is_simple)
 {
     if (tri_unlikely(length < sizeof(*header) || header->token != context->token)) {
-        context->counters.packets_dropped++;
+        if (length < sizeof(*header) || !tri_relay_take_packet(context, header, length)) {
+            context->counters.packets_dropped++;
+        }
         return NULL;
     }
     tri_stream_t *stream = find_source(context, lane, header, length);
@@ -299,6 +301,9 @@ TRI_INLINE void accept_packet(tri_context_t *context, tri_lane_t lane,
     note_ack(stream, header);
     if (tri_unlikely(sizeof(*header) == length)) {
         tri_reorder_take_credit(stream, header->credit);
+    } else if (!is_simple && tri_unlikely(tri_record_is_unnumbered(first_record(header)->kind))) {
+        handle_or_defer(stream, first_record(header));
+        return;
     } else if (tri_likely(tri_sequence_accept(stream, header->sequence, (uint32_t) length))) {
         schedule_ack(stream, header, length);
     } else {

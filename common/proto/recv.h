@@ -42,6 +42,9 @@ bool tri_epoch_stop_is_valid(const tri_module_t *module, const tri_record_header
 void tri_epoch_take_stop(tri_stream_t *source, const tri_record_header_t *record);
 void tri_epoch_take_done(tri_stream_t *source, const tri_record_header_t *record);
 
+bool tri_status_is_valid(const tri_module_t *module, const tri_record_header_t *record);
+void tri_status_take(tri_stream_t *source, const tri_record_header_t *record);
+
 void tri_close_take_disconnect(tri_stream_t *source, const tri_record_header_t *record);
 
 bool tri_rma_am_record_is_valid(const tri_module_t *module, const tri_record_header_t *record);

@@ -6,7 +6,7 @@
  * has been answered. The streams are then freed, which the peer need not know of: a small record
  * keeps their numbers, so they can be made again for a late packet or a proc that is added again.
  */
-#include "send.h"
+#include "recovery.h"
 
 enum { BOTH_LANES = 1 << TRI_LANE_MESSAGES | 1 << TRI_LANE_BULK };
 
@@ -18,6 +18,7 @@ typedef struct released_set {
     uint8_t state;
     tri_epoch_t epoch;
     bool is_wired_up;
+    bool is_evicted;
     bool has_silent_failure;
 } released_set_t;
 
@@ -70,6 +71,7 @@ static tri_status_t save_set(tri_stream_set_t *set)
     *released = (released_set_t){.state = messages->state,
                                  .epoch = set->epoch,
                                  .is_wired_up = set->is_wired_up,
+                                 .is_evicted = set->is_evicted,
                                  .has_silent_failure = set->has_silent_failure};
     if (TRI_STREAM_CLOSED != messages->state) {
         released->proc = tri_proc_retain(context, set->node.key);
@@ -121,6 +123,7 @@ tri_status_t tri_set_restore(tri_stream_set_t *set)
     }
     set->epoch = released->epoch;
     set->is_dormant = true;
+    set->is_evicted = released->is_evicted;
     set->has_silent_failure = released->has_silent_failure;
     tri_map_remove(&context->released_sets, node);
     free_released_set(node, context);
@@ -206,7 +209,7 @@ static bool fits_a_record(tri_stream_set_t *set)
             return false;
         }
     }
-    return !set->has_drain;
+    return !set->has_drain && TRI_PLACE_NONE == set->place;
 }
 
 bool tri_set_review(tri_stream_set_t *set)
@@ -214,19 +217,25 @@ bool tri_set_review(tri_stream_set_t *set)
     tri_stream_t *messages = &set->messages;
     const tri_context_t *context = messages->context;
 
+    messages->needs_review = false;
+    if (!context->polling && TRI_STREAM_RECOVERING == messages->state) {
+        tri_recovery_advance(set->recovery);
+        return false;
+    }
     if (context->polling || TRI_CALLER_SERVICE == context->caller) {
         tri_set_request_review(set);
         return false;
     }
-    messages->needs_review = false;
     if (!tri_stream_has_ended(messages)) {
         tri_epoch_advance(set);
     }
     if (context->module->component->is_closing) {
         return false;
     }
-    /* The upper layer may still hold a live or failed proc, and then its streams stay. */
+    /* The upper layer may still hold a live or failed proc. Its streams then stay, unless evicted.
+     */
     const bool is_wanted = TRI_STREAM_CLOSED != messages->state
+                           && !(set->is_evicted && set->is_dormant)
                            && tri_peer_is_added(messages->peer);
     if (tri_stream_has_ended(messages) && !set->is_dormant && !is_wanted) {
         destroy_last_links(set);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Starting a put, get or atomic. */
 #include "rma.h"
+#include "recovery.h"
 
 /* osc/rdma releases locks and ends epochs with these, and returns to the user without waiting. */
 static bool is_nonfetching_atomic(const tri_rma_args_t *args)
@@ -52,7 +53,8 @@ static bool transport_can_carry(const tri_stream_t *stream, const tri_rma_args_t
     const tri_module_t *module = stream->context->module;
     const tri_caps_t *caps = &module->caps;
 
-    if (!args->target.has_rkey || TRI_REACH_ALL != tri_peer_rail(stream->peer).reach) {
+    if (!args->target.has_rkey || TRI_REACH_ALL != tri_peer_rail(stream->peer).reach
+        || tri_recovery_is_relayed(tri_set_of(stream)->recovery)) {
         return false;
     }
     if (TRI_OP_ATOMIC == args->kind) {
@@ -151,6 +153,18 @@ int tri_rma_start(tri_context_t *context, tri_peer_t *peer, const tri_rma_args_t
         count_rma(&context->counters, args, !native);
     }
     return OPAL_SUCCESS;
+}
+
+void tri_rma_restart_over_messages(tri_rma_t *rma)
+{
+    tri_stream_t *messages = tri_stream_messages(rma->op.stream);
+
+    if (NULL != rma->unflushed) {
+        rma->op.stream->window_ops--;
+        messages->window_ops++;
+    }
+    rma->op.stream = messages;
+    tri_rma_am_start(rma, false);
 }
 
 int tri_rma_submit(tri_peer_t *peer, const tri_rma_args_t *args)

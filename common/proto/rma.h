@@ -27,6 +27,9 @@ int tri_rma_submit(tri_peer_t *peer, const tri_rma_args_t *args);
 /* Has a module's device perform an atomic on our own memory. Hold no lock. */
 int tri_rma_loop_back(tri_module_t *module, const tri_rma_args_t *args, const uint8_t *rkey);
 
+/* Carries an operation over messages after all. It must be in no backlog. */
+void tri_rma_restart_over_messages(tri_rma_t *rma);
+
 TRI_INLINE void tri_rma_release(tri_rma_t *rma)
 {
     if (NULL != rma->unflushed) {

@@ -84,8 +84,11 @@ static tri_stream_t *issue_chunk(tri_rma_t *rma)
 bool tri_rma_am_can_get_by_put(const tri_stream_t *stream)
 {
     const tri_caps_t *caps = &stream->context->module->caps;
-    return caps->can_put && caps->rma_needs_no_keys
-           && TRI_REACH_ALL == tri_peer_rail(stream->peer).reach;
+    const tri_rail_t rail = tri_peer_rail(stream->peer);
+
+    /* A peer that resumes has no put there. */
+    return caps->can_put && caps->rma_needs_no_keys && TRI_REACH_ALL == rail.reach
+           && !(rail.remote_resumes && caps->hides_connections);
 }
 
 static tri_stream_t *issue_get_by_put(tri_rma_t *rma)

@@ -47,11 +47,12 @@ static TRI_NOINLINE tri_op_t *pack(tri_op_t *op, opal_convertor_t *convertor, si
     return op;
 }
 
-/* Buffered sends have completed already, so they promise no further completion. */
+/* Buffered sends have completed already, so they promise no further completion. Nor do copies. */
 static bool has_long_backlog(const tri_stream_t *stream)
 {
     return NULL != stream && stream->backlog_bytes >= TRI_FLOW_WINDOW
-           && TRI_OP_BUFFERED != stream->backlog.tail->kind;
+           && TRI_OP_BUFFERED != stream->backlog.tail->kind
+           && TRI_OP_PACKET_COPY != stream->backlog.tail->kind;
 }
 
 /* ob1 prepares the fragments of a large message until it is refused, and resumes at a completion.
@@ -266,35 +267,43 @@ TRI_INLINE bool try_fastbox(tri_context_t *context, tri_stream_t *stream, bool h
     return true;
 }
 
+typedef struct small_packet {
+    tri_packet_header_t header;
+    tri_record_header_t record;
+    char body[];
+} small_packet_t;
+
+/* The packet is built in the resend buffer if there is one, and so is never copied. */
 TRI_INLINE bool try_inject(tri_stream_t *stream, bool has_threads, const message_t *message,
                            mca_btl_base_tag_t tag)
 {
-    struct {
-        tri_packet_header_t header;
-        tri_record_header_t record;
-        char body[TRI_INJECT_MAX - TRI_PACKET_OVERHEAD];
-    } packet;
+    _Alignas(small_packet_t) char on_stack[TRI_INJECT_MAX];
+    const bool resumes = stream->context->module->resumes;
     const size_t size = message->size;
-    const size_t record_length = sizeof(packet.record) + tri_wire_align(size);
+    const size_t length = TRI_PACKET_OVERHEAD + tri_wire_align(size);
     const uint32_t count = tri_message_is_numbered(tag, size) ? tri_positions_of(size) : 0;
+    small_packet_t *packet = resumes ? tri_resend_reserve(stream, length) : on_stack;
     uint32_t position = 0;
 
-    if (count > 0
-        && !tri_reorder_try_take(tri_set_of(stream)->proc, count, has_threads, &position)) {
+    if (tri_unlikely(NULL == packet)
+        || (count > 0
+            && !tri_reorder_try_take(tri_set_of(stream)->proc, count, has_threads, &position))) {
         return false;
     }
-    packet.record = (tri_record_header_t){(uint32_t) size, TRI_RECORD_MESSAGE, tag,
-                                          (uint16_t) position};
-    tri_clear_padding(packet.body, size);
-    copy_message(packet.body, message);
-    if (TRI_OK
-        != tri_packet_inject(stream, &packet.header, sizeof(packet.header) + record_length)) {
+    packet->record = (tri_record_header_t){(uint32_t) size, TRI_RECORD_MESSAGE, tag,
+                                           (uint16_t) position};
+    tri_clear_padding(packet->body, size);
+    copy_message(packet->body, message);
+    if (TRI_OK != tri_packet_inject(stream, &packet->header, length)) {
         if (count > 0) {
             tri_reorder_skip(stream, position, count);
         }
         return false;
     }
-    after_inject(stream, may_hold(stream->context->module, tag, record_length));
+    if (resumes) {
+        tri_resend_commit(stream, length);
+    }
+    after_inject(stream, may_hold(stream->context->module, tag, length - sizeof(packet->header)));
     return true;
 }
 

@@ -3,7 +3,7 @@
 #ifndef TRI_SEND_H
 #define TRI_SEND_H
 
-#include "stream.h"
+#include "resend.h"
 
 /* ---- Packets ---- */
 
@@ -145,9 +145,22 @@ TRI_INLINE tri_status_t tri_packet_inject(tri_stream_t *stream, tri_packet_heade
 TRI_INLINE tri_status_t tri_op_inject(tri_stream_t *stream, tri_op_t *op)
 {
     const size_t used = op->segments[0].seg_len;
+    const size_t length = tri_op_packet_length(op);
+    void *kept = NULL;
 
+    if (stream->context->module->resumes) {
+        kept = tri_resend_reserve(stream, length);
+        if (tri_unlikely(NULL == kept)) {
+            return TRI_AGAIN;
+        }
+    }
     memset((char *) op->segments[0].seg_addr.pval + used, 0, tri_wire_align(used) - used);
-    return tri_packet_inject(stream, tri_op_packet(op), tri_op_packet_length(op));
+    const tri_status_t status = tri_packet_inject(stream, tri_op_packet(op), length);
+    if (NULL != kept && tri_likely(TRI_OK == status)) {
+        memcpy(kept, tri_op_packet(op), length);
+        tri_resend_commit(stream, length);
+    }
+    return status;
 }
 
 /*
@@ -249,6 +262,9 @@ void tri_buffer_backlog(tri_stream_t *stream);
  * library has to buffer for one peer. */
 #define TRI_FLOW_WINDOW TRI_MIB
 
+/* Where the library buffers nothing, the most that a stream keeps for sending again. */
+#define TRI_RESEND_LIMIT (4 * TRI_MIB)
+
 typedef enum tri_flush {
     TRI_FLUSH_URGENT, /* leave the acks that nobody waits for: a reply may carry them */
     TRI_FLUSH_ALL,
@@ -273,6 +289,23 @@ bool tri_backlog_clear(tri_stream_t *stream);
 /* Posts one of the core's records ahead of the backlog, with a completion. */
 tri_status_t tri_backlog_post_ahead(tri_stream_t *stream, tri_record_kind_t kind, uint8_t tag,
                                     const void *body, size_t size);
+
+tri_op_t *tri_backlog_take_head(tri_stream_t *stream);
+
+/* Moves the operations of which `is_taken` holds out of the backlog, in order. */
+tri_queue_t tri_backlog_take_all(tri_stream_t *stream, bool (*is_taken)(const tri_op_t *op));
+
+/* Packet copies go ahead of the stream's new work, and do not wait for acks. The first puts them at
+ * the very front, and the second behind those that are there. Progress posts them. */
+void tri_backlog_prepend(tri_stream_t *stream, tri_queue_t copies);
+void tri_backlog_insert_copy(tri_stream_t *stream, tri_op_t *copy);
+void tri_backlog_drop_copies(tri_stream_t *stream);
+
+TRI_INLINE bool tri_backlog_has_copies(const tri_stream_t *stream)
+{
+    return !tri_queue_is_empty(&stream->backlog)
+           && TRI_OP_PACKET_COPY == stream->backlog.head->kind;
+}
 
 /* Takes back the only operation in the backlog. */
 tri_op_t *tri_backlog_withdraw(tri_stream_t *stream);
@@ -301,6 +334,18 @@ TRI_INLINE void tri_stream_take_ack(tri_stream_t *stream, uint32_t ack)
         tri_stream_update_max_inject(stream);
     }
 }
+
+/* Packets may overtake each other, so an ack is believed only if it moves forward. */
+TRI_INLINE void tri_stream_note_ack(tri_stream_t *stream, uint32_t ack)
+{
+    if (ack - stream->acked - 1 < stream->sent - stream->acked) {
+        tri_stream_take_ack(stream, ack);
+    }
+}
+
+/* Fills in a bare header, and accounts for the outcome of posting it. */
+void tri_ack_set_header(const tri_stream_t *stream, tri_packet_header_t *header);
+tri_status_t tri_ack_posted(tri_stream_t *stream, tri_status_t status);
 
 /* The peer is waiting to hear what we have received. */
 TRI_INLINE bool tri_stream_owes_ack(const tri_stream_t *stream)

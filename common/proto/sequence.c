@@ -99,8 +99,8 @@ static void close_first_gap(tri_stream_t *stream, early_t *early)
 /* Drops a packet that starts within what has been received, which ends at `end`. */
 static bool drop_duplicate(tri_stream_t *stream, range_t packet, uint32_t end)
 {
-    stream->context->counters.packets_dropped++;
     if (tri_offset_after(packet.end, end)) {
+        stream->context->counters.packets_dropped++;
         tri_stream_fail(stream, "it sent a packet that overlaps another");
     }
     return false;

@@ -70,6 +70,7 @@ void tri_service_start(tri_process_t *process)
         if (NULL != process->service_events) {
             (void) event_base_once(process->service_events, -1, OPAL_EV_TIMEOUT, prepare_thread,
                                    NULL, NULL);
+            tri_watchdog_open(process);
         }
     }
     tri_setup_unlock();
@@ -93,6 +94,7 @@ void tri_service_stop(tri_process_t *process)
     if (NULL == process->service_events) {
         return;
     }
+    tri_watchdog_stop(process);
     TRI_FOR_EACH_COMPONENT (component, process) {
         for (size_t i = 0; i < component->module_count; i++) {
             TRI_FOR_EACH_CONTEXT (context, component->modules[i]) {
@@ -100,6 +102,7 @@ void tri_service_stop(tri_process_t *process)
             }
         }
     }
+    tri_watchdog_close(process);
     tri_event_thread_release(TRI_SERVICE_THREAD_NAME, process->service_events);
     process->service_events = NULL;
 }
@@ -222,7 +225,7 @@ void tri_service_postpone(tri_context_t *context)
 }
 
 /* Returns whether anything moved. */
-static bool post_and_poll(tri_context_t *context)
+static bool post_and_poll(tri_context_t *context, bool needs_work)
 {
     const tri_component_t *component = context->module->component;
     const uint64_t packets = context->counters.packets_sent;
@@ -235,8 +238,9 @@ static bool post_and_poll(tri_context_t *context)
         tri_worker_wake(context->worker);
         return packets != context->counters.packets_sent;
     }
-    for (int poll = 0;
-         poll < POLLS_PER_RUN && has_work(context) && tri_context_may_defer_more(context); poll++) {
+    for (int poll = 0; poll < POLLS_PER_RUN && (!needs_work || has_work(context))
+                       && tri_context_may_defer_more(context);
+         poll++) {
         const int found = tri_context_poll(context);
 
         if (0 == found) {
@@ -247,13 +251,16 @@ static bool post_and_poll(tri_context_t *context)
     return events > 0 || packets != context->counters.packets_sent;
 }
 
+bool tri_service_poll(tri_context_t *context)
+{
+    return post_and_poll(context, false);
+}
+
 static void serve_context(tri_context_t *context)
 {
     tri_service_t *service = &context->service;
 
-    context->caller = TRI_CALLER_SERVICE;
-    const bool has_moved = post_and_poll(context);
-    context->caller = TRI_CALLER_MPI;
+    const bool has_moved = post_and_poll(context, true);
 
     if (!has_work(context)) {
         atomic_store_explicit(&service->state, TRI_SERVICE_IDLE, memory_order_relaxed);
@@ -268,7 +275,7 @@ static void serve_context(tri_context_t *context)
     set_deadline(service, tri_now_ns() + service->pause_ns);
 }
 
-static bool try_serve(tri_context_t *context)
+bool tri_service_try(tri_context_t *context, void (*work)(tri_context_t *context))
 {
     if (!tri_bias_try_lock_service(&context->bias, &context->lock)) {
         return false;
@@ -277,7 +284,9 @@ static bool try_serve(tri_context_t *context)
     /* A poll drops the lock while it hands a message up, and is still inside its library. */
     const bool is_free = !context->polling;
     if (is_free) {
-        serve_context(context);
+        context->caller = TRI_CALLER_SERVICE;
+        work(context);
+        context->caller = TRI_CALLER_MPI;
     }
     tri_context_note_unlocking(context);
     tri_bias_unlock_service(&context->bias, &context->lock);
@@ -289,7 +298,8 @@ void tri_service_run(tri_context_t *context)
     const tri_service_t *service = &context->service;
     const uint64_t now = tri_now_ns();
 
-    if (TRI_SERVICE_IDLE != atomic_load(&service->state) && !try_serve(context)) {
+    if (TRI_SERVICE_IDLE != atomic_load(&service->state)
+        && !tri_service_try(context, serve_context)) {
         set_timer(service, now + RETRY_NS);
         return;
     }

@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The life of a stream, and what its link reports. */
+#include <errno.h>
+
 #include "fastbox.h"
+#include "recovery.h"
 #include "rma.h"
 
 /* The most packets that tri_link_waiting_packets counts one by one. */
@@ -50,8 +53,9 @@ tri_stream_t *tri_stream_on_lane(tri_stream_t *stream, tri_lane_t lane)
                                         stream_size(context->module, lane));
     if (NULL != bulk) {
         init_stream(bulk, stream->peer, context, lane);
-        /* No link is made for a peer whose links have been released for good. */
-        if (tri_set_of(stream)->is_dormant && tri_stream_has_ended(stream)) {
+        /* No link is made during a recovery, or once the links have been released for good. */
+        if (TRI_STREAM_RECOVERING == stream->state
+            || (tri_set_of(stream)->is_dormant && tri_stream_has_ended(stream))) {
             bulk->state = stream->state;
         }
         bulk->other_lane = stream;
@@ -131,6 +135,7 @@ void tri_set_free(tri_stream_set_t *set)
     tri_stream_t *messages = &set->messages;
     tri_context_t *context = messages->context;
 
+    tri_recovery_destroy(set);
     TRI_FOR_EACH_LANE (stream, set) {
         forget_stream(stream);
     }
@@ -146,7 +151,7 @@ void tri_set_free(tri_stream_set_t *set)
     tri_arena_give_back(&context->stream_memory[TRI_LANE_MESSAGES], set);
 }
 
-static tri_stream_t *find_or_create(tri_context_t *context, tri_name_t name, tri_lane_t lane)
+tri_stream_t *tri_stream_named(tri_context_t *context, tri_name_t name, tri_lane_t lane)
 {
     tri_stream_t *messages = tri_stream_find(context, name);
 
@@ -159,12 +164,12 @@ static tri_stream_t *find_or_create(tri_context_t *context, tri_name_t name, tri
 
 tri_stream_t *tri_stream_to(tri_peer_t *peer, tri_context_t *context, tri_lane_t lane)
 {
-    return find_or_create(context, tri_peer_name(peer), lane);
+    return tri_stream_named(context, tri_peer_name(peer), lane);
 }
 
 tri_stream_t *tri_stream_to_self(tri_context_t *context)
 {
-    tri_stream_t *stream = find_or_create(context, context->self, TRI_LANE_MESSAGES);
+    tri_stream_t *stream = tri_stream_named(context, context->self, TRI_LANE_MESSAGES);
 
     if (NULL != stream) {
         (void) tri_peer_find_rail(stream->peer);
@@ -177,6 +182,7 @@ static void accept_stream(tri_stream_t *stream)
 {
     if (TRI_STREAM_IDLE == stream->state) {
         tri_stream_set(stream)->is_dormant = false;
+        tri_evict_add_link(tri_stream_set(stream));
         tri_stream_activate(stream);
     }
 }
@@ -184,13 +190,19 @@ static void accept_stream(tri_stream_t *stream)
 tri_stream_t *tri_stream_of_packet(tri_context_t *context, tri_lane_t lane,
                                    const tri_packet_header_t *header, size_t length)
 {
-    tri_stream_t *stream = find_or_create(context, header->source, lane);
+    tri_stream_t *stream = tri_stream_named(context, header->source, lane);
 
-    if (NULL == stream || TRI_STREAM_IDLE != stream->state) {
+    if (NULL == stream) {
+        return NULL;
+    }
+    tri_stream_note_use(stream);
+    if (TRI_STREAM_IDLE != stream->state) {
         return stream;
     }
     /* An ack or a duplicate may be from an earlier epoch, and must not bring the links back. */
-    const bool is_new = length > sizeof(*header)
+    const bool is_new = length >= TRI_PACKET_OVERHEAD
+                        && !tri_record_is_unnumbered(
+                            ((const tri_record_header_t *) (header + 1))->kind)
                         && !tri_offset_after(stream->received, header->sequence);
     if (is_new || !tri_stream_set(stream)->is_dormant) {
         accept_stream(stream);
@@ -223,8 +235,13 @@ void tri_set_disconnect(tri_stream_set_t *set)
 {
     tri_detector_unwatch(&set->messages);
     tri_fastbox_destroy(&set->messages);
+    tri_evict_remove_link(set);
     set->down_lanes = 0;
     set->epoch++;
+    if (NULL != set->recovery && set->is_dormant && !tri_stream_has_ended(&set->messages)) {
+        tri_recovery_close_sockets(set->recovery);
+    }
+    tri_recovery_destroy(set);
     TRI_FOR_EACH_LANE (stream, set) {
         stream->can_ack = false;
         stream->context->module->transport->disconnect(&stream->link);
@@ -248,6 +265,7 @@ static void destroy_set(tri_map_node_t *node, TRI_UNUSED void *argument)
 
     TRI_FOR_EACH_LANE (stream, set) {
         stream->state = TRI_STREAM_CLOSED;
+        tri_backlog_drop_copies(stream);
     }
     tri_set_disconnect(set);
     tri_epoch_free_drain(set);
@@ -272,11 +290,15 @@ void tri_streams_destroy(tri_context_t *context)
 
 void tri_stream_connect_to(tri_stream_t *stream, const tri_rail_address_t *address)
 {
+    const tri_module_t *module = stream->context->module;
+    tri_stream_set_t *set = tri_stream_set(stream);
+    tri_recovery_t *recovery = tri_recovery_of(set);
     const tri_remote_t remote = {.name = tri_peer_name(stream->peer),
                                  .token = address->token,
                                  .address = address->bytes,
                                  .address_length = address->length,
-                                 .has_sent = stream->has_received};
+                                 .has_sent = stream->has_received,
+                                 .failures = NULL != recovery ? recovery->failures : 0};
 
     if (TRI_LANE_MESSAGES == stream->lane) {
         tri_detector_watch(stream, address);
@@ -284,42 +306,79 @@ void tri_stream_connect_to(tri_stream_t *stream, const tri_rail_address_t *addre
         /* The message lane connects too, because the disconnect and flow control travel there. */
         tri_stream_activate(stream->other_lane);
     }
-    tri_stream_set(stream)->is_dormant = false;
+    if (NULL != recovery) {
+        /* A further context has its address from the wireup, and needs the route only later. */
+        (void) tri_recovery_route(recovery);
+    }
+    if (NULL != recovery && module->caps.hides_connections) {
+        recovery->tcp_port = module->transport->tcp_port(address->bytes, address->length);
+    }
+    set->is_dormant = false;
+    tri_evict_add_link(set);
     stream->token = address->token;
-    stream->state = TRI_STREAM_CONNECTING;
-    stream->context->module->transport->connect(&stream->link, &remote);
+    if (TRI_STREAM_RECOVERING != stream->state) {
+        stream->state = TRI_STREAM_CONNECTING;
+    }
+    tri_stream_watch(stream);
+    module->transport->connect(&stream->link, &remote);
+}
+
+static tri_status_t look_up_in_runtime(tri_peer_t *peer, tri_rail_address_t *address)
+{
+    const tri_rail_t rail = tri_peer_find_rail(peer);
+
+    if (TRI_REACH_NONE == rail.reach) {
+        return TRI_FAILED;
+    }
+    return tri_rail_look_up(peer->module->device, tri_peer_name(peer), rail, address);
 }
 
 tri_status_t tri_stream_look_up(const tri_stream_t *stream, tri_rail_address_t *address)
 {
     tri_peer_t *peer = stream->peer;
     tri_module_t *module = peer->module;
+    tri_recovery_t *recovery = tri_recovery_of(tri_stream_set(stream));
+    const tri_kept_route_t *route = NULL != recovery ? tri_recovery_route(recovery) : NULL;
 
-    if (module->component->is_closing) {
-        return TRI_FAILED;
-    }
-    const tri_rail_t rail = tri_peer_find_rail(peer);
-    if (TRI_REACH_NONE == rail.reach
-        || TRI_OK != tri_rail_look_up(module->device, tri_peer_name(peer), rail, address)) {
+    if (NULL != route) {
+        atomic_store(&peer->rail, route->rails[module->device->index]);
+        tri_kept_route_address(route, module->device, address);
+    } else if (module->component->is_closing || TRI_CALLER_SERVICE == stream->context->caller
+               || TRI_OK != look_up_in_runtime(peer, address)) {
         return TRI_FAILED;
     }
     if (!tri_peer_is_self(peer)) {
-        atomic_store(&module->has_connected[rail.same_host], true);
+        atomic_store(&module->has_connected[tri_peer_rail(peer).same_host], true);
     }
     return TRI_OK;
+}
+
+bool tri_stream_has_own_work(const tri_stream_t *stream)
+{
+    for (const tri_op_t *op = stream->backlog.head; NULL != op; op = op->next) {
+        if (TRI_OP_PACKET_COPY != op->kind) {
+            return true;
+        }
+    }
+    return tri_stream_has_blocked(stream);
 }
 
 void tri_stream_connect(tri_stream_t *stream)
 {
     tri_context_t *context = stream->context;
+    const bool is_in_service = TRI_CALLER_SERVICE == context->caller;
     tri_rail_address_t address;
 
     tri_assert_locked(context);
-    tri_assert(TRI_STREAM_IDLE == stream->state && TRI_CALLER_SERVICE != context->caller);
-    if (context->failed) {
+    tri_assert(TRI_STREAM_IDLE == stream->state);
+    /* The service thread has no runtime to ask, so it can connect only by a kept route. */
+    if (is_in_service && !context->module->resumes) {
+        tri_stream_activate(stream);
+    } else if (context->failed) {
         tri_stream_fail(stream, "%s", tri_context_failure(context));
-    } else if (tri_set_has_sent_done(tri_stream_set(stream))) {
-        /* The end of the epoch will activate the stream. */
+    } else if (tri_set_has_sent_done(tri_stream_set(stream))
+               || !tri_evict_admits(tri_stream_set(stream))) {
+        /* The end of the epoch, or of the wait for room, will activate the stream. */
     } else if (0 != context->index) {
         /* A packet can outrun the peer's wireup reply, which will activate the stream. */
         if (NULL != tri_wireup_address(stream)) {
@@ -327,11 +386,15 @@ void tri_stream_connect(tri_stream_t *stream)
         }
     } else if (TRI_OK == tri_stream_look_up(stream, &address)) {
         tri_stream_connect_to(stream, &address);
-    } else if (tri_stream_has_unposted(stream)) {
+    } else if (is_in_service) {
+        tri_stream_activate(stream);
+    } else if (tri_stream_has_own_work(stream)) {
         /* The runtime is gone by the time we close, and a packet can outrun its sender's modex
          * data. So with nothing to send, we only try again at the next packet. */
         tri_stream_fail(stream,
                         "the peer's address is not available, so its process has probably ended");
+    } else {
+        tri_backlog_drop_copies(stream);
     }
 }
 
@@ -382,7 +445,10 @@ static void keep_first_cause(const tri_stream_t *stream, char *cause)
 /* One side has removed the other, so nobody needs the link, and the peer may end as it likes. */
 static bool failure_harms_nothing(tri_stream_set_t *set)
 {
-    return set->has_drain && (tri_set_drain(set)->is_for_removal || tri_set_drain(set)->has_stop)
+    const tri_drain_t *drain = tri_set_drain(set);
+
+    return (set->is_removed || (NULL != drain && (drain->is_for_removal || drain->has_stop)))
+           && (NULL != drain || TRI_STREAM_RECOVERING == set->messages.state)
            && !tri_set_has_work(set);
 }
 
@@ -394,8 +460,8 @@ static void queue_failure_report(tri_stream_t *stream)
     stream->context->counters.connection_failures++;
 }
 
-static void TRI_PRINTF(2, 0)
-    fail_stream(tri_stream_t *stream, const char *format, va_list arguments)
+/* Takes the cause over. It may be NULL. */
+static void fail_stream(tri_stream_t *stream, char *cause, bool is_silent)
 {
     tri_context_t *context = stream->context;
     tri_stream_set_t *set = tri_stream_set(stream);
@@ -406,20 +472,22 @@ static void TRI_PRINTF(2, 0)
     }
     if (tri_stream_has_ended(stream)) {
         stream->can_ack = false;
+        free(cause);
         return;
     }
+    is_silent = is_silent || failure_harms_nothing(set);
     stream->state = TRI_STREAM_FAILED;
     stream->max_inject = 0;
     tri_stream_activate(stream);
-    if (tri_stream_is_in_wireup(stream)) {
+    if (!tri_stream_is_in_wireup(stream)) {
+        atomic_store(&set->proc->state, TRI_PROC_FAILED);
+    }
+    if (tri_stream_is_in_wireup(stream) || context->module->component->is_closing) {
+        free(cause);
         return;
     }
-    atomic_store(&set->proc->state, TRI_PROC_FAILED);
-    if (context->module->component->is_closing) {
-        return;
-    }
-    keep_first_cause(stream, tri_format_cause(format, arguments));
-    if (failure_harms_nothing(set)) {
+    keep_first_cause(stream, cause);
+    if (is_silent) {
         set->has_silent_failure = true;
     } else {
         queue_failure_report(stream);
@@ -431,8 +499,23 @@ void tri_stream_fail(tri_stream_t *stream, const char *format, ...)
     va_list arguments;
 
     va_start(arguments, format);
-    fail_stream(stream, format, arguments);
+    fail_stream(stream, tri_format_cause(format, arguments), false);
     va_end(arguments);
+}
+
+void tri_stream_fail_silently(tri_stream_t *stream, const char *cause)
+{
+    fail_stream(stream, strdup(cause), true);
+}
+
+void tri_stream_fail_atomic(tri_stream_t *stream, const char *cause)
+{
+    tri_stream_fail(
+        stream,
+        "%.*s. An atomic was under way in the device, and cannot be repeated because it "
+        "may have taken effect" TRI_REMEDY
+        "set btl_*_software_atomics to 1, with which atomics survive a broken link",
+        (int) strcspn(cause, TRI_REMEDY), cause);
 }
 
 const char *tri_stream_failure(const tri_stream_t *stream)
@@ -447,7 +530,8 @@ static void abandon_op(tri_stream_t *stream, tri_op_t *op)
     /* A process that has finalized receives nothing more, so it misses no message. */
     const bool is_harmless = TRI_STREAM_CLOSED == stream->state && !tri_op_is_rma(op);
 
-    if (tri_stream_set(stream)->has_silent_failure && !stream->has_new_failure) {
+    if (tri_stream_set(stream)->has_silent_failure && !stream->has_new_failure
+        && TRI_OP_PACKET_COPY != op->kind) {
         queue_failure_report(stream);
     }
     tri_op_finish(stream->context, op, is_harmless ? OPAL_SUCCESS : OPAL_ERR_UNREACH);
@@ -471,41 +555,75 @@ void tri_stream_abandon_work(tri_stream_t *stream)
 tri_link_t *tri_link_accept(tri_worker_t *worker, tri_name_t peer, tri_lane_t lane,
                             tri_epoch_t epoch)
 {
-    tri_stream_t *stream = find_or_create(worker->context, peer, lane);
+    tri_stream_t *stream = tri_stream_named(worker->context, peer, lane);
 
     if (NULL == stream) {
         tri_context_lacks_memory(worker->context, "a new peer");
         return NULL;
     }
-    const tri_stream_set_t *set = tri_stream_set(stream);
-    if (tri_epoch_after(set->epoch, epoch) || (set->is_dormant && tri_stream_has_ended(stream))) {
+    tri_stream_set_t *set = tri_stream_set(stream);
+    if (tri_epoch_after(set->epoch, epoch)
+        || (tri_stream_has_ended(stream) && (set->is_dormant || epoch != set->epoch))) {
         return NULL;
     }
+    /* After our done, the peer may be first to reach the next epoch. */
     if (epoch == set->epoch) {
         accept_stream(stream);
+    } else if (!tri_set_has_sent_done(set) || epoch != (tri_epoch_t) (set->epoch + 1)) {
+        (void) tri_recovery_follow(set, epoch);
+    }
+    if (TRI_STREAM_RECOVERING == set->messages.state) {
+        set->recovery->peer_is_connecting = true;
+        tri_set_request_review(set);
     }
     return &stream->link;
+}
+
+static void count_connection(tri_stream_t *stream)
+{
+    tri_stream_set_t *set = tri_stream_set(stream);
+    tri_counters_t *counters = &stream->context->counters;
+
+    counters->connections++;
+    if (TRI_LANE_MESSAGES != stream->lane) {
+        return;
+    }
+    if (set->is_evicted || (NULL != set->recovery && set->recovery->was_up)) {
+        counters->reconnections++;
+    }
+    set->is_evicted = false;
+    if (NULL != set->recovery) {
+        set->recovery->was_up = true;
+    }
 }
 
 void tri_link_up(tri_link_t *link)
 {
     tri_stream_t *stream = tri_stream_of(link);
+    tri_stream_set_t *set = tri_stream_set(stream);
 
     if (TRI_STREAM_CONNECTING == stream->state) {
-        const tri_drain_t *drain = tri_set_drain(tri_stream_set(stream));
+        const tri_drain_t *drain = tri_set_drain(set);
 
         stream->state = NULL != drain && drain->sent_stop ? TRI_STREAM_DRAINING : TRI_STREAM_READY;
-        if (tri_stream_set(stream)->wants_new_epoch) {
-            tri_set_request_review(tri_stream_set(stream));
+    } else if (TRI_STREAM_RECOVERING == stream->state && TRI_LANE_MESSAGES == stream->lane
+               && TRI_LINKS_CONNECTING == set->recovery->stage) {
+        tri_recovery_resume(set->recovery);
+    } else {
+        /* The peer's disconnect may have come first, and the peer then waits for the ack. */
+        if (TRI_STREAM_CLOSED == stream->state && stream->received != stream->ack_sent
+            && (NULL == set->recovery || TRI_LINKS_IN_USE == set->recovery->stage)) {
+            stream->can_ack = true;
+            tri_stream_activate(stream);
         }
-        stream->context->counters.connections++;
-        tri_stream_activate(stream);
-        tri_stream_log(stream);
-    } else if (TRI_STREAM_CLOSED == stream->state && stream->received != stream->ack_sent) {
-        /* The peer's disconnect came first, and the peer waits for the ack. */
-        stream->can_ack = true;
-        tri_stream_activate(stream);
+        return;
     }
+    if (set->wants_new_epoch) {
+        tri_set_request_review(set);
+    }
+    count_connection(stream);
+    tri_stream_activate(stream);
+    tri_stream_log(stream);
 }
 
 /* Returns whether that is expected, because the peer has been told that it may destroy its link. */
@@ -528,8 +646,71 @@ void tri_link_failed(tri_link_t *link, const char *format, ...)
         return;
     }
     va_start(arguments, format);
-    fail_stream(tri_stream_of(link), format, arguments);
+    fail_stream(tri_stream_of(link), tri_format_cause(format, arguments), false);
     va_end(arguments);
+}
+
+static bool recovers(tri_stream_t *stream, const char *cause)
+{
+    return !tri_stream_has_ended(stream) && tri_recovery_begin(tri_stream_set(stream), cause);
+}
+
+/* Our link to ourselves carries nothing but the device's atomics. */
+static void recover_or_fail(tri_stream_t *stream, const char *cause)
+{
+    if (stream->context->module->resumes && tri_peer_is_self(stream->peer)) {
+        tri_stream_fail_atomic(stream, cause);
+    } else if (!recovers(stream, cause)) {
+        tri_stream_fail(stream, "%s", cause);
+    }
+}
+
+void tri_link_broken(tri_link_t *link, const char *format, ...)
+{
+    char cause[TRI_MESSAGE_TEXT_MAX];
+    va_list arguments;
+
+    if (note_link_down(tri_stream_of(link))) {
+        return;
+    }
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof(cause), format, arguments);
+    va_end(arguments);
+    recover_or_fail(tri_stream_of(link), cause);
+}
+
+void tri_link_lacks_room(tri_link_t *link, const char *cause)
+{
+    tri_stream_t *stream = tri_stream_of(link);
+
+    if (stream->context->module->resumes && !tri_peer_is_self(stream->peer)
+        && tri_evict_make_room(tri_stream_set(stream))) {
+        tri_link_broken(link, "%s", cause);
+    } else {
+        tri_link_failed(link, "%s", cause);
+    }
+}
+
+bool tri_error_is_of_path(int error)
+{
+    switch (error) {
+    case ECANCELED:
+    case ECONNABORTED:
+    case ECONNREFUSED:
+    case ECONNRESET:
+    case EHOSTDOWN:
+    case EHOSTUNREACH:
+    case ENETDOWN:
+    case ENETRESET:
+    case ENETUNREACH:
+    case ENOTCONN:
+    case EPIPE:
+    case ESHUTDOWN:
+    case ETIMEDOUT:
+        return true;
+    default:
+        return false;
+    }
 }
 
 void tri_link_lost_packets(tri_link_t *link, const char *cause)
@@ -540,15 +721,15 @@ void tri_link_lost_packets(tri_link_t *link, const char *cause)
     const bool may_have_finalized = !stream->has_received
                                     && TRI_DEVICE_TCP == stream->context->module->caps.device_type;
 
-    if (tri_set_has_sent_done(tri_stream_set(stream))) {
+    if (tri_set_has_sent_done(tri_stream_set(stream)) || stream->sent == stream->acked) {
         return;
     }
-    if (stream->sent != stream->acked && !may_have_finalized) {
+    if (!recovers(stream, cause) && !may_have_finalized) {
         tri_stream_fail(stream, "%s", cause);
     }
 }
 
-/* That is a failure only if work is under way. */
+/* That matters only if work is under way. Otherwise the next post finds it out. */
 void tri_link_closed(tri_link_t *link, const char *cause)
 {
     tri_stream_t *stream = tri_stream_of(link);
@@ -559,7 +740,9 @@ void tri_link_closed(tri_link_t *link, const char *cause)
     if (TRI_STREAM_READY != stream->state || stream->posted > 0 || tri_stream_has_unposted(stream)
         || NULL != stream->last_unacked || tri_rma_am_is_in_flight(stream)
         || stream->context->module->component->is_closing) {
-        tri_stream_fail(stream, "%s", cause);
+        recover_or_fail(stream, cause);
+    } else if (stream->sent != stream->acked) {
+        (void) recovers(stream, cause);
     }
 }
 

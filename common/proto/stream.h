@@ -16,7 +16,8 @@
 typedef enum tri_stream_state {
     TRI_STREAM_IDLE,
     TRI_STREAM_CONNECTING,
-    TRI_STREAM_DRAINING, /* its link is about to be destroyed, so new work waits; see epoch.c */
+    TRI_STREAM_DRAINING,   /* its link is about to be destroyed, so new work waits; see epoch.c */
+    TRI_STREAM_RECOVERING, /* its link is being replaced; see recovery.h */
     TRI_STREAM_READY,
     TRI_STREAM_CLOSED, /* the peer has sent its disconnect */
     TRI_STREAM_FAILED,
@@ -68,6 +69,8 @@ struct tri_stream {
     uint32_t window_ops;     /* operations on windows that a flush waits for */
     tri_op_t *last_unacked;  /* a ring of the operations that are sent and wait for their ack */
 
+    struct tri_resend_chunk *resend; /* the newest; see resend.h */
+
     tri_stream_t *other_lane; /* never NULL on the bulk lane */
     tri_link_t link;          /* last, because the transport's link goes on from here */
 };
@@ -103,6 +106,16 @@ typedef struct tri_keepalive {
     tri_stream_t *next_queued;
 } tri_keepalive_t;
 
+typedef struct tri_recovery tri_recovery_t;
+
+/* Where a set stands in its context's tri_link_table_t. */
+typedef enum tri_link_place {
+    TRI_PLACE_NONE,
+    TRI_PLACE_WAITING,
+    TRI_PLACE_IN_USE,
+    TRI_PLACE_EVICTING,
+} tri_link_place_t;
+
 /* A context's streams to one peer. The bulk lane's is made on first use. */
 typedef struct tri_stream_set {
     tri_map_node_t node;
@@ -110,15 +123,22 @@ typedef struct tri_stream_set {
     tri_op_t *last_blocked; /* a ring of the messages that wait for the reorder window */
     struct tri_fastbox *fastbox;
     tri_proc_t *proc;
+    tri_recovery_t *recovery;
+    tri_list_node_t in_links; /* these three and `place` are for evict.c */
+    uint32_t traffic_at_link;
+    uint32_t linked_at_ms;
     uint32_t pending_replies; /* to atomics that another context performs for the peer */
     tri_epoch_t epoch;
-    uint8_t down_lanes;   /* a bit for each lane whose link the transport has given up */
-    uint8_t closed_lanes; /* and for each on which no disconnect is still to come */
-    bool is_dormant : 1;  /* its links are gone, and only new work or a new packet makes more */
+    unsigned place : 2;        /* tri_link_place_t */
+    unsigned down_lanes : 2;   /* a bit for each lane whose link the transport has given up */
+    unsigned closed_lanes : 2; /* and for each on which no disconnect is still to come */
+    bool is_dormant : 1; /* its links are gone, and only new work or a new packet makes more */
     bool wants_new_epoch : 1;
-    bool is_wired_up : 1;        /* in a further context, our ping has been answered */
-    bool has_drain : 1;          /* its epoch is ending */
-    bool is_removed : 1;         /* it wants that because the proc was removed */
+    bool is_wired_up : 1; /* in a further context, our ping has been answered */
+    bool has_drain : 1;   /* its epoch is ending */
+    bool is_removed : 1;  /* it wants that because the proc was removed */
+    bool is_watched : 1;
+    bool is_evicted : 1;         /* by either side, until it has a link again */
     bool has_silent_failure : 1; /* that is reported only if work meets it */
     tri_stream_t messages;       /* last, because it ends in its link */
 } tri_stream_set_t;
@@ -210,6 +230,25 @@ TRI_INLINE void tri_set_request_review(tri_stream_set_t *set)
     for (tri_stream_t * (stream) = &(set)->messages; NULL != (stream); \
          (stream) = TRI_LANE_MESSAGES == (stream)->lane ? (stream)->other_lane : NULL)
 
+TRI_INLINE bool tri_set_has_posted_requests(const tri_stream_set_t *set)
+{
+    const tri_stream_t *bulk = set->messages.other_lane;
+
+    return set->messages.posted > 0 || (NULL != bulk && bulk->posted > 0);
+}
+
+TRI_INLINE bool tri_set_has_unacked(const tri_stream_set_t *set)
+{
+    const tri_stream_t *bulk = set->messages.other_lane;
+
+    return set->messages.sent != set->messages.acked || (NULL != bulk && bulk->sent != bulk->acked);
+}
+
+TRI_INLINE bool tri_stream_is_flow_limited(const tri_stream_t *stream)
+{
+    return stream->sent - stream->acked > stream->context->module->flow_limit;
+}
+
 /* Returns the largest packet that is on its way for certain once injected. */
 TRI_INLINE size_t tri_stream_inject_limit(const tri_stream_t *stream)
 {
@@ -240,6 +279,7 @@ typedef void (*tri_stream_visit_fn_t)(tri_stream_t *stream, void *argument);
 
 /* Each finds or makes its stream, and returns NULL without memory. */
 tri_stream_t *tri_stream_to(tri_peer_t *peer, tri_context_t *context, tri_lane_t lane);
+tri_stream_t *tri_stream_named(tri_context_t *context, tri_name_t name, tri_lane_t lane);
 tri_stream_t *tri_stream_on_lane(tri_stream_t *stream, tri_lane_t lane);
 tri_stream_t *tri_stream_to_self(tri_context_t *context);
 tri_stream_t *tri_stream_of_packet(tri_context_t *context, tri_lane_t lane,
@@ -260,10 +300,13 @@ void tri_set_disconnect(tri_stream_set_t *set);
 /* Frees a set that has no links, and to which nothing points but its context's tables. */
 void tri_set_free(tri_stream_set_t *set);
 
+/* Whether it has more queued than packet copies, which somebody can make again. */
+bool tri_stream_has_own_work(const tri_stream_t *stream);
+
 /* Whether anything is queued, or waits for the peer's ack or reply. */
 bool tri_set_has_work(tri_stream_set_t *set);
 
-/* Looks the peer up and asks the transport for a link. */
+/* Looks the peer up and asks the transport for a link, once there is room. */
 void tri_stream_connect(tri_stream_t *stream);
 
 /* The two halves of that, for the first context. */
@@ -279,6 +322,12 @@ void tri_stream_close(tri_stream_t *stream);
 /* Fails the stream's queued and future work. */
 TRI_COLD void tri_stream_fail(tri_stream_t *stream, const char *format, ...) TRI_PRINTF(2, 3);
 const char *tri_stream_failure(const tri_stream_t *stream);
+
+/* The same, but the user hears of it only if work meets it. */
+TRI_COLD void tri_stream_fail_silently(tri_stream_t *stream, const char *cause);
+
+/* The same for a device's atomic that a broken link has left without an answer. */
+TRI_COLD void tri_stream_fail_atomic(tri_stream_t *stream, const char *cause);
 
 /* Ends everything that is queued on a stream that has ended. */
 void tri_stream_abandon_work(tri_stream_t *stream);
@@ -316,7 +365,10 @@ void tri_epoch_request_end(tri_stream_set_t *set);
 void tri_epoch_advance(tri_stream_set_t *set);
 void tri_epoch_free_drain(tri_stream_set_t *set);
 
-/* Whether a stream whose epoch is ending lacks an ack for more than its stop and its done. */
+/* A status shows that the peer has sent a stop with these ends, which may have been discarded. */
+void tri_epoch_recall_stop(tri_stream_set_t *set, const uint32_t ends[2]);
+
+/* Whether a stream whose epoch is ending lacks an ack for more than its stop. */
 bool tri_epoch_has_unacked_data(const tri_stream_t *stream);
 
 /* Whether the peer may have destroyed its links, so that ours must carry nothing more. */
@@ -360,14 +412,68 @@ void tri_wireup_destroy(tri_context_t *context);
 
 /* ---- keepalive.c ---- */
 
-/* Polls between two calls of tri_detector_run. */
-enum { TRI_DETECTOR_POLLS = 16 };
-
-/* Starts to watch the peer of a stream on the message lane. */
+/* Starts to watch the peer of a stream on the message lane, unless it is watched already. */
 void tri_detector_watch(tri_stream_t *stream, const tri_rail_address_t *address);
 void tri_detector_unwatch(tri_stream_t *stream);
-void tri_detector_run(tri_context_t *context);
+void tri_detector_run(tri_context_t *context, uint64_t now_ns);
+
+/* Takes the results of the probes, and judges nobody. */
+void tri_detector_collect(tri_context_t *context);
+
+/* For a stream whose link has broken for this cause: probes the peer, and fails the stream if its
+ * process has ended. */
+void tri_detector_check_for_end(tri_stream_t *stream, const char *cause);
+
+/* Words the cause and remedy for a peer whose probes end with this errno. */
+void tri_detector_describe(const tri_stream_t *stream, int error, char *cause, size_t size);
 void tri_detector_destroy(tri_detector_t *detector);
+
+/* ---- watchdog.c ---- */
+
+/* Each is for a set that has its tri_recovery_t. Removing frees the resend buffers too. */
+void tri_watchdog_add(tri_stream_set_t *set);
+void tri_watchdog_remove(tri_stream_set_t *set);
+
+/* The stream has begun to wait for its peer or its link. */
+TRI_INLINE void tri_stream_watch(const tri_stream_t *stream)
+{
+    tri_stream_set_t *set = tri_stream_set(stream);
+
+    if (NULL != set->recovery && !set->is_watched) {
+        tri_watchdog_add(set);
+    }
+}
+
+/* ---- evict.c ---- */
+
+void tri_evict_init(tri_context_t *context);
+
+/* Whether the set may connect now. If not, its streams are activated when it may. */
+bool tri_evict_admits(tri_stream_set_t *set);
+
+/* Counts the set among those with links, room or not, and undoes that. Either may be repeated. */
+void tri_evict_add_link(tri_stream_set_t *set);
+void tri_evict_remove_link(tri_stream_set_t *set);
+
+/* The device has refused the set a link. Returns whether another set could give way. */
+bool tri_evict_make_room(tri_stream_set_t *set);
+
+void tri_evict_note_use(tri_stream_set_t *set);
+
+TRI_INLINE void tri_stream_note_use(const tri_stream_t *stream)
+{
+    if (tri_unlikely(stream->context->links.tracks_use)) {
+        tri_evict_note_use(tri_stream_set(stream));
+    }
+}
+
+TRI_INLINE bool tri_evict_has_work(const tri_link_table_t *links)
+{
+    return 0 != links->waiting.count || links->in_use.count > links->limit;
+}
+
+/* Admits waiting sets, and starts evictions. */
+void tri_evict_advance(tri_context_t *context);
 
 /* ---- failure.c ---- */
 

@@ -110,6 +110,7 @@ static void store_address_and_ping(tri_stream_t *stream, const tri_stream_t *fir
         .address = {.token = first->token,
                     .keepalive = tri_stream_keepalive(first)->address,
                     .keepalive_is_reachable = tri_stream_keepalive(first)->is_reachable,
+                    .keepalive_is_on_data_path = tri_stream_keepalive(first)->is_on_data_path,
                     .length = record->length}};
     char *remote = malloc(size);
 

@@ -25,6 +25,7 @@ static void write_entry(tri_address_entry_t *entry, const tri_device_t *device)
         .address_length = (uint16_t) worker->address_length,
         .probe_port = tri_device_answers_probes(device) ? component->oob->port : 0,
         .is_closed_to_tcp = device->is_closed_to_tcp,
+        .resumes = device->resumes,
         .device_type = (uint8_t) caps->device_type,
         .host_only = caps->host_only,
         .ip = caps->ip,

@@ -133,3 +133,35 @@ tri_rail_map_t tri_paths_choose(const tri_paths_t *paths)
     }
     return rail_map;
 }
+
+void tri_paths_choose_standby(tri_paths_t *paths)
+{
+    unsigned lower_taken = 0;
+    unsigned higher_taken = 0;
+
+    for (const tri_path_t *path = paths->all; path < paths->all + paths->count; path++) {
+        if (path->works) {
+            lower_taken |= 1U << path->lower;
+            higher_taken |= 1U << path->higher;
+        }
+    }
+    if (paths->same_host || 0 == lower_taken) {
+        return;
+    }
+    for (;;) {
+        tri_path_t *best = NULL;
+
+        for (tri_path_t *path = paths->all; path < paths->all + paths->count; path++) {
+            if (!(lower_taken >> path->lower & 1) && !(higher_taken >> path->higher & 1)
+                && (NULL == best || path->score > best->score)) {
+                best = path;
+            }
+        }
+        if (NULL == best) {
+            return;
+        }
+        best->is_standby = true;
+        lower_taken |= 1U << best->lower;
+        higher_taken |= 1U << best->higher;
+    }
+}

@@ -7,6 +7,7 @@ typedef struct path_choice {
     tri_component_t *component;
     tri_name_t peer;
     bool we_are_lower;
+    bool was_probed;
     tri_address_list_t addresses; /* the peer's */
     tri_paths_t paths;
 } path_choice_t;
@@ -194,8 +195,9 @@ static void choose_paths(path_choice_t *choice)
     tri_paths_t *paths = &choice->paths;
     tri_rail_map_t rail_map;
 
-    if (tri_paths_need_probes(paths) && NULL != choice->component->rail_maps
-        && 0 != choice->addresses.header.rail_maps.port) {
+    choice->was_probed = tri_paths_need_probes(paths) && NULL != choice->component->rail_maps
+                         && 0 != choice->addresses.header.rail_maps.port;
+    if (choice->was_probed) {
         rail_map = tri_rail_map_find(choice->component, choice->peer, &choice->addresses, paths);
     } else {
         rail_map = tri_paths_choose(paths);
@@ -204,6 +206,7 @@ static void choose_paths(path_choice_t *choice)
     for (size_t i = 0; i < paths->count; i++) {
         paths->all[i].works = rail_map.remote_module[paths->all[i].lower] == paths->all[i].higher;
     }
+    tri_paths_choose_standby(paths);
 }
 
 /* btl/tcp uses every pair of interfaces that it can form, and hangs if one does not connect. This
@@ -252,7 +255,10 @@ static tri_rail_t rail_of(const path_choice_t *choice, const tri_device_t *devic
                        .remote_module = choice->we_are_lower ? path->higher : path->lower,
                        .contexts = 1,
                        .same_host = choice->paths.same_host,
-                       .is_for_atomics_only = !path->works,
+                       .is_for_atomics_only = !path->works && !path->is_standby,
+                       .is_standby = path->is_standby,
+                       .was_probed = choice->was_probed && path->over_ip,
+                       .remote_resumes = remote->resumes,
                        .remote_has_atomics = remote->has_atomics,
                        .remote_offers_windows = remote->offers_windows,
                        .peer_prefers_tcp = prefers_tcp(choice, path)};
@@ -291,7 +297,7 @@ static tri_rail_t rail_for_device(const path_choice_t *choice, const tri_device_
     const tri_paths_t *paths = &choice->paths;
 
     for (const tri_path_t *path = paths->all; path < paths->all + paths->count; path++) {
-        if (path->works && device->index == our_end(choice, path)) {
+        if ((path->works || path->is_standby) && device->index == our_end(choice, path)) {
             return rail_of(choice, device, path);
         }
     }
@@ -321,18 +327,25 @@ tri_rail_t tri_rail_find(const tri_device_t *device, tri_name_t peer)
     return rail;
 }
 
-static void copy_rail_address(tri_rail_address_t *address, const tri_address_list_t *addresses,
-                              tri_rail_t rail)
+static void copy_rail_address(tri_rail_address_t *address, const tri_device_t *device,
+                              const tri_address_list_t *addresses, tri_rail_t rail)
 {
     const tri_address_entry_t *entry = addresses->entries[rail.remote_module];
 
     address->token = addresses->header.token;
     address->keepalive = entry->keepalive;
+    address->keepalive_is_reachable = rail.same_host || rail.was_probed
+                                      || TRI_DEVICE_TCP == device->caps.device_type;
     address->keepalive_is_on_data_path = rail.same_host || 0 != entry->ip.version;
     address->keepalive_may_ping = !rail.same_host && 0 != entry->ip.version
                                   && !entry->is_closed_to_tcp;
     address->length = entry->address_length;
     memcpy(address->bytes, entry + 1, entry->address_length);
+    /* An address that both hosts hold leads back to us. */
+    if (!rail.same_host && 0 != device->keepalive_address.port
+        && tri_oob_is_local(device->component->oob, &address->keepalive.ip)) {
+        address->keepalive.port = 0;
+    }
 }
 
 tri_status_t tri_rail_look_up(const tri_device_t *device, tri_name_t peer, tri_rail_t rail,
@@ -342,9 +355,8 @@ tri_status_t tri_rail_look_up(const tri_device_t *device, tri_name_t peer, tri_r
     tri_address_list_t addresses;
     size_t length = 0;
 
-    address->keepalive_is_reachable = rail.same_host || TRI_DEVICE_TCP == device->caps.device_type;
     if (peer == component->runtime->self) {
-        copy_rail_address(address, component->addresses, rail);
+        copy_rail_address(address, device, component->addresses, rail);
         address->keepalive.port = 0;
         return TRI_OK;
     }
@@ -358,15 +370,94 @@ tri_status_t tri_rail_look_up(const tri_device_t *device, tri_name_t peer, tri_r
         tri_address_list_release(&addresses);
         return TRI_FAILED;
     }
-    copy_rail_address(address, &addresses, rail);
+    copy_rail_address(address, device, &addresses, rail);
     tri_address_list_release(&addresses);
-    /* An address that both hosts hold leads back to us. */
-    if (!rail.same_host && 0 != device->keepalive_address.port
-        && tri_oob_is_local(component->oob, &address->keepalive.ip)) {
-        address->keepalive.port = 0;
-    }
     return TRI_OK;
 }
+
+static void list_rails(const path_choice_t *choice, tri_rail_t rails[TRI_MAX_MODULES])
+{
+    for (size_t i = 0; i < choice->component->module_count; i++) {
+        const tri_device_t *device = choice->component->devices[i];
+
+        rails[device->index] = rail_for_device(choice, device);
+    }
+}
+
+/* ---- Kept routes ---- */
+
+static tri_kept_route_t *look_up_route(tri_component_t *component, tri_name_t peer)
+{
+    tri_kept_route_t *route = calloc(1, sizeof(*route));
+    path_choice_t choice;
+
+    if (NULL == route || TRI_OK != find_paths(&choice, component, peer)) {
+        free(route);
+        return NULL;
+    }
+    choose_paths(&choice);
+    list_rails(&choice, route->rails);
+    route->addresses = choice.addresses;
+    return route;
+}
+
+static void free_route(tri_kept_route_t *route)
+{
+    tri_address_list_release(&route->addresses);
+    free(route);
+}
+
+/* If there is none, it keeps and retains `fresh`, which may be NULL. */
+static tri_kept_route_t *retain_route(tri_component_t *component, tri_name_t peer,
+                                      tri_kept_route_t *fresh)
+{
+    pthread_mutex_lock(&component->rails_lock);
+    tri_kept_route_t *route = (tri_kept_route_t *) tri_map_find(&component->kept_routes, peer);
+    if (NULL == route && NULL != fresh) {
+        tri_map_insert(&component->kept_routes, &fresh->node, peer);
+        route = fresh;
+    }
+    if (NULL != route) {
+        route->users++;
+    }
+    pthread_mutex_unlock(&component->rails_lock);
+    return route;
+}
+
+tri_kept_route_t *tri_kept_route_retain(tri_component_t *component, tri_name_t peer,
+                                        bool may_look_up)
+{
+    tri_kept_route_t *route = retain_route(component, peer, NULL);
+
+    if (NULL != route || !may_look_up) {
+        return route;
+    }
+    tri_kept_route_t *fresh = look_up_route(component, peer);
+    route = retain_route(component, peer, fresh);
+    /* Another thread may have been faster. */
+    if (NULL != fresh && route != fresh) {
+        free_route(fresh);
+    }
+    return route;
+}
+
+void tri_kept_route_release(tri_component_t *component, tri_kept_route_t *route)
+{
+    pthread_mutex_lock(&component->rails_lock);
+    if (0 == --route->users) {
+        tri_map_remove(&component->kept_routes, &route->node);
+        free_route(route);
+    }
+    pthread_mutex_unlock(&component->rails_lock);
+}
+
+void tri_kept_route_address(const tri_kept_route_t *route, const tri_device_t *device,
+                            tri_rail_address_t *address)
+{
+    copy_rail_address(address, device, &route->addresses, route->rails[device->index]);
+}
+
+/* ---- Choosing the component ---- */
 
 /* Returns one more than the highest exclusivity among the paths that work, or 0 if none does. A
  * component that serves only windows ranks below any that takes messages. */
@@ -401,10 +492,7 @@ static void consider_component(tri_component_t *component, tri_name_t peer, uint
     if (component_score(&choice) > *best_score) {
         *best_score = component_score(&choice);
         *route = (tri_route_t){.component = component};
-        for (size_t i = 0; i < component->module_count; i++) {
-            route->rails[component->devices[i]->index] = rail_for_device(&choice,
-                                                                         component->devices[i]);
-        }
+        list_rails(&choice, route->rails);
     }
     tri_address_list_release(&choice.addresses);
 }

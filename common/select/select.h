@@ -57,7 +57,8 @@ typedef struct tri_path {
     uint8_t higher;
     bool over_ip; /* between two hosts, so a probe can try it */
     bool in_subnet;
-    bool works;           /* true until probes say otherwise */
+    bool works; /* true until probes say otherwise */
+    bool is_standby;
     uint32_t exclusivity; /* the lower of the two modules' */
     uint64_t score;
 } tri_path_t;
@@ -82,6 +83,9 @@ TRI_API bool tri_paths_need_probes(const tri_paths_t *paths);
 
 /* The best working paths that share no module. ob1 stripes over them. */
 TRI_API tri_rail_map_t tri_paths_choose(const tri_paths_t *paths);
+
+/* Pairs the modules that the paths in use leave free, best first, and marks those paths. */
+void tri_paths_choose_standby(tri_paths_t *paths);
 
 /* ---- probe.c: which of several IP paths to a peer really connect ---- */
 
@@ -127,6 +131,9 @@ typedef struct tri_rail {
     bool remote_has_atomics : 1;
     bool remote_offers_windows : 1;
     bool peer_prefers_tcp : 1; /* it sends its messages by btl/tcp, so we must too */
+    bool remote_resumes : 1;
+    bool is_standby : 1; /* it only relays for a rail that has failed */
+    bool was_probed : 1; /* so no firewall keeps probes from the peer */
 } tri_rail_t;
 
 /* A component's rails to a peer, by the index of our device. The peer computes their mirror image.
@@ -157,5 +164,73 @@ tri_rail_t tri_rail_find(const tri_device_t *device, tri_name_t peer);
 
 tri_status_t tri_rail_look_up(const tri_device_t *device, tri_name_t peer, tri_rail_t rail,
                               tri_rail_address_t *address);
+
+/* All of a component's rails to a peer, and the peer's addresses. It is kept while there are links
+ * that may have to be replaced, because neither the service thread nor finalize can ask the
+ * runtime. It does not change. */
+typedef struct tri_kept_route {
+    tri_map_node_t node;
+    unsigned users; /* under the component's rails_lock */
+    tri_address_list_t addresses;
+    tri_rail_t rails[TRI_MAX_MODULES];
+} tri_kept_route_t;
+
+/* Returns NULL if the route is not kept yet, and cannot or may not be looked up. */
+tri_kept_route_t *tri_kept_route_retain(tri_component_t *component, tri_name_t peer,
+                                        bool may_look_up);
+void tri_kept_route_release(tri_component_t *component, tri_kept_route_t *route);
+
+/* For a device that has a rail in the route. */
+void tri_kept_route_address(const tri_kept_route_t *route, const tri_device_t *device,
+                            tri_rail_address_t *address);
+
+/*
+ * ---- health.c: whether a device still reaches a host ----
+ *
+ * Only the answers of that host's kernel count, so a peer that computes or is stopped looks well.
+ */
+
+typedef struct tri_health tri_health_t;
+
+/* Recovery counts its time in ticks of this length, which is 100 ms by default. */
+uint64_t tri_tick_ns(const tri_component_t *component);
+
+typedef struct tri_health_view {
+    uint64_t answered_at; /* 0 if it never has */
+    uint64_t silent_ns;   /* spent probing in vain since then */
+    int error;            /* of the last probe, or 0 */
+    bool is_held_down;    /* it has failed, and has not answered for long enough since */
+    bool is_broken;       /* links on it cannot be made, whatever the probes say */
+} tri_health_view_t;
+
+typedef enum tri_rail_event {
+    TRI_RAIL_RESET,  /* a link broke, and has been made again */
+    TRI_RAIL_SILENT, /* its traffic waits */
+    TRI_RAIL_LEFT,   /* its traffic has moved to another rail */
+    TRI_RAIL_EVENTS,
+} tri_rail_event_t;
+
+/* Returns NULL without memory. The result lasts as long as the component. */
+tri_health_t *tri_health_find(const tri_device_t *device, const tri_ip_t *host);
+
+/* Call this in each tick for as long as the answer matters. It probes this control port of the
+ * host's, unless that is 0. */
+tri_health_view_t tri_health_check(tri_health_t *health, uint16_t port, uint64_t now_ns);
+
+/* Ends the probes that nobody has asked about lately. Returns whether any are left. */
+bool tri_health_expire_probes(tri_component_t *component, uint64_t now_ns);
+
+void tri_health_set_broken(tri_health_t *health, bool is_broken);
+
+/* Records an event for the user. A rail that has been left is held down. */
+void tri_health_note(tri_health_t *health, tri_rail_event_t event, tri_name_t peer,
+                     const char *cause);
+
+/* Warns of the events so far. It is for a thread in MPI that holds no lock. */
+void tri_health_tell_news(tri_component_t *component);
+
+/* Writes a line of the job's report for each event. */
+void tri_health_write_lines(tri_component_t *component, FILE *out);
+void tri_health_destroy(tri_component_t *component);
 
 #endif

@@ -72,4 +72,12 @@ TRI_INLINE uint64_t tri_now_ns(void)
     return (uint64_t) now.tv_sec * 1000 * TRI_NS_PER_MS + (uint64_t) now.tv_nsec;
 }
 
+/* The same clock, cheaper to read and a few milliseconds behind. */
+TRI_INLINE uint64_t tri_coarse_now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (uint64_t) now.tv_sec * 1000 * TRI_NS_PER_MS + (uint64_t) now.tv_nsec;
+}
+
 #endif

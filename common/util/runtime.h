@@ -49,6 +49,11 @@ struct tri_runtime {
     /* Shows a message to the user. */
     void (*show)(tri_runtime_t *runtime, const char *message);
 
+    /* Optional. Returns false if a process of this host has claimed the same subject for a time
+     * within `span_ns` of this one. */
+    bool (*claim_event)(tri_runtime_t *runtime, const char *subject, uint64_t time_ns,
+                        uint64_t span_ns);
+
     /* Ends the job. Under MPI it does not return. */
     void (*end_job)(tri_runtime_t *runtime, const char *cause);
 

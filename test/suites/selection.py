@@ -89,7 +89,7 @@ FULL_ONLY = [
 
 # These mostly wait, or are one process, so several run at a time. Every other case has the machine to itself.
 SIDE_BY_SIDE = [
-    "^(core|control|ofi|openib|deaths|extremes|old_flags|post_faults|setup_faults|require_rdma|in-tree|released)/",
+    "^(core|control|ofi|openib|deaths|outages|extremes|old_flags|post_faults|setup_faults|require_rdma|in-tree|released)/",
     "^(settings|info|report|choice|loading|paths|accounting)/",
     "^uct/(refused/|chooses/|hooks_|(tcp|posix,cma|sysv)/(?!sizes))",
     "^matrix/survives/",

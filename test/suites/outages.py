@@ -1,0 +1,251 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Jobs that survive a failing network, and jobs within a bound on their connections."""
+
+import re
+from functools import partial
+
+from .openib import in_guest
+from .settings import HEADLINE
+from .transports import openib, transports, uct_on_verbs
+
+
+class Namespaces:
+    """Commands for host-b of test/two-hosts."""
+
+    @staticmethod
+    def down(rail):
+        return f"ip link set lan{rail} down"
+
+    @staticmethod
+    def deaf(rail, share=""):
+        rule = f"iifname lan{rail} {share} drop"
+        return f"echo 'table ip cut{rail} {{ chain in {{ type filter hook input priority 0; {rule}; }}; }}' | nft -f -"
+
+    @staticmethod
+    def mute(rail):
+        return f"ip neighbour replace 10.{rail + 2}.0.1 dev lan{rail} lladdr 02:00:00:00:00:99 nud permanent"
+
+    def silent(self, rail):
+        return f"{self.deaf(rail)}; {self.mute(rail)}"
+
+    def lossy(self, rail):
+        return self.deaf(rail, "numgen random mod 100 == 0")
+
+    @staticmethod
+    def reset(rail):
+        return f"ss -tK dst 10.{rail + 2}.0.1 >/dev/null"
+
+    @staticmethod
+    def mend(rail):
+        return f"ip link set lan{rail} up; nft delete table ip cut{rail} 2>/dev/null || :; ip neighbour flush dev lan{rail} nud permanent"
+
+
+class Guests:
+    """The same for the lab's second guest."""
+
+    @staticmethod
+    def down(rail):
+        return f"lab-link {rail} down"
+
+    @staticmethod
+    def mute(rail):
+        return f"lab-link {rail} loss 100%"
+
+    silent = mute
+
+    @staticmethod
+    def lossy(rail):
+        return f"lab-link {rail} loss 1%"
+
+    @staticmethod
+    def reset(rail):
+        return f"ss -tK dst 10.{rail}.0.1 >/dev/null"
+
+    @staticmethod
+    def mend(rail):
+        return f"lab-link {rail} clear; lab-link {rail} up"
+
+
+def network_of(transport):
+    return Guests() if transport.place.layout else Namespaces()
+
+
+def run(build, transport, case, log, rails=2, ranks=2, env=None, mca=None, **options):
+    """A device's atomics cannot survive, so they are off unless the transport names them."""
+    transport = transport.but(**{"software_atomics": 1 if transport.place.layout else None, **transport.params})
+    if not transport.place.layout:
+        kind = "domain" if transport.component == "ofi" else "device"
+        transport = transport.but(**{f"{kind}_include": "lan1,lan2" if rails == 2 else "lan1"})
+        options["network"] = "rails" if rails == 2 else "direct"
+    try:
+        return build.job(log, case, transport, ranks, mca, env, quiet=False, **options)
+    finally:
+        if transport.place.layout:
+            in_guest(log, transport, 2, "; ".join(Guests.mend(rail + 1) for rail in range(rails)))
+
+
+def counters(result):
+    return {name: int(value) for name, value in re.findall(r"^(\w+): (\d+)$", result.out, re.M)}
+
+
+def check_warnings(result, rail, outcome, events=1):
+    """Each host warns at most once of each event, and names the link."""
+    found = re.findall(rf"Host: +(\S+)\n +Device: [a-z]+{rail}\b.*\n +Cause: +at \S+ the link to host \S+ \(10\..* was interrupted: .+", result.err)
+    assert found and len(found) == result.err.count(HEADLINE) and outcome in result.err
+    assert all(found.count(host) <= events for host in found), "a host has warned of one event twice"
+
+
+def one_rail_of_two_fails(build, transport, how, rail, log):
+    """It stays down. Two ranks on each host meet it."""
+    faults = getattr(network_of(transport), how)(rail)
+    ranks = 2 if transport.place.layout else 4
+    result = run(build, transport.but(report=1), "checked_traffic_survives", log, ranks=ranks, env={"TEST_FAULTS": faults})
+    check_warnings(result, rail, "moved to another rail")
+    assert counters(result)["failovers"] >= ranks and counters(result)["retransmissions"] > 0
+    assert re.search(rf"Interrupted\n.*{rail}(:1)? to 10\.\S+: failed, and traffic moved", result.err)
+    assert re.search(r"Recovery: +[1-9]\d* failovers", result.err)
+
+
+def traffic_returns(build, transport, log):
+    network = network_of(transport)
+    env = {"TEST_CUT": network.silent(1), "TEST_MEND": network.mend(1)}
+    result = run(build, transport, "late_data_does_not_land", log, env=env)
+    check_warnings(result, 1, "moved to another rail")
+    assert counters(result)["failovers"] == counters(result)["reconnections"] == 2
+
+
+def rails_fail_in_turn(build, transport, log):
+    network = network_of(transport)
+    faults = "; ".join(f"{network.silent(rail)}; sleep 4; {network.mend(rail)}" for rail in (1, 2, 1, 2))
+    result = run(build, transport, "checked_traffic_survives", log, env={"TEST_FAULTS": faults})
+    assert counters(result)["failovers"] >= 6 and "lost its connection" not in result.err
+
+
+def a_slower_rail_stands_by(build, transport, log):
+    """lan2 is routed, which ranks it lower."""
+    faults = Namespaces().silent(1)
+    verbose = transport.but(verbose=2)
+    result = run_on_standby(build, verbose, log, faults)
+    before, _, after = result.err.partition("over lan2")
+    assert "over lan1" in before and after and counters(result)["failovers"] == 2
+
+
+def run_on_standby(build, transport, log, faults):
+    kind = "domain" if transport.component == "ofi" else "device"
+    transport = transport.but(**{f"{kind}_include": "lan1,lan2"})
+    return build.job(log, "checked_traffic_survives", transport, env={"TEST_FAULTS": faults}, network="standby", quiet=False)
+
+
+def the_only_link_returns(build, transport, how, seconds, log):
+    network = network_of(transport)
+    faults = f"{getattr(network, how)(1)}; sleep {seconds}; {network.mend(1)}"
+    result = run(build, transport, "checked_traffic_survives", log, rails=1, env={"TEST_FAULTS": faults})
+    check_warnings(result, 1, "Its traffic waits")
+    assert counters(result)["failovers"] == 0
+
+
+def connections_are_reset(build, transport, rails, log):
+    faults = f"for i in 1 2 3 4 5 6; do {network_of(transport).reset(1)}; sleep 0.7; done"
+    env = {"TEST_FAULTS": faults, "TEST_AWAITED": "reconnections"}
+    result = run(build, transport, "checked_traffic_survives", log, rails=rails, env=env)
+    check_warnings(result, 1, "nothing was lost", events=3)
+
+
+def the_sender_has_left(build, transport, rails, log):
+    """The messages go into a silent link, and then its sockets are destroyed."""
+    network = network_of(transport)
+    env = {"TEST_CUT": network.silent(1)}
+    if rails == 1:
+        env["TEST_MEND"] = f"sleep 0.3; {network.reset(1)}; {network.mend(1)}; sleep 0.2"
+    result = run(build, transport, "completed_sends_outlive_their_link", log, rails=rails, env=env)
+    assert counters(result)["retransmissions"] > 0
+
+
+def finalize_waits(build, transport, rails, log):
+    network = network_of(transport)
+    env = {"TEST_CUT": network.silent(1), **({"TEST_MEND": f"sleep 4; {network.mend(1)}"} if rails == 1 else {})}
+    result = run(build, transport.but(drain_timeout=1500), "finalize_waits_for_the_path", log, rails=rails, env=env, mca={"async_mpi_finalize": 1})
+    assert "finalized with data" not in result.err
+
+
+def check_undisturbed(result):
+    assert not result.err.strip() and counters(result) == dict.fromkeys(["failovers", "reconnections", "evictions", "retransmissions"], 0)
+
+
+def loss_causes_no_failover(build, transport, log):
+    faults = f"{network_of(transport).lossy(1)}; sleep 5"
+    check_undisturbed(run(build, transport, "checked_traffic_survives", log, env={"TEST_FAULTS": faults}))
+
+
+def absence_causes_no_failover(build, transport, seconds, log):
+    check_undisturbed(run(build, transport, "an_absent_peer_causes_no_failover", log, env={"TEST_ABSENCE_MS": 1000 * seconds}, limit=300))
+
+
+def without_failover(build, transport, log):
+    faults = network_of(transport).down(2)
+    strict = transport.but(failover=0, peer_timeout=3000)
+    result = run(build, strict, "checked_traffic_survives", log, env={"TEST_FAULTS": faults}, expect_success=False)
+    assert re.search(r"Device: [a-z]+2\b.*\n +Cause: +rank \d lost its connection", result.err) and "check failed" not in result.err
+
+
+def atomics_meet_an_outage(build, transport, in_software, log):
+    env = {"TEST_CUT": Guests.silent(1)}
+    result = run(build, transport.but(software_atomics=int(in_software)), "atomics_meet_an_outage", log, env=env, expect_success=in_software)
+    assert in_software != bool(re.search(r"Remedy: set btl_\w+_software_atomics to 1", result.err))
+    assert "Signal" not in result.err and "check failed" not in result.err
+
+
+def within_a_bound_of_two(build, transport, ranks, log):
+    """A library that hides its connections may have one in each direction. openib has two lanes."""
+    env = {"TEST_CONNECTIONS": 4, "TEST_QUEUE_PAIRS": int(bool(transport.place.layout))}
+    result = build.job(log, "all_to_all_within_the_bound", transport.but(max_connections=2), ranks, env=env, limit=300)
+    assert counters(result)["evictions"] >= ranks and counters(result)["reconnections"] > 0
+
+
+def common_cases(build, two_rails, one_rail):
+    yield "two_rails/down", partial(one_rail_of_two_fails, build, two_rails, "down", 2)
+    yield "two_rails/silent", partial(one_rail_of_two_fails, build, two_rails, "silent", 1)
+    yield "two_rails/traffic_returns", partial(traffic_returns, build, two_rails)
+    yield "two_rails/in_turn", partial(rails_fail_in_turn, build, two_rails)
+    yield "two_rails/the_sender_has_left", partial(the_sender_has_left, build, two_rails, 2)
+    yield "two_rails/finalize", partial(finalize_waits, build, two_rails, 2)
+    yield "two_rails/loss", partial(loss_causes_no_failover, build, two_rails)
+    yield "two_rails/absent", partial(absence_causes_no_failover, build, two_rails, 3)
+    yield "two_rails/absent_for_a_minute", partial(absence_causes_no_failover, build, two_rails, 60)
+    yield "two_rails/without_failover", partial(without_failover, build, two_rails)
+    yield "one_rail/down", partial(the_only_link_returns, build, one_rail, "down", 4)
+    yield "one_rail/silent", partial(the_only_link_returns, build, one_rail, "silent", 10)
+    yield "one_rail/finalize", partial(finalize_waits, build, one_rail, 1)
+
+
+def cases(build):
+    for transport in transports(build):
+        if not transport.between_hosts:
+            continue
+        for name, case in [
+            *common_cases(build, transport, transport),
+            ("two_rails/deaf", partial(one_rail_of_two_fails, build, transport, "deaf", 2)),
+            ("two_rails/mute", partial(one_rail_of_two_fails, build, transport, "mute", 1)),
+            ("two_rails/reset", partial(connections_are_reset, build, transport, 2)),
+            ("standby", partial(a_slower_rail_stands_by, build, transport)),
+            ("one_rail/reset", partial(connections_are_reset, build, transport, 1)),
+            ("one_rail/the_sender_has_left", partial(the_sender_has_left, build, transport, 1)),
+            ("eviction", partial(within_a_bound_of_two, build, transport, 8)),
+        ]:
+            yield f"outages/{transport.label}/{name}", case
+
+
+def lab_cases(build):
+    for device in ("siw", "rxe") if "openib" in build.names else ():
+        two_rails, one_rail = openib(device, True, links=2), openib(device, True)
+        prefix = f"lab/outages/{one_rail.label}"
+        for name, case in common_cases(build, two_rails, one_rail):
+            yield f"{prefix}/{name}", case
+        yield f"{prefix}/eviction", partial(within_a_bound_of_two, build, one_rail, 6)
+        yield f"{prefix}/two_rails/software_atomics", partial(atomics_meet_an_outage, build, two_rails, True)
+        if device == "siw":
+            yield f"{prefix}/one_rail/reset", partial(connections_are_reset, build, one_rail, 1)
+        else:
+            yield f"{prefix}/two_rails/device_atomics", partial(atomics_meet_an_outage, build, two_rails, False)
+    if "uct" in build.names:
+        yield "lab/outages/uct:rxe:two/eviction", partial(within_a_bound_of_two, build, uct_on_verbs(True), 6)
