@@ -80,6 +80,7 @@ include test/local.am
 include test/fuzz/local.am
 include test/strangers/local.am
 include test/loading/local.am
+include test/outages/local.am
 include test/paths/local.am
 include test/verbs/local.am
 include config/coverage.am

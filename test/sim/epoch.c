@@ -194,3 +194,10 @@ void epoch_check(void)
         }
     }
 }
+
+void epoch_check_atomics_at_most_once(void)
+{
+    for (const entry_t *entry = entries; entry < entries + entry_count; entry++) {
+        CHECK(ATOMIC != entry->operation || field_in(remote_of(entry), entry) <= 1);
+    }
+}

@@ -17,4 +17,7 @@ bool epoch_is_done(void);
 /* What succeeded took effect once, what failed at most once, and what was refused never. */
 void epoch_check(void);
 
+/* For a job that has ended with accesses under way. */
+void epoch_check_atomics_at_most_once(void);
+
 #endif

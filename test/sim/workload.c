@@ -62,6 +62,16 @@ void workload_begin(uint64_t *seed)
     traffic.on_arrival = answer_some;
 }
 
+bool workload_has_arrived(unsigned rank)
+{
+    for (size_t i = 0; i < send_count; i++) {
+        if (rank == sends[i].message->to && 0 == sends[i].message->arrivals) {
+            return false;
+        }
+    }
+    return true;
+}
+
 bool workload_is_done(void)
 {
     for (size_t i = 0; i < send_count; i++) {

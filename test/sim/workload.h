@@ -11,6 +11,9 @@ void workload_begin(uint64_t *seed);
 void workload_send(unsigned from, unsigned to);
 void workload_transfer(unsigned from, unsigned to);
 
+/* Whether the rank has every message that was sent to it. */
+bool workload_has_arrived(unsigned rank);
+
 /* All have completed, and the messages that no fault could stop have arrived. */
 bool workload_is_done(void);
 void workload_check(void);
