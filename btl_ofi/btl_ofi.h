@@ -93,6 +93,7 @@ typedef struct tri_ofi_context {
     size_t buffers_in_service; /* posted, or waiting to be */
     tri_ofi_buffer_set_t multi;
     tri_ofi_buffer_set_t single;
+    char **environment; /* see tri_ofi_endpoint_open */
     struct fi_cq_data_entry completions[];
 } tri_ofi_context_t;
 
@@ -110,6 +111,7 @@ typedef struct tri_ofi_module {
     size_t rd_num;
     size_t cq_read_count;
     bool allows_multi_recv;
+    bool sends_eagerly; /* see tri_ofi_rxm_can_send_eagerly */
     bool has_progress_thread;
     bool uses_monitor;
 } tri_ofi_module_t;
@@ -153,9 +155,11 @@ bool tri_ofi_needs_late_options(const tri_ofi_module_t *module);
 bool tri_ofi_refuses_multi_recv_in_flood(const struct fi_info *info);
 bool tri_ofi_overruns_multi_recv(const struct fi_info *info);
 bool tri_ofi_can_close_unbound_ep(const struct fi_info *info);
-bool tri_ofi_can_resume(const struct fi_info *info);
+bool tri_ofi_rxm_can_send_eagerly(const struct fi_info *info);
+int tri_ofi_endpoint_open(const tri_ofi_module_t *module, tri_ofi_context_t *context);
+bool tri_ofi_can_resume(const tri_ofi_module_t *module);
 bool tri_ofi_means_lost_connection(const struct fi_info *info, int error);
-size_t tri_ofi_rendezvous_size(const struct fi_info *info);
+size_t tri_ofi_rendezvous_size(const tri_ofi_module_t *module);
 /* Returns whether it set the variable, which the caller then unsets to restore the environment. */
 bool tri_ofi_rxm_set_queue_length(void);
 void tri_ofi_rxm_unset_queue_length(void);

@@ -6,6 +6,8 @@
 
 #include <rdma/fi_cm.h>
 
+#include "opal/util/argv.h"
+
 /* ---- Contexts ---- */
 
 #define SEND_SLOTS_MAX 4096
@@ -108,7 +110,7 @@ static tri_status_t context_open_ep(const tri_ofi_module_t *module, tri_ofi_cont
     if (TRI_OK != av_open(module, &context->av, error)) {
         return TRI_FAILED;
     }
-    int rc = fi_endpoint(module->domain, module->info, &context->endpoint, NULL);
+    int rc = tri_ofi_endpoint_open(module, context);
     if (0 != rc) {
         return tri_ofi_check(error, "fi_endpoint", rc);
     }
@@ -248,6 +250,7 @@ void tri_ofi_context_destroy(tri_ofi_context_t *context)
     if (!is_scalable(tri_ofi_module_of(context->core.device))) {
         tri_ofi_close(context->av);
     }
+    opal_argv_free(context->environment);
     free(context);
 }
 

@@ -122,9 +122,6 @@ static void describe_limits(tri_caps_t *caps, const struct fi_info *info,
     caps->can_gather = !caps->needs_registered_buffers && info->tx_attr->iov_limit >= 3;
     /* Even some providers that report automatic progress move data only when polled. */
     caps->buffers_sends = true;
-    caps->can_resume = tri_ofi_can_resume(info);
-    caps->hides_connections = caps->can_resume;
-    caps->rendezvous_size = tri_ofi_rendezvous_size(info);
     caps->completes_in_order = TRI_DEVICE_MEMORY == caps->device_type;
 
     /* Past these sizes a copy costs more than a rendezvous, or than a packet of its own. */
@@ -209,6 +206,12 @@ static tri_ofi_module_t *module_create(tri_component_t *component, const tri_ofi
     module->core.component = component;
     describe_network(&module->core.caps, info);
     describe_limits(&module->core.caps, info, component, params);
+    module->sends_eagerly = tri_ofi_rxm_can_send_eagerly(info);
+    module->core.caps.rendezvous_size = tri_ofi_rendezvous_size(module);
+    module->core.caps.can_resume = tri_ofi_can_resume(module);
+    module->core.caps.hides_connections = module->core.caps.can_resume;
+    /* Endpoints with different eager limits refuse each other. */
+    module->core.caps.network += module->sends_eagerly;
     if (TRI_DEVICE_MEMORY == module->core.caps.device_type) {
         tri_ofi_shm_describe(&module->core.caps);
     }

@@ -6,6 +6,8 @@
 #include <rdma/fi_cm.h>
 #include <unistd.h>
 
+#include "opal/util/argv.h"
+
 /* The size of an endpoint's file in /dev/shm, with the provider's default queues. */
 #define ENDPOINT_FILE_SIZE (16 * TRI_MIB)
 
@@ -87,21 +89,78 @@ bool tri_ofi_can_close_unbound_ep(const struct fi_info *info)
     return NULL == strstr(info->fabric_attr->prov_name, "ofi_rxm");
 }
 
-/* For ofi_rxm. Above the default size of its buffers it has a rendezvous of its own, and no
- * attribute says so. Returns 0 for other providers. */
-size_t tri_ofi_rendezvous_size(const struct fi_info *info)
+static bool has_core_provider(const struct fi_info *info, const char *list)
 {
-    return FI_PROTO_RXM == info->ep_attr->protocol ? 16 * TRI_KIB : 0;
+    const char *name = info->fabric_attr->prov_name;
+
+    return tri_list_has(list, ',', (tri_word_t){name, strcspn(name, ";")});
+}
+
+static bool has_variable(const char *name)
+{
+    struct fi_param *params = NULL;
+    int count = 0;
+    bool found = false;
+
+    if (0 != fi_getparams(&params, &count)) {
+        return false;
+    }
+    for (int i = 0; i < count; i++) {
+        found = found || 0 == strcmp(params[i].name, name);
+    }
+    fi_freeparams(params);
+    return found;
+}
+
+/* For ofi_rxm. A packet that exceeds its buffers takes a rendezvous or goes in segments, and
+ * neither ever completes if the connection ends. Over tcp, a release that has dynamic receive
+ * buffers can send any packet at once, unless the user has set these. */
+bool tri_ofi_rxm_can_send_eagerly(const struct fi_info *info)
+{
+    return FI_PROTO_RXM == info->ep_attr->protocol && has_core_provider(info, "tcp")
+           && NULL == getenv("FI_OFI_RXM_EAGER_LIMIT")
+           && NULL == getenv("FI_OFI_RXM_ENABLE_DIRECT_SEND")
+           && NULL == getenv("FI_OFI_RXM_ENABLE_DYN_RBUF")
+           && has_variable("FI_OFI_RXM_ENABLE_DYN_RBUF");
+}
+
+/* ofi_rxm reads its limit from the environment for each endpoint, and connects only to endpoints
+ * with the same. So the program's own must not see ours. Other threads may be in getenv, which
+ * setenv would break, so a longer copy stands in for the environment and is never changed. */
+int tri_ofi_endpoint_open(const tri_ofi_module_t *module, tri_ofi_context_t *context)
+{
+    char **own = environ;
+    char limit[64];
+
+    if (!module->sends_eagerly) {
+        return fi_endpoint(module->domain, module->info, &context->endpoint, NULL);
+    }
+    snprintf(limit, sizeof(limit), "FI_OFI_RXM_EAGER_LIMIT=%zu", module->core.caps.max_packet);
+    context->environment = opal_argv_copy(own);
+    if (OPAL_SUCCESS != opal_argv_append_nosize(&context->environment, limit)) {
+        return -FI_ENOMEM;
+    }
+    environ = context->environment;
+    const int rc = fi_endpoint(module->domain, module->info, &context->endpoint, NULL);
+    environ = own;
+    return rc;
+}
+
+/* No attribute tells of ofi_rxm's rendezvous. Returns 0 where there is none. */
+size_t tri_ofi_rendezvous_size(const tri_ofi_module_t *module)
+{
+    const bool has_one = FI_PROTO_RXM == module->info->ep_attr->protocol && !module->sends_eagerly;
+
+    return has_one ? 16 * TRI_KIB : 0;
 }
 
 /* Only a TCP socket can be closed under a provider, and nothing else makes one give up the requests
  * for a peer. */
-bool tri_ofi_can_resume(const struct fi_info *info)
+bool tri_ofi_can_resume(const tri_ofi_module_t *module)
 {
-    const char *name = info->fabric_attr->prov_name;
-
-    return tri_list_has("tcp,net,sockets", ',', (tri_word_t){name, strcspn(name, ";")})
-           && !(info->domain_attr->mr_mode & FI_MR_LOCAL);
+    return has_core_provider(module->info, "tcp,net,sockets")
+           && !(module->info->domain_attr->mr_mode & FI_MR_LOCAL)
+           && 0 == tri_ofi_rendezvous_size(module);
 }
 
 /* For sockets. It gives this one code for whatever has become of a connection. */

@@ -316,6 +316,7 @@ enum {
     TRI_OOB_HOSTS = 6,
     TRI_OOB_BODY_MAX = 256,
     TRI_OOB_PING = 0, /* the endpoint that ignores its request's body, and gives an empty reply */
+    TRI_OOB_TEST_SOCKETS = UINT16_MAX, /* takes a tri_socket_test_t, and gives an empty reply */
 };
 
 typedef struct tri_ip {
@@ -328,6 +329,12 @@ typedef struct tri_socket_address {
     uint16_t port; /* 0 if there is none */
     tri_ip_t ip;
 } tri_socket_address_t;
+
+/* Asks a process to find out whether its library's connections to the source's host are alive. */
+typedef struct tri_socket_test {
+    tri_socket_address_t source; /* where the source's library listens */
+    uint16_t port;               /* and the receiver's */
+} tri_socket_test_t;
 
 typedef struct tri_oob_address {
     uint16_t port; /* at each of `hosts`; 0 if there is no such endpoint */

@@ -20,6 +20,8 @@
 #define ROUND_PAUSE_NS (100 * TRI_NS_PER_MS)
 #define PING_PAUSE_NS (60000 * TRI_NS_PER_MS)
 
+enum { NOTIFY_TIMEOUT_MS = 1000 };
+
 typedef enum call_state { CALL_PAUSED, CALL_CONNECTING, CALL_SENT } call_state_t;
 
 typedef struct tri_oob_call {
@@ -108,8 +110,10 @@ static void unlink_call(tri_oob_service_t *service, call_t *call)
 static void end_call(tri_oob_service_t *service, call_t *call, const char *failure)
 {
     unlink_call(service, call);
-    call->endpoint->on_reply(call->endpoint, call->peer, &call->request,
-                             NULL == failure ? &call->reply.body : NULL, failure);
+    if (&service->notifier != call->endpoint) {
+        call->endpoint->on_reply(call->endpoint, call->peer, &call->request,
+                                 NULL == failure ? &call->reply.body : NULL, failure);
+    }
     free(call);
 }
 
@@ -322,6 +326,12 @@ tri_status_t tri_oob_call(tri_oob_endpoint_t *endpoint, tri_name_t peer,
     service->last_queued = call;
     pthread_mutex_unlock(&service->queue_lock);
     return TRI_OK;
+}
+
+void tri_oob_notify(tri_oob_t *oob, const tri_oob_address_t *to, uint64_t token,
+                    const void *request, size_t length)
+{
+    (void) tri_oob_call(&oob->service->notifier, 0, to, token, request, length, NOTIFY_TIMEOUT_MS);
 }
 
 void tri_oob_calls_cancel(tri_oob_service_t *service, const tri_oob_endpoint_t *endpoint)

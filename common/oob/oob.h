@@ -56,6 +56,7 @@ typedef struct tri_oob_service {
     int epoll;
     tri_oob_socket_t listener;
     tri_oob_socket_t timer;
+    tri_oob_endpoint_t notifier; /* makes the calls of tri_oob_notify, and takes no requests */
     size_t local_ip_count;
     tri_ip_t local_ips[TRI_OOB_LOCAL_IPS_MAX];
     bool is_closed_to_tcp[TRI_OOB_LOCAL_IPS_MAX];
@@ -104,6 +105,11 @@ void tri_oob_close_socket(tri_oob_service_t *service, tri_oob_socket_t *socket);
 /* Needs the queue's lock. The delay is under a second. */
 void tri_oob_set_timer(const tri_oob_service_t *service, uint64_t delay_ns);
 
+/* As tri_oob_call, for a request whose outcome does not matter. It is in call.c, and needs no lock.
+ */
+void tri_oob_notify(tri_oob_t *oob, const tri_oob_address_t *to, uint64_t token,
+                    const void *request, size_t length);
+
 /* ---- call.c: all need the service's lock ---- */
 
 /* Starts queued calls, and goes on with those whose attempt has run out of time. */
@@ -146,6 +152,10 @@ void tri_sever_outgoing(const tri_socket_address_t *listener);
 
 /* Resets those, and all that our own listener has accepted from the same host. */
 void tri_sever_host(const tri_socket_address_t *listener, uint16_t own_port);
+
+/* Serves a tri_socket_test_t: turns TCP's keepalive on for the same connections, so that those
+ * which the other host has forgotten are reset. */
+tri_status_t tri_sever_dead(const tri_oob_body_t *request);
 
 /* ---- probe.c: a connection that its owner advances, and that needs only the peer's kernel ---- */
 

@@ -66,6 +66,9 @@ static tri_status_t dispatch_request(tri_oob_service_t *service, const tri_oob_m
     if (TRI_OOB_PING == request->header.endpoint) {
         return TRI_OK;
     }
+    if (TRI_OOB_TEST_SOCKETS == request->header.endpoint) {
+        return tri_sever_dead(&request->body);
+    }
     for (tri_oob_endpoint_t *each = service->endpoints; NULL != each; each = each->next) {
         if (request->header.endpoint == each->id) {
             return each->on_request(each, &request->body, reply);
@@ -382,6 +385,7 @@ tri_status_t tri_oob_start(const tri_component_t *component, bool is_for_rdma)
     *oob->service = (tri_oob_service_t){.epoll = -1,
                                         .listener = {-1, serve_listener},
                                         .timer = {-1, serve_timer},
+                                        .notifier.oob = oob,
                                         .lock = PTHREAD_MUTEX_INITIALIZER,
                                         .queue_lock = PTHREAD_MUTEX_INITIALIZER};
     list_addresses(oob->service);
@@ -423,6 +427,9 @@ void tri_oob_stop(tri_oob_t *oob)
     if (NULL == service) {
         return;
     }
+    pthread_mutex_lock(&service->lock);
+    tri_oob_calls_cancel(service, &service->notifier);
+    pthread_mutex_unlock(&service->lock);
     tri_assert(NULL == service->endpoints && NULL == service->calls
                && NULL == service->first_queued);
     atomic_store(&service_of_this_process, NULL);

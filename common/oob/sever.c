@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <unistd.h>
 
 #include "oob.h"
@@ -49,6 +50,13 @@ static void reset(int socket)
     (void) connect(socket, &nowhere, sizeof(nowhere));
 }
 
+/* The kernel sends the first probe once the connection has been idle for a second. */
+static void keep_alive(int socket)
+{
+    (void) setsockopt(socket, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+    (void) setsockopt(socket, IPPROTO_TCP, TCP_KEEPIDLE, &(int){1}, sizeof(int));
+}
+
 /* Another thread may close a descriptor and open a new one at any time. So the test is repeated on
  * a copy, which stays the same socket. */
 static void sever_if_selected(int descriptor, const selection_t *selection, void (*end)(int socket))
@@ -88,4 +96,16 @@ void tri_sever_outgoing(const tri_socket_address_t *listener)
 void tri_sever_host(const tri_socket_address_t *listener, uint16_t own_port)
 {
     sever_selected(&(selection_t){*listener, own_port}, reset);
+}
+
+tri_status_t tri_sever_dead(const tri_oob_body_t *request)
+{
+    tri_socket_test_t test;
+
+    if (sizeof(test) != request->length) {
+        return TRI_FAILED;
+    }
+    memcpy(&test, request->bytes, sizeof(test));
+    sever_selected(&(selection_t){test.source, test.port}, keep_alive);
+    return TRI_OK;
 }

@@ -13,8 +13,6 @@
 
 /* How long a peer that has everything but our disconnect gets to answer. It may be outside MPI. */
 #define DISCONNECT_WAIT_NS (1000 * TRI_NS_PER_MS)
-/* How long the disconnects wait for those acks, on a path that works. */
-#define ACK_WAIT_NS (2000 * TRI_NS_PER_MS)
 #define DISCONNECT_PACKET_LENGTH ((uint32_t) TRI_PACKET_OVERHEAD)
 
 typedef struct unfinished {
@@ -198,7 +196,8 @@ static unfinished_t advance_all_closes(tri_component_t *component, const close_c
 
     tri_component_progress(component);
     visit_all(component, check_acks, &unfinished);
-    if (clock->waited_ns >= tri_min(ACK_WAIT_NS, clock->limit_ns / 2)
+    /* The end of the limit is kept for the disconnects. */
+    if (clock->waited_ns + tri_min(DISCONNECT_WAIT_NS, clock->limit_ns / 2) >= clock->limit_ns
         && !unfinished.is_interrupted) {
         unfinished.awaits_acks = false;
     }

@@ -42,6 +42,7 @@ void tri_context_destroy(tri_context_t *context)
     tri_detector_destroy(&context->detector);
     tri_streams_destroy(context);
     tri_released_sets_destroy(context);
+    tri_evict_destroy(context);
     tri_relay_destroy(&context->relay);
     tri_resend_destroy(context);
     tri_wireup_destroy(context);

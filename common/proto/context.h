@@ -141,6 +141,7 @@ typedef struct tri_watch {
 typedef struct tri_link_table {
     bool tracks_use; /* otherwise the limit is out of reach, and `in_use` is in order of age */
     size_t limit;
+    tri_map_t entries;        /* by the peer's name; none where no link is ever evicted */
     tri_linked_list_t in_use; /* the least recently used first */
     tri_linked_list_t waiting;
     size_t evicting;

@@ -20,6 +20,15 @@
 /* The most busy sets that one call passes over. */
 enum { BUSY_SETS_MAX = 16 };
 
+/* A set that waits for room, or whose links are in use. */
+typedef struct entry {
+    tri_map_node_t node;
+    tri_list_node_t in_list;
+    tri_stream_set_t *set;
+    uint32_t traffic_at_link;
+    uint32_t linked_at_ms;
+} entry_t;
+
 static size_t configured_limit(const tri_module_t *module)
 {
     const tri_component_t *component = module->component;
@@ -45,9 +54,20 @@ void tri_evict_init(tri_context_t *context)
                                 || limit == component->settings.max_connections;
 }
 
+void tri_evict_destroy(tri_context_t *context)
+{
+    tri_assert(0 == context->links.entries.count);
+    tri_map_clear(&context->links.entries, NULL, NULL);
+}
+
 static tri_stream_set_t *set_of_node(tri_list_node_t *node)
 {
-    return tri_container_of(node, tri_stream_set_t, in_links);
+    return tri_container_of(node, entry_t, in_list)->set;
+}
+
+static entry_t *entry_of(const tri_stream_set_t *set)
+{
+    return (entry_t *) tri_map_find(&set->messages.context->links.entries, set->node.key);
 }
 
 static size_t open_links(const tri_link_table_t *links)
@@ -70,15 +90,36 @@ static uint32_t traffic_of(tri_stream_set_t *set)
     return total;
 }
 
+/* Returns false without memory. */
+static bool append_entry(tri_stream_set_t *set, tri_linked_list_t *list)
+{
+    tri_context_t *context = set->messages.context;
+    entry_t *entry = malloc(sizeof(*entry));
+
+    if (NULL == entry) {
+        return false;
+    }
+    *entry = (entry_t){.set = set, .traffic_at_link = traffic_of(set), .linked_at_ms = now_ms()};
+    tri_map_insert(&context->links.entries, &entry->node, set->node.key);
+    tri_linked_list_append(list, &entry->in_list);
+    context->counters.memory += sizeof(*entry);
+    return true;
+}
+
 void tri_evict_remove_link(tri_stream_set_t *set)
 {
-    tri_link_table_t *links = &set->messages.context->links;
+    tri_context_t *context = set->messages.context;
+    tri_link_table_t *links = &context->links;
+    entry_t *entry = entry_of(set);
 
-    if (TRI_PLACE_WAITING == set->place) {
-        tri_linked_list_remove(&links->waiting, &set->in_links);
-    } else if (TRI_PLACE_IN_USE == set->place) {
-        tri_linked_list_remove(&links->in_use, &set->in_links);
-    } else if (TRI_PLACE_EVICTING == set->place) {
+    if (NULL != entry) {
+        tri_linked_list_remove(TRI_PLACE_WAITING == set->place ? &links->waiting : &links->in_use,
+                               &entry->in_list);
+        tri_map_remove(&links->entries, &entry->node);
+        context->counters.memory -= sizeof(*entry);
+        free(entry);
+    }
+    if (TRI_PLACE_EVICTING == set->place) {
         links->evicting--;
     }
     set->place = TRI_PLACE_NONE;
@@ -86,6 +127,8 @@ void tri_evict_remove_link(tri_stream_set_t *set)
 
 void tri_evict_add_link(tri_stream_set_t *set)
 {
+    tri_context_t *context = set->messages.context;
+
     if (set->place >= TRI_PLACE_IN_USE || tri_peer_is_self(set->messages.peer)) {
         return;
     }
@@ -99,18 +142,20 @@ void tri_evict_add_link(tri_stream_set_t *set)
         stream->has_posted_rma = false;
     }
     set->place = TRI_PLACE_IN_USE;
-    set->traffic_at_link = traffic_of(set);
-    set->linked_at_ms = now_ms();
-    tri_linked_list_append(&set->messages.context->links.in_use, &set->in_links);
+    /* A link without an entry is neither counted nor evicted. */
+    if (context->links.tracks_use || 0 != context->module->caps.max_peers) {
+        (void) append_entry(set, &context->links.in_use);
+    }
 }
 
 void tri_evict_note_use(tri_stream_set_t *set)
 {
     tri_linked_list_t *in_use = &set->messages.context->links.in_use;
+    entry_t *entry = TRI_PLACE_IN_USE == set->place ? entry_of(set) : NULL;
 
-    if (TRI_PLACE_IN_USE == set->place) {
-        tri_linked_list_remove(in_use, &set->in_links);
-        tri_linked_list_append(in_use, &set->in_links);
+    if (NULL != entry) {
+        tri_linked_list_remove(in_use, &entry->in_list);
+        tri_linked_list_append(in_use, &entry->in_list);
     }
 }
 
@@ -130,8 +175,10 @@ bool tri_evict_admits(tri_stream_set_t *set)
     if (0 == links->waiting.count) {
         links->admitted_at = tri_coarse_now_ns();
     }
+    if (!append_entry(set, &links->waiting)) {
+        return true;
+    }
     set->place = TRI_PLACE_WAITING;
-    tri_linked_list_append(&links->waiting, &set->in_links);
     /* The service thread connects it if the rank leaves MPI. */
     if (NULL != tri_recovery_of(set) && NULL != tri_recovery_route(set->recovery)) {
         tri_watchdog_start(context);
@@ -142,7 +189,9 @@ bool tri_evict_admits(tri_stream_set_t *set)
 bool tri_evict_make_room(tri_stream_set_t *set)
 {
     tri_link_table_t *links = &set->messages.context->links;
-    const size_t others = open_links(links) - (set->place >= TRI_PLACE_IN_USE ? 1 : 0);
+    const bool is_counted = TRI_PLACE_EVICTING == set->place
+                            || (TRI_PLACE_IN_USE == set->place && NULL != entry_of(set));
+    const size_t others = open_links(links) - (is_counted ? 1 : 0);
 
     if (0 == others) {
         return false;
@@ -156,6 +205,7 @@ bool tri_evict_make_room(tri_stream_set_t *set)
 static bool may_evict(tri_stream_set_t *set)
 {
     const tri_stream_t *messages = &set->messages;
+    const entry_t *entry = entry_of(set);
 
     TRI_FOR_EACH_LANE (stream, set) {
         if (0 != stream->rdma_in_flight || TRI_STREAM_CONNECTING == stream->state) {
@@ -164,8 +214,8 @@ static bool may_evict(tri_stream_set_t *set)
     }
     return TRI_STREAM_READY == messages->state && !set->has_drain
            && !tri_stream_is_in_wireup(messages)
-           && (traffic_of(set) != set->traffic_at_link
-               || now_ms() - set->linked_at_ms > UNUSED_AGE_MS)
+           && (traffic_of(set) != entry->traffic_at_link
+               || now_ms() - entry->linked_at_ms > UNUSED_AGE_MS)
            && !tri_set_has_posted_requests(set) && !tri_set_has_work(set);
 }
 

@@ -127,15 +127,37 @@ void tri_recovery_close_sockets(tri_recovery_t *recovery)
     }
 }
 
-void tri_recovery_reset_sockets(tri_recovery_t *recovery)
+static uint16_t own_tcp_port(const tri_recovery_t *recovery)
 {
     const tri_worker_t *worker = recovery->set->messages.context->worker;
+
+    return worker->device->transport->tcp_port(worker->address, worker->address_length);
+}
+
+void tri_recovery_reset_sockets(tri_recovery_t *recovery)
+{
     tri_socket_address_t listener;
 
     if (find_listener(recovery, &listener)) {
-        tri_sever_host(&listener, worker->device->transport->tcp_port(worker->address,
-                                                                      worker->address_length));
+        tri_sever_host(&listener, own_tcp_port(recovery));
     }
+}
+
+void tri_recovery_ask_to_test_sockets(tri_recovery_t *recovery)
+{
+    const tri_stream_t *messages = &recovery->set->messages;
+    const tri_component_t *component = messages->context->module->component;
+    tri_socket_address_t listener;
+
+    if (!find_listener(recovery, &listener)) {
+        return;
+    }
+    const tri_socket_address_t *control = &recovery->set->keepalive.address;
+    const tri_oob_address_t to = {control->port, TRI_OOB_TEST_SOCKETS, {control->ip}};
+    const tri_socket_test_t test = {{own_tcp_port(recovery), messages->context->module->caps.ip},
+                                    listener.port};
+
+    tri_oob_notify(component->oob, &to, messages->token, &test, sizeof(test));
 }
 
 /* ---- Giving the links up ---- */
@@ -294,6 +316,7 @@ void tri_recovery_retransmit(tri_recovery_t *recovery)
         tri_backlog_prepend(stream, copies);
     }
     recovery->misses = 0;
+    recovery->next_request = 0;
     tri_status_request(recovery);
     tri_watchdog_hurry(recovery->set->messages.context);
 }

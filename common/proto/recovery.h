@@ -27,6 +27,7 @@ enum { TRI_SILENCE_TO_DOUBT = 4, TRI_SILENCE_TO_LEAVE = 10, TRI_SILENCE_TO_WARN 
 
 /* A set has this from its first connect to the orderly end of its epoch, if its module resumes. */
 struct tri_recovery {
+    tri_resend_buffers_t resend;
     tri_list_node_t in_watched;
     tri_stream_set_t *set;
     tri_kept_route_t *route; /* NULL until it could be had */
@@ -50,6 +51,7 @@ struct tri_recovery {
 
     uint32_t acked[2]; /* at the last tick */
     unsigned stalled_ticks;
+    unsigned refused_ticks; /* of those, the last in which the transport took no post */
     unsigned ticks_since_failure;
     uint64_t suspected_at; /* not 0 until the rail has answered after this time */
     uint64_t quiet_until;  /* the end of an epoch may still be closing sockets */
@@ -128,6 +130,9 @@ void tri_recovery_retransmit(tri_recovery_t *recovery);
  * this peer, and the second all between its host and our worker. */
 void tri_recovery_close_sockets(tri_recovery_t *recovery);
 void tri_recovery_reset_sockets(tri_recovery_t *recovery);
+
+/* The same. The peer's library may refuse us a connection while it holds one that is dead. */
+void tri_recovery_ask_to_test_sockets(tri_recovery_t *recovery);
 
 /* ---- relay.c ---- */
 

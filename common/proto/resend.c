@@ -75,13 +75,14 @@ static tri_resend_chunk_t *take_chunk(tri_context_t *context, size_t size)
 
 static void release_oldest(tri_stream_t *stream)
 {
+    tri_resend_chunk_t **newest = tri_resend_newest(stream);
     tri_resend_cache_t *cache = &stream->context->resend_cache;
-    tri_resend_chunk_t *oldest = stream->resend->next;
+    tri_resend_chunk_t *oldest = (*newest)->next;
     const size_t size = size_of_class(oldest->size_class);
 
-    stream->resend->next = oldest->next;
-    if (oldest == stream->resend) {
-        stream->resend = NULL;
+    (*newest)->next = oldest->next;
+    if (oldest == *newest) {
+        *newest = NULL;
     }
     if (cache->bytes + size > CACHE_MAX) {
         stream->context->counters.memory -= size;
@@ -95,8 +96,9 @@ static void release_oldest(tri_stream_t *stream)
 
 static bool oldest_is_acked(const tri_stream_t *stream)
 {
-    const tri_resend_chunk_t *oldest = stream->resend->next;
-    const uint32_t end = oldest == stream->resend ? stream->sent : oldest->next->sequence;
+    const tri_resend_chunk_t *newest = *tri_resend_newest(stream);
+    const tri_resend_chunk_t *oldest = newest->next;
+    const uint32_t end = oldest == newest ? stream->sent : oldest->next->sequence;
 
     return !tri_offset_after(end, stream->acked);
 }
@@ -113,16 +115,17 @@ static void request_ack_if_due(tri_stream_t *stream)
 
 void *tri_resend_grow(tri_stream_t *stream, size_t size)
 {
-    const size_t last_size = NULL != stream->resend ? size_of_class(stream->resend->size_class) : 0;
+    tri_resend_chunk_t **newest = tri_resend_newest(stream);
+    const size_t last_size = NULL != *newest ? size_of_class((*newest)->size_class) : 0;
     const size_t needed = sizeof(tri_resend_chunk_t) + sizeof(tri_resend_entry_t) + size;
 
     if (tri_stream_is_flow_limited(stream)) {
         return NULL;
     }
-    while (NULL != stream->resend && oldest_is_acked(stream)) {
+    while (NULL != *newest && oldest_is_acked(stream)) {
         release_oldest(stream);
     }
-    const size_t wanted = NULL != stream->resend ? 2 * last_size : last_size;
+    const size_t wanted = NULL != *newest ? 2 * last_size : last_size;
     tri_resend_chunk_t *chunk = take_chunk(stream->context,
                                            tri_max(needed, tri_min(wanted, DOUBLING_MAX)));
     if (NULL == chunk) {
@@ -132,11 +135,11 @@ void *tri_resend_grow(tri_stream_t *stream, size_t size)
     chunk->free = (char *) chunk->entries;
     chunk->sequence = stream->sent;
     chunk->next = chunk;
-    if (NULL != stream->resend) {
-        chunk->next = stream->resend->next;
-        stream->resend->next = chunk;
+    if (NULL != *newest) {
+        chunk->next = (*newest)->next;
+        (*newest)->next = chunk;
     }
-    stream->resend = chunk;
+    *newest = chunk;
     request_ack_if_due(stream);
     tri_stream_watch(stream);
     return chunk->free + sizeof(tri_resend_entry_t);
@@ -144,7 +147,7 @@ void *tri_resend_grow(tri_stream_t *stream, size_t size)
 
 void tri_resend_clear(tri_stream_t *stream)
 {
-    while (NULL != stream->resend) {
+    while (NULL != *tri_resend_newest(stream)) {
         release_oldest(stream);
     }
 }
@@ -206,7 +209,7 @@ void tri_op_copy_pieces(const tri_op_t *op, void *to)
 
 void tri_resend_commit_op(tri_stream_t *stream, tri_op_t *op)
 {
-    tri_resend_entry_t *entry = (tri_resend_entry_t *) stream->resend->free;
+    tri_resend_entry_t *entry = (tri_resend_entry_t *) (*tri_resend_newest(stream))->free;
     const size_t length = tri_op_packet_length(op);
 
     if (!stays_in_op(op)) {
@@ -239,7 +242,8 @@ static void copy_entry(tri_stream_t *stream, const tri_resend_entry_t *entry, tr
 tri_queue_t tri_resend_copy_unacked(tri_stream_t *stream)
 {
     tri_queue_t copies = {NULL, NULL};
-    const tri_resend_chunk_t *chunk = stream->resend;
+    const tri_resend_chunk_t *newest = *tri_resend_newest(stream);
+    const tri_resend_chunk_t *chunk = newest;
 
     if (NULL == chunk) {
         return copies;
@@ -257,6 +261,6 @@ tri_queue_t tri_resend_copy_unacked(tri_stream_t *stream)
             sequence += entry->length;
             at += sizeof(*entry) + (entry->is_in_op ? sizeof(uint64_t) : entry->length);
         }
-    } while (chunk != stream->resend);
+    } while (chunk != newest);
     return copies;
 }

@@ -24,6 +24,17 @@ typedef struct tri_resend_chunk {
     tri_resend_entry_t entries[];
 } tri_resend_chunk_t;
 
+/* The start of a set's tri_recovery_t. */
+typedef struct tri_resend_buffers {
+    tri_resend_chunk_t *newest[2]; /* for each lane */
+} tri_resend_buffers_t;
+
+/* Only for a stream that has connected, in a module that resumes. */
+TRI_INLINE tri_resend_chunk_t **tri_resend_newest(const tri_stream_t *stream)
+{
+    return &((tri_resend_buffers_t *) tri_stream_set(stream)->recovery)->newest[stream->lane];
+}
+
 /* A whole packet in plain memory, which takes no new sequence number: a retransmission, a status,
  * or one that is relayed. It is in no pool, so the service thread can make it. */
 typedef struct tri_packet_copy {
@@ -52,7 +63,7 @@ TRI_NOINLINE void *tri_resend_grow(tri_stream_t *stream, size_t size);
 /* Returns room for the next packet, or NULL if the stream must wait for acks. */
 TRI_INLINE void *tri_resend_reserve(tri_stream_t *stream, size_t size)
 {
-    const tri_resend_chunk_t *chunk = stream->resend;
+    const tri_resend_chunk_t *chunk = *tri_resend_newest(stream);
 
     if (tri_likely(NULL != chunk && (size_t) (chunk->end - chunk->free) > size)) {
         return chunk->free + sizeof(tri_resend_entry_t);
@@ -63,7 +74,7 @@ TRI_INLINE void *tri_resend_reserve(tri_stream_t *stream, size_t size)
 /* The packet in that room has been posted. */
 TRI_INLINE void tri_resend_commit(tri_stream_t *stream, size_t length)
 {
-    tri_resend_chunk_t *chunk = stream->resend;
+    tri_resend_chunk_t *chunk = *tri_resend_newest(stream);
 
     *(tri_resend_entry_t *) chunk->free = (tri_resend_entry_t){.length = (uint32_t) length};
     chunk->free += sizeof(tri_resend_entry_t) + length;

@@ -13,7 +13,9 @@ enum {
     STALL_TO_REQUEST = 2,
     STALL_TO_PROBE = 3,
     REQUEST_INTERVAL_MAX = 16,
+    STALL_TO_TEST_SOCKETS = 8,
     DONE_IS_OVERDUE = 5,
+    DONE_IS_LOST = 20,
     ANSWER_IS_FRESH = 6,
     DEATH_CHECKS = 20, /* after each failure */
 };
@@ -77,6 +79,10 @@ static bool needs_status(const tri_recovery_t *recovery)
     if (tri_recovery_is_relayed(recovery)) {
         return !recovery->is_fenced;
     }
+    /* A get may wait on a socket that the peer has reset, which only a packet would show. */
+    if (tri_recovery_module(recovery)->caps.hides_connections && tri_set_has_posted_requests(set)) {
+        return true;
+    }
     return recovery->failures > 0 || TRI_STREAM_DRAINING == set->messages.state;
 }
 
@@ -99,16 +105,30 @@ static void request_status_if_due(tri_recovery_t *recovery)
     tri_status_request(recovery);
 }
 
+/* The pauses double, since the peer may simply be computing. */
+static void test_sockets_if_due(tri_recovery_t *recovery)
+{
+    const tri_stream_t *messages = &recovery->set->messages;
+    const bool is_refused = 0 != recovery->stalled_ticks && tri_stream_carries_acks(messages)
+                            && 0 == messages->posted && !tri_queue_is_empty(&messages->backlog);
+
+    recovery->refused_ticks = is_refused ? recovery->refused_ticks + 1 : 0;
+    if (recovery->refused_ticks >= STALL_TO_TEST_SOCKETS
+        && 0 == (recovery->refused_ticks & (recovery->refused_ticks - 1))) {
+        tri_recovery_ask_to_test_sockets(recovery);
+    }
+}
+
 /* After our done nothing can be asked or repeated, so only a new link brings back a lost packet. A
  * rank outside MPI has yet to read the peer's done, and needs one only for what is not acked. */
 static bool done_is_overdue(const tri_recovery_t *recovery)
 {
     const tri_stream_set_t *set = recovery->set;
     const tri_context_t *context = set->messages.context;
+    const bool may_be_lost = context->module->caps.hides_connections || 0 != set->down_lanes;
 
-    return recovery->stalled_ticks >= DONE_IS_OVERDUE && tri_set_has_sent_done(set)
-           && !tri_set_drain(set)->has_done
-           && (context->module->caps.hides_connections || 0 != set->down_lanes)
+    return recovery->stalled_ticks >= (may_be_lost ? DONE_IS_OVERDUE : DONE_IS_LOST)
+           && tri_set_has_sent_done(set) && !tri_set_drain(set)->has_done
            && (TRI_CALLER_SERVICE != context->caller || tri_set_has_unacked(set));
 }
 
@@ -378,6 +398,9 @@ bool tri_stall_check(tri_recovery_t *recovery, uint64_t now_ns, uint64_t elapsed
     if (tri_recovery_is_relayed(recovery)
         || rail.silent_ns < ticks(recovery, TRI_SILENCE_TO_DOUBT)) {
         request_status_if_due(recovery);
+        test_sockets_if_due(recovery);
+    } else {
+        recovery->refused_ticks = 0;
     }
     return true;
 }

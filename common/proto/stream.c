@@ -300,6 +300,10 @@ void tri_stream_connect_to(tri_stream_t *stream, const tri_rail_address_t *addre
                                  .has_sent = stream->has_received,
                                  .failures = NULL != recovery ? recovery->failures : 0};
 
+    if (NULL == recovery && module->resumes && !tri_peer_is_self(stream->peer)) {
+        tri_stream_fail(stream, "out of memory");
+        return;
+    }
     if (TRI_LANE_MESSAGES == stream->lane) {
         tri_detector_watch(stream, address);
     } else if (!tri_peer_is_self(stream->peer)) {
@@ -612,6 +616,7 @@ void tri_link_up(tri_link_t *link)
     } else {
         /* The peer's disconnect may have come first, and the peer then waits for the ack. */
         if (TRI_STREAM_CLOSED == stream->state && stream->received != stream->ack_sent
+            && 0 != stream->token
             && (NULL == set->recovery || TRI_LINKS_IN_USE == set->recovery->stage)) {
             stream->can_ack = true;
             tri_stream_activate(stream);

@@ -69,8 +69,6 @@ struct tri_stream {
     uint32_t window_ops;     /* operations on windows that a flush waits for */
     tri_op_t *last_unacked;  /* a ring of the operations that are sent and wait for their ack */
 
-    struct tri_resend_chunk *resend; /* the newest; see resend.h */
-
     tri_stream_t *other_lane; /* never NULL on the bulk lane */
     tri_link_t link;          /* last, because the transport's link goes on from here */
 };
@@ -106,7 +104,7 @@ typedef struct tri_keepalive {
     tri_stream_t *next_queued;
 } tri_keepalive_t;
 
-typedef struct tri_recovery tri_recovery_t;
+typedef struct tri_recovery tri_recovery_t; /* see recovery.h */
 
 /* Where a set stands in its context's tri_link_table_t. */
 typedef enum tri_link_place {
@@ -124,9 +122,6 @@ typedef struct tri_stream_set {
     struct tri_fastbox *fastbox;
     tri_proc_t *proc;
     tri_recovery_t *recovery;
-    tri_list_node_t in_links; /* these three and `place` are for evict.c */
-    uint32_t traffic_at_link;
-    uint32_t linked_at_ms;
     uint32_t pending_replies; /* to atomics that another context performs for the peer */
     tri_epoch_t epoch;
     unsigned place : 2;        /* tri_link_place_t */
@@ -447,6 +442,7 @@ TRI_INLINE void tri_stream_watch(const tri_stream_t *stream)
 /* ---- evict.c ---- */
 
 void tri_evict_init(tri_context_t *context);
+void tri_evict_destroy(tri_context_t *context);
 
 /* Whether the set may connect now. If not, its streams are activated when it may. */
 bool tri_evict_admits(tri_stream_set_t *set);

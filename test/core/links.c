@@ -184,6 +184,7 @@ TEST(what_comes_from_an_old_epoch_is_dropped)
     remove_endpoint(0, 1);
     PROGRESS_UNTIL(NULL == set_of(0, 1) && 0 == memory_links);
 
+    const uint64_t received = counters_of(0).packets_received;
     tri_worker_t *worker = tri_module_of(btl_of(0))->context->worker;
     packet.header = (tri_packet_header_t){.token = world.ranks[0].component.token,
                                           .source = world.ranks[1].runtime.self};
@@ -192,7 +193,7 @@ TEST(what_comes_from_an_old_epoch_is_dropped)
     WITHIN(0, link = tri_link_accept(worker, packet.header.source, TRI_LANE_MESSAGES, 0));
     progress_all(10);
     CHECK(NULL == link && NULL == set_of(0, 1) && 0 == memory_links);
-    CHECK_EQUAL(counters_of(0).packets_dropped, 1);
+    CHECK_EQUAL(counters_of(0).packets_received, received + 1); /* the ack alone */
     connect_pair();
     finish();
 }

@@ -326,7 +326,7 @@ TEST(a_repeated_packet_is_delivered_once)
     random_traffic(&seed, 3000);
     settle();
     progress_all(20);
-    CHECK(counters_of(0).packets_dropped > 0 && 0 == world.ranks[0].errors);
+    CHECK(0 == counters_of(0).packets_dropped && 0 == world.ranks[0].errors);
     CHECK_EQUAL(tri_module_of(btl_of(0))->context->early_packets.count, 0);
     finish();
 }

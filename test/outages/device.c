@@ -396,6 +396,7 @@ static void open_module(tri_component_t *component, unsigned rail)
         .batch_size = max_packet,
         .contexts = tri_max_contexts(component, SIZE_MAX),
         .atomics64 = network.has_atomics ? 1 << TRI_ATOMIC_CSWAP | 1 << TRI_ATOMIC_ADD : 0,
+        .max_peers = is_tcp ? 0 : SIZE_MAX / 4,
         .can_resume = true,
         .hides_connections = is_tcp,
         .can_put = !is_tcp,

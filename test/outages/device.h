@@ -144,4 +144,7 @@ static inline bool reaches(const port_t *from, const port_t *to)
 /* As shutdown does. */
 void socket_shut_down(end_t *end);
 
+/* As TCP's keepalive does. */
+void socket_test(end_t *end);
+
 #endif

@@ -246,7 +246,8 @@ void __wrap_tri_probe_close(TRI_UNUSED tri_probe_t *probe)
 
 typedef struct severance {
     tri_socket_address_t listener;
-    uint16_t own_port; /* 0 to shut the outgoing ones down */
+    uint16_t own_port; /* 0 to leave accepted ones alone */
+    void (*act)(end_t *end);
 } severance_t;
 
 static void sever(end_t *end, const void *argument)
@@ -257,21 +258,31 @@ static void sever(end_t *end, const void *argument)
                                                : end->remote->number == severance->listener.port;
 
     if (is_selected && tri_ip_equal(&peer, &severance->listener.ip)) {
-        0 != severance->own_port ? sockets.reset(end) : socket_shut_down(end);
+        severance->act(end);
     }
 }
 
 WRAP(tri_sever_outgoing);
 void __wrap_tri_sever_outgoing(const tri_socket_address_t *listener)
 {
-    visit_ends(network_caller, sever, &(severance_t){*listener, 0});
+    visit_ends(network_caller, sever, &(severance_t){*listener, 0, socket_shut_down});
 }
 
 WRAP(tri_sever_host);
 void __wrap_tri_sever_host(const tri_socket_address_t *listener, uint16_t own_port)
 {
     if (0 != listener->port) {
-        visit_ends(network_caller, sever, &(severance_t){*listener, own_port});
+        visit_ends(network_caller, sever, &(severance_t){*listener, own_port, sockets.reset});
     }
+}
+
+WRAP(tri_oob_notify);
+void __wrap_tri_oob_notify(TRI_UNUSED tri_oob_t *oob, const tri_oob_address_t *to,
+                           TRI_UNUSED uint64_t token, const void *request, size_t length)
+{
+    const tri_socket_test_t *test = request;
+
+    CHECK(TRI_OOB_TEST_SOCKETS == to->endpoint && sizeof(*test) == length);
+    visit_ends(rank_of(to->hosts), sever, &(severance_t){test->source, test->port, socket_test});
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */

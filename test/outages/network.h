@@ -47,9 +47,10 @@ typedef struct network_config {
     bool last_rail_is_slow;
     size_t message_size;
     size_t inject_size;
-    unsigned refuse_percent; /* of posts */
-    unsigned delay_percent;  /* of frames, at each step */
-    bool shares_sockets;     /* between the two directions */
+    unsigned refuse_percent;    /* of posts */
+    unsigned delay_percent;     /* of frames, at each step */
+    bool shares_sockets;        /* between the two directions */
+    bool refuses_second_socket; /* from a peer, as ofi_rxm does, although the first is dead */
     /* The rest is for queue pairs. */
     bool has_atomics;
     bool tells_of_disconnect;

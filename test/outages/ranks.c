@@ -190,7 +190,7 @@ void ranks_fail(const char *file, int line, const char *what)
         const tri_component_t *component = &world.ranks[rank].component;
 
         fprintf(stderr, "rank %u is at stage %u\n%s", rank, lives[rank].stage,
-                0 != world.ranks[rank].errors ? world.ranks[rank].last_shown : "");
+                world.ranks[rank].first_error);
         for (size_t i = 0; i < component->module_count; i++) {
             TRI_FOR_EACH_CONTEXT (context, component->modules[i]) {
                 tri_streams_visit(context, print_stream, NULL);

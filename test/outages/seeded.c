@@ -181,6 +181,7 @@ static void configure(void)
     config->refuse_percent = 20 * (unsigned) roll(2);
     config->delay_percent = 30 * (unsigned) roll(3);
     config->shares_sockets = roll(2);
+    config->refuses_second_socket = TCP_THAT_HIDES == config->kind && roll(2);
     config->tells_of_disconnect = roll(2);
     config->retry_ns = retry_times[roll(tri_count_of(retry_times))];
     config->has_atomics = QUEUE_PAIRS == config->kind && 0 == roll(6);
@@ -273,7 +274,7 @@ static bool all_have_finalized(void)
 static bool ends_for_an_atomic(void)
 {
     for (unsigned rank = 0; rank < world.size; rank++) {
-        if (NULL != strstr(world.ranks[rank].last_shown, "_software_atomics to 1")) {
+        if (NULL != strstr(world.ranks[rank].first_error, "_software_atomics to 1")) {
             return job.config.has_atomics && job.has_struck;
         }
     }

@@ -116,9 +116,31 @@ static void post(end_t *end, frame_t *frame)
 
 /* ---- The kernels ---- */
 
+static bool is_stale(const end_t *end)
+{
+    return UP == end->state && DOWN == end->other->state;
+}
+
+void socket_test(end_t *end)
+{
+    if (is_stale(end)) {
+        end_set_busy(end);
+    }
+}
+
+static bool is_refused(const end_t *end)
+{
+    FOR_EACH_END (other, end->remote) {
+        if (network.refuses_second_socket && end->port == other->remote && is_stale(other)) {
+            return true;
+        }
+    }
+    return has_exited(end->remote->rank);
+}
+
 static void finish_connect(end_t *end)
 {
-    if (has_exited(end->remote->rank)) {
+    if (is_refused(end)) {
         take_down(end);
         return;
     }

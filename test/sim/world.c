@@ -65,7 +65,9 @@ static void note_error(mca_btl_base_module_t *btl, int32_t flags, opal_proc_t *p
     rank_t *rank = (rank_t *) tri_module_of(btl)->component->runtime;
 
     CHECK(MCA_BTL_ERROR_FLAGS_FATAL == flags && NULL != cause);
-    rank->errors++;
+    if (0 == rank->errors++) {
+        memcpy(rank->first_error, rank->last_shown, sizeof(rank->first_error));
+    }
     rank->blamed = proc;
 }
 

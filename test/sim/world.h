@@ -18,7 +18,8 @@ typedef struct rank {
     bool hidden; /* the runtime does not know it yet */
     unsigned shown;
     char last_shown[1024];
-    unsigned errors; /* calls of the error callback */
+    unsigned errors;        /* calls of the error callback */
+    char first_error[1024]; /* what was last shown before the first of those */
     const opal_proc_t *blamed;
     bool has_ended_job;
 } rank_t;
