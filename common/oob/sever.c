@@ -42,12 +42,14 @@ static void shut_down(int socket)
     (void) shutdown(socket, SHUT_RDWR);
 }
 
-/* This discards what is queued, and waits for nothing. */
+/* The connect discards what is queued, and waits for nothing. The shutdown makes the socket
+ * readable, without which libfabric's tcp never notices. */
 static void reset(int socket)
 {
     const struct sockaddr nowhere = {.sa_family = AF_UNSPEC};
 
     (void) connect(socket, &nowhere, sizeof(nowhere));
+    shut_down(socket);
 }
 
 /* The kernel sends the first probe once the connection has been idle for a second. */

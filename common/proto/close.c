@@ -95,7 +95,7 @@ static void check_acks(tri_stream_t *stream, void *argument)
     }
     unfinished->awaits_acks = true;
     unfinished->unsure = stream;
-    if (0 != recovery->lost_ns && recovery->lost_ns < tri_recovery_timeout_ns(recovery)) {
+    if (recovery->lacks_path && recovery->lost_ns < tri_recovery_timeout_ns(recovery)) {
         unfinished->is_interrupted = true;
     }
     /* Later requests come from the watchdog. */

@@ -324,7 +324,6 @@ void tri_recovery_retransmit(tri_recovery_t *recovery)
 void tri_recovery_use_carrier(tri_recovery_t *recovery, unsigned module)
 {
     tri_stream_t *messages = &recovery->set->messages;
-    tri_rail_address_t address;
 
     tri_assert(TRI_LINKS_IN_USE != recovery->stage && NULL != recovery->route);
     if (!tri_recovery_is_relayed(recovery) && NULL != tri_recovery_health(recovery)) {
@@ -332,9 +331,7 @@ void tri_recovery_use_carrier(tri_recovery_t *recovery, unsigned module)
                         tri_recovery_cause(recovery));
     }
     /* A set that never connected must still learn when its rail works. */
-    if (0 == messages->context->index && TRI_OK == tri_stream_look_up(messages, &address)) {
-        tri_detector_watch(messages, &address);
-    }
+    (void) tri_stream_learn_address(messages);
     recovery->carrier = (uint8_t) module;
     recovery->needs_warning = false;
     recovery->peer_is_connecting = false;

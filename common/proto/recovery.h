@@ -56,6 +56,7 @@ struct tri_recovery {
     uint64_t suspected_at; /* not 0 until the rail has answered after this time */
     uint64_t quiet_until;  /* the end of an epoch may still be closing sockets */
     bool was_silent;
+    bool lacks_path; /* at the last tick */
 
     uint16_t serial; /* of the last status request */
     bool awaits_reply;

@@ -311,7 +311,8 @@ static void check_paths(tri_recovery_t *recovery, const tri_health_view_t *rail,
     if (tri_recovery_is_relayed(recovery)) {
         return;
     }
-    if (0 != rail->silent_ns || TRI_LINKS_IN_USE != recovery->stage) {
+    recovery->lacks_path = 0 != rail->silent_ns || TRI_LINKS_IN_USE != recovery->stage;
+    if (recovery->lacks_path) {
         recovery->lost_ns += elapsed_ns;
     } else if (0 == recovery->failures) {
         recovery->lost_ns = 0;
@@ -375,6 +376,7 @@ bool tri_stall_check(tri_recovery_t *recovery, uint64_t now_ns, uint64_t elapsed
         wind_down(recovery);
         return false;
     }
+    recovery->lacks_path = false;
     if (count_stall(recovery)) {
         recovery->lost_ns = 0;
         recovery->was_silent = false;

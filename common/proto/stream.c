@@ -357,6 +357,18 @@ tri_status_t tri_stream_look_up(const tri_stream_t *stream, tri_rail_address_t *
     return TRI_OK;
 }
 
+tri_status_t tri_stream_learn_address(tri_stream_t *messages)
+{
+    tri_rail_address_t address;
+
+    if (0 != messages->context->index || TRI_OK != tri_stream_look_up(messages, &address)) {
+        return TRI_FAILED;
+    }
+    messages->token = address.token;
+    tri_detector_watch(messages, &address);
+    return TRI_OK;
+}
+
 bool tri_stream_has_own_work(const tri_stream_t *stream)
 {
     for (const tri_op_t *op = stream->backlog.head; NULL != op; op = op->next) {
@@ -616,7 +628,6 @@ void tri_link_up(tri_link_t *link)
     } else {
         /* The peer's disconnect may have come first, and the peer then waits for the ack. */
         if (TRI_STREAM_CLOSED == stream->state && stream->received != stream->ack_sent
-            && 0 != stream->token
             && (NULL == set->recovery || TRI_LINKS_IN_USE == set->recovery->stage)) {
             stream->can_ack = true;
             tri_stream_activate(stream);

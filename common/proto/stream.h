@@ -308,6 +308,10 @@ void tri_stream_connect(tri_stream_t *stream);
 tri_status_t tri_stream_look_up(const tri_stream_t *stream, tri_rail_address_t *address);
 void tri_stream_connect_to(tri_stream_t *stream, const tri_rail_address_t *address);
 
+/* For a set that is recovering, and may never have connected: takes the peer's token and starts the
+ * keepalive, as a connect would. It fails in a further context. */
+tri_status_t tri_stream_learn_address(tri_stream_t *messages);
+
 /* Says, if the user has asked for that, that the stream is ready. */
 void tri_stream_log(tri_stream_t *stream);
 

@@ -146,7 +146,8 @@ void tri_wireup_take_address(tri_stream_t *source, const tri_record_header_t *re
     /* This connects the first context, and so looks up the peer's token. */
     tri_backlog_flush(first);
     if (TRI_STREAM_IDLE == first->state || tri_stream_has_ended(first)
-        || module->component->is_closing) {
+        || module->component->is_closing
+        || (TRI_STREAM_RECOVERING == first->state && TRI_OK != tri_stream_learn_address(first))) {
         return;
     }
     tri_context_t *context = tri_module_open_context(module, record->tag);

@@ -76,7 +76,7 @@ def run(build, transport, case, log, rails=2, ranks=2, env=None, mca=None, **opt
     if not transport.place.layout:
         kind = "domain" if transport.component == "ofi" else "device"
         transport = transport.but(**{f"{kind}_include": "lan1,lan2" if rails == 2 else "lan1"})
-        options["network"] = "rails" if rails == 2 else "direct"
+        options.setdefault("network", "rails" if rails == 2 else "direct")
     try:
         return build.job(log, case, transport, ranks, mca, env, quiet=False, **options)
     finally:
@@ -123,17 +123,10 @@ def rails_fail_in_turn(build, transport, log):
 
 def a_slower_rail_stands_by(build, transport, log):
     """lan2 is routed, which ranks it lower."""
-    faults = Namespaces().silent(1)
-    verbose = transport.but(verbose=2)
-    result = run_on_standby(build, verbose, log, faults)
-    before, _, after = result.err.partition("over lan2")
-    assert "over lan1" in before and after and counters(result)["failovers"] == 2
-
-
-def run_on_standby(build, transport, log, faults):
-    kind = "domain" if transport.component == "ofi" else "device"
-    transport = transport.but(**{f"{kind}_include": "lan1,lan2"})
-    return build.job(log, "checked_traffic_survives", transport, env={"TEST_FAULTS": faults}, network="standby", quiet=False)
+    env = {"TEST_FAULTS": Namespaces().silent(1)}
+    result = run(build, transport.but(verbose=2), "checked_traffic_survives", log, env=env, network="standby")
+    assert re.findall(r"rank 0: connected to rank 1 over (lan\d)", result.err) == ["lan1", "lan2"]
+    assert counters(result)["failovers"] == 2
 
 
 def the_only_link_returns(build, transport, how, seconds, log):
