@@ -363,7 +363,8 @@ static void relay_rma(tri_stream_set_t *set)
 
 /* ---- New links ---- */
 
-/* The first attempt goes at once, and the pause then doubles. */
+/* The first attempt goes at once, and the pause then doubles. It varies, or ranks that refuse each
+ * other for lack of room would keep doing so. */
 static unsigned pause_in_ticks(const tri_recovery_t *recovery)
 {
     const tri_component_t *component = tri_recovery_module(recovery)->component;
@@ -375,7 +376,12 @@ static unsigned pause_in_ticks(const tri_recovery_t *recovery)
     if (recovery->failures < 2 || recovery->peer_is_connecting) {
         return 0;
     }
-    return (unsigned) tri_min((size_t) 1 << tri_min(recovery->failures - 2, 16), limit);
+    const size_t mean = tri_min((size_t) 1 << tri_min(recovery->failures - 2, 16), limit);
+    const uint64_t attempt[] = {component->runtime->self, recovery->set->node.key,
+                                recovery->failures};
+
+    return (unsigned) (mean - mean / 2
+                       + (tri_hash(TRI_HASH_SEED, attempt, sizeof(attempt)) >> 32) % (mean + 1));
 }
 
 static bool may_connect(tri_recovery_t *recovery)

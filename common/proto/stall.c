@@ -210,8 +210,10 @@ static void seek_carrier(tri_recovery_t *recovery, const tri_health_view_t *rail
 {
     const bool is_silent = rail->silent_ns >= ticks(recovery, TRI_SILENCE_TO_LEAVE);
     const unsigned failures_to_leave = tri_recovery_trusts_probes(recovery) ? FAILURES_TO_LEAVE : 1;
+    /* No rail would do better for a process that has ended. */
     const bool keeps_failing = TRI_LINKS_IN_USE != recovery->stage
-                               && recovery->failures >= failures_to_leave;
+                               && recovery->failures >= failures_to_leave
+                               && 0 == recovery->set->keepalive.refusals;
     char cause[128];
 
     if (!keeps_failing && rail->silent_ns < ticks(recovery, TRI_SILENCE_TO_DOUBT)) {

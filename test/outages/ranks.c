@@ -159,6 +159,17 @@ void ranks_run_for(uint64_t ns)
     }
 }
 
+void ranks_finalize_and_finish(void)
+{
+    for (unsigned rank = 0; rank < world.size; rank++) {
+        rank_finalize(rank);
+    }
+    for (unsigned rank = 0; rank < world.size; rank++) {
+        RUN_UNTIL(rank_has_finalized(rank), 60 * SECOND);
+    }
+    ranks_finish();
+}
+
 static void print_stream(tri_stream_t *stream, TRI_UNUSED void *argument)
 {
     const tri_context_t *context = stream->context;

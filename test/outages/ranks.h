@@ -36,6 +36,9 @@ void ranks_run_once(uint64_t ns);
 
 void ranks_run_for(uint64_t ns);
 
+/* Finalizes the ranks that still run, and then does as ranks_finish. */
+void ranks_finalize_and_finish(void);
+
 /* Prints where each stream stands, and fails the test. */
 _Noreturn void ranks_fail(const char *file, int line, const char *what);
 

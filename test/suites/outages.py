@@ -4,6 +4,8 @@
 import re
 from functools import partial
 
+from runner.process import run as run_program
+
 from .openib import in_guest
 from .settings import HEADLINE
 from .transports import openib, transports, uct_on_verbs
@@ -211,7 +213,32 @@ def common_cases(build, two_rails, one_rail):
     yield "one_rail/finalize", partial(finalize_waits, build, one_rail, 1)
 
 
+SEEDED = "jobs_survive_links_killed_at_every_step"
+
+
+def simulate(build, case, log, expect_success=True, **settings):
+    env = {**build.env, "TEST_PEERS": "100000" if build.full else "4000", **{k: str(v) for k, v in settings.items()}}
+    return run_program(log, [build.program("outage-tests"), case], env, limit=1800 if build.full else 240, expect_success=expect_success)
+
+
+def a_planted_fault_is_caught(build, plant, symptom, log):
+    assert symptom in simulate(build, SEEDED, log, expect_success=False, TEST_PLANT=plant, TEST_SEEDS=1000).err
+
+
+def simulated_cases(build):
+    for case in build.cases_of("outage-tests"):
+        if case != SEEDED:
+            yield case, partial(simulate, build, case)
+    yield SEEDED, partial(simulate, build, SEEDED, TEST_SEEDS=1000)
+    for first in range(1, 100000, 10000):
+        yield f"{SEEDED}/{first}/ten_thousand", partial(simulate, build, SEEDED, TEST_SEED=first, TEST_SEEDS=10000)
+    yield "a_planted_duplicate_is_caught", partial(a_planted_fault_is_caught, build, "duplicate", "arrivals is 2, not 1")
+    yield "a_planted_loss_is_caught", partial(a_planted_fault_is_caught, build, "loss", "hang: never")
+
+
 def cases(build):
+    for name, case in simulated_cases(build):
+        yield f"core/outages/{name}", case
     for transport in transports(build):
         if not transport.between_hosts:
             continue

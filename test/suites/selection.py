@@ -80,7 +80,7 @@ SAMPLE = [
 
 # These take a minute or more each, or need packages that only contrib/check --full installs.
 FULL_ONLY = [
-    "/(ten_minutes|absent_for_a_minute|over_4_gib|64_ranks|16_ranks)$",
+    "/(ten_minutes|absent_for_a_minute|ten_thousand|over_4_gib|64_ranks|16_ranks)$",
     "^(lab/mpi/.*|mpi/ofi:sockets)/hpcc$",
     "^build/a_transport_is_a_folder_and_a_line$",
     "^lab/(setup_faults/|deaths/.*/with_defaults$)",
