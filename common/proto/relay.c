@@ -123,8 +123,10 @@ void tri_relay_ack(tri_stream_t *stream)
 
 static void carry(tri_context_t *context, tri_packet_copy_t *copy)
 {
-    const tri_lane_t lane = tri_module_lane(context->module, tri_op_packet_length(&copy->op));
-    tri_stream_t *stream = tri_stream_named(context, copy->peer, lane);
+    const tri_module_t *module = context->module;
+    const size_t length = copy->follows_large_packets ? module->caps.max_packet
+                                                      : tri_op_packet_length(&copy->op);
+    tri_stream_t *stream = tri_stream_named(context, copy->peer, tri_module_lane(module, length));
 
     if (NULL == stream || tri_stream_has_ended(stream)) {
         tri_packet_copy_free(copy);

@@ -45,6 +45,7 @@ typedef struct tri_packet_copy {
     uint8_t lane;              /* these two if it has arrived through a carrier */
     uint8_t carrier;
     bool is_posted;
+    bool follows_large_packets; /* on the carrier's lane for those, whatever its own size */
     tri_packet_header_t header; /* the records follow */
 } tri_packet_copy_t;
 

@@ -7,7 +7,7 @@
 #include "recovery.h"
 #include "recv.h"
 
-/* The request may have overtaken the packets, but not twice. */
+/* The first request may have overtaken the packets. The second takes a carrier's other lane. */
 enum { MISSES_TO_RETRANSMIT = 2 };
 
 static bool has_old_links(const tri_stream_set_t *set)
@@ -54,6 +54,7 @@ static void send_status(tri_stream_set_t *set, unsigned flags, uint16_t serial, 
     *record = (tri_record_header_t){sizeof(status), TRI_RECORD_LINK_STATUS, newest_epoch(set), 0};
     memcpy(record + 1, &status, sizeof(status));
     if (TRI_NO_MODULE != carrier) {
+        copy->follows_large_packets = (flags & TRI_STATUS_WANTS_REPLY) && set->recovery->misses > 0;
         tri_relay_send(messages, copy, carrier);
     } else {
         tri_backlog_insert_copy(messages, &copy->op);

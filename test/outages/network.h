@@ -54,6 +54,7 @@ typedef struct network_config {
     /* The rest is for queue pairs. */
     bool has_atomics;
     bool tells_of_disconnect;
+    uint64_t bulk_pause_ns; /* between the times at which the bulk lane moves */
     uint64_t retry_ns;      /* after which one that gets no answer fails */
     size_t queue_pairs_max; /* of a worker; 0 for any number */
 } network_config_t;

@@ -242,6 +242,11 @@ static bool advance(end_t *end)
     if (DOWN == end->state) {
         return advance_late_puts(end);
     }
+    if (TRI_LANE_BULK == end->lane && network_now() < end->next_try) {
+        return true;
+    }
+    end->next_try = network_now() + network.bulk_pause_ns;
+
     const bool is_heard = UP == end->other->state && reaches(end->port, end->remote);
 
     for (frame_t *frame = end->posted.first; is_heard && NULL != frame; frame = frame->next) {

@@ -97,6 +97,27 @@ TEST(a_peer_that_computes_causes_no_failover)
     }
 }
 
+/* A status request on the other lane would overtake the packets, and make them look lost. */
+TEST(a_slow_carrier_causes_no_retransmission)
+{
+    ranks_prepare(2, &(network_config_t){.rails = 2,
+                                         .message_size = 4096,
+                                         .bulk_pause_ns = 3 * SECOND,
+                                         .retry_ns = 8 * SECOND});
+    ranks_start();
+    silence_first_rail();
+    exchange_within(5 * SECOND);
+    ranks_run_for(SECOND);
+
+    const uint64_t before = ranks_counters().retransmissions;
+    for (unsigned i = 0; i < 3; i++) {
+        isend(0, 1, 4000);
+        RUN_UNTIL(traffic.arrived == traffic.sent, 4 * SECOND);
+    }
+    CHECK_EQUAL(ranks_counters().retransmissions, before);
+    finish_without_errors();
+}
+
 /* Returns how long the rail had to work before traffic was back on it. */
 static uint64_t flap(void)
 {
