@@ -149,9 +149,11 @@ int tri_ofi_endpoint_open(const tri_ofi_module_t *module, tri_ofi_context_t *con
 /* No attribute tells of ofi_rxm's rendezvous. Returns 0 where there is none. */
 size_t tri_ofi_rendezvous_size(const tri_ofi_module_t *module)
 {
-    const bool has_one = FI_PROTO_RXM == module->info->ep_attr->protocol && !module->sends_eagerly;
+    const size_t size = 16 * TRI_KIB;
+    const bool has_one = FI_PROTO_RXM == module->info->ep_attr->protocol && !module->sends_eagerly
+                         && module->core.caps.max_packet > size;
 
-    return has_one ? 16 * TRI_KIB : 0;
+    return has_one ? size : 0;
 }
 
 /* Only a TCP socket can be closed under a provider, and nothing else makes one give up the requests

@@ -11,18 +11,24 @@
  *   again          refuses one post in ten, receives included
  *   broken-send    fails the first send of over 1 KiB, and aborts at a second
  *   bad-completion  reports the end of each RDMA read as an error
+ *   four-qps       refuses a process a fifth queue pair
+ *   flaky-rdmacm   fails the first call each to resolve an address, to resolve a route and to
+ * connect no-route       fails every call to resolve a route
  */
 #include <dlfcn.h>
 #include <errno.h>
 #include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define EXPORTED __attribute__((visibility("default")))
 /* The library may have been loaded privately, where RTLD_NEXT does not look. */
 #define REAL(name) ((__typeof__(&(name))) dlsym(dlopen("libibverbs.so.1", RTLD_LAZY), #name))
+#define REAL_CM(name) ((__typeof__(&(name))) dlsym(dlopen("librdmacm.so.1", RTLD_LAZY), #name))
 
 /* The queue that works around a driver's fault takes no completions, and is let through. */
 enum { SMALL_CQ = 96, PLACEHOLDER_CQ = 32768 };
@@ -120,9 +126,68 @@ static void *refusal(void)
     return NULL;
 }
 
+static atomic_int queue_pairs;
+
+static bool has_room_for_queue_pair(void)
+{
+    if (++queue_pairs > 4 && has("four-qps")) {
+        queue_pairs--;
+        errno = ENOMEM;
+        return false;
+    }
+    return true;
+}
+
 EXPORTED struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
 {
-    return IBV_QPT_RC == qp_init_attr->qp_type ? REAL(ibv_create_qp)(pd, qp_init_attr) : refusal();
+    if (IBV_QPT_RC != qp_init_attr->qp_type) {
+        return refusal();
+    }
+    return has_room_for_queue_pair() ? REAL(ibv_create_qp)(pd, qp_init_attr) : NULL;
+}
+
+EXPORTED int ibv_destroy_qp(struct ibv_qp *qp)
+{
+    queue_pairs--;
+    return REAL(ibv_destroy_qp)(qp);
+}
+
+static int refuse_call(const char *call, int error)
+{
+    fprintf(stderr, "shim: refused %s\n", call);
+    errno = error;
+    return -1;
+}
+
+EXPORTED int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr,
+                               struct sockaddr *dst_addr, int timeout_ms)
+{
+    static atomic_flag was_called = ATOMIC_FLAG_INIT;
+
+    if (has("flaky-rdmacm") && !atomic_flag_test_and_set(&was_called)) {
+        return refuse_call(__func__, EHOSTUNREACH);
+    }
+    return REAL_CM(rdma_resolve_addr)(id, src_addr, dst_addr, timeout_ms);
+}
+
+EXPORTED int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)
+{
+    static atomic_flag was_called = ATOMIC_FLAG_INIT;
+
+    if (has("no-route") || (has("flaky-rdmacm") && !atomic_flag_test_and_set(&was_called))) {
+        return refuse_call(__func__, ETIMEDOUT);
+    }
+    return REAL_CM(rdma_resolve_route)(id, timeout_ms);
+}
+
+EXPORTED int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
+{
+    static atomic_flag was_called = ATOMIC_FLAG_INIT;
+
+    if (has("flaky-rdmacm") && !atomic_flag_test_and_set(&was_called)) {
+        return refuse_call(__func__, ECONNREFUSED);
+    }
+    return REAL_CM(rdma_connect)(id, conn_param);
 }
 
 EXPORTED struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr)

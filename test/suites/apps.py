@@ -2,12 +2,16 @@
 """Unmodified applications between two hosts, on default settings. Each must give btl/tcp's results."""
 
 import math
+import os
 import re
+import sys
 import tempfile
 from functools import partial
 from typing import NamedTuple
 
 from runner.build import SOURCE
+from runner.process import Skip, can_isolate
+from runner.process import run as run_program
 
 INPUTS = SOURCE / "test" / "apps"
 
@@ -65,6 +69,17 @@ def agrees_with_btl_tcp(build, application, log):
         assert packets < messages, "no messages shared a packet"
 
 
+def lammps_survives_cuts(build, component, log):
+    build.tool("lmp")
+    if not can_isolate() or os.geteuid() != 0:
+        raise Skip("this user may not make network namespaces")
+    command = [sys.executable, SOURCE / "contrib" / "bench" / "cut-rails", "--steps", 40000 if build.full else 16000, f"trident/{component}"]
+    summary = run_program(log, command, build.env, limit=400).out
+    assert re.search(rf"trident/{component}: the same result .* [1-9]\d* failovers", summary)
+
+
 def cases(build):
+    for component in sorted({"ofi", "uct"} & build.names.keys()):
+        yield f"apps/lammps_survives_cuts/{component}", partial(lammps_survives_cuts, build, component)
     for name, application in APPLICATIONS.items():
         yield f"apps/{name}", partial(agrees_with_btl_tcp, build, application)

@@ -7,7 +7,7 @@ from functools import partial
 from .hosts import on_every_interface
 from .openib import in_guest
 from .settings import HEADLINE
-from .transports import lab_transports, openib, transports, uct_on_verbs
+from .transports import lab_transports, resumes, transports, uct_on_verbs
 
 MOMENTS = [
     "before_connecting", "while_connecting", "while_idle", "while_receiving", "while_sending", "before_answering",
@@ -84,6 +84,7 @@ def cut_after_arp(build, transport, log):
 
 
 def one_rail_goes_down(build, transport, log):
+    """On a transport that cannot resume. The others are in outages.py."""
     errors = cut_job(build, transport, "on_one_rail", log, how="down", rail=2)
     check_told(errors, transport, "[01] lost its connection to rank [01]", link=2)
 
@@ -137,6 +138,7 @@ def cases_on(build, transport):
         yield "cut/after_arp", partial(cut_after_arp, build, transport)
     if transport.between_hosts and not transport.place.layout:
         yield "killed/before_the_probes", partial(killed_before_the_probes, build, transport)
+    if transport.between_hosts and not transport.place.layout and not resumes(transport):
         yield "one_rail_goes_down", partial(one_rail_goes_down, build, transport)
     yield "absent", partial(absent, build, transport)
     yield "absent_for_a_minute", partial(absent_for_a_minute, build, transport)
@@ -162,6 +164,6 @@ def cases(build):
 
 def lab_cases(build):
     yield from cases_among(build, "lab/deaths", lab_transports(build))
-    for transport in (openib("siw", True, links=2), openib("rxe", True, links=2), uct_on_verbs(True, links=2)):
-        if transport.component in build.names:
-            yield f"lab/deaths/{transport.label}/one_rail_goes_down", partial(one_rail_goes_down, build, transport)
+    if "uct" in build.names:
+        transport = uct_on_verbs(True, links=2)
+        yield f"lab/deaths/{transport.label}/one_rail_goes_down", partial(one_rail_goes_down, build, transport)

@@ -6,9 +6,9 @@ from functools import partial
 
 from runner.process import run as run_program
 
-from .openib import in_guest
+from .openib import in_guest, shimmed
 from .settings import HEADLINE
-from .transports import openib, transports, uct_on_verbs
+from .transports import openib, resumes, transports, uct_on_verbs
 
 
 class Namespaces:
@@ -108,6 +108,12 @@ def one_rail_of_two_fails(build, transport, how, rail, log):
     assert re.search(r"Recovery: +[1-9]\d* failovers", result.err)
 
 
+def no_rank_is_marked_failed(build, transport, log):
+    env = {"TEST_FAULTS": network_of(transport).silent(1)}
+    result = run(build, transport, "checked_traffic_survives", log, env=env, prefix=["--with-ft", "ulfm"])
+    assert counters(result)["failovers"] == 2 and "lost its connection" not in result.err
+
+
 def traffic_returns(build, transport, log):
     network = network_of(transport)
     env = {"TEST_CUT": network.silent(1), "TEST_MEND": network.mend(1)}
@@ -197,6 +203,16 @@ def within_a_bound_of_two(build, transport, ranks, log):
     assert counters(result)["evictions"] >= ranks and counters(result)["reconnections"] > 0
 
 
+def a_refused_queue_pair_evicts(build, transport, log):
+    result = build.job(log, "all_to_all_within_the_bound", transport.but(shimmed(build, "four-qps")), 5, env={"TEST_CONNECTIONS": 4, "TEST_QUEUE_PAIRS": 1}, limit=300)
+    assert counters(result)["evictions"] > 0
+
+
+def connects_despite(build, transport, shape, log):
+    result = build.job(log, "checked_traffic_survives", transport.but(shimmed(build, shape)), quiet=False)
+    assert "shim: refused" in result.err and HEADLINE not in result.err
+
+
 def common_cases(build, two_rails, one_rail):
     yield "two_rails/down", partial(one_rail_of_two_fails, build, two_rails, "down", 2)
     yield "two_rails/silent", partial(one_rail_of_two_fails, build, two_rails, "silent", 1)
@@ -242,6 +258,10 @@ def cases(build):
     for transport in transports(build):
         if not transport.between_hosts:
             continue
+        if not resumes(transport):
+            transport = transport.but(eager_limit=16000, max_send_size=16000)
+        if build.series >= 5:
+            yield f"outages/{transport.label}/two_rails/ulfm", partial(no_rank_is_marked_failed, build, transport)
         for name, case in [
             *common_cases(build, transport, transport),
             ("two_rails/deaf", partial(one_rail_of_two_fails, build, transport, "deaf", 2)),
@@ -263,9 +283,12 @@ def lab_cases(build):
             yield f"{prefix}/{name}", case
         yield f"{prefix}/eviction", partial(within_a_bound_of_two, build, one_rail, 6)
         yield f"{prefix}/two_rails/software_atomics", partial(atomics_meet_an_outage, build, two_rails, True)
+        yield f"{prefix}/rdmacm_fails_at_first", partial(connects_despite, build, one_rail, "flaky-rdmacm")
+        yield f"{prefix}/refused_queue_pairs", partial(a_refused_queue_pair_evicts, build, one_rail)
         if device == "siw":
             yield f"{prefix}/one_rail/reset", partial(connections_are_reset, build, one_rail, 1)
         else:
+            yield f"{prefix}/rdmacm_finds_no_route", partial(connects_despite, build, one_rail, "no-route")
             yield f"{prefix}/two_rails/device_atomics", partial(atomics_meet_an_outage, build, two_rails, False)
     if "uct" in build.names:
         yield "lab/outages/uct:rxe:two/eviction", partial(within_a_bound_of_two, build, uct_on_verbs(True), 6)

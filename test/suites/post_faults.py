@@ -22,8 +22,9 @@ def refusals_lose_nothing(build, transport, log):
 
 
 def is_told_once(build, transport, shape, log):
-    flags = "send,put" if transport.component == "uct" else None
-    errors = build.job(log, "refused_posts_are_retried", shimmed(build, transport, shape).but(flags=flags), expect_success=False).err
+    # With failover, uct on TCP posts no put, and takes an I/O error for the network's.
+    params = {"flags": "send,put", "failover": 0} if transport.component == "uct" else {}
+    errors = build.job(log, "refused_posts_are_retried", shimmed(build, transport, shape).but(**params), expect_success=False).err
     told = [errors.count(f"rank {rank} lost its connection to rank {1 - rank} on host") for rank in (0, 1)]
     assert max(told) == 1 and CAUSES[transport.component][shape] in errors
     assert "Signal" not in errors and "check failed" not in errors

@@ -38,6 +38,13 @@ def has_datagram_tcp():
     return "provider: tcp\n" in listing.stdout
 
 
+def resumes(transport):
+    """Whether it survives a broken link. A libfabric whose tcp needs no ofi_rxm has lost what that needs."""
+    if transport.label == "ofi:tcp;ofi_rxm":
+        return not has_datagram_tcp()
+    return transport.between_hosts and (transport.component == "openib" or not transport.place.layout)
+
+
 def transports(build):
     if "ofi" in build.names:
         if has_datagram_tcp():

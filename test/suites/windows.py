@@ -14,7 +14,7 @@ from .hosts import on_every_interface
 from .openib import as_user, in_guest
 from .settings import HEADLINE
 from .threads import teams
-from .transports import lab_transports, ofi, transports
+from .transports import lab_transports, ofi, resumes, transports
 
 # What each transport's own RDMA does; the core does the rest over messages.
 DEVICE_DOES = {
@@ -33,6 +33,9 @@ PAIR_CASES = ("a_flushed_put_is_in_place", "threads_share_a_window")
 def across_hosts(transport, options):
     """Returns the transport, told what to expect, and sets the job's network."""
     does = DEVICE_DOES.get(re.sub(":(one|two)$", "", transport.label), "puts,gets,atomics")
+    # On TCP, failover leaves the library only the gets.
+    if resumes(transport) and not transport.place.layout and transport.params.get("failover", 1):
+        does = "gets" if "gets" in does else "none"
     slow = transport.place.layout or transport.label == "ofi:sockets"
     transport = transport.but({"TEST_DEVICE_DOES": does, "TEST_ROUNDS": 1 if slow else 4, "TEST_BLOCKS": 3 if slow else 70, **transport.env})
     if transport.between_hosts and not transport.place.layout:
@@ -102,6 +105,8 @@ def cases_on(build, transport):
     for case in PAIR_CASES:
         yield case, partial(job, build, case, transport)
     yield "progress_thread", partial(progress_thread, build, transport)
+    if resumes(transport):
+        yield "without_failover", partial(job, build, "windows", transport.but(failover=0), ranks=4)
     if transport.label in ("ofi:tcp;ofi_rxm", "uct:tcp"):
         yield "small_puts", partial(job, build, "small_puts_share_packets", transport.but(coalesce_gap=1000000))
         for case in (armci, mpi4py):
@@ -110,8 +115,9 @@ def cases_on(build, transport):
 
 def ofi_cases(build):
     rxm = ofi("tcp;ofi_rxm")
-    for case in (names_what_is_missing, leaves_windows_to_others, ranks_differ):
+    for case in (names_what_is_missing, leaves_windows_to_others):
         yield case.__name__, partial(case, build, rxm)
+    yield "ranks_differ", partial(ranks_differ, build, rxm.but(failover=0))
     untuned = rxm.but(provider_include=None)
     yield "untuned", partial(job, build, "a_flushed_put_is_in_place", untuned, mca={"btl": allowed(build)})
     yield "parts", partial(job, build, "windows_on_parts_of_the_job", rxm, ranks=4)

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import os
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .cases import TWO_SIDED
 
@@ -96,14 +96,19 @@ def installed_components() -> dict[str, str]:
     return {pair[0]: pair[-1] for pair in pairs}
 
 
+def without_failover(stack: Stack) -> Stack:
+    return replace(stack, name=f"{stack.name}:no-failover", mca={**stack.mca, f"btl_{stack.component}_failover": "0"})
+
+
 def select_stacks(wire: str, wanted: str | None) -> list[Stack]:
     built = installed_components()
-    stacks = {s.name: s for s in WIRES[wire] if not s.component or s.component in built}
+    usual = [s for s in WIRES[wire] if not s.component or s.component in built]
+    stacks = {s.name: s for s in usual + [without_failover(s) for s in usual if s.component]}
     names = [name.strip() for name in (wanted or "").split(",") if name.strip()]
     for name in names:
         if name not in stacks:
             sys.exit(f"trident-compare: no stack {name!r}; choose among {', '.join(stacks)}")
-    return [stacks[name] for name in dict.fromkeys(names or stacks)]
+    return [stacks[name] for name in dict.fromkeys(names)] or usual
 
 
 def with_trident_unused(stock: Stack, wire: str) -> Stack:
