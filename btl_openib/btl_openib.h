@@ -76,6 +76,7 @@ typedef struct tri_ib_buffer {
     uint32_t retires; /* send queue slots that its completion frees */
     tri_ib_qp_t *qp;  /* that is sending it */
     tri_request_t *op;
+    tri_list_node_t in_posted;
 } tri_ib_buffer_t;
 
 /* Buffers registered together. */
@@ -184,9 +185,10 @@ struct tri_ib_qp {
     bool needs_credits;  /* we need a credit for each send */
     bool issues_credits; /* the peer needs a credit for each send */
     bool is_pending;
-    uint32_t queued;      /* send queue slots in use */
-    uint32_t unsignalled; /* slots used since the last signalled request */
-    uint32_t buffers;     /* send buffers held */
+    uint32_t queued;             /* send queue slots in use */
+    uint32_t unsignalled;        /* slots used since the last signalled request */
+    tri_linked_list_t buffers;   /* send buffers held */
+    tri_linked_list_t transfers; /* under way; see tri_ib_transfer_node */
     /* Running totals of our sends, modulo 2^32. */
     uint32_t sent;
     uint32_t allowed; /* the credit limit that the peer has given us */
@@ -238,6 +240,7 @@ struct tri_ib_qp {
     bool awaits_ping;
     bool awaits_turn; /* see tri_ib_rdmacm_start_waiting */
     bool has_turn;
+    size_t timeout_ms; /* of its connect */
     uint64_t deadline;
     bool was_refused;
     uint8_t mtu_limit;    /* an enum ibv_mtu below the one that rdmacm may choose, or 0 */
@@ -450,11 +453,15 @@ int tri_ib_siw_read_rtr(tri_ib_qp_t *qp);
 void tri_ib_siw_check_rtr(tri_ib_qp_t *qp);
 uint32_t tri_ib_siw_split_offset(uint64_t source, size_t length);
 TRI_COLD void tri_ib_siw_check_blocked_connect(tri_ib_context_t *context);
+const char *tri_ib_siw_event_thread(const tri_ib_module_t *module);
+bool tri_ib_siw_forgets_requests(const tri_ib_qp_t *qp);
 void tri_ib_mlx5_init_driver_lock(tri_ib_devices_t *devices);
 
 /* poll.c */
 int tri_ib_poll(tri_worker_t *core);
 int tri_ib_arm(tri_worker_t *core);
+/* Fails the requests that a QP in the error state will never complete. The CQ must be empty. */
+void tri_ib_qp_fail_leftovers(tri_ib_qp_t *qp);
 
 TRI_INLINE tri_ib_module_t *tri_ib_module_of(tri_device_t *module)
 {
@@ -512,6 +519,12 @@ TRI_INLINE bool tri_ib_is_temporary(int error)
 static inline tri_ib_fault_t tri_ib_fault_of(int error)
 {
     return tri_error_is_of_path(error) ? TRI_IB_FAULT_OF_PATH : TRI_IB_FAULT_LASTING;
+}
+
+/* The first word of a transfer's scratch holds the send slots that its completion frees. */
+TRI_INLINE tri_list_node_t *tri_ib_transfer_node(tri_request_t *request)
+{
+    return (tri_list_node_t *) &request->scratch[1];
 }
 
 /* Returns the reason why a QP is down. */

@@ -63,15 +63,20 @@ static struct ibv_ah_attr oob_path_to(const tri_ib_context_t *context, const tri
     return path;
 }
 
+/* A QP's number may be used again. Packets of an earlier run or epoch must then be dropped. */
+static uint32_t first_psn(uint64_t token, tri_epoch_t epoch)
+{
+    return ((token >> 40) + ((uint32_t) epoch << 16)) & PSN_MASK;
+}
+
 static tri_status_t oob_connect_qp(tri_ib_qp_t *qp, const tri_ib_oob_msg_t *peer)
 {
     const tri_ib_context_t *context = qp->context;
-    /* The PSNs come from the tokens, so that packets of an earlier run's connection are dropped. */
     struct ibv_qp_attr attributes = {
         .qp_state = IBV_QPS_RTR,
         .path_mtu = (enum ibv_mtu) tri_min(tri_ib_mtu(context->module), peer->mtu),
-        .rq_psn = (peer->msg.source_token >> 40) & PSN_MASK,
-        .sq_psn = (context->module->token >> 40) & PSN_MASK,
+        .rq_psn = first_psn(peer->msg.source_token, qp->epoch),
+        .sq_psn = first_psn(context->module->token, qp->epoch),
         .dest_qp_num = peer->qp_number,
         .ah_attr = oob_path_to(context, peer),
         .max_rd_atomic = (uint8_t) tri_min(context->module->max_reads, peer->msg.reads),
@@ -106,7 +111,7 @@ void tri_ib_oob_connect(tri_ib_qp_t *qp, const tri_oob_address_t *address)
     const tri_ib_oob_msg_t request = oob_make_msg(qp, TRI_IB_CM_REQUEST);
     if (TRI_OK
         != tri_oob_call(&qp->context->oob, qp->by_name.key, address, qp->peer_token, &request,
-                        sizeof(request), qp->module->params.connect_timeout)) {
+                        sizeof(request), qp->timeout_ms)) {
         tri_ib_qp_down(qp, "out of memory");
     }
 }

@@ -20,7 +20,7 @@ static void timer_arm(tri_ib_context_t *context)
 
 void tri_ib_qp_set_deadline(tri_ib_qp_t *qp)
 {
-    qp->deadline = tri_now_ns() + qp->module->params.connect_timeout * TRI_NS_PER_MS;
+    qp->deadline = tri_now_ns() + qp->timeout_ms * TRI_NS_PER_MS;
     timer_arm(qp->context);
 }
 
@@ -38,7 +38,7 @@ void tri_ib_qp_check_deadline(tri_ib_qp_t *qp)
     }
     if (tri_now_ns() > qp->deadline) {
         tri_ib_qp_down(qp, "it did not answer within %zu ms (btl_*_connect_timeout)",
-                       qp->module->params.connect_timeout);
+                       qp->timeout_ms);
         return;
     }
     timer_arm(qp->context);
@@ -170,7 +170,7 @@ static tri_status_t events_watch_fd(tri_ib_context_t *context, opal_event_t **ev
 
 tri_status_t tri_ib_events_start(tri_ib_context_t *context)
 {
-    context->events = tri_event_thread_retain(NULL);
+    context->events = tri_event_thread_retain(tri_ib_siw_event_thread(context->module));
     if (NULL == context->events) {
         return TRI_FAILED;
     }
@@ -201,7 +201,7 @@ void tri_ib_events_stop(tri_ib_context_t *context)
         }
     }
     if (NULL != context->events) {
-        tri_event_thread_release(NULL, context->events);
+        tri_event_thread_release(tri_ib_siw_event_thread(context->module), context->events);
     }
 }
 
@@ -233,6 +233,9 @@ static void qp_close(tri_ib_qp_t *qp)
     /* Return the QP's shared credits, disconnect from the peer, and flush the posted requests. */
     tri_ib_qp_set_pending(qp);
     tri_ib_qp_fence(qp);
+    if (tri_ib_siw_forgets_requests(qp)) {
+        tri_ib_qp_fail_leftovers(qp);
+    }
 }
 
 void tri_ib_qp_abort(tri_ib_qp_t *qp, tri_ib_fault_t fault, const char *what, const char *cause)
@@ -271,6 +274,9 @@ static bool qp_handle_event(tri_ib_context_t *context, tri_ib_qp_t *qp, bool wit
         /* The peer's disconnect message may be among the completions that came before the QP went
          * down. So close the QP only on a later pass, once the CQ is empty. */
         if (!with_disconnects || !qp->disconnect_is_seen) {
+            if (!qp->disconnect_is_seen && tri_ib_siw_forgets_requests(qp)) {
+                tri_ib_qp_fence(qp);
+            }
             qp->disconnect_is_seen = true;
             return false;
         }

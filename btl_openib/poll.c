@@ -7,6 +7,9 @@
 
 enum { POLL_BATCH = 16, REFILL_SHARE = 4, POLLS_BEFORE_YIELD = 32 };
 
+/* Stands for a completion that the driver has not given. The core knows of the failure already. */
+static const struct ibv_wc leftover = {.status = IBV_WC_WR_FLUSH_ERR};
+
 /* The others say that a request was wrong, and would say so again. */
 static tri_ib_fault_t fault_of_status(enum ibv_wc_status status)
 {
@@ -49,7 +52,7 @@ TRI_INLINE void qp_retire_slots(tri_ib_qp_t *qp, size_t slots, const struct ibv_
 {
     qp->queued -= (uint32_t) slots;
     qp->group->sends -= slots;
-    if (tri_unlikely(IBV_WC_SUCCESS != completion->status)) {
+    if (tri_unlikely(IBV_WC_SUCCESS != completion->status) && &leftover != completion) {
         qp_fail_completion(qp, what, completion);
     }
 }
@@ -67,11 +70,31 @@ TRI_INLINE void complete_send(tri_ib_context_t *context, tri_ib_buffer_t *buffer
     tri_ib_lane_t *lane = &context->lanes[qp->lane];
 
     qp_retire_slots(qp, buffer->retires, completion, "a send");
-    qp->buffers--;
+    tri_linked_list_remove(&qp->buffers, &buffer->in_posted);
     buffer->next = lane->free_buffers;
     lane->free_buffers = buffer;
     if (NULL != buffer->op) {
         complete_op(buffer->op, completion);
+    }
+}
+
+TRI_INLINE void complete_transfer(tri_ib_qp_t *qp, tri_request_t *op,
+                                  const struct ibv_wc *completion)
+{
+    tri_linked_list_remove(&qp->transfers, tri_ib_transfer_node(op));
+    qp_retire_slots(qp, op->scratch[0], completion, tri_request_name(op));
+    complete_op(op, completion);
+}
+
+void tri_ib_qp_fail_leftovers(tri_ib_qp_t *qp)
+{
+    while (NULL != qp->transfers.first) {
+        complete_transfer(qp, tri_container_of(qp->transfers.first, tri_request_t, scratch[1]),
+                          &leftover);
+    }
+    while (NULL != qp->buffers.first) {
+        complete_send(qp->context, tri_container_of(qp->buffers.first, tri_ib_buffer_t, in_posted),
+                      &leftover);
     }
 }
 
@@ -218,8 +241,7 @@ TRI_INLINE void completion_dispatch(tri_ib_context_t *context, tri_ib_cq_group_t
                         tri_ib_retires_of(object), completion, "a send");
     } else {
         tri_request_t *op = (tri_request_t *) object;
-        qp_retire_slots(tri_ib_qp_of(op->link), op->scratch[0], completion, tri_request_name(op));
-        complete_op(op, completion);
+        complete_transfer(tri_ib_qp_of(op->link), op, completion);
     }
 }
 

@@ -13,6 +13,8 @@
  * under a name that no process has, and the core is never told of it. */
 #define SELF_PASSIVE_NAME UINT64_MAX
 
+enum { RETRIES_IN_TIMEOUT = 5 };
+
 static tri_name_t cm_msg_sender(const tri_ib_context_t *context, const tri_ib_cm_msg_t *msg)
 {
     if (TRI_IB_CM_REQUEST == msg->kind && context->module->self == msg->source) {
@@ -140,6 +142,7 @@ static tri_ib_qp_t *qp_create(tri_ib_context_t *context, tri_name_t peer, tri_la
     qp->lane = lane;
     qp->epoch = epoch;
     qp->peer_token = token;
+    qp->timeout_ms = context->module->params.connect_timeout;
     qp->refusal = TRI_IB_CM_FAILED;
     tri_map_insert(&context->lanes[lane].qps, &qp->by_name, peer);
     if (NULL == qp->ctrl) {
@@ -205,16 +208,22 @@ void tri_ib_qp_destroy_handle(tri_ib_qp_t *qp)
     qp->id = NULL;
 }
 
-/* Where both ways of connecting are open, the first has two tries, and then they take turns. */
+/* Where both ways of connecting are open, the first has two tries, and then they take turns. Those
+ * after the first get less time, so that both have had one within peer_timeout. */
 static void qp_start_connect(tri_ib_qp_t *qp, const tri_ib_address_t *peer, unsigned failures)
 {
     const tri_ib_port_t *port = &qp->module->port;
     const bool both_oob = port->by_oob && peer->connects_by_oob;
     const bool falls_back = failures >= 2 && 0 == failures % 2;
-    const bool prefers_rdmacm = tri_ip_same_subnet(&port->ip, &peer->ip) != falls_back;
+    const bool suits_rdmacm = !tri_ib_is_infiniband(port)
+                              || tri_ip_same_subnet(&port->ip, &peer->ip);
+    const bool both_rdmacm = port->by_rdmacm && 0 != peer->rdmacm_port;
 
+    if (0 != failures && both_oob && both_rdmacm) {
+        qp->timeout_ms = 1 + qp->timeout_ms / RETRIES_IN_TIMEOUT;
+    }
     tri_ib_qp_set_deadline(qp);
-    if (port->by_rdmacm && 0 != peer->rdmacm_port && (!both_oob || prefers_rdmacm)) {
+    if (both_rdmacm && (!both_oob || suits_rdmacm != falls_back)) {
         tri_ib_rdmacm_connect(qp, peer);
     } else if (both_oob) {
         tri_ib_oob_connect(qp, &peer->oob);

@@ -26,7 +26,7 @@ static inline void tri_ib_assert_send_slots(TRI_UNUSED const tri_ib_qp_t *qp)
 {
     tri_assert(qp->is_dead || qp->queued <= TRI_IB_SEND_DEPTH);
     tri_assert(qp->is_dead || qp->unsignalled <= qp->queued);
-    tri_assert(qp->is_dead || qp->buffers <= qp->queued);
+    tri_assert(qp->is_dead || qp->buffers.count <= qp->queued);
 }
 
 /* Returns false if the peer's write has landed only in part. */

@@ -114,6 +114,20 @@ void tri_ib_siw_check_blocked_connect(tri_ib_context_t *context)
     pthread_mutex_unlock(&context->setup_lock);
 }
 
+/* So that this holds up neither the other rails nor the control service, each siw port has an event
+ * thread of its own. Returns its name, or NULL for OPAL's shared one. */
+const char *tri_ib_siw_event_thread(const tri_ib_module_t *module)
+{
+    return tri_ib_is_siw(&module->port) ? ibv_get_device_name(module->port.verbs->device) : NULL;
+}
+
+/* siw flushes neither the reads of a QP that is disconnected, nor what is posted to one in error.
+ * What it does flush is in the CQ by the time that the change of state returns. */
+bool tri_ib_siw_forgets_requests(const tri_ib_qp_t *qp)
+{
+    return tri_ib_is_siw(&qp->module->port);
+}
+
 /* ---- mlx5 ---- */
 
 /* With MLX5_SINGLE_THREADED=1, mlx5 takes no locks, and aborts if two threads use a queue at once.

@@ -73,7 +73,7 @@ bool tri_ib_qp_advance_release(tri_ib_qp_t *qp, bool cq_was_empty)
         tri_ib_qp_down(qp, "it was released");
         tri_ib_qp_fence(qp);
         qp->release = TRI_IB_FLUSHING;
-    } else if (TRI_IB_FLUSHING == qp->release && cq_was_empty && 0 == qp->buffers
+    } else if (TRI_IB_FLUSHING == qp->release && cq_was_empty && 0 == qp->buffers.count
                && !qp->is_pending) {
         tri_ib_qp_destroy_handle(qp);
         qp->release = TRI_IB_DESTROYED;

@@ -23,7 +23,7 @@ static TRI_COLD tri_status_t send_buffers_grow(tri_ib_qp_t *qp)
 
     /* Peers that are outside MPI may hold every buffer. A QP that holds none may exceed the limit,
      * so that they cannot stall it. */
-    if (!within_limit && qp->buffers > 0) {
+    if (!within_limit && qp->buffers.count > 0) {
         return TRI_AGAIN;
     }
     pthread_mutex_lock(&context->setup_lock);
@@ -50,7 +50,7 @@ static tri_status_t send_buffered(tri_ib_qp_t *qp, tri_ib_credit_header_t header
     tri_ib_lane_t *lane = &qp->context->lanes[qp->lane];
     tri_status_t status;
 
-    if (qp->buffers >= lane->settings.send_buffers / QP_SHARE) {
+    if (qp->buffers.count >= lane->settings.send_buffers / QP_SHARE) {
         return TRI_AGAIN;
     }
     if (tri_unlikely(NULL == lane->free_buffers)) {
@@ -79,7 +79,7 @@ static tri_status_t send_buffered(tri_ib_qp_t *qp, tri_ib_credit_header_t header
     status = tri_ib_post(qp, &send, buffer->retires);
     if (tri_likely(TRI_OK == status)) {
         lane->free_buffers = buffer->next;
-        qp->buffers++;
+        tri_linked_list_append(&qp->buffers, &buffer->in_posted);
     }
     return status;
 }
@@ -204,7 +204,12 @@ static tri_status_t chain_post(tri_ib_qp_t *qp, chain_t *chain, tri_request_t *o
 
     /* If the driver takes only part of the chain, the retry repeats those writes, which is
      * harmless. */
-    return tri_ib_post_chain(qp, chain->requests, chain->count, (uint32_t) op->scratch[0]);
+    const tri_status_t status = tri_ib_post_chain(qp, chain->requests, chain->count,
+                                                  (uint32_t) op->scratch[0]);
+    if (TRI_OK == status) {
+        tri_linked_list_append(&qp->transfers, tri_ib_transfer_node(op));
+    }
+    return status;
 }
 
 tri_status_t tri_ib_put(tri_link_t *link, tri_transfer_t *first, size_t *count)

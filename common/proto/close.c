@@ -105,6 +105,23 @@ static void check_acks(tri_stream_t *stream, void *argument)
     }
 }
 
+/* A peer that misses our disconnect, and our last acks with it, would take our end for a death. */
+static void await_repair(const tri_stream_t *stream, unfinished_t *unfinished)
+{
+    const tri_stream_set_t *set = tri_stream_set(stream);
+    const tri_recovery_t *recovery = set->recovery;
+
+    if (NULL == recovery || tri_recovery_is_relayed(recovery)
+        || tri_stream_has_ended(&set->messages) || TRI_PROC_CLOSED == atomic_load(&set->proc->state)
+        || (set->messages.sent_disconnect && !tri_set_has_unacked(set))) {
+        return;
+    }
+    unfinished->disconnects += TRI_STREAM_RECOVERING == stream->state;
+    if (recovery->is_silent && recovery->lost_ns < tri_recovery_timeout_ns(recovery)) {
+        unfinished->is_interrupted = true;
+    }
+}
+
 static void advance_close(tri_stream_t *stream, void *argument)
 {
     unfinished_t *unfinished = argument;
@@ -117,6 +134,7 @@ static void advance_close(tri_stream_t *stream, void *argument)
         unfinished->disconnects += stream->is_active || stream->posted > 0;
         return;
     }
+    await_repair(stream, unfinished);
     if (TRI_STREAM_RECOVERING == stream->state && tri_stream_has_own_work(stream)) {
         unfinished->unsent = stream;
     }
@@ -239,8 +257,14 @@ void tri_component_drain(tri_component_t *component)
         sched_yield();
 
         const uint64_t now = tri_now_ns();
+        /* What is left of the wait may be too little to repair a link that has just returned. */
+        if (unfinished.is_interrupted) {
+            clock.disconnecting_ns = 0;
+        }
         clock.waited_ns += unfinished.is_interrupted ? 0 : now - before;
-        clock.disconnecting_ns += unfinished.awaits_acks ? 0 : now - before;
+        clock.disconnecting_ns += unfinished.awaits_acks || unfinished.is_interrupted
+                                      ? 0
+                                      : now - before;
         before = now;
     }
     tri_health_tell_news(component);

@@ -162,13 +162,13 @@ void tri_recovery_ask_to_test_sockets(tri_recovery_t *recovery)
 
 /* ---- Giving the links up ---- */
 
-/* A peer that has everything but our disconnect may close as it likes, and so may one that has sent
- * its own. */
+/* A peer that has acked our disconnect may close as it likes, and so may one that has sent its own.
+ */
 static bool is_parting(const tri_stream_t *messages)
 {
     return tri_stream_has_ended(messages) || atomic_load(&messages->peer->disconnect_is_deferred)
-           || (messages->sent_disconnect
-               && messages->sent - messages->acked <= TRI_PACKET_OVERHEAD);
+           || (messages->sent_disconnect && messages->sent == messages->acked
+               && !tri_stream_has_own_work(messages));
 }
 
 static bool is_closing_links(const tri_recovery_t *recovery)
@@ -326,21 +326,29 @@ void tri_recovery_use_carrier(tri_recovery_t *recovery, unsigned module)
     tri_stream_t *messages = &recovery->set->messages;
 
     tri_assert(TRI_LINKS_IN_USE != recovery->stage && NULL != recovery->route);
-    if (!tri_recovery_is_relayed(recovery) && NULL != tri_recovery_health(recovery)) {
-        tri_health_note(recovery->health, TRI_RAIL_LEFT, recovery->set->node.key,
-                        tri_recovery_cause(recovery));
-    }
     /* A set that never connected must still learn when its rail works. */
     (void) tri_stream_learn_address(messages);
     recovery->carrier = (uint8_t) module;
     recovery->needs_warning = false;
     recovery->peer_is_connecting = false;
     recovery->lost_ns = 0;
-    messages->context->counters.failovers++;
     /* The peer must know where to send the acks before it has the packets. */
     tri_status_request(recovery);
     tri_recovery_retransmit(recovery);
     tri_set_request_review(recovery->set);
+}
+
+void tri_recovery_confirm_carrier(tri_recovery_t *recovery)
+{
+    if (recovery->has_failed_over || !tri_recovery_is_relayed(recovery)) {
+        return;
+    }
+    recovery->has_failed_over = true;
+    recovery->set->messages.context->counters.failovers++;
+    if (NULL != tri_recovery_health(recovery)) {
+        tri_health_note(recovery->health, TRI_RAIL_LEFT, recovery->set->node.key,
+                        tri_recovery_cause(recovery));
+    }
 }
 
 /* The carrier's device has no keys for the memory, so puts, gets and atomics go over messages. */
@@ -449,6 +457,7 @@ void tri_recovery_resume(tri_recovery_t *recovery)
     recovery->stage = TRI_LINKS_IN_USE;
     recovery->carrier = TRI_NO_MODULE;
     recovery->is_fenced = false;
+    recovery->has_failed_over = false;
     set->messages.state = TRI_STREAM_READY;
     if (NULL != bulk && TRI_STREAM_RECOVERING == bulk->state) {
         bulk->state = TRI_STREAM_IDLE;

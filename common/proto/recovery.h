@@ -41,7 +41,8 @@ struct tri_recovery {
     bool is_fenced;           /* the peer has closed its links of that epoch */
     bool peer_is_connecting;
     bool was_up;
-    tri_queue_t parked; /* packets of other rails, which wait for our link */
+    bool has_failed_over; /* and the peer has answered through the carrier */
+    tri_queue_t parked;   /* packets of other rails, which wait for our link */
 
     /* These four are of the trouble since a link last worked. */
     unsigned failures;
@@ -56,7 +57,8 @@ struct tri_recovery {
     uint64_t suspected_at; /* not 0 until the rail has answered after this time */
     uint64_t quiet_until;  /* the end of an epoch may still be closing sockets */
     bool was_silent;
-    bool lacks_path; /* at the last tick */
+    bool lacks_path; /* these two at the last tick */
+    bool is_silent;
 
     uint16_t serial; /* of the last status request */
     bool awaits_reply;
@@ -105,6 +107,9 @@ bool tri_recovery_follow(tri_stream_set_t *set, tri_epoch_t epoch);
 
 /* Moves the traffic of a set that is recovering to this module's rail. */
 void tri_recovery_use_carrier(tri_recovery_t *recovery, unsigned module);
+
+/* The peer has answered through a carrier. Only that is a failover: it might have ended instead. */
+void tri_recovery_confirm_carrier(tri_recovery_t *recovery);
 
 /* Takes the next steps. Call it outside a poll. */
 void tri_recovery_advance(tri_recovery_t *recovery);

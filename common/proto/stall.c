@@ -20,7 +20,8 @@ enum {
     DEATH_CHECKS = 20, /* after each failure */
 };
 
-/* After this many links in a row, another rail is better, although this one answers probes. */
+/* After this many links in a row, or one that does not come up, another rail is better, although
+ * this one answers probes. */
 enum { FAILURES_TO_LEAVE = 3 };
 
 void tri_stall_suspect(tri_recovery_t *recovery)
@@ -210,10 +211,9 @@ static void seek_carrier(tri_recovery_t *recovery, const tri_health_view_t *rail
 {
     const bool is_silent = rail->silent_ns >= ticks(recovery, TRI_SILENCE_TO_LEAVE);
     const unsigned failures_to_leave = tri_recovery_trusts_probes(recovery) ? FAILURES_TO_LEAVE : 1;
-    /* No rail would do better for a process that has ended. */
     const bool keeps_failing = TRI_LINKS_IN_USE != recovery->stage
-                               && recovery->failures >= failures_to_leave
-                               && 0 == recovery->set->keepalive.refusals;
+                               && (recovery->failures >= failures_to_leave
+                                   || recovery->lost_ns >= ticks(recovery, TRI_SILENCE_TO_WARN));
     char cause[128];
 
     if (!keeps_failing && rail->silent_ns < ticks(recovery, TRI_SILENCE_TO_DOUBT)) {
@@ -313,7 +313,8 @@ static void check_paths(tri_recovery_t *recovery, const tri_health_view_t *rail,
     if (tri_recovery_is_relayed(recovery)) {
         return;
     }
-    recovery->lacks_path = 0 != rail->silent_ns || TRI_LINKS_IN_USE != recovery->stage;
+    recovery->is_silent = 0 != rail->silent_ns;
+    recovery->lacks_path = recovery->is_silent || TRI_LINKS_IN_USE != recovery->stage;
     if (recovery->lacks_path) {
         recovery->lost_ns += elapsed_ns;
     } else if (0 == recovery->failures) {
@@ -379,6 +380,7 @@ bool tri_stall_check(tri_recovery_t *recovery, uint64_t now_ns, uint64_t elapsed
         return false;
     }
     recovery->lacks_path = false;
+    recovery->is_silent = false;
     if (count_stall(recovery)) {
         recovery->lost_ns = 0;
         recovery->was_silent = false;

@@ -125,6 +125,7 @@ static void note_relayed(tri_recovery_t *recovery, unsigned carrier)
         tri_recovery_reset_sockets(recovery);
         tri_recovery_use_carrier(recovery, carrier);
     }
+    tri_recovery_confirm_carrier(recovery);
 }
 
 static void note_loss(tri_recovery_t *recovery)
@@ -218,6 +219,11 @@ void tri_status_take(tri_stream_t *source, const tri_record_header_t *record)
     if (status->flags & TRI_STATUS_WANTS_REPLY) {
         const bool uses_own_carrier = TRI_NO_MODULE == carrier && NULL != recovery;
 
+        /* Our first request on a new link may have come before the peer could answer on it. */
+        if (uses_own_carrier && recovery->failures > 0
+            && !source->context->module->caps.hides_connections) {
+            recovery->awaits_reply = false;
+        }
         send_status(set, flags_of_reply(set, status), status->serial,
                     uses_own_carrier ? recovery->carrier : carrier);
     }

@@ -491,7 +491,8 @@ static void fail_stream(tri_stream_t *stream, char *cause, bool is_silent)
         free(cause);
         return;
     }
-    is_silent = is_silent || failure_harms_nothing(set);
+    /* A peer that finalizes before its own wireup has ended sends no disconnect in this context. */
+    is_silent = is_silent || failure_harms_nothing(set) || tri_wireup_has_sent_only_pings(set);
     stream->state = TRI_STREAM_FAILED;
     stream->max_inject = 0;
     tri_stream_activate(stream);
@@ -547,7 +548,7 @@ static void abandon_op(tri_stream_t *stream, tri_op_t *op)
     const bool is_harmless = TRI_STREAM_CLOSED == stream->state && !tri_op_is_rma(op);
 
     if (tri_stream_set(stream)->has_silent_failure && !stream->has_new_failure
-        && TRI_OP_PACKET_COPY != op->kind) {
+        && TRI_OP_PACKET_COPY != op->kind && !tri_wireup_is_ping(op)) {
         queue_failure_report(stream);
     }
     tri_op_finish(stream->context, op, is_harmless ? OPAL_SUCCESS : OPAL_ERR_UNREACH);

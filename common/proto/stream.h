@@ -406,6 +406,8 @@ void tri_wireup_start(tri_peer_t *peer, unsigned index);
 /* Returns the address of the peer's context of the same index, or NULL until the peer has sent it.
  */
 const tri_rail_address_t *tri_wireup_address(const tri_stream_t *stream);
+bool tri_wireup_is_ping(const tri_op_t *op);
+bool tri_wireup_has_sent_only_pings(const tri_stream_set_t *set);
 void tri_wireup_forget(const tri_stream_t *stream);
 void tri_wireup_destroy(tri_context_t *context);
 

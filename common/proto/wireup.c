@@ -86,6 +86,20 @@ void tri_wireup_start(tri_peer_t *peer, unsigned index)
     tri_context_unlock(first);
 }
 
+bool tri_wireup_is_ping(const tri_op_t *op)
+{
+    return TRI_OP_RECORD == op->kind && TRI_RECORD_WIREUP_PING == tri_op_record(op)->kind;
+}
+
+/* Two pings take no more than this, and a ping and anything else do. */
+bool tri_wireup_has_sent_only_pings(const tri_stream_set_t *set)
+{
+    const tri_stream_t *messages = &set->messages;
+
+    return 0 != messages->context->index && NULL == messages->other_lane && !messages->expects_reply
+           && !messages->has_posted_rma && messages->sent <= 2 * TRI_PACKET_OVERHEAD;
+}
+
 bool tri_wireup_ping_is_valid(TRI_UNUSED const tri_module_t *module,
                               const tri_record_header_t *record)
 {

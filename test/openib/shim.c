@@ -12,8 +12,9 @@
  *   broken-send    fails the first send of over 1 KiB, and aborts at a second
  *   bad-completion  reports the end of each RDMA read as an error
  *   four-qps       refuses a process a fifth queue pair
- *   flaky-rdmacm   fails the first call each to resolve an address, to resolve a route and to
- * connect no-route       fails every call to resolve a route
+ *   flaky-rdmacm   fails the first address resolution, route resolution and connect
+ *   no-route       fails every route resolution
+ *   qp-errors      puts a queue pair in the error state before one post in 200, four times
  */
 #include <dlfcn.h>
 #include <errno.h>
@@ -52,8 +53,13 @@ static bool refuses(void)
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_send_wr **refused)
 {
     static bool has_failed;
+    static _Atomic unsigned posts;
 
     *refused = request;
+    if (has("qp-errors") && 0 == ++posts % 200 && posts <= 800) {
+        (void) REAL(ibv_modify_qp)(qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR},
+                                   IBV_QP_STATE);
+    }
     if (has("broken-send") && IBV_WR_SEND == request->opcode && request->num_sge > 0
         && request->sg_list->length > 1024) {
         if (has_failed) {

@@ -305,6 +305,9 @@ static void end_job(void)
     } else if (ends_for_an_atomic()) {
         epoch_check_atomics_at_most_once();
         ended_by_atomics++;
+        for (unsigned rank = 0; rank < world.size; rank++) {
+            network_exit(rank);
+        }
     } else {
         ranks_fail(__FILE__, __LINE__, "a rank has reported an error");
     }

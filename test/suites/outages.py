@@ -4,6 +4,7 @@
 import re
 from functools import partial
 
+from runner.lab import shut_down
 from runner.process import run as run_program
 
 from .openib import in_guest, shimmed
@@ -60,10 +61,6 @@ class Guests:
         return f"lab-link {rail} loss 1%"
 
     @staticmethod
-    def reset(rail):
-        return f"ss -tK dst 10.{rail}.0.1 >/dev/null"
-
-    @staticmethod
     def mend(rail):
         return f"lab-link {rail} clear; lab-link {rail} up"
 
@@ -82,7 +79,10 @@ def run(build, transport, case, log, rails=2, ranks=2, env=None, mca=None, **opt
     try:
         return build.job(log, case, transport, ranks, mca, env, quiet=False, **options)
     finally:
-        if transport.place.layout:
+        # Soft-RoCE's rdmacm stays dead on a port that was down when it had something to send.
+        if ":rxe:" in transport.label and " down" in (env or {}).get("TEST_FAULTS", ""):
+            shut_down()
+        elif transport.place.layout:
             in_guest(log, transport, 2, "; ".join(Guests.mend(rail + 1) for rail in range(rails)))
 
 
@@ -150,6 +150,12 @@ def connections_are_reset(build, transport, rails, log):
     env = {"TEST_FAULTS": faults, "TEST_AWAITED": "reconnections"}
     result = run(build, transport, "checked_traffic_survives", log, rails=rails, env=env)
     check_warnings(result, 1, "nothing was lost", events=3)
+
+
+def queue_pairs_fail(build, transport, log):
+    env = {"TEST_FAULTS": "sleep 6", "TEST_AWAITED": "reconnections"}
+    result = run(build, transport.but(shimmed(build, "qp-errors")), "checked_traffic_survives", log, rails=1, env=env)
+    check_warnings(result, 1, "nothing was lost", events=8)
 
 
 def the_sender_has_left(build, transport, rails, log):
@@ -285,9 +291,8 @@ def lab_cases(build):
         yield f"{prefix}/two_rails/software_atomics", partial(atomics_meet_an_outage, build, two_rails, True)
         yield f"{prefix}/rdmacm_fails_at_first", partial(connects_despite, build, one_rail, "flaky-rdmacm")
         yield f"{prefix}/refused_queue_pairs", partial(a_refused_queue_pair_evicts, build, one_rail)
-        if device == "siw":
-            yield f"{prefix}/one_rail/reset", partial(connections_are_reset, build, one_rail, 1)
-        else:
+        yield f"{prefix}/one_rail/queue_pair_errors", partial(queue_pairs_fail, build, one_rail)
+        if device == "rxe":
             yield f"{prefix}/rdmacm_finds_no_route", partial(connects_despite, build, one_rail, "no-route")
             yield f"{prefix}/two_rails/device_atomics", partial(atomics_meet_an_outage, build, two_rails, False)
     if "uct" in build.names:
