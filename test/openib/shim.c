@@ -134,22 +134,19 @@ static void *refusal(void)
 
 static atomic_int queue_pairs;
 
-static bool has_room_for_queue_pair(void)
-{
-    if (++queue_pairs > 4 && has("four-qps")) {
-        queue_pairs--;
-        errno = ENOMEM;
-        return false;
-    }
-    return true;
-}
-
 EXPORTED struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
 {
     if (IBV_QPT_RC != qp_init_attr->qp_type) {
         return refusal();
     }
-    return has_room_for_queue_pair() ? REAL(ibv_create_qp)(pd, qp_init_attr) : NULL;
+    if (queue_pairs >= 4 && has("four-qps")) {
+        errno = ENOMEM;
+        return NULL;
+    }
+    struct ibv_qp *qp = REAL(ibv_create_qp)(pd, qp_init_attr);
+
+    queue_pairs += NULL != qp;
+    return qp;
 }
 
 EXPORTED int ibv_destroy_qp(struct ibv_qp *qp)

@@ -54,7 +54,9 @@ class Guests:
     def mute(rail):
         return f"lab-link {rail} loss 100%"
 
-    silent = mute
+    @staticmethod
+    def silent(rail):
+        return f"lab-on guest1 lab-link {rail} loss 100%; lab-link {rail} loss 100%"
 
     @staticmethod
     def lossy(rail):
@@ -62,7 +64,7 @@ class Guests:
 
     @staticmethod
     def mend(rail):
-        return f"lab-link {rail} clear; lab-link {rail} up"
+        return f"lab-on guest1 lab-link {rail} clear; lab-link {rail} clear; lab-link {rail} up"
 
 
 def network_of(transport):
@@ -222,6 +224,7 @@ def connects_despite(build, transport, shape, log):
 def common_cases(build, two_rails, one_rail):
     yield "two_rails/down", partial(one_rail_of_two_fails, build, two_rails, "down", 2)
     yield "two_rails/silent", partial(one_rail_of_two_fails, build, two_rails, "silent", 1)
+    yield "two_rails/mute", partial(one_rail_of_two_fails, build, two_rails, "mute", 1)
     yield "two_rails/traffic_returns", partial(traffic_returns, build, two_rails)
     yield "two_rails/in_turn", partial(rails_fail_in_turn, build, two_rails)
     yield "two_rails/the_sender_has_left", partial(the_sender_has_left, build, two_rails, 2)
@@ -271,7 +274,6 @@ def cases(build):
         for name, case in [
             *common_cases(build, transport, transport),
             ("two_rails/deaf", partial(one_rail_of_two_fails, build, transport, "deaf", 2)),
-            ("two_rails/mute", partial(one_rail_of_two_fails, build, transport, "mute", 1)),
             ("two_rails/reset", partial(connections_are_reset, build, transport, 2)),
             ("standby", partial(a_slower_rail_stands_by, build, transport)),
             ("one_rail/reset", partial(connections_are_reset, build, transport, 1)),
