@@ -182,8 +182,12 @@ def check_undisturbed(result):
 
 
 def loss_causes_no_failover(build, transport, log):
+    """Soft-RoCE may use up a queue pair's retries, and the link is then made again."""
     faults = f"{network_of(transport).lossy(1)}; sleep 5"
-    check_undisturbed(run(build, transport, "checked_traffic_survives", log, env={"TEST_FAULTS": faults}))
+    result = run(build, transport, "checked_traffic_survives", log, env={"TEST_FAULTS": faults})
+    assert counters(result)["failovers"] == 0
+    if ":rxe:" not in transport.label:
+        check_undisturbed(result)
 
 
 def absence_causes_no_failover(build, transport, seconds, log):
@@ -212,8 +216,9 @@ def within_a_bound_of_two(build, transport, ranks, log):
 
 
 def a_refused_queue_pair_evicts(build, transport, log):
-    result = build.job(log, "all_to_all_within_the_bound", transport.but(shimmed(build, "four-qps")), 5, env={"TEST_CONNECTIONS": 4, "TEST_QUEUE_PAIRS": 1}, limit=300)
-    assert counters(result)["evictions"] > 0
+    env = {"TEST_CONNECTIONS": 4, "TEST_QUEUE_PAIRS": 1, **shimmed(build, "four-qps")}
+    result = build.job(log, "all_to_all_within_the_bound", transport, 5, env=env, limit=300, quiet=False)
+    assert counters(result)["evictions"] > 0 and "lost its connection" not in result.err
 
 
 def connects_despite(build, transport, shape, log):
