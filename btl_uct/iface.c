@@ -21,9 +21,9 @@ typedef struct tuning {
  * regions that Trident's cache evicts. */
 static const tuning_t domain_tunings[] = {{"IB_", "REG_METHODS", "direct"}, {0}};
 
-/* A segment holds 64 KiB behind the headers. A blocking connect would hide a dead link. */
+/* A segment holds 256 KiB behind the headers. A blocking connect would hide a dead link. */
 static const tuning_t tcp_tunings[] = {
-    {"TCP_", "RX_SEG_SIZE", "65k"}, {"TCP_", "CONN_NB", "y"}, {0}};
+    {"TCP_", "RX_SEG_SIZE", "257k"}, {"TCP_", "CONN_NB", "y"}, {0}};
 
 /* A segment holds 32 KiB, because a rendezvous for less shows in the latency. With half as many
  * buffers in the queue and few spare, the total memory matches UCX's defaults. */

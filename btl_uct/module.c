@@ -151,6 +151,8 @@ close_context:
 /* ---- Modules ---- */
 
 #define PREFERRED_MESSAGE (64 * TRI_KIB + TRI_OB1_HEADER_ROOM)
+/* With failover, tcp has no put. Fragments of this size come near its speed. */
+#define TCP_FRAGMENT (256 * TRI_KIB + TRI_OB1_HEADER_ROOM)
 /* Above this size, packing straight into UCT's buffer is faster than a copy on the stack. */
 #define INJECT_MAX (2 * TRI_KIB)
 #define ZCOPY_MIN (2 * TRI_KIB)
@@ -278,11 +280,14 @@ static void describe_messages(tri_uct_module_t *module, const tri_component_t *c
                                   : 0;
     module->first.zcopy_from =
         has_zcopy ? tri_max(tri_min(ZCOPY_MIN, max_bcopy), attributes->cap.am.min_zcopy) : SIZE_MAX;
-    caps->max_packet = tri_packet_size(component, PREFERRED_MESSAGE,
-                                       has_zcopy ? attributes->cap.am.max_zcopy : max_bcopy);
+    const size_t largest = has_zcopy ? attributes->cap.am.max_zcopy : max_bcopy;
+
+    caps->batch_size = tri_packet_size(component, PREFERRED_MESSAGE, largest);
+    caps->eager_limit = caps->batch_size - TRI_PACKET_OVERHEAD;
+    caps->max_packet = TRI_DEVICE_TCP == caps->device_type
+                           ? tri_packet_size(component, TCP_FRAGMENT, largest)
+                           : caps->batch_size;
     caps->inject_size = tri_min(INJECT_MAX, max_bcopy);
-    caps->eager_limit = caps->max_packet;
-    caps->batch_size = caps->max_packet;
     caps->can_gather = true;
     caps->buffers_sends = TRI_DEVICE_TCP == caps->device_type;
     caps->can_resume = tri_uct_can_resume(resource);

@@ -72,11 +72,11 @@ static void note_probe_result(const tri_keepalive_probe_t *probe, int error)
         keepalive->error = 0;
         keepalive->misses = 0;
     } else {
-        keepalive->error = (int16_t) error;
-        add_saturating(&keepalive->misses, 1);
+        keepalive->error = (uint8_t) error;
+        keepalive->misses = tri_min(keepalive->misses + 1U, 2);
     }
     if (ECONNREFUSED == error) {
-        add_saturating(&keepalive->refusals, 1);
+        keepalive->refusals = tri_min(keepalive->refusals + 1U, TRI_REFUSALS_TO_FAIL);
         keepalive->had_ended = keepalive->had_ended || probe->is_first;
     } else {
         keepalive->refusals = 0;
@@ -169,16 +169,16 @@ static void queue_probe(tri_detector_t *detector, tri_stream_t *stream)
     tri_keepalive_t *keepalive = tri_stream_keepalive(stream);
 
     keepalive->stage = TRI_KEEPALIVE_QUEUED;
-    keepalive->next_queued = NULL;
+    tri_set_of(stream)->next_queued = NULL;
     if (NULL == detector->first_queued) {
         detector->first_queued = stream;
         detector->last_queued = stream;
     } else if (1 == keepalive->misses) {
         /* One miss proves little, and the peer's time runs out while it waits. So it goes first. */
-        keepalive->next_queued = detector->first_queued;
+        tri_set_of(stream)->next_queued = detector->first_queued;
         detector->first_queued = stream;
     } else {
-        tri_stream_keepalive(detector->last_queued)->next_queued = stream;
+        tri_set_of(detector->last_queued)->next_queued = stream;
         detector->last_queued = stream;
     }
 }
@@ -212,7 +212,7 @@ static void advance_probes(tri_detector_t *detector)
     while (NULL != detector->first_queued && detector->probe_count < TRI_KEEPALIVE_PROBES_MAX) {
         tri_stream_t *stream = detector->first_queued;
 
-        detector->first_queued = tri_stream_keepalive(stream)->next_queued;
+        detector->first_queued = tri_set_of(stream)->next_queued;
         tri_stream_keepalive(stream)->stage = TRI_KEEPALIVE_NONE;
         if (!tri_stream_has_ended(stream)) {
             send_probe(detector, stream);
@@ -417,7 +417,9 @@ static bool awaits_connection(const tri_stream_t *stream)
 static void check_peer(tri_stream_t *stream, tick_t *tick)
 {
     tri_keepalive_t *keepalive = tri_stream_keepalive(stream);
-    const uint32_t activity = activity_of(stream) + activity_of(stream->other_lane);
+    const uint32_t sum = activity_of(stream) + activity_of(stream->other_lane);
+    /* If it misses a change, that costs only a probe. */
+    const uint16_t activity = (uint16_t) (sum ^ sum >> 16);
 
     /* The carrier's keepalive watches the peer of a stream that is relayed. */
     if (tri_recovery_is_relayed(tri_set_of(stream)->recovery)) {
@@ -468,10 +470,10 @@ void tri_detector_unwatch(tri_stream_t *stream)
     for (tri_stream_t **at = &detector->first_queued;
          TRI_KEEPALIVE_QUEUED == keepalive->stage && NULL != *at;) {
         if (stream == *at) {
-            *at = keepalive->next_queued;
+            *at = tri_set_of(stream)->next_queued;
         } else {
             detector->last_queued = *at;
-            at = &tri_stream_keepalive(*at)->next_queued;
+            at = &tri_set_of(*at)->next_queued;
         }
     }
     if (tri_stream_has_ended(stream) && 0 != keepalive->address.port) {

@@ -42,7 +42,8 @@ static void init_pool(tri_pool_t *pool, tri_context_t *context, size_t op_size, 
 void tri_pools_init(tri_pools_t *pools, tri_context_t *context)
 {
     /* Each holds a power of two of user data behind ob1's header. */
-    static const size_t capacities[TRI_POOL_COUNT] = {128 + 96, 1024 + 96, 8192 + 96, SIZE_MAX};
+    static const size_t capacities[TRI_POOL_COUNT] = {128 + 96, 1024 + 96, 8192 + 96,
+                                                      65536 + TRI_OB1_HEADER_ROOM, SIZE_MAX};
     const size_t largest = tri_module_max_body(context->module);
     const tri_caps_t *caps = &context->module->caps;
 

@@ -87,7 +87,7 @@ typedef struct tri_rma {
     tri_transfer_t transfer; /* its local memory is NULL for an atomic that fetches nothing */
 } tri_rma_t;
 
-enum { TRI_POOL_COUNT = 4 };
+enum { TRI_POOL_COUNT = 5 };
 
 typedef struct tri_pools {
     tri_pool_t buffered[TRI_POOL_COUNT]; /* smallest first */

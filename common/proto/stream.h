@@ -87,21 +87,20 @@ typedef enum tri_keepalive_stage {
 
 /* What the failure detector knows of a peer. Time is counted in its ticks. */
 typedef struct tri_keepalive {
+    uint32_t probed;              /* a probe succeeded after this much was sent */
     tri_socket_address_t address; /* no port if the peer is not watched */
-    uint8_t stage;                /* tri_keepalive_stage_t */
-    uint8_t quiet;                /* since the peer was last heard from */
-    uint8_t unanswered;           /* spent probing in vain */
-    uint8_t gone;                 /* since it closed or failed */
-    uint8_t misses;               /* probes in a row that failed */
-    uint8_t refusals;
+    uint16_t activity;   /* a digest of the numbers that only the peer moves, at the last tick */
+    uint8_t error;       /* of the last probe */
+    uint8_t quiet;       /* since the peer was last heard from */
+    uint8_t unanswered;  /* spent probing in vain */
+    uint8_t gone;        /* since it closed or failed */
+    unsigned stage : 2;  /* tri_keepalive_stage_t */
+    unsigned misses : 2; /* probes in a row that failed */
+    unsigned refusals : 2;
+    unsigned pings_left : 2;  /* that may be lost before we warn of the MTU; 0 once it is settled */
     bool is_reachable : 1;    /* so silence means death, not a firewall */
     bool is_on_data_path : 1; /* otherwise silence means nothing */
     bool had_ended : 1;       /* before we sent it anything */
-    unsigned pings_left : 2;  /* that may be lost before we warn of the MTU; 0 once it is settled */
-    int16_t error;            /* of the last probe */
-    uint32_t activity; /* the sum of the numbers that only the peer moves, at the last tick */
-    uint32_t probed;   /* a probe succeeded after this much was sent */
-    tri_stream_t *next_queued;
 } tri_keepalive_t;
 
 typedef struct tri_recovery tri_recovery_t; /* see recovery.h */
@@ -118,7 +117,8 @@ typedef enum tri_link_place {
 typedef struct tri_stream_set {
     tri_map_node_t node;
     tri_keepalive_t keepalive;
-    tri_op_t *last_blocked; /* a ring of the messages that wait for the reorder window */
+    tri_stream_t *next_queued; /* for a keepalive probe */
+    tri_op_t *last_blocked;    /* a ring of the messages that wait for the reorder window */
     struct tri_fastbox *fastbox;
     tri_proc_t *proc;
     tri_recovery_t *recovery;

@@ -25,7 +25,7 @@ REFUSALS = {
 
 # Settings, and the device that they lead to within a host.
 CHOICES = {
-    "tcp": ({}, "lo (transport tcp, domain tcp): eager limit 65664, put by RMA, get by messages"),
+    "tcp": ({}, "lo (transport tcp, domain tcp): eager limit 65664, put by messages, get by messages"),
     "untuned": ({"transports": None}, "memory (transports posix and cma): eager limit 32992, put by RMA"),
     "by_domain": ({"transports": None, "memory_domains": "sysv,cma"}, "memory (transports sysv and cma)"),
     "beside_a_tcp_setting": ({"transports": "posix", "env": {"UCX_TCP_TX_SEG_SIZE": "8k"}}, "memory (transport posix, domain posix): eager limit 32992"),
