@@ -67,9 +67,10 @@ def number(value: float) -> str:
 def print_table(title: str, names: list[str], rows: dict[str, dict[str, str]]) -> None:
     columns = [name for name in names if any(name in cells for cells in rows.values())]
     width = max(TITLE_WIDTH, len(title), *map(len, rows), 0)
-    print(f"\n{title:<{width}}" + "".join(f"{column:>{COLUMN_WIDTH}}" for column in columns))
+    widths = {column: max(COLUMN_WIDTH, len(column) + 1) for column in columns}
+    print(f"\n{title:<{width}}" + "".join(f"{column:>{widths[column]}}" for column in columns))
     for label, cells in rows.items():
-        print(f"{label:<{width}}" + "".join(f"{cells.get(column, '-'):>{COLUMN_WIDTH}}" for column in columns))
+        print(f"{label:<{width}}" + "".join(f"{cells.get(column, '-'):>{widths[column]}}" for column in columns))
 
 
 def print_tables(report: Report) -> None:
