@@ -129,13 +129,12 @@ bool tri_ofi_rxm_can_send_eagerly(const struct fi_info *info)
  * setenv would break, so a longer copy stands in for the environment and is never changed. */
 int tri_ofi_endpoint_open(const tri_ofi_module_t *module, tri_ofi_context_t *context)
 {
+    static const char limit[] = "FI_OFI_RXM_EAGER_LIMIT=2147483647";
     char **own = environ;
-    char limit[64];
 
     if (!module->sends_eagerly) {
         return fi_endpoint(module->domain, module->info, &context->endpoint, NULL);
     }
-    snprintf(limit, sizeof(limit), "FI_OFI_RXM_EAGER_LIMIT=%zu", module->core.caps.max_packet);
     context->environment = opal_argv_copy(own);
     if (OPAL_SUCCESS != opal_argv_append_nosize(&context->environment, limit)) {
         return -FI_ENOMEM;

@@ -667,9 +667,20 @@ void tri_link_failed(tri_link_t *link, const char *format, ...)
     va_end(arguments);
 }
 
+/* The libraries report a lack of descriptors as they would a fault of the path, but no wait cures
+ * it. */
+static bool cannot_connect(const tri_stream_set_t *set)
+{
+    tri_shortage_t shortage;
+
+    return NULL != set->recovery && !set->recovery->was_up
+           && tri_lacks_descriptors(TRI_DESCRIPTORS_TO_CONNECT, &shortage);
+}
+
 static bool recovers(tri_stream_t *stream, const char *cause)
 {
-    return !tri_stream_has_ended(stream) && tri_recovery_begin(tri_stream_set(stream), cause);
+    return !tri_stream_has_ended(stream) && !cannot_connect(tri_stream_set(stream))
+           && tri_recovery_begin(tri_stream_set(stream), cause);
 }
 
 /* Our link to ourselves carries nothing but the device's atomics. */
