@@ -232,11 +232,10 @@ static void send_small_messages(void)
     }
 }
 
+/* Small messages alone would never take a rail that is not connected yet. */
 static void meet_on_every_rail(void)
 {
-    for (uint64_t i = 0; i < 8; i++) {
-        exchange(8, i);
-    }
+    exchange_messages(0);
     MPI_Barrier(MPI_COMM_WORLD);
 }
 
