@@ -198,6 +198,8 @@ bool tri_uct_can_resume(const tri_uct_resource_t *resource);
 uint16_t tri_uct_tcp_port(const void *address, size_t length);
 /* Set when UCX logs that accept() failed. */
 extern atomic_bool tri_uct_accept_has_failed;
+/* Once this is set, UCX's messages about broken TCP connections are dropped. */
+extern atomic_bool tri_uct_tcp_resumes;
 /* Install and remove the log handler that tri_uct_log_catch needs. Calls nest. */
 void tri_uct_log_retain(void);
 void tri_uct_log_release(void);

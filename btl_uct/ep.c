@@ -68,7 +68,14 @@ static tri_status_t ep_create(tri_uct_link_t *link, const tri_uct_iface_address_
     }
     tri_uct_log_catch(&log);
     tri_uct_iface_enable_progress(iface);
-    const ucs_status_t status = uct_ep_create(&params, &ep);
+    ucs_status_t status = uct_ep_create(&params, &ep);
+    /* If tcp cannot use the socket that it took over, it only logs that. It may then free the
+     * endpoint in its next progress. */
+    if (UCS_OK == status && '\0' != log.first_error[0]
+        && TRI_DEVICE_TCP == iface->resource.device_type) {
+        uct_ep_destroy(ep);
+        status = UCS_ERR_CONNECTION_RESET;
+    }
     tri_uct_log_catch(NULL);
     if (UCS_OK != status) {
         tri_uct_ep_fail_by_status(link, "uct_ep_create", status, tri_uct_log_cause(&log, status));

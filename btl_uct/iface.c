@@ -25,6 +25,10 @@ static const tuning_t domain_tunings[] = {{"IB_", "REG_METHODS", "direct"}, {0}}
 static const tuning_t tcp_tunings[] = {
     {"TCP_", "RX_SEG_SIZE", "257k"}, {"TCP_", "CONN_NB", "y"}, {0}};
 
+/* A new endpoint takes over a socket that the peer has made. If that one is dead, UCX's own retry
+ * leaves an endpoint that aborts when it is destroyed. So the core does the retrying. */
+static const tuning_t resuming_tcp_tunings[] = {{"TCP_", "MAX_CONN_RETRIES", "1"}, {0}};
+
 /* A segment holds 32 KiB, because a rendezvous for less shows in the latency. With half as many
  * buffers in the queue and few spare, the total memory matches UCX's defaults. */
 static const tuning_t shared_memory_tunings[] = {
@@ -114,10 +118,13 @@ static tri_status_t iface_reserve_port(uct_iface_config_t *config,
     return TRI_OK;
 }
 
-static void iface_tune(uct_iface_config_t *config, const tri_uct_resource_t *resource)
+static void iface_tune(uct_iface_config_t *config, const tri_uct_resource_t *resource, bool resumes)
 {
     const tri_device_type_t device_type = resource->device_type;
 
+    if (TRI_DEVICE_TCP == device_type && resumes) {
+        tunings_apply(config, tcp_layers, resuming_tcp_tunings);
+    }
     if (TRI_DEVICE_TCP == device_type) {
         tunings_apply(config, tcp_layers, tcp_tunings);
     } else if (TRI_DEVICE_MEMORY == device_type
@@ -164,7 +171,9 @@ static tri_status_t iface_open_handle(tri_uct_iface_t *iface, uct_worker_h worke
     if (UCS_OK != status) {
         return tri_uct_check(error, "reading UCX's settings", status);
     }
-    iface_tune(config, resource);
+    iface_tune(config, resource,
+               NULL != context
+                   && tri_settings_allow_failover(&context->core.device->component->settings));
     tri_port_t port = {.lock = -1};
     if (NULL != context
         && TRI_OK != iface_reserve_port(config, resource, context->core.device->component, &port)) {

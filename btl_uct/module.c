@@ -370,6 +370,9 @@ void tri_uct_module_open(tri_component_t *component, const tri_uct_params_t *par
     if (module->uses_hooks) {
         tri_uct_hooks_retain(params->disable_ucx_memory_hooks);
     }
+    if (module->core.caps.can_resume && tri_settings_allow_failover(&component->settings)) {
+        atomic_store(&tri_uct_tcp_resumes, true);
+    }
     (void) tri_component_add_device(component, &module->core);
     return;
 

@@ -28,6 +28,9 @@ static tri_request_t *requests_pop(tri_uct_requests_t *requests)
 void tri_uct_completed(uct_completion_t *completion)
 {
     tri_request_t *request = tri_container_of(completion, tri_request_t, scratch);
+
+    /* UCX's tcp completes a send twice if its socket fails when part of it has gone. */
+    completion->count = 2;
     requests_push(&tri_uct_link_context(request->link)->completed, request);
 }
 

@@ -153,40 +153,59 @@ static unsigned log_users;
 static _Thread_local tri_uct_log_t *current_log;
 
 atomic_bool tri_uct_accept_has_failed;
+atomic_bool tri_uct_tcp_resumes;
+
+/* Gives its first line, and leaves the arguments for the next handler. */
+static void TRI_PRINTF(3, 0)
+    format_message(char *text, size_t size, const char *format, va_list arguments)
+{
+    va_list copy;
+
+    va_copy(copy, arguments);
+    vsnprintf(text, size, format, copy);
+    va_end(copy);
+    text[strcspn(text, "\n")] = '\0';
+}
+
+/* UCX prints an error for each socket that breaks, where the core gives one warning for them all.
+ */
+static bool is_of_tcp_connection(const char *file)
+{
+    return atomic_load(&tri_uct_tcp_resumes)
+           && (NULL != strstr(file, "tcp_ep.c") || NULL != strstr(file, "tcp_cm.c"));
+}
 
 /* For UCX's tcp transport. It accepts connections on UCX's async thread, where it only logs an
  * error and then stops listening. */
 static void TRI_PRINTF(1, 0) watch_for_failed_accept(const char *format, va_list arguments)
 {
     char text[64];
-    va_list copy;
 
-    va_copy(copy, arguments);
-    vsnprintf(text, sizeof(text), format, copy);
-    va_end(copy);
+    format_message(text, sizeof(text), format, arguments);
     if (NULL != strstr(text, "accept()")) {
         atomic_store(&tri_uct_accept_has_failed, true);
     }
 }
 
 static ucs_log_func_rc_t TRI_PRINTF(6, 0)
-    log_handler(TRI_UNUSED const char *file, TRI_UNUSED unsigned line,
-                TRI_UNUSED const char *function, ucs_log_level_t level,
-                const ucs_log_component_config_t *config, const char *format, va_list arguments)
+    log_handler(const char *file, TRI_UNUSED unsigned line, TRI_UNUSED const char *function,
+                ucs_log_level_t level, const ucs_log_component_config_t *config, const char *format,
+                va_list arguments)
 {
     if (UCS_LOG_LEVEL_ERROR == level) {
         watch_for_failed_accept(format, arguments);
     }
+    if (UCS_LOG_LEVEL_ERROR == level && NULL != current_log
+        && '\0' == current_log->first_error[0]) {
+        format_message(current_log->first_error, sizeof(current_log->first_error), format,
+                       arguments);
+    }
     /* A user who has raised UCX_LOG_LEVEL wants to see every message. */
-    if (NULL == current_log || UCS_LOG_LEVEL_FATAL == level
-        || config->log_level > UCS_LOG_LEVEL_WARN) {
+    if (UCS_LOG_LEVEL_FATAL == level || config->log_level > UCS_LOG_LEVEL_WARN) {
         return UCS_LOG_FUNC_RC_CONTINUE;
     }
-    if (UCS_LOG_LEVEL_ERROR == level && '\0' == current_log->first_error[0]) {
-        vsnprintf(current_log->first_error, sizeof(current_log->first_error), format, arguments);
-        current_log->first_error[strcspn(current_log->first_error, "\n")] = '\0';
-    }
-    return UCS_LOG_FUNC_RC_STOP;
+    return NULL != current_log || is_of_tcp_connection(file) ? UCS_LOG_FUNC_RC_STOP
+                                                             : UCS_LOG_FUNC_RC_CONTINUE;
 }
 
 void tri_uct_log_retain(void)
@@ -201,6 +220,7 @@ void tri_uct_log_release(void)
     tri_assert(log_users > 0);
     if (0 == --log_users) {
         ucs_log_pop_handler();
+        atomic_store(&tri_uct_tcp_resumes, false);
     }
 }
 

@@ -97,6 +97,12 @@ typedef struct tri_settings {
     bool report;
 } tri_settings_t;
 
+/* Without a timeout, nothing would end the attempts to connect again. */
+static inline bool tri_settings_allow_failover(const tri_settings_t *settings)
+{
+    return settings->failover && 0 != settings->peer_timeout_ms;
+}
+
 struct tri_component {
     /* A transport may read these, and change the settings before it adds its first device. */
     const char *name; /* with any prefix */

@@ -37,7 +37,8 @@ static bool is_in_use(const tri_stream_t *stream)
 
 static bool has_data(const tri_stream_t *stream)
 {
-    return is_in_use(stream) && !stream->sent_disconnect && has_work(stream);
+    return is_in_use(stream) && !stream->sent_disconnect
+           && (tri_stream_has_own_work(stream) || stream->posted > 0);
 }
 
 static bool awaits_further_disconnect(const tri_stream_t *stream)
@@ -109,11 +110,20 @@ static void check_acks(tri_stream_t *stream, void *argument)
 static void await_repair(const tri_stream_t *stream, unfinished_t *unfinished)
 {
     const tri_stream_set_t *set = tri_stream_set(stream);
-    const tri_recovery_t *recovery = set->recovery;
+    tri_recovery_t *recovery = set->recovery;
 
-    if (NULL == recovery || tri_recovery_is_relayed(recovery)
-        || tri_stream_has_ended(&set->messages) || TRI_PROC_CLOSED == atomic_load(&set->proc->state)
+    if (NULL == recovery || tri_stream_has_ended(&set->messages)
+        || TRI_PROC_CLOSED == atomic_load(&set->proc->state)
         || (set->messages.sent_disconnect && !tri_set_has_unacked(set))) {
+        return;
+    }
+    /* The carrier's disconnect covers this set. A status gives it a link, if it was evicted. */
+    if (tri_recovery_is_relayed(recovery) && !recovery->has_asked_to_close) {
+        recovery->has_asked_to_close = true;
+        tri_status_request(recovery);
+        unfinished->disconnects++;
+    }
+    if (tri_recovery_is_relayed(recovery)) {
         return;
     }
     unfinished->disconnects += TRI_STREAM_RECOVERING == stream->state;

@@ -263,10 +263,8 @@ static bool lane_has_work(const tri_stream_t *stream)
 static bool depends_on_peer(const tri_stream_t *stream)
 {
     const tri_stream_t *bulk = stream->other_lane;
-    const bool close_waits = stream->context->module->component->is_closing
-                             && tri_set_has_unacked(tri_set_of(stream));
 
-    return lane_has_work(stream) || lane_has_work(bulk) || stream->expects_reply || close_waits
+    return lane_has_work(stream) || lane_has_work(bulk) || stream->expects_reply
            || (NULL != bulk && bulk->expects_reply) || stream->context->module->caps.can_share
            || sent_on_both_lanes(stream) != tri_stream_keepalive(stream)->probed;
 }

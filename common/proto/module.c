@@ -78,7 +78,7 @@ static void set_recovery(tri_module_t *module, const tri_settings_t *settings)
     tri_caps_t *caps = &module->caps;
 
     tri_assert(!caps->can_resume || !caps->needs_registered_buffers);
-    module->resumes = caps->can_resume && settings->failover && 0 != settings->peer_timeout_ms;
+    module->resumes = caps->can_resume && tri_settings_allow_failover(settings);
     module->device->resumes = module->resumes;
     if (module->resumes && caps->hides_connections) {
         caps->can_put = false;

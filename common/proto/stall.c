@@ -292,7 +292,8 @@ static tri_health_view_t probe_own_rail(tri_recovery_t *recovery, uint64_t now)
         recovery->suspected_at = 0;
     }
     if (NULL != recovery->health && TRI_LINKS_CLOSED == recovery->stage
-        && recovery->failures >= FAILURES_TO_LEAVE && 1 == recovery->ticks_since_failure) {
+        && recovery->failures >= FAILURES_TO_LEAVE && 1 == recovery->ticks_since_failure
+        && 0 == recovery->set->keepalive.refusals) {
         tri_health_set_broken(recovery->health, true);
     }
     return rail;
@@ -343,6 +344,15 @@ static void check_peer(tri_recovery_t *recovery, const tri_health_view_t *rail)
                && rail->silent_ns < ticks(recovery, TRI_SILENCE_TO_DOUBT)) {
         tri_detector_check_for_end(messages, tri_recovery_cause(recovery));
     }
+}
+
+/* A library may refuse posts to a process that has ended, and report nothing. The keepalive would
+ * keep a close waiting for a quarter of peer_timeout. */
+static bool close_must_check_peer(const tri_recovery_t *recovery, const tri_health_view_t *rail)
+{
+    return tri_recovery_module(recovery)->component->is_closing
+           && recovery->set->keepalive.is_reachable && 0 == rail->silent_ns
+           && 0 != recovery->stalled_ticks && 0 == recovery->stalled_ticks % STALL_TO_PROBE;
 }
 
 /* The transport must still end the requests of a link that had broken or gone silent. */
@@ -400,6 +410,8 @@ bool tri_stall_check(tri_recovery_t *recovery, uint64_t now_ns, uint64_t elapsed
         tri_set_request_review(set);
     } else if (done_is_overdue(recovery)) {
         (void) tri_recovery_begin(set, "the end of the link was not confirmed");
+    } else if (close_must_check_peer(recovery, &rail)) {
+        tri_detector_check_for_end(&set->messages, "its process has ended");
     }
     if (tri_recovery_is_relayed(recovery)
         || rail.silent_ns < ticks(recovery, TRI_SILENCE_TO_DOUBT)) {

@@ -22,6 +22,7 @@ enum {
     PATIENT_PROBE = 25, /* for a long path or a full queue */
     LATE_MAX = 4,       /* the most that one check counts for */
     INTERRUPTION = 5,   /* of silence, after which a rail must prove itself afresh */
+    BROKEN_FOR = 20,    /* after a link's last failure, since its peer may simply have ended */
     HOLD_DOWN = 10,     /* after the first outage */
     HOLD_DOWN_MAX = 640,
     FORGIVEN_AFTER = 1200, /* without an outage */
@@ -52,6 +53,7 @@ struct tri_health {
     attempt_t attempts[2]; /* a quick one and a patient one */
     uint64_t checked_at;
     uint64_t answers_since; /* 0 while it is silent */
+    uint64_t broken_until;
     uint64_t hold_ns;
     uint64_t released_at; /* from the last hold-down */
     bool is_probed;
@@ -201,6 +203,7 @@ tri_health_view_t tri_health_check(tri_health_t *health, uint16_t port, uint64_t
         health->host.port = port;
         advance_probes(health, now_ns);
     }
+    health->view.is_broken = now_ns < health->broken_until;
     const tri_health_view_t view = health->view;
     unlock(health);
     return view;
@@ -229,7 +232,7 @@ bool tri_health_expire_probes(tri_component_t *component, uint64_t now_ns)
 void tri_health_set_broken(tri_health_t *health, bool is_broken)
 {
     lock(health);
-    health->view.is_broken = is_broken;
+    health->broken_until = is_broken ? tri_coarse_now_ns() + ticks(health, BROKEN_FOR) : 0;
     /* A rail that is not probed has no other way to show that it works. */
     if (!is_broken && 0 == health->host.port) {
         health->view.is_held_down = false;
@@ -307,7 +310,8 @@ static void tell(const tri_health_t *health, const news_t *news)
         [TRI_RAIL_LEFT] = "Its traffic has moved to another rail, and returns when this one works"};
     const tri_component_t *component = health->device->component;
     tri_runtime_t *runtime = component->runtime;
-    char host[OPAL_MAXHOSTNAMELEN] = "unknown";
+    char host[OPAL_MAXHOSTNAMELEN] = "";
+    char far_end[OPAL_MAXHOSTNAMELEN + 80];
     char address[64];
     char clock[16];
     struct tm local;
@@ -321,11 +325,16 @@ static void tell(const tri_health_t *health, const news_t *news)
         (void) tri_peer_host(component, news->peer, host, sizeof(host));
     }
     tri_ip_format(&health->host.ip, address, sizeof(address));
+    if ('\0' != host[0]) {
+        snprintf(far_end, sizeof(far_end), "host %s (%s)", host, address);
+    } else {
+        snprintf(far_end, sizeof(far_end), "%s", address);
+    }
     strftime(clock, sizeof(clock), "%T", localtime_r(&news->time, &local));
     tri_warn(component, health->device->caps.name,
              "the job goes on; check the ports, cables and switches between the two hosts",
-             "at %s the link to host %s (%s) was interrupted: %s. %s", clock, host, address,
-             news->cause, outcomes[news->event]);
+             "at %s the link to %s was interrupted: %s. %s", clock, far_end, news->cause,
+             outcomes[news->event]);
 }
 
 void tri_health_tell_news(tri_component_t *component)

@@ -127,7 +127,8 @@ static void access_window(MPI_Win win, uint64_t round)
     CHECK_EQUAL(count, round);
 }
 
-/* Runs until TEST_FAULTS has ended, and the counter that TEST_AWAITED names has moved. */
+/* Runs until TEST_FAULTS has ended. A reset may meet an idle link and cost nothing, so the faults
+ * are repeated until the counter that TEST_AWAITED names has moved. */
 MPI_TEST(checked_traffic_survives)
 {
     const char *awaited = getenv("TEST_AWAITED");
@@ -145,7 +146,11 @@ MPI_TEST(checked_traffic_survives)
 
         int is_over = round >= 2 && has_ended(&faults, WNOHANG);
         MPI_Allreduce(MPI_IN_PLACE, &is_over, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD);
-        rounds_after += is_over && (NULL == awaited || job_total(awaited) > 0);
+        if (is_over && NULL != awaited && 0 == job_total(awaited)) {
+            faults = start_command("TEST_FAULTS");
+        } else {
+            rounds_after += is_over;
+        }
         if (round >= 2 && MPI_Wtime() - start > longest) {
             longest = MPI_Wtime() - start;
         }

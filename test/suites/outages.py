@@ -148,10 +148,22 @@ def the_only_link_returns(build, transport, how, seconds, log):
 
 
 def connections_are_reset(build, transport, rails, log):
-    faults = f"for i in 1 2 3 4 5 6; do {network_of(transport).reset(1)}; sleep 0.7; done"
+    faults = f"for i in $(seq 40); do {Namespaces.reset(1)}; sleep 0.05; done"
     env = {"TEST_FAULTS": faults, "TEST_AWAITED": "reconnections"}
     result = run(build, transport, "checked_traffic_survives", log, rails=rails, env=env)
-    check_warnings(result, 1, "nothing was lost", events=3)
+    assert "the link to host" in result.err and "lost its connection" not in result.err and "UCX" not in result.err
+
+
+def resets_meet_evictions(build, transport, log):
+    faults = f"for i in $(seq 60); do {Namespaces.reset(1)}; {Namespaces.reset(2)}; sleep 0.05; done"
+    result = run(build, transport.but(max_connections=1), "checked_traffic_survives", log, ranks=4, env={"TEST_FAULTS": faults})
+    assert counters(result)["evictions"] > 0 and "lost its connection" not in result.err
+
+
+def finalize_on_an_evicted_carrier(build, transport, log):
+    env = {"TEST_FAULTS": Namespaces().silent(1)}
+    result = run(build, transport.but(max_connections=1, drain_timeout=3000), "checked_traffic_survives", log, ranks=4, env=env)
+    assert counters(result)["evictions"] > 0 and "finalized with data" not in result.err
 
 
 def queue_pairs_fail(build, transport, log):
@@ -283,6 +295,8 @@ def cases(build):
             ("standby", partial(a_slower_rail_stands_by, build, transport)),
             ("one_rail/reset", partial(connections_are_reset, build, transport, 1)),
             ("one_rail/the_sender_has_left", partial(the_sender_has_left, build, transport, 1)),
+            ("eviction_and_resets", partial(resets_meet_evictions, build, transport)),
+            ("eviction_and_failover", partial(finalize_on_an_evicted_carrier, build, transport)),
             ("eviction", partial(within_a_bound_of_two, build, transport, 8)),
         ]:
             yield f"outages/{transport.label}/{name}", case
