@@ -197,6 +197,23 @@ TEST(a_dead_process_is_reported_long_before_the_timeout)
     }
 }
 
+TEST(a_close_does_not_wait_for_a_relayed_peer_that_has_ended)
+{
+    FOR_EACH_KIND (kind) {
+        start(kind, 2);
+        silence_first_rail();
+        exchange_within(2 * SECOND);
+        ranks_run_for(SECOND);
+        send_from(0, 1);
+        RUN_UNTIL(traffic.arrived == traffic.sent, SECOND);
+        rank_kill(1);
+        rank_finalize(0);
+        RUN_UNTIL(rank_has_finalized(0), 2 * SECOND);
+        CHECK_EQUAL(world.ranks[0].shown, 1);
+        finish_without_errors();
+    }
+}
+
 /* ---- Threads that run at once ---- */
 
 enum { THREADS = 4, RANKS = 3, STEPS = 3000, STEPS_OF_OUTAGE = 750 };
