@@ -390,7 +390,9 @@ void tri_stream_connect(tri_stream_t *stream)
     /* The service thread has no runtime to ask, so it can connect only by a kept route. */
     if (is_in_service && !context->module->resumes) {
         tri_stream_activate(stream);
-    } else if (context->failed) {
+        return;
+    }
+    if (context->failed) {
         tri_stream_fail(stream, "%s", tri_context_failure(context));
     } else if (tri_set_has_sent_done(tri_stream_set(stream))
                || !tri_evict_admits(tri_stream_set(stream))) {

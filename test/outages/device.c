@@ -13,11 +13,6 @@ static end_t *all_ends;
 static end_t *busy_ends;
 static port_t **ports_of_rank;
 
-static const device_kind_t *kind(void)
-{
-    return QUEUE_PAIRS == network.kind ? &queue_pairs : &sockets;
-}
-
 bool chance(unsigned percent)
 {
     return 0 != percent && random_below(&network.seed, 100) < percent;

@@ -95,6 +95,11 @@ extern const device_kind_t queue_pairs;
 extern const device_kind_t sockets;
 extern network_config_t network;
 
+static inline const device_kind_t *kind(void)
+{
+    return QUEUE_PAIRS == network.kind ? &queue_pairs : &sockets;
+}
+
 #define FOR_EACH_END(end, port)                                                          \
     for (tri_list_node_t *at_ = (port)->ends.first, *next_; NULL != at_; at_ = next_)    \
         for (end_t * (end) = (next_ = at_->next, tri_container_of(at_, end_t, in_port)); \

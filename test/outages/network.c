@@ -65,11 +65,6 @@ bool has_exited(unsigned rank)
     return exited[rank];
 }
 
-static const device_kind_t *kind(void)
-{
-    return QUEUE_PAIRS == network.kind ? &queue_pairs : &sockets;
-}
-
 static void reset_towards(end_t *end, const void *argument)
 {
     const unsigned *rail_and_peer = argument;

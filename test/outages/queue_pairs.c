@@ -32,14 +32,11 @@ static void flush(end_t *end)
 
 static void take_down(end_t *end)
 {
-    if (DOWN == end->state) {
-        return;
-    }
-    end->state = DOWN;
-    flush(end);
-    notify(end, NULL, CHANGED);
-    if (network.tells_of_disconnect && NULL != end->other && reaches(end->port, end->remote)) {
-        take_down(end->other);
+    while (NULL != end && DOWN != end->state) {
+        end->state = DOWN;
+        flush(end);
+        notify(end, NULL, CHANGED);
+        end = network.tells_of_disconnect && reaches(end->port, end->remote) ? end->other : NULL;
     }
 }
 
