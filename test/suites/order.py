@@ -17,14 +17,16 @@ ONE_PAIR = [
 ]  # fmt: skip
 
 
-def one_rail_stalls(build, transport, log):
+def one_rail_stalls(build, transport, failover, log):
+    """With failover, a stall of over a second ends in one, and a warning."""
     env = {"TEST_STALL": STALL, "TEST_RESUME": RESUME, "TEST_LARGE": 0, "TEST_SMALL": 160000}
-    build.job(log, "small_messages_behind_stalled_ones", transport, env=env, network="rails")
+    build.job(log, "small_messages_behind_stalled_ones", transport.but(failover=int(failover)), env=env, network="rails", quiet=not failover)
 
 
 def cases_between_hosts(build, transport):
     job = partial(build.job, transport=transport)
-    yield "one_rail_stalls", partial(one_rail_stalls, build, transport)
+    yield "one_rail_stalls", partial(one_rail_stalls, build, transport, False)
+    yield "one_rail_stalls_with_failover", partial(one_rail_stalls, build, transport, True)
     yield "a_sleeping_receiver", partial(job, case="a_mebibyte_completes_while_its_receiver_sleeps", network="direct")
     threaded = transport.but(progress_thread=1)
     yield "a_flood_for_the_progress_thread", partial(
