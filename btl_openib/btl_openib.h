@@ -422,7 +422,7 @@ tri_status_t tri_ib_events_start(tri_ib_context_t *context);
 void tri_ib_events_stop(tri_ib_context_t *context);
 /* These two need the setup lock. The deadline is connect_timeout from now. */
 void tri_ib_qp_set_deadline(tri_ib_qp_t *qp);
-void tri_ib_qp_check_deadline(tri_ib_qp_t *qp);
+void tri_ib_qps_check_deadlines(tri_ib_context_t *context);
 /* Handles the QPs in the event queue, and returns their number. */
 int tri_ib_events_drain(tri_ib_context_t *context, bool with_disconnects);
 /* Takes a QP down. The caller holds the context, and not the setup lock. */

@@ -24,8 +24,10 @@ void tri_ib_qp_set_deadline(tri_ib_qp_t *qp)
     timer_arm(qp->context);
 }
 
-void tri_ib_qp_check_deadline(tri_ib_qp_t *qp)
+static void qp_check_deadline(tri_map_node_t *node, TRI_UNUSED void *argument)
 {
+    tri_ib_qp_t *qp = tri_ib_qp_named(node);
+
     /* The control service ends a request or a ping itself, and waits for a peer that is stopped. */
     if (qp->state >= TRI_IB_QP_UP
         || ((qp->is_oob || qp->awaits_ping || qp->awaits_turn)
@@ -44,9 +46,9 @@ void tri_ib_qp_check_deadline(tri_ib_qp_t *qp)
     timer_arm(qp->context);
 }
 
-static void qp_visit_deadline(tri_map_node_t *node, TRI_UNUSED void *argument)
+void tri_ib_qps_check_deadlines(tri_ib_context_t *context)
 {
-    tri_ib_qp_check_deadline(tri_ib_qp_named(node));
+    tri_ib_qps_visit(context, qp_check_deadline, NULL);
 }
 
 /* Another library may share the device context and own the object that the event names. So compare
@@ -137,7 +139,7 @@ static void events_dispatch(int descriptor, short what, void *argument)
         /* The timer must not be armed again. */
     } else if (what & OPAL_EV_TIMEOUT) {
         context->timer_is_armed = false;
-        tri_ib_qps_visit(context, qp_visit_deadline, NULL);
+        tri_ib_qps_check_deadlines(context);
     } else {
         tri_ib_rdmacm_serve(context);
     }

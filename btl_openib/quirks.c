@@ -103,13 +103,13 @@ uint32_t tri_ib_siw_split_offset(uint64_t source, size_t length)
 _Static_assert(0 == TRI_CACHE_LINE % SIW_SHORT_PAYLOAD, "a short send crosses no page boundary");
 
 /* If the network drops packets, siw keeps the event thread in rdma_connect for up to two minutes.
- * That thread's timer cannot fire meanwhile, so the polling thread checks the deadline. */
+ * That thread's timer cannot fire meanwhile, so the polling thread checks the deadlines. */
 void tri_ib_siw_check_blocked_connect(tri_ib_context_t *context)
 {
     pthread_mutex_lock(&context->setup_lock);
     tri_ib_qp_t *qp = atomic_load(&context->qp_in_connect);
     if (NULL != qp && tri_now_ns() > qp->deadline) {
-        tri_ib_qp_check_deadline(qp);
+        tri_ib_qps_check_deadlines(context);
     }
     pthread_mutex_unlock(&context->setup_lock);
 }

@@ -44,7 +44,7 @@ static bool check_route(tri_module_t *module, unsigned peer)
     CHECK_EQUAL(tri_rail_look_up(module->device, name, rail, &address), TRI_OK);
     CHECK(address.length <= TRI_ADDRESS_MAX && rail.remote_module < TRI_MAX_MODULES);
     CHECK(rail.contexts <= module->caps.contexts);
-    if (rail.is_for_atomics_only) {
+    if (rail.is_for_atomics_only || rail.is_standby) {
         CHECK(NULL == added);
         return false;
     }

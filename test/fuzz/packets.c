@@ -238,12 +238,14 @@ static void feed(const frame_t *frame)
     tri_context_unlock(context);
     free(block);
 
-    if (context->counters.packets_received == before.packets_received) {
+    if (!has_token(frame)) {
+        CHECK_EQUAL(context->counters.packets_received, before.packets_received);
         CHECK_EQUAL(context->counters.packets_dropped, before.packets_dropped + 1);
-        CHECK(has_token(frame) || context->counters.messages_received == before.messages_received);
-        CHECK(has_token(frame) || context->stream_sets.count == streams);
-    } else {
-        CHECK(has_token(frame));
+        CHECK_EQUAL(context->stream_sets.count, streams);
+    }
+    /* A duplicate or a status counts neither as received nor as dropped, and delivers nothing. */
+    if (context->counters.packets_received == before.packets_received) {
+        CHECK_EQUAL(context->counters.messages_received, before.messages_received);
     }
     if (frame->how & THEN_PROGRESS) {
         progress(TARGET);
@@ -353,6 +355,8 @@ static void seed_messages(uint8_t form)
     seed_record(0, TRI_RECORD_SKIP, 3, "", 0);
     ((tri_packet_header_t *) batch.bytes)->sequence = 1024;
     seed_frame(0, batch.bytes, batch.length);
+    seed_record(0, TRI_RECORD_LINK_STATUS, 0, &(tri_link_status_t){.flags = TRI_STATUS_WANTS_REPLY},
+                sizeof(tri_link_status_t));
     seed_record(0, TRI_RECORD_LINK_STOP, 0, &(tri_link_stop_t){0}, sizeof(tri_link_stop_t));
     seed_record(0, TRI_RECORD_LINK_DONE, 0, "", 0);
     seed_record(0, TRI_RECORD_DISCONNECT, 0, "", 0);
