@@ -290,11 +290,13 @@ int tri_ib_poll(tri_worker_t *core)
     if (NULL != context->pending) {
         tri_ib_credits_progress(context);
     }
+    const int traffic = events;
     if (tri_unlikely(has_events)) {
-        events += tri_ib_events_drain(context, 0 == events);
+        events += tri_ib_events_drain(context, 0 == traffic);
     }
+    /* A released QP stays in the event queue for as long as its connect blocks. */
     if (context->module->is_software) {
-        poll_yield_if_idle(context, events);
+        poll_yield_if_idle(context, traffic);
     }
     return events;
 }

@@ -81,7 +81,7 @@ def run(build, transport, case, log, rails=2, ranks=2, env=None, mca=None, **opt
     try:
         return build.job(log, case, transport, ranks, mca, env, quiet=False, **options)
     finally:
-        # Soft-RoCE's rdmacm stays dead on a port that was down when it had something to send.
+        # Soft-RoCE's rdmacm may stay dead on a port that has been down during a job.
         if ":rxe:" in transport.label and " down" in (env or {}).get("TEST_FAULTS", ""):
             shut_down()
         elif transport.place.layout:
