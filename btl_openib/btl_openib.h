@@ -238,7 +238,8 @@ struct tri_ib_qp {
     uint32_t peer_qp_number;
     tri_socket_address_t peer_listener; /* of rdmacm */
     bool awaits_ping;
-    bool awaits_turn; /* see tri_ib_rdmacm_start_waiting */
+    bool has_fallback; /* a later attempt would connect directly */
+    bool awaits_turn;  /* see tri_ib_rdmacm_start_waiting */
     bool has_turn;
     size_t timeout_ms; /* of its connect */
     uint64_t deadline;
@@ -408,7 +409,7 @@ void tri_ib_qp_free(tri_ib_qp_t *qp);
 tri_status_t tri_ib_rdmacm_listen(tri_ib_context_t *context, tri_ib_address_t *address,
                                   tri_ib_error_t *error);
 void tri_ib_rdmacm_connect(tri_ib_qp_t *qp, const tri_ib_address_t *address);
-void tri_ib_rdmacm_end_ping(tri_ib_context_t *context, tri_name_t peer);
+void tri_ib_rdmacm_end_ping(tri_ib_context_t *context, tri_name_t peer, bool was_answered);
 /* The QP no longer connects, or waits to. */
 void tri_ib_rdmacm_end_turn(tri_ib_qp_t *qp);
 /* Only so many connects are under way at once. This starts those for which there is room. */

@@ -227,7 +227,7 @@ static void oob_on_reply(tri_oob_endpoint_t *endpoint, tri_name_t peer,
     tri_ib_context_t *context = oob_enter(endpoint);
 
     if (0 == request->length) {
-        tri_ib_rdmacm_end_ping(context, peer);
+        tri_ib_rdmacm_end_ping(context, peer, NULL == failure);
     } else {
         oob_end_request(context, peer, request, reply, failure);
     }

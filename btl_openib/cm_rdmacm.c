@@ -19,6 +19,10 @@ enum { CONNECTS_MAX = 32 };
 /* TCP repeats a lost connect after a second. */
 enum { PING_TIMEOUT_MS = 1500 };
 
+/* How long rdmacm gets when the direct method is known to reach the peer. The kernel would itself
+ * repeat a lost request only after more than 4 s. */
+enum { FALLBACK_AFTER_MS = 5000 };
+
 /* A copy of an rdmacm event. The original is acknowledged first, because its id cannot be destroyed
  * before that. */
 typedef struct cm_event {
@@ -206,16 +210,20 @@ void tri_ib_rdmacm_connect(tri_ib_qp_t *qp, const tri_ib_address_t *address)
     }
 }
 
-void tri_ib_rdmacm_end_ping(tri_ib_context_t *context, tri_name_t peer)
+void tri_ib_rdmacm_end_ping(tri_ib_context_t *context, tri_name_t peer, bool was_answered)
 {
     for (size_t lane = 0; lane < TRI_IB_LANES; lane++) {
         tri_ib_qp_t *qp = tri_ib_qp_named(tri_map_find(&context->lanes[lane].qps, peer));
 
         /* The peer's own request may have connected it meanwhile. */
-        if (NULL != qp && qp->awaits_ping && TRI_IB_QP_CONNECTING == qp->state) {
-            qp->awaits_ping = false;
-            start_in_turn(qp);
+        if (NULL == qp || !qp->awaits_ping || TRI_IB_QP_CONNECTING != qp->state) {
+            continue;
         }
+        if (was_answered && qp->has_fallback) {
+            qp->timeout_ms = tri_min(qp->timeout_ms, FALLBACK_AFTER_MS);
+        }
+        qp->awaits_ping = false;
+        start_in_turn(qp);
     }
 }
 

@@ -222,6 +222,8 @@ static void qp_start_connect(tri_ib_qp_t *qp, const tri_ib_address_t *peer, unsi
     if (0 != failures && both_oob && both_rdmacm) {
         qp->timeout_ms = 1 + qp->timeout_ms / RETRIES_IN_TIMEOUT;
     }
+    /* Our link to ourselves is never made again. */
+    qp->has_fallback = both_oob && qp->module->core.resumes && qp->module->self != qp->by_name.key;
     tri_ib_qp_set_deadline(qp);
     if (both_rdmacm && (!both_oob || suits_rdmacm != falls_back)) {
         tri_ib_rdmacm_connect(qp, peer);

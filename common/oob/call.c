@@ -110,7 +110,7 @@ static void unlink_call(tri_oob_service_t *service, call_t *call)
 static void end_call(tri_oob_service_t *service, call_t *call, const char *failure)
 {
     unlink_call(service, call);
-    if (&service->notifier != call->endpoint) {
+    if (NULL != call->endpoint->on_reply) {
         call->endpoint->on_reply(call->endpoint, call->peer, &call->request,
                                  NULL == failure ? &call->reply.body : NULL, failure);
     }

@@ -270,11 +270,10 @@ void tri_component_drain(tri_component_t *component)
         /* What is left of the wait may be too little to repair a link that has just returned. */
         if (unfinished.is_interrupted) {
             clock.disconnecting_ns = 0;
+        } else {
+            clock.waited_ns += now - before;
+            clock.disconnecting_ns += unfinished.awaits_acks ? 0 : now - before;
         }
-        clock.waited_ns += unfinished.is_interrupted ? 0 : now - before;
-        clock.disconnecting_ns += unfinished.awaits_acks || unfinished.is_interrupted
-                                      ? 0
-                                      : now - before;
         before = now;
     }
     tri_health_tell_news(component);

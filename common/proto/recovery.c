@@ -13,6 +13,8 @@ enum { PAUSE_MAX = 10, PAUSE_MAX_RELAYED = 640, QUIET_AFTER_EPOCH = 10 };
 /* Each attempt takes an epoch, and the peer can follow only within half their range. */
 enum { ATTEMPTS_IN_TIMEOUT = 64 };
 
+_Static_assert(0 == offsetof(tri_recovery_t, resend), "tri_resend_newest casts one to the other");
+
 static bool can_resume(const tri_stream_set_t *set)
 {
     return set->messages.context->module->resumes && !tri_peer_is_self(set->messages.peer);
@@ -344,6 +346,7 @@ void tri_recovery_confirm_carrier(tri_recovery_t *recovery)
         return;
     }
     recovery->has_failed_over = true;
+    recovery->was_up = true;
     recovery->set->messages.context->counters.failovers++;
     if (NULL != tri_recovery_health(recovery)) {
         tri_health_note(recovery->health, TRI_RAIL_LEFT, recovery->set->node.key,

@@ -40,7 +40,7 @@ struct tri_recovery {
     uint8_t carrier;          /* the index of the module that relays, or TRI_NO_MODULE */
     bool is_fenced;           /* the peer has closed its links of that epoch */
     bool peer_is_connecting;
-    bool was_up;
+    bool was_up;          /* it has reached the peer, by its own link or through a carrier */
     bool has_failed_over; /* and the peer has answered through the carrier */
     tri_queue_t parked;   /* packets of other rails, which wait for our link */
 

@@ -14,6 +14,7 @@
  *   four-qps       refuses a process a fifth queue pair
  *   flaky-rdmacm   fails the first address resolution, route resolution and connect
  *   no-route       fails every route resolution
+ *   mute-rdmacm    loses every connect request, as Soft-RoCE does once its GSI queue pair has failed
  *   qp-errors      puts a queue pair in the error state before one post in 200, four times
  */
 #include <dlfcn.h>
@@ -189,6 +190,10 @@ EXPORTED int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_pa
 
     if (has("flaky-rdmacm") && !atomic_flag_test_and_set(&was_called)) {
         return refuse_call(__func__, ECONNREFUSED);
+    }
+    if (has("mute-rdmacm")) {
+        (void) refuse_call(__func__, 0);
+        return 0;
     }
     return REAL_CM(rdma_connect)(id, conn_param);
 }

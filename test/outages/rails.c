@@ -151,6 +151,21 @@ TEST(a_rail_that_flaps_is_left_alone_for_longer_each_time)
     }
 }
 
+TEST(a_return_counts_although_the_rail_failed_before_its_first_link)
+{
+    FOR_EACH_KIND (kind) {
+        prepare(kind, 2, 2);
+        ranks_start();
+        silence_first_rail();
+        exchange_within(5 * SECOND);
+        RUN_UNTIL(2 == ranks_counters().failovers, SECOND);
+        mend_first_rail();
+        RUN_UNTIL(2 == ranks_counters().reconnections, 10 * SECOND);
+        exchange_within(SECOND);
+        finish_without_errors();
+    }
+}
+
 TEST(the_only_link_may_return_until_the_timeout)
 {
     FOR_EACH_KIND (kind) {

@@ -2,6 +2,7 @@
 """Jobs that survive a failing network, and jobs within a bound on their connections."""
 
 import re
+import time
 from functools import partial
 
 from runner.lab import shut_down
@@ -81,11 +82,15 @@ def run(build, transport, case, log, rails=2, ranks=2, env=None, mca=None, **opt
     try:
         return build.job(log, case, transport, ranks, mca, env, quiet=False, **options)
     finally:
-        # Soft-RoCE's rdmacm may stay dead on a port that has been down during a job.
-        if ":rxe:" in transport.label and " down" in (env or {}).get("TEST_FAULTS", ""):
-            shut_down()
-        elif transport.place.layout:
-            in_guest(log, transport, 2, "; ".join(Guests.mend(rail + 1) for rail in range(rails)))
+        if transport.place.layout:
+            mend_lab(transport, rails, log)
+
+
+def mend_lab(transport, rails, log):
+    """Soft-RoCE fails its GSI queue pair for good if a packet of rdmacm's cannot be sent."""
+    in_guest(log, transport, 2, "; ".join(Guests.mend(rail + 1) for rail in range(rails)))
+    if any("GSI state ERR" in in_guest(log, transport, guest, "rdma resource show qp") for guest in (1, 2)):
+        shut_down()
 
 
 def counters(result):
@@ -116,12 +121,19 @@ def no_rank_is_marked_failed(build, transport, log):
     assert counters(result)["failovers"] == 2 and "lost its connection" not in result.err
 
 
-def traffic_returns(build, transport, log):
+def traffic_returns_without_rdmacm(build, transport, log):
+    """rdmacm's silence must not last until connect_timeout."""
+    traffic_returns(build, transport.but(shimmed(build, "mute-rdmacm"), connect_timeout=3600000), log, exactly=False)
+
+
+def traffic_returns(build, transport, log, exactly=True):
     network = network_of(transport)
     env = {"TEST_CUT": network.silent(1), "TEST_MEND": network.mend(1)}
     result = run(build, transport, "late_data_does_not_land", log, env=env)
-    check_warnings(result, 1, "moved to another rail")
-    assert counters(result)["failovers"] == counters(result)["reconnections"] == 2
+    assert counters(result)["failovers"] >= 2 and counters(result)["reconnections"] >= 2
+    if exactly:
+        check_warnings(result, 1, "moved to another rail")
+        assert counters(result)["failovers"] == counters(result)["reconnections"] == 2
 
 
 def rails_fail_in_turn(build, transport, log):
@@ -148,10 +160,13 @@ def the_only_link_returns(build, transport, how, seconds, log):
 
 
 def connections_are_reset(build, transport, rails, log):
+    """Resets within 5 s of a warning count as the same event."""
+    start = time.monotonic()
     faults = f"for i in $(seq 40); do {Namespaces.reset(1)}; sleep 0.05; done"
     env = {"TEST_FAULTS": faults, "TEST_AWAITED": "reconnections"}
     result = run(build, transport, "checked_traffic_survives", log, rails=rails, env=env)
-    assert "the link to host" in result.err and "lost its connection" not in result.err and "UCX" not in result.err
+    check_warnings(result, 1, "the job goes on", events=1 + (time.monotonic() - start) // 5)
+    assert "UCX" not in result.err
 
 
 def resets_meet_evictions(build, transport, log):
@@ -315,6 +330,7 @@ def lab_cases(build):
         yield f"{prefix}/one_rail/queue_pair_errors", partial(queue_pairs_fail, build, one_rail)
         if device == "rxe":
             yield f"{prefix}/rdmacm_finds_no_route", partial(connects_despite, build, one_rail, "no-route")
+            yield f"{prefix}/two_rails/rdmacm_is_mute", partial(traffic_returns_without_rdmacm, build, two_rails)
             yield f"{prefix}/two_rails/device_atomics", partial(atomics_meet_an_outage, build, two_rails, False)
     if "uct" in build.names:
         yield "lab/outages/uct:rxe:two/eviction", partial(within_a_bound_of_two, build, uct_on_verbs(True), 6)
