@@ -77,6 +77,7 @@ include contrib/toolkit/local.am
 include contrib/info/local.am
 include contrib/matrix/local.am
 include test/local.am
+include test/cards/local.am
 include test/fuzz/local.am
 include test/strangers/local.am
 include test/loading/local.am

@@ -85,6 +85,7 @@ typedef struct tri_settings {
     size_t probe_timeout_ms;
     size_t peer_timeout_ms;
     size_t max_connections;
+    size_t max_rails;
     size_t port_min;
     size_t port_range;
     size_t verbose;
@@ -225,6 +226,7 @@ struct tri_device {
     uint32_t exclusivity;
     uint32_t bandwidth;
     bool is_for_windows_alone;
+    bool is_spare;         /* as in tri_address_entry_t */
     bool resumes;          /* it can, and the settings allow it */
     bool is_closed_to_tcp; /* as in tri_address_entry_t */
     tri_socket_address_t keepalive_address;
@@ -589,6 +591,42 @@ TRI_API bool tri_filter_allows(const tri_filter_t *filter, const char *name);
 
 /* Returns false, and records why, if both lists are set. */
 TRI_API bool tri_filter_is_valid(tri_component_t *component, const tri_filter_t *filter);
+
+/* ---- Calls up: choosing among network cards ---- */
+
+typedef struct tri_pci_address {
+    bool is_known;
+    unsigned domain;
+    unsigned bus;
+    unsigned device;
+    unsigned function;
+} tri_pci_address_t;
+
+/* A network device that a transport is ready to open. */
+typedef struct tri_card {
+    const char *label; /* for people */
+    /* The kernel's name, which ':' or '-' and more may follow. The addresses of a port share it. */
+    const char *name;
+    tri_pci_address_t pci; /* optional; without it, hwloc finds the card by its name */
+    uint32_t bandwidth;    /* Mbit/s; 0 if unknown */
+    uint64_t network;      /* cards with different values cannot reach each other */
+    tri_ip_t ip;           /* as in tri_caps_t */
+    bool can_stand_by;     /* traffic can fail over to it */
+    const void *source;    /* the transport's */
+} tri_card_t;
+
+typedef struct tri_card_opener {
+    /* Adds one device, or says why not. `planned` cards will be open if none fails. */
+    tri_status_t (*open)(const tri_card_t *card, size_t planned, void *argument);
+    void *argument;
+    size_t limit;           /* the most to open; 0 for any number */
+    const char *limit_name; /* the parameter that sets it, such as "btl_*_max_btls" */
+} tri_card_opener_t;
+
+/* Opens the cards that this rank should have, best first, and the next in place of one that fails.
+ * All must be of one device type. Returns how many opened. */
+TRI_API size_t tri_cards_open(tri_component_t *component, const tri_card_t *cards, size_t count,
+                              const tri_card_opener_t *opener);
 
 /* ---- Calls up: opening devices ---- */
 

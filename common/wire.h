@@ -8,7 +8,7 @@
 
 #include "util/base.h"
 
-#define TRI_WIRE_VERSION UINT32_C(9)
+#define TRI_WIRE_VERSION UINT32_C(10)
 #define TRI_WIRE_ALIGN ((size_t) 8)
 
 enum {
@@ -409,7 +409,9 @@ typedef struct tri_address_entry {
     uint8_t yields_to_tcp;          /* if both do, btl/tcp gets their messages where it will work */
     uint8_t is_closed_to_tcp; /* the site keeps TCP off its interface; probes carry no bytes */
     uint8_t resumes;          /* it sends again what a failed link has lost */
-    uint8_t reserved[7];
+    uint8_t is_spare;         /* it is other ranks' card, for when no own card reaches a peer */
+    uint8_t max_rails;        /* the most rails that the process wants to a peer */
+    uint8_t reserved[5];
 } tri_address_entry_t;
 
 /* ---- The rail map: which devices two processes use for each other ---- */

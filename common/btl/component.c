@@ -31,6 +31,20 @@ static const char *mechanism_name(bool is_rdma)
     return is_rdma ? "RMA" : "messages";
 }
 
+/* A peer's rails are all of one type. */
+static void note_siblings(const tri_component_t *component, tri_module_t *module)
+{
+    for (size_t i = 0; i < component->module_count; i++) {
+        tri_module_t *other = component->modules[i];
+
+        if (other->caps.device_type == module->caps.device_type) {
+            module->has_sibling = true;
+            other->has_sibling = true;
+            tri_send_set_entry_points(&other->btl);
+        }
+    }
+}
+
 tri_status_t tri_component_add_device(tri_component_t *component, tri_device_t *device)
 {
     tri_module_t *module = tri_module_create(component, device);
@@ -42,6 +56,7 @@ tri_status_t tri_component_add_device(tri_component_t *component, tri_device_t *
         tri_module_destroy(module);
         return TRI_FAILED;
     }
+    note_siblings(component, module);
     tri_module_set_entry_points(module);
     device->index = (unsigned) component->module_count++;
     component->devices[device->index] = device;

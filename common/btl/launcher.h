@@ -188,6 +188,36 @@ static inline unsigned tri_job_size(void)
 #endif
 }
 
+/* The ranks of the job on this host, as in "0,1,4", for the caller to free; or NULL. */
+static inline char *tri_local_ranks(void)
+{
+    opal_process_name_t job = {OPAL_PROC_MY_NAME.jobid, OPAL_VPID_WILDCARD};
+    char *text = NULL;
+    int rc;
+
+#if OPAL_MAJOR_VERSION >= 5
+    OPAL_MODEX_RECV_VALUE_OPTIONAL(rc, PMIX_LOCAL_PEERS, &job, &text, PMIX_STRING);
+#else
+    OPAL_MODEX_RECV_VALUE_OPTIONAL(rc, OPAL_PMIX_LOCAL_PEERS, &job, &text, OPAL_STRING);
+#endif
+    return OPAL_SUCCESS == rc ? text : NULL;
+}
+
+/* Where the launcher has bound one of them, as in "SK0:L30:CR1:HT2-3:NM0"; or NULL. */
+static inline char *tri_locality_string(opal_vpid_t rank)
+{
+    opal_process_name_t name = {OPAL_PROC_MY_NAME.jobid, rank};
+    char *text = NULL;
+    int rc;
+
+#if OPAL_MAJOR_VERSION >= 5
+    OPAL_MODEX_RECV_VALUE_OPTIONAL(rc, PMIX_LOCALITY_STRING, &name, &text, PMIX_STRING);
+#else
+    OPAL_MODEX_RECV_VALUE_OPTIONAL(rc, OPAL_PMIX_LOCALITY_STRING, &name, &text, OPAL_STRING);
+#endif
+    return OPAL_SUCCESS == rc ? text : NULL;
+}
+
 /* The allocation. PMIx's keys count only the job's own hosts. But mpirun has a daemon on every
  * host, and lists its daemons. */
 

@@ -10,6 +10,7 @@
 #include "btl.h"
 #include "launcher.h"
 #include "opal/mca/btl/base/base.h"
+#include "opal/util/argv.h"
 #include "opal/util/error.h"
 #include "opal/util/output.h"
 
@@ -196,6 +197,46 @@ static void remove_later(TRI_UNUSED tri_runtime_t *runtime, const char *path)
     tri_launcher_remove_later(copy);
 }
 
+/* Appends the rank's hardware threads. Fails if the launcher has not bound it. */
+static bool append_binding(char ***bindings, opal_vpid_t rank)
+{
+    char *locality = tri_locality_string(rank);
+    char *threads = NULL != locality ? strstr(locality, "HT") : NULL;
+    bool is_appended = false;
+
+    if (NULL != threads) {
+        threads[strcspn(threads, ":")] = '\0';
+        is_appended = OPAL_SUCCESS == opal_argv_append_nosize(bindings, threads + strlen("HT"));
+    }
+    free(locality);
+    return is_appended;
+}
+
+static char **list_bindings(tri_runtime_t *runtime, size_t *self)
+{
+    char *ranks = tri_local_ranks();
+    const char *cursor = ranks;
+    char **bindings = NULL;
+    bool is_whole = true;
+    size_t count = 0;
+
+    *self = SIZE_MAX;
+    for (tri_word_t item; is_whole && tri_list_next(&cursor, ',', &item); count++) {
+        uint64_t rank = 0;
+
+        is_whole = tri_parse_number(item, &rank) && append_binding(&bindings, (opal_vpid_t) rank);
+        if (rank == tri_name_rank(runtime->self)) {
+            *self = count;
+        }
+    }
+    free(ranks);
+    if (!is_whole || SIZE_MAX == *self) {
+        opal_argv_free(bindings);
+        return NULL;
+    }
+    return bindings;
+}
+
 static bool has_ulfm(void)
 {
     const bool *is_enabled = NULL;
@@ -231,5 +272,6 @@ void tri_modex_init(tri_runtime_t *runtime)
                                .claim_event = claim_event,
                                .end_job = end_job,
                                .tcp_exclusivity = tcp_exclusivity,
+                               .list_bindings = list_bindings,
                                .remove_later = remove_later};
 }

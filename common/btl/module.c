@@ -14,6 +14,7 @@ static int module_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_
         if (NULL == peers[i]) {
             continue;
         }
+        peers[i] = tri_peer_endpoint(peers[i]);
         atomic_fetch_add(&module->users, 1);
         if (NULL != reachable) {
             opal_bitmap_set_bit(reachable, (int) i);
@@ -30,7 +31,7 @@ static int module_del_procs(mca_btl_base_module_t *btl, size_t count,
     for (size_t i = 0; i < count; i++) {
         if (NULL != peers[i]) {
             atomic_fetch_sub(&tri_module_of(btl)->users, 1);
-            tri_peer_release(peers[i]);
+            tri_peer_release(tri_peer_of_endpoint(tri_module_of(btl), peers[i]));
         }
     }
     return OPAL_SUCCESS;
@@ -69,7 +70,8 @@ static int start_transfer(tri_op_kind_t kind, void *local, uint64_t remote, size
     }
     /* It may sit unaligned in one of ob1's headers. */
     memcpy(&args.target, remote_handle, sizeof(args.target));
-    return tri_rma_submit(callback.endpoint, &args);
+    args.callback.endpoint = tri_peer_of_endpoint(tri_module_of(callback.btl), callback.endpoint);
+    return tri_rma_submit(args.callback.endpoint, &args);
 }
 
 static int module_put(mca_btl_base_module_t *btl, tri_peer_t *peer, void *local, uint64_t remote,
@@ -127,11 +129,12 @@ static bool prefers_fragments(tri_module_t *module, tri_peer_t *peer, size_t siz
 }
 
 static mca_btl_base_registration_handle_t *module_register_mem(mca_btl_base_module_t *btl,
-                                                               tri_peer_t *peer, void *base,
+                                                               tri_peer_t *endpoint, void *base,
                                                                size_t size, uint32_t access)
 {
     tri_module_t *module = tri_module_of(btl);
-    const bool for_one_peer = NULL != peer && MCA_BTL_ENDPOINT_ANY != peer;
+    const bool for_one_peer = NULL != endpoint && MCA_BTL_ENDPOINT_ANY != endpoint;
+    tri_peer_t *peer = for_one_peer ? tri_peer_of_endpoint(module, endpoint) : NULL;
 
     /* ob1 opens memory to one peer for reading alone. If it is refused, it sends fragments. */
     if (for_one_peer && MCA_BTL_REG_FLAG_REMOTE_READ == access

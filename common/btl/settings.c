@@ -141,6 +141,10 @@ const tri_param_t tri_settings_params[] = {
      "Most peers with open links, for each device and context. Idle links close to make room (0: "
      "from the device's limit and the ranks on the host)",
      .max = UINT32_MAX},
+    {"max_rails", SETTING(max_rails), TRI_PARAM_NUMBER, 4,
+     "Most rails that carry a peer's large messages, and most cards that a rank takes as its own. "
+     "Small messages keep to one",
+     4, .min = 1, .max = TRI_MAX_MODULES},
     {"port_min", SETTING(port_min), TRI_PARAM_NUMBER, 2,
      "First TCP port on which Trident and its libraries may listen (0: btl_tcp_port_min_v4 if that "
      "is set, otherwise any port). Set for one component, it holds for all that are loaded",

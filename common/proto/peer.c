@@ -161,6 +161,11 @@ static bool carries_traffic(const tri_peer_t *peer)
     return peer->is_selected && !tri_peer_rail(peer).is_for_atomics_only;
 }
 
+static bool is_first_rail(const tri_peer_t *peer)
+{
+    return carries_traffic(peer) && !tri_peer_rail(peer).is_further;
+}
+
 static bool carries_messages(const tri_peer_t *peer)
 {
     return carries_traffic(peer) && !tri_peer_rail(peer).peer_prefers_tcp;
@@ -205,6 +210,41 @@ tri_peer_t *tri_peer_add_for_messages(tri_module_t *module, const opal_proc_t *p
     return NULL;
 }
 
+static bool takes_same_messages(const tri_module_t *a, const tri_module_t *b)
+{
+    return a->caps.max_packet == b->caps.max_packet
+           && a->btl.btl_eager_limit == b->btl.btl_eager_limit;
+}
+
+/* The first rail's peer stays for as long as any of the rank's is referenced. */
+tri_peer_t *tri_peer_endpoint(tri_peer_t *peer)
+{
+    const tri_component_t *component = peer->module->component;
+
+    for (size_t i = 0; tri_peer_rail(peer).is_further && i < component->module_count; i++) {
+        tri_module_t *module = component->modules[i];
+
+        tri_module_lock(module);
+        tri_peer_t *other = find_peer(module, tri_peer_name(peer));
+        const bool is_first = NULL != other && is_first_rail(other);
+        tri_module_unlock(module);
+
+        if (is_first && takes_same_messages(module, peer->module)) {
+            return other;
+        }
+    }
+    return peer;
+}
+
+tri_peer_t *tri_peer_look_up(tri_module_t *module, const tri_peer_t *endpoint)
+{
+    tri_module_lock(module);
+    tri_peer_t *peer = find_peer(module, tri_peer_name(endpoint));
+    tri_module_unlock(module);
+    tri_assert(NULL != peer);
+    return peer;
+}
+
 tri_peer_t *tri_peer_add_by_route(tri_component_t *asking, tri_name_t name)
 {
     if (TRI_OK != ensure_route(asking, name)) {
@@ -212,7 +252,7 @@ tri_peer_t *tri_peer_add_by_route(tri_component_t *asking, tri_name_t name)
     }
     TRI_FOR_EACH_COMPONENT (component, asking->process) {
         for (size_t i = 0; i < component->module_count; i++) {
-            tri_peer_t *peer = retain_peer_if(component->modules[i], name, carries_traffic);
+            tri_peer_t *peer = retain_peer_if(component->modules[i], name, is_first_rail);
 
             if (NULL != peer) {
                 return peer;

@@ -121,6 +121,7 @@ struct tri_module {
     bool resumes;         /* a copy of the device's */
     size_t flow_limit;    /* the most that a stream leaves unacked before it waits */
     bool may_prefer_gets; /* even below min_rdma_size */
+    bool has_sibling;     /* so ob1 may give it another module's endpoint; see send.c */
     atomic_size_t fastboxes;
     atomic_size_t users; /* added peers, streams and windows; without any, polling is rare */
 
@@ -242,6 +243,18 @@ _Static_assert(TRI_MAX_CONTEXTS <= 16, "a peer has a bit for each context");
 /* Each returns another reference to the peer, or NULL. The first is for ob1, and takes only the
  * rails that carry the peer's messages. Hold no lock. */
 tri_peer_t *tri_peer_add_for_messages(tri_module_t *module, const opal_proc_t *proc);
+
+/* Returns the endpoint that ob1 is to know that peer by, which is the peer of the first rail. */
+tri_peer_t *tri_peer_endpoint(tri_peer_t *peer);
+
+/* Returns the module's own peer for one of those endpoints. Hold no lock. */
+TRI_API tri_peer_t *tri_peer_look_up(tri_module_t *module, const tri_peer_t *endpoint);
+
+TRI_INLINE tri_peer_t *tri_peer_of_endpoint(tri_module_t *module, tri_peer_t *endpoint)
+{
+    return NULL == endpoint || module == endpoint->module ? endpoint
+                                                          : tri_peer_look_up(module, endpoint);
+}
 
 /* This one takes the first rail of the peer's route, whichever component has it. */
 tri_peer_t *tri_peer_add_by_route(tri_component_t *asking, tri_name_t name);

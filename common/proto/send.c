@@ -421,10 +421,90 @@ ENTRY_POINT(int, btl_sendi,
             send_now(context, has_threads, peer, convertor, header, header_size, payload_size,
                      flags, tag, des))
 
+/*
+ * ---- The same calls for a module that may be one of a peer's several rails ----
+ *
+ * ob1 takes the rails in turn for every message, and small ones would then arrive out of order and
+ * seldom share a packet. So all rails give it the endpoint of the first, and send those there. A
+ * latency cannot do that: ob1 uses no other rail for RDMA, nor answers a rendezvous on one.
+ */
+
+#define CALL_ON_RAIL(name, peer, ...)                                                    \
+    (opal_using_threads() ? name##_locked : name##_unlocked)(&(peer)->module->btl, peer, \
+                                                             __VA_ARGS__)
+
+/* ob1 sets this flag on fragments, and on the headers that hold a key for the rail it has chosen.
+ */
+TRI_INLINE tri_peer_t *rail_by_flags(mca_btl_base_module_t *btl, tri_peer_t *endpoint,
+                                     uint32_t flags)
+{
+    return flags & MCA_BTL_DES_FLAGS_SIGNAL ? tri_peer_of_endpoint(tri_module_of(btl), endpoint)
+                                            : endpoint;
+}
+
+static descriptor_t rail_alloc(mca_btl_base_module_t *btl, tri_peer_t *endpoint, uint8_t order,
+                               size_t size, uint32_t flags)
+{
+    if (NULL == endpoint) {
+        return btl_alloc_locked(btl, NULL, order, size, flags);
+    }
+    tri_peer_t *peer = rail_by_flags(btl, endpoint, flags);
+    return CALL_ON_RAIL(btl_alloc, peer, order, size, flags);
+}
+
+static descriptor_t rail_prepare_src(mca_btl_base_module_t *btl, tri_peer_t *endpoint,
+                                     opal_convertor_t *convertor, uint8_t order, size_t reserve,
+                                     size_t *size, uint32_t flags)
+{
+    tri_peer_t *peer = rail_by_flags(btl, endpoint, flags);
+
+    return CALL_ON_RAIL(btl_prepare_src, peer, convertor, order, reserve, size, flags);
+}
+
+TRI_INLINE tri_module_t *module_of_descriptor(descriptor_t des)
+{
+    return ((tri_op_t *) des)->pool->context->module;
+}
+
+static int rail_free(TRI_UNUSED mca_btl_base_module_t *btl, descriptor_t des)
+{
+    return (opal_using_threads() ? btl_free_locked
+                                 : btl_free_unlocked)(&module_of_descriptor(des)->btl, des);
+}
+
+static int rail_send(mca_btl_base_module_t *btl, tri_peer_t *endpoint, descriptor_t des,
+                     mca_btl_base_tag_t tag)
+{
+    tri_peer_t *peer = tri_peer_of_endpoint(module_of_descriptor(des), endpoint);
+
+    tri_assert(btl == &peer->module->btl || (TRI_TAG_RGET != tag && TRI_TAG_PUT != tag));
+    return CALL_ON_RAIL(btl_send, peer, des, tag);
+}
+
+static int rail_sendi(mca_btl_base_module_t *btl, tri_peer_t *endpoint, opal_convertor_t *convertor,
+                      void *header, size_t header_size, size_t payload_size, uint8_t order,
+                      uint32_t flags, mca_btl_base_tag_t tag, descriptor_t *des)
+{
+    tri_peer_t *peer = tri_likely(TRI_TAG_MATCH == tag)
+                           ? endpoint
+                           : tri_peer_of_endpoint(tri_module_of(btl), endpoint);
+
+    return CALL_ON_RAIL(btl_sendi, peer, convertor, header, header_size, payload_size, order, flags,
+                        tag, des);
+}
+
 void tri_send_set_entry_points(mca_btl_base_module_t *btl)
 {
     const bool locked = opal_using_threads();
 
+    if (tri_module_of(btl)->has_sibling) {
+        btl->btl_alloc = rail_alloc;
+        btl->btl_free = rail_free;
+        btl->btl_prepare_src = rail_prepare_src;
+        btl->btl_send = rail_send;
+        btl->btl_sendi = rail_sendi;
+        return;
+    }
     btl->btl_alloc = locked ? btl_alloc_locked : btl_alloc_unlocked;
     btl->btl_free = locked ? btl_free_locked : btl_free_unlocked;
     btl->btl_prepare_src = locked ? btl_prepare_src_locked : btl_prepare_src_unlocked;

@@ -26,6 +26,8 @@ static void write_entry(tri_address_entry_t *entry, const tri_device_t *device)
         .probe_port = tri_device_answers_probes(device) ? component->oob->port : 0,
         .is_closed_to_tcp = device->is_closed_to_tcp,
         .resumes = device->resumes,
+        .is_spare = device->is_spare,
+        .max_rails = (uint8_t) component->settings.max_rails,
         .device_type = (uint8_t) caps->device_type,
         .host_only = caps->host_only,
         .ip = caps->ip,

@@ -31,17 +31,38 @@ static bool can_talk(const tri_address_list_t *lower, const tri_address_entry_t 
                || !(holds_address(higher, &a->ip) || holds_address(lower, &b->ip)));
 }
 
-/* The faster type of device wins, then a shared subnet, then the faster link. */
+/* A router is worth crossing for a link of a higher class, which is about twice as fast. Only a
+ * probe can tell that there is one. */
+static uint64_t speed_class(const tri_path_t *path, const tri_address_entry_t *a,
+                            const tri_address_entry_t *b)
+{
+    const bool is_probed = 0 != a->probe_port && 0 != b->probe_port;
+    const bool is_sure = path->in_subnet || (path->over_ip && is_probed);
+    uint64_t class = 0;
+
+    for (size_t speed = tri_min(a->bandwidth, b->bandwidth); is_sure && speed > 0; speed /= 2) {
+        class ++;
+    }
+    return class;
+}
+
+/* The faster type of device wins, then the class of speed, a shared subnet, and the faster link. */
 static tri_path_t score_path(const tri_paths_t *paths, const tri_address_entry_t *a,
                              const tri_address_entry_t *b)
 {
+    const uint64_t device_type = tri_min(a->device_type, b->device_type);
     tri_path_t path = {.works = true, .over_ip = 0 != a->ip.version && !paths->same_host};
 
     path.in_subnet = path.over_ip ? tri_ip_same_subnet(&a->ip, &b->ip)
                                   : tri_ip_equal(&a->ip, &b->ip);
     path.exclusivity = (uint32_t) tri_min(a->exclusivity, b->exclusivity);
-    path.score = (uint64_t) tri_min(a->device_type, b->device_type) << 33
+    path.score = device_type << 40 | speed_class(&path, a, b) << 33
                  | (uint64_t) path.in_subnet << 32 | tri_min(a->bandwidth, b->bandwidth);
+    path.spares = (0 != a->is_spare) + (0 != b->is_spare);
+    path.max_rails = (uint8_t) tri_min(a->max_rails, b->max_rails);
+    /* Within a host further paths share one wire. So may sockets that the kernel routes. */
+    path.may_stripe = 0 == path.spares && !paths->same_host
+                      && (path.in_subnet || TRI_DEVICE_RDMA == device_type);
     if (paths->isolation & (a->should_share | b->should_share)) {
         path.score = LAST_RESORT;
         path.exclusivity = 0;
@@ -110,28 +131,40 @@ bool tri_paths_need_probes(const tri_paths_t *paths)
     return false;
 }
 
+/* Returns a path of that score between modules that the map leaves free, or NULL. It takes the
+ * first with the fewest spares, since each process lists its modules in the order that it prefers.
+ */
+static const tri_path_t *find_next_rail(const tri_paths_t *paths, uint64_t score,
+                                        const tri_rail_map_t *rail_map)
+{
+    const tri_path_t *found = NULL;
+
+    for (const tri_path_t *path = paths->all; path < paths->all + paths->count; path++) {
+        const bool is_free = TRI_NO_MODULE == rail_map->remote_module[path->lower]
+                             && NULL == memchr(rail_map, path->higher, sizeof(*rail_map));
+
+        if (path->works && path->score == score && is_free
+            && (NULL == found || path->spares < found->spares)) {
+            found = path;
+        }
+    }
+    return found;
+}
+
 tri_rail_map_t tri_paths_choose(const tri_paths_t *paths)
 {
     const uint64_t best = tri_paths_best(paths, true);
-    bool taken[TRI_MAX_MODULES] = {false};
     tri_rail_map_t rail_map;
 
     memset(&rail_map, TRI_NO_MODULE, sizeof(rail_map));
-    for (size_t i = 0; i < paths->count; i++) {
-        const tri_path_t *path = &paths->all[i];
+    for (size_t rails = 0;; rails++) {
+        const tri_path_t *path = find_next_rail(paths, best, &rail_map);
 
-        if (!path->works || path->score != best || taken[path->higher]
-            || TRI_NO_MODULE != rail_map.remote_module[path->lower]) {
-            continue;
+        if (NULL == path || (rails > 0 && (!path->may_stripe || rails >= path->max_rails))) {
+            return rail_map;
         }
         rail_map.remote_module[path->lower] = path->higher;
-        taken[path->higher] = true;
-        /* Within a host, or through a router, further paths share one wire. */
-        if (paths->same_host || !path->in_subnet) {
-            break;
-        }
     }
-    return rail_map;
 }
 
 void tri_paths_choose_standby(tri_paths_t *paths)

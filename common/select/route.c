@@ -247,6 +247,17 @@ static bool prefers_tcp(const path_choice_t *choice, const tri_path_t *path)
            && theirs->exclusivity < btl_tcp_exclusivity(choice);
 }
 
+/* The first rail is the one that the process with the lower name prefers. */
+static bool follows_a_rail(const tri_paths_t *paths, const tri_path_t *path)
+{
+    const tri_path_t *first = paths->all;
+
+    while (first < path && !first->works) {
+        first++;
+    }
+    return path->works && first != path;
+}
+
 static tri_rail_t rail_of(const path_choice_t *choice, const tri_device_t *device,
                           const tri_path_t *path)
 {
@@ -254,6 +265,7 @@ static tri_rail_t rail_of(const path_choice_t *choice, const tri_device_t *devic
     tri_rail_t rail = {.reach = (uint8_t) reach_of(choice, path),
                        .remote_module = choice->we_are_lower ? path->higher : path->lower,
                        .contexts = 1,
+                       .is_further = follows_a_rail(&choice->paths, path),
                        .same_host = choice->paths.same_host,
                        .is_for_atomics_only = !path->works && !path->is_standby,
                        .is_standby = path->is_standby,

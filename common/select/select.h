@@ -59,6 +59,9 @@ typedef struct tri_path {
     bool in_subnet;
     bool works; /* true until probes say otherwise */
     bool is_standby;
+    bool may_stripe;      /* it adds bandwidth to another path */
+    uint8_t spares;       /* how many of its two modules are */
+    uint8_t max_rails;    /* the lower of the two processes' */
     uint32_t exclusivity; /* the lower of the two modules' */
     uint64_t score;
 } tri_path_t;
@@ -81,7 +84,8 @@ uint64_t tri_paths_best(const tri_paths_t *paths, bool working_only);
 /* Whether the addresses alone leave doubt about the best path. */
 TRI_API bool tri_paths_need_probes(const tri_paths_t *paths);
 
-/* The best working paths that share no module. ob1 stripes over them. */
+/* The best working path, and those as good that join further cards of the two ranks' own. ob1
+ * spreads large messages over them. */
 TRI_API tri_rail_map_t tri_paths_choose(const tri_paths_t *paths);
 
 /* Pairs the modules that the paths in use leave free, best first, and marks those paths. */
@@ -125,7 +129,8 @@ typedef struct tri_rail {
     _Alignas(uint32_t)
         uint8_t reach;     /* tri_reach_t; TRI_REACH_NONE if the device is not used for the peer */
     uint8_t remote_module; /* the index of the peer's device */
-    uint8_t contexts;      /* that both may open */
+    uint8_t contexts : 7;  /* that both may open */
+    bool is_further : 1;   /* another rail is the first, and takes the small messages */
     bool same_host : 1;
     bool is_for_atomics_only : 1; /* within a host, where shared memory carries the messages */
     bool remote_has_atomics : 1;

@@ -33,6 +33,9 @@ TRI_API bool tri_ip_same_subnet(const tri_ip_t *a, const tri_ip_t *b);
 /* Fills in up to `limit` of this host's addresses that are up, IPv4 first. Returns how many. */
 TRI_API size_t tri_interfaces_list(tri_interface_t *interfaces, size_t limit);
 
+/* Whether any route leads to a gateway over the interface that holds this local address. */
+bool tri_ip_has_gateway(const tri_ip_t *ip);
+
 /* An address with an optional /prefix. */
 TRI_API bool tri_ip_parse(tri_word_t word, tri_ip_t *ip);
 TRI_API void tri_ip_format(const tri_ip_t *ip, char *text, size_t size);

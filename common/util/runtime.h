@@ -68,6 +68,14 @@ struct tri_runtime {
      * during the call. */
     void (*device_skipped)(tri_runtime_t *runtime, const tri_skip_reason_t *reason);
 
+    /* Optional. Returns an argv with the processors of each rank of this host, as a list of hwloc's
+     * logical indexes such as "0-3,8", and gives this rank's position in it. NULL if unknown. */
+    char **(*list_bindings)(tri_runtime_t *runtime, size_t *self);
+
+    /* Optional. Called for each card of each rank in that list, if there are several to choose
+     * from. A rank's first call names the card for its small messages. */
+    void (*card_assigned)(tri_runtime_t *runtime, unsigned local_rank, const char *card);
+
     /* Optional. Called before the upper layer closes a module. */
     void (*before_close)(tri_runtime_t *runtime);
 };

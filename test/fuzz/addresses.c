@@ -33,7 +33,7 @@ static void start_rank(unsigned rank)
 static bool check_route(tri_module_t *module, unsigned peer)
 {
     const tri_name_t name = tri_name_of(&world.ranks[peer].proc);
-    const tri_peer_t *added = add_peer(&module->btl, peer);
+    const tri_peer_t *added = tri_peer_of_endpoint(module, add_peer(&module->btl, peer));
     const tri_rail_t rail = tri_rail_find(module->device, name);
     tri_rail_address_t address;
 

@@ -112,7 +112,8 @@ void fuzz_one(const uint8_t *data, size_t size)
     take_requests(&world.ranks[rank].component);
     mock_on_send = reply;
     for (size_t i = 0; i < MODULES; i++) {
-        const tri_peer_t *peer = add_peer(&world.ranks[rank].component.modules[i]->btl, 1 - rank);
+        tri_module_t *module = world.ranks[rank].component.modules[i];
+        const tri_peer_t *peer = tri_peer_of_endpoint(module, add_peer(&module->btl, 1 - rank));
 
         if (NULL != peer) {
             const unsigned theirs = tri_peer_rail(peer).remote_module;

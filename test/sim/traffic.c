@@ -113,7 +113,9 @@ static tri_peer_t *endpoint_on(unsigned from, unsigned to, unsigned rail)
 
     pthread_mutex_lock(&endpoints_lock);
     if (NULL == *endpoint) {
-        *endpoint = add_peer(btl_on(from, rail), to);
+        /* With its own peer for an endpoint, a rail sends even small messages itself. */
+        *endpoint = tri_peer_of_endpoint(tri_module_of(btl_on(from, rail)),
+                                         add_peer(btl_on(from, rail), to));
     }
     pthread_mutex_unlock(&endpoints_lock);
     CHECK(NULL != *endpoint);
