@@ -15,8 +15,9 @@
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_errno.h>
+#include <rdma/fi_rma.h>
 
-enum { TRI_OFI_CQ_READ_MAX = 1024, TRI_OFI_CONTEXT_BITS = 4, TRI_OFI_CAUSE_MAX = 160 };
+enum { TRI_OFI_CQ_READ_MAX = 1024, TRI_OFI_CONTEXT_BITS = 4, TRI_OFI_CAUSE_MAX = 400 };
 
 _Static_assert(TRI_MAX_CONTEXTS <= 1 << TRI_OFI_CONTEXT_BITS, "an address can name each context");
 
@@ -50,6 +51,25 @@ typedef struct tri_ofi_params {
     bool disable_shared_rx;
 } tri_ofi_params_t;
 
+/* What a provider does that no attribute shows. */
+typedef struct tri_ofi_provider {
+    const char *name;
+    bool is_native; /* it is the interface that its fabric was built for */
+    bool rma_needs_target;
+    bool needs_event_queue;
+    bool mishandles_multi_recv;
+    bool splits_vectors;
+    bool completes_writes_early; /* see read_back.c */
+} tri_ofi_provider_t;
+
+/* Unless the user gives an order, the provider of the highest tier is taken. */
+typedef enum tri_ofi_tier {
+    TRI_OFI_TIER_LAST_RESORT,
+    TRI_OFI_TIER_TCP,
+    TRI_OFI_TIER_DIRECT, /* RDMA or shared memory */
+    TRI_OFI_TIER_NATIVE,
+} tri_ofi_tier_t;
+
 /* Describes a failure to open something. */
 typedef struct tri_ofi_error {
     const char *call;
@@ -77,12 +97,35 @@ typedef struct tri_ofi_buffer_set {
     bool is_borrowed; /* from the first context, which posted them to the shared receive context */
 } tri_ofi_buffer_set_t;
 
+/* The provider's context for a write, and then for the read that follows it. */
+typedef struct tri_ofi_read_back {
+    struct fi_context2 provider_context;
+    struct tri_ofi_read_back *next; /* among the free or the unposted */
+    tri_request_t *request;
+    uint64_t address;
+    uint64_t key;
+    bool is_reading;
+    uint8_t byte;
+} tri_ofi_read_back_t;
+
+/* Empty unless the provider completes writes early. */
+typedef struct tri_ofi_read_backs {
+    tri_ofi_read_back_t *all;
+    size_t count;
+    tri_mr_t mr;
+    tri_ofi_read_back_t *free;
+    tri_ofi_read_back_t *unposted; /* the provider had no room for their reads */
+} tri_ofi_read_backs_t;
+
 typedef struct tri_ofi_context {
     tri_worker_t core;
     struct fid_ep *endpoint; /* that transmits */
     struct fid_ep *receiver; /* the same, or a receive context */
     struct fid_cq *cq;
     struct fid_av *av;
+    struct fid_eq *eq; /* NULL unless the provider needs one */
+    /* At zero, a poll reads the event queue and retries the read-backs. It then wraps around. */
+    uint8_t polls_to_rare_work;
     int wait_descriptor; /* of the queue; negative if it has none */
     size_t send_slots;   /* operations with a completion that may still be posted */
     size_t spare_slots;  /* the last of them, kept for peers that hold hardly any */
@@ -93,6 +136,7 @@ typedef struct tri_ofi_context {
     size_t buffers_in_service; /* posted, or waiting to be */
     tri_ofi_buffer_set_t multi;
     tri_ofi_buffer_set_t single;
+    tri_ofi_read_backs_t read_backs;
     char **environment; /* see tri_ofi_endpoint_open */
     struct fi_cq_data_entry completions[];
 } tri_ofi_context_t;
@@ -100,6 +144,7 @@ typedef struct tri_ofi_context {
 typedef struct tri_ofi_module {
     tri_device_t core;
     struct fi_info *info;
+    const tri_ofi_provider_t *provider;
     struct fid_fabric *fabric;
     struct fid_domain *domain;
     unsigned ep_mode;
@@ -144,8 +189,18 @@ struct fi_info *tri_ofi_query_best(const tri_component_t *component, const tri_o
 struct fi_info *tri_ofi_query_ep_mode(const struct fi_info *plain, unsigned ep_mode,
                                       size_t contexts);
 struct fi_info *tri_ofi_query_names(void);
-tri_device_type_t tri_ofi_device_type(const struct fi_info *info);
 void tri_ofi_device_name(const struct fi_info *info, char *name, size_t size);
+
+/* providers.c: tri_ofi_provider_of never returns NULL. */
+const tri_ofi_provider_t *tri_ofi_provider_of(const struct fi_info *info);
+/* Whether the list names the provider, or the one that it is layered on. */
+bool tri_ofi_has_core_provider(const struct fi_info *info, const char *list);
+tri_device_type_t tri_ofi_device_type(const struct fi_info *info);
+tri_ofi_tier_t tri_ofi_tier_of(const struct fi_info *info);
+/* Whether the entry is a second name for a card that the provider also lists plainly. */
+bool tri_ofi_is_alias(const struct fi_info *info);
+/* Call once the first context is open. */
+bool tri_ofi_rma_needs_target(const tri_ofi_module_t *module);
 
 /* quirks.c: tri_ofi_shm_has_room records why shm is skipped if /dev/shm is too small. */
 void tri_ofi_shm_describe(tri_caps_t *caps);
@@ -198,6 +253,20 @@ tri_status_t tri_ofi_put(tri_link_t *link, tri_transfer_t *first, size_t *count)
 tri_status_t tri_ofi_get(tri_link_t *link, tri_transfer_t *get);
 void tri_ofi_describe_atomics(tri_ofi_module_t *module);
 tri_status_t tri_ofi_atomic(tri_link_t *link, tri_transfer_t *transfer, tri_atomic_step_t *step);
+
+/* read_back.c: tri_ofi_read_backs_open returns 0 or a libfabric error. */
+int tri_ofi_read_backs_open(tri_ofi_context_t *context);
+/* Returns the context for a write that ends in `target`. One must be free. Commit it once the write
+ * is posted. */
+void *tri_ofi_read_back_prepare(tri_ofi_context_t *context, tri_request_t *request,
+                                const struct fi_rma_iov *target);
+void tri_ofi_read_back_commit(tri_ofi_context_t *context);
+/* Acts on the completion of the write or of the read. */
+void tri_ofi_read_back_advance(tri_ofi_context_t *context, tri_ofi_read_back_t *read_back);
+/* Frees it and its send slot, and returns its put. */
+tri_request_t *tri_ofi_read_back_release(tri_ofi_context_t *context,
+                                         tri_ofi_read_back_t *read_back);
+void tri_ofi_read_backs_retry(tri_ofi_context_t *context);
 
 /* memory.c: tri_ofi_mr_open returns 0 or a libfabric error. */
 int tri_ofi_mr_open(tri_ofi_module_t *module, void *base, size_t size, uint64_t access,
@@ -289,6 +358,12 @@ TRI_INLINE bool tri_ofi_is_buffer(const tri_ofi_context_t *context, const void *
     return at - (uintptr_t) context->multi.buffers < context->multi.count * sizeof(tri_ofi_buffer_t)
            || at - (uintptr_t) context->single.buffers
                   < context->single.count * sizeof(tri_ofi_buffer_t);
+}
+
+TRI_INLINE bool tri_ofi_is_read_back(const tri_ofi_context_t *context, const void *op_context)
+{
+    return (uintptr_t) op_context - (uintptr_t) context->read_backs.all
+           < context->read_backs.count * sizeof(tri_ofi_read_back_t);
 }
 
 #endif

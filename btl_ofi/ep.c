@@ -28,13 +28,13 @@ static tri_status_t av_open(const tri_ofi_module_t *module, struct fid_av **av,
     return tri_ofi_check(error, "fi_av_open", rc);
 }
 
-/* A wait object can add a system call to every completion, so only the progress thread gets one. */
+/* The provider chooses the size. On cxi that is a hardware queue, which takes an event for each
+ * packet in a multi-receive buffer. A wait object can add a system call to every completion, so
+ * only the progress thread gets one. */
 static tri_status_t context_open_cq(const tri_ofi_module_t *module, tri_ofi_context_t *context,
                                     tri_ofi_error_t *error)
 {
-    struct fi_cq_attr attributes = {.size = context->send_slots + module->info->rx_attr->size,
-                                    .format = FI_CQ_FORMAT_DATA,
-                                    .wait_obj = FI_WAIT_FD};
+    struct fi_cq_attr attributes = {.format = FI_CQ_FORMAT_DATA, .wait_obj = FI_WAIT_FD};
 
     if (module->has_progress_thread) {
         if (0 == fi_cq_open(module->domain, &attributes, &context->cq, NULL)) {
@@ -104,10 +104,23 @@ static void port_release(const tri_ofi_module_t *module, tri_port_t *port)
     tri_port_release(port);
 }
 
+static tri_status_t context_open_eq(const tri_ofi_module_t *module, tri_ofi_context_t *context,
+                                    tri_ofi_error_t *error)
+{
+    struct fi_eq_attr attributes = {.wait_obj = FI_WAIT_NONE};
+
+    if (!module->provider->needs_event_queue) {
+        return TRI_OK;
+    }
+    const int rc = fi_eq_open(module->fabric, &attributes, &context->eq, NULL);
+    return tri_ofi_check(error, "fi_eq_open", rc);
+}
+
 static tri_status_t context_open_ep(const tri_ofi_module_t *module, tri_ofi_context_t *context,
                                     tri_ofi_error_t *error)
 {
-    if (TRI_OK != av_open(module, &context->av, error)) {
+    if (TRI_OK != av_open(module, &context->av, error)
+        || TRI_OK != context_open_eq(module, context, error)) {
         return TRI_FAILED;
     }
     int rc = tri_ofi_endpoint_open(module, context);
@@ -117,6 +130,9 @@ static tri_status_t context_open_ep(const tri_ofi_module_t *module, tri_ofi_cont
     tri_ofi_shm_set_name(module, context);
     context->receiver = NULL != module->shared_rx ? module->shared_rx : context->endpoint;
     rc = fi_ep_bind(context->endpoint, &context->av->fid, 0);
+    if (0 == rc && NULL != context->eq) {
+        rc = fi_ep_bind(context->endpoint, &context->eq->fid, 0);
+    }
     if (0 == rc && NULL != module->shared_tx) {
         rc = fi_ep_bind(context->endpoint, &module->shared_tx->fid, 0);
     }
@@ -159,6 +175,12 @@ static tri_status_t context_enable(const tri_ofi_module_t *module, tri_ofi_conte
     rc = fi_getname(&named->fid, context->core.address, &context->core.address_length);
     if (0 != rc) {
         return tri_ofi_check(error, "fi_getname", rc);
+    }
+    if (module->provider->completes_writes_early && module->core.caps.can_put) {
+        rc = tri_ofi_read_backs_open(context);
+    }
+    if (0 != rc) {
+        return tri_ofi_check(error, "setting up the reads that follow puts", rc);
     }
     rc = tri_ofi_receive_start(context, multi);
     return tri_ofi_check(error, "setting up the receive buffers", rc);
@@ -244,8 +266,11 @@ void tri_ofi_context_stop(tri_ofi_context_t *context)
 void tri_ofi_context_destroy(tri_ofi_context_t *context)
 {
     tri_ofi_buffers_deregister(context);
+    tri_ofi_deregister(context->core.device, &context->read_backs.mr);
     tri_ofi_context_stop(context);
     tri_ofi_buffers_free(context);
+    free(context->read_backs.all);
+    tri_ofi_close(context->eq);
     tri_ofi_close(context->cq);
     if (!is_scalable(tri_ofi_module_of(context->core.device))) {
         tri_ofi_close(context->av);

@@ -47,6 +47,17 @@ static void module_queue_sizes(const tri_device_t *core, TRI_UNUSED size_t peers
     tri_queue_sizes_add(queues, "send slots", context->send_slots, 0);
 }
 
+/* Where a put is read back, memory that a peer may write is memory that it must be able to read. */
+static tri_status_t module_register(tri_device_t *core, void *base, size_t size, uint32_t access,
+                                    tri_mr_t *mr)
+{
+    if (tri_ofi_module_of(core)->provider->completes_writes_early
+        && (access & MCA_BTL_REG_FLAG_REMOTE_WRITE)) {
+        access |= MCA_BTL_REG_FLAG_REMOTE_READ;
+    }
+    return tri_ofi_register(core, base, size, access, mr);
+}
+
 static const tri_transport_t transport = {
     .link_size = sizeof(tri_ofi_link_t),
     .connect = tri_ofi_connect,
@@ -56,7 +67,7 @@ static const tri_transport_t transport = {
     .put = tri_ofi_put,
     .get = tri_ofi_get,
     .poll = tri_ofi_poll,
-    .reg = tri_ofi_register,
+    .reg = module_register,
     .dereg = tri_ofi_deregister,
     .stop = module_stop,
     .close = module_close,
@@ -118,8 +129,8 @@ static void describe_limits(tri_caps_t *caps, const struct fi_info *info,
     caps->can_put = has_rma && (info->tx_attr->op_flags & FI_DELIVERY_COMPLETE);
     caps->needs_registered_buffers = info->domain_attr->mr_mode & FI_MR_LOCAL;
     caps->rma_needs_local_mr = caps->needs_registered_buffers;
-    caps->rma_needs_target = TRI_DEVICE_RDMA != caps->device_type;
-    caps->can_gather = !caps->needs_registered_buffers && info->tx_attr->iov_limit >= 3;
+    caps->can_gather = !caps->needs_registered_buffers && info->tx_attr->iov_limit >= 3
+                       && !tri_ofi_provider_of(info)->splits_vectors;
     /* Even some providers that report automatic progress move data only when polled. */
     caps->buffers_sends = true;
     caps->completes_in_order = TRI_DEVICE_MEMORY == caps->device_type;
@@ -194,11 +205,13 @@ static tri_ofi_module_t *module_create(tri_component_t *component, const tri_ofi
     }
     module->core.transport = &transport;
     module->info = info;
+    module->provider = tri_ofi_provider_of(info);
     module->ep_mode = ep_mode;
     module->rd_num = params->rd_num;
     module->cq_read_count = params->num_cq_read;
     module->allows_multi_recv = !params->disable_multi_recv && !tri_ofi_overruns_multi_recv(info)
-                                && !tri_ofi_refuses_multi_recv_in_flood(info);
+                                && !tri_ofi_refuses_multi_recv_in_flood(info)
+                                && !module->provider->mishandles_multi_recv;
     module->has_progress_thread = component->settings.progress_thread;
     /* Where Trident chooses the memory keys, a process outside the job should not be able to
      * guess them. */
@@ -206,6 +219,9 @@ static tri_ofi_module_t *module_create(tri_component_t *component, const tri_ofi
     module->core.component = component;
     describe_network(&module->core.caps, info);
     describe_limits(&module->core.caps, info, component, params);
+    /* The query has shown that the provider has this flag. efa adds an endpoint's default flags to
+     * every operation, so as a default it would make each send wait for its receiver. */
+    info->tx_attr->op_flags &= ~FI_DELIVERY_COMPLETE;
     module->sends_eagerly = tri_ofi_rxm_can_send_eagerly(info);
     module->core.caps.rendezvous_size = tri_ofi_rendezvous_size(module);
     module->core.caps.can_resume = tri_ofi_can_resume(module);
@@ -269,6 +285,7 @@ static tri_status_t module_start(tri_component_t *component, tri_ofi_module_t *m
     if (TRI_OK != tri_ofi_context_create(module, 0, &first, &error)) {
         goto close;
     }
+    module->core.caps.rma_needs_target = tri_ofi_rma_needs_target(module);
     tri_ofi_describe_atomics(module);
     if (module->core.caps.contexts > 1) {
         tri_verbose(component, TRI_VERBOSE_DEVICES, "contexts on %s are made of %s",

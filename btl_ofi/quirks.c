@@ -89,26 +89,22 @@ bool tri_ofi_can_close_unbound_ep(const struct fi_info *info)
     return NULL == strstr(info->fabric_attr->prov_name, "ofi_rxm");
 }
 
-static bool has_core_provider(const struct fi_info *info, const char *list)
+/* fi_getparams copies every variable with its help text, so the process asks only once. */
+static bool rxm_has_dynamic_buffers(void)
 {
-    const char *name = info->fabric_attr->prov_name;
-
-    return tri_list_has(list, ',', (tri_word_t){name, strcspn(name, ";")});
-}
-
-static bool has_variable(const char *name)
-{
+    static bool is_known;
+    static bool found;
     struct fi_param *params = NULL;
     int count = 0;
-    bool found = false;
 
-    if (0 != fi_getparams(&params, &count)) {
-        return false;
+    if (is_known || 0 != fi_getparams(&params, &count)) {
+        return found;
     }
     for (int i = 0; i < count; i++) {
-        found = found || 0 == strcmp(params[i].name, name);
+        found = found || 0 == strcmp(params[i].name, "FI_OFI_RXM_ENABLE_DYN_RBUF");
     }
     fi_freeparams(params);
+    is_known = true;
     return found;
 }
 
@@ -117,11 +113,10 @@ static bool has_variable(const char *name)
  * buffers can send any packet at once, unless the user has set these. */
 bool tri_ofi_rxm_can_send_eagerly(const struct fi_info *info)
 {
-    return FI_PROTO_RXM == info->ep_attr->protocol && has_core_provider(info, "tcp")
+    return FI_PROTO_RXM == info->ep_attr->protocol && tri_ofi_has_core_provider(info, "tcp")
            && NULL == getenv("FI_OFI_RXM_EAGER_LIMIT")
            && NULL == getenv("FI_OFI_RXM_ENABLE_DIRECT_SEND")
-           && NULL == getenv("FI_OFI_RXM_ENABLE_DYN_RBUF")
-           && has_variable("FI_OFI_RXM_ENABLE_DYN_RBUF");
+           && NULL == getenv("FI_OFI_RXM_ENABLE_DYN_RBUF") && rxm_has_dynamic_buffers();
 }
 
 /* ofi_rxm reads its limit from the environment for each endpoint, and connects only to endpoints
@@ -159,7 +154,7 @@ size_t tri_ofi_rendezvous_size(const tri_ofi_module_t *module)
  * for a peer. */
 bool tri_ofi_can_resume(const tri_ofi_module_t *module)
 {
-    return has_core_provider(module->info, "tcp,net,sockets")
+    return tri_ofi_has_core_provider(module->info, "tcp,net,sockets")
            && !(module->info->domain_attr->mr_mode & FI_MR_LOCAL)
            && 0 == tri_ofi_rendezvous_size(module);
 }

@@ -166,13 +166,13 @@ static void recv_complete(tri_ofi_context_t *context, const struct fi_cq_data_en
 
 /* An oversized packet comes from outside the job, and is dropped. Any other error has lost a
  * packet that its sender may consider delivered, and the error does not name the sender. */
-static void recv_fail(tri_ofi_context_t *context, const struct fi_cq_err_entry *error)
+static void recv_fail(tri_ofi_context_t *context, const struct fi_cq_err_entry *error,
+                      const char *text)
 {
     if (FI_ETRUNC == abs(error->err)) {
         context->core.counters.packets_dropped++;
     } else if (!context->core.device->component->is_closing) {
-        tri_worker_suspect(&context->core, "a packet from some peer was lost: %s",
-                           fi_strerror(abs(error->err)));
+        tri_worker_suspect(&context->core, "a packet from some peer was lost: %s", text);
     }
     buffer_account(context, error->op_context, NULL, 0, error->flags);
 }
@@ -200,21 +200,60 @@ void tri_ofi_buffers_free(tri_ofi_context_t *context)
 /* A program may use all its descriptors briefly, so a shortage must last this long to count. */
 #define SHORTAGE_GRACE_NS (2000 * TRI_NS_PER_MS)
 
+enum { ERROR_TEXT_MAX = TRI_OFI_CAUSE_MAX - 32 };
+
 static tri_request_t *request_release_slot(tri_ofi_context_t *context, void *op_context)
 {
     context->send_slots++;
     return tri_container_of(op_context, tri_request_t, scratch);
 }
 
-static void request_fail(tri_ofi_context_t *context, const struct fi_cq_err_entry *error)
+static void request_fail(tri_ofi_context_t *context, const struct fi_cq_err_entry *error,
+                         const char *text)
 {
-    tri_request_t *request = request_release_slot(context, error->op_context);
+    tri_request_t *request = tri_ofi_is_read_back(context, error->op_context)
+                                 ? tri_ofi_read_back_release(context, error->op_context)
+                                 : request_release_slot(context, error->op_context);
     char cause[TRI_OFI_CAUSE_MAX];
 
-    snprintf(cause, sizeof(cause), "%s failed: %s (provider's code %d)", tri_request_name(request),
-             fi_strerror(abs(error->err)), error->prov_errno);
+    snprintf(cause, sizeof(cause), "%s failed: %s", tri_request_name(request), text);
     tri_ofi_report_error(request->link, abs(error->err), cause);
     tri_request_complete(request, OPAL_ERR_UNREACH);
+}
+
+/* A provider may return its words without writing them to the buffer, or return none. */
+static void describe_error(char text[ERROR_TEXT_MAX], int error, int provider_error,
+                           const char *words)
+{
+    const char *general = fi_strerror(abs(error));
+
+    if (NULL == words || '\0' == words[0] || 0 == strcmp(words, general)) {
+        snprintf(text, ERROR_TEXT_MAX, "%s (provider's code %d)", general, provider_error);
+    } else {
+        snprintf(text, ERROR_TEXT_MAX, "%s (provider's code %d: %.*s)", general, provider_error,
+                 (int) strcspn(words, "\n"), words);
+    }
+}
+
+static void cq_handle_error(tri_ofi_context_t *context, const struct fi_cq_err_entry *error)
+{
+    char buffer[ERROR_TEXT_MAX] = "";
+    char text[ERROR_TEXT_MAX];
+    const char *words = NULL;
+
+    if (0 != error->prov_errno) {
+        words = fi_cq_strerror(context->cq, error->prov_errno, error->err_data, buffer,
+                               sizeof(buffer));
+    }
+    describe_error(text, error->err, error->prov_errno, words);
+    if (NULL == error->op_context) {
+        /* An inject has failed. It has no context, so the peer that lost a message is unknown. */
+        tri_worker_suspect(&context->core, "a small send to some peer failed: %s", text);
+    } else if (tri_ofi_is_buffer(context, error->op_context)) {
+        recv_fail(context, error, text);
+    } else {
+        request_fail(context, error, text);
+    }
 }
 
 static TRI_COLD int cq_read_error(tri_ofi_context_t *context, ssize_t rc)
@@ -229,16 +268,26 @@ static TRI_COLD int cq_read_error(tri_ofi_context_t *context, ssize_t rc)
     }
     if (rc < 0) {
         tri_worker_fail(&context->core, "reading completions failed: %s", fi_strerror((int) -rc));
-    } else if (NULL == error.op_context) {
-        /* An inject has failed. It has no context, so the peer that lost a message is unknown. */
-        tri_worker_suspect(&context->core, "a small send to some peer failed: %s",
-                           fi_strerror(abs(error.err)));
-    } else if (tri_ofi_is_buffer(context, error.op_context)) {
-        recv_fail(context, &error);
     } else {
-        request_fail(context, &error);
+        cq_handle_error(context, &error);
     }
     return 1;
+}
+
+/* Only errors come here: those of the provider's own packets, which name no peer. */
+static TRI_COLD void eq_read_error(tri_ofi_context_t *context)
+{
+    struct fi_eq_err_entry error = {0};
+    char buffer[ERROR_TEXT_MAX] = "";
+    char text[ERROR_TEXT_MAX];
+
+    if (fi_eq_readerr(context->eq, &error, 0) <= 0 || context->core.device->component->is_closing) {
+        return;
+    }
+    describe_error(
+        text, error.err, error.prov_errno,
+        fi_eq_strerror(context->eq, error.prov_errno, error.err_data, buffer, sizeof(buffer)));
+    tri_worker_suspect(&context->core, "the provider reported an error: %s", text);
 }
 
 /* A provider that has no descriptor to accept a peer only sets errno. shm then drops the peer's
@@ -272,6 +321,8 @@ static TRI_NOINLINE int cq_dispatch(tri_ofi_context_t *context, ssize_t count)
 
         if (tri_ofi_is_buffer(context, completion->op_context)) {
             recv_complete(context, completion);
+        } else if (tri_unlikely(tri_ofi_is_read_back(context, completion->op_context))) {
+            tri_ofi_read_back_advance(context, completion->op_context);
         } else if (tri_likely(NULL != completion->op_context)) {
             tri_request_complete(request_release_slot(context, completion->op_context),
                                  OPAL_SUCCESS);
@@ -286,10 +337,23 @@ static TRI_NOINLINE int cq_dispatch(tri_ofi_context_t *context, ssize_t count)
     return (int) count;
 }
 
+static TRI_NOINLINE void poll_rare_work(tri_ofi_context_t *context)
+{
+    if (NULL != context->eq) {
+        eq_read_error(context);
+    }
+    if (NULL != context->read_backs.unposted) {
+        tri_ofi_read_backs_retry(context);
+    }
+}
+
 int tri_ofi_poll(tri_worker_t *core)
 {
     tri_ofi_context_t *context = tri_ofi_context_of(core);
 
+    if (tri_unlikely(0 == --context->polls_to_rare_work)) {
+        poll_rare_work(context);
+    }
     errno = 0;
     const ssize_t count = fi_cq_read(context->cq, context->completions, context->cq_read_count);
     if (tri_unlikely(EMFILE == errno || ENFILE == errno)) {
@@ -306,6 +370,9 @@ int tri_ofi_arm(tri_worker_t *core)
     const tri_ofi_context_t *context = tri_ofi_context_of(core);
     struct fid *queue = &context->cq->fid;
 
+    if (NULL != context->read_backs.unposted) {
+        return TRI_ARM_BUSY;
+    }
     if (context->wait_descriptor < 0 || NULL != context->unposted) {
         return TRI_ARM_UNABLE;
     }

@@ -1,17 +1,19 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * Put, get and atomics. A put completes when its data is visible. Only a write with
- * FI_DELIVERY_COMPLETE, the endpoint's default, reports that. So a run of puts ends in one such
- * write, and costs one reply.
+ * FI_DELIVERY_COMPLETE reports that. So a run of puts ends in one such write, and costs one reply.
  */
 #include "btl_ofi.h"
 
 #include <rdma/fi_atomic.h>
-#include <rdma/fi_rma.h>
 
 /* ---- Put and get ---- */
 
 enum { PIECES_MAX = 4 };
+
+/* The endpoint's default flags lack FI_DELIVERY_COMPLETE, so only the calls that take flags serve.
+ */
+#define VISIBLE_FLAGS (FI_COMPLETION | FI_DELIVERY_COMPLETE)
 
 /* The vectors of one write. They are kept in the operation, for providers that read them late. */
 typedef struct write {
@@ -26,6 +28,7 @@ typedef struct write_builder {
     size_t local_count;
     size_t remote_count;
     size_t size;
+    size_t max_size;
     tri_transfer_t *last;
 } write_builder_t;
 
@@ -40,11 +43,11 @@ static struct fi_rma_iov target_of(const tri_transfer_t *transfer)
     return (struct fi_rma_iov){transfer->remote - rkey.base, transfer->size, rkey.key};
 }
 
-/* Whether a write of this size is in place before any later one is. */
-static bool orders_writes(const struct fi_info *info, size_t size)
+/* Whether a put is in place before the next one is. The limit holds for the sizes of both. */
+static bool precedes_next(const struct fi_info *info, const tri_transfer_t *put)
 {
     return (info->tx_attr->msg_order & (FI_ORDER_WAW | FI_ORDER_RMA_WAW))
-           && size <= info->ep_attr->max_order_waw_size;
+           && tri_max(put->size, put->next->size) <= info->ep_attr->max_order_waw_size;
 }
 
 static bool adjoins(const write_builder_t *builder, struct fi_rma_iov target)
@@ -62,7 +65,7 @@ static bool piece_fits(const write_builder_t *builder, const struct fi_info *inf
     return builder->local_count < tri_min(info->tx_attr->iov_limit, PIECES_MAX)
            && (builder->remote_count < info->tx_attr->rma_iov_limit
                || adjoins(builder, target_of(put)))
-           && builder->size + put->size <= info->ep_attr->max_msg_size;
+           && builder->size + put->size <= builder->max_size;
 }
 
 static void add_piece(write_builder_t *builder, tri_transfer_t *put)
@@ -82,38 +85,29 @@ static void add_piece(write_builder_t *builder, tri_transfer_t *put)
 
 static tri_status_t post_write(tri_link_t *link, const write_builder_t *builder)
 {
-    struct fid_ep *endpoint = tri_ofi_context_of(link->worker)->endpoint;
+    tri_ofi_context_t *context = tri_ofi_context_of(link->worker);
     write_t *write = memcpy(builder->last->scratch, &builder->write, sizeof(builder->write));
-    const struct fi_rma_iov *target = write->remote;
-    const fi_addr_t peer = tri_ofi_address_of(link);
-    void *context = builder->last->request->scratch;
+    const bool reads_back = context->read_backs.count > 0;
+    struct fi_msg_rma message = {.msg_iov = write->local,
+                                 .desc = write->descriptors,
+                                 .iov_count = builder->local_count,
+                                 .addr = tri_ofi_address_of(link),
+                                 .rma_iov = write->remote,
+                                 .rma_iov_count = builder->remote_count,
+                                 .context = builder->last->request->scratch};
     /* Copying a few bytes into the command saves the device a fetch. */
     const uint64_t inline_flag = builder->size <= link->worker->device->caps.inject_size ? FI_INJECT
                                                                                          : 0;
 
-    if (builder->remote_count > 1 || 0 != inline_flag) {
-        const struct fi_msg_rma message = {write->local,
-                                           write->descriptors,
-                                           builder->local_count,
-                                           peer,
-                                           target,
-                                           builder->remote_count,
-                                           context,
-                                           0};
-        return tri_ofi_posted(
-            link, "fi_writemsg",
-            fi_writemsg(endpoint, &message, FI_COMPLETION | FI_DELIVERY_COMPLETE | inline_flag));
+    if (reads_back) {
+        message.context = tri_ofi_read_back_prepare(context, builder->last->request,
+                                                    &write->remote[builder->remote_count - 1]);
     }
-    if (builder->local_count > 1) {
-        return tri_ofi_posted(link, "fi_writev",
-                              fi_writev(endpoint, write->local, write->descriptors,
-                                        builder->local_count, peer, target->addr, target->key,
-                                        context));
+    const ssize_t rc = fi_writemsg(context->endpoint, &message, VISIBLE_FLAGS | inline_flag);
+    if (reads_back && 0 == rc) {
+        tri_ofi_read_back_commit(context);
     }
-    return tri_ofi_posted(link, "fi_write",
-                          fi_write(endpoint, write->local[0].iov_base, builder->size,
-                                   write->descriptors[0], peer, target->addr, target->key,
-                                   context));
+    return tri_ofi_posted(link, "fi_writemsg", rc);
 }
 
 static tri_status_t inject_write(tri_link_t *link, tri_transfer_t *put)
@@ -134,20 +128,24 @@ tri_status_t tri_ofi_put(tri_link_t *link, tri_transfer_t *first, size_t *count)
     const struct fi_info *info = ((const tri_ofi_module_t *) module)->info;
     const size_t available = *count;
     tri_transfer_t *put = first;
-    write_builder_t builder = {.local_count = 0};
+    const tri_ofi_read_backs_t *read_backs = &tri_ofi_context_of(link->worker)->read_backs;
+    write_builder_t builder = {.max_size = info->ep_attr->max_msg_size};
     size_t taken = 0;
 
-    if (!tri_ofi_has_slot(link)) {
+    if (!tri_ofi_has_slot(link) || (read_backs->count > 0 && NULL == read_backs->free)) {
         return TRI_AGAIN;
     }
     /* Small puts that the closing write has no room for go ahead of it, with no completion. */
     for (; available - taken > PIECES_MAX && put->size <= module->caps.inject_size
-           && orders_writes(info, put->size);
+           && precedes_next(info, put);
          taken++, put = put->next) {
         const tri_status_t status = put->started ? TRI_OK : inject_write(link, put);
         if (TRI_OK != status) {
             return status;
         }
+    }
+    if (taken > 0) {
+        builder.max_size = tri_min(builder.max_size, info->ep_attr->max_order_waw_size);
     }
     do {
         add_piece(&builder, put);
@@ -179,6 +177,18 @@ static const enum fi_op opcodes[TRI_ATOMIC_OPS] = {
     [TRI_ATOMIC_LXOR] = FI_LXOR, [TRI_ATOMIC_SWAP] = FI_ATOMIC_WRITE, [TRI_ATOMIC_CSWAP] = FI_CSWAP,
 };
 
+/* The vectors of one atomic. They too are kept in the operation. */
+typedef struct atomic_vectors {
+    struct fi_ioc operand;
+    struct fi_ioc compare;
+    struct fi_ioc result;
+    struct fi_rma_ioc target;
+    void *descriptor;
+} atomic_vectors_t;
+
+_Static_assert(sizeof(atomic_vectors_t) <= sizeof(((tri_transfer_t *) NULL)->scratch),
+               "an atomic holds its vectors");
+
 static uint32_t supported_atomics(struct fid_ep *endpoint, enum fi_datatype type)
 {
     uint32_t ops = 0;
@@ -209,27 +219,40 @@ void tri_ofi_describe_atomics(tri_ofi_module_t *module)
     }
 }
 
+/* A card may answer an atomic from its own cache, so this too asks for delivery. */
 tri_status_t tri_ofi_atomic(tri_link_t *link, tri_transfer_t *transfer, tri_atomic_step_t *step)
 {
     struct fid_ep *endpoint = tri_ofi_context_of(link->worker)->endpoint;
-    const enum fi_datatype type = sizeof(uint32_t) == step->size ? FI_UINT32 : FI_UINT64;
-    const fi_addr_t peer = tri_ofi_address_of(link);
-    void *descriptor = tri_ofi_descriptor_of(transfer->request);
+    atomic_vectors_t *vectors = (atomic_vectors_t *) transfer->scratch;
+    void **descriptor = &vectors->descriptor;
+    const struct fi_msg_atomic message = {.msg_iov = &vectors->operand,
+                                          .desc = descriptor,
+                                          .iov_count = 1,
+                                          .addr = tri_ofi_address_of(link),
+                                          .rma_iov = &vectors->target,
+                                          .rma_iov_count = 1,
+                                          .datatype = sizeof(uint32_t) == step->size ? FI_UINT32
+                                                                                     : FI_UINT64,
+                                          .op = opcodes[step->op],
+                                          .context = transfer->request->scratch};
     tri_ofi_rkey_t rkey;
 
     if (!tri_ofi_has_slot(link)) {
         return TRI_AGAIN;
     }
     memcpy(&rkey, transfer->rkey, sizeof(rkey));
+    *vectors = (atomic_vectors_t){.operand = {&step->operand, 1},
+                                  .compare = {&step->compare, 1},
+                                  .result = {&step->result, 1},
+                                  .target = {step->address - rkey.base, 1, rkey.key},
+                                  .descriptor = tri_ofi_descriptor_of(transfer->request)};
     if (TRI_ATOMIC_CSWAP == step->op) {
-        return tri_ofi_posted(
-            link, "fi_compare_atomic",
-            fi_compare_atomic(endpoint, &step->operand, 1, descriptor, &step->compare, descriptor,
-                              &step->result, descriptor, peer, step->address - rkey.base, rkey.key,
-                              type, FI_CSWAP, transfer->request->scratch));
+        return tri_ofi_posted(link, "fi_compare_atomicmsg",
+                              fi_compare_atomicmsg(endpoint, &message, &vectors->compare,
+                                                   descriptor, 1, &vectors->result, descriptor, 1,
+                                                   VISIBLE_FLAGS));
     }
-    return tri_ofi_posted(link, "fi_fetch_atomic",
-                          fi_fetch_atomic(endpoint, &step->operand, 1, descriptor, &step->result,
-                                          descriptor, peer, step->address - rkey.base, rkey.key,
-                                          type, opcodes[step->op], transfer->request->scratch));
+    return tri_ofi_posted(
+        link, "fi_fetch_atomicmsg",
+        fi_fetch_atomicmsg(endpoint, &message, &vectors->result, descriptor, 1, VISIBLE_FLAGS));
 }

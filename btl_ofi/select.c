@@ -184,7 +184,7 @@ static tri_status_t open_provider(const tri_selector_t *selector, const tri_ofi_
 /* ---- Providers ---- */
 
 /* Returns a usable domain of the best provider, or NULL. Providers rank in the user's order, or
- * else hardware first. libfabric's order breaks ties. */
+ * else by tier. libfabric's order breaks ties. */
 static const domain_t *find_best_provider(const tri_selector_t *selector)
 {
     const bool has_order = !tri_list_is_empty(selector->filters[TRI_FILTER_TRANSPORT].include);
@@ -195,7 +195,7 @@ static const domain_t *find_best_provider(const tri_selector_t *selector)
             continue;
         }
         if (NULL == best || domain->core.rank < best->core.rank
-            || (!has_order && domain->core.device_type > best->core.device_type)) {
+            || (!has_order && tri_ofi_tier_of(domain->info) > tri_ofi_tier_of(best->info))) {
             best = domain;
         }
     }
@@ -311,7 +311,7 @@ void tri_ofi_open_modules(tri_component_t *component, const void *param_values)
         return;
     }
     for (const struct fi_info *info = usable; NULL != info; info = info->next) {
-        if (info == find_first_variant(usable, info)) {
+        if (info == find_first_variant(usable, info) && !tri_ofi_is_alias(info)) {
             add_domain(&selector, info);
         }
     }

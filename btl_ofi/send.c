@@ -102,7 +102,7 @@ tri_status_t tri_ofi_inject(tri_link_t *link, const void *packet, size_t length)
                                       tri_ofi_address_of(link)));
 }
 
-/* The endpoint's default flags serve puts, and would make each send wait for the receiver. */
+/* A provider's default level of completion may wait for the receiver, so this names the lowest. */
 tri_status_t tri_ofi_send(tri_link_t *link, tri_request_t *request)
 {
     tri_ofi_context_t *context = tri_ofi_context_of(link->worker);

@@ -31,6 +31,7 @@ typedef struct tri_uct_resource {
     uint64_t domain_flags;
     size_t key_size;
     bool is_queried;
+    bool wins_by_scale;          /* over RC on its device, at this job's size */
     uct_iface_attr_t attributes; /* valid if is_queried */
 } tri_uct_resource_t;
 
@@ -102,6 +103,7 @@ typedef struct tri_uct_pending {
     uct_completion_t completion;
     tri_uct_key_t *key;
     struct tri_uct_pending *next;
+    uint64_t last_byte; /* of a run of puts, at the target */
 } tri_uct_pending_t;
 
 _Static_assert(sizeof(tri_uct_pending_t) <= sizeof(((tri_request_t *) NULL)->scratch),
@@ -241,6 +243,8 @@ size_t tri_uct_put_limit(const tri_uct_resource_t *resource);
 size_t tri_uct_get_limit(const tri_uct_resource_t *resource);
 tri_status_t tri_uct_put(tri_link_t *core, tri_transfer_t *first, size_t *count);
 tri_status_t tri_uct_get(tri_link_t *core, tri_transfer_t *get);
+/* Posts what shows that the run of puts which ends in this request is visible. */
+ucs_status_t tri_uct_confirm_puts(tri_request_t *request);
 void tri_uct_describe_atomics(tri_caps_t *caps, const tri_uct_resource_t *resource);
 tri_status_t tri_uct_atomic(tri_link_t *core, tri_transfer_t *transfer, tri_atomic_step_t *step);
 
@@ -308,7 +312,8 @@ TRI_INLINE tri_uct_pending_t *tri_uct_pending_of(tri_request_t *request)
 /* Readies an operation for one UCT call that may complete later. */
 TRI_INLINE uct_completion_t *tri_uct_completion_begin(tri_request_t *request, tri_uct_key_t *key)
 {
-    *tri_uct_pending_of(request) = (tri_uct_pending_t){{tri_uct_completed, 1, UCS_OK}, key, NULL};
+    *tri_uct_pending_of(request) = (tri_uct_pending_t){.completion = {tri_uct_completed, 1, UCS_OK},
+                                                       .key = key};
     return &tri_uct_pending_of(request)->completion;
 }
 

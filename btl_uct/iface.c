@@ -122,11 +122,11 @@ static void iface_tune(uct_iface_config_t *config, const tri_uct_resource_t *res
 {
     const tri_device_type_t device_type = resource->device_type;
 
-    if (TRI_DEVICE_TCP == device_type && resumes) {
-        tunings_apply(config, tcp_layers, resuming_tcp_tunings);
-    }
     if (TRI_DEVICE_TCP == device_type) {
         tunings_apply(config, tcp_layers, tcp_tunings);
+        if (resumes) {
+            tunings_apply(config, tcp_layers, resuming_tcp_tunings);
+        }
     } else if (TRI_DEVICE_MEMORY == device_type
                && (resource->domain_flags & UCT_MD_FLAG_RKEY_PTR)) {
         tunings_apply(config, shared_memory_layers, shared_memory_tunings);

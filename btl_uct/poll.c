@@ -39,9 +39,15 @@ static tri_status_t request_flush(tri_request_t *request)
 {
     tri_uct_link_t *link = tri_uct_link_of(request->link);
     uct_completion_t *completion = &tri_uct_pending_of(request)->completion;
-    const ucs_status_t status = link->is_broken ? UCS_ERR_CANCELED
-                                                : uct_ep_flush(link->ep, 0, completion);
+    ucs_status_t status;
 
+    if (link->is_broken) {
+        status = UCS_ERR_CANCELED;
+    } else if (TRI_REQUEST_PUT == request->kind) {
+        status = tri_uct_confirm_puts(request);
+    } else {
+        status = uct_ep_flush(link->ep, UCT_FLUSH_FLAG_LOCAL, completion);
+    }
     if (UCS_ERR_NO_RESOURCE == status) {
         return TRI_AGAIN;
     }

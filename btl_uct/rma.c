@@ -58,8 +58,17 @@ static size_t rma_max_size(const tri_uct_resource_t *resource, rma_limits_t limi
     return limit >= TRI_MIB ? limit : 0;
 }
 
+/* See tri_uct_confirm_puts. */
+static bool reads_puts_back(const tri_uct_resource_t *resource)
+{
+    return TRI_DEVICE_RDMA == resource->device_type;
+}
+
 size_t tri_uct_put_limit(const tri_uct_resource_t *resource)
 {
+    if (reads_puts_back(resource) && 0 == get_limits(&resource->attributes).max_bcopy) {
+        return 0;
+    }
     return rma_max_size(resource, put_limits(&resource->attributes));
 }
 
@@ -118,8 +127,33 @@ static tri_status_t post_put(tri_uct_link_t *link, tri_transfer_t *put, uct_rkey
                           uct_ep_put_zcopy(link->ep, &iov, 1, put->remote, rkey, NULL));
 }
 
-/* A put's own completion means only that its buffer is free. So a run of puts ends in one flush,
- * which completes when the data is visible. */
+static void discard_unpack(TRI_UNUSED void *local, TRI_UNUSED const void *data,
+                           TRI_UNUSED size_t length)
+{
+}
+
+/* On a card, a flush means only that the target's card has the data, which may still be on its way
+ * to memory. A read through that card cannot pass it. UCT_FLUSH_FLAG_REMOTE is such a read, but
+ * older releases lack it, and only mlx5 devices have the key that it needs. */
+ucs_status_t tri_uct_confirm_puts(tri_request_t *request)
+{
+    tri_uct_pending_t *pending = tri_uct_pending_of(request);
+    uct_ep_h ep = tri_uct_link_of(request->link)->ep;
+
+    if (!reads_puts_back(&tri_uct_link_context(request->link)->lanes[TRI_LANE_BULK]->resource)) {
+        return uct_ep_flush(ep, UCT_FLUSH_FLAG_LOCAL, &pending->completion);
+    }
+    /* srd keeps no order without a fence. */
+    const ucs_status_t status = uct_ep_fence(ep, 0);
+    if (UCS_OK != status) {
+        return status;
+    }
+    return uct_ep_get_bcopy(ep, discard_unpack, NULL, 1, pending->last_byte,
+                            pending->key->bundle.rkey, &pending->completion);
+}
+
+/* A put's own completion means only that its buffer is free. So a run of puts is confirmed once,
+ * and completes when the data is visible. */
 tri_status_t tri_uct_put(tri_link_t *core, tri_transfer_t *first, size_t *count)
 {
     tri_uct_link_t *link = tri_uct_link_of(core);
@@ -142,6 +176,7 @@ tri_status_t tri_uct_put(tri_link_t *core, tri_transfer_t *first, size_t *count)
     *count = taken;
     key->users++;
     tri_uct_completion_begin(last->request, key);
+    tri_uct_pending_of(last->request)->last_byte = last->remote + last->size - 1;
     tri_uct_complete_after_flush(last->request);
     return TRI_OK;
 }

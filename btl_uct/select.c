@@ -4,6 +4,11 @@
 
 enum { PACKET_MIN = 768 };
 
+typedef enum role {
+    ROLE_MESSAGES,
+    ROLE_RDMA,
+} role_t;
+
 typedef struct choice {
     const tri_uct_candidate_t *messages;
     const tri_uct_candidate_t *rdma;
@@ -39,19 +44,33 @@ static int rdma_operations(const tri_uct_resource_t *resource)
     return count;
 }
 
-/* Returns the seconds that a message of this size takes. */
-static double transfer_time(const tri_uct_resource_t *resource, size_t size)
+/* Within a host, messages need the fast boxes, and a second transport for put and get costs little.
+ * So xpmem, which cannot allocate them, takes only put and get. */
+static int fitness(const tri_uct_resource_t *resource, role_t role)
+{
+    if (ROLE_MESSAGES == role && TRI_DEVICE_MEMORY == resource->device_type) {
+        return tri_uct_can_share(resource);
+    }
+    return rdma_operations(resource);
+}
+
+/* Returns the seconds that a typical transfer takes. Each endpoint adds to RC's latency, and not to
+ * DC's. The ranks must all choose alike, so they count the whole job. */
+static double transfer_time(const tri_selector_t *selector, const tri_uct_resource_t *resource,
+                            role_t role)
 {
     const uct_iface_attr_t *attributes = &resource->attributes;
+    const size_t size = ROLE_RDMA == role ? TRI_MIB : 0;
 
-    return attributes->latency.c + attributes->overhead
+    return ucs_linear_func_apply(attributes->latency, selector->component->runtime->job_size)
+           + attributes->overhead
            + (double) size / (attributes->bandwidth.dedicated + attributes->bandwidth.shared + 1);
 }
 
-/* Ranks by the user's order, then by support for put and get, then by speed. UCT lists
- * transports in no fixed order, so the name breaks a tie. */
-static bool is_better(const tri_uct_candidate_t *candidate, const tri_uct_candidate_t *best,
-                      size_t size)
+/* Ranks by the user's order, then by fitness for the role, then by speed. UCT lists transports in
+ * no fixed order, so the name breaks a tie. */
+static bool is_better(const tri_selector_t *selector, const tri_uct_candidate_t *candidate,
+                      const tri_uct_candidate_t *best, role_t role)
 {
     if (NULL == best) {
         return true;
@@ -62,12 +81,12 @@ static bool is_better(const tri_uct_candidate_t *candidate, const tri_uct_candid
     if (candidate->core.rank != best->core.rank) {
         return candidate->core.rank < best->core.rank;
     }
-    if (rdma_operations(a) != rdma_operations(b)) {
-        return rdma_operations(a) > rdma_operations(b);
+    if (fitness(a, role) != fitness(b, role)) {
+        return fitness(a, role) > fitness(b, role);
     }
-    if (transfer_time(a, size) < transfer_time(b, size)
-        || transfer_time(b, size) < transfer_time(a, size)) {
-        return transfer_time(a, size) < transfer_time(b, size);
+    const double gain = transfer_time(selector, b, role) - transfer_time(selector, a, role);
+    if (gain > 0 || gain < 0) {
+        return gain > 0;
     }
     return strcmp(a->transport, b->transport) < 0;
 }
@@ -89,10 +108,12 @@ static choice_t choose_transports(const tri_selector_t *selector, const tri_uct_
             || !can_connect(&resource->attributes)) {
             continue;
         }
-        if (carries_messages(resource) && is_better(candidate, choice.messages, 0)) {
+        if (carries_messages(resource)
+            && is_better(selector, candidate, choice.messages, ROLE_MESSAGES)) {
             choice.messages = candidate;
         }
-        if (rdma_operations(resource) > 0 && is_better(candidate, choice.rdma, TRI_MIB)) {
+        if (rdma_operations(resource) > 0
+            && is_better(selector, candidate, choice.rdma, ROLE_RDMA)) {
             choice.rdma = candidate;
         }
     }
@@ -102,6 +123,36 @@ static choice_t choose_transports(const tri_selector_t *selector, const tri_uct_
         choice.rdma = choice.messages;
     }
     return choice;
+}
+
+static bool slows_with_peers(const tri_uct_resource_t *resource)
+{
+    return resource->attributes.latency.m > 0;
+}
+
+/* Whether the job is so large that the transport is faster than each RC transport of its device.
+ * It is then faster than btl_openib too, which has only RC. */
+static bool wins_by_scale(const tri_selector_t *selector, const tri_uct_resource_t *chosen)
+{
+    const double seconds = transfer_time(selector, chosen, ROLE_MESSAGES);
+    bool has_rival = false;
+
+    if (slows_with_peers(chosen)) {
+        return false;
+    }
+    TRI_FOR_EACH_CANDIDATE (const tri_uct_candidate_t, candidate, selector) {
+        const tri_uct_resource_t *rival = &candidate->resource;
+
+        if (!rival->is_queried || !same_device(rival, chosen) || !slows_with_peers(rival)) {
+            continue;
+        }
+        if (transfer_time(selector, rival, ROLE_MESSAGES) < seconds
+            || rdma_operations(rival) > rdma_operations(chosen)) {
+            return false;
+        }
+        has_rival = true;
+    }
+    return has_rival;
 }
 
 /* Returns the number of choices. */
@@ -115,6 +166,7 @@ static size_t choose_all(const tri_selector_t *selector, choice_t choices[TRI_MA
         }
         const choice_t choice = choose_transports(selector, &candidate->resource);
         if (candidate == choice.messages && count < TRI_MAX_MODULES) {
+            candidate->resource.wins_by_scale = wins_by_scale(selector, &candidate->resource);
             choices[count++] = choice;
         } else if (NULL == choice.messages) {
             tri_candidate_pass_over(selector, &candidate->core, "it carries no messages");

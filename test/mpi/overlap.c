@@ -131,7 +131,7 @@ static void send_to_a_sleeper(int round, size_t size, bool is_buffered)
 /* The two ranks are never in MPI at the same time. The first round is their first contact. */
 MPI_TEST(a_mebibyte_completes_while_its_receiver_sleeps)
 {
-    static const size_t sizes[] = {1024, 100, 7000, 30000};
+    const size_t sizes[] = {1024, 100, 7000, test_setting("TEST_LARGE_EAGER", 30000)};
     int attached_size = 4 * MIB;
     void *attached = test_alloc((size_t) attached_size);
 

@@ -11,7 +11,7 @@ static void prepare(unsigned size)
 {
     tri_params_set_defaults(tri_ofi_param_table, &params);
     params.provider_include = getenv("TEST_PROVIDER");
-    params.domain_include = (char *) "lo";
+    params.domain_include = NULL == getenv("TEST_OFI_PROFILE") ? (char *) "lo" : NULL;
     world_prepare(size);
     world.settings.coalesce_gap_us = 1000000;
     traffic_begin();
@@ -131,9 +131,11 @@ static void count_put(TRI_UNUSED mca_btl_base_module_t *btl, TRI_UNUSED tri_peer
     --*(size_t *) remaining;
 }
 
-/* Puts pieces of a buffer, `stride` apart, and checks them when the last completes. */
-static void put_run(size_t count, size_t size, size_t stride)
+/* Puts pieces of a buffer, `stride` apart, and checks them when the last completes. All but the
+ * last `count_of_size` have 8 bytes. */
+static void put_run(size_t count, size_t size, size_t stride, size_t count_of_size)
 {
+    const size_t small_end = (count - count_of_size) * stride;
     transfer_t *t = prepare_transfer(0, 1, true, count * stride);
     mca_btl_base_module_t *btl = btl_of(0);
     size_t remaining = count;
@@ -141,14 +143,28 @@ static void put_run(size_t count, size_t size, size_t stride)
     progress_all(2);
     for (size_t at = 0; at < count * stride; at += stride) {
         CHECK_EQUAL(btl->btl_put(btl, endpoint_of(0, 1), t->local + at, (uintptr_t) t->remote + at,
-                                 t->local_handle, t->remote_handle, size, 0, 0, count_put,
-                                 &remaining, NULL),
+                                 t->local_handle, t->remote_handle, at < small_end ? 8 : size, 0, 0,
+                                 count_put, &remaining, NULL),
                     OPAL_SUCCESS);
     }
     PROGRESS_UNTIL(0 == remaining);
     for (size_t at = 0; at < count * stride; at++) {
-        CHECK_EQUAL(t->remote[at], at % stride < size ? t->local[at] : 0);
+        CHECK_EQUAL(t->remote[at], at % stride < (at < small_end ? 8 : size) ? t->local[at] : 0);
     }
+}
+
+/* The small ones are injected, and only the write that ends the run confirms them. */
+TEST(a_run_of_puts_may_end_in_a_large_one)
+{
+    start(2);
+    isend(0, 1, 8);
+    settle();
+    for (size_t large = 1; large <= 6; large++) {
+        put_run(12, 5000, 5000, large);
+        put_run(12, 2500, 2500, large);
+    }
+    CHECK_EQUAL(counters_of(0).software_puts > 0, !tri_module_of(btl_of(0))->caps.can_put);
+    traffic_end();
 }
 
 TEST(each_put_takes_the_cheapest_call)
@@ -158,18 +174,17 @@ TEST(each_put_takes_the_cheapest_call)
     isend(0, 1, 8);
     settle();
 
-    put_run(1, 100000, 100000);
-    CHECK(1 == calls_of("write") && 0 == calls_of("writemsg"));
-    put_run(1, 8, 8);
-    CHECK_EQUAL(calls_of("writemsg"), 1);
+    put_run(1, 100000, 100000, 1);
+    CHECK_EQUAL(calls_of("write"), 1);
+    put_run(1, 8, 8, 1);
+    CHECK_EQUAL(calls_of("write"), 2);
     /* The first of a run goes at once; the rest share a call. */
-    put_run(5, 1500, 1500);
-    CHECK_EQUAL(calls_of("writev"), 1);
-    const unsigned before = calls_of("writemsg") + calls_of("write");
-    put_run(5, 1500, 2000);
-    CHECK_EQUAL(calls_of("writemsg") + calls_of("write") - before, 2);
+    put_run(5, 1500, 1500, 5);
+    CHECK_EQUAL(calls_of("write"), 4);
+    put_run(5, 1500, 2000, 5);
+    CHECK_EQUAL(calls_of("write"), 6);
 
-    put_run(41, 8, 16);
+    put_run(41, 8, 16, 41);
     const bool ordered = (info->tx_attr->msg_order & (FI_ORDER_WAW | FI_ORDER_RMA_WAW))
                          && info->ep_attr->max_order_waw_size >= 8;
     CHECK_EQUAL(calls_of("inject_write"), ordered ? 36 : 0);

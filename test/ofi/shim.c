@@ -164,27 +164,6 @@ static ssize_t shim_read(struct fid_ep *ep, void *data, size_t size, void *descr
                                                      context));
 }
 
-static ssize_t shim_write(struct fid_ep *ep, const void *data, size_t size, void *descriptor,
-                          fi_addr_t peer, uint64_t address, uint64_t key, void *context)
-{
-    REQUIRE(!has("no-rma") && !has("no-delivery"));
-    check_buffers(&(struct iovec){(void *) data, size}, &descriptor, 1, FI_WRITE, context);
-    descriptor = has("strict") ? NULL : descriptor;
-    return refuses() ? -FI_EAGAIN
-                     : counted("write", real.rma.write(ep, data, size, descriptor, peer, address,
-                                                       key, context));
-}
-
-static ssize_t shim_writev(struct fid_ep *ep, const struct iovec *iov, void **descriptors,
-                           size_t count, fi_addr_t peer, uint64_t address, uint64_t key,
-                           void *context)
-{
-    check_buffers(iov, descriptors, count, FI_WRITE, context);
-    return refuses() ? -FI_EAGAIN
-                     : counted("writev", real.rma.writev(ep, iov, real_descriptors(descriptors),
-                                                         count, peer, address, key, context));
-}
-
 static ssize_t shim_writemsg(struct fid_ep *ep, const struct fi_msg_rma *message, uint64_t flags)
 {
     struct fi_msg_rma copy = *message;
@@ -192,7 +171,7 @@ static ssize_t shim_writemsg(struct fid_ep *ep, const struct fi_msg_rma *message
     REQUIRE(!has("no-rma") && !has("no-delivery") && (flags & FI_DELIVERY_COMPLETE));
     check_buffers(message->msg_iov, message->desc, message->iov_count, FI_WRITE, message->context);
     copy.desc = real_descriptors(copy.desc);
-    return refuses() ? -FI_EAGAIN : counted("writemsg", real.rma.writemsg(ep, &copy, flags));
+    return refuses() ? -FI_EAGAIN : counted("write", real.rma.writemsg(ep, &copy, flags));
 }
 
 static ssize_t shim_inject_write(struct fid_ep *ep, const void *data, size_t size, fi_addr_t peer,
@@ -279,8 +258,6 @@ static int shim_endpoint(struct fid_domain *domain, struct fi_info *info, struct
     if (NULL != (*ep)->rma) {
         ours.rma = real.rma = *(*ep)->rma;
         ours.rma.read = shim_read;
-        ours.rma.write = shim_write;
-        ours.rma.writev = shim_writev;
         ours.rma.writemsg = shim_writemsg;
         ours.rma.inject = shim_inject_write;
         (*ep)->rma = &ours.rma;
@@ -301,8 +278,17 @@ static ssize_t shim_cq_read(struct fid_cq *cq, void *entries, __attribute__((unu
 
 static ssize_t shim_cq_readerr(struct fid_cq *cq, struct fi_cq_err_entry *error, uint64_t flags)
 {
-    *error = (struct fi_cq_err_entry){.op_context = failed_send, .flags = FI_SEND, .err = FI_EIO};
+    *error = (struct fi_cq_err_entry){
+        .op_context = failed_send, .flags = FI_SEND, .err = FI_EIO, .prov_errno = 12};
     return NULL != failed_send ? 1 : real.cq.readerr(cq, error, flags);
+}
+
+static const char *shim_cq_strerror(__attribute__((unused)) struct fid_cq *cq, int code,
+                                    __attribute__((unused)) const void *data, char *buffer,
+                                    size_t length)
+{
+    snprintf(buffer, length, "%s", 12 == code ? "transport retry counter exceeded" : "unknown");
+    return buffer;
 }
 
 static int shim_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq,
@@ -314,6 +300,7 @@ static int shim_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, stru
         ours.cq = real.cq = *(*cq)->ops;
         ours.cq.read = shim_cq_read;
         ours.cq.readerr = shim_cq_readerr;
+        ours.cq.strerror = shim_cq_strerror;
         (*cq)->ops = &ours.cq;
     }
     return rc;

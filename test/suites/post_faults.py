@@ -7,7 +7,7 @@ from .transports import ofi, openib, uct, uct_on_verbs
 
 # For each component and shape of its shim, the cause that the user must be given.
 CAUSES = {
-    "ofi": {"broken-send": "fi_sendmsg failed: Invalid argument", "bad-completion": "failed: Input/output error"},
+    "ofi": {"broken-send": "fi_sendmsg failed: Invalid argument", "bad-completion": "failed: Input/output error (provider's code 12: transport retry counter exceeded)"},
     "uct": {"broken-send": "copy failed: Invalid parameter", "bad-completion": "a put failed: Input/output error"},
     "openib": {"broken-send": "queue pair failed: Invalid argument", "bad-completion": "a get failed: remote access error"},
 }

@@ -56,7 +56,7 @@ def direct(build, transport, case, log):
 
 
 def direct_cases(build, transport):
-    kinds = ("hooks_",) + (() if transport.place.layout else ("verbs_",)) + (() if transport.between_hosts else ("network_",))
+    kinds = ("hooks_", "profile_") + (() if transport.place.layout else ("verbs_",)) + (() if transport.between_hosts else ("network_",))
     for case in build.cases_of("uct-tests"):
         if not case.startswith(kinds):
             yield case, partial(direct, build, transport, case)

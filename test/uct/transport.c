@@ -32,6 +32,29 @@ static tri_uct_module_t *module_of(unsigned rank)
     return (tri_uct_module_t *) tri_module_of(btl_of(rank))->device;
 }
 
+static void open_in_job_of(tri_component_t *component, const void *job_size)
+{
+    component->runtime->job_size = *(const unsigned *) job_size;
+    tri_uct_open_modules(component, &params);
+}
+
+/* Under the profile of a ConnectX. btl_openib's exclusivity is 1282. */
+TEST(profile_dc_wins_in_a_large_job)
+{
+    static const unsigned job_sizes[] = {2, 59, 61, 4096};
+
+    prepare(tri_count_of(job_sizes));
+    params.memory_domains = (char *) "mlx5_0";
+    for (unsigned rank = 0; rank < world.size; rank++) {
+        const bool is_large = job_sizes[rank] > 60;
+
+        CHECK(world_start(rank, open_in_job_of, &job_sizes[rank]));
+        CHECK(0 == strcmp(module_of(rank)->core.caps.protocol, is_large ? "dc_mlx5" : "rc_mlx5"));
+        CHECK_EQUAL(btl_of(rank)->btl_exclusivity > 1282, is_large);
+    }
+    traffic_end();
+}
+
 TEST(random_traffic)
 {
     start(3);
