@@ -83,6 +83,22 @@ static bool is_covered_by_first_context(const tri_stream_t *stream)
            && !has_work(first);
 }
 
+/* Returns whether this is the first request of the close. Later ones come from the watchdog. */
+static bool request_status_once(tri_recovery_t *recovery)
+{
+    if (recovery->has_asked_to_close) {
+        return false;
+    }
+    recovery->has_asked_to_close = true;
+    tri_status_request(recovery);
+    return true;
+}
+
+static bool path_may_return(const tri_recovery_t *recovery)
+{
+    return recovery->lost_ns < tri_recovery_timeout_ns(recovery);
+}
+
 static void check_acks(tri_stream_t *stream, void *argument)
 {
     unfinished_t *unfinished = argument;
@@ -96,13 +112,9 @@ static void check_acks(tri_stream_t *stream, void *argument)
     }
     unfinished->awaits_acks = true;
     unfinished->unsure = stream;
-    if (recovery->lacks_path && recovery->lost_ns < tri_recovery_timeout_ns(recovery)) {
-        unfinished->is_interrupted = true;
-    }
-    /* Later requests come from the watchdog. */
-    if (!recovery->has_asked_to_close && !tri_stream_has_unposted(stream)) {
-        recovery->has_asked_to_close = true;
-        tri_status_request(recovery);
+    unfinished->is_interrupted |= recovery->lacks_path && path_may_return(recovery);
+    if (!tri_stream_has_unposted(stream)) {
+        (void) request_status_once(recovery);
     }
 }
 
@@ -118,18 +130,12 @@ static void await_repair(const tri_stream_t *stream, unfinished_t *unfinished)
         return;
     }
     /* The carrier's disconnect covers this set. A status gives it a link, if it was evicted. */
-    if (tri_recovery_is_relayed(recovery) && !recovery->has_asked_to_close) {
-        recovery->has_asked_to_close = true;
-        tri_status_request(recovery);
-        unfinished->disconnects++;
-    }
     if (tri_recovery_is_relayed(recovery)) {
+        unfinished->disconnects += request_status_once(recovery);
         return;
     }
     unfinished->disconnects += TRI_STREAM_RECOVERING == stream->state;
-    if (recovery->is_silent && recovery->lost_ns < tri_recovery_timeout_ns(recovery)) {
-        unfinished->is_interrupted = true;
-    }
+    unfinished->is_interrupted |= recovery->is_silent && path_may_return(recovery);
 }
 
 static void advance_close(tri_stream_t *stream, void *argument)
