@@ -159,10 +159,12 @@ bool tri_ofi_can_resume(const tri_ofi_module_t *module)
            && 0 == tri_ofi_rendezvous_size(module);
 }
 
-/* For sockets. It gives this one code for whatever has become of a connection. */
+/* For sockets. It gives one code for whatever has become of a connection, and another for any that
+ * it could not make. */
 bool tri_ofi_means_lost_connection(const struct fi_info *info, int error)
 {
-    return FI_EIO == error && 0 == strcmp(info->fabric_attr->prov_name, "sockets");
+    return (FI_EIO == error || FI_ENOENT == error)
+           && 0 == strcmp(info->fabric_attr->prov_name, "sockets");
 }
 
 static const char rxm_queue_length[] = "FI_OFI_RXM_MSG_RX_SIZE";

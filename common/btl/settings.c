@@ -126,7 +126,8 @@ const tri_param_t tri_settings_params[] = {
      "has yet to take them (0: only handover_window)",
      2 * TRI_MIB, .max = 64 * TRI_MIB},
     {"probe_timeout", SETTING(probe_timeout_ms), TRI_PARAM_NUMBER, 5,
-     "Milliseconds to wait for any interface of a peer with several to answer a probe "
+     "Milliseconds to wait for any interface of a peer with several to answer a probe, before "
+     "btl/tcp gets the peer. Without btl/tcp, failover waits for up to peer_timeout "
      "(0: send no probes and choose by subnet)",
      10000, .max = HOUR_MS},
     {"peer_timeout", SETTING(peer_timeout_ms), TRI_PARAM_NUMBER, 3,

@@ -153,6 +153,11 @@ void tri_sever_outgoing(const tri_socket_address_t *listener);
 /* Resets those, and all that our own listener has accepted from the same host. */
 void tri_sever_host(const tri_socket_address_t *listener, uint16_t own_port);
 
+/* A connection is silent if the other host's kernel has ignored several retransmissions. The first
+ * looks at all of the process's, and the second only at those that tri_sever_host would reset. */
+bool tri_sever_has_any_silent(void);
+bool tri_sever_has_silent(const tri_socket_address_t *listener, uint16_t own_port);
+
 /* Serves a tri_socket_test_t: turns TCP's keepalive on for the same connections, so that those
  * which the other host has forgotten are reset. */
 tri_status_t tri_sever_dead(const tri_oob_body_t *request);

@@ -8,6 +8,9 @@
 
 #include "oob.h"
 
+/* At TCP's shortest timeout, the fifth retransmission leaves after 6 s. */
+enum { RETRANSMISSIONS_OF_SILENCE = 5 };
+
 typedef struct selection {
     tri_socket_address_t listener;
     uint16_t own_port; /* 0 to leave accepted connections alone */
@@ -75,6 +78,17 @@ static void sever_if_selected(int descriptor, const selection_t *selection, void
     close(copy);
 }
 
+/* Returns -1 at the end. */
+static int next_descriptor(DIR *descriptors)
+{
+    for (const struct dirent *entry; NULL != (entry = readdir(descriptors));) {
+        if ('.' != entry->d_name[0]) {
+            return (int) strtol(entry->d_name, NULL, 10);
+        }
+    }
+    return -1;
+}
+
 static void sever_selected(const selection_t *selection, void (*end)(int socket))
 {
     DIR *descriptors = 0 != selection->listener.port ? opendir("/proc/self/fd") : NULL;
@@ -82,12 +96,48 @@ static void sever_selected(const selection_t *selection, void (*end)(int socket)
     if (NULL == descriptors) {
         return;
     }
-    for (const struct dirent *entry; NULL != (entry = readdir(descriptors));) {
-        if ('.' != entry->d_name[0]) {
-            sever_if_selected((int) strtol(entry->d_name, NULL, 10), selection, end);
-        }
+    for (int descriptor; (descriptor = next_descriptor(descriptors)) >= 0;) {
+        sever_if_selected(descriptor, selection, end);
     }
     closedir(descriptors);
+}
+
+/* A receiver that does not read closes its window, which causes no retransmission. One whose buffer
+ * overflows still acks. */
+static bool is_silent(int socket)
+{
+    struct tcp_info info;
+
+    return 0 == getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)})
+           && TCP_ESTABLISHED == info.tcpi_state
+           && info.tcpi_retransmits >= RETRANSMISSIONS_OF_SILENCE
+           && info.tcpi_last_ack_recv > info.tcpi_last_data_sent;
+}
+
+/* The selection may be NULL for all sockets. */
+static bool has_silent(const selection_t *selection)
+{
+    DIR *descriptors = opendir("/proc/self/fd");
+    bool found = false;
+
+    if (NULL == descriptors) {
+        return false;
+    }
+    for (int descriptor; !found && (descriptor = next_descriptor(descriptors)) >= 0;) {
+        found = is_silent(descriptor) && (NULL == selection || is_selected(descriptor, selection));
+    }
+    closedir(descriptors);
+    return found;
+}
+
+bool tri_sever_has_any_silent(void)
+{
+    return has_silent(NULL);
+}
+
+bool tri_sever_has_silent(const tri_socket_address_t *listener, uint16_t own_port)
+{
+    return 0 != listener->port && has_silent(&(selection_t){*listener, own_port});
 }
 
 void tri_sever_outgoing(const tri_socket_address_t *listener)

@@ -92,6 +92,7 @@ typedef struct tri_keepalive_probe {
     tri_stream_t *stream;
     tri_probe_t connection;
     bool is_first; /* made before we connected */
+    bool is_on_other_rail;
     uint32_t sent;
     uint64_t deadline;
 } tri_keepalive_probe_t;
@@ -130,6 +131,8 @@ typedef struct tri_watch {
     tri_linked_list_t sets;
     uint64_t last_look; /* at the clock */
     uint64_t last_tick;
+    uint64_t sockets_seen_at; /* all sets share one look at the process's sockets */
+    bool has_silent_sockets;
     atomic_bool is_on;
     atomic_int hurried_runs;     /* that the service thread has yet to make */
     _Atomic uint32_t rank_polls; /* a recent copy of the context's count */

@@ -29,6 +29,9 @@ enum {
 
 enum { PINGS_BEFORE_WARNING = 2 };
 
+/* In the watchdog's ticks. A silent rail delays the news of a death by this much. */
+enum { OTHER_RAIL_TIMEOUT = 5 };
+
 typedef struct tick {
     unsigned weight;
     bool has_unattributed_error;
@@ -57,11 +60,77 @@ static void note_peer_alive(tri_keepalive_t *keepalive)
     keepalive->error = 0;
 }
 
+static void queue_probe(tri_detector_t *detector, tri_stream_t *stream)
+{
+    tri_keepalive_t *keepalive = tri_stream_keepalive(stream);
+
+    keepalive->stage = TRI_KEEPALIVE_QUEUED;
+    tri_set_of(stream)->next_queued = NULL;
+    if (NULL == detector->first_queued) {
+        detector->first_queued = stream;
+        detector->last_queued = stream;
+    } else if (1 == keepalive->misses) {
+        /* One miss proves little, and the peer's time runs out while it waits. So it goes first. */
+        tri_set_of(stream)->next_queued = detector->first_queued;
+        detector->first_queued = stream;
+    } else {
+        tri_set_of(detector->last_queued)->next_queued = stream;
+        detector->last_queued = stream;
+    }
+}
+
+/* Returns the module of the likeliest other rail to the peer's control port, or TRI_NO_MODULE. */
+static unsigned find_other_rail(tri_stream_t *stream)
+{
+    const tri_component_t *component = stream->context->module->component;
+    const tri_keepalive_t *keepalive = tri_stream_keepalive(stream);
+    tri_recovery_t *recovery = tri_set_of(stream)->recovery;
+    unsigned best = TRI_NO_MODULE;
+    unsigned best_score = 0;
+
+    if (NULL == recovery || !keepalive->is_reachable || NULL == tri_recovery_route(recovery)) {
+        return TRI_NO_MODULE;
+    }
+    for (unsigned i = 0; i < component->module_count; i++) {
+        const tri_rail_t rail = recovery->route->rails[i];
+        const unsigned score = i == recovery->carrier ? 3 : rail.is_standby ? 1 : 2;
+
+        if (TRI_REACH_NONE == rail.reach || rail.same_host || score <= best_score) {
+            continue;
+        }
+        const tri_socket_address_t *port = &tri_recovery_remote(recovery, i)->keepalive;
+        if (0 != port->port && !tri_ip_equal(&port->ip, &keepalive->address.ip)
+            && !tri_oob_is_local(component->oob, &port->ip)) {
+            best = i;
+            best_score = score;
+        }
+    }
+    return best;
+}
+
+/* The peer lives, so a firewall or another host answers for it on our rail. */
+static void note_false_refusal(tri_stream_t *stream)
+{
+    tri_recovery_t *recovery = tri_set_of(stream)->recovery;
+
+    note_peer_alive(tri_stream_keepalive(stream));
+    if (NULL != recovery && NULL != tri_recovery_health(recovery)) {
+        tri_health_doubt_refusals(recovery->health);
+        tri_stall_suspect(recovery);
+    }
+}
+
 static void note_probe_result(const tri_keepalive_probe_t *probe, int error)
 {
     tri_keepalive_t *keepalive = tri_stream_keepalive(probe->stream);
 
     keepalive->stage = TRI_KEEPALIVE_NONE;
+    if (probe->is_on_other_rail) {
+        if (0 == error) {
+            note_false_refusal(probe->stream);
+        }
+        return;
+    }
     if (0 == error) {
         note_peer_alive(keepalive);
         keepalive->is_reachable = true;
@@ -80,6 +149,11 @@ static void note_probe_result(const tri_keepalive_probe_t *probe, int error)
         keepalive->had_ended = keepalive->had_ended || probe->is_first;
     } else {
         keepalive->refusals = 0;
+    }
+    /* One rail may refuse for a peer that lives, so another is asked before the second refusal. */
+    if (1 == keepalive->refusals && TRI_NO_MODULE != find_other_rail(probe->stream)) {
+        keepalive->asks_other_rail = true;
+        queue_probe(&probe->stream->context->detector, probe->stream);
     }
 }
 
@@ -108,6 +182,30 @@ static void note_lost_ping(tri_stream_t *stream)
         address);
 }
 
+static void start_connection(tri_keepalive_probe_t *probe)
+{
+    tri_stream_t *stream = probe->stream;
+    const tri_module_t *module = stream->context->module;
+    tri_keepalive_t *keepalive = tri_stream_keepalive(stream);
+    const unsigned other = keepalive->asks_other_rail ? find_other_rail(stream) : TRI_NO_MODULE;
+
+    keepalive->asks_other_rail = false;
+    if (TRI_NO_MODULE != other) {
+        probe->is_on_other_rail = true;
+        probe->deadline = tri_now_ns() + OTHER_RAIL_TIMEOUT * tri_tick_ns(module->component);
+        tri_probe_start(&probe->connection,
+                        &module->component->modules[other]->device->keepalive_address.ip,
+                        &tri_recovery_remote(tri_set_of(stream)->recovery, other)->keepalive);
+        return;
+    }
+    /* A ping takes a place in a stopped peer's accept queue, so a stream sends few, and only once
+     * the peer is quiet. */
+    if (0 != keepalive->pings_left && keepalive->quiet >= QUIET_BEFORE_PROBING) {
+        probe->connection.header = tri_oob_header(stream->token, TRI_OOB_PING, 0);
+    }
+    tri_probe_start(&probe->connection, &module->device->keepalive_address.ip, &keepalive->address);
+}
+
 static void send_probe(tri_detector_t *detector, tri_stream_t *stream)
 {
     tri_keepalive_t *keepalive = tri_stream_keepalive(stream);
@@ -117,13 +215,7 @@ static void send_probe(tri_detector_t *detector, tri_stream_t *stream)
                                    .deadline = tri_now_ns() + PROBE_TIMEOUT_NS};
 
     tri_assert(detector->probe_count < TRI_KEEPALIVE_PROBES_MAX);
-    /* A ping takes a place in a stopped peer's accept queue, so a stream sends few, and only once
-     * the peer is quiet. */
-    if (0 != keepalive->pings_left && keepalive->quiet >= QUIET_BEFORE_PROBING) {
-        probe.connection.header = tri_oob_header(stream->token, TRI_OOB_PING, 0);
-    }
-    tri_probe_start(&probe.connection, &stream->context->module->device->keepalive_address.ip,
-                    &keepalive->address);
+    start_connection(&probe);
     if (TRI_PROBE_FAILED == probe.connection.state) {
         note_probe_result(&probe, probe.connection.error);
     } else {
@@ -162,25 +254,6 @@ static bool advance_probe(tri_keepalive_probe_t *probe)
         note_probe_result(probe, ETIMEDOUT);
     }
     return true;
-}
-
-static void queue_probe(tri_detector_t *detector, tri_stream_t *stream)
-{
-    tri_keepalive_t *keepalive = tri_stream_keepalive(stream);
-
-    keepalive->stage = TRI_KEEPALIVE_QUEUED;
-    tri_set_of(stream)->next_queued = NULL;
-    if (NULL == detector->first_queued) {
-        detector->first_queued = stream;
-        detector->last_queued = stream;
-    } else if (1 == keepalive->misses) {
-        /* One miss proves little, and the peer's time runs out while it waits. So it goes first. */
-        tri_set_of(stream)->next_queued = detector->first_queued;
-        detector->first_queued = stream;
-    } else {
-        tri_set_of(detector->last_queued)->next_queued = stream;
-        detector->last_queued = stream;
-    }
 }
 
 /* Probes now, or when there is room, unless a probe is under way. */

@@ -8,7 +8,7 @@
 #include "rma.h"
 
 /* In ticks. */
-enum { PAUSE_MAX = 10, PAUSE_MAX_RELAYED = 640, QUIET_AFTER_EPOCH = 10 };
+enum { PAUSE_MAX = 10, PAUSE_MAX_RELAYED = 640, QUIET_AFTER_EPOCH = 10, SOCKETS_LOOK = 20 };
 
 /* Each attempt takes an epoch, and the peer can follow only within half their range. */
 enum { ATTEMPTS_IN_TIMEOUT = 64 };
@@ -143,6 +143,24 @@ void tri_recovery_reset_sockets(tri_recovery_t *recovery)
     if (find_listener(recovery, &listener)) {
         tri_sever_host(&listener, own_tcp_port(recovery));
     }
+}
+
+/* Any number of peers may be computing, and each look costs a call for every descriptor. */
+bool tri_recovery_has_silent_socket(tri_recovery_t *recovery)
+{
+    tri_context_t *context = recovery->set->messages.context;
+    tri_watch_t *watch = &context->watch;
+    const uint64_t now = tri_coarse_now_ns();
+    tri_socket_address_t listener;
+
+    if (!find_listener(recovery, &listener)) {
+        return false;
+    }
+    if (now - watch->sockets_seen_at >= SOCKETS_LOOK * tri_tick_ns(context->module->component)) {
+        watch->sockets_seen_at = now;
+        watch->has_silent_sockets = tri_sever_has_any_silent();
+    }
+    return watch->has_silent_sockets && tri_sever_has_silent(&listener, own_tcp_port(recovery));
 }
 
 void tri_recovery_ask_to_test_sockets(tri_recovery_t *recovery)

@@ -137,6 +137,9 @@ void tri_recovery_retransmit(tri_recovery_t *recovery);
 void tri_recovery_close_sockets(tri_recovery_t *recovery);
 void tri_recovery_reset_sockets(tri_recovery_t *recovery);
 
+/* Whether one of the latter gets no acks from the peer's kernel. */
+bool tri_recovery_has_silent_socket(tri_recovery_t *recovery);
+
 /* The same. The peer's library may refuse us a connection while it holds one that is dead. */
 void tri_recovery_ask_to_test_sockets(tri_recovery_t *recovery);
 

@@ -14,6 +14,7 @@ enum {
     STALL_TO_PROBE = 3,
     REQUEST_INTERVAL_MAX = 16,
     STALL_TO_TEST_SOCKETS = 8,
+    SILENT_SOCKETS_INTERVAL = 40,
     DONE_IS_OVERDUE = 5,
     DONE_IS_LOST = 20,
     ANSWER_IS_FRESH = 6,
@@ -258,6 +259,19 @@ static void wait_for_rail(tri_recovery_t *recovery, const tri_health_view_t *rai
     recovery->quiet_until = tri_coarse_now_ns() + ticks(recovery, TRI_SILENCE_TO_WARN);
 }
 
+/* A firewall that has forgotten a connection, or a dead member of a bond, drops only some flows.
+ * TCP would try for a quarter of an hour. The new connection has other ports. */
+static void replace_silent_sockets(tri_recovery_t *recovery)
+{
+    if (!recovery->is_silent && 0 != recovery->stalled_ticks
+        && 0 == recovery->stalled_ticks % SILENT_SOCKETS_INTERVAL
+        && tri_recovery_has_silent_socket(recovery)) {
+        tri_recovery_reset_sockets(recovery);
+        (void) tri_recovery_begin(recovery->set,
+                                  "its TCP connection got no acks, although probes were answered");
+    }
+}
+
 /* Only a rank in MPI gives up. One that computes loses nothing by waiting longer. */
 static void give_up_if_due(tri_recovery_t *recovery, const tri_health_view_t *rail)
 {
@@ -322,6 +336,7 @@ static void check_paths(tri_recovery_t *recovery, const tri_health_view_t *rail,
         recovery->lost_ns = 0;
     }
     wait_for_rail(recovery, rail);
+    replace_silent_sockets(recovery);
     give_up_if_due(recovery, rail);
 }
 

@@ -101,6 +101,7 @@ typedef struct tri_keepalive {
     bool is_reachable : 1;    /* so silence means death, not a firewall */
     bool is_on_data_path : 1; /* otherwise silence means nothing */
     bool had_ended : 1;       /* before we sent it anything */
+    bool asks_other_rail : 1; /* with the next probe, whether a refusal was true */
 } tri_keepalive_t;
 
 typedef struct tri_recovery tri_recovery_t; /* see recovery.h */

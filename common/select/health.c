@@ -2,7 +2,7 @@
 /*
  * Whether a device still reaches a host. All peers on that host, in all contexts, share the probes
  * and the verdict. A probe is a TCP connect to a control port there, and a refusal is an answer
- * too.
+ * too, unless the rail has refused for a peer that lives.
  *
  * A rail that traffic has left is held down until it has answered for a while. That time doubles
  * with each outage that follows soon on the last.
@@ -58,7 +58,8 @@ struct tri_health {
     uint64_t released_at; /* from the last hold-down */
     bool is_probed;
     bool awaits_answer;
-    bool is_told; /* of the outage that is under way */
+    bool doubts_refusals; /* until a probe connects */
+    bool is_told;         /* of the outage that is under way */
     bool has_news;
     unsigned events; /* a bit for each tri_rail_event_t that it has met */
     news_t news;
@@ -124,15 +125,16 @@ static void restart_attempt(tri_health_t *health, attempt_t *attempt, uint64_t n
     tri_probe_start(&attempt->probe, &health->device->keepalive_address.ip, &health->host);
 }
 
-static bool is_answered(attempt_t *attempt)
+static bool is_answered(const tri_health_t *health, attempt_t *attempt)
 {
     return TRI_PROBE_CONNECTED == tri_probe_advance(&attempt->probe)
-           || ECONNREFUSED == attempt->probe.error;
+           || (ECONNREFUSED == attempt->probe.error && !health->doubts_refusals);
 }
 
 static void note_answer(tri_health_t *health, uint64_t now)
 {
     end_attempts(health);
+    health->doubts_refusals = false;
     health->view.answered_at = now;
     health->view.silent_ns = 0;
     health->view.error = 0;
@@ -182,7 +184,8 @@ static void advance_probes(tri_health_t *health, uint64_t now)
             health->awaits_answer = true;
             restart_attempt(health, &health->attempts[0], now);
         }
-    } else if (is_answered(&health->attempts[0]) || is_answered(&health->attempts[1])) {
+    } else if (is_answered(health, &health->attempts[0])
+               || is_answered(health, &health->attempts[1])) {
         note_answer(health, now);
     } else {
         note_silence(health, now);
@@ -238,6 +241,13 @@ void tri_health_set_broken(tri_health_t *health, bool is_broken)
         health->view.is_held_down = false;
         health->is_told = false;
     }
+    unlock(health);
+}
+
+void tri_health_doubt_refusals(tri_health_t *health)
+{
+    lock(health);
+    health->doubts_refusals = true;
     unlock(health);
 }
 

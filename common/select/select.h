@@ -227,6 +227,9 @@ bool tri_health_expire_probes(tri_component_t *component, uint64_t now_ns);
 
 void tri_health_set_broken(tri_health_t *health, bool is_broken);
 
+/* The rail has refused for a peer that lives. Refusals count as silence until a probe connects. */
+void tri_health_doubt_refusals(tri_health_t *health);
+
 /* Records an event for the user. A rail that has been left is held down. */
 void tri_health_note(tri_health_t *health, tri_rail_event_t event, tri_name_t peer,
                      const char *cause);

@@ -260,6 +260,16 @@ MPI_TEST(completed_sends_outlive_their_link)
     print_counters();
 }
 
+MPI_TEST(first_contact_waits_for_the_path)
+{
+    CHECK_EQUAL(counter_read("connections"), 0);
+    run_command("TEST_CUT");
+    pid_t mend = start_command("TEST_MEND");
+
+    exchange_messages(0);
+    CHECK(has_ended(&mend, 0));
+}
+
 /* With async_mpi_finalize, the sender is closing before its messages can arrive. */
 TEST(finalize_waits_for_the_path)
 {

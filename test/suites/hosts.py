@@ -41,7 +41,7 @@ def unnamed(build, log):
 
 
 def nothing_connects(build, log):
-    transport = on_every_interface(ofi("tcp"), probe_timeout=300)
+    transport = on_every_interface(ofi("tcp"), probe_timeout=300, peer_timeout=600)
     errors = build.job(log, "one_barrier", transport, network="none", expect_success=False).err
     assert "answered on none of the" in errors and "Host:   host-" in errors
 

@@ -21,11 +21,6 @@ class Namespaces:
         return f"ip link set lan{rail} down"
 
     @staticmethod
-    def deaf(rail, share=""):
-        rule = f"iifname lan{rail} {share} drop"
-        return f"echo 'table ip cut{rail} {{ chain in {{ type filter hook input priority 0; {rule}; }}; }}' | nft -f -"
-
-    @staticmethod
     def mute(rail):
         return f"ip neighbour replace 10.{rail + 2}.0.1 dev lan{rail} lladdr 02:00:00:00:00:99 nud permanent"
 
@@ -34,6 +29,21 @@ class Namespaces:
 
     def lossy(self, rail):
         return self.deaf(rail, "numgen random mod 100 == 0")
+
+    @staticmethod
+    def filtered(rail, rule):
+        return f"echo 'table ip cut{rail} {{ chain in {{ type filter hook input priority 0; iifname lan{rail} {rule}; }}; }}' | nft -f -"
+
+    def deaf(self, rail, share=""):
+        return self.filtered(rail, f"{share} drop")
+
+    def refusing(self, rail):
+        return self.filtered(rail, "meta l4proto tcp reject with tcp reset")
+
+    def forgetful(self, rail):
+        """Drops the connections that exist, and admits new ones."""
+        ports = f"""$(ss -Htn state established dst 10.{rail + 2}.0.1 | sed -E 's/.*:([0-9]+) .*:([0-9]+).*/\\1 . \\2/' | paste -sd,)"""
+        return self.filtered(rail, f"""tcp dport . tcp sport {{ '"{ports}"' }} drop""")
 
     @staticmethod
     def reset(rail):
@@ -113,6 +123,26 @@ def one_rail_of_two_fails(build, transport, how, rail, log):
     assert counters(result)["failovers"] >= ranks and counters(result)["retransmissions"] > 0
     assert re.search(rf"Interrupted\n.*{rail}(:1)? to 10\.\S+: failed, and traffic moved", result.err)
     assert re.search(r"Recovery: +[1-9]\d* failovers", result.err)
+
+
+def a_refusing_rail_is_no_death(build, transport, log):
+    """A firewall answers the probes of one rail as the kernel would for a process that has ended."""
+    env = {"TEST_FAULTS": Namespaces().refusing(1)}
+    result = run(build, transport, "checked_traffic_survives", log, env=env)
+    assert counters(result)["failovers"] >= 2 and "lost its connection" not in result.err
+
+
+def connections_go_silent(build, transport, log):
+    """The rail still answers probes."""
+    result = run(build, transport, "checked_traffic_survives", log, rails=1, env={"TEST_FAULTS": Namespaces().forgetful(1)})
+    assert counters(result)["reconnections"] > 0 and "nothing was lost" in result.err and "lost its connection" not in result.err
+
+
+def ranks_first_meet_in_an_outage(build, transport, log):
+    """It outlasts probe_timeout, and no other BTL could take the peer."""
+    network = Namespaces()
+    env = {"TEST_CUT": f"{network.silent(1)}; {network.down(2)}", "TEST_MEND": f"sleep 3; {network.mend(1)}; {network.mend(2)}"}
+    run(build, transport.but(probe_timeout=500), "first_contact_waits_for_the_path", log, env=env)
 
 
 def no_rank_is_marked_failed(build, transport, log):
@@ -307,8 +337,11 @@ def cases(build):
             *common_cases(build, transport, transport),
             ("two_rails/deaf", partial(one_rail_of_two_fails, build, transport, "deaf", 2)),
             ("two_rails/reset", partial(connections_are_reset, build, transport, 2)),
+            ("two_rails/refusing", partial(a_refusing_rail_is_no_death, build, transport)),
+            ("two_rails/first_contact", partial(ranks_first_meet_in_an_outage, build, transport)),
             ("standby", partial(a_slower_rail_stands_by, build, transport)),
             ("one_rail/reset", partial(connections_are_reset, build, transport, 1)),
+            ("one_rail/silent_connections", partial(connections_go_silent, build, transport)),
             ("one_rail/the_sender_has_left", partial(the_sender_has_left, build, transport, 1)),
             ("eviction_and_resets", partial(resets_meet_evictions, build, transport)),
             ("eviction_and_failover", partial(finalize_on_an_evicted_carrier, build, transport)),
