@@ -10,7 +10,8 @@
  * connection, drain the event queue or add buffers.
  *
  * Both threads therefore call the driver on the same queues, and rely on the driver's locks. If the
- * user has turned those off, driver_lock replaces them. Take it before a setup lock.
+ * user has turned those off, driver_lock replaces them. Take it before a setup lock. In a thread
+ * domain the driver has none either; see extended.h.
  */
 #ifndef TRI_BTL_OPENIB_H
 #define TRI_BTL_OPENIB_H
@@ -20,6 +21,7 @@
 #include "opal/mca/common/trident/util/ip.h"
 #include "opal/mca/common/trident/util/map.h"
 #include "opal/mca/common/trident/util/poll_set.h"
+#include "opal/mca/common/trident/util/threads.h"
 #include "params.h"
 
 #include <errno.h>
@@ -33,7 +35,6 @@ typedef struct tri_ib_context tri_ib_context_t;
 typedef struct tri_ib_qp tri_ib_qp_t;
 
 enum {
-    TRI_IB_RTR_POSTS = 2, /* send queue and CQ entries for RTR, not counted as sends */
     TRI_IB_RNR_FOREVER = 7,
     TRI_IB_RNR_TIMER = 12,      /* 0.64 ms */
     TRI_IB_POST_ATTEMPTS = 100, /* the event thread cannot retry later, so it loops */
@@ -52,6 +53,16 @@ typedef struct tri_ib_devices {
     pthread_mutex_t driver_lock; /* recursive */
 } tri_ib_devices_t;
 
+/* A port's own end of a path that is made without rdmacm. It can change while a job runs. */
+typedef struct tri_ib_source {
+    uint16_t lid;
+    uint8_t gid_index;
+    uint8_t traffic_class;
+    union ibv_gid gid;
+    uint16_t pkeys[TRI_IB_PARTITIONS_MAX]; /* as in tri_ib_address_t */
+    uint16_t pkey_indexes[TRI_IB_PARTITIONS_MAX];
+} tri_ib_source_t;
+
 /* A port as one module uses it. */
 typedef struct tri_ib_port {
     tri_ib_devices_t *devices;
@@ -63,10 +74,22 @@ typedef struct tri_ib_port {
     tri_ip_t ip; /* version 0 if it has none */
     bool by_rdmacm;
     bool by_oob;
-    uint8_t gid_index; /* only the OOB connection manager uses these three */
-    uint16_t pkey_index;
-    union ibv_gid gid;
+    tri_ib_source_t source; /* at the start, if by_oob is set or the port is on InfiniBand */
+    uint8_t fabric;         /* tells apart this host's fabrics that have the default prefix */
+    bool shares_prefix;     /* there are several, and this is one */
 } tri_ib_port_t;
+
+/* Remote ports of which a module has asked whether they are on its fabric. */
+typedef struct tri_ib_known_ports {
+    pthread_mutex_t lock;
+    tri_map_t by_guid;
+} tri_ib_known_ports_t;
+
+/* A completion queue. */
+typedef struct tri_ib_cq {
+    struct ibv_cq *handle;
+    struct ibv_cq_ex *extended; /* the same queue, or NULL */
+} tri_ib_cq_t;
 
 /* A registered buffer for one packet. */
 typedef struct tri_ib_buffer {
@@ -87,29 +110,26 @@ typedef struct tri_ib_block {
 } tri_ib_block_t;
 
 /* A completion queue and the shared receive queue (SRQ) that feeds it, if any. A lane gets another
- * group when the device cannot resize the newest one. */
+ * group when those that it has are full. */
 typedef struct tri_ib_cq_group {
     struct tri_ib_cq_group *next;
     tri_lane_t lane;
-    unsigned ordinal; /* in its lane, from 1 */
-    struct ibv_cq *cq;
+    tri_ib_group_size_t size;
+    tri_ib_cq_t cq;
     struct ibv_srq *srq;
 
     /* Under the setup lock. */
-    size_t cq_size;
-    size_t srq_size;
-    size_t receives; /* posted receives that can complete on this CQ */
     size_t qps;
-    size_t vacancies;   /* of `qps`, those that are gone and whose room the next ones take */
-    uint32_t dedicated; /* receives for each of them */
-    _Atomic size_t shared_depth; /* SRQ receives that are not dedicated to a peer */
-    _Atomic size_t send_limit;
+    size_t reserves;            /* QPs for whose dedicated credits the SRQ has receives so far */
+    atomic_size_t shared_depth; /* SRQ receives that are not dedicated to a peer */
+
+    atomic_size_t unlent; /* the part of shared_depth that no peer has on loan */
 
     /* Under the context. */
-    bool is_armed;          /* the next completion wakes the progress thread */
-    size_t sends;           /* outstanding */
-    size_t shared_issued;   /* the part of shared_depth that peers hold as credits */
-    size_t advance_credits; /* peers that get a shared credit in advance */
+    bool is_armed;               /* the next completion wakes the progress thread */
+    size_t sends;                /* outstanding */
+    tri_linked_list_t borrowers; /* QPs with a loan, the longest idle first */
+    uint64_t packets;            /* for which credits have been renewed */
     tri_ib_buffer_t *unposted;
     size_t unposted_count;
 } tri_ib_cq_group_t;
@@ -117,11 +137,38 @@ typedef struct tri_ib_cq_group {
 /* The control block of a QP: registered memory that the peer writes and reads with RDMA. */
 typedef struct tri_ib_ctrl {
     tri_ib_ctrl_updates_t incoming; /* must be first: the handshake gives its address */
-    tri_ib_credit_update_t outgoing;
-    tri_ib_credit_request_t request;
+    tri_ib_credit_totals_t outgoing;
+    tri_ib_credit_update_t peer_sent;    /* read from the peer at a recall */
     tri_ib_credit_update_t rtr_readback; /* our RTR message, read back from the peer */
-    uint64_t sink;                       /* target of the read that follows a write on iWARP */
+    uint64_t sink;                       /* target of the read that follows puts */
 } tri_ib_ctrl_t;
+
+/* The credits that the peer gives us. All are running totals, modulo 2^32. */
+typedef struct tri_ib_send_credits {
+    uint32_t sent;
+    uint32_t limit;
+    uint32_t recalled;
+    uint32_t last_update; /* the limit that was last in the control block */
+} tri_ib_send_credits_t;
+
+/* The credits that we give the peer; see credits.c. */
+typedef struct tri_ib_receive_credits {
+    /* Running totals, modulo 2^32. */
+    uint32_t consumed; /* packets that have arrived */
+    uint32_t limit;
+    uint32_t advertised; /* the limit that we last sent to the peer */
+    uint32_t recalled;
+    uint32_t renewed_at; /* values of `consumed` */
+    uint32_t renew_at;
+
+    uint32_t dedicated;
+    uint32_t loan;
+    uint32_t recall_slots; /* send queue slots that the recall under way will free, or 0 */
+    bool has_run_out;
+    bool is_borrower;
+    uint64_t active_at; /* by the group's count of packets */
+    tri_list_node_t in_borrowers;
+} tri_ib_receive_credits_t;
 
 /* A local ring that one peer writes into; see eager_rdma.h. */
 typedef struct tri_ib_ring {
@@ -177,31 +224,20 @@ enum { TRI_IB_QP_ALIGN = 64 };
 struct tri_ib_qp {
     /* Under the context, once handed over. */
     _Alignas(TRI_IB_QP_ALIGN) struct ibv_qp *handle;
+    struct ibv_qp_ex *extended; /* the same, or NULL */
     tri_ib_cq_group_t *group;
     tri_link_t *link;
     bool rtr_is_done;         /* the ready-to-receive exchange is over; see qp_send_rtr */
     bool awaits_rtr_readback; /* see tri_ib_siw_start_rtr_check */
     bool is_dead;
-    bool needs_credits;  /* we need a credit for each send */
-    bool issues_credits; /* the peer needs a credit for each send */
     bool is_pending;
     uint32_t queued;             /* send queue slots in use */
     uint32_t unsignalled;        /* slots used since the last signalled request */
+    uint32_t unflushed_writes;   /* of puts, that no read has followed yet */
     tri_linked_list_t buffers;   /* send buffers held */
     tri_linked_list_t transfers; /* under way; see tri_ib_transfer_node */
-    /* Running totals of our sends, modulo 2^32. */
-    uint32_t sent;
-    uint32_t allowed; /* the credit limit that the peer has given us */
-    uint32_t asked;   /* the limit that we last asked for */
-    uint32_t last_update;
-    /* Running totals of the peer's sends, modulo 2^32. */
-    uint32_t consumed;       /* those that have arrived */
-    uint32_t credit_limit;   /* the limit that we give the peer */
-    uint32_t advertised;     /* the limit that we last sent to the peer */
-    uint32_t wanted;         /* the limit that the peer last asked for */
-    uint32_t dedicated;      /* receives that are kept for this peer alone */
-    uint32_t shared_credits; /* further credits, from the SRQ */
-    bool has_advance_credit; /* the peer gets one shared credit without asking */
+    tri_ib_send_credits_t tx;
+    tri_ib_receive_credits_t rx;
     tri_ib_buffer_t *unposted;
     tri_ib_ring_t *ring;
     tri_ib_remote_ring_t remote_ring;
@@ -236,6 +272,8 @@ struct tri_ib_qp {
     struct rdma_cm_id *abandoned; /* lost a connection race; kept until its next event */
     uint64_t peer_token;
     uint32_t peer_qp_number;
+    uint16_t pkey;                      /* of a direct connection */
+    uint32_t first_credits;             /* that the handshake gives the peer */
     tri_socket_address_t peer_listener; /* of rdmacm */
     bool awaits_ping;
     bool has_fallback; /* a later attempt would connect directly */
@@ -267,16 +305,25 @@ typedef struct tri_ib_lane {
     size_t send_buffers;
 } tri_ib_lane_t;
 
+/* The thread domain of a context's queue pairs; see extended.h. */
+typedef struct tri_ib_domain {
+    tri_bias_t bias;
+    opal_mutex_t mutex;
+    struct ibv_td *td; /* NULL without one */
+    struct ibv_pd *pd; /* for new QPs; NULL until the first */
+} tri_ib_domain_t;
+
 struct tri_ib_context {
     tri_worker_t core;
     const tri_ib_module_t *module;
     struct ibv_comp_channel *completions; /* NULL without the progress thread */
+    tri_ib_domain_t domain;
 
     /* Under the context. */
     _Atomic(tri_ib_cq_group_t *) cq_groups; /* the event thread adds at the head */
     tri_map_t qps_by_number;
     tri_ib_qp_t *last_source;
-    tri_ib_qp_t *pending; /* QPs with receives to post or credits to issue */
+    tri_ib_qp_t *pending; /* QPs with credits to renew or puts to flush */
     tri_poll_set_t rings;
     bool lacks_ring_memory;
     uint32_t polls; /* while it has rings */
@@ -290,6 +337,9 @@ struct tri_ib_context {
     pthread_mutex_t setup_lock;
     tri_ib_qp_t *event_queue;
     const char *device_failure;
+    tri_ib_source_t source;
+    uint64_t source_read_at; /* 0 if it may have changed */
+    uint16_t lid;            /* as of the last port event */
     tri_ib_block_t *blocks;
     tri_ib_qp_t *spare_qps; /* each keeps its control block for the next QP */
     tri_ib_ctrl_t *free_ctrl;
@@ -299,6 +349,7 @@ struct tri_ib_context {
     uint64_t uncounted_drops;
     size_t connects;         /* through rdmacm, that have their turn */
     size_t waiting_connects; /* for one */
+    bool pings_get_through;
     bool timer_is_armed;
     bool is_stopping;
     struct rdma_event_channel *channel;
@@ -318,14 +369,17 @@ struct tri_ib_module {
     tri_ib_port_t port;
     tri_ib_limits_t limits;
     tri_ib_class_t classes[TRI_IB_LANES];
+    tri_ib_known_ports_t *known_ports;
     struct ibv_pd *pd;
     struct ibv_cq *placeholder;   /* see tri_ib_siw_occupy_bad_offset */
     pthread_mutex_t *driver_lock; /* NULL if the driver has locks of its own */
     uint32_t max_inline;
+    bool is_extended;
+    size_t qp_bytes; /* that the card pins for a QP, and for an entry of a CQ, under a limit */
+    size_t entry_bytes;
     uint32_t ring_slots;
     size_t max_rings; /* in each context */
     uint8_t max_reads;
-    bool can_resize_cq;
     bool is_software;
     bool has_progress_thread;
     uint64_t token;
@@ -337,7 +391,7 @@ typedef enum tri_ib_wr_kind {
     TRI_IB_RECEIVE, /* a buffer */
     TRI_IB_SEND,    /* a buffer */
     TRI_IB_RDMA,    /* a request of the core's */
-    TRI_IB_INLINE,  /* a QP, and the slots that it frees times TRI_IB_WR_KINDS */
+    TRI_IB_INLINE,  /* a QP, and TRI_IB_WR_KINDS times the slots that it frees or TRI_IB_RECALL */
     TRI_IB_WR_KINDS,
 } tri_ib_wr_kind_t;
 
@@ -347,9 +401,24 @@ void tri_ib_devices_release(tri_ib_devices_t *devices);
 
 /* module.c */
 tri_status_t tri_ib_module_open(tri_component_t *component, const tri_ib_params_t *params,
-                                const tri_ib_class_t *classes, const tri_ib_port_t *port,
-                                size_t port_count);
+                                const tri_ib_port_t *port, size_t port_count);
 void tri_ib_port_name(const tri_ib_port_t *port, char *name, size_t size);
+
+/* fabric.c: the first sets each port's fabric and shares_prefix. */
+void tri_ib_fabrics_number(tri_ib_port_t *ports, size_t count);
+tri_reach_t tri_ib_reach(const tri_device_t *core, const void *address, size_t length);
+tri_ib_known_ports_t *tri_ib_known_ports_create(void);
+void tri_ib_known_ports_destroy(tri_ib_known_ports_t *known);
+
+/* budget.c */
+/* Says why, if the locked-memory limit is too low for the port. */
+bool tri_ib_budget_admits(const tri_ib_module_t *module);
+/* Fits the queues, the connections and the registration cache into the port's share of it. */
+void tri_ib_budget_plan(tri_ib_module_t *module, size_t port_count);
+void tri_ib_queue_sizes(const tri_device_t *core, size_t peers, tri_queue_sizes_t *queue_sizes);
+
+/* probe.c: sets max_inline, is_extended, qp_bytes and entry_bytes. */
+tri_status_t tri_ib_probe(tri_ib_module_t *module, tri_ib_error_t *error);
 
 /* memory.c: the first five need the setup lock. One that fails returns NULL and sets errno. */
 tri_ib_buffer_t *tri_ib_buffers_add(tri_ib_context_t *context, size_t size, size_t count);
@@ -368,6 +437,8 @@ void tri_ib_deregister(tri_device_t *core, tri_mr_t *mr);
 /* cq.c: the first two need the setup lock. The post functions return 0 or an errno. */
 tri_status_t tri_ib_cq_group_add_qp(tri_ib_qp_t *qp, tri_ib_error_t *error);
 void tri_ib_cq_group_remove_qp(tri_ib_qp_t *qp);
+/* Posts the SRQ's used receives again, and returns whether all are posted. It needs the context. */
+bool tri_ib_srq_refill(tri_ib_context_t *context, tri_ib_cq_group_t *group);
 int tri_ib_post_receives(struct ibv_srq *srq, struct ibv_qp *handle, tri_ib_buffer_t **buffers,
                          size_t size);
 int tri_ib_post_first_receives(struct ibv_srq *srq, struct ibv_qp *handle,
@@ -376,7 +447,7 @@ void tri_ib_cq_groups_destroy(tri_ib_context_t *context);
 
 /* qp.c: the steps that both connection managers share. All but connect need the setup lock. */
 void tri_ib_connect(tri_link_t *link, const tri_remote_t *remote);
-struct ibv_qp_init_attr tri_ib_qp_attributes(const tri_ib_qp_t *qp);
+struct ibv_qp_init_attr_ex tri_ib_qp_attributes(const tri_ib_qp_t *qp);
 tri_ib_cm_msg_t tri_ib_cm_msg_make(const tri_ib_qp_t *qp, tri_ib_cm_kind_t kind);
 bool tri_ib_cm_msg_is_for_us(tri_ib_context_t *context, const tri_ib_cm_msg_t *msg);
 tri_ib_qp_t *tri_ib_qp_find(tri_ib_context_t *context, const tri_ib_cm_msg_t *msg);
@@ -416,7 +487,7 @@ void tri_ib_rdmacm_end_turn(tri_ib_qp_t *qp);
 void tri_ib_rdmacm_start_waiting(tri_ib_context_t *context);
 void tri_ib_rdmacm_serve(tri_ib_context_t *context);
 tri_status_t tri_ib_oob_listen(tri_ib_context_t *context, tri_oob_address_t *address);
-void tri_ib_oob_connect(tri_ib_qp_t *qp, const tri_oob_address_t *address);
+void tri_ib_oob_connect(tri_ib_qp_t *qp, const tri_ib_address_t *address);
 
 /* events.c */
 tri_status_t tri_ib_events_start(tri_ib_context_t *context);
@@ -434,16 +505,13 @@ void tri_ib_abandon(tri_link_t *link);
 /* send.c */
 tri_status_t tri_ib_inject(tri_link_t *link, const void *packet, size_t length);
 tri_status_t tri_ib_send(tri_link_t *link, tri_request_t *op);
+
+/* rma.c */
 tri_status_t tri_ib_put(tri_link_t *link, tri_transfer_t *first, size_t *count);
 tri_status_t tri_ib_get(tri_link_t *link, tri_transfer_t *get);
 tri_status_t tri_ib_atomic(tri_link_t *link, tri_transfer_t *transfer, tri_atomic_step_t *step);
-
-/* credits.c */
-bool tri_ib_find_credit(tri_ib_qp_t *qp);
-uint32_t tri_ib_credits_wanted(const tri_ib_qp_t *qp);
-void tri_ib_credits_progress(tri_ib_context_t *context);
-bool tri_ib_credits_read_update(tri_ib_qp_t *qp);
-int tri_ib_credits_write_update(tri_ib_qp_t *qp, uint64_t id, unsigned flags);
+/* Posts the read that the latest puts still lack. Returns false if it must be tried again. */
+bool tri_ib_flush_puts(tri_ib_qp_t *qp);
 
 /* quirks.c */
 bool tri_ib_is_siw(const tri_ib_port_t *port);
@@ -456,6 +524,7 @@ uint32_t tri_ib_siw_split_offset(uint64_t source, size_t length);
 TRI_COLD void tri_ib_siw_check_blocked_connect(tri_ib_context_t *context);
 const char *tri_ib_siw_event_thread(const tri_ib_module_t *module);
 bool tri_ib_siw_forgets_requests(const tri_ib_qp_t *qp);
+bool tri_ib_cxgb4_defers_shared_receives(const tri_ib_port_t *port);
 void tri_ib_mlx5_init_driver_lock(tri_ib_devices_t *devices);
 
 /* poll.c */
@@ -463,6 +532,8 @@ int tri_ib_poll(tri_worker_t *core);
 int tri_ib_arm(tri_worker_t *core);
 /* Fails the requests that a QP in the error state will never complete. The CQ must be empty. */
 void tri_ib_qp_fail_leftovers(tri_ib_qp_t *qp);
+/* The same for only those puts that no signalled request follows. */
+void tri_ib_qp_fail_unflushed_puts(tri_ib_qp_t *qp);
 
 TRI_INLINE tri_ib_module_t *tri_ib_module_of(tri_device_t *module)
 {
@@ -522,7 +593,8 @@ static inline tri_ib_fault_t tri_ib_fault_of(int error)
     return tri_error_is_of_path(error) ? TRI_IB_FAULT_OF_PATH : TRI_IB_FAULT_LASTING;
 }
 
-/* The first word of a transfer's scratch holds the send slots that its completion frees. */
+/* The first word of a transfer's scratch holds the send slots that its completion frees. That is 0
+ * for a put which a later transfer completes. */
 TRI_INLINE tri_list_node_t *tri_ib_transfer_node(tri_request_t *request)
 {
     return (tri_list_node_t *) &request->scratch[1];

@@ -6,61 +6,68 @@
  */
 #include <errno.h>
 
-#include "btl_openib.h"
+#include "path.h"
 
-enum { HOP_LIMIT = 64, PSN_MASK = 0xffffff };
+/* Another library that shares the device may take the event which says that the port has changed.
+ */
+#define SOURCE_LIFE_NS (1000 * TRI_NS_PER_MS)
+
+enum { PSN_MASK = 0xffffff };
+
+/* A port that is down may have no GID. It then keeps what it had. */
+static const tri_ib_source_t *oob_refresh_source(tri_ib_context_t *context)
+{
+    const tri_ib_module_t *module = context->module;
+    const uint64_t now = tri_now_ns();
+
+    if ((0 == context->source_read_at || now - context->source_read_at > SOURCE_LIFE_NS)
+        && TRI_IB_SOURCE_OK
+               == tri_ib_source_read(&module->port, module->params.gid_index, module->params.pkey,
+                                     &context->source)) {
+        context->source.traffic_class = tri_ib_traffic_class(module);
+        context->source_read_at = now;
+    }
+    return &context->source;
+}
 
 static tri_ib_oob_msg_t oob_make_msg(const tri_ib_qp_t *qp, tri_ib_cm_kind_t kind)
 {
     const tri_ib_context_t *context = qp->context;
-    tri_ib_oob_msg_t msg = {tri_ib_cm_msg_make(qp, kind), qp->handle->qp_num,
-                            context->module->port.attributes.lid, tri_ib_mtu(context->module)};
+    tri_ib_oob_msg_t msg = {tri_ib_cm_msg_make(qp, kind), qp->handle->qp_num, context->source.lid,
+                            tri_ib_mtu(context->module)};
 
-    memcpy(msg.gid, context->module->port.gid.raw, sizeof(msg.gid));
+    memcpy(msg.gid, context->source.gid.raw, sizeof(msg.gid));
     return msg;
 }
 
-static tri_status_t oob_create_qp(tri_ib_qp_t *qp)
+/* The peer is a member of the partitions that have these keys. */
+static tri_status_t oob_create_qp(tri_ib_qp_t *qp, const uint16_t *pkeys, size_t count)
 {
-    const tri_ib_port_t *port = &qp->module->port;
-    const unsigned atomics = tri_device_has_atomics(&qp->module->core) ? IBV_ACCESS_REMOTE_ATOMIC
-                                                                       : 0;
-    struct ibv_qp_init_attr attributes = tri_ib_qp_attributes(qp);
-    struct ibv_qp_attr initial = {.qp_state = IBV_QPS_INIT,
-                                  .pkey_index = port->pkey_index,
-                                  .port_num = port->number,
-                                  .qp_access_flags = IBV_ACCESS_REMOTE_READ
-                                                     | IBV_ACCESS_REMOTE_WRITE | atomics};
+    const tri_ib_source_t *source = oob_refresh_source(qp->context);
+    const int partition = tri_ib_partition_choose(source, pkeys, count);
+    struct ibv_qp_init_attr_ex attributes = tri_ib_qp_attributes(qp);
 
     qp->is_oob = true;
-    qp->handle = ibv_create_qp(qp->module->pd, &attributes);
+    if (partition < 0) {
+        tri_ib_qp_down_for_good(
+            qp,
+            "the two ports share no partition in which one is a full member: the first key is "
+            "0x%04x here and 0x%04x there" TRI_REMEDY
+            "have the subnet manager make them full members of one, and give all ranks the same "
+            "btl_*_pkey or none",
+            source->pkeys[0], pkeys[0]);
+        return TRI_FAILED;
+    }
+    qp->pkey = source->pkeys[partition];
+    qp->handle = ibv_create_qp_ex(qp->module->port.verbs, &attributes);
     if (NULL != qp->handle) {
-        errno = ibv_modify_qp(qp->handle, &initial,
-                              IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+        errno = tri_ib_path_init(qp->module, qp->handle, source->pkey_indexes[partition]);
     }
     if (NULL == qp->handle || 0 != errno) {
         tri_ib_qp_failed(qp, "making a queue pair");
         return TRI_FAILED;
     }
     return TRI_OK;
-}
-
-static struct ibv_ah_attr oob_path_to(const tri_ib_context_t *context, const tri_ib_oob_msg_t *peer)
-{
-    const tri_ib_port_t *port = &context->module->port;
-    struct ibv_ah_attr path = {
-        .grh = {.sgid_index = port->gid_index,
-                .hop_limit = HOP_LIMIT,
-                .traffic_class = (uint8_t) context->module->params.traffic_class},
-        .dlid = peer->lid,
-        .sl = (uint8_t) context->module->params.ib_service_level,
-        .is_global = IBV_LINK_LAYER_ETHERNET == port->attributes.link_layer
-                     || (port->attributes.flags & IBV_QPF_GRH_REQUIRED)
-                     || context->module->params.gid_index >= 0,
-        .port_num = port->number};
-
-    memcpy(path.grh.dgid.raw, peer->gid, sizeof(peer->gid));
-    return path;
 }
 
 /* A QP's number may be used again. Packets of an earlier run or epoch must then be dropped. */
@@ -71,30 +78,18 @@ static uint32_t first_psn(uint64_t token, tri_epoch_t epoch)
 
 static tri_status_t oob_connect_qp(tri_ib_qp_t *qp, const tri_ib_oob_msg_t *peer)
 {
-    const tri_ib_context_t *context = qp->context;
-    struct ibv_qp_attr attributes = {
-        .qp_state = IBV_QPS_RTR,
-        .path_mtu = (enum ibv_mtu) tri_min(tri_ib_mtu(context->module), peer->mtu),
-        .rq_psn = first_psn(peer->msg.source_token, qp->epoch),
-        .sq_psn = first_psn(context->module->token, qp->epoch),
-        .dest_qp_num = peer->qp_number,
-        .ah_attr = oob_path_to(context, peer),
-        .max_rd_atomic = (uint8_t) tri_min(context->module->max_reads, peer->msg.reads),
-        .max_dest_rd_atomic = context->module->max_reads,
-        .min_rnr_timer = TRI_IB_RNR_TIMER,
-        .timeout = (uint8_t) context->module->params.ib_timeout,
-        .retry_cnt = (uint8_t) context->module->params.ib_retry_count,
-        .rnr_retry = TRI_IB_RNR_FOREVER};
+    const tri_ib_module_t *module = qp->module;
+    tri_ib_destination_t destination = {.lid = peer->lid,
+                                        .qp_number = peer->qp_number,
+                                        .mtu = peer->mtu,
+                                        .reads = peer->msg.reads,
+                                        .receive_psn = first_psn(peer->msg.source_token, qp->epoch),
+                                        .send_psn = first_psn(module->token, qp->epoch),
+                                        .timeout = (uint8_t) module->params.ib_timeout,
+                                        .retries = (uint8_t) module->params.ib_retry_count};
 
-    errno = ibv_modify_qp(qp->handle, &attributes,
-                          IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN
-                              | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
-    attributes.qp_state = IBV_QPS_RTS;
-    if (0 == errno) {
-        errno = ibv_modify_qp(qp->handle, &attributes,
-                              IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT
-                                  | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
-    }
+    memcpy(destination.gid.raw, peer->gid, sizeof(peer->gid));
+    errno = tri_ib_path_connect(module, qp->handle, &qp->context->source, &destination);
     if (0 != errno) {
         tri_ib_qp_failed(qp, "connecting the queue pair");
         return TRI_FAILED;
@@ -103,14 +98,14 @@ static tri_status_t oob_connect_qp(tri_ib_qp_t *qp, const tri_ib_oob_msg_t *peer
     return tri_ib_qp_up(qp, &peer->msg);
 }
 
-void tri_ib_oob_connect(tri_ib_qp_t *qp, const tri_oob_address_t *address)
+void tri_ib_oob_connect(tri_ib_qp_t *qp, const tri_ib_address_t *address)
 {
-    if (TRI_OK != oob_create_qp(qp)) {
+    if (TRI_OK != oob_create_qp(qp, address->pkeys, tri_count_of(address->pkeys))) {
         return;
     }
     const tri_ib_oob_msg_t request = oob_make_msg(qp, TRI_IB_CM_REQUEST);
     if (TRI_OK
-        != tri_oob_call(&qp->context->oob, qp->by_name.key, address, qp->peer_token, &request,
+        != tri_oob_call(&qp->context->oob, qp->by_name.key, &address->oob, qp->peer_token, &request,
                         sizeof(request), qp->timeout_ms)) {
         tri_ib_qp_down(qp, "out of memory");
     }
@@ -131,7 +126,7 @@ static tri_ib_oob_msg_t oob_handle_request(tri_ib_context_t *context,
     if (NULL == qp) {
         return refusal;
     }
-    if (TRI_OK != oob_create_qp(qp)) {
+    if (TRI_OK != oob_create_qp(qp, &request->msg.pkey, 1)) {
         goto refuse;
     }
     if (TRI_OK != oob_connect_qp(qp, request)) {

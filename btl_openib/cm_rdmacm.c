@@ -212,6 +212,8 @@ void tri_ib_rdmacm_connect(tri_ib_qp_t *qp, const tri_ib_address_t *address)
 
 void tri_ib_rdmacm_end_ping(tri_ib_context_t *context, tri_name_t peer, bool was_answered)
 {
+    /* A later ping that gets no answer has met an outage, and not a firewall. */
+    context->pings_get_through |= was_answered;
     for (size_t lane = 0; lane < TRI_IB_LANES; lane++) {
         tri_ib_qp_t *qp = tri_ib_qp_named(tri_map_find(&context->lanes[lane].qps, peer));
 
@@ -219,7 +221,7 @@ void tri_ib_rdmacm_end_ping(tri_ib_context_t *context, tri_name_t peer, bool was
         if (NULL == qp || !qp->awaits_ping || TRI_IB_QP_CONNECTING != qp->state) {
             continue;
         }
-        if (was_answered && qp->has_fallback) {
+        if (context->pings_get_through && qp->has_fallback) {
             qp->timeout_ms = tri_min(qp->timeout_ms, FALLBACK_AFTER_MS);
         }
         qp->awaits_ping = false;
@@ -231,15 +233,15 @@ void tri_ib_rdmacm_end_ping(tri_ib_context_t *context, tri_name_t peer, bool was
  * with an MTU limit we create the QP ourselves, and rdmacm_activate_qp makes the transitions. */
 static tri_status_t rdmacm_create_qp(tri_ib_qp_t *qp)
 {
-    struct ibv_qp_init_attr attributes = tri_ib_qp_attributes(qp);
+    struct ibv_qp_init_attr_ex attributes = tri_ib_qp_attributes(qp);
 
     if (qp->id->verbs != qp->module->port.verbs) {
         tri_ib_qp_down(qp, "the route to the peer leaves by another device");
         return TRI_FAILED;
     }
     if (0 != qp->mtu_limit) {
-        qp->handle = ibv_create_qp(qp->module->pd, &attributes);
-    } else if (0 == rdma_create_qp(qp->id, qp->module->pd, &attributes)) {
+        qp->handle = ibv_create_qp_ex(qp->id->verbs, &attributes);
+    } else if (0 == rdma_create_qp_ex(qp->id, &attributes)) {
         qp->handle = qp->id->qp;
     }
     if (NULL == qp->handle) {

@@ -2,7 +2,7 @@
 /* Writes into peers' eager RDMA rings, and offers and polls our own. */
 #include "eager_rdma.h"
 
-#include "qp.h"
+#include "credits.h"
 
 /* ---- The sender ---- */
 
@@ -41,23 +41,20 @@ tri_status_t tri_ib_ring_write(tri_ib_qp_t *qp, const void *packet, size_t lengt
 {
     tri_ib_remote_ring_t *ring = &qp->remote_ring;
     tri_ib_frag_header_t header = {.length = (uint32_t) length,
-                                   .sends = qp->sent,
+                                   .sends = qp->tx.sent,
                                    .freed = NULL != qp->ring ? qp->ring->freed : 0,
-                                   .credit_limit = qp->credit_limit};
-    struct ibv_sge pieces[] = {{(uintptr_t) &header, sizeof(header), 0},
-                               {(uintptr_t) packet, header.length, 0}};
-    struct ibv_send_wr write = {
-        .sg_list = pieces,
-        .num_sge = tri_count_of(pieces),
-        .opcode = IBV_WR_RDMA_WRITE,
-        .wr.rdma = {ring->address + (uint64_t) ring->next * TRI_IB_RING_SLOT, ring->key}};
+                                   .credit_limit = qp->rx.limit};
+    tri_ib_inline_t write = {.opcode = IBV_WR_RDMA_WRITE,
+                             .pieces = {{&header, sizeof(header)}, {(void *) packet, length}},
+                             .remote = ring->address + (uint64_t) ring->next * TRI_IB_RING_SLOT,
+                             .key = ring->key};
 
     header.checksum = tri_ib_frag_checksum(&header, packet);
     const tri_status_t status = tri_ib_post_inline(qp, &write);
     if (tri_likely(TRI_OK == status)) {
         ring->written++;
         ring->next = ring->next + 1 < ring->slots ? ring->next + 1 : 0;
-        qp->advertised = header.credit_limit;
+        qp->rx.advertised = header.credit_limit;
         if (NULL != qp->ring) {
             qp->ring->advertised = header.freed;
         }
@@ -81,10 +78,13 @@ size_t tri_ib_rings_memory(const tri_ib_module_t *module, size_t peers)
  * The caller repeats a refused write at a later packet. */
 static tri_status_t ctrl_write(tri_ib_qp_t *qp, size_t offset, const void *data, uint32_t length)
 {
+    const bool signalled = tri_ib_must_signal(qp);
     struct ibv_sge piece = {(uintptr_t) data, length, 0};
-    struct ibv_send_wr write = {.sg_list = &piece,
+    struct ibv_send_wr write = {.wr_id = tri_ib_inline_id(qp, signalled),
+                                .sg_list = &piece,
                                 .num_sge = 1,
                                 .opcode = IBV_WR_RDMA_WRITE,
+                                .send_flags = IBV_SEND_INLINE | (signalled ? IBV_SEND_SIGNALED : 0),
                                 .wr.rdma = {qp->peer_ctrl + offset, qp->peer_ctrl_key}};
     struct ibv_send_wr *refused;
 
@@ -92,8 +92,6 @@ static tri_status_t ctrl_write(tri_ib_qp_t *qp, size_t offset, const void *data,
         || TRI_OK != tri_ib_can_post(qp, 1, TRI_IB_CONTROL_SLOTS)) {
         return TRI_FAILED;
     }
-    tri_ib_make_inline(qp, &write);
-
     const int error = tri_ib_post_send(qp, &write, &refused);
     if (0 == error) {
         tri_ib_count_posted(qp, 1, tri_ib_retires_of(write.wr_id));
@@ -185,7 +183,7 @@ int tri_ib_ring_read(tri_ib_ring_t *ring)
             break;
         }
         /* Sends that the peer posted before this fragment must be delivered first. */
-        if (tri_offset_after(header.sends, qp->consumed)) {
+        if (tri_offset_after(header.sends, qp->rx.consumed)) {
             break;
         }
 

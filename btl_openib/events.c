@@ -3,8 +3,7 @@
  * results go into the context's event queue, which the polling thread drains. */
 #include <fcntl.h>
 
-#include "opal/mca/common/trident/util/threads.h"
-#include "qp.h"
+#include "credits.h"
 
 /* ---- The event thread ---- */
 
@@ -66,7 +65,7 @@ static void qp_fail_if_named(tri_map_node_t *node, void *argument)
 static bool is_our_queue(tri_ib_context_t *context, const struct ibv_async_event *event)
 {
     for (const tri_ib_cq_group_t *group = context->cq_groups; NULL != group; group = group->next) {
-        if (IBV_EVENT_CQ_ERR == event->event_type ? group->cq == event->element.cq
+        if (IBV_EVENT_CQ_ERR == event->event_type ? group->cq.handle == event->element.cq
                                                   : group->srq == event->element.srq) {
             return true;
         }
@@ -74,8 +73,38 @@ static bool is_our_queue(tri_ib_context_t *context, const struct ibv_async_event
     return false;
 }
 
-/* Port events are ignored. If a port goes down, its QPs retry until it is back, they fail, or the
- * core gives them up. */
+static void qp_fail_for_new_lid(tri_map_node_t *node, TRI_UNUSED void *argument)
+{
+    tri_ib_qp_t *qp = tri_ib_qp_named(node);
+
+    if (qp->is_connected) {
+        tri_ib_qp_down(qp, "the subnet manager has changed the port's LID");
+    }
+}
+
+/* The peers' QPs go on sending to the old LID, so all must be made again. */
+static void context_check_lid(tri_ib_context_t *context)
+{
+    const tri_ib_port_t *port = &context->module->port;
+    struct ibv_port_attr attributes;
+
+    if (0 == ibv_query_port(port->verbs, port->number, &attributes)
+        && attributes.lid != context->lid) {
+        context->lid = attributes.lid;
+        tri_ib_qps_visit(context, qp_fail_for_new_lid, NULL);
+    }
+}
+
+static bool changes_our_port(const tri_ib_context_t *context, const struct ibv_async_event *event)
+{
+    const enum ibv_event_type type = event->event_type;
+
+    return (IBV_EVENT_LID_CHANGE == type || IBV_EVENT_GID_CHANGE == type
+            || IBV_EVENT_PKEY_CHANGE == type || IBV_EVENT_PORT_ACTIVE == type)
+           && context->module->port.number == event->element.port_num;
+}
+
+/* If a port goes down, its QPs retry until it is back, they fail, or the core gives them up. */
 static void context_handle_device_event(tri_ib_context_t *context, struct ibv_async_event *event)
 {
     const enum ibv_event_type type = event->event_type;
@@ -89,6 +118,9 @@ static void context_handle_device_event(tri_ib_context_t *context, struct ibv_as
                    && is_our_queue(context, event))) {
         context->device_failure = ibv_event_type_str(type);
         tri_ib_events_signal(context);
+    } else if (changes_our_port(context, event)) {
+        context->source_read_at = 0;
+        context_check_lid(context);
     }
     pthread_mutex_unlock(&context->setup_lock);
 }
@@ -217,6 +249,7 @@ static void qp_attach_link(tri_ib_context_t *context, tri_ib_qp_t *qp)
         tri_ib_qp_release(qp);
     } else if (qp->is_connected) {
         tri_map_insert(&context->qps_by_number, &qp->by_number, qp->handle->qp_num);
+        tri_ib_credits_attach(qp);
         if (qp->awaits_rtr_readback) {
             tri_ib_qp_set_pending(qp);
         }
@@ -232,11 +265,12 @@ static void qp_close(tri_ib_qp_t *qp)
         return;
     }
     tri_link_closed(qp->link, tri_ib_failure_of(qp));
-    /* Return the QP's shared credits, disconnect from the peer, and flush the posted requests. */
-    tri_ib_qp_set_pending(qp);
+    /* Disconnect from the peer, and flush the posted requests. */
     tri_ib_qp_fence(qp);
     if (tri_ib_siw_forgets_requests(qp)) {
         tri_ib_qp_fail_leftovers(qp);
+    } else {
+        tri_ib_qp_fail_unflushed_puts(qp);
     }
 }
 

@@ -30,6 +30,14 @@ size_t tri_ib_buffers_filling_pages(size_t size, size_t count)
     return tri_ib_block_size(stride_of(size) * count) / stride_of(size);
 }
 
+/* PCIe may then reorder the card's writes, which some processors need for full bandwidth. They are
+ * all in place by a completion or a read. Memory that is polled, such as a window, must be strict.
+ */
+static int relaxed_ordering(const tri_ib_module_t *module)
+{
+    return module->params.relaxed_ordering ? IBV_ACCESS_RELAXED_ORDERING : 0;
+}
+
 static tri_ib_block_t *add_block(tri_ib_context_t *context, size_t size, size_t count, int access)
 {
     const size_t total = tri_ib_block_size(size);
@@ -66,7 +74,9 @@ fail:
 tri_ib_buffer_t *tri_ib_buffers_add(tri_ib_context_t *context, size_t size, size_t count)
 {
     const size_t stride = stride_of(size);
-    tri_ib_block_t *block = add_block(context, stride * count, count, IBV_ACCESS_LOCAL_WRITE);
+    const bool is_bulk = size > tri_ib_buffer_size(context, TRI_LANE_MESSAGES);
+    const int access = IBV_ACCESS_LOCAL_WRITE | (is_bulk ? relaxed_ordering(context->module) : 0);
+    tri_ib_block_t *block = add_block(context, stride * count, count, access);
 
     if (NULL == block) {
         return NULL;
@@ -143,7 +153,8 @@ static int access_flags(const tri_ib_module_t *module, uint32_t access)
                                      | (module->port.is_iwarp ? MCA_BTL_REG_FLAG_LOCAL_WRITE : 0);
     const bool has_atomics = (access & MCA_BTL_REG_FLAG_REMOTE_ATOMIC)
                              && tri_device_has_atomics(&module->core);
-    int flags = 0;
+    /* Only one-sided communication asks for atomics. */
+    int flags = access & MCA_BTL_REG_FLAG_REMOTE_ATOMIC ? 0 : relaxed_ordering(module);
 
     /* Set only the flags that were requested, because a send buffer may be read-only memory. */
     if (access & MCA_BTL_REG_FLAG_LOCAL_WRITE) {

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A module, which drives one port: its contexts, its memory estimate, opening and closing. */
+/* A module, which drives one port: its contexts, opening and closing. */
 #include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
 
 #include "eager_rdma.h"
-#include "opal/mca/common/trident/transport.h"
+#include "extended.h"
 
 /* ---- Contexts ---- */
 
@@ -39,6 +39,9 @@ static tri_status_t context_listen(tri_ib_context_t *context, tri_ib_error_t *er
     if ((port->by_oob || uses_pings) && TRI_OK != tri_ib_oob_listen(context, &address.oob)) {
         return tri_ib_error_set(error, "opening the control port", errno);
     }
+    address.shares_prefix = port->shares_prefix;
+    memcpy(address.gid, port->source.gid.raw, sizeof(address.gid));
+    memcpy(address.pkeys, port->source.pkeys, sizeof(address.pkeys));
     context->core.address_length = sizeof(address);
     memcpy(context->core.address, &address, sizeof(address));
     return TRI_OK;
@@ -51,6 +54,7 @@ static void context_stop(tri_ib_context_t *context)
     tri_ib_driver_enter(context->module);
     tri_ib_qps_destroy(context);
     tri_ib_cq_groups_destroy(context);
+    tri_ib_domain_close(context);
     tri_ib_driver_leave(context->module);
     tri_ib_rings_free(context);
     tri_ib_blocks_free(context);
@@ -82,6 +86,8 @@ static tri_status_t context_create(tri_ib_module_t *module, tri_worker_t **creat
     }
     context->core.device = &module->core;
     context->module = module;
+    context->source = module->port.source;
+    context->lid = module->port.attributes.lid;
     context->completions = module->has_progress_thread ? context_open_channel(module->port.verbs)
                                                        : NULL;
     pthread_mutex_init(&context->setup_lock, NULL);
@@ -114,78 +120,12 @@ static tri_worker_t *context_open(tri_device_t *core, TRI_UNUSED unsigned index)
     return context;
 }
 
-/* ---- The memory that a port needs for a number of peers ---- */
-
-enum { BUDGETED_PEERS = 32 }; /* user registrations leave room for this many peers */
-
-static size_t module_locked_memory(const tri_ib_module_t *module, size_t peers)
-{
-    size_t need = tri_ib_block_size(sizeof(tri_ib_ctrl_t)) + tri_ib_rings_memory(module, peers);
-
-    for (size_t lane = 0; lane < TRI_IB_LANES; lane++) {
-        const tri_ib_class_t *settings = &module->classes[lane];
-        const size_t own = tri_ib_peer_receives(settings, &module->limits) * settings->buffer_size;
-
-        need += tri_ib_block_size(tri_ib_lane_memory(settings, &module->limits, peers));
-        /* Each peer's own receives are a block, which takes whole pages. */
-        need += peers * (tri_ib_block_size(own) - own);
-    }
-    return need;
-}
-
-static void module_estimate_memory(const tri_device_t *core, size_t peers,
-                                   tri_queue_sizes_t *queue_sizes)
-{
-    static const char *const names[TRI_IB_LANES][4] = {
-        {"shared receives, small", "peers' own receives, small", "send buffers, small",
-         "completion queue, small"},
-        {"shared receives, large", "peers' own receives, large", "send buffers, large",
-         "completion queue, large"}};
-    const tri_ib_module_t *module = (const tri_ib_module_t *) core;
-
-    for (size_t i = 0; i < TRI_IB_LANES; i++) {
-        const tri_ib_class_t *lane = &module->classes[i];
-        const size_t shared = tri_ib_shared_depth(lane, &module->limits, peers);
-        const size_t own = peers * tri_ib_peer_receives(lane, &module->limits);
-
-        tri_queue_sizes_add(queue_sizes, names[i][0], shared, lane->buffer_size);
-        tri_queue_sizes_add(queue_sizes, names[i][1], own, lane->buffer_size);
-        tri_queue_sizes_add(queue_sizes, names[i][2], lane->send_buffers, lane->buffer_size);
-        tri_queue_sizes_add(queue_sizes, names[i][3],
-                            tri_ib_cq_wanted(lane, &module->limits, shared + own, peers), 0);
-    }
-    tri_queue_sizes_add(queue_sizes, "queue pairs", TRI_IB_LANES * peers, 0);
-    tri_queue_sizes_add(queue_sizes, "eager RDMA rings", tri_min(peers, module->max_rings),
-                        tri_ib_rings_memory(module, 1));
-}
-
-/* Sets the registration cache's budget. The event thread cannot evict from the cache, so the budget
- * leaves out the locked memory that the thread will need. */
-static tri_status_t module_budget_memory(tri_component_t *component, tri_ib_module_t *module,
-                                         size_t port_count)
-{
-    const size_t kept = module_locked_memory(module, BUDGETED_PEERS);
-    const size_t most = module_locked_memory(module,
-                                             tri_max(BUDGETED_PEERS, component->runtime->job_size));
-    tri_caps_t *caps = &module->core.caps;
-
-    caps->contexts = tri_memlock_contexts(port_count, most, caps->contexts);
-    caps->limits_registration = true;
-    caps->registration_budget = tri_memlock_budget(port_count, caps->contexts * kept);
-    return tri_memlock_admits(component, caps->name, module_locked_memory(module, 1)) ? TRI_OK
-                                                                                      : TRI_FAILED;
-}
-
 /* ---- The module ---- */
 
 #define EAGER_LIMIT (12 * TRI_KIB)
 #define EAGER_LIMIT_IWARP (33 * TRI_KIB)
 
-enum {
-    INLINE_WANTED = 256,
-    INLINE_STEP = 16,
-    READS_MAX = 16,
-};
+enum { READS_MAX = 16 };
 
 static void module_stop(tri_device_t *core)
 {
@@ -207,6 +147,7 @@ static void module_close(tri_device_t *core)
     if (NULL != module->pd) {
         ibv_dealloc_pd(module->pd);
     }
+    tri_ib_known_ports_destroy(module->known_ports);
     tri_ib_devices_release(module->port.devices);
     free(module);
 }
@@ -224,11 +165,12 @@ static const tri_transport_t transport = {
     .dereg = tri_ib_deregister,
     .stop = module_stop,
     .close = module_close,
+    .reach = tri_ib_reach,
     .atomic = tri_ib_atomic,
     .open_worker = context_open,
     .arm = tri_ib_arm,
     .abandon = tri_ib_abandon,
-    .queue_sizes = module_estimate_memory,
+    .queue_sizes = tri_ib_queue_sizes,
     .priority = 2,
 };
 
@@ -294,12 +236,13 @@ static void describe_limits(tri_caps_t *caps, const tri_ib_module_t *module)
     /* Every packet is copied, into its work request or into a registered buffer. */
     caps->inject_size = caps->lane_packet;
     caps->can_gather = true;
+    caps->needs_credits = true;
     caps->batch_size = caps->lane_packet;
     caps->eager_limit = tri_max(caps->lane_packet - TRI_PACKET_OVERHEAD,
                                 module->port.is_iwarp ? EAGER_LIMIT_IWARP : EAGER_LIMIT);
     caps->max_rma = module->port.attributes.max_msg_sz;
     caps->can_get = module->max_reads > 0;
-    caps->can_put = caps->can_get || !module->port.is_iwarp;
+    caps->can_put = caps->can_get; /* a put ends in a read */
     caps->rma_needs_local_mr = true;
     caps->can_resume = true;
     /* A tenth is left for other users of the device, and for QPs that are still being flushed. */
@@ -312,49 +255,28 @@ static void describe_limits(tri_caps_t *caps, const tri_ib_module_t *module)
     }
 }
 
-/* No device attribute gives the inline size, so try smaller sizes until a QP can be created. */
-static tri_status_t module_probe_inline(tri_ib_module_t *module, tri_ib_error_t *error)
-{
-    const int wanted = module->params.max_inline_data < 0 ? INLINE_WANTED
-                                                          : module->params.max_inline_data;
-    struct ibv_cq *cq = ibv_create_cq(module->port.verbs, 2, NULL, NULL, 0);
-    struct ibv_qp *handle = NULL;
-    tri_status_t status = TRI_OK;
-
-    if (NULL == cq) {
-        return tri_ib_error_set(error, "ibv_create_cq", errno);
-    }
-    module->can_resize_cq = 0 == ibv_resize_cq(cq, 2 * cq->cqe);
-    for (int size = wanted; NULL == handle && size > -INLINE_STEP; size -= INLINE_STEP) {
-        module->max_inline = size > 0 ? (uint32_t) size : 0;
-        struct ibv_qp_init_attr attributes = {.send_cq = cq,
-                                              .recv_cq = cq,
-                                              .cap = {1, 1, 2, 1, module->max_inline},
-                                              .qp_type = IBV_QPT_RC};
-        handle = ibv_create_qp(module->pd, &attributes);
-    }
-    if (NULL == handle) {
-        status = tri_ib_error_set(error, "ibv_create_qp", errno);
-        goto destroy_cq;
-    }
-    ibv_destroy_qp(handle);
-
-destroy_cq:
-    ibv_destroy_cq(cq);
-    return status;
-}
-
 /* After a failure, module_close releases what this function has created. */
-static tri_status_t module_open_port(tri_ib_module_t *module, tri_ib_error_t *error)
+static tri_status_t module_open_port(tri_ib_module_t *module, size_t port_count,
+                                     tri_ib_error_t *error)
 {
+    module->known_ports = tri_ib_known_ports_create();
+    if (NULL == module->known_ports) {
+        return tri_ib_error_set(error, "making a module", errno);
+    }
     tri_ib_siw_occupy_bad_offset(module);
     module->pd = ibv_alloc_pd(module->port.verbs);
     if (NULL == module->pd) {
         return tri_ib_error_set(error, "ibv_alloc_pd", errno);
     }
-    if (TRI_OK != module_probe_inline(module, error)) {
+    if (TRI_OK != tri_ib_probe(module, error)) {
         return TRI_FAILED;
     }
+    tri_ib_budget_plan(module, port_count);
+    tri_verbose(module->core.component, TRI_VERBOSE_DEVICES,
+                "%s: %u bytes inline, %s verbs, %s receive queues", module->core.caps.name,
+                module->max_inline, module->is_extended ? "extended" : "plain",
+                module->classes[TRI_LANE_MESSAGES].shared ? "shared" : "per-peer");
+
     tri_worker_t *first = NULL;
     const tri_status_t status = context_create(module, &first, error);
     module->core.workers[0] = first;
@@ -383,8 +305,23 @@ static size_t rings_allowed(const tri_ib_module_t *module)
     return is_wanted && !module->has_progress_thread ? module->params.max_eager_rdma : 0;
 }
 
-static void module_init(tri_ib_module_t *module, tri_component_t *component,
-                        const tri_ib_class_t *classes)
+static void module_fit_classes(tri_ib_module_t *module)
+{
+    const struct ibv_device_attr *device = &module->port.device;
+    const size_t deepest = tri_min((size_t) device->max_qp_wr, module->limits.max_cqe / 2);
+    const bool has_srq = device->max_srq > 0 && device->max_srq_wr > 0
+                         && !tri_ib_cxgb4_defers_shared_receives(&module->port);
+
+    for (size_t lane = 0; lane < TRI_IB_LANES; lane++) {
+        tri_ib_class_t *settings = &module->classes[lane];
+
+        settings->shared = settings->shared && has_srq;
+        settings->peer_depth = tri_min(settings->peer_depth, deepest);
+        settings->dedicated = tri_min(settings->dedicated, deepest);
+    }
+}
+
+static void module_init(tri_ib_module_t *module, tri_component_t *component)
 {
     const struct ibv_device_attr *device = &module->port.device;
 
@@ -400,18 +337,14 @@ static void module_init(tri_ib_module_t *module, tri_component_t *component,
     module->core.component = component;
     module->token = component->token;
     module->self = component->runtime->self;
-    module->limits = (tri_ib_limits_t){(size_t) device->max_srq_wr, (size_t) device->max_cqe,
-                                       !module->port.is_iwarp};
+    module->limits = (tri_ib_limits_t){
+        .max_srq_wr = (size_t) device->max_srq_wr,
+        .max_cqe = (size_t) device->max_cqe,
+        .expected_peers = component->runtime->job_size,
+        .reserved_peers = module->port.is_iwarp ? SIZE_MAX : TRI_IB_PLANNED_PEERS};
     module->max_reads = (uint8_t) tri_min(
         READS_MAX, tri_min((size_t) device->max_qp_rd_atom, (size_t) device->max_qp_init_rd_atom));
-    for (size_t lane = 0; lane < TRI_IB_LANES; lane++) {
-        tri_ib_class_t *settings = &module->classes[lane];
-
-        *settings = classes[lane];
-        settings->shared = settings->shared && device->max_srq > 0 && device->max_srq_wr > 0;
-        settings->peer_depth = tri_min(
-            settings->peer_depth, tri_min((size_t) device->max_qp_wr, module->limits.max_cqe / 2));
-    }
+    module_fit_classes(module);
     module->core.transport = &transport;
     module->core.caps.contexts = tri_max_contexts(component,
                                                   (size_t) device->max_cq / TRI_IB_LANES);
@@ -420,8 +353,7 @@ static void module_init(tri_ib_module_t *module, tri_component_t *component,
 }
 
 tri_status_t tri_ib_module_open(tri_component_t *component, const tri_ib_params_t *params,
-                                const tri_ib_class_t *classes, const tri_ib_port_t *port,
-                                size_t port_count)
+                                const tri_ib_port_t *port, size_t port_count)
 {
     tri_ib_module_t *module = calloc(1, sizeof(*module));
     tri_ib_error_t error;
@@ -432,16 +364,20 @@ tri_status_t tri_ib_module_open(tri_component_t *component, const tri_ib_params_
     }
     module->params = *params;
     module->port = *port;
-    module_init(module, component, classes);
+    if (TRI_OK != tri_ib_classes_make(component, params, port->is_iwarp, module->classes)) {
+        free(module);
+        return TRI_FAILED;
+    }
+    module_init(module, component);
 
     /* libevent ends the process if it has no descriptors for the event thread. */
     if (tri_ib_note_descriptor_shortage(component, module->core.caps.name)) {
         goto destroy_module;
     }
-    if (TRI_OK != module_budget_memory(component, module, port_count)) {
+    if (!tri_ib_budget_admits(module)) {
         goto destroy_module;
     }
-    if (TRI_OK != module_open_port(module, &error)) {
+    if (TRI_OK != module_open_port(module, port_count, &error)) {
         module_report_error(component, module, &error);
         goto destroy_module;
     }

@@ -7,6 +7,8 @@
 #include "opal/mca/common/trident/util/param.h"
 #include "sizing.h"
 
+enum { TRI_IB_INLINE_MAX = 4096 };
+
 typedef struct tri_ib_params {
     char *if_include;
     char *if_exclude;
@@ -18,6 +20,7 @@ typedef struct tri_ib_params {
     int gid_index;
     int max_inline_data;
     int use_eager_rdma;
+    int use_extended_verbs;
     size_t eager_rdma_threshold;
     size_t eager_rdma_num;
     size_t max_eager_rdma;
@@ -33,6 +36,7 @@ typedef struct tri_ib_params {
     size_t srq_rd_per_peer;
     size_t srq_rd_max;
     bool use_srq;
+    bool relaxed_ordering;
     bool allow_ib;
     bool warn_nonexistent_if;
     bool ignored;
@@ -42,6 +46,6 @@ extern const tri_param_t tri_ib_param_table[];
 
 /* Derives the lanes' settings from the parameters. Reports a bad receive_queues and fails. */
 tri_status_t tri_ib_classes_make(tri_component_t *component, const tri_ib_params_t *params,
-                                 tri_ib_class_t classes[TRI_IB_LANES]);
+                                 bool is_iwarp, tri_ib_class_t classes[TRI_IB_LANES]);
 
 #endif

@@ -2,8 +2,8 @@
 /* Reading completions. */
 #include <sched.h>
 
+#include "credits.h"
 #include "eager_rdma.h"
-#include "qp.h"
 
 enum { POLL_BATCH = 16, REFILL_SHARE = 4, POLLS_BEFORE_YIELD = 32 };
 
@@ -86,11 +86,45 @@ TRI_INLINE void complete_transfer(tri_ib_qp_t *qp, tri_request_t *op,
     complete_op(op, completion);
 }
 
+TRI_INLINE tri_request_t *transfer_of(tri_list_node_t *node)
+{
+    return tri_container_of(node, tri_request_t, scratch[1]);
+}
+
+static bool is_unflushed_put(tri_list_node_t *node)
+{
+    return NULL != node && 0 == transfer_of(node)->scratch[0];
+}
+
+/* A read or an atomic also completes the puts just before it, in their order. */
+TRI_INLINE void complete_transfer_and_puts(tri_request_t *op, const struct ibv_wc *completion)
+{
+    tri_ib_qp_t *qp = tri_ib_qp_of(op->link);
+    tri_list_node_t *node = tri_ib_transfer_node(op);
+
+    while (is_unflushed_put(node->previous)) {
+        node = node->previous;
+    }
+    for (tri_list_node_t *next; op != transfer_of(node); node = next) {
+        next = node->next;
+        complete_transfer(qp, transfer_of(node), completion);
+    }
+    complete_transfer(qp, op, completion);
+}
+
+void tri_ib_qp_fail_unflushed_puts(tri_ib_qp_t *qp)
+{
+    qp->unflushed_writes = 0;
+    if (is_unflushed_put(qp->transfers.last)) {
+        complete_transfer_and_puts(transfer_of(qp->transfers.last), &leftover);
+    }
+}
+
 void tri_ib_qp_fail_leftovers(tri_ib_qp_t *qp)
 {
+    qp->unflushed_writes = 0;
     while (NULL != qp->transfers.first) {
-        complete_transfer(qp, tri_container_of(qp->transfers.first, tri_request_t, scratch[1]),
-                          &leftover);
+        complete_transfer(qp, transfer_of(qp->transfers.first), &leftover);
     }
     while (NULL != qp->buffers.first) {
         complete_send(qp->context, tri_container_of(qp->buffers.first, tri_ib_buffer_t, in_posted),
@@ -111,35 +145,6 @@ static TRI_NOINLINE tri_ib_qp_t *look_up_source(tri_ib_context_t *context, uint3
     return context->last_source;
 }
 
-static void note_wanted(tri_ib_qp_t *qp, uint32_t wanted)
-{
-    /* Keep `wanted` at or above `consumed`, or it would look new after the totals wrap around. */
-    if (tri_offset_after(wanted, qp->wanted)) {
-        qp->wanted = wanted;
-    }
-    if (tri_offset_after(qp->consumed, qp->wanted)) {
-        qp->wanted = qp->consumed;
-    }
-    tri_ib_qp_set_pending(qp);
-}
-
-/* The bulk lane's QP is found by name, because its link may still hold that of an earlier epoch. */
-static TRI_NOINLINE void note_bulk_request(tri_ib_qp_t *qp, const tri_ib_credit_request_t *request)
-{
-    tri_ib_context_t *context = qp->context;
-
-    tri_ib_events_drain(context, false);
-    pthread_mutex_lock(&context->setup_lock);
-    tri_ib_qp_t *bulk = tri_ib_qp_named(
-        tri_map_find(&context->lanes[TRI_LANE_BULK].qps, qp->by_name.key));
-    const bool is_attached = NULL != bulk && NULL != bulk->link && bulk->is_connected;
-    pthread_mutex_unlock(&context->setup_lock);
-
-    if (is_attached && bulk->epoch == qp->epoch && bulk->issues_credits) {
-        note_wanted(bulk, request->bulk_wanted);
-    }
-}
-
 /* Fails the connection. If the packet were only dropped, the peer would wait for ever. */
 static TRI_COLD void fail_for_short_packet(tri_ib_qp_t *qp, size_t length)
 {
@@ -158,26 +163,18 @@ TRI_INLINE void qp_receive_packet(tri_ib_context_t *context, tri_ib_qp_t *qp, ch
     if (NULL != qp->ring) {
         (void) tri_ib_ring_read(qp->ring);
     }
-    qp->consumed++;
+    qp->rx.consumed++;
     if (tri_unlikely(length < sizeof(*header))) {
         fail_for_short_packet(qp, length);
         return;
     }
     qp->rtr_is_done = true;
-    tri_ib_credits_note_limit(qp, header->credit_limit);
-    if (qp->issues_credits) {
-        note_wanted(qp, header->wanted);
-    }
+    tri_ib_credits_note_packet(qp, header);
     if (0 != qp->module->max_rings && TRI_LANE_MESSAGES == qp->lane
         && tri_ib_fits_frag(qp->module, length - sizeof(*header))) {
         tri_ib_ring_consider(qp);
     }
-    if (tri_unlikely(sizeof(tri_ib_credit_request_t) == length)) {
-        note_bulk_request(qp, (const tri_ib_credit_request_t *) data);
-    } else {
-        tri_packet_arrived(&context->core, qp->lane, data + sizeof(*header),
-                           length - sizeof(*header));
-    }
+    tri_packet_arrived(&context->core, qp->lane, data + sizeof(*header), length - sizeof(*header));
 }
 
 TRI_INLINE void complete_receive(tri_ib_context_t *context, tri_ib_cq_group_t *group,
@@ -204,26 +201,14 @@ TRI_INLINE void complete_receive(tri_ib_context_t *context, tri_ib_cq_group_t *g
     }
 }
 
-/* Reposts SRQ receives in batches, at a low watermark. If peers need credits for the receives, it
- * reposts them at once. */
-static void srq_refill(tri_ib_context_t *context, tri_ib_cq_group_t *group)
+TRI_INLINE void complete_inline(tri_ib_qp_t *qp, uint32_t count, const struct ibv_wc *completion)
 {
-    const size_t depth = atomic_load_explicit(&group->shared_depth, memory_order_relaxed);
-
-    if (context->module->limits.retries_unready && group->unposted_count < depth / REFILL_SHARE) {
+    if (tri_likely(TRI_IB_RECALL != count)) {
+        qp_retire_slots(qp, count, completion, "a send");
         return;
     }
-    tri_ib_driver_enter(context->module);
-    const int error = tri_ib_post_receives(group->srq, NULL, &group->unposted,
-                                           tri_ib_buffer_size(context, group->lane));
-    tri_ib_driver_leave(context->module);
-    if (0 == error) {
-        group->unposted_count = 0;
-    } else if (tri_ib_is_temporary(error)) {
-        context->core.counters.retries++;
-    } else {
-        tri_worker_fail(&context->core, "posting a receive failed: %s", strerror(error));
-    }
+    qp_retire_slots(qp, qp->rx.recall_slots, completion, "a recall of credits");
+    tri_ib_credits_end_recall(qp);
 }
 
 TRI_INLINE void completion_dispatch(tri_ib_context_t *context, tri_ib_cq_group_t *group,
@@ -237,11 +222,36 @@ TRI_INLINE void completion_dispatch(tri_ib_context_t *context, tri_ib_cq_group_t
     } else if (TRI_IB_SEND == kind) {
         complete_send(context, (tri_ib_buffer_t *) object, completion);
     } else if (TRI_IB_INLINE == kind) {
-        qp_retire_slots((tri_ib_qp_t *) (object - object % TRI_IB_QP_ALIGN),
-                        tri_ib_retires_of(object), completion, "a send");
+        complete_inline((tri_ib_qp_t *) (object - object % TRI_IB_QP_ALIGN),
+                        tri_ib_retires_of(object), completion);
     } else {
-        tri_request_t *op = (tri_request_t *) object;
-        complete_transfer(tri_ib_qp_of(op->link), op, completion);
+        complete_transfer_and_puts((tri_request_t *) object, completion);
+    }
+}
+
+/* Returns whether the QP needs nothing more for now. */
+static bool qp_serve_pending(tri_ib_qp_t *qp)
+{
+    if (qp->is_dead) {
+        return true;
+    }
+    if (qp->awaits_rtr_readback && !tri_ib_qp_poll_rtr(qp)) {
+        return false;
+    }
+    return tri_ib_flush_puts(qp) && (qp->is_dead || tri_ib_credits_renew(qp));
+}
+
+static TRI_NOINLINE void serve_pending(tri_ib_context_t *context)
+{
+    tri_ib_qp_t *qp = context->pending;
+
+    context->pending = NULL;
+    for (tri_ib_qp_t *next; NULL != qp; qp = next) {
+        next = qp->next_pending;
+        qp->is_pending = false;
+        if (!qp_serve_pending(qp)) {
+            tri_ib_qp_set_pending(qp);
+        }
     }
 }
 
@@ -266,9 +276,9 @@ int tri_ib_poll(tri_worker_t *core)
 
     for (tri_ib_cq_group_t *group = atomic_load(&context->cq_groups); NULL != group;
          group = group->next) {
-        tri_ib_driver_enter(context->module);
-        const int count = ibv_poll_cq(group->cq, POLL_BATCH, completions);
-        tri_ib_driver_leave(context->module);
+        tri_ib_queues_enter(context);
+        const int count = tri_ib_cq_poll(&group->cq, POLL_BATCH, completions);
+        tri_ib_queues_leave(context);
 
         for (int i = 0; i < count; i++, events++) {
             completion_dispatch(context, group, &completions[i]);
@@ -276,8 +286,10 @@ int tri_ib_poll(tri_worker_t *core)
         if (tri_unlikely(count < 0)) {
             tri_worker_fail(core, "reading completions failed");
         }
-        if (NULL != group->unposted) {
-            srq_refill(context, group);
+        /* Renewing credits refills the SRQ too. This is for peers that have no reserve in it. */
+        if (group->unposted_count
+            > atomic_load_explicit(&group->shared_depth, memory_order_relaxed) / REFILL_SHARE) {
+            (void) tri_ib_srq_refill(context, group);
         }
     }
     /* The event queue may hold a QP that is down, so poll every ring for its last fragments
@@ -288,7 +300,7 @@ int tri_ib_poll(tri_worker_t *core)
         events += tri_ib_rings_poll(context, has_events);
     }
     if (NULL != context->pending) {
-        tri_ib_credits_progress(context);
+        serve_pending(context);
     }
     const int traffic = events;
     if (tri_unlikely(has_events)) {
@@ -301,12 +313,11 @@ int tri_ib_poll(tri_worker_t *core)
     return events;
 }
 
-static tri_status_t request_notification(const tri_ib_context_t *context,
-                                         const tri_ib_cq_group_t *group)
+static tri_status_t request_notification(tri_ib_context_t *context, const tri_ib_cq_group_t *group)
 {
-    tri_ib_driver_enter(context->module);
-    const int error = ibv_req_notify_cq(group->cq, 0);
-    tri_ib_driver_leave(context->module);
+    tri_ib_queues_enter(context);
+    const int error = ibv_req_notify_cq(group->cq.handle, 0);
+    tri_ib_queues_leave(context);
     return 0 == error ? TRI_OK : TRI_FAILED;
 }
 

@@ -7,7 +7,7 @@
 #include <errno.h>
 #include <stdarg.h>
 
-#include "qp.h"
+#include "credits.h"
 
 /* A connection to our own process has two QPs. The passive one only serves atomics, so it is stored
  * under a name that no process has, and the core is never told of it. */
@@ -150,6 +150,9 @@ static tri_ib_qp_t *qp_create(tri_ib_context_t *context, tri_name_t peer, tri_la
     } else if (TRI_OK != tri_ib_cq_group_add_qp(qp, &error)) {
         errno = error.code;
         tri_ib_qp_failed(qp, error.step);
+    } else {
+        /* Our link to ourselves carries no packets. */
+        tri_ib_credits_open(qp, SELF_PASSIVE_NAME != peer && context->module->self != peer);
     }
     return qp;
 }
@@ -187,7 +190,9 @@ static tri_ib_qp_t *qp_find_since(tri_ib_context_t *context, tri_name_t peer, tr
 void tri_ib_qp_drop_abandoned(tri_ib_qp_t *qp)
 {
     if (NULL != qp->abandoned && NULL != qp->abandoned->qp) {
+        tri_ib_domain_lock(qp->context);
         rdma_destroy_qp(qp->abandoned);
+        tri_ib_domain_unlock(qp->context);
     }
     if (NULL != qp->abandoned) {
         rdma_destroy_id(qp->abandoned);
@@ -198,7 +203,9 @@ void tri_ib_qp_drop_abandoned(tri_ib_qp_t *qp)
 void tri_ib_qp_destroy_handle(tri_ib_qp_t *qp)
 {
     if (NULL != qp->handle) {
+        tri_ib_domain_lock(qp->context);
         ibv_destroy_qp(qp->handle);
+        tri_ib_domain_unlock(qp->context);
     }
     if (NULL != qp->id) {
         qp->id->qp = NULL;
@@ -228,7 +235,7 @@ static void qp_start_connect(tri_ib_qp_t *qp, const tri_ib_address_t *peer, unsi
     if (both_rdmacm && (!both_oob || suits_rdmacm != falls_back)) {
         tri_ib_rdmacm_connect(qp, peer);
     } else if (both_oob) {
-        tri_ib_oob_connect(qp, &peer->oob);
+        tri_ib_oob_connect(qp, peer);
     } else {
         tri_ib_qp_down_for_good(
             qp, "one side connects only by rdmacm and the other only directly" TRI_REMEDY
@@ -267,20 +274,10 @@ void tri_ib_connect(tri_link_t *link, const tri_remote_t *remote)
     }
 }
 
-struct ibv_qp_init_attr tri_ib_qp_attributes(const tri_ib_qp_t *qp)
+struct ibv_qp_init_attr_ex tri_ib_qp_attributes(const tri_ib_qp_t *qp)
 {
-    const tri_ib_cq_group_t *group = qp->group;
-    const bool own_queue = NULL == group->srq;
-
-    return (struct ibv_qp_init_attr){.send_cq = group->cq,
-                                     .recv_cq = group->cq,
-                                     .srq = group->srq,
-                                     .cap = {.max_send_wr = TRI_IB_SEND_DEPTH + TRI_IB_RTR_POSTS,
-                                             .max_recv_wr = own_queue ? qp->dedicated : 0,
-                                             .max_send_sge = 2,
-                                             .max_recv_sge = own_queue ? 1 : 0,
-                                             .max_inline_data = qp->module->max_inline},
-                                     .qp_type = IBV_QPT_RC};
+    return tri_ib_handle_attributes(qp->module, qp->context->domain.pd, qp->group->cq.handle,
+                                    qp->group->srq, qp->rx.dedicated);
 }
 
 static tri_ib_cm_msg_t cm_msg_init(const tri_ib_context_t *context, uint64_t token, tri_lane_t lane,
@@ -300,8 +297,8 @@ tri_ib_cm_msg_t tri_ib_cm_msg_make(const tri_ib_qp_t *qp, tri_ib_cm_kind_t kind)
 {
     tri_ib_cm_msg_t msg = cm_msg_init(qp->context, qp->peer_token, qp->lane, kind);
 
-    msg.needs_credits = qp->issues_credits;
-    msg.credit_limit = qp->dedicated;
+    msg.credit_limit = qp->first_credits;
+    msg.pkey = qp->pkey;
     msg.ctrl = (uintptr_t) qp->ctrl;
     msg.ctrl_key = qp->ctrl_mr->rkey;
     msg.mtu = qp->mtu_limit;
@@ -401,6 +398,15 @@ void tri_ib_qp_refused(tri_ib_qp_t *qp, const tri_ib_cm_msg_t *refusal)
     }
 }
 
+int tri_ib_post_rtr(const tri_ib_qp_t *qp, struct ibv_send_wr *requests,
+                    struct ibv_send_wr **refused)
+{
+    tri_ib_domain_lock(qp->context);
+    const int error = ibv_post_send(qp->handle, requests, refused);
+    tri_ib_domain_unlock(qp->context);
+    return abs(error);
+}
+
 /* Posts an RTR work request, and repeats a post that the driver refuses for lack of memory. */
 static int qp_post_rtr(tri_ib_qp_t *qp, int (*post)(tri_ib_qp_t *qp))
 {
@@ -414,7 +420,7 @@ static int qp_post_rtr(tri_ib_qp_t *qp, int (*post)(tri_ib_qp_t *qp))
 
 static int qp_write_rtr(tri_ib_qp_t *qp)
 {
-    return tri_ib_credits_write_update(qp, tri_ib_inline_id(qp, false), 0);
+    return tri_ib_credits_write_update(qp, tri_ib_inline_id(qp, false), 0, tri_ib_post_rtr);
 }
 
 /* iWARP requires the active side to send first. Its ready-to-receive (RTR) message is a credit
@@ -449,10 +455,10 @@ tri_status_t tri_ib_qp_up(tri_ib_qp_t *qp, const tri_ib_cm_msg_t *msg)
 
     tri_assert(TRI_IB_QP_CONNECTING == qp->state || TRI_IB_QP_LOST_RACE == qp->state);
     tri_assert(NULL != qp->handle && !qp->is_connected);
-    tri_assert(0 == qp->queued && 0 == qp->sent && 0 == qp->consumed);
+    tri_assert(0 == qp->queued && 0 == qp->tx.sent && 0 == qp->rx.consumed);
 
-    qp->needs_credits = msg->needs_credits;
-    qp->allowed = msg->credit_limit;
+    qp->extended = qp->module->is_extended ? ibv_qp_to_qp_ex(qp->handle) : NULL;
+    qp->tx.limit = msg->credit_limit;
     qp->peer_ctrl = msg->ctrl;
     qp->peer_ctrl_key = msg->ctrl_key;
 

@@ -1,19 +1,19 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The fast path of a queue pair: credits, and posting within the limits of its send queue and
- * CQ. */
+/* The fast path of a queue pair: posting within the limits of its send queue and CQ. */
 #ifndef TRI_IB_QP_H
 #define TRI_IB_QP_H
 
 #include <errno.h>
 
-#include "btl_openib.h"
+#include "extended.h"
 
 enum {
     TRI_IB_SIGNAL_INTERVAL = 12, /* inline sends for each completion; the count must fit an id */
+    TRI_IB_RECALL,               /* in place of such a count */
     TRI_IB_CONTROL_SLOTS = 2,    /* slots that data leaves free for credit messages */
 };
 
-_Static_assert((TRI_IB_SIGNAL_INTERVAL + 1) * TRI_IB_WR_KINDS <= TRI_IB_QP_ALIGN,
+_Static_assert((TRI_IB_RECALL + 1) * TRI_IB_WR_KINDS <= TRI_IB_QP_ALIGN,
                "a QP's address has room for a kind and a count");
 
 /* These three need the context, not the setup lock. */
@@ -29,28 +29,6 @@ static inline void tri_ib_assert_send_slots(TRI_UNUSED const tri_ib_qp_t *qp)
     tri_assert(qp->is_dead || qp->buffers.count <= qp->queued);
 }
 
-/* Returns false if the peer's write has landed only in part. */
-TRI_INLINE bool tri_ib_credit_update_read(const volatile tri_ib_credit_update_t *update,
-                                          uint32_t *total)
-{
-    *total = update->total;
-    const bool is_whole = *total == ~update->inverted;
-    /* The fence keeps the accesses that the update permits from moving before it. */
-    atomic_thread_fence(memory_order_acquire);
-    return is_whole;
-}
-
-/* Applies the credit limit that came in a packet's header. */
-TRI_INLINE void tri_ib_credits_note_limit(tri_ib_qp_t *qp, uint32_t credit_limit)
-{
-    if (qp->needs_credits) {
-        (void) tri_ib_credits_read_update(qp);
-        if (tri_offset_after(credit_limit, qp->allowed)) {
-            qp->allowed = credit_limit;
-        }
-    }
-}
-
 TRI_INLINE void tri_ib_qp_set_pending(tri_ib_qp_t *qp)
 {
     if (!qp->is_pending) {
@@ -60,20 +38,26 @@ TRI_INLINE void tri_ib_qp_set_pending(tri_ib_qp_t *qp)
     }
 }
 
-/* Returns 0 or an errno. Some drivers give a negative one. */
-TRI_INLINE int tri_ib_post_send(const tri_ib_qp_t *qp, struct ibv_send_wr *requests,
-                                struct ibv_send_wr **refused)
+/* Returns 0 or an errno, although some drivers give a negative one. */
+typedef int (*tri_ib_post_fn_t)(const tri_ib_qp_t *qp, struct ibv_send_wr *requests,
+                                struct ibv_send_wr **refused);
+
+/* For a QP that has not been handed over yet. It needs the setup lock. */
+int tri_ib_post_rtr(const tri_ib_qp_t *qp, struct ibv_send_wr *requests,
+                    struct ibv_send_wr **refused);
+
+static inline int tri_ib_post_send(const tri_ib_qp_t *qp, struct ibv_send_wr *requests,
+                                   struct ibv_send_wr **refused)
 {
-    tri_ib_driver_enter(qp->module);
+    tri_ib_queues_enter(qp->context);
     const int error = ibv_post_send(qp->handle, requests, refused);
-    tri_ib_driver_leave(qp->module);
+    tri_ib_queues_leave(qp->context);
     return abs(error);
 }
 
 TRI_INLINE size_t tri_ib_free_slots(const tri_ib_qp_t *qp)
 {
-    const size_t limit = atomic_load_explicit(&qp->group->send_limit, memory_order_relaxed);
-    return tri_min(TRI_IB_SEND_DEPTH - qp->queued, limit - qp->group->sends);
+    return tri_min(TRI_IB_SEND_DEPTH - qp->queued, qp->group->size.sends - qp->group->sends);
 }
 
 /* Returns TRI_OK if there are send slots for `count` work requests and `spare` more. */
@@ -92,22 +76,26 @@ TRI_INLINE tri_status_t tri_ib_can_post(tri_ib_qp_t *qp, size_t count, size_t sp
  * getting full, signal every request, or an idle QP would hold slots that others need. */
 TRI_INLINE bool tri_ib_must_signal(const tri_ib_qp_t *qp)
 {
-    const size_t limit = atomic_load_explicit(&qp->group->send_limit, memory_order_relaxed);
-    return qp->unsignalled + 1 >= TRI_IB_SIGNAL_INTERVAL || qp->group->sends >= limit / 4;
+    return qp->unsignalled + 1 >= TRI_IB_SIGNAL_INTERVAL
+           || qp->group->sends >= qp->group->size.sends / 4;
 }
 
 /* Returns the slots that a signalled inline request frees. The number is capped, because a refused
- * chain of writes can leave more unsignalled requests than an id can count. */
+ * chain or a run of puts can leave more unsignalled requests than an id can count. */
 TRI_INLINE uint32_t tri_ib_inline_retires(const tri_ib_qp_t *qp)
 {
     return (uint32_t) tri_min(qp->unsignalled + 1, TRI_IB_SIGNAL_INTERVAL);
 }
 
+TRI_INLINE uint64_t tri_ib_id_with_count(const tri_ib_qp_t *qp, uint64_t count)
+{
+    return (uintptr_t) qp + count * TRI_IB_WR_KINDS + TRI_IB_INLINE;
+}
+
 /* The id of a request that has no buffer or operation behind it. */
 TRI_INLINE uint64_t tri_ib_inline_id(const tri_ib_qp_t *qp, bool signalled)
 {
-    const uint64_t retires = signalled ? tri_ib_inline_retires(qp) : 0;
-    return (uintptr_t) qp + retires * TRI_IB_WR_KINDS + TRI_IB_INLINE;
+    return tri_ib_id_with_count(qp, signalled ? tri_ib_inline_retires(qp) : 0);
 }
 
 /* `retires` is the number of slots that the last request's completion will free. */
@@ -147,19 +135,28 @@ TRI_INLINE tri_status_t tri_ib_post(tri_ib_qp_t *qp, struct ibv_send_wr *request
     return tri_ib_post_chain(qp, request, 1, retires);
 }
 
-/* Gives the request its id and its flags. */
-TRI_INLINE void tri_ib_make_inline(const tri_ib_qp_t *qp, struct ibv_send_wr *request)
+/* Gives the request its id and its flags, and posts it. */
+TRI_INLINE tri_status_t tri_ib_post_inline(tri_ib_qp_t *qp, tri_ib_inline_t *post)
 {
     const bool signalled = tri_ib_must_signal(qp);
+    const uint32_t retires = signalled ? tri_ib_inline_retires(qp) : 0;
 
-    request->wr_id = tri_ib_inline_id(qp, signalled);
-    request->send_flags = IBV_SEND_INLINE | (signalled ? IBV_SEND_SIGNALED : 0);
-}
+    post->id = tri_ib_id_with_count(qp, retires);
+    post->flags = signalled ? IBV_SEND_SIGNALED : 0;
+    if (NULL == qp->extended) {
+        tri_ib_joined_t joined;
 
-TRI_INLINE tri_status_t tri_ib_post_inline(tri_ib_qp_t *qp, struct ibv_send_wr *request)
-{
-    tri_ib_make_inline(qp, request);
-    return tri_ib_post(qp, request, tri_ib_retires_of(request->wr_id));
+        tri_ib_inline_join(post, &joined);
+        return tri_ib_post(qp, &joined.request, retires);
+    }
+    tri_ib_queues_enter(qp->context);
+    const int error = tri_ib_inline_post_extended(qp->extended, post);
+    tri_ib_queues_leave(qp->context);
+    if (tri_unlikely(0 != error)) {
+        return tri_ib_post_failed(qp, error);
+    }
+    tri_ib_count_posted(qp, 1, retires);
+    return TRI_OK;
 }
 
 #endif

@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Workarounds for single drivers. */
-#include "qp.h"
+#include "credits.h"
 
 #define FIRST_RESEND_NS (2 * TRI_NS_PER_MS)
 
 enum {
     SOFT_IWARP_VENDOR = 0x626d74,
     SOFT_ROCE_VENDOR = 0xffffff,
+    CHELSIO_VENDOR = 0x1425,
     PLACEHOLDER_ENTRIES = 32768,
     RESEND_DOUBLINGS_MAX = 10,
     SIW_SHORT_PAYLOAD = 32,
@@ -56,7 +57,7 @@ int tri_ib_siw_read_rtr(tri_ib_qp_t *qp)
                                .wr.rdma = {qp->peer_ctrl, qp->peer_ctrl_key}};
     struct ibv_send_wr *refused;
 
-    return tri_ib_post_send(qp, &read, &refused);
+    return tri_ib_post_rtr(qp, &read, &refused);
 }
 
 static void siw_resend_rtr(tri_ib_qp_t *qp)
@@ -68,7 +69,9 @@ static void siw_resend_rtr(tri_ib_qp_t *qp)
     }
     qp->rtr_resends++;
     qp->next_rtr_resend = now + (FIRST_RESEND_NS << tri_min(qp->rtr_resends, RESEND_DOUBLINGS_MAX));
-    if (0 == tri_ib_credits_write_update(qp, tri_ib_inline_id(qp, true), IBV_SEND_SIGNALED)) {
+    if (0
+        == tri_ib_credits_write_update(qp, tri_ib_inline_id(qp, true), IBV_SEND_SIGNALED,
+                                       tri_ib_post_send)) {
         tri_ib_count_posted(qp, 1, tri_ib_inline_retires(qp));
     }
 }
@@ -126,6 +129,15 @@ const char *tri_ib_siw_event_thread(const tri_ib_module_t *module)
 bool tri_ib_siw_forgets_requests(const tri_ib_qp_t *qp)
 {
     return tri_ib_is_siw(&qp->module->port);
+}
+
+/* ---- Chelsio (cxgb4) ---- */
+
+/* While completions come out of order, cxgb4 keeps new receives for an SRQ in software. A credit
+ * would then be for a receive that the card does not have. */
+bool tri_ib_cxgb4_defers_shared_receives(const tri_ib_port_t *port)
+{
+    return CHELSIO_VENDOR == port->device.vendor_id;
 }
 
 /* ---- mlx5 ---- */

@@ -6,8 +6,8 @@
  * discard those of a QP that is destroyed. So a released QP stays in the event queue while it is
  * flushed, destroyed and freed, and the CQ must have been empty before each of the last two steps.
  */
+#include "credits.h"
 #include "eager_rdma.h"
-#include "qp.h"
 
 void tri_ib_qp_release(tri_ib_qp_t *qp)
 {
@@ -15,8 +15,6 @@ void tri_ib_qp_release(tri_ib_qp_t *qp)
 
     if (NULL != qp->link && qp->is_connected) {
         tri_map_remove(&context->qps_by_number, &qp->by_number);
-        /* This returns its shared credits. */
-        tri_ib_qp_set_pending(qp);
     }
     if (qp == context->last_source) {
         context->last_source = NULL;
@@ -66,7 +64,9 @@ static bool qp_awaits_rdmacm(const tri_ib_qp_t *qp)
 bool tri_ib_qp_advance_release(tri_ib_qp_t *qp, bool cq_was_empty)
 {
     if (TRI_IB_DESTROYED == qp->release) {
-        return cq_was_empty;
+        /* The next QP gets credits for the receives that this one has used. */
+        return cq_was_empty && !qp->is_pending
+               && (NULL == qp->group || tri_ib_srq_refill(qp->context, qp->group));
     }
     if (TRI_IB_RELEASED == qp->release && !qp_awaits_rdmacm(qp)) {
         /* Its connect may have ended only since it was released. */
@@ -86,6 +86,7 @@ void tri_ib_qp_free(tri_ib_qp_t *qp)
     tri_ib_context_t *context = qp->context;
 
     tri_map_remove(&context->lanes[qp->lane].old_qps, &qp->by_name);
+    tri_ib_credits_close(qp);
     tri_ib_cq_group_remove_qp(qp);
     if (NULL != qp->receives) {
         tri_ib_buffers_free(context, qp->receives);

@@ -9,7 +9,9 @@
 
 #define HEADERS (sizeof(tri_ib_credit_header_t) + TRI_PACKET_OVERHEAD)
 #define MESSAGE_SIZE (4 * TRI_KIB + 96)
-#define BULK_SIZE (64 * TRI_KIB + 64)
+/* Each peer has a bulk buffer to itself, so that its first eager message need not wait. */
+#define BULK_SIZE (32 * TRI_KIB + 64)
+#define BULK_SIZE_IWARP (64 * TRI_KIB + 64)
 #define QUEUE_SIZE_MIN 128
 #define QUEUE_SIZE_MAX (4 * TRI_MIB)
 #define QUEUE_COUNT_MAX 65536
@@ -17,9 +19,10 @@
 enum {
     MESSAGE_PEER_DEPTH = 16,
     BULK_PEER_DEPTH = 3,
-    MESSAGE_DEDICATED = 6,
-    MESSAGE_SEND_BUFFERS = 32,
-    BULK_SEND_BUFFERS = 8
+    MESSAGE_DEDICATED = 4,
+    BULK_DEDICATED = 1,
+    MESSAGE_SEND_BUFFERS = 64,
+    BULK_SEND_BUFFERS = 32
 };
 
 typedef struct queue {
@@ -96,13 +99,15 @@ static void apply_queue(tri_ib_class_t *lane, const queue_t *queue, const tri_ib
         lane->rd_max = tri_max(lane->rd_max, queue->count);
     } else if (0 != queue->count) {
         lane->peer_depth = queue->count;
+        lane->dedicated = queue->count;
     }
 }
 
 tri_status_t tri_ib_classes_make(tri_component_t *component, const tri_ib_params_t *params,
-                                 tri_ib_class_t classes[TRI_IB_LANES])
+                                 bool is_iwarp, tri_ib_class_t classes[TRI_IB_LANES])
 {
-    queue_t queues[TRI_IB_LANES] = {{true, MESSAGE_SIZE, 0}, {true, BULK_SIZE, 0}};
+    queue_t queues[TRI_IB_LANES] = {{true, MESSAGE_SIZE, 0},
+                                    {true, is_iwarp ? BULK_SIZE_IWARP : BULK_SIZE, 0}};
 
     if (TRI_OK != parse_queues(component, params->receive_queues, queues)) {
         return TRI_FAILED;
@@ -123,6 +128,7 @@ tri_status_t tri_ib_classes_make(tri_component_t *component, const tri_ib_params
                                               .rd_num = tri_max(2, params->rd_num / 4),
                                               .rd_per_peer = params->srq_rd_per_peer / 8,
                                               .peer_depth = BULK_PEER_DEPTH,
+                                              .dedicated = BULK_DEDICATED,
                                               .send_buffers = BULK_SEND_BUFFERS};
     for (size_t lane = 0; lane < TRI_IB_LANES; lane++) {
         apply_queue(&classes[lane], &queues[lane], params);
@@ -130,10 +136,25 @@ tri_status_t tri_ib_classes_make(tri_component_t *component, const tri_ib_params
     return TRI_OK;
 }
 
+void tri_ib_class_halve(tri_ib_class_t *lane)
+{
+    lane->rd_num = tri_max(2, lane->rd_num / 2);
+    lane->rd_per_peer /= 2;
+    lane->send_buffers /= 2;
+}
+
 /* ---- Queue sizes ---- */
 
-/* A lower limit would leave no slot for data beside a credit update and a read. */
-enum { SEND_LIMIT_MIN = 8 };
+enum {
+    /* A lower limit would leave no slot for data beside a credit update and a read. */
+    SEND_LIMIT_MIN = 8,
+    /* A larger completion queue would no longer stay in the processor's cache. */
+    SEND_LIMIT_WANTED = 4096,
+    GROUP_QPS_MIN = 8,
+    GROUP_GROWTH = 3,
+    /* Without an SRQ, receives cannot pass from one peer to another. So later peers get fewer. */
+    DEEP_QUEUE_PEERS = 32,
+};
 
 static size_t log2_of(size_t count)
 {
@@ -142,42 +163,88 @@ static size_t log2_of(size_t count)
 
 size_t tri_ib_shared_depth(const tri_ib_class_t *lane, const tri_ib_limits_t *limits, size_t peers)
 {
-    /* Leave half of the SRQ for dedicated credits, where those are used, and half of the CQ for
-     * sends. */
-    const size_t queue_cap = limits->retries_unready ? limits->max_srq_wr : limits->max_srq_wr / 2;
-    const size_t device_cap = tri_min(queue_cap, limits->max_cqe / 2);
+    /* Leave half of the SRQ for dedicated credits, and half of the CQ for those and for sends. */
+    const size_t device_cap = tri_min(limits->max_srq_wr, limits->max_cqe) / 2;
     const size_t wanted = lane->rd_num + log2_of(peers) * lane->rd_per_peer;
 
     return lane->shared ? tri_max(1, tri_min(wanted, tri_min(lane->rd_max, device_cap))) : 0;
 }
 
-size_t tri_ib_peer_receives(const tri_ib_class_t *lane, const tri_ib_limits_t *limits)
+/* Dividing by the ordinal makes a lane's groups together grow with the logarithm of the peers. */
+size_t tri_ib_group_depth(const tri_ib_class_t *lane, const tri_ib_limits_t *limits,
+                          const tri_ib_group_size_t *group, size_t peers)
 {
-    if (!lane->shared) {
-        return lane->peer_depth;
+    const size_t depth = tri_ib_shared_depth(lane, limits,
+                                             tri_min(peers, group->earlier + group->qps));
+
+    return (depth + group->ordinal - 1) / group->ordinal;
+}
+
+size_t tri_ib_dedicated(const tri_ib_class_t *lane, size_t peers)
+{
+    return !lane->shared && peers <= DEEP_QUEUE_PEERS ? lane->peer_depth : lane->dedicated;
+}
+
+/* Fills in the rest for this many QPs, and returns whether the device has such queues. */
+static bool group_fits(const tri_ib_class_t *lane, const tri_ib_limits_t *limits,
+                       tri_ib_group_size_t *group)
+{
+    const size_t unreserved = limits->reserved_peers
+                              - tri_min(limits->reserved_peers, group->earlier);
+
+    group->reserves = lane->shared ? tri_min(group->qps, unreserved) : group->qps;
+    group->receives = tri_ib_group_depth(lane, limits, group, SIZE_MAX)
+                      + group->reserves * tri_ib_dedicated(lane, 1);
+
+    /* RTR requests complete only if they fail, but then they need CQ entries too. */
+    const size_t taken = group->receives + group->qps * TRI_IB_RTR_POSTS;
+    const size_t most_sends = group->qps * TRI_IB_SEND_DEPTH;
+    const size_t wanted_sends = tri_min(most_sends,
+                                        tri_max(SEND_LIMIT_WANTED, group->qps * SEND_LIMIT_MIN));
+
+    group->entries = tri_min(tri_max(lane->cq_size, taken + wanted_sends), limits->max_cqe);
+    group->sends = tri_min(most_sends, group->entries - tri_min(taken, group->entries));
+    return (!lane->shared || group->receives <= limits->max_srq_wr)
+           && group->sends >= tri_max(SEND_LIMIT_MIN, group->qps);
+}
+
+/* Each group costs every poll a call, so the first is for the whole job and later ones grow fast.
+ */
+tri_ib_group_size_t tri_ib_group_after(const tri_ib_class_t *lane, const tri_ib_limits_t *limits,
+                                       const tri_ib_group_size_t *previous)
+{
+    tri_ib_group_size_t group = {.ordinal = previous->ordinal + 1,
+                                 .earlier = previous->earlier + previous->qps};
+
+    group.qps = tri_max(tri_min(limits->expected_peers, TRI_IB_PLANNED_PEERS),
+                        tri_max(GROUP_QPS_MIN, GROUP_GROWTH * group.earlier));
+    while (group.qps > 0 && !group_fits(lane, limits, &group)) {
+        group.qps = group.qps * 3 / 4;
     }
-    return limits->retries_unready ? 0 : lane->dedicated;
+    return group;
 }
 
-size_t tri_ib_cq_wanted(const tri_ib_class_t *lane, const tri_ib_limits_t *limits, size_t receives,
-                        size_t peers)
+tri_ib_lane_size_t tri_ib_lane_size(const tri_ib_class_t *lane, const tri_ib_limits_t *limits,
+                                    size_t peers)
 {
-    return tri_min(tri_max(lane->cq_size, receives + peers * TRI_IB_SEND_DEPTH), limits->max_cqe);
-}
+    const size_t deep = tri_min(peers, DEEP_QUEUE_PEERS);
+    const size_t reserved = lane->shared ? tri_min(peers, limits->reserved_peers) : peers;
+    tri_ib_lane_size_t size = {.own_receives = reserved * lane->dedicated};
+    tri_ib_group_size_t group = {.ordinal = 0};
 
-size_t tri_ib_send_limit(size_t cq_size, size_t receives, size_t peers, size_t before)
-{
-    const size_t room = cq_size > receives ? cq_size - receives : 0;
-    const size_t wanted = peers * TRI_IB_SEND_DEPTH;
-    /* If the CQ is too small for all sends, keep half of it free for later peers' receives. */
-    const size_t limit = tri_max(before, wanted <= room ? wanted : tri_min(room, cq_size / 2));
-
-    return limit <= room && limit >= SEND_LIMIT_MIN ? limit : 0;
+    size.own_receives += deep * (tri_ib_dedicated(lane, deep) - lane->dedicated);
+    do {
+        group = tri_ib_group_after(lane, limits, &group);
+        size.shared_receives += tri_ib_group_depth(lane, limits, &group, peers);
+        size.cq_entries += group.entries;
+        size.srq_entries += lane->shared ? group.receives : 0;
+    } while (group.qps > 0 && group.earlier + group.qps < peers);
+    return size;
 }
 
 size_t tri_ib_lane_memory(const tri_ib_class_t *lane, const tri_ib_limits_t *limits, size_t peers)
 {
-    const size_t receives = tri_ib_shared_depth(lane, limits, peers)
-                            + peers * tri_ib_peer_receives(lane, limits);
-    return (receives + lane->send_buffers) * lane->buffer_size;
+    const tri_ib_lane_size_t size = tri_ib_lane_size(lane, limits, peers);
+
+    return (size.shared_receives + size.own_receives + lane->send_buffers) * lane->buffer_size;
 }

@@ -208,6 +208,7 @@ typedef struct tri_caps {
     bool limits_registration;
     size_t registration_budget; /* if so, the locked memory that the cache may hold */
     bool buffers_sends; /* a completed send may still wait in user space when the path is full */
+    bool needs_credits; /* it takes packets only up to what the receiver has allowed */
     bool completes_in_order; /* across peers, so work posted for a dead one holds up all the rest */
 } tri_caps_t;
 
@@ -737,18 +738,12 @@ TRI_API tri_epoch_t tri_link_epoch(const tri_link_t *link);
 /* Whether the peer has finalized or failed, so that there will be no further epoch. */
 TRI_API bool tri_link_has_ended(const tri_link_t *link);
 
-/* Returns the same peer's link on the other lane, or NULL. A link on the bulk lane has one. */
-TRI_API tri_link_t *tri_link_other_lane(const tri_link_t *link);
-
 /* Whether the core has yet to hear that the link is up or has failed, and whether it is in use. */
 TRI_API bool tri_link_is_pending(const tri_link_t *link);
 TRI_API bool tri_link_is_up(const tri_link_t *link);
 
 /* Returns how many of its requests the transport has yet to complete. */
 TRI_API size_t tri_link_posted_requests(const tri_link_t *link);
-
-/* Returns a lower bound on the packets of this size that wait for the link, for flow control. */
-TRI_API size_t tri_link_waiting_packets(const tri_link_t *link, size_t packet_size);
 
 /* The worker can carry nothing more. */
 TRI_API TRI_COLD void tri_worker_fail(tri_worker_t *worker, const char *format, ...)

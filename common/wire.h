@@ -8,7 +8,7 @@
 
 #include "util/base.h"
 
-#define TRI_WIRE_VERSION UINT32_C(10)
+#define TRI_WIRE_VERSION UINT32_C(11)
 #define TRI_WIRE_ALIGN ((size_t) 8)
 
 enum {
@@ -456,12 +456,19 @@ typedef struct tri_uct_wireup_msg {
 
 /* ---- Verbs: a module's address, the handshake, and flow control ---- */
 
+enum { TRI_IB_PARTITIONS_MAX = 8 };
+
 typedef struct tri_ib_address {
     uint16_t rdmacm_port; /* at `ip`; 0 if the module does not use rdmacm */
     tri_ip_t ip;
     tri_oob_address_t oob;
     uint8_t mtu;             /* the largest that the module takes, as an enum ibv_mtu */
     uint8_t connects_by_oob; /* otherwise `oob`, if it has a port, is only for pings */
+    /* The port's partition keys, those of a full member first. A 0 ends them. */
+    uint16_t pkeys[TRI_IB_PARTITIONS_MAX];
+    uint8_t gid[16];
+    uint8_t shares_prefix; /* another InfiniBand fabric of its host has the same subnet prefix */
+    uint8_t reserved;
 } tri_ib_address_t;
 
 typedef enum tri_ib_cm_kind {
@@ -479,9 +486,9 @@ typedef struct tri_ib_cm_msg {
     uint32_t version;
     uint8_t kind;
     uint8_t lane;
-    uint8_t needs_credits; /* the source may be sent only what it has given credits for */
-    uint8_t reads;         /* RDMA reads that the source serves at once */
-    uint64_t token;        /* the receiver's */
+    uint8_t reserved;
+    uint8_t reads;  /* RDMA reads that the source serves at once */
+    uint64_t token; /* the receiver's */
     uint64_t source_token;
     tri_name_t source;
     uint64_t ctrl;
@@ -490,7 +497,7 @@ typedef struct tri_ib_cm_msg {
     uint32_t credit_limit;
     uint8_t mtu; /* an enum ibv_mtu that limits the one which rdmacm chooses, or 0 */
     tri_epoch_t epoch;
-    uint8_t reserved[2];
+    uint16_t pkey; /* the source's, without rdmacm */
 } tri_ib_cm_msg_t;
 
 /* The handshake without rdmacm, as a control request and its reply. */
@@ -503,25 +510,24 @@ typedef struct tri_ib_oob_msg {
     uint8_t gid[16];
 } tri_ib_oob_msg_t;
 
-/* Precedes every packet. Both are totals of packets on this connection, modulo 2^32. */
+/* Precedes every packet. */
 typedef struct tri_ib_credit_header {
-    uint32_t credit_limit; /* packets that the source has room for */
-    uint32_t wanted;       /* packets that the source would send */
+    uint32_t credit_limit;   /* the credits that the source has given in all, modulo 2^32 */
+    uint32_t is_last_credit; /* the source has no more, and so asks for a larger window */
 } tri_ib_credit_header_t;
 
-/* Sent on the message lane in place of a packet, by a sender with no credit on the bulk lane. */
-typedef struct tri_ib_credit_request {
-    tri_ib_credit_header_t header;
-    uint32_t bulk_wanted;
-    uint32_t reserved;
-} tri_ib_credit_request_t;
-
-/* A running total that is written to the peer's control block. The write may land in pieces, so it
- * is valid only when its halves agree. */
+/* A running total in a control block. RDMA may move it in pieces, so it is valid only when its
+ * halves agree. */
 typedef struct tri_ib_credit_update {
     uint32_t total;
     uint32_t inverted;
 } tri_ib_credit_update_t;
+
+/* A sender may send as many packets in all as the limit less what has been recalled. */
+typedef struct tri_ib_credit_totals {
+    tri_ib_credit_update_t limit;
+    tri_ib_credit_update_t recalled;
+} tri_ib_credit_totals_t;
 
 /* Eager RDMA: a ring of slots in the receiver's memory, each for a fragment header and one packet.
  * The offer and the fragments are written to zeroed memory, and `checksum` tells when they have
@@ -543,19 +549,20 @@ typedef struct tri_ib_frag_header {
     uint32_t credit_limit; /* as in a credit header */
 } tri_ib_frag_header_t;
 
-/* The part of a control block that the peer writes. The handshake gives its address. */
+/* The part of a control block that the peer knows. The handshake gives its address. */
 typedef struct tri_ib_ctrl_updates {
-    tri_ib_credit_update_t receives;
+    tri_ib_credit_totals_t credits;
+    tri_ib_credit_update_t sent; /* packets; the peer reads this, and writes the others */
     tri_ib_credit_update_t slots;
     tri_ib_ring_offer_t offer;
 } tri_ib_ctrl_updates_t;
 
-_Static_assert(24 == sizeof(tri_ib_frag_header_t) && 40 == sizeof(tri_ib_ctrl_updates_t),
+_Static_assert(24 == sizeof(tri_ib_frag_header_t) && 56 == sizeof(tri_ib_ctrl_updates_t),
                "the ring's structures have no hidden padding");
 _Static_assert(656 == sizeof(tri_uct_address_t) && 144 == sizeof(tri_uct_wireup_msg_t),
                "the UCT structures have no hidden padding");
 _Static_assert(56 == sizeof(tri_ib_cm_msg_t) && 80 == sizeof(tri_ib_oob_msg_t)
-                   && 134 == sizeof(tri_ib_address_t),
+                   && 168 == sizeof(tri_ib_address_t),
                "the verbs structures have no hidden padding");
 _Static_assert(24 == sizeof(tri_packet_header_t) && 8 == sizeof(tri_record_header_t)
                    && 48 == sizeof(tri_rma_header_t) && 160 == sizeof(tri_address_header_t)

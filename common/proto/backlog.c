@@ -245,6 +245,16 @@ static bool needs_polling(const tri_stream_t *stream)
            && stream->sent - stream->acked > module->handover_window;
 }
 
+/* Whether there will be room for the backlog only once the receiver has polled. With credits that
+ * is so when the transport has finished all that it took. Until then a copy would only slow us. */
+static bool backlog_waits_for_peer(const tri_stream_t *stream)
+{
+    const tri_caps_t *caps = &stream->context->module->caps;
+
+    return caps->buffers_sends
+           || (caps->needs_credits && TRI_STREAM_READY == stream->state && 0 == stream->posted);
+}
+
 /* What has not left yet must not depend on the sender's next MPI call. */
 static void leave_to_service(tri_stream_t *stream)
 {
@@ -253,7 +263,7 @@ static void leave_to_service(tri_stream_t *stream)
             tri_stream_watch(stream);
         }
         (void) tri_stream_request_service(stream);
-        if (stream->context->module->caps.buffers_sends && may_buffer(stream)) {
+        if (backlog_waits_for_peer(stream) && may_buffer(stream)) {
             tri_buffer_backlog(stream);
         }
     } else if (stream->is_waiting) {

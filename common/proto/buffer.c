@@ -2,7 +2,7 @@
 /*
  * Buffered sends. Where a transport may keep a finished send in user space, an eager message beyond
  * the handover window would wait for its receiver. Instead it is copied and completes at once, and
- * the service thread posts the copy.
+ * the service thread posts the copy. So is a message that waits for a credit.
  *
  * A long, unbroken run of large messages is not copied. It goes at its receiver's pace whatever
  * we buffer, and the copy would only slow it.
@@ -165,7 +165,7 @@ void tri_buffer_first(tri_stream_t *stream)
 void tri_buffer_backlog(tri_stream_t *stream)
 {
     const size_t spare = tri_min(WAITING_SIZE, stream->context->module->batch_limit);
-    size_t ahead = stream->sent - stream->acked;
+    size_t ahead = stream->context->module->caps.buffers_sends ? stream->sent - stream->acked : 0;
     tri_op_t *previous = NULL;
 
     for (tri_op_t *op = stream->backlog.head; NULL != op && !tri_op_is_rma(op);

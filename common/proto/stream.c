@@ -6,9 +6,6 @@
 #include "recovery.h"
 #include "rma.h"
 
-/* The most packets that tri_link_waiting_packets counts one by one. */
-enum { WAITING_PACKETS_MAX = 16 };
-
 /* Few peers fail, so their context keeps the causes. */
 typedef struct failure {
     tri_map_node_t node;
@@ -796,13 +793,6 @@ bool tri_link_has_ended(const tri_link_t *link)
     return tri_stream_has_ended(tri_stream_of(link));
 }
 
-tri_link_t *tri_link_other_lane(const tri_link_t *link)
-{
-    tri_stream_t *other = tri_stream_of(link)->other_lane;
-
-    return NULL != other ? &other->link : NULL;
-}
-
 bool tri_link_is_pending(const tri_link_t *link)
 {
     const tri_stream_state_t state = tri_stream_of(link)->state;
@@ -818,20 +808,4 @@ bool tri_link_is_up(const tri_link_t *link)
 size_t tri_link_posted_requests(const tri_link_t *link)
 {
     return tri_stream_of(link)->posted;
-}
-
-size_t tri_link_waiting_packets(const tri_link_t *link, size_t packet_size)
-{
-    const tri_stream_t *stream = tri_stream_of(link);
-    size_t count = 0;
-
-    /* Small records may yet be coalesced, and large ones never are. */
-    if (TRI_LANE_MESSAGES == stream->lane) {
-        return stream->backlog_bytes / packet_size;
-    }
-    for (const tri_op_t *op = stream->backlog.head;
-         NULL != op && !tri_op_is_rma(op) && count < WAITING_PACKETS_MAX; op = op->next) {
-        count++;
-    }
-    return count;
 }

@@ -3,6 +3,7 @@
 
 #include <linux/membarrier.h>
 #include <pthread.h>
+#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -89,6 +90,16 @@ bool tri_bias_try_lock_service(tri_bias_t *bias, opal_mutex_t *mutex)
     }
     tri_bias_unlock_service(bias, mutex);
     return false;
+}
+
+void tri_bias_lock(tri_bias_t *bias, opal_mutex_t *mutex)
+{
+    opal_mutex_lock(mutex);
+    atomic_store(&bias->service_is_inside, true);
+    (void) syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0);
+    while (atomic_load_explicit(&bias->owner_is_inside, memory_order_acquire)) {
+        (void) sched_yield();
+    }
 }
 
 void tri_bias_unlock_service(tri_bias_t *bias, opal_mutex_t *mutex)

@@ -34,7 +34,7 @@ typedef struct tri_bias {
 } tri_bias_t;
 
 /* Whether this process may use membarrier. The first call takes some milliseconds. */
-bool tri_bias_is_available(void);
+TRI_API bool tri_bias_is_available(void);
 
 /* The owner calls this when tri_bias_try_enter has failed. It returns with the lock held. */
 TRI_API TRI_COLD void tri_bias_wait(tri_bias_t *bias, opal_mutex_t *mutex);
@@ -53,6 +53,10 @@ TRI_INLINE void tri_bias_leave(tri_bias_t *bias)
 
 /* The service thread calls these, and never waits. They also work under MPI_THREAD_MULTIPLE. */
 bool tri_bias_try_lock_service(tri_bias_t *bias, opal_mutex_t *mutex);
-void tri_bias_unlock_service(tri_bias_t *bias, opal_mutex_t *mutex);
+TRI_API void tri_bias_unlock_service(tri_bias_t *bias, opal_mutex_t *mutex);
+
+/* Waits for an owner that never takes the mutex to enter, and never stays inside for long. It needs
+ * tri_bias_is_available. Unlock it as the service thread does. */
+TRI_API void tri_bias_lock(tri_bias_t *bias, opal_mutex_t *mutex);
 
 #endif

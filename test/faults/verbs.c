@@ -22,11 +22,8 @@ MAKES(struct ibv_cq *, ibv_create_cq,
       (struct ibv_context * context, int cqe, void *cq_context, struct ibv_comp_channel *channel,
        int comp_vector),
       (context, cqe, cq_context, channel, comp_vector))
-STEP(ibv_resize_cq, (struct ibv_cq * cq, int cqe), (cq, cqe))
 MAKES(struct ibv_srq *, ibv_create_srq,
       (struct ibv_pd * pd, struct ibv_srq_init_attr *srq_init_attr), (pd, srq_init_attr))
-STEP(ibv_modify_srq, (struct ibv_srq * srq, struct ibv_srq_attr *srq_attr, int srq_attr_mask),
-     (srq, srq_attr, srq_attr_mask))
 MAKES(struct ibv_qp *, ibv_create_qp, (struct ibv_pd * pd, struct ibv_qp_init_attr *qp_init_attr),
       (pd, qp_init_attr))
 STEP(ibv_modify_qp, (struct ibv_qp * qp, struct ibv_qp_attr *attr, int attr_mask),
@@ -53,8 +50,7 @@ STEP(rdma_resolve_addr,
      (struct rdma_cm_id * id, struct sockaddr *src_addr, struct sockaddr *dst_addr, int timeout_ms),
      (id, src_addr, dst_addr, timeout_ms))
 STEP(rdma_resolve_route, (struct rdma_cm_id * id, int timeout_ms), (id, timeout_ms))
-FALLIBLE(int, rdma_create_qp,
-         (struct rdma_cm_id * id, struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr),
-         (id, pd, qp_init_attr), FAILURE, 0 == result ? id->qp : NULL)
+FALLIBLE(int, rdma_create_qp_ex, (struct rdma_cm_id * id, struct ibv_qp_init_attr_ex *qp_init_attr),
+         (id, qp_init_attr), FAILURE, 0 == result ? id->qp : NULL)
 STEP(rdma_connect, (struct rdma_cm_id * id, struct rdma_conn_param *conn_param), (id, conn_param))
 STEP(rdma_accept, (struct rdma_cm_id * id, struct rdma_conn_param *conn_param), (id, conn_param))

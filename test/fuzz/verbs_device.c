@@ -5,6 +5,7 @@
 #include "harness.h"
 
 /* These are macros around the functions that are defined here. */
+#undef ibv_query_port
 #undef ibv_reg_mr
 
 #define REGISTRATION_MAX (16 * TRI_MIB)
@@ -27,11 +28,12 @@ static int post_send(struct ibv_qp *qp, TRI_UNUSED struct ibv_send_wr *requests,
     return 0;
 }
 
+/* This ends the trial at the start, which would wait for a completion. */
 static int post_recv(struct ibv_qp *qp, TRI_UNUSED struct ibv_recv_wr *requests,
                      TRI_UNUSED struct ibv_recv_wr **refused)
 {
     CHECK(NULL == qp->srq);
-    return 0;
+    return 0 == requests->wr_id ? EINVAL : 0;
 }
 
 static int post_srq_recv(TRI_UNUSED struct ibv_srq *srq, TRI_UNUSED struct ibv_recv_wr *requests,
@@ -67,13 +69,12 @@ void device_open_modules(tri_component_t *component, const void *argument)
         .is_iwarp = config->is_iwarp,
         .ip = {4, 24, {10, 1, 0, 1}},
         .by_rdmacm = tri_ib_rdmacm_is_allowed(config->params),
-        .by_oob = !config->is_iwarp && tri_ib_oob_is_allowed(config->params)};
-    tri_ib_class_t classes[TRI_IB_LANES];
+        .by_oob = !config->is_iwarp && tri_ib_oob_is_allowed(config->params),
+        .source.pkeys = {0xffff}};
 
     last_qp_number = 0;
-    if (tri_ib_filters_are_valid(component, config->params)
-        && TRI_OK == tri_ib_classes_make(component, config->params, classes)) {
-        tri_ib_module_open(component, config->params, classes, &port, 1);
+    if (tri_ib_filters_are_valid(component, config->params)) {
+        tri_ib_module_open(component, config->params, &port, 1);
     }
 }
 
@@ -144,10 +145,18 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, TRI_UNUSED vo
     return exact_copy(&(struct ibv_cq){.context = context, .cqe = cqe}, sizeof(struct ibv_cq), 0);
 }
 
-int ibv_resize_cq(struct ibv_cq *cq, int cqe)
+/* The port cannot be read again, so it keeps the addresses with which it started. */
+int _ibv_query_gid_ex(TRI_UNUSED struct ibv_context *context, TRI_UNUSED uint32_t port_num,
+                      TRI_UNUSED uint32_t gid_index, TRI_UNUSED struct ibv_gid_entry *entry,
+                      TRI_UNUSED uint32_t flags, TRI_UNUSED size_t entry_size)
 {
-    cq->cqe = cqe;
-    return 0;
+    return ENODATA;
+}
+
+int ibv_query_port(TRI_UNUSED struct ibv_context *context, TRI_UNUSED uint8_t port_num,
+                   TRI_UNUSED struct _compat_ibv_port_attr *port_attr)
+{
+    return EIO;
 }
 
 int ibv_destroy_cq(struct ibv_cq *cq)
@@ -228,13 +237,13 @@ int rdma_destroy_id(struct rdma_cm_id *id)
     return release(id);
 }
 
-int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
+int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *qp_init_attr)
 {
     if (NULL != id->qp) {
         errno = EINVAL;
         return -1;
     }
-    id->qp = ibv_create_qp(pd, qp_init_attr);
+    id->qp = ibv_create_qp_ex(id->verbs, qp_init_attr);
     return 0;
 }
 

@@ -151,6 +151,7 @@ static void seed_cm_msg(uint8_t how, unsigned source, tri_ib_cm_kind_t kind)
     oob_msg.msg.source_token = world.ranks[source].component.token;
     oob_msg.msg.source = world.ranks[source].runtime.self;
     oob_msg.msg.ctrl = 0;
+    oob_msg.msg.pkey = 0xffff;
     seed_frame(how | (HIGHER == source ? ABOUT_HIGHER : 0) | THEN_PROGRESS, &oob_msg,
                OOB == how ? sizeof(oob_msg) : sizeof(oob_msg.msg));
 }

@@ -88,9 +88,9 @@ static bool has_no_qp(unsigned rank)
         const tri_ib_lane_t *lane = &context->lanes[i];
         const tri_ib_cq_group_t *group = lane->newest;
 
-        CHECK(NULL != group && 1 == group->ordinal && 1 == group->qps);
-        held += lane->qps.count + lane->old_qps.count + group->sends + group->shared_issued
-                + group->advance_credits;
+        CHECK(NULL != group && 1 == group->size.ordinal && group->reserves <= 1);
+        held += lane->qps.count + lane->old_qps.count + group->qps + group->sends
+                + group->borrowers.count + group->shared_depth - group->unlent;
     }
     pthread_mutex_unlock(&context->setup_lock);
     return 0 == held;
@@ -239,25 +239,32 @@ TEST(an_answer_brings_the_credit_for_the_next_large_packet)
         settle();
     }
     const tri_ib_qp_t *bulk = tri_ib_qp_of(&endpoint_of(0, 1)->messages->other_lane->link);
-    CHECK(1 == bulk->sent && (!bulk->needs_credits || bulk->allowed != bulk->sent));
+    CHECK(1 == bulk->tx.sent && bulk->tx.limit - bulk->tx.sent >= bulk->rx.dedicated);
     traffic_end();
 }
 
 TEST(queues_grow_with_the_peers)
 {
-    prepare(9);
+    prepare(11);
     params.cq_size = 0;
     world_start_all(tri_ib_open_modules, &params);
+    /* As in a job that spawns the others. */
+    module_of(0)->limits.expected_peers = 1;
+    const tri_ib_lane_t *lane = &context_of(0)->lanes[TRI_LANE_MESSAGES];
     for (unsigned peers = 1; peers < world.size; peers++) {
+        size_t depth = 0;
+
         isend(peers, 0, 8);
         settle();
-
-        const tri_ib_lane_t *lane = &context_of(0)->lanes[TRI_LANE_MESSAGES];
-        const tri_ib_cq_group_t *group = lane->newest;
-        CHECK_EQUAL(group->shared_depth,
-                    tri_ib_shared_depth(&lane->settings, &module_of(0)->limits, peers));
-        CHECK(group->receives + group->send_limit <= (size_t) group->cq->cqe);
+        for (const tri_ib_cq_group_t *group = context_of(0)->cq_groups; NULL != group;
+             group = group->next) {
+            depth += group->shared_depth;
+            CHECK(group->size.receives + group->size.sends <= (size_t) group->cq.handle->cqe);
+        }
+        CHECK_EQUAL(
+            depth, tri_ib_lane_size(&lane->settings, &module_of(0)->limits, peers).shared_receives);
     }
+    CHECK_EQUAL(lane->newest->size.ordinal, 2);
     traffic_end();
 }
 

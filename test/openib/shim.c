@@ -5,7 +5,6 @@
  *
  *   no-srq         reports no shared receive queues
  *   refuse-srq     reports them, and refuses to make one
- *   no-resize      refuses to resize completion and shared receive queues
  *   small-cq       allows 96 completions in a queue
  *   unknown-speed  reports a speed and a width that no table has
  *   again          refuses one post in ten, receives included
@@ -14,8 +13,8 @@
  *   four-qps       refuses a process a fifth queue pair
  *   flaky-rdmacm   fails the first address resolution, route resolution and connect
  *   no-route       fails every route resolution
- *   mute-rdmacm    loses every connect request, as Soft-RoCE does once its GSI queue pair has failed
- *   qp-errors      puts a queue pair in the error state before one post in 200, four times
+ *   mute-rdmacm    loses every connect request, as Soft-RoCE does once its GSI queue pair has
+ * failed qp-errors      puts a queue pair in the error state before one post in 200, four times
  */
 #include <dlfcn.h>
 #include <errno.h>
@@ -209,15 +208,4 @@ EXPORTED struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void
     return has("small-cq") && cqe > SMALL_CQ && PLACEHOLDER_CQ != cqe
                ? refusal()
                : REAL(ibv_create_cq)(context, cqe, cq_context, channel, comp_vector);
-}
-
-EXPORTED int ibv_resize_cq(struct ibv_cq *cq, int cqe)
-{
-    return has("no-resize") || (has("small-cq") && cqe > SMALL_CQ) ? EOPNOTSUPP
-                                                                   : REAL(ibv_resize_cq)(cq, cqe);
-}
-
-EXPORTED int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr, int srq_attr_mask)
-{
-    return has("no-resize") ? EOPNOTSUPP : REAL(ibv_modify_srq)(srq, srq_attr, srq_attr_mask);
 }

@@ -12,7 +12,7 @@ from runner.process import run
 from .settings import HEADLINE, refused
 from .transports import openib, real_device
 
-POOR_DEVICES = ["no-srq,unknown-speed", "refuse-srq,small-cq", "no-resize,small-cq", "again"]
+POOR_DEVICES = ["no-srq,unknown-speed", "refuse-srq,small-cq", "small-cq", "again"]
 BAD_SETTINGS = {
     "no_device": ({}, ["no RDMA device", "ibv_devices"]),
     "both_lists": ({"if_include": "a", "if_exclude": "b"}, ['btl_NAME_if_include is "a"', "only one"]),
@@ -124,6 +124,16 @@ def routed_subnets(build, transport, log):
         shut_down()
 
 
+def takes_the_ports_traffic_class(build, transport, log):
+    port = "/sys/kernel/config/rdma_cm/rxe1"
+    mount = "mountpoint -q /sys/kernel/config || mount -t configfs none /sys/kernel/config"
+    in_guest(log, transport, 1, f"{mount}; mkdir -p {port}; echo 96 >{port}/ports/1/default_roce_tos")
+    try:
+        direct(build, transport, "a_queue_pair_has_the_ports_traffic_class", {"TEST_CPC": "direct", "TEST_TRAFFIC_CLASS": "96"}, log)
+    finally:
+        in_guest(log, transport, 1, f"echo 0 >{port}/ports/1/default_roce_tos; rmdir {port}")
+
+
 def operations_are_counted(build, transport, log):
     command = ["python3", SOURCE / "contrib/bench/count-operations", build.directory / "contrib/bench/census"]
     table = build.execute(log, transport.place, [*command, "--stacks", "trident/openib"], build.env, limit=180).out
@@ -148,6 +158,7 @@ def one_link_cases(build, transport):
         yield f"{shape}/all_to_all", partial(build.job, case="all_to_all", transport=transport.but(shimmed(build, shape)), ranks=8)
     if device == "rxe":
         yield "survives_repeated_reads", partial(survives_repeated_reads, build, transport)
+        yield "takes_the_ports_traffic_class", partial(takes_the_ports_traffic_class, build, transport)
     if transport.place.layout:
         alone = replace(transport, place=replace(transport.place, spread=False))
         yield "operations_are_counted", partial(operations_are_counted, build, alone)

@@ -60,9 +60,9 @@ def old_site_file(build, transport, log):
 
 
 def single_threaded_driver(build, transport, log):
-    """The smallest completion queue must be resized for each new peer."""
+    """The event thread posts receives for each new peer."""
     env = {**habit(build, "single-threaded"), "MLX5_SINGLE_THREADED": 1}
-    build.job(log, "peers_connect_to_a_polling_rank", transport.but(env, cq_size=0), 3)
+    build.job(log, "peers_connect_to_a_polling_rank", transport.but(env), 3)
 
 
 def large_pages(build, transport, log):

@@ -86,16 +86,10 @@ static int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *completions)
 {
     enter();
     const int count = real.poll_cq(cq, room, completions);
-    for (int i = 0; i < count && has("truncating"); i++) {
+    for (int i = 0; i < count && has("truncating") && NULL != cq->cq_context; i++) {
         completions[i].byte_len = 4;
     }
     return leave(count);
-}
-
-EXPORTED int ibv_resize_cq(struct ibv_cq *cq, int cqe)
-{
-    enter();
-    return leave(REAL(ibv_resize_cq)(cq, cqe));
 }
 
 /* mlx5 takes the completion queue's lock here, to remove the queue pair's entries. */
@@ -117,10 +111,10 @@ EXPORTED int ibv_query_device(struct ibv_context *context, struct ibv_device_att
     return REAL(ibv_query_device)(context, device_attr);
 }
 
-/* The queue pair that probes the port has room for one send. */
+/* The completion queue of the queue pair that probes the port has no owner. */
 EXPORTED struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
 {
-    if (has("no-queue-pairs") && qp_init_attr->cap.max_send_wr > 1) {
+    if (has("no-queue-pairs") && NULL != qp_init_attr->send_cq->cq_context) {
         errno = ENOMEM;
         return NULL;
     }
