@@ -317,7 +317,7 @@ TEST(work_for_a_peer_that_vanished_fails)
     for (int i = 0; i < 300; i++) {
         isend(0, 1, 3000);
     }
-    PROGRESS_UNTIL(all_completed());
+    PROGRESS_UNTIL(all_completed() && world.ranks[0].errors > 0);
     CHECK(1 == world.ranks[0].errors
           && NULL != strstr(world.ranks[0].last_shown, "lost its connection to rank 1"));
     traffic_end();
