@@ -224,6 +224,9 @@ enum fi_threading tri_ofi_threading_for_contexts(const char *provider);
 tri_status_t tri_ofi_module_open(tri_component_t *component, const tri_ofi_params_t *params,
                                  const struct fi_info *info);
 
+/* In Mbit/s, or 0 if unknown. */
+uint32_t tri_ofi_bandwidth(const struct fi_info *info, const tri_interface_t *interface);
+
 /* ep.c: tri_ofi_ep_modes lists the modes to try, best first. The last is plain endpoints. */
 enum { TRI_OFI_EP_MODES_MAX = 5 };
 size_t tri_ofi_ep_modes(const struct fi_info *info, const tri_ofi_params_t *params, size_t contexts,

@@ -79,9 +79,16 @@ static const tri_transport_t transport = {
     .priority = 0,
 };
 
-static void describe_network(tri_caps_t *caps, const struct fi_info *info)
+uint32_t tri_ofi_bandwidth(const struct fi_info *info, const tri_interface_t *interface)
 {
     const struct fi_link_attr *link = NULL != info->nic ? info->nic->link_attr : NULL;
+
+    return NULL != link && link->speed > 0 ? (uint32_t) (link->speed / BITS_PER_MEGABIT)
+                                           : interface->bandwidth;
+}
+
+static void describe_network(tri_caps_t *caps, const struct fi_info *info)
+{
     tri_interface_t interface;
     const bool has_ip = tri_ofi_interface_of(info, &interface);
 
@@ -98,8 +105,7 @@ static void describe_network(tri_caps_t *caps, const struct fi_info *info)
     caps->device_type = tri_ofi_device_type(info);
     caps->host_only = TRI_DEVICE_MEMORY == caps->device_type || interface.is_loopback;
     caps->ip = interface.ip;
-    caps->bandwidth = NULL != link && link->speed > 0 ? (uint32_t) (link->speed / BITS_PER_MEGABIT)
-                                                      : interface.bandwidth;
+    caps->bandwidth = tri_ofi_bandwidth(info, &interface);
 }
 
 /* ofi_rxm adds a copy, a second queue and a rendezvous of its own to what btl/tcp does. */

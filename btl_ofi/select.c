@@ -122,30 +122,68 @@ static bool is_spare_ipv6(const tri_selector_t *selector, const domain_t *domain
     return false;
 }
 
-/* Cards on one fabric have few hardware contexts, so a host's ranks take one each, in turn. */
-static bool is_this_ranks_card(const tri_selector_t *selector, const domain_t *domain)
+static size_t count_candidates(const tri_selector_t *selector)
 {
-    size_t position = 0;
-    size_t others = 0;
+    size_t count = 0;
 
-    TRI_FOR_EACH_CANDIDATE (const domain_t, other, selector) {
-        if (other == domain) {
-            position = others;
-        } else if (other->core.is_usable && same_fabric(other->info, domain->info)) {
-            others++;
-        }
+    TRI_FOR_EACH_CANDIDATE (const tri_candidate_t, candidate, selector) {
+        count++;
     }
-    return position == selector->component->runtime->local_rank % (others + 1);
+    return count;
 }
 
-/* Returns why this rank does without a usable domain, or NULL. */
-static const char *redundancy_reason(const tri_selector_t *selector, const domain_t *domain)
+typedef struct opening {
+    tri_component_t *component;
+    const tri_ofi_params_t *params;
+} opening_t;
+
+static tri_status_t open_card(const tri_card_t *card, TRI_UNUSED size_t planned, void *argument)
 {
-    if (0 == domain->core.interface.ip.version) {
-        return is_this_ranks_card(selector, domain) ? NULL
-                                                    : "the ranks of a host take one card each";
+    const opening_t *opening = argument;
+
+    return tri_ofi_module_open(opening->component, opening->params, card->source);
+}
+
+/* libfabric can close no single connection on hardware, so such a card is of no use as a standby.
+ */
+static tri_card_t card_of(const domain_t *domain, const struct fi_info *info)
+{
+    const struct fi_bus_attr *bus = NULL != info->nic ? info->nic->bus_attr : NULL;
+    const char *fabric = info->fabric_attr->name;
+    tri_card_t card = {.label = domain->core.label,
+                       .name = info->domain_attr->name,
+                       .bandwidth = tri_ofi_bandwidth(info, &domain->core.interface),
+                       .ip = domain->core.interface.ip,
+                       .source = info};
+
+    /* An IP fabric is named after the local address. */
+    if (0 == card.ip.version) {
+        card.network = tri_hash(TRI_HASH_SEED, fabric, strlen(fabric));
     }
-    return is_spare_ipv6(selector, domain) ? "its IPv6 address is not needed beside IPv4" : NULL;
+    if (NULL != bus && FI_BUS_PCI == bus->bus_type) {
+        const struct fi_pci_attr *pci = &bus->attr.pci;
+
+        card.pci = (tri_pci_address_t){true, pci->domain_id, pci->bus_id, pci->device_id,
+                                       pci->function_id};
+    }
+    return card;
+}
+
+/* Returns why a usable domain is not among the provider's cards, or NULL. */
+static const char *reason_against(const tri_selector_t *selector, const domain_t *domain,
+                                  const struct fi_info *best)
+{
+    if (NULL == best) {
+        return "libfabric does not list it with the provider's best capabilities";
+    }
+    if (NULL != best->nic && NULL != best->nic->link_attr
+        && FI_LINK_DOWN == best->nic->link_attr->state) {
+        return "its link is down";
+    }
+    if (0 != domain->core.interface.ip.version && is_spare_ipv6(selector, domain)) {
+        return "its IPv6 address is not needed beside IPv4";
+    }
+    return NULL;
 }
 
 /* Opens the domains that have the provider's best capabilities. Succeeds if any of them opened. */
@@ -153,32 +191,32 @@ static tri_status_t open_provider(const tri_selector_t *selector, const tri_ofi_
                                   const domain_t *provider)
 {
     tri_component_t *component = selector->component;
+    const tri_card_opener_t opener = {open_card, &(opening_t){component, params}};
+    tri_card_t *cards = calloc(tri_max(1, count_candidates(selector)), sizeof(*cards));
+    size_t count = 0;
+
+    if (NULL == cards) {
+        tri_skip_for_no_memory(component);
+        return TRI_FAILED;
+    }
     struct fi_info *best = tri_ofi_query_best(component, params,
                                               provider->info->fabric_attr->prov_name);
-    tri_status_t status = TRI_FAILED;
-
     TRI_FOR_EACH_CANDIDATE (domain_t, domain, selector) {
-        if (is_usable_on(domain, provider) && NULL == find_first_variant(best, domain->info)) {
-            tri_candidate_pass_over(
-                selector, &domain->core,
-                "libfabric does not list it with the provider's best capabilities");
-        }
-    }
-    TRI_FOR_EACH_CANDIDATE (const domain_t, domain, selector) {
-        if (!is_usable_on(domain, provider) || TRI_MAX_MODULES == component->module_count) {
+        if (!is_usable_on(domain, provider)) {
             continue;
         }
-        const char *cause = redundancy_reason(selector, domain);
+        const struct fi_info *info = find_first_variant(best, domain->info);
+        const char *cause = reason_against(selector, domain, info);
         if (NULL != cause) {
-            tri_skip_device(component, TRI_SKIP_BY_CHOICE, domain->core.label, NULL, "%s", cause);
-        } else if (TRI_OK
-                   == tri_ofi_module_open(component, params,
-                                          find_first_variant(best, domain->info))) {
-            status = TRI_OK;
+            tri_candidate_pass_over(selector, &domain->core, cause);
+        } else {
+            cards[count++] = card_of(domain, info);
         }
     }
+    const size_t opened = tri_cards_open(component, cards, count, &opener);
     fi_freeinfo(best);
-    return status;
+    free(cards);
+    return opened > 0 ? TRI_OK : TRI_FAILED;
 }
 
 /* ---- Providers ---- */

@@ -30,6 +30,7 @@ typedef struct tri_uct_resource {
     tri_interface_t interface; /* of IP version 0 if the device has none */
     uint64_t domain_flags;
     size_t key_size;
+    uint64_t kind; /* see tri_uct_kind_of */
     bool is_queried;
     bool wins_by_scale;          /* over RC on its device, at this job's size */
     uct_iface_attr_t attributes; /* valid if is_queried */
@@ -163,15 +164,21 @@ void tri_uct_note_failure(tri_component_t *component, const tri_uct_resource_t *
                           const tri_uct_error_t *error);
 /* Returns a bit for each tri_isolation_t that two ranks must have in common. */
 uint8_t tri_uct_must_share(const tri_uct_resource_t *resource);
+/* Resources with different values cannot reach each other. */
+uint64_t tri_uct_fabric_of(const tri_uct_resource_t *resource);
+/* Resources with the same value, unless that is 0, are one transport on like cards and links. */
+uint64_t tri_uct_kind_of(const tri_uct_resource_t *resource);
 bool tri_uct_is_posix(const tri_uct_resource_t *resource);
 
 /* select.c: opens a module for shared memory and for each network device that is selected. */
 void tri_uct_open_modules(tri_component_t *component, const void *param_values);
 
 /* module.c: `rdma` may be NULL, or the same as `messages`. The devices share the memlock limit. */
-void tri_uct_module_open(tri_component_t *component, const tri_uct_params_t *params,
-                         const tri_uct_resource_t *messages, const tri_uct_resource_t *rdma,
-                         size_t device_count);
+tri_status_t tri_uct_module_open(tri_component_t *component, const tri_uct_params_t *params,
+                                 const tri_uct_resource_t *messages, const tri_uct_resource_t *rdma,
+                                 size_t device_count);
+/* In Mbit/s, or 0 if unknown. The resource must have been queried. */
+uint32_t tri_uct_bandwidth(const tri_uct_resource_t *resource);
 
 /* iface.c: the caller closes an interface or a worker even if it failed to open. */
 tri_status_t tri_uct_md_open(const tri_uct_resource_t *resource, uct_md_h *md,

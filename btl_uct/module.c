@@ -228,11 +228,20 @@ static const tri_transport_t transport = {
     .priority = 1,
 };
 
+uint32_t tri_uct_bandwidth(const tri_uct_resource_t *resource)
+{
+    const uct_ppn_bandwidth_t bandwidth = resource->attributes.bandwidth;
+
+    /* For a link of unknown speed, UCT's TCP claims 100 Mbit/s. */
+    if (TRI_DEVICE_TCP == resource->device_type) {
+        return resource->interface.bandwidth;
+    }
+    return (uint32_t) ((bandwidth.dedicated + bandwidth.shared) / BYTES_PER_MEGABIT);
+}
+
 static void describe_network(tri_caps_t *caps, const tri_uct_resource_t *messages,
                              const tri_uct_resource_t *rdma)
 {
-    const uct_ppn_bandwidth_t bandwidth = messages->attributes.bandwidth;
-
     if (NULL != rdma && rdma != messages) {
         snprintf(caps->name, sizeof(caps->name), "%s (transports %s and %s)", messages->device,
                  messages->transport, rdma->transport);
@@ -246,12 +255,7 @@ static void describe_network(tri_caps_t *caps, const tri_uct_resource_t *message
     caps->must_share = tri_uct_must_share(messages);
     caps->rma_must_share = NULL != rdma ? tri_uct_must_share(rdma) : 0;
     caps->ip = messages->interface.ip;
-    /* For a link of unknown speed, UCT's TCP claims 100 Mbit/s. */
-    if (TRI_DEVICE_TCP == messages->device_type) {
-        caps->bandwidth = messages->interface.bandwidth;
-    } else {
-        caps->bandwidth = (uint32_t) ((bandwidth.dedicated + bandwidth.shared) / BYTES_PER_MEGABIT);
-    }
+    caps->bandwidth = tri_uct_bandwidth(messages);
 }
 
 static size_t core_cache_size(void)
@@ -329,16 +333,16 @@ static void describe_rdma(tri_uct_module_t *module, size_t device_count)
     }
 }
 
-void tri_uct_module_open(tri_component_t *component, const tri_uct_params_t *params,
-                         const tri_uct_resource_t *messages, const tri_uct_resource_t *rdma,
-                         size_t device_count)
+tri_status_t tri_uct_module_open(tri_component_t *component, const tri_uct_params_t *params,
+                                 const tri_uct_resource_t *messages, const tri_uct_resource_t *rdma,
+                                 size_t device_count)
 {
     tri_uct_module_t *module = calloc(1, sizeof(*module));
     tri_uct_error_t error;
 
     if (NULL == module) {
         tri_skip_for_no_memory(component);
-        return;
+        return TRI_FAILED;
     }
     tri_uct_log_retain();
     module->core.transport = &transport;
@@ -373,11 +377,11 @@ void tri_uct_module_open(tri_component_t *component, const tri_uct_params_t *par
     if (module->core.caps.can_resume && tri_settings_allow_failover(&component->settings)) {
         atomic_store(&tri_uct_tcp_resumes, true);
     }
-    (void) tri_component_add_device(component, &module->core);
-    return;
+    return tri_component_add_device(component, &module->core);
 
 close_module:
     tri_uct_note_failure(component, messages, &error);
     context_stop(&module->first);
     module_close(&module->core);
+    return TRI_FAILED;
 }

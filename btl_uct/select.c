@@ -156,7 +156,7 @@ static bool wins_by_scale(const tri_selector_t *selector, const tri_uct_resource
 }
 
 /* Returns the number of choices. */
-static size_t choose_all(const tri_selector_t *selector, choice_t choices[TRI_MAX_MODULES])
+static size_t choose_all(const tri_selector_t *selector, choice_t *choices)
 {
     size_t count = 0;
 
@@ -165,7 +165,7 @@ static size_t choose_all(const tri_selector_t *selector, choice_t choices[TRI_MA
             continue;
         }
         const choice_t choice = choose_transports(selector, &candidate->resource);
-        if (candidate == choice.messages && count < TRI_MAX_MODULES) {
+        if (candidate == choice.messages) {
             candidate->resource.wins_by_scale = wins_by_scale(selector, &candidate->resource);
             choices[count++] = choice;
         } else if (NULL == choice.messages) {
@@ -184,30 +184,101 @@ static bool fits_memlock(tri_component_t *component, const tri_candidate_t *cand
            || tri_memlock_admits(component, candidate->label, tri_uct_locked_memory());
 }
 
+static size_t count_candidates(const tri_selector_t *selector)
+{
+    size_t count = 0;
+
+    TRI_FOR_EACH_CANDIDATE (const tri_candidate_t, candidate, selector) {
+        count++;
+    }
+    return count;
+}
+
+typedef struct opening {
+    tri_component_t *component;
+    const tri_uct_params_t *params;
+} opening_t;
+
+static tri_status_t open_card(const tri_card_t *card, size_t planned, void *argument)
+{
+    const opening_t *opening = argument;
+    const choice_t *choice = card->source;
+    tri_component_t *component = opening->component;
+
+    if (!fits_memlock(component, &choice->messages->core)) {
+        return TRI_FAILED;
+    }
+    return tri_uct_module_open(component, opening->params, &choice->messages->resource,
+                               NULL != choice->rdma ? &choice->rdma->resource : NULL, planned);
+}
+
+/* Only UCT's TCP can fail over, and its devices all open for their addresses. */
+static tri_card_t card_of(const choice_t *choice)
+{
+    const tri_uct_resource_t *resource = &choice->messages->resource;
+
+    return (tri_card_t){.label = choice->messages->core.label,
+                        .name = resource->device,
+                        .bandwidth = tri_uct_bandwidth(resource),
+                        .network = tri_uct_fabric_of(resource),
+                        .ip = resource->interface.ip,
+                        .source = choice};
+}
+
+static void open_choices(opening_t *opening, const choice_t *choices, size_t count,
+                         tri_card_t *cards)
+{
+    static const tri_device_type_t types[] = {TRI_DEVICE_MEMORY, TRI_DEVICE_RDMA, TRI_DEVICE_TCP};
+    const tri_card_opener_t opener = {open_card, opening};
+
+    for (size_t i = 0; i < tri_count_of(types); i++) {
+        size_t card_count = 0;
+
+        for (const choice_t *choice = choices; choice < choices + count; choice++) {
+            if (types[i] == choice->messages->core.device_type) {
+                cards[card_count++] = card_of(choice);
+            }
+        }
+        (void) tri_cards_open(opening->component, cards, card_count, &opener);
+    }
+}
+
+/* To measure a transport is to open it, and a host may have 8 cards of a kind with 5 on each. */
+static void measure(const tri_selector_t *selector, tri_uct_resource_t *resource)
+{
+    resource->kind = tri_uct_kind_of(resource);
+    TRI_FOR_EACH_CANDIDATE (const tri_uct_candidate_t, other, selector) {
+        if (0 != resource->kind && resource->kind == other->resource.kind
+            && other->resource.is_queried) {
+            resource->attributes = other->resource.attributes;
+            resource->is_queried = true;
+            return;
+        }
+    }
+    tri_uct_resource_query(selector->component, resource);
+}
+
 static void open_best(const tri_selector_t *selector, const tri_uct_params_t *params)
 {
     tri_component_t *component = selector->component;
-    choice_t choices[TRI_MAX_MODULES];
-    size_t rdma_devices = 0;
+    const size_t most = tri_max(1, count_candidates(selector));
+    choice_t *choices = calloc(most, sizeof(*choices));
+    tri_card_t *cards = calloc(most, sizeof(*cards));
 
+    if (NULL == choices || NULL == cards) {
+        tri_skip_for_no_memory(component);
+        goto free_lists;
+    }
     TRI_FOR_EACH_CANDIDATE (tri_uct_candidate_t, candidate, selector) {
         if (candidate->core.is_usable && fits_memlock(component, &candidate->core)) {
-            tri_uct_resource_query(component, &candidate->resource);
+            measure(selector, &candidate->resource);
         }
     }
-    const size_t count = choose_all(selector, choices);
-    for (size_t i = 0; i < count; i++) {
-        if (TRI_DEVICE_RDMA == choices[i].messages->core.device_type) {
-            rdma_devices++;
-        }
-    }
-    for (const choice_t *choice = choices; choice < choices + count; choice++) {
-        if (fits_memlock(component, &choice->messages->core)) {
-            tri_uct_module_open(component, params, &choice->messages->resource,
-                                NULL != choice->rdma ? &choice->rdma->resource : NULL,
-                                rdma_devices);
-        }
-    }
+    open_choices(&(opening_t){component, params}, choices, choose_all(selector, choices), cards);
+
+free_lists:
+    free(cards);
+    free(choices);
 }
 
 static void explain_absent_posix(const tri_selector_t *selector)

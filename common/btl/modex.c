@@ -264,6 +264,7 @@ void tri_modex_init(tri_runtime_t *runtime)
                                .local_peers = local_peers,
                                .job_size = job_size,
                                .spans_hosts = job_size != local_peers + 1,
+                               .has_launcher = true,
                                .has_ulfm = has_ulfm(),
                                .publish = publish,
                                .lookup = lookup,

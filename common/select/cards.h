@@ -7,6 +7,9 @@
 
 /* ---- locality.c: how near a host's ranks are to its cards ---- */
 
+/* Sets opal_hwloc_topology unless it is set. Returns whether there is one. */
+TRI_API bool tri_topology_load(bool has_launcher);
+
 /* A higher value is nearer. Only the values of one rank can be compared. */
 typedef struct tri_locality {
     size_t rank_count;

@@ -6,6 +6,30 @@
 #include "opal/mca/hwloc/base/base.h"
 #include "opal/util/argv.h"
 
+/* Open MPI 5 asks the launcher for its topology first, and crashes in a tool that has none. */
+bool tri_topology_load(bool has_launcher)
+{
+    hwloc_topology_t topology;
+
+    if (has_launcher) {
+        return OPAL_SUCCESS == opal_hwloc_base_get_topology();
+    }
+    if (NULL != opal_hwloc_topology || 0 != hwloc_topology_init(&topology)) {
+        return NULL != opal_hwloc_topology;
+    }
+#if HWLOC_API_VERSION >= 0x20000
+    (void) hwloc_topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
+#else
+    (void) hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_IO_DEVICES);
+#endif
+    if (0 != hwloc_topology_load(topology)) {
+        hwloc_topology_destroy(topology);
+        return false;
+    }
+    opal_hwloc_topology = topology;
+    return true;
+}
+
 static hwloc_obj_t find_device(hwloc_topology_t topology, const tri_card_t *card)
 {
     const tri_pci_address_t *pci = &card->pci;
@@ -102,7 +126,7 @@ static tri_status_t measure(hwloc_topology_t topology, const tri_card_t *const *
 tri_status_t tri_locality_find(tri_runtime_t *runtime, const tri_card_t *const *cards, size_t count,
                                tri_locality_t *locality)
 {
-    const bool has_topology = OPAL_SUCCESS == opal_hwloc_base_get_topology();
+    const bool has_topology = tri_topology_load(runtime->has_launcher);
     const size_t local_ranks = (size_t) runtime->local_peers + 1;
     char **bindings = NULL;
     size_t self = 0;

@@ -33,6 +33,7 @@ struct tri_runtime {
     unsigned local_peers; /* other ranks of the job on this host */
     unsigned job_size;
     bool spans_hosts;
+    bool has_launcher; /* so OPAL may be asked for the topology */
     /* The job survives a failed peer. After the error callback, ob1 ends that peer's requests
      * itself. */
     bool has_ulfm;

@@ -2,6 +2,7 @@
 /* Lists the profile's provider ahead of the real ones, as libfabric does with hardware. */
 #include <dlfcn.h>
 #include <rdma/fi_errno.h>
+#include <stdio.h>
 
 #include "profile.h"
 
@@ -115,6 +116,56 @@ static struct fi_info *describe(const listing_t *listing, const struct fi_info *
     return info;
 }
 
+static int keep_nic(__attribute__((unused)) struct fid *nic)
+{
+    return 0;
+}
+
+static int share_nic(struct fid *nic, int command, void *copy)
+{
+    if (FI_DUP != command) {
+        return -FI_ENOSYS;
+    }
+    *(struct fid **) copy = nic;
+    return 0;
+}
+
+/* The cards lie where test/suites/topologies.py has them, which knows them by other names. */
+static void place_card(struct fi_info *info, unsigned index)
+{
+    static struct fi_bus_attr buses[64];
+    static struct fid_nic nics[64];
+    static struct fi_ops ops = {sizeof(ops), keep_nic, NULL, share_nic};
+    char name[32];
+
+    REQUIRE(index < 64, "too many cards");
+    snprintf(name, sizeof(name), "rdmap%us0-rdm", index);
+    replace_name(&info->domain_attr->name, name);
+    buses[index] = (struct fi_bus_attr){FI_BUS_PCI, {.pci.bus_id = (uint8_t) (0x10 + index)}};
+    nics[index] = (struct fid_nic){.fid = {FI_CLASS_NIC, .ops = &ops}, .bus_attr = &buses[index]};
+    if (NULL != info->nic) {
+        (void) fi_close(&info->nic->fid);
+    }
+    info->nic = &nics[index];
+}
+
+/* With TEST_CARDS the host has so many. */
+static void add_listing(const listing_t *listing, const struct fi_info *hints,
+                        struct fi_info **list)
+{
+    const char *cards = getenv("TEST_CARDS");
+
+    for (unsigned long index = NULL != cards ? strtoul(cards, NULL, 10) : 1; index-- > 0;) {
+        struct fi_info *added = describe(listing, hints);
+
+        if (NULL != cards) {
+            place_card(added, (unsigned) index);
+        }
+        added->next = *list;
+        *list = added;
+    }
+}
+
 EXPORTED int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
                         const struct fi_info *hints, struct fi_info **info)
 {
@@ -131,10 +182,7 @@ EXPORTED int fi_getinfo(uint32_t version, const char *node, const char *service,
         const listing_t *listing = &profile()->listings[i];
 
         if (NULL != listing->fabric && meets(listing, hints)) {
-            struct fi_info *added = describe(listing, hints);
-
-            added->next = *info;
-            *info = added;
+            add_listing(listing, hints, info);
         }
     }
     return NULL != *info ? 0 : rc;

@@ -230,9 +230,14 @@ static int fabric_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, st
 
 /* ---- Domains ---- */
 
-static int fabric_domain(struct fid_fabric *fabric, __attribute__((unused)) struct fi_info *info,
+static int fabric_domain(struct fid_fabric *fabric, struct fi_info *info,
                          struct fid_domain **domain, void *context)
 {
+    const char *broken = getenv("TEST_BROKEN_CARD");
+
+    if (NULL != broken && 0 == strcmp(broken, info->domain_attr->name)) {
+        return -FI_EIO;
+    }
     const int rc = real.fabric.domain(fabric, profile_carrier(), domain, context);
 
     if (0 != rc) {

@@ -106,7 +106,7 @@ class Build:
 
     def launch(self, log, command, ranks, mca, env=None, network=None, place=Place(), limit=120, wrapper=(), **options):
         """The variables in env reach the ranks alone. A network names a layout of test/two-hosts."""
-        launcher = [*wrapper, self.mpirun, "-np", ranks, "--oversubscribe", "--bind-to", "none"]
+        launcher = [*wrapper, self.mpirun, "-np", ranks, "--oversubscribe", *options.pop("binding", ("--bind-to", "none"))]
         for key, value in {"mpi_yield_when_idle": 1, **mca}.items():
             launcher += ["--mca", key, value]
         for key, value in (env or {}).items():

@@ -1,17 +1,146 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Hosts with many cards, on the synthetic topologies of topologies.py."""
 
+import json
+import re
 from functools import partial
 
-from runner.process import run
+from runner.process import Skip, can_isolate, run, unshare
 
+from .fabrics import ofi_profile, uct_profile
+from .hosts import on_every_interface
 from .topologies import directory_of
+from .transports import ofi, uct
+
+ONE_RAIL = "small_messages_keep_to_one_rail"
+
+
+def bound(ranks, place):
+    return "--map-by", f"ppr:{ranks}:{place}", "--bind-to", "core"
+
+
+BY_SOCKET = bound(1, "socket")
 
 
 def unit(build, case, log):
     run(log, [build.program("cards-tests"), case], {**build.env, "TEST_TOPOLOGIES": str(directory_of(build))})
 
 
+def on_host(build, topology):
+    return {"HWLOC_XMLFILE": str(directory_of(build) / f"{topology}.xml"), "HWLOC_THISSYSTEM": "1"}
+
+
+def efas(build):
+    return ofi_profile(build, "efa").but({"TEST_CARDS": 32})
+
+
+def connectx(build):
+    return uct_profile(build, "mlx5").but({"TEST_CARDS": 8}, transports="rc_mlx5")
+
+
+def cards_of(build, transport, topology, case, ranks, log, env=None, prefix=(), **options):
+    """Runs a job on two such hosts. Returns the numbers of the cards that each rank opened, in order."""
+    host = on_host(build, topology)
+    preload = ":".join(filter(None, [transport.env.get("LD_PRELOAD"), build.shim("binding")]))
+    wrapper = ["env", f"LD_PRELOAD={build.shim('binding')}", *(f"{name}={value}" for name, value in host.items())]
+    env = {**host, "LD_PRELOAD": preload, **(env or {})}
+    options = {"network": "direct", "wrapper": wrapper, "prefix": prefix, "quiet": False, **options}
+    errors = build.job(log, case, transport.but(verbose=1), ranks, env=env, **options).err
+    return [[int(card) for card in re.findall(rf"rank {rank}: using (?:rdmap|card|lan)(\d+)", errors)] for rank in range(ranks)]
+
+
+def check_sockets(cards, per_socket, sockets):
+    """Both hosts are alike, and no two ranks of one share a card."""
+    for host in (cards[: len(sockets)], cards[len(sockets) :]):
+        assert [{card // per_socket for card in own} for own in host] == [{socket} for socket in sockets], cards
+        assert len({card for own in host for card in own}) == sum(map(len, host)), cards
+
+
+def efas_by_socket(build, log):
+    cards = cards_of(build, efas(build), "32_cards", ONE_RAIL, 4, log, {"TEST_RAILS": 4}, binding=BY_SOCKET)
+    check_sockets(cards, 16, [0, 1])
+    assert {len(own) for own in cards} == {4}
+
+
+def eight_cards(build, binding, sockets, rails, log):
+    cards = cards_of(build, connectx(build), "8_cards", ONE_RAIL, 2 * len(sockets), log, {"TEST_RAILS": rails}, binding=binding)
+    check_sockets(cards, 4, sockets)
+
+
+def bound_by_a_script(build, log):
+    """The launcher binds nobody, and a host's second rank moves itself to the second socket."""
+    script = ["sh", "-c", 'TEST_CORE=$((OMPI_COMM_WORLD_LOCAL_RANK * 8)) exec "$@"', "sh"]
+    check_sockets(cards_of(build, connectx(build), "8_cards", "alignment", 4, log, prefix=script), 4, [0, 1])
+
+
+def a_broken_card_is_replaced(build, transport, topology, name, log):
+    cards = cards_of(build, transport.but(max_rails=1), topology, "alignment", 2, log, {"TEST_BROKEN_CARD": name}, binding=bound(1, "node"))
+    assert cards == [[1], [1]]
+
+
+def windows_span_the_cards(build, log):
+    cards_of(build, efas(build), "32_cards", "windows", 4, log, binding=BY_SOCKET)
+
+
+def one_card_of_a_kind_is_measured(build, log):
+    """Its five transports are, and then four cards open."""
+    if not can_isolate():
+        raise Skip("this user may not make namespaces")
+    files = "ports/1/rate ports/1/link_layer board_id fw_ver device/current_link_speed device/current_link_width"
+    script = f"""mount --make-rprivate /sys; mount -t tmpfs tmpfs /sys/class; for card in $(seq 0 7); do
+        mkdir -p /sys/class/infiniband/card$card && cd /sys/class/infiniband/card$card && mkdir -p ports/1 device
+        for file in {files}; do echo alike >$file; done; done; exec "$@" """
+    env = {**build.env, **connectx(build).env, **on_host(build, "8_cards"), "TEST_MOST_IFACES": 9}
+    command = [*unshare("--mount", "--propagation", "unchanged"), "sh", "-ec", script, "sh", build.tool("trident-info"), "--json", "--ranks", 1]
+    used = component_of(run(log, command, {name: str(value) for name, value in env.items()}), "uct")["used"]
+    assert sum(each["medium"] == "RDMA" for each in used) == 4
+
+
+def component_of(result, name):
+    return next(each for each in json.loads(result.out)["components"] if each["component"] == name)
+
+
+def info_shows_each_ranks_card(build, log):
+    env = {name: str(value) for name, value in {**build.env, **efas(build).env, **on_host(build, "32_cards")}.items()}
+    listed = component_of(run(log, [build.tool("trident-info"), "--json", "--ranks", 8], env), "ofi")["ranks"]
+    cards = {int(re.findall(r"\d+", each["card"])[0]): each["rank"] for each in listed}
+    assert len(cards) == 32 and all(card // 16 == rank // 4 for card, rank in cards.items())
+    assert [each["rank"] for each in listed if each["small_messages"]] == list(range(8))
+    text = run(log, [build.tool("trident-info")], env).out
+    assert "with 16 on this host" in text and "rdmap16s0-rdm: 8\n" in text and "rdmap31s0-rdm: 15 (large messages)" in text
+
+
+def tcp_rails(build, transport, log):
+    """Every interface opens, the nearest first."""
+    kind = "domain" if transport.component == "ofi" else "device"
+    both = transport.but(**{f"{kind}_include": "lan1,lan2"})
+    cards = cards_of(build, both, "2_interfaces", ONE_RAIL, 4, log, {"TEST_RAILS": 2}, binding=BY_SOCKET, network="rails")
+    assert cards == [[1, 2], [2, 1]] * 2
+
+
+def max_rails_of_one(build, log):
+    build.job(log, ONE_RAIL, on_every_interface(ofi("tcp"), max_rails=1), env={"TEST_RAILS": 1}, network="rails")
+
+
+def ofi_cases(build):
+    for case in (efas_by_socket, windows_span_the_cards, info_shows_each_ranks_card, max_rails_of_one):
+        yield case.__name__, partial(case, build)
+    yield "a_broken_card_is_replaced", partial(a_broken_card_is_replaced, build, efas(build), "32_cards", "rdmap0s0-rdm")
+    yield "tcp_rails", partial(tcp_rails, build, ofi("tcp"))
+
+
+def uct_cases(build):
+    yield "by_socket", partial(eight_cards, build, bound(2, "socket"), [0, 0, 1, 1], 2)
+    yield "by_core", partial(eight_cards, build, bound(2, "node"), [0, 0], 2)
+    for case in (bound_by_a_script, one_card_of_a_kind_is_measured):
+        yield case.__name__, partial(case, build)
+    yield "a_broken_card_is_replaced", partial(a_broken_card_is_replaced, build, connectx(build), "8_cards", "card0:1")
+    yield "tcp_rails", partial(tcp_rails, build, uct("tcp"))
+
+
 def cases(build):
     for case in build.cases_of("cards-tests"):
         yield f"core/cards/{case}", partial(unit, build, case)
+    for component, group in (("ofi", ofi_cases), ("uct", uct_cases)):
+        for name, case in group(build) if component in build.names else ():
+            yield f"cards/{component}/{name}", case

@@ -47,7 +47,7 @@ HOSTS = {
     "8_cards": host([f"card{i}" for i in range(8)]),
     "32_cards": host([f"card{i}" for i in range(32)]),
     "uneven": host(["card0", None, "card1", "card2", None, None, "card3", None], by_node=True),
-    "8_interfaces": host([f"lan{i}" for i in range(1, 9)]),
+    "2_interfaces": host(["lan1", "lan2"]),
     "2_rxe": host(["rxe1", "rxe2"]),
 }
 

@@ -6,7 +6,8 @@
  * interface, and none has atomics.
  *
  * TEST_PEERS_PER_RANK multiplies what an endpoint costs, so that a small job chooses as a large
- * one.
+ * one. TEST_CARDS gives the domain so many devices, from card0:1 on. TEST_BROKEN_CARD names one
+ * that fails to open, and TEST_MOST_IFACES bounds how many interfaces a process ever opens.
  */
 #include <dlfcn.h>
 #include <stdbool.h>
@@ -240,13 +241,21 @@ EXPORTED ucs_status_t uct_md_query_tl_resources(uct_md_h md, uct_tl_resource_des
     }
     const transport_t *transports = profile()->transports;
 
-    *resources = calloc(TRANSPORTS_MAX, sizeof(**resources));
+    const char *setting = getenv("TEST_CARDS");
+    const unsigned cards = NULL != setting ? (unsigned) strtoul(setting, NULL, 10) : 1;
+
+    *resources = calloc((size_t) cards * TRANSPORTS_MAX, sizeof(**resources));
     REQUIRE(NULL != *resources, "out of memory");
-    for (*count = 0; *count < TRANSPORTS_MAX && NULL != transports[*count].name; ++*count) {
+    for (*count = 0; *count / cards < TRANSPORTS_MAX && NULL != transports[*count / cards].name;
+         ++*count) {
         uct_tl_resource_desc_t *resource = &(*resources)[*count];
 
-        snprintf(resource->tl_name, sizeof(resource->tl_name), "%s", transports[*count].name);
+        snprintf(resource->tl_name, sizeof(resource->tl_name), "%s",
+                 transports[*count / cards].name);
         snprintf(resource->dev_name, sizeof(resource->dev_name), "%s", profile()->device);
+        if (NULL != setting) {
+            snprintf(resource->dev_name, sizeof(resource->dev_name), "card%u:1", *count % cards);
+        }
         resource->dev_type = is_card() ? UCT_DEVICE_TYPE_NET : UCT_DEVICE_TYPE_SHM;
         resource->sys_device = UCS_SYS_DEVICE_ID_UNKNOWN;
     }
@@ -433,6 +442,14 @@ EXPORTED ucs_status_t uct_iface_open(uct_md_h md, uct_worker_h worker,
 
     if (!IS_FOR_PROFILE(md)) {
         return REAL(uct_iface_open)(md, worker, params, config, iface);
+    }
+    static unsigned long opened;
+    const char *most = getenv("TEST_MOST_IFACES");
+    const char *broken = getenv("TEST_BROKEN_CARD");
+
+    REQUIRE(NULL == most || ++opened <= strtoul(most, NULL, 10), "too many interfaces are opened");
+    if (NULL != broken && 0 == strcmp(broken, params->mode.device.dev_name)) {
+        return UCS_ERR_IO_ERROR;
     }
     carrier.mode.device.tl_name = CARRIER;
     carrier.mode.device.dev_name = "memory";
