@@ -19,6 +19,7 @@ extern mca_base_framework_t ompi_mtl_base_framework;
 typedef struct examination {
     tri_runtime_t runtime;
     component_t *component;
+    size_t ranks;
 } examination_t;
 
 static void TRI_PRINTF(4, 5) add_finding(component_t *component, const char *device,
@@ -41,6 +42,18 @@ static void note(tri_runtime_t *runtime, const tri_skip_reason_t *reason)
 {
     add_finding(((examination_t *) runtime)->component, reason->device, reason->remedy, "%s",
                 reason->cause);
+}
+
+/* The devices open as for the first of these ranks. */
+static char **list_bindings(tri_runtime_t *runtime, size_t *self)
+{
+    *self = 0;
+    return bind_ranks_in_order(((examination_t *) runtime)->ranks);
+}
+
+static void note_card(tri_runtime_t *runtime, unsigned local_rank, const char *card)
+{
+    add_assignment(((examination_t *) runtime)->component, local_rank, card);
 }
 
 /* A warning that a job would print too. */
@@ -77,8 +90,11 @@ static void open_devices(const info_t *info, component_t *component, tri_mca_com
                                   .job_size = (unsigned) info->peers + 1,
                                   .spans_hosts = true,
                                   .show = show,
-                                  .device_skipped = note},
-                                 component};
+                                  .device_skipped = note,
+                                  .list_bindings = list_bindings,
+                                  .card_assigned = note_card},
+                                 component,
+                                 info->ranks};
     tri_component_t *opened = &loaded->component;
     tri_process_t process = {0};
 
@@ -93,7 +109,7 @@ static void open_devices(const info_t *info, component_t *component, tri_mca_com
 
 /* A process has one library of each name. In a job these frameworks' components load theirs before
  * we do, and may bring another libfabric, UCX or PMIx than we were linked to. */
-static void load_what_a_job_loads_first(void)
+void load_what_a_job_loads_first(void)
 {
     mca_base_framework_t *const frameworks[] = {&opal_pmix_base_framework, &ompi_pml_base_framework,
                                                 &ompi_mtl_base_framework};
@@ -130,6 +146,7 @@ static void judge(component_t *component, int status, unsigned seconds)
         return;
     }
     component->path_count = 0;
+    component->assignment_count = 0;
     if (WIFEXITED(status)) {
         add_finding(component, NULL, remedy, "its library ended the process with status %d",
                     WEXITSTATUS(status));

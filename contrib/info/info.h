@@ -8,6 +8,14 @@
 
 enum { COMPONENT_COUNT = TRI_TRANSPORT_COUNT, FINDINGS_MAX = 128, TRAPS_MAX = 32, TEXT_MAX = 1024 };
 
+enum { RANKS_MAX = 1024 };
+
+typedef struct assignment {
+    unsigned rank;
+    bool is_first; /* of the rank's cards, so it takes the small messages */
+    char card[64];
+} assignment_t;
+
 typedef struct finding {
     char device[128]; /* empty if it concerns them all */
     char cause[TEXT_MAX];
@@ -33,11 +41,14 @@ typedef struct component {
     path_t paths[TRI_MAX_MODULES];
     size_t finding_count;
     finding_t findings[FINDINGS_MAX];
+    size_t assignment_count; /* 0 unless there are several cards to choose from */
+    assignment_t assignments[2 * RANKS_MAX];
 } component_t;
 
 typedef struct info {
     char host[OPAL_MAXHOSTNAMELEN];
     size_t peers; /* 0 if no sizes were asked for */
+    size_t ranks; /* on this host; 0 for one on each core */
     component_t components[COMPONENT_COUNT];
     size_t trap_count;
     finding_t traps[TRAPS_MAX];
@@ -48,6 +59,13 @@ typedef struct info {
 
 /* examine.c. Opens the devices in a child, so the info must be in shared memory. */
 void examine(info_t *info, component_t *component, unsigned seconds);
+void load_what_a_job_loads_first(void);
+
+/* ranks.c. The first needs OPAL's topology, and returns what tri_runtime_t's list_bindings does. */
+char **bind_ranks_in_order(size_t ranks);
+void add_assignment(component_t *component, unsigned rank, const char *card);
+void write_ranks_as_text(const component_t *component, FILE *out);
+void write_ranks_as_json(const component_t *component, FILE *out);
 
 /* traps.c. The first marks the hidden components, and the second needs the best one. */
 void find_hidden_components(info_t *info);
@@ -55,5 +73,8 @@ void find_traps(info_t *info);
 
 void write_text(const info_t *info, FILE *out);
 void write_json(const info_t *info, FILE *out);
+
+/* Each component's libraries get so many seconds. */
+void write_bundle(const info_t *info, unsigned seconds, FILE *out);
 
 #endif

@@ -53,7 +53,9 @@ static void write_component(const info_t *info, const component_t *component, FI
         }
         fputc('}', out);
     }
-    fputs("], \"unused\": ", out);
+    fputs("], \"ranks\": ", out);
+    write_ranks_as_json(component, out);
+    fputs(", \"unused\": ", out);
     write_findings(component->findings, component->finding_count, out);
     fputc('}', out);
 }

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* trident-info: which transports Trident would use on this host, and why not the others. */
 #include <errno.h>
+#include <fcntl.h>
 #include <getopt.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -21,7 +22,10 @@ enum { PEERS_MAX = 1 << 24, TIMEOUT_MAX = 3600 };
 
 typedef struct options {
     uint64_t peers;
+    uint64_t ranks;
     uint64_t timeout;
+    bool bundle;
+    const char *bundle_path; /* NULL for a name of our own */
     bool json;
     bool help;
 } options_t;
@@ -32,8 +36,11 @@ static const char usage[] =
     "Then it names what would keep a job off them, and prints the mpirun line to use.\n"
     "\n"
     "  --peers N          also the queues and memory of a rank that talks to N others\n"
+    "  --ranks N          which cards N ranks on this host would get (default: one on each core)\n"
     "  --timeout SECONDS  for each component to open its devices (default: 60)\n"
     "  --json             print one JSON object\n"
+    "  --bundle [FILE]    write devices, limits, versions and settings to a new file, for a bug\n"
+    "                     report; - is standard output\n"
     "\n"
     "It reads Open MPI's parameter files and OMPI_MCA_ variables, as a job would.\n"
     "Exit status: 0 a component can run, 1 none can, 2 bad input, 3 could not run.\n";
@@ -60,9 +67,20 @@ static status_t read_number(const char *flag, uint64_t most, uint64_t *value)
                         optarg, (size_t) most);
 }
 
+/* getopt takes an optional value only after "=". */
+static const char *read_optional_path(int argc, char **argv)
+{
+    if (NULL == optarg && optind < argc && ('-' != argv[optind][0] || '\0' == argv[optind][1])) {
+        return argv[optind++];
+    }
+    return optarg;
+}
+
 static status_t read_options(options_t *options, int argc, char **argv)
 {
     static const struct option flags[] = {{"peers", required_argument, NULL, 'p'},
+                                          {"ranks", required_argument, NULL, 'r'},
+                                          {"bundle", optional_argument, NULL, 'b'},
                                           {"timeout", required_argument, NULL, 't'},
                                           {"json", no_argument, NULL, 'j'},
                                           {"help", no_argument, NULL, 'h'},
@@ -76,6 +94,11 @@ static status_t read_options(options_t *options, int argc, char **argv)
         options->help |= 'h' == flag;
         if ('p' == flag) {
             status = read_number("--peers", PEERS_MAX, &options->peers);
+        } else if ('r' == flag) {
+            status = read_number("--ranks", RANKS_MAX, &options->ranks);
+        } else if ('b' == flag) {
+            options->bundle = true;
+            options->bundle_path = read_optional_path(argc, argv);
         } else if ('t' == flag) {
             status = read_number("--timeout", TIMEOUT_MAX, &options->timeout);
         } else if (':' == flag) {
@@ -83,6 +106,9 @@ static status_t read_options(options_t *options, int argc, char **argv)
         } else if ('?' == flag) {
             status = refuse(STATUS_BAD_INPUT, "unknown option \"%s\"; see --help", argv[at]);
         }
+    }
+    if (STATUS_USABLE == status && options->bundle && options->json) {
+        return refuse(STATUS_BAD_INPUT, "a bundle is plain text; give --bundle or --json");
     }
     return STATUS_USABLE == status && optind < argc
                ? refuse(STATUS_BAD_INPUT, "unexpected \"%s\"; see --help", argv[optind])
@@ -153,6 +179,42 @@ static void choose(info_t *info)
     }
 }
 
+/* The file is new and private, since its owner has yet to read it. */
+static status_t save_bundle(const info_t *info, const options_t *options)
+{
+    const char *path = options->bundle_path;
+    char own_name[OPAL_MAXHOSTNAMELEN + 64];
+    char date[32] = "";
+    struct tm now;
+
+    if (NULL == path) {
+        (void) strftime(date, sizeof(date), "%Y%m%d-%H%M%S",
+                        localtime_r(&(time_t){time(NULL)}, &now));
+        snprintf(own_name, sizeof(own_name), "trident-%s-%s.txt", info->host, date);
+        path = own_name;
+    }
+    if (0 == strcmp(path, "-")) {
+        write_bundle(info, (unsigned) options->timeout, stdout);
+        return STATUS_USABLE;
+    }
+    const int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC, 0600);
+    FILE *out = file >= 0 ? fdopen(file, "a") : NULL;
+    if (NULL == out) {
+        return refuse(STATUS_CANNOT_RUN,
+                      "cannot create \"%s\": %s; give --bundle a new file's name", path,
+                      strerror(errno));
+    }
+    write_bundle(info, (unsigned) options->timeout, out);
+    const bool has_failed = ferror(out);
+    if (0 != fclose(out) || has_failed) {
+        return refuse(STATUS_CANNOT_RUN, "cannot write \"%s\": %s", path, strerror(errno));
+    }
+    fputs("Wrote ", stdout);
+    write_escaped(stdout, FOR_TERMINAL, path);
+    fputs(". Its first lines say what it holds; read it before you send it.\n", stdout);
+    return STATUS_USABLE;
+}
+
 static status_t run(const options_t *options)
 {
     static const char *const plain_names[COMPONENT_COUNT] = {TRI_TRANSPORT_NAMES};
@@ -167,6 +229,7 @@ static status_t run(const options_t *options)
     }
     (void) gethostname(info->host, sizeof(info->host) - 1);
     info->peers = options->peers;
+    info->ranks = options->ranks;
     for (size_t i = 0; i < COMPONENT_COUNT; i++) {
         component_t *component = &info->components[i];
 
@@ -177,6 +240,9 @@ static status_t run(const options_t *options)
     find_hidden_components(info);
     choose(info);
     find_traps(info);
+    if (options->bundle) {
+        return save_bundle(info, options);
+    }
     (options->json ? write_json : write_text)(info, stdout);
     return NULL != info->best ? STATUS_USABLE : STATUS_UNUSABLE;
 }

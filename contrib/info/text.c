@@ -44,6 +44,7 @@ static void write_component(const info_t *info, const component_t *component, FI
             write_sizes(info, path, out);
         }
     }
+    write_ranks_as_text(component, out);
     for (size_t i = 0; i < component->finding_count; i++) {
         const finding_t *finding = &component->findings[i];
         const bool has_remedy = '\0' != finding->remedy[0];

@@ -107,8 +107,37 @@ def survives_a_library(build, shape, phrase, log):
     assert phrase in text_of(found["ofi"]["unused"]) and not found["ofi"]["used"] and found["uct"]["used"]
 
 
+def bundle(build, log, *arguments, env=None, **options):
+    return run(log, [build.tool("trident-info"), "--bundle", *arguments], {**build.env, **(env or {})}, **options)
+
+
+def a_bundle_holds_settings_and_no_secrets(build, log):
+    secrets = ["AWS_SECRET_ACCESS_KEY", "FI_OPX_UUID", "FI_PROVIDER_TOKEN", "PSM3_UUID", "PMIX_SERVER_URI2",
+               "OMPI_MCA_orte_precondition_transports", "SLINGSHOT_VNIS"]  # fmt: skip
+    env = {name: f"secret-{name}" for name in secrets}
+    env |= {"UCX_LOG_LEVEL": "error", "OMPI_MCA_btl_ofi_rd_num": "24", "OMPI_MCA_osc": "rdma\x1b[2J"}
+    with tempfile.TemporaryDirectory() as directory:
+        said = bundle(build, log, env=env, cwd=directory).out
+        (file,) = Path(directory).iterdir()
+        text = file.read_text()
+        assert file.name in said and file.stat().st_mode & 0o777 == 0o600
+        again = bundle(build, log, file, expect_success=False)
+        assert again.status == 3 and "File exists" in again.err and file.read_text() == text
+    assert "secret-" not in text and "AWS_" not in text and "\x1b" not in text
+    for line in ("It holds:", "FI_OPX_UUID is set; its value is left out", "UCX_LOG_LEVEL=error", "osc=rdma", "Kernel: Linux",
+                 f"btl_{build.names['ofi']}_rd_num=24", f"Built for Open MPI: {build.env['TEST_OMPI_VERSION']}", "UCX 1.",
+                 "libfabric ", "  max_msg_size ", "  eager_limit ", "Locked memory"):  # fmt: skip
+        assert f"\n{line}" in text, line
+
+
+def a_bundle_survives_a_library(build, log):
+    text = bundle(build, log, "-", env={"LD_PRELOAD": build.shim("ofi"), "TEST_SHIM": "crash-on-query"}).out
+    assert "ended in a signal" in text and "Cut short by a signal" in text and "\nUCX 1." in text
+
+
 def refuses_bad_input(build, log):
     for arguments, phrase in [(["--peers", "0"], "from 1 to"), (["--peers=many"], '"many"'), (["--peers"], "no value"),
+                              (["--ranks", "0"], "from 1 to"), (["--bundle", "--json"], "plain text"),
                               (["--fast"], "unknown option"), (["eth0"], 'unexpected "eth0"')]:  # fmt: skip
         result = run(log, [build.tool("trident-info"), *arguments], build.env, expect_success=False)
         assert result.status == 2 and phrase in result.err and not result.out
@@ -128,6 +157,8 @@ def cases(build):
     for case in (its_command_runs, counts_fast_boxes, says_why_not, a_bad_parameter_stays_text, names_the_file_that_excludes_us,
                  notices_hidden_plugins, *([notices_a_built_in] if build.series >= 5 else []), knows_require_rdma):  # fmt: skip
         yield f"info/{case.__name__}", partial(without_rdma, partial(case, build))
+    for case in (a_bundle_holds_settings_and_no_secrets, a_bundle_survives_a_library):
+        yield f"info/{case.__name__}", partial(case, build)
     for shape, phrase in (("crash-on-query", "ended in a signal"), ("hang-on-query", "took more than 5 s")):
         yield f"info/{shape}", partial(survives_a_library, build, shape, phrase)
 
@@ -152,7 +183,13 @@ def finds_a_bad_port(build, transport, log):
         assert f"rxe1:1: the port {phrase}" in text_of(found["openib"]["unused"])
 
 
+def a_bundle_holds_the_cards_limits(build, transport, log):
+    text = build.execute(log, transport.place, [build.tool("trident-info"), "--bundle", "-"], build.env, 240).out
+    for pattern in (r"^rxe1\n  firmware .*\n  max_qp [1-9]", r"^  port 1: state 4, .*active_mtu \d+", r"/rxe1/ports/1/link_layer: Ethernet$"):
+        assert re.search(pattern, text, re.MULTILINE), pattern
+
+
 def lab_cases(build):
     if {"openib", "ofi"} <= set(build.names):
-        for case in (sizes_a_job, finds_a_bad_port):
+        for case in (sizes_a_job, finds_a_bad_port, a_bundle_holds_the_cards_limits):
             yield f"lab/info/{case.__name__}", partial(case, build, openib("rxe", spread=True))
