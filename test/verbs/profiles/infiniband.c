@@ -11,12 +11,12 @@
 #include <endian.h>
 #include <infiniband/ib.h>
 #include <rdma/rdma_cma.h>
-#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "card.h"
 
 #define DEFAULT_PREFIX 0xfe80000000000000ULL
+#define CHANGE_AN_ADDRESS "ip address add 192.0.2.1 dev lan1 && ip address del 192.0.2.1/32 dev lan1"
 
 enum {
     FIRST_LID = 0x20,
@@ -67,7 +67,8 @@ static uint16_t lid_of(unsigned guest)
     return (uint16_t) (FIRST_LID + guest + (0 == access(path, F_OK) ? LID_CHANGE : 0));
 }
 
-/* The subnet manager gives this guest another LID. */
+/* The subnet manager gives this guest another LID. Only the kernel can raise an event, which it does
+ * for a change of address. */
 EXPORTED void card_change_lid(void);
 
 void card_change_lid(void)
@@ -76,20 +77,19 @@ void card_change_lid(void)
 
     lid_file(guest_of(first_context), path, sizeof(path));
     FILE *file = fopen(path, "w");
-    if (NULL == file || 0 != fclose(file) || 0 != eventfd_write(first_context->async_fd, 1)) {
+    if (NULL == file || 0 != fclose(file) || 0 != system(CHANGE_AN_ADDRESS)) { // NOLINT(cert-env33-c)
         card_violation("the change of LID could not be made");
     }
 }
 
 EXPORTED int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
-    eventfd_t count;
+    const int error = REAL(ibv_get_async_event)(context, event);
 
-    if (!card()->is_infiniband) {
-        return REAL(ibv_get_async_event)(context, event);
+    if (0 == error && card()->is_infiniband && IBV_EVENT_GID_CHANGE == event->event_type) {
+        event->event_type = IBV_EVENT_LID_CHANGE;
     }
-    *event = (struct ibv_async_event){.element.port_num = 1, .event_type = IBV_EVENT_LID_CHANGE};
-    return eventfd_read(context->async_fd, &count);
+    return error;
 }
 
 /* ---- The port ---- */
@@ -116,7 +116,6 @@ void card_become_infiniband(struct ibv_context *context)
 {
     real_query_port = verbs_get_ctx(context)->query_port;
     verbs_get_ctx(context)->query_port = query_port;
-    context->async_fd = eventfd(0, EFD_CLOEXEC);
     if (NULL == first_context) {
         first_context = context;
     }
