@@ -127,6 +127,7 @@ static tri_status_t post_packet(tri_stream_t *stream)
     tri_op_t *op = stream->backlog.head;
     const bool inject = 1 == op->des.des_segment_count
                         && tri_op_packet_length(op) <= tri_stream_inject_limit(stream);
+    const bool ends_request = op->ends_request;
     if (!inject) {
         set_completion_point(stream, op);
     }
@@ -139,6 +140,9 @@ static tri_status_t post_packet(tri_stream_t *stream)
         } else if (op->length > TRI_LARGE_PACKET_MIN) {
             tri_buffer_note_large_packet(stream, tri_op_packet_length(op));
         }
+    } else if (TRI_AGAIN == status) {
+        /* It may yet be buffered. */
+        op->ends_request = ends_request;
     }
     return status;
 }

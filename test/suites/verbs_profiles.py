@@ -9,20 +9,20 @@ from .openib import as_user, direct
 from .settings import HEADLINE
 from .transports import openib
 
-# Each card, the software device under it, and what Trident should make of it.
+# Each card, the software device under it, and what Trident should make of it. Soft-iWARP sends at most 80 bytes inline.
 CARDS = [
     ("connectx", "rxe", "256 bytes inline, extended verbs, shared"),
     ("connectx-ib", "rxe", "256 bytes inline, extended verbs, shared"),
     ("broadcom", "rxe", "96 bytes inline, plain verbs, shared"),
     ("e810", "rxe", "96 bytes inline, plain verbs, per-peer"),
-    ("e810", "siw", "96 bytes inline, plain verbs, per-peer"),
+    ("e810", "siw", "80 bytes inline, plain verbs, per-peer"),
     ("x722", "siw", "48 bytes inline, plain verbs, per-peer"),
-    ("chelsio", "siw", " bytes inline, plain verbs, per-peer"),
+    ("chelsio", "siw", "80 bytes inline, plain verbs, per-peer"),
     ("qlogic", "rxe", "256 bytes inline, plain verbs, shared"),
     ("omni-path", "rxe", "0 bytes inline, plain verbs, shared"),
     ("hisilicon", "rxe", "32 bytes inline, extended verbs, shared"),
     ("mana", "rxe", "0 bytes inline, plain verbs, per-peer"),
-    ("erdma", "siw", "96 bytes inline, plain verbs, per-peer"),
+    ("erdma", "siw", "80 bytes inline, plain verbs, per-peer"),
 ]
 QUICK_SET = {"sizes": 2, "ordering": 2, "collectives": 4, "a_window_and_messages_among_all": 4}
 JOB = "one_message_of_each_protocol"
@@ -34,7 +34,7 @@ def profile(build, card):
 
 def is_understood(build, transport, expected, log):
     errors = build.job(log, JOB, transport.but(verbose=1), quiet=False).err
-    assert HEADLINE not in errors and len(re.findall(rf"\): \d*{expected}", errors)) == 2
+    assert HEADLINE not in errors and len(re.findall(rf"\): {expected}", errors)) == 2
 
 
 def cases_of_card(build, card, device, expected):
