@@ -122,16 +122,6 @@ static bool is_spare_ipv6(const tri_selector_t *selector, const domain_t *domain
     return false;
 }
 
-static size_t count_candidates(const tri_selector_t *selector)
-{
-    size_t count = 0;
-
-    TRI_FOR_EACH_CANDIDATE (const tri_candidate_t, candidate, selector) {
-        count++;
-    }
-    return count;
-}
-
 typedef struct opening {
     tri_component_t *component;
     const tri_ofi_params_t *params;
@@ -169,12 +159,22 @@ static tri_card_t card_of(const domain_t *domain, const struct fi_info *info)
     return card;
 }
 
+/* Omni-Path has a context for each endpoint, and about one for each core. The MTL opens its own
+ * before we can know that it has won. */
+static bool has_few_contexts(const struct fi_info *info)
+{
+    return tri_list_has("opx,psm2,psm", ',', tri_word_of(info->fabric_attr->prov_name));
+}
+
 /* Returns why a usable domain is not among the provider's cards, or NULL. */
 static const char *reason_against(const tri_selector_t *selector, const domain_t *domain,
                                   const struct fi_info *best)
 {
     if (NULL == best) {
         return "libfabric does not list it with the provider's best capabilities";
+    }
+    if (selector->component->yields_to_mtl && has_few_contexts(best)) {
+        return "pml/cm may need the card's few contexts, and btl does not name us";
     }
     if (NULL != best->nic && NULL != best->nic->link_attr
         && FI_LINK_DOWN == best->nic->link_attr->state) {
@@ -192,7 +192,7 @@ static tri_status_t open_provider(const tri_selector_t *selector, const tri_ofi_
 {
     tri_component_t *component = selector->component;
     const tri_card_opener_t opener = {open_card, &(opening_t){component, params}};
-    tri_card_t *cards = calloc(tri_max(1, count_candidates(selector)), sizeof(*cards));
+    tri_card_t *cards = calloc(tri_max(1, tri_selector_count(selector)), sizeof(*cards));
     size_t count = 0;
 
     if (NULL == cards) {

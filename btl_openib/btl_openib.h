@@ -403,6 +403,7 @@ void tri_ib_devices_release(tri_ib_devices_t *devices);
 tri_status_t tri_ib_module_open(tri_component_t *component, const tri_ib_params_t *params,
                                 const tri_ib_port_t *port, size_t port_count);
 void tri_ib_port_name(const tri_ib_port_t *port, char *name, size_t size);
+uint32_t tri_ib_link_bandwidth(const struct ibv_port_attr *port);
 
 /* fabric.c: the first sets each port's fabric and shares_prefix. */
 void tri_ib_fabrics_number(tri_ib_port_t *ports, size_t count);

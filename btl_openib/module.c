@@ -192,7 +192,7 @@ void tri_ib_port_name(const tri_ib_port_t *port, char *name, size_t size)
 }
 
 /* Mbit/s, or 0 for a speed or a width that is newer than these tables. */
-static uint32_t link_bandwidth(const struct ibv_port_attr *port)
+uint32_t tri_ib_link_bandwidth(const struct ibv_port_attr *port)
 {
     static const uint32_t lane_speeds[] = {2000, 4000, 8000, 10000, 13640, 25000, 50000, 100000};
     static const uint32_t widths[] = {1, 4, 8, 12, 2};
@@ -217,7 +217,7 @@ static void describe_network(tri_caps_t *caps, const tri_ib_module_t *module)
     tri_ib_port_name(port, caps->name, sizeof(caps->name));
     snprintf(caps->protocol, sizeof(caps->protocol), "%s", port_protocol(port));
     caps->device_type = TRI_DEVICE_RDMA;
-    caps->bandwidth = link_bandwidth(&port->attributes);
+    caps->bandwidth = tri_ib_link_bandwidth(&port->attributes);
     /* An InfiniBand subnet joins its ports whatever addresses they have. */
     if (!tri_ib_is_infiniband(port)) {
         caps->ip = port->ip;

@@ -17,7 +17,8 @@ const tri_param_t tri_ib_param_table[] = {
      .preset_text = NULL},
     {PARAM(allow_ib), TRI_PARAM_BOOL, 2, "Use InfiniBand ports as well as RoCE and iWARP ones",
      .preset = true},
-    {PARAM(max_btls), TRI_PARAM_OPTIONAL, 4, "Most ports to use (-1: all)", .min = 1, .max = 1024},
+    {PARAM(max_btls), TRI_PARAM_OPTIONAL, 4,
+     "Most ports that a rank opens, its nearest first (-1: all)", .min = 1, .max = 1024},
     {PARAM(cpc_include), TRI_PARAM_TEXT, 4,
      "Ways to connect: rdmacm, and direct, which swaps queue pair details over TCP and is also "
      "what udcm and oob select (empty: both)",

@@ -184,16 +184,6 @@ static bool fits_memlock(tri_component_t *component, const tri_candidate_t *cand
            || tri_memlock_admits(component, candidate->label, tri_uct_locked_memory());
 }
 
-static size_t count_candidates(const tri_selector_t *selector)
-{
-    size_t count = 0;
-
-    TRI_FOR_EACH_CANDIDATE (const tri_candidate_t, candidate, selector) {
-        count++;
-    }
-    return count;
-}
-
 typedef struct opening {
     tri_component_t *component;
     const tri_uct_params_t *params;
@@ -261,7 +251,7 @@ static void measure(const tri_selector_t *selector, tri_uct_resource_t *resource
 static void open_best(const tri_selector_t *selector, const tri_uct_params_t *params)
 {
     tri_component_t *component = selector->component;
-    const size_t most = tri_max(1, count_candidates(selector));
+    const size_t most = tri_max(1, tri_selector_count(selector));
     choice_t *choices = calloc(most, sizeof(*choices));
     tri_card_t *cards = calloc(most, sizeof(*cards));
 

@@ -112,6 +112,9 @@ struct tri_component {
     uint64_t token;          /* this process's; whatever arrives without it is not from our job */
     bool is_requested;       /* the user named the component, and so is told why it cannot run */
     bool has_btl_tcps_ports; /* the range is btl/tcp's, and may be too small for us as well */
+    /* pml/cm is likely to win, and nobody named us. A device with few contexts is then left to it.
+     */
+    bool yields_to_mtl;
     size_t module_count;
     tri_device_t *devices[TRI_MAX_MODULES];
 
@@ -133,6 +136,8 @@ struct tri_component {
     struct tri_osc *osc;
     const char *reason_against_windows; /* NULL if it offers them */
     size_t ports_for_btl_tcp;           /* the first of the range, which we leave alone */
+    bool needs_ob1;                     /* it closes its devices if another PML wins */
+    bool has_another_pml;               /* one has */
     bool has_started;
     bool is_closing; /* the upper layer and the runtime are gone */
     atomic_flag has_explained_unreachable;
@@ -571,6 +576,8 @@ TRI_API void tri_selector_note_unlisted(const tri_selector_t *selector, const ch
 /* Marks the usable candidates, and records why each of the others is passed over. Returns false if
  * a tool wanted only the list. */
 TRI_API bool tri_selector_apply(tri_selector_t *selector);
+
+TRI_API size_t tri_selector_count(const tri_selector_t *selector);
 
 /* Records which lists left nothing to open, and warns of a name that this host lacks. */
 TRI_API void tri_selector_explain(const tri_selector_t *selector);

@@ -8,7 +8,7 @@
 
 #include "util/base.h"
 
-#define TRI_WIRE_VERSION UINT32_C(11)
+#define TRI_WIRE_VERSION UINT32_C(12)
 #define TRI_WIRE_ALIGN ((size_t) 8)
 
 enum {
@@ -411,7 +411,8 @@ typedef struct tri_address_entry {
     uint8_t resumes;          /* it sends again what a failed link has lost */
     uint8_t is_spare;         /* it is other ranks' card, for when no own card reaches a peer */
     uint8_t max_rails;        /* the most rails that the process wants to a peer */
-    uint8_t reserved[5];
+    uint8_t needs_ob1;        /* under another PML it has closed since it was published */
+    uint8_t reserved[4];
 } tri_address_entry_t;
 
 /* ---- The rail map: which devices two processes use for each other ---- */

@@ -26,6 +26,7 @@ TRI_API void tri_component_close(tri_component_t *component);
 
 /* The component stops with its last module. */
 void tri_component_remove_module(tri_component_t *component, tri_module_t *module);
+void tri_component_remove_modules(tri_component_t *component);
 
 /* ---- module.c ---- */
 
@@ -55,7 +56,6 @@ TRI_API void tri_settings_set_defaults(tri_settings_t *settings);
 typedef struct tri_job_options {
     bool needs_rdma;   /* osc/rdma is asked for, and cannot do with messages */
     bool allows_pt2pt; /* Open MPI 4.1's osc/pt2pt may serve in its place */
-    bool allows_osc_rdma;
     bool allows_ob1;
     bool ob1_uses_all_rdma; /* it would send through the one-sided BTL */
     bool reorders_btls;     /* so the host's shared-memory BTL may not come first */
@@ -68,6 +68,23 @@ tri_job_options_t tri_job_options_read(const tri_registrar_t *registrar);
 
 /* Returns why a component may offer no windows, or NULL. */
 const char *tri_reason_against_windows(const tri_job_options_t *options, bool is_requested);
+
+/* ---- pml.c ---- */
+
+/* Whether the component must keep its devices for windows if a PML other than ob1 wins. */
+bool tri_windows_need(const tri_component_t *component);
+
+/* Whether an MTL may run that takes the contexts of Omni-Path. */
+bool tri_pml_may_be_cm(void);
+
+/* Once another PML has won, this has progress close the process's components that need ob1. */
+void tri_pml_watch(tri_process_t *process);
+
+/* Returns the process that was watched, or NULL. */
+tri_process_t *tri_pml_stop_watching(void);
+
+/* Call this first in add_procs. */
+void tri_pml_note_add_procs(void);
 
 /* ---- modex.c: the runtime of an MPI job ---- */
 
@@ -105,7 +122,7 @@ void tri_program_state_save(tri_program_state_t *saved);
 void tri_program_state_restore(tri_program_state_t *saved);
 
 /*
- * ---- osc.c, osc_access.c and osc_quirks.c: the BTL that osc/rdma sees ----
+ * ---- osc*.c: the BTL that osc/rdma sees ----
  *
  * osc/rdma needs one BTL that reaches every rank of a window, its own included, and every rank must
  * pick the same. No single module can promise that. So each component has a BTL of this kind, which
@@ -124,6 +141,7 @@ typedef struct tri_osc {
     atomic_uint vetoed;  /* those whose device must not do a window's atomics */
     atomic_bool has_windows;
     bool has_registered_progress; /* for another component's windows */
+    bool has_stock_rival;         /* see osc_stock.c */
 } tri_osc_t;
 
 /* Sets component->osc and component->reason_against_windows. Call it before publishing. */
@@ -132,6 +150,9 @@ tri_status_t tri_osc_create(tri_component_t *component);
 /* Call when a component has started. */
 void tri_osc_select(tri_process_t *process);
 void tri_osc_stop(tri_component_t *component);
+
+/* Call once all BTLs have started, and before r2 has added a peer. */
+void tri_osc_outrank_stock_btls(tri_component_t *component);
 
 void tri_osc_set_access_calls(mca_btl_base_module_t *btl);
 

@@ -102,7 +102,7 @@ void tri_component_remove_module(tri_component_t *component, tri_module_t *modul
     tri_addresses_destroy(component);
 }
 
-static void remove_all_modules(tri_component_t *component)
+void tri_component_remove_modules(tri_component_t *component)
 {
     component->is_closing = true;
     while (component->module_count > 0) {
@@ -138,7 +138,7 @@ tri_status_t tri_component_start(tri_component_t *component)
     if (0 == component->module_count || component->is_closing
         || TRI_OK != publish_component(component)) {
         tri_show_skip_message(component);
-        remove_all_modules(component);
+        tri_component_remove_modules(component);
         return TRI_FAILED;
     }
     /* The progress thread shares our contexts and OPAL's registration cache. */
@@ -158,7 +158,7 @@ void tri_component_close(tri_component_t *component)
     if (NULL == component->process) {
         return;
     }
-    remove_all_modules(component);
+    tri_component_remove_modules(component);
     /* The upper layer finalizes this BTL after the modules, so it lasts until now. */
     free(component->osc);
     component->osc = NULL;

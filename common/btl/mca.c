@@ -119,17 +119,16 @@ static bool others_carry_one_host(const tri_job_options_t *options)
 static const char *reason_to_stay_idle(const tri_component_t *component)
 {
     const tri_job_options_t *options = &shared.options;
-    const bool serves_windows = options->allows_osc_rdma
-                                && NULL == component->reason_against_windows;
 
-    if (component->is_requested || options->require_rdma) {
+    if (options->require_rdma) {
         return NULL;
     }
     /* Open MPI 4.1 starts the BTLs under any PML. */
-    if (!options->allows_ob1 && !serves_windows) {
+    if (!options->allows_ob1 && component->needs_ob1) {
         return "pml leaves out ob1, and no window needs us";
     }
-    if (others_carry_one_host(options) && tri_modex_allocation_is_one_host(component->runtime)) {
+    if (!component->is_requested && others_carry_one_host(options)
+        && tri_modex_allocation_is_one_host(component->runtime)) {
         return "the allocation is one host, and btl does not name us";
     }
     return NULL;
@@ -274,6 +273,8 @@ static void init_component(tri_mca_component_t *mca)
     component->is_requested = is_named_by_user(component->name);
     component->reason_against_windows = tri_reason_against_windows(&shared.options,
                                                                    component->is_requested);
+    component->needs_ob1 = !tri_windows_need(component);
+    component->yields_to_mtl = !component->is_requested && tri_pml_may_be_cm();
     if (component->settings.report) {
         tri_report_enable(component);
     }
@@ -323,6 +324,7 @@ mca_btl_base_module_t **tri_mca_init(tri_mca_component_t *mca, int *module_count
     }
     modules[component->module_count] = &component->osc->btl;
     *module_count = (int) component->module_count + 1;
+    tri_pml_watch(component->process);
     return modules;
 }
 
@@ -334,4 +336,8 @@ void tri_mca_close(tri_mca_component_t *mca)
         component->runtime->before_close(component->runtime);
     }
     tri_component_close(component);
+    /* Open MPI closes a component that does not start while the others go on. */
+    if (NULL == shared.process.components) {
+        (void) tri_pml_stop_watching();
+    }
 }

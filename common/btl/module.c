@@ -8,6 +8,7 @@ static int module_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_
 {
     tri_module_t *module = tri_module_of(btl);
 
+    tri_pml_note_add_procs();
     tri_service_start(module->component->process);
     for (size_t i = 0; i < count; i++) {
         peers[i] = tri_peer_add_for_messages(module, procs[i]);

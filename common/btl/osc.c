@@ -159,6 +159,14 @@ static tri_peer_t *add_local_peer(tri_component_t *component, tri_name_t name)
     return tri_peer_add_by_route(component, name);
 }
 
+static bool may_share_windows(const tri_osc_t *osc, const tri_peer_t *peer, bool is_local)
+{
+    const bool is_by_rdma = TRI_DEVICE_RDMA == peer->module->caps.device_type;
+
+    return tri_peer_rail(peer).remote_offers_windows
+           && (is_local || is_by_rdma || !osc->has_stock_rival);
+}
+
 static tri_peer_t *add_peer(tri_osc_t *osc, const opal_proc_t *proc)
 {
     tri_component_t *component = osc->component;
@@ -170,7 +178,7 @@ static tri_peer_t *add_peer(tri_osc_t *osc, const opal_proc_t *proc)
     }
     tri_peer_t *peer = is_local ? add_local_peer(component, name)
                                 : tri_peer_add_by_route(component, name);
-    if (NULL != peer && !tri_peer_rail(peer).remote_offers_windows) {
+    if (NULL != peer && !may_share_windows(osc, peer, is_local)) {
         tri_peer_release(peer);
         return NULL;
     }
@@ -191,6 +199,7 @@ static int osc_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t *
 {
     tri_osc_t *osc = (tri_osc_t *) btl;
 
+    tri_pml_note_add_procs();
     for (size_t i = 0; i < count; i++) {
         tri_peer_t *peer = 0 != btl->btl_flags ? add_peer(osc, procs[i]) : NULL;
 

@@ -225,7 +225,6 @@ tri_job_options_t tri_job_options_read(const tri_registrar_t *registrar)
     const tri_job_options_t options = {
         .needs_rdma = !TRI_OSC_CAN_SEND && NULL != osc && tri_word_is(tri_word_of(osc), "rdma"),
         .allows_pt2pt = !TRI_OSC_CAN_SEND && tri_selection_allows(osc, "pt2pt"),
-        .allows_osc_rdma = tri_selection_allows(osc, "rdma"),
         .allows_ob1 = tri_selection_allows(pml, "ob1"),
         .ob1_uses_all_rdma = is_enabled("pml_ob1_use_all_rdma"),
         .reorders_btls = reorders_btls(registrar),

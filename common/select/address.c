@@ -27,6 +27,7 @@ static void write_entry(tri_address_entry_t *entry, const tri_device_t *device)
         .is_closed_to_tcp = device->is_closed_to_tcp,
         .resumes = device->resumes,
         .is_spare = device->is_spare,
+        .needs_ob1 = component->needs_ob1,
         .max_rails = (uint8_t) component->settings.max_rails,
         .device_type = (uint8_t) caps->device_type,
         .host_only = caps->host_only,

@@ -162,6 +162,16 @@ static void list_paths(path_choice_t *choice)
     paths->count = kept;
 }
 
+/* Addresses are published before Open MPI has chosen a PML. */
+static bool one_side_has_closed(const path_choice_t *choice)
+{
+    const tri_address_list_t *theirs = &choice->addresses;
+
+    return choice->component->has_another_pml
+           && (choice->component->needs_ob1
+               || (theirs->header.module_count > 0 && theirs->entries[0]->needs_ob1));
+}
+
 /* Lists the paths that the addresses allow. If this succeeds, release the addresses. */
 static tri_status_t find_paths(path_choice_t *choice, tri_component_t *component, tri_name_t peer)
 {
@@ -176,11 +186,12 @@ static tri_status_t find_paths(path_choice_t *choice, tri_component_t *component
     if (NULL == bytes) {
         return TRI_FAILED;
     }
-    if (TRI_OK == tri_address_list_parse(&choice->addresses, bytes, length)) {
+    const bool is_valid = TRI_OK == tri_address_list_parse(&choice->addresses, bytes, length);
+    if (is_valid && !one_side_has_closed(choice)) {
         list_paths(choice);
         return TRI_OK;
     }
-    if (may_explain(component, true)) {
+    if (!is_valid && may_explain(component, true)) {
         tri_warn(component, device_of(component), "install the same Trident release on all hosts",
                  "the address of rank %u cannot be read: it has wire version %u, and we have %u",
                  tri_name_rank(peer), choice->addresses.header.version, TRI_WIRE_VERSION);

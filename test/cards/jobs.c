@@ -19,6 +19,54 @@ static void receive_with_gaps(size_t size, uint64_t seed)
     free(spread);
 }
 
+static bool maps_a_sysv_segment(void)
+{
+    FILE *maps = fopen("/proc/self/maps", "r");
+    bool is_found = false;
+
+    CHECK(NULL != maps);
+    for (char line[4096]; NULL != fgets(line, sizeof(line), maps);) {
+        is_found |= NULL != strstr(line, "/SYSV");
+    }
+    fclose(maps);
+    return is_found;
+}
+
+/* The cards of test/uct/profile.c hold such a segment while they are open. MPI_Init calls progress
+ * unless the launcher answers before it first looks, so the receive makes sure of one call. */
+TEST(holds_no_device_under_another_pml)
+{
+    MPI_Request request;
+
+    job_start(MPI_THREAD_SINGLE);
+    MPI_Irecv(NULL, 0, MPI_BYTE, rank, 1, MPI_COMM_WORLD, &request);
+    MPI_Test(&request, &(int){0}, MPI_STATUS_IGNORE);
+    MPI_Send(NULL, 0, MPI_BYTE, rank, 1, MPI_COMM_WORLD);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    CHECK(0 == counter_read("contexts") && !maps_a_sysv_segment());
+    exchange(MIB, 0);
+    CHECK(NULL == counters_carrier());
+    job_end();
+}
+
+/* A window that another component or BTL serves. */
+TEST(a_window_does_without_us)
+{
+    uint64_t *base;
+    MPI_Win win;
+
+    job_start(MPI_THREAD_SINGLE);
+    const uint64_t value = 100 + (uint64_t) rank;
+    MPI_Win_allocate(sizeof(value), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &win);
+    MPI_Win_fence(0, win);
+    MPI_Put(&value, 1, MPI_UINT64_T, partner, 0, 1, MPI_UINT64_T, win);
+    MPI_Win_fence(0, win);
+    CHECK_EQUAL(*base, 100 + partner);
+    CHECK_EQUAL(counter_read("puts"), 0);
+    MPI_Win_free(&win);
+    job_end();
+}
+
 /* Large messages must reach TEST_RAILS connections. */
 MPI_TEST(small_messages_keep_to_one_rail)
 {

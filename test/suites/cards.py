@@ -9,8 +9,9 @@ from runner.process import Skip, can_isolate, run, unshare
 
 from .fabrics import ofi_profile, uct_profile
 from .hosts import on_every_interface
+from .openib import in_guest
 from .topologies import directory_of
-from .transports import ofi, uct
+from .transports import ofi, openib, uct
 
 ONE_RAIL = "small_messages_keep_to_one_rail"
 
@@ -39,14 +40,18 @@ def connectx(build):
 
 
 def cards_of(build, transport, topology, case, ranks, log, env=None, prefix=(), **options):
-    """Runs a job on two such hosts. Returns the numbers of the cards that each rank opened, in order."""
+    """Runs a job on two such hosts."""
     host = on_host(build, topology)
     preload = ":".join(filter(None, [transport.env.get("LD_PRELOAD"), build.shim("binding")]))
     wrapper = ["env", f"LD_PRELOAD={build.shim('binding')}", *(f"{name}={value}" for name, value in host.items())]
     env = {**host, "LD_PRELOAD": preload, **(env or {})}
     options = {"network": "direct", "wrapper": wrapper, "prefix": prefix, "quiet": False, **options}
-    errors = build.job(log, case, transport.but(verbose=1), ranks, env=env, **options).err
-    return [[int(card) for card in re.findall(rf"rank {rank}: using (?:rdmap|card|lan)(\d+)", errors)] for rank in range(ranks)]
+    return cards_in(build.job(log, case, transport.but(verbose=1), ranks, env=env, **options).err, ranks)
+
+
+def cards_in(errors, ranks):
+    """The numbers of the cards that each rank opened, in order."""
+    return [[int(card) for card in re.findall(rf"rank {rank}: using (?:rdmap|card|lan|rxe)(\d+)", errors)] for rank in range(ranks)]
 
 
 def check_sockets(cards, per_socket, sockets):
@@ -136,6 +141,42 @@ def uct_cases(build):
         yield case.__name__, partial(case, build)
     yield "a_broken_card_is_replaced", partial(a_broken_card_is_replaced, build, connectx(build), "8_cards", "card0:1")
     yield "tcp_rails", partial(tcp_rails, build, uct("tcp"))
+
+
+def in_the_lab(build, log, case=ONE_RAIL, env=None, **params):
+    """Each guest has two devices, and two ranks that are not bound."""
+    transport = openib("rxe", spread=True, links=2).but(verbose=1, **params)
+    return cards_in(build.job(log, case, transport, 4, env=env, quiet=False, limit=300).err, 4)
+
+
+def each_rank_has_its_port_and_a_standby(build, log):
+    """A rail has a connection for each lane."""
+    assert in_the_lab(build, log, env={"TEST_RAILS": 2}) == [[1, 2], [2, 1]] * 2
+
+
+def one_port_for_each_rank(build, log):
+    """Without a gateway, the second port would reach only half of the job."""
+    assert in_the_lab(build, log, "one_barrier", max_btls=1) == [[1]] * 4
+
+
+def one_routed_port_for_each_rank(build, log):
+    transport = openib("rxe", spread=True, links=2)
+    routes = "for n in 1 2; do ip route {} 10.10$n.0.0/24 via 10.$n.0.2 dev lan$n table 7; done"
+    env = {**build.env, "OMPI_MCA_btl_openib_max_btls": "1"}
+    command = ["env", *(f"{name}={value}" for name, value in on_host(build, "2_rxe").items()), build.tool("trident-info"), "--json", "--ranks", 2]
+    in_guest(log, transport, 1, routes.format("add"))
+    try:
+        found = component_of(build.execute(log, transport.place, command, env, 240), "openib")
+    finally:
+        in_guest(log, transport, 1, routes.format("del"))
+    assert [each["card"] for each in found["ranks"]] == ["rxe2:1", "rxe1:1"]
+    assert [each["device"][:4] for each in found["used"]] == ["rxe2"]
+
+
+def lab_cases(build):
+    for case in (each_rank_has_its_port_and_a_standby, one_port_for_each_rank, one_routed_port_for_each_rank):
+        if "openib" in build.names:
+            yield f"lab/cards/openib/{case.__name__}", partial(case, build)
 
 
 def cases(build):

@@ -51,6 +51,10 @@ SAMPLE = [
     Row("strangers", "^lab/", 0, 1),
     Row("control", "^lab/", 0, 1),
     Row("control", "", 6, 6),
+    Row("cards", "^lab/", 0, 1),
+    Row("cards", "^core/", ALL, ALL),
+    Row("cards", "", 2, 2),
+    Row("rivals", "", 1, 2),
     Row("choice", "^lab/", 0, 1),
     Row("report", "^lab/", 0, 1),
     Row("info", "^lab/", 0, 1),
@@ -101,7 +105,7 @@ FULL_ONLY = [
 # These mostly wait, or are one process, so several run at a time. Every other case has the machine to itself.
 SIDE_BY_SIDE = [
     "^(core|control|ofi|openib|deaths|outages|extremes|old_flags|post_faults|setup_faults|require_rdma|in-tree|released)/",
-    "^(settings|info|report|choice|loading|paths|accounting)/",
+    "^(settings|info|report|choice|rivals|loading|paths|accounting)/",
     "^uct/(refused/|chooses/|hooks_|(tcp|posix,cma|sysv)/(?!sizes))",
     "^matrix/survives/",
     "^hosts/ofi/",

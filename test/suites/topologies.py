@@ -48,7 +48,7 @@ HOSTS = {
     "32_cards": host([f"card{i}" for i in range(32)]),
     "uneven": host(["card0", None, "card1", "card2", None, None, "card3", None], by_node=True),
     "2_interfaces": host(["lan1", "lan2"]),
-    "2_rxe": host(["rxe1", "rxe2"]),
+    "2_rxe": host(["rxe2", "rxe1"]),
 }
 
 
