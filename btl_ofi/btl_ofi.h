@@ -196,6 +196,7 @@ const tri_ofi_provider_t *tri_ofi_provider_of(const struct fi_info *info);
 /* Whether the list names the provider, or the one that it is layered on. */
 bool tri_ofi_has_core_provider(const struct fi_info *info, const char *list);
 tri_device_type_t tri_ofi_device_type(const struct fi_info *info);
+bool tri_ofi_is_psm3_on_sockets(const struct fi_info *info);
 tri_ofi_tier_t tri_ofi_tier_of(const struct fi_info *info);
 /* Whether the entry is a second name for a card that the provider also lists plainly. */
 bool tri_ofi_is_alias(const struct fi_info *info);

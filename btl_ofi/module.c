@@ -103,6 +103,7 @@ static void describe_network(tri_caps_t *caps, const struct fi_info *info)
                                  strlen(info->fabric_attr->name));
     }
     caps->device_type = tri_ofi_device_type(info);
+    caps->suits_fabric_best = tri_ofi_provider_of(info)->is_native;
     caps->host_only = TRI_DEVICE_MEMORY == caps->device_type || interface.is_loopback;
     caps->ip = interface.ip;
     caps->bandwidth = tri_ofi_bandwidth(info, &interface);
@@ -125,8 +126,10 @@ static bool chooses_paths(const tri_ofi_params_t *params)
 static void describe_limits(tri_caps_t *caps, const struct fi_info *info,
                             const tri_component_t *component, const tri_ofi_params_t *params)
 {
-    const bool has_rma = (info->caps & FI_RMA)
-                         && info->domain_attr->mr_key_size <= sizeof(uint64_t);
+    /* In libfabric 2.1, psm3 over sockets can stop answering a large read once its socket has been
+     * full. RMA gains little there anyway. */
+    const bool has_rma = (info->caps & FI_RMA) && info->domain_attr->mr_key_size <= sizeof(uint64_t)
+                         && !tri_ofi_is_psm3_on_sockets(info);
 
     caps->max_packet = tri_packet_size(component, PREFERRED_MESSAGE, info->ep_attr->max_msg_size);
     caps->inject_size = params->disable_inject ? 0 : info->tx_attr->inject_size;
@@ -135,6 +138,8 @@ static void describe_limits(tri_caps_t *caps, const struct fi_info *info,
     caps->can_put = has_rma && (info->tx_attr->op_flags & FI_DELIVERY_COMPLETE);
     caps->needs_registered_buffers = info->domain_attr->mr_mode & FI_MR_LOCAL;
     caps->rma_needs_local_mr = caps->needs_registered_buffers;
+    caps->keys_are_costly = (info->domain_attr->mr_mode & FI_MR_ENDPOINT)
+                            && !caps->rma_needs_local_mr;
     caps->can_gather = !caps->needs_registered_buffers && info->tx_attr->iov_limit >= 3
                        && !tri_ofi_provider_of(info)->splits_vectors;
     /* Even some providers that report automatic progress move data only when polled. */

@@ -48,7 +48,7 @@ const tri_ofi_provider_t *tri_ofi_provider_of(const struct fi_info *info)
 
 /* psm3 names a fabric after its protocol, as in "TCP-10.0.0.0/24". One that stands for several
  * cards has a prefix, as in "autoselect:TCP-10.0.0.0/24;TCP-10.0.1.0/24". */
-static bool is_psm3_on_sockets(const struct fi_info *info)
+bool tri_ofi_is_psm3_on_sockets(const struct fi_info *info)
 {
     const char *fabric = info->fabric_attr->name;
     const size_t prefix = strcspn(fabric, ":-");
@@ -65,7 +65,8 @@ tri_device_type_t tri_ofi_device_type(const struct fi_info *info)
     if (tri_ofi_has_core_provider(info, "shm,sm2")) {
         return TRI_DEVICE_MEMORY;
     }
-    if (tri_ofi_has_core_provider(info, "tcp,net,sockets,udp") || is_psm3_on_sockets(info)) {
+    if (tri_ofi_has_core_provider(info, "tcp,net,sockets,udp")
+        || tri_ofi_is_psm3_on_sockets(info)) {
         return TRI_DEVICE_TCP;
     }
     return TRI_DEVICE_RDMA;
@@ -77,7 +78,7 @@ tri_ofi_tier_t tri_ofi_tier_of(const struct fi_info *info)
     if (tri_ofi_provider_of(info)->is_native) {
         return TRI_OFI_TIER_NATIVE;
     }
-    if (is_psm3_on_sockets(info)) {
+    if (tri_ofi_is_psm3_on_sockets(info)) {
         return TRI_OFI_TIER_LAST_RESORT;
     }
     return TRI_DEVICE_TCP == tri_ofi_device_type(info) ? TRI_OFI_TIER_TCP : TRI_OFI_TIER_DIRECT;

@@ -251,6 +251,7 @@ static void describe_network(tri_caps_t *caps, const tri_uct_resource_t *message
     snprintf(caps->protocol, sizeof(caps->protocol), "%s", messages->transport);
     caps->needs_request = tri_uct_needs_request(messages);
     caps->device_type = messages->device_type;
+    caps->suits_fabric_best = messages->wins_by_scale;
     caps->host_only = TRI_DEVICE_MEMORY == messages->device_type || messages->interface.is_loopback;
     caps->must_share = tri_uct_must_share(messages);
     caps->rma_must_share = NULL != rdma ? tri_uct_must_share(rdma) : 0;

@@ -165,6 +165,8 @@ typedef struct tri_caps {
     uint32_t bandwidth; /* Mbit/s; 0 if unknown */
     bool yields_to_tcp; /* btl/tcp is faster, so it gets the messages unless we are named */
     bool needs_request; /* as in tri_candidate_t */
+    /* It beats verbs' reliable connections on its fabric, and so outranks every priority. */
+    bool suits_fabric_best;
 
     /* A bit for each tri_isolation_t. The first two are as in tri_address_entry_t. */
     uint8_t must_share;
@@ -206,6 +208,7 @@ typedef struct tri_caps {
     bool can_gather; /* sends up to three pieces, of which only the first is in our buffers */
     bool needs_registered_buffers; /* for the packets that it sends */
     bool rma_needs_local_mr;
+    bool keys_are_costly;   /* a get's own buffer needs none, and each takes a device's entry */
     bool rma_needs_no_keys; /* put and get reach memory that nobody has registered */
     bool rma_needs_contact; /* the target must have sent us a packet first */
     bool rma_needs_target;  /* it moves only while the target polls, as messages do */

@@ -129,6 +129,15 @@ static bool prefers_fragments(tri_module_t *module, tri_peer_t *peer, size_t siz
     return !module->may_prefer_gets || !tri_large_send_prefers_get(module, peer, size);
 }
 
+/* ob1 asks for this access only for the destination of a get. The peer writes there only if we
+ * refuse the get, which we never do. */
+static bool does_without_key(const tri_module_t *module, const tri_region_t *region,
+                             uint32_t access)
+{
+    return module->caps.keys_are_costly && module->caps.can_get && !region->on_accelerator
+           && (MCA_BTL_REG_FLAG_LOCAL_WRITE | MCA_BTL_REG_FLAG_REMOTE_WRITE) == access;
+}
+
 static mca_btl_base_registration_handle_t *module_register_mem(mca_btl_base_module_t *btl,
                                                                tri_peer_t *endpoint, void *base,
                                                                size_t size, uint32_t access)
@@ -147,6 +156,9 @@ static mca_btl_base_registration_handle_t *module_register_mem(mca_btl_base_modu
         return NULL;
     }
 
+    if (for_one_peer && does_without_key(module, region, access)) {
+        return tri_region_publish(region);
+    }
     const tri_mr_t *mr = tri_region_add_key(region, &module->rcache);
     region->handle.has_rkey = NULL != mr
                               || (module->caps.rma_needs_no_keys && !region->on_accelerator);

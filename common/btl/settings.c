@@ -81,7 +81,8 @@ const tri_param_t tri_settings_params[] = {
      "Has no effect: gets need no alignment", .max = SIZE_MAX},
     {"exclusivity", SETTING(exclusivity), TRI_PARAM_NUMBER, 7,
      "The BTL with the highest exclusivity carries a peer's messages (0: 256 for TCP, 1280 for "
-     "RDMA and 2048 for memory, plus 1 for uct and 2 for openib)",
+     "RDMA and 2048 for memory, plus 1 for uct and 2 for openib, plus 15 for efa, cxi, opx, psm2 "
+     "and a large job's DC)",
      .max = UINT32_MAX},
     {"latency", SETTING(latency), TRI_PARAM_NUMBER, 5,
      "Latency that ob1 assumes, in microseconds (0: by transport)", .max = UINT32_MAX},

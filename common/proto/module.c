@@ -36,7 +36,8 @@ static void set_ranking(tri_module_t *module, const tri_settings_t *settings)
     tri_device_t *device = module->device;
     const tri_device_type_t device_type = module->caps.device_type;
     const size_t bandwidth = or_default(module->caps.bandwidth, by_type[device_type].bandwidth);
-    const size_t exclusivity = by_type[device_type].exclusivity;
+    const size_t exclusivity = by_type[device_type].exclusivity
+                               + (module->caps.suits_fabric_best ? TRI_PRIORITIES : 0);
 
     device->is_for_windows_alone = are_for_windows_alone(settings->flags);
     device->exclusivity = or_default(settings->exclusivity,

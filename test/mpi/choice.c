@@ -50,6 +50,15 @@ MPI_TEST(messages_alone_make_no_rdma_connection)
     CHECK(2 == counter_read("connections") && counter_read("gets") > counter_read("software_gets"));
 }
 
+/* On a device whose keys are costly, and which needs none for local memory. */
+MPI_TEST(a_get_registers_only_its_source)
+{
+    exchange(8, 0);
+    (leads ? send_pattern : receive_pattern)(MIB, 1, partner, MPI_COMM_WORLD);
+    CHECK_EQUAL(counter_read("gets") - counter_read("software_gets"), !leads);
+    CHECK_EQUAL(counter_read("registrations"), leads);
+}
+
 static size_t core_cache_size(void)
 {
     const long size = sysconf(_SC_LEVEL2_CACHE_SIZE);

@@ -5,6 +5,7 @@ test/ofi/profiles.c and test/uct/profile.c hold the profiles and their sources.
 """
 
 import re
+import subprocess
 from functools import partial
 
 from runner.build import Transport
@@ -92,10 +93,22 @@ def ofi_cases(build):
     plain = efa.but(disable_multi_recv=1, software_atomics=1)
     yield "ofi:efa/without_efa_direct", partial(carries, build, plain, PROVIDERS["efa"], "alignment", 2)
     yield "ofi:efa/an_event_is_reported", partial(an_event_is_reported, build)
+    cxi = ofi_profile(build, "cxi")
+    yield "ofi:cxi/a_receiver_registers_nothing", partial(carries, build, cxi, PROVIDERS["cxi"], "a_get_registers_only_its_source", 2)
     by_put = ofi_profile(build, "verbs").but({"TEST_COUNTER": "puts"}, flags="send,put", min_rdma_size=1)
     yield "ofi:verbs/messages_by_put", partial(carries, build, by_put, PROVIDERS["verbs"], "large_messages_by_the_expected_protocol", 2)
     for name in ("psm3_sockets", "psm3_multirail_sockets"):
         yield f"ofi:{name}/is_not_rdma", partial(sockets_are_not_rdma, build, name)
+
+
+def real_psm3_cases(build):
+    """It runs over sockets with no card, but few distributions build it."""
+    if "psm3:" not in subprocess.run(["fi_info", "-l"], capture_output=True, text=True).stdout:
+        return
+    untuned = Transport("ofi:psm3", "ofi", {"domain_include": "lan1"}, {**SHORT, "TEST_DEVICE_DOES": "none"})
+    for case, ranks in {**QUICK_SET, "buffers_unmapped_after_one_send": 2}.items():
+        yield f"real_psm3/{case}", partial(carries, build, untuned.but(provider_include="psm3"), "lan1 (provider psm3", case, ranks)
+    yield "real_psm3/yields_to_tcp", partial(carries, build, untuned, "(provider tcp", "alignment", 2)
 
 
 def xpmem_keeps_the_fast_boxes(build, log):
@@ -127,7 +140,7 @@ def choice_cases(build):
 
 
 def cases(build):
-    groups = [({"ofi"}, ofi_cases), ({"uct"}, uct_cases), ({"ofi", "uct"}, choice_cases)]
+    groups = [({"ofi"}, ofi_cases), ({"ofi"}, real_psm3_cases), ({"uct"}, uct_cases), ({"ofi", "uct"}, choice_cases)]
     for components, group in groups:
         for name, case in group(build) if components <= set(build.names) else ():
             yield f"fabrics/{name}", case
