@@ -233,28 +233,30 @@ EXPORTED ucs_status_t uct_md_query(uct_md_h md, uct_md_attr_t *attr)
     return status;
 }
 
-EXPORTED ucs_status_t uct_md_query_tl_resources(uct_md_h md, uct_tl_resource_desc_t **resources,
-                                                unsigned *count)
+EXPORTED ucs_status_t uct_md_query_tl_resources(uct_md_h md, uct_tl_resource_desc_t **resources_p,
+                                                unsigned *num_resources_p)
 {
     if (!IS_FOR_PROFILE(md)) {
-        return REAL(uct_md_query_tl_resources)(md, resources, count);
+        return REAL(uct_md_query_tl_resources)(md, resources_p, num_resources_p);
     }
     const transport_t *transports = profile()->transports;
 
     const char *setting = getenv("TEST_CARDS");
     const unsigned cards = NULL != setting ? (unsigned) strtoul(setting, NULL, 10) : 1;
 
-    *resources = calloc((size_t) cards * TRANSPORTS_MAX, sizeof(**resources));
-    REQUIRE(NULL != *resources, "out of memory");
-    for (*count = 0; *count / cards < TRANSPORTS_MAX && NULL != transports[*count / cards].name;
-         ++*count) {
-        uct_tl_resource_desc_t *resource = &(*resources)[*count];
+    *resources_p = calloc((size_t) cards * TRANSPORTS_MAX, sizeof(**resources_p));
+    REQUIRE(NULL != *resources_p, "out of memory");
+    for (*num_resources_p = 0; *num_resources_p / cards < TRANSPORTS_MAX
+                               && NULL != transports[*num_resources_p / cards].name;
+         ++*num_resources_p) {
+        uct_tl_resource_desc_t *resource = &(*resources_p)[*num_resources_p];
 
         snprintf(resource->tl_name, sizeof(resource->tl_name), "%s",
-                 transports[*count / cards].name);
+                 transports[*num_resources_p / cards].name);
         snprintf(resource->dev_name, sizeof(resource->dev_name), "%s", profile()->device);
         if (NULL != setting) {
-            snprintf(resource->dev_name, sizeof(resource->dev_name), "card%u:1", *count % cards);
+            snprintf(resource->dev_name, sizeof(resource->dev_name), "card%u:1",
+                     *num_resources_p % cards);
         }
         resource->dev_type = is_card() ? UCT_DEVICE_TYPE_NET : UCT_DEVICE_TYPE_SHM;
         resource->sys_device = UCS_SYS_DEVICE_ID_UNKNOWN;
@@ -262,53 +264,53 @@ EXPORTED ucs_status_t uct_md_query_tl_resources(uct_md_h md, uct_tl_resource_des
     return UCS_OK;
 }
 
-EXPORTED ucs_status_t uct_md_mem_reg(uct_md_h md, void *base, size_t size, unsigned flags,
-                                     uct_mem_h *handle)
+EXPORTED ucs_status_t uct_md_mem_reg(uct_md_h md, void *address, size_t length, unsigned flags,
+                                     uct_mem_h *memh_p)
 {
     if (!IS_FOR_PROFILE(md)) {
-        return REAL(uct_md_mem_reg)(md, base, size, flags, handle);
+        return REAL(uct_md_mem_reg)(md, address, length, flags, memh_p);
     }
     region_t *region = malloc(sizeof(*region));
     REQUIRE(NULL != region, "out of memory");
-    *region = (region_t){base, size};
-    *handle = region;
+    *region = (region_t){address, length};
+    *memh_p = region;
     return UCS_OK;
 }
 
-EXPORTED ucs_status_t uct_md_mem_dereg(uct_md_h md, uct_mem_h handle)
+EXPORTED ucs_status_t uct_md_mem_dereg(uct_md_h md, uct_mem_h memh)
 {
     if (!IS_FOR_PROFILE(md)) {
-        return REAL(uct_md_mem_dereg)(md, handle);
+        return REAL(uct_md_mem_dereg)(md, memh);
     }
-    free(handle);
+    free(memh);
     return UCS_OK;
 }
 
-EXPORTED ucs_status_t uct_md_mkey_pack(uct_md_h md, uct_mem_h handle, void *packed)
+EXPORTED ucs_status_t uct_md_mkey_pack(uct_md_h md, uct_mem_h memh, void *rkey_buffer)
 {
     if (!IS_FOR_PROFILE(md)) {
-        return REAL(uct_md_mkey_pack)(md, handle, packed);
+        return REAL(uct_md_mkey_pack)(md, memh, rkey_buffer);
     }
-    memcpy(packed, &(packed_key_t){KEY_MAGIC, (uint64_t) getpid()}, sizeof(packed_key_t));
+    memcpy(rkey_buffer, &(packed_key_t){KEY_MAGIC, (uint64_t) getpid()}, sizeof(packed_key_t));
     return UCS_OK;
 }
 
-EXPORTED ucs_status_t uct_rkey_unpack(uct_component_h component, const void *packed,
-                                      uct_rkey_bundle_t *bundle)
+EXPORTED ucs_status_t uct_rkey_unpack(uct_component_h component, const void *rkey_buffer,
+                                      uct_rkey_bundle_t *rkey_ob)
 {
     packed_key_t key;
 
-    memcpy(&key, packed, sizeof(key));
+    memcpy(&key, rkey_buffer, sizeof(key));
     if (KEY_MAGIC != key.magic) {
-        return REAL(uct_rkey_unpack)(component, packed, bundle);
+        return REAL(uct_rkey_unpack)(component, rkey_buffer, rkey_ob);
     }
-    *bundle = (uct_rkey_bundle_t){.rkey = key.pid, .handle = objects};
+    *rkey_ob = (uct_rkey_bundle_t){.rkey = key.pid, .handle = objects};
     return UCS_OK;
 }
 
-EXPORTED ucs_status_t uct_rkey_release(uct_component_h component, const uct_rkey_bundle_t *bundle)
+EXPORTED ucs_status_t uct_rkey_release(uct_component_h component, const uct_rkey_bundle_t *rkey_ob)
 {
-    return objects == bundle->handle ? UCS_OK : REAL(uct_rkey_release)(component, bundle);
+    return objects == rkey_ob->handle ? UCS_OK : REAL(uct_rkey_release)(component, rkey_ob);
 }
 
 /* ---- Put and get ---- */
@@ -426,12 +428,12 @@ static void ep_destroy(uct_ep_h ep)
 
 /* ---- Interfaces ---- */
 
-EXPORTED ucs_status_t uct_md_iface_config_read(uct_md_h md, const char *transport,
-                                               const char *prefix, const char *file,
-                                               uct_iface_config_t **config)
+EXPORTED ucs_status_t uct_md_iface_config_read(uct_md_h md, const char *tl_name,
+                                               const char *env_prefix, const char *filename,
+                                               uct_iface_config_t **config_p)
 {
-    return REAL(uct_md_iface_config_read)(md, IS_FOR_PROFILE(md) ? CARRIER : transport, prefix,
-                                          file, config);
+    return REAL(uct_md_iface_config_read)(md, IS_FOR_PROFILE(md) ? CARRIER : tl_name, env_prefix,
+                                          filename, config_p);
 }
 
 EXPORTED ucs_status_t uct_iface_open(uct_md_h md, uct_worker_h worker,
