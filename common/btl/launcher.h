@@ -48,19 +48,12 @@ static inline bool tri_modex_refresh_if_remote(const char *key, opal_process_nam
 }
 #endif
 
-/* What this host's launcher has of the process under the key, for the caller to free; or NULL. */
-static inline void *tri_modex_peek(char *key, opal_process_name_t name, size_t *length)
+#if OPAL_MAJOR_VERSION < 5
+/* Returns a value to release, or NULL. OPAL's macro for this does not check what it allocates. */
+static inline opal_value_t *tri_modex_peek_value(const char *key, opal_process_name_t name)
 {
-#if OPAL_MAJOR_VERSION >= 5
-    uint8_t *bytes = NULL;
-    int rc;
-
-    OPAL_MODEX_RECV_STRING_IMMEDIATE(rc, key, &name, &bytes, length);
-    return OPAL_SUCCESS == rc ? bytes : NULL;
-#else
     opal_value_t *option = OBJ_NEW(opal_value_t);
     opal_value_t *value = NULL;
-    void *bytes = NULL;
     opal_list_t options;
 
     if (NULL == option) {
@@ -71,8 +64,29 @@ static inline void *tri_modex_peek(char *key, opal_process_name_t name, size_t *
     option->data.flag = true;
     OBJ_CONSTRUCT(&options, opal_list_t);
     opal_list_append(&options, &option->super);
-    if (NULL != option->key && OPAL_SUCCESS == opal_pmix.get(&name, key, &options, &value)
-        && NULL != value && OPAL_BYTE_OBJECT == value->type) {
+    if (NULL != option->key && OPAL_SUCCESS != opal_pmix.get(&name, key, &options, &value)
+        && NULL != value) {
+        OBJ_RELEASE(value);
+    }
+    OPAL_LIST_DESTRUCT(&options);
+    return value;
+}
+#endif
+
+/* What this host's launcher has of the process under the key, for the caller to free; or NULL. */
+static inline void *tri_modex_peek(char *key, opal_process_name_t name, size_t *length)
+{
+#if OPAL_MAJOR_VERSION >= 5
+    uint8_t *bytes = NULL;
+    int rc;
+
+    OPAL_MODEX_RECV_STRING_IMMEDIATE(rc, key, &name, &bytes, length);
+    return OPAL_SUCCESS == rc ? bytes : NULL;
+#else
+    opal_value_t *value = tri_modex_peek_value(key, name);
+    void *bytes = NULL;
+
+    if (NULL != value && OPAL_BYTE_OBJECT == value->type) {
         bytes = value->data.bo.bytes;
         *length = (size_t) value->data.bo.size;
         value->data.bo.bytes = NULL;
@@ -80,7 +94,6 @@ static inline void *tri_modex_peek(char *key, opal_process_name_t name, size_t *
     if (NULL != value) {
         OBJ_RELEASE(value);
     }
-    OPAL_LIST_DESTRUCT(&options);
     return bytes;
 #endif
 }
@@ -188,34 +201,48 @@ static inline unsigned tri_job_size(void)
 #endif
 }
 
-/* The ranks of the job on this host, as in "0,1,4", for the caller to free; or NULL. */
-static inline char *tri_local_ranks(void)
-{
-    opal_process_name_t job = {OPAL_PROC_MY_NAME.jobid, OPAL_VPID_WILDCARD};
-    char *text = NULL;
-    int rc;
-
-#if OPAL_MAJOR_VERSION >= 5
-    OPAL_MODEX_RECV_VALUE_OPTIONAL(rc, PMIX_LOCAL_PEERS, &job, &text, PMIX_STRING);
-#else
-    OPAL_MODEX_RECV_VALUE_OPTIONAL(rc, OPAL_PMIX_LOCAL_PEERS, &job, &text, OPAL_STRING);
-#endif
-    return OPAL_SUCCESS == rc ? text : NULL;
-}
-
-/* Where the launcher has bound one of them, as in "SK0:L30:CR1:HT2-3:NM0"; or NULL. */
-static inline char *tri_locality_string(opal_vpid_t rank)
+/* Text that the launcher has given us about a rank of this job, for the caller to free; or NULL. */
+static inline char *tri_launcher_text(const char *key, opal_vpid_t rank)
 {
     opal_process_name_t name = {OPAL_PROC_MY_NAME.jobid, rank};
     char *text = NULL;
+#if OPAL_MAJOR_VERSION >= 5
     int rc;
 
-#if OPAL_MAJOR_VERSION >= 5
-    OPAL_MODEX_RECV_VALUE_OPTIONAL(rc, PMIX_LOCALITY_STRING, &name, &text, PMIX_STRING);
-#else
-    OPAL_MODEX_RECV_VALUE_OPTIONAL(rc, OPAL_PMIX_LOCALITY_STRING, &name, &text, OPAL_STRING);
-#endif
+    OPAL_MODEX_RECV_VALUE_OPTIONAL(rc, key, &name, &text, PMIX_STRING);
     return OPAL_SUCCESS == rc ? text : NULL;
+#else
+    opal_value_t *value = tri_modex_peek_value(key, name);
+
+    if (NULL != value && OPAL_STRING == value->type) {
+        text = value->data.string;
+        value->data.string = NULL;
+    }
+    if (NULL != value) {
+        OBJ_RELEASE(value);
+    }
+    return text;
+#endif
+}
+
+/* The ranks of the job on this host, as in "0,1,4". */
+static inline char *tri_local_ranks(void)
+{
+#if OPAL_MAJOR_VERSION >= 5
+    return tri_launcher_text(PMIX_LOCAL_PEERS, OPAL_VPID_WILDCARD);
+#else
+    return tri_launcher_text(OPAL_PMIX_LOCAL_PEERS, OPAL_VPID_WILDCARD);
+#endif
+}
+
+/* Where the launcher has bound one of them, as in "SK0:L30:CR1:HT2-3:NM0". */
+static inline char *tri_locality_string(opal_vpid_t rank)
+{
+#if OPAL_MAJOR_VERSION >= 5
+    return tri_launcher_text(PMIX_LOCALITY_STRING, rank);
+#else
+    return tri_launcher_text(OPAL_PMIX_LOCALITY_STRING, rank);
+#endif
 }
 
 /* The allocation. PMIx's keys count only the job's own hosts. But mpirun has a daemon on every

@@ -53,7 +53,7 @@ void tri_osc_outrank_stock_btls(tri_component_t *component)
     /* A list that the user has set stands. */
     if (!offers_rdma_windows(component)
         || OPAL_SUCCESS != mca_base_var_find_by_name("osc_rdma_btls", &index)
-        || OPAL_SUCCESS != mca_base_var_get_value(index, &names, &source, NULL)
+        || OPAL_SUCCESS != mca_base_var_get_value(index, &names, &source, NULL) || NULL == names
         || MCA_BASE_VAR_SOURCE_DEFAULT != source) {
         return;
     }

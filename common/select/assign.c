@@ -108,7 +108,7 @@ static void assign_by_local_rank(assignment_t *assignment)
 {
     const tri_locality_t *locality = &assignment->locality;
     const size_t self = locality->self;
-    const size_t nearest = count_nearest(locality, self);
+    const size_t nearest = tri_max(1, count_nearest(locality, self));
     const size_t for_each = tri_max(1, locality->card_count / locality->rank_count);
     const size_t rails = tri_min(tri_min(for_each, nearest), assignment->most);
 

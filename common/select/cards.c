@@ -102,7 +102,7 @@ static void apply_share(plan_t *plan, const tri_share_t *share, const unsigned *
 {
     plan->own_count = share->count;
     for (entry_t *entry = plan->entries; entry < plan->entries + plan->count; entry++) {
-        if (SIZE_MAX == entry->port) {
+        if (entry->port >= port_count) {
             continue;
         }
         entry->nearness = nearness[entry->port];

@@ -57,7 +57,7 @@ static tri_path_t score_path(const tri_paths_t *paths, const tri_address_entry_t
                                   : tri_ip_equal(&a->ip, &b->ip);
     path.exclusivity = (uint32_t) tri_min(a->exclusivity, b->exclusivity);
     path.score = device_type << 40 | speed_class(&path, a, b) << 33
-                 | (uint64_t) path.in_subnet << 32 | tri_min(a->bandwidth, b->bandwidth);
+                 | (path.in_subnet ? UINT64_C(1) << 32 : 0) | tri_min(a->bandwidth, b->bandwidth);
     path.spares = (0 != a->is_spare) + (0 != b->is_spare);
     path.max_rails = (uint8_t) tri_min(a->max_rails, b->max_rails);
     /* Within a host further paths share one wire. So may sockets that the kernel routes. */
