@@ -186,6 +186,7 @@ bool tri_ofi_interface_of(const struct fi_info *info, tri_interface_t *interface
 struct fi_info *tri_ofi_query_all(const tri_ofi_params_t *params, int *rc);
 struct fi_info *tri_ofi_query_best(const tri_component_t *component, const tri_ofi_params_t *params,
                                    const char *provider);
+struct fi_info *tri_ofi_query_hmem(const tri_ofi_params_t *params, const struct fi_info *plain);
 struct fi_info *tri_ofi_query_ep_mode(const struct fi_info *plain, unsigned ep_mode,
                                       size_t contexts);
 struct fi_info *tri_ofi_query_names(void);
@@ -277,6 +278,8 @@ int tri_ofi_mr_open(tri_ofi_module_t *module, void *base, size_t size, uint64_t 
                     tri_mr_t *mr);
 tri_status_t tri_ofi_register(tri_device_t *module, void *base, size_t size, uint32_t access,
                               tri_mr_t *mr);
+tri_status_t tri_ofi_register_accelerator(tri_device_t *module, const tri_memory_t *memory,
+                                          void *base, size_t size, uint32_t access, tri_mr_t *mr);
 void tri_ofi_deregister(tri_device_t *module, tri_mr_t *mr);
 
 /* Feeds OPAL's memory hooks to libfabric's cache, and returns whether there are any. Calls nest. */

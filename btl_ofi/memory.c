@@ -33,14 +33,45 @@ static int bind_to_endpoint(const tri_ofi_module_t *module, struct fid_mr *regio
     return 0 != rc ? rc : fi_mr_enable(region);
 }
 
-int tri_ofi_mr_open(tri_ofi_module_t *module, void *base, size_t size, uint64_t access,
-                    tri_mr_t *mr)
+/* The provider gets a dma-buf by itself where it needs one. */
+static int register_hmem(tri_ofi_module_t *module, const tri_memory_t *memory, struct iovec range,
+                         uint64_t access, struct fid_mr **region)
+{
+    struct fi_mr_attr attributes = {
+        .mr_iov = &range, .iov_count = 1, .access = access, .requested_key = take_key(module)};
+
+    switch (memory->type) {
+    case TRI_MEMORY_CUDA:
+        attributes.iface = FI_HMEM_CUDA;
+        break;
+    case TRI_MEMORY_ROCM:
+        attributes.iface = FI_HMEM_ROCR;
+        break;
+    case TRI_MEMORY_ZE:
+        attributes.iface = FI_HMEM_ZE;
+        break;
+    default:
+        return -FI_ENOSYS;
+    }
+    /* Each interface has its device's number in an int at the start of this union. */
+    attributes.device.cuda = memory->device;
+    return fi_mr_regattr(module->domain, &attributes, 0, region);
+}
+
+/* `accelerator` is NULL for the host's memory. */
+TRI_INLINE int open_mr(tri_ofi_module_t *module, const tri_memory_t *accelerator, void *base,
+                       size_t size, uint64_t access, tri_mr_t *mr)
 {
     struct fid_mr *region = NULL;
     int rc = -FI_ENOKEY;
 
     for (int attempt = 0; - FI_ENOKEY == rc && attempt < KEY_ATTEMPTS; attempt++) {
-        rc = fi_mr_reg(module->domain, base, size, access, 0, take_key(module), 0, &region, NULL);
+        if (NULL != accelerator) {
+            rc = register_hmem(module, accelerator, (struct iovec){base, size}, access, &region);
+        } else {
+            rc = fi_mr_reg(module->domain, base, size, access, 0, take_key(module), 0, &region,
+                           NULL);
+        }
     }
     if (0 != rc) {
         return rc;
@@ -59,16 +90,28 @@ int tri_ofi_mr_open(tri_ofi_module_t *module, void *base, size_t size, uint64_t 
     return 0;
 }
 
-tri_status_t tri_ofi_register(tri_device_t *module, void *base, size_t size, uint32_t access,
-                              tri_mr_t *mr)
+int tri_ofi_mr_open(tri_ofi_module_t *module, void *base, size_t size, uint64_t access,
+                    tri_mr_t *mr)
+{
+    return open_mr(module, NULL, base, size, access, mr);
+}
+
+TRI_INLINE tri_status_t register_region(tri_device_t *module, const tri_memory_t *accelerator,
+                                        void *base, size_t size, uint32_t access, tri_mr_t *mr)
 {
     const bool has_rma = tri_ofi_module_of(module)->info->caps & FI_RMA;
+
+    /* Where a put is read back, a peer must be able to read the memory that it may write. */
+    if (tri_ofi_module_of(module)->provider->completes_writes_early
+        && (access & MCA_BTL_REG_FLAG_REMOTE_WRITE)) {
+        access |= MCA_BTL_REG_FLAG_REMOTE_READ;
+    }
     /* Ask only for the requested access, because a send buffer may be read-only memory. */
     const uint64_t for_rma = FI_WRITE | (access & MCA_BTL_REG_FLAG_LOCAL_WRITE ? FI_READ : 0)
                              | (access & MCA_BTL_REG_FLAG_REMOTE_READ ? FI_REMOTE_READ : 0)
                              | (access & MCA_BTL_REG_FLAG_REMOTE_WRITE ? FI_REMOTE_WRITE : 0);
-    const int rc = tri_ofi_mr_open(tri_ofi_module_of(module), base, size,
-                                   FI_SEND | (has_rma ? for_rma : 0), mr);
+    const int rc = open_mr(tri_ofi_module_of(module), accelerator, base, size,
+                           FI_SEND | (has_rma ? for_rma : 0), mr);
 
     if (0 == rc) {
         return TRI_OK;
@@ -77,6 +120,18 @@ tri_status_t tri_ofi_register(tri_device_t *module, void *base, size_t size, uin
         return TRI_AGAIN;
     }
     return TRI_FAILED;
+}
+
+tri_status_t tri_ofi_register(tri_device_t *module, void *base, size_t size, uint32_t access,
+                              tri_mr_t *mr)
+{
+    return register_region(module, NULL, base, size, access, mr);
+}
+
+tri_status_t tri_ofi_register_accelerator(tri_device_t *module, const tri_memory_t *memory,
+                                          void *base, size_t size, uint32_t access, tri_mr_t *mr)
+{
+    return register_region(module, memory, base, size, access, mr);
 }
 
 void tri_ofi_deregister(TRI_UNUSED tri_device_t *module, tri_mr_t *mr)

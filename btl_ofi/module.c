@@ -47,17 +47,6 @@ static void module_queue_sizes(const tri_device_t *core, TRI_UNUSED size_t peers
     tri_queue_sizes_add(queues, "send slots", context->send_slots, 0);
 }
 
-/* Where a put is read back, memory that a peer may write is memory that it must be able to read. */
-static tri_status_t module_register(tri_device_t *core, void *base, size_t size, uint32_t access,
-                                    tri_mr_t *mr)
-{
-    if (tri_ofi_module_of(core)->provider->completes_writes_early
-        && (access & MCA_BTL_REG_FLAG_REMOTE_WRITE)) {
-        access |= MCA_BTL_REG_FLAG_REMOTE_READ;
-    }
-    return tri_ofi_register(core, base, size, access, mr);
-}
-
 static const tri_transport_t transport = {
     .link_size = sizeof(tri_ofi_link_t),
     .connect = tri_ofi_connect,
@@ -67,8 +56,9 @@ static const tri_transport_t transport = {
     .put = tri_ofi_put,
     .get = tri_ofi_get,
     .poll = tri_ofi_poll,
-    .reg = module_register,
+    .reg = tri_ofi_register,
     .dereg = tri_ofi_deregister,
+    .reg_accelerator = tri_ofi_register_accelerator,
     .stop = module_stop,
     .close = module_close,
     .atomic = tri_ofi_atomic,
@@ -123,6 +113,13 @@ static bool chooses_paths(const tri_ofi_params_t *params)
            || !tri_list_is_empty(params->domain_exclude);
 }
 
+/* With FI_HMEM, shm would stop using cross-memory attach for the host's memory. */
+static bool wants_hmem(const tri_component_t *component, const struct fi_info *info)
+{
+    return TRI_MEMORY_HOST != tri_accelerator_for_rdma(component) && (info->caps & FI_RMA)
+           && TRI_DEVICE_MEMORY != tri_ofi_device_type(info);
+}
+
 static void describe_limits(tri_caps_t *caps, const struct fi_info *info,
                             const tri_component_t *component, const tri_ofi_params_t *params)
 {
@@ -138,6 +135,8 @@ static void describe_limits(tri_caps_t *caps, const struct fi_info *info,
     caps->can_put = has_rma && (info->tx_attr->op_flags & FI_DELIVERY_COMPLETE);
     caps->needs_registered_buffers = info->domain_attr->mr_mode & FI_MR_LOCAL;
     caps->rma_needs_local_mr = caps->needs_registered_buffers;
+    caps->registers_accelerator = (info->caps & FI_HMEM) && wants_hmem(component, info);
+    caps->max_inline_rma = tri_min(caps->inject_size, TRI_INJECT_MAX);
     caps->keys_are_costly = (info->domain_attr->mr_mode & FI_MR_ENDPOINT)
                             && !caps->rma_needs_local_mr;
     caps->can_gather = !caps->needs_registered_buffers && info->tx_attr->iov_limit >= 3
@@ -311,8 +310,8 @@ close:
     return TRI_FAILED;
 }
 
-tri_status_t tri_ofi_module_open(tri_component_t *component, const tri_ofi_params_t *params,
-                                 const struct fi_info *info)
+static tri_status_t module_open_as(tri_component_t *component, const tri_ofi_params_t *params,
+                                   const struct fi_info *info)
 {
     unsigned ep_modes[TRI_OFI_EP_MODES_MAX];
     const size_t count = tri_ofi_ep_modes(info, params, component->settings.contexts, ep_modes);
@@ -332,4 +331,17 @@ tri_status_t tri_ofi_module_open(tri_component_t *component, const tri_ofi_param
         }
     }
     return TRI_FAILED;
+}
+
+/* A domain that fails with FI_HMEM may still serve the host's memory. */
+tri_status_t tri_ofi_module_open(tri_component_t *component, const tri_ofi_params_t *params,
+                                 const struct fi_info *info)
+{
+    struct fi_info *with_hmem = wants_hmem(component, info) ? tri_ofi_query_hmem(params, info)
+                                                            : NULL;
+    const bool has_opened = NULL != with_hmem
+                            && TRI_OK == module_open_as(component, params, with_hmem);
+
+    fi_freeinfo(with_hmem);
+    return has_opened ? TRI_OK : module_open_as(component, params, info);
 }

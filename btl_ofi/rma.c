@@ -59,13 +59,26 @@ static bool adjoins(const write_builder_t *builder, struct fi_rma_iov target)
     return previous->key == target.key && previous->addr + previous->len == target.addr;
 }
 
+static bool is_on_accelerator(const tri_transfer_t *put)
+{
+    return NULL != put->request->mr && put->request->mr->on_accelerator;
+}
+
+/* Not every provider takes a write from two kinds of memory. */
+static bool is_of_same_memory(const struct fi_info *info, const tri_transfer_t *a,
+                              const tri_transfer_t *b)
+{
+    return !(info->caps & FI_HMEM) || is_on_accelerator(a) == is_on_accelerator(b);
+}
+
 static bool piece_fits(const write_builder_t *builder, const struct fi_info *info,
                        const tri_transfer_t *put)
 {
     return builder->local_count < tri_min(info->tx_attr->iov_limit, PIECES_MAX)
            && (builder->remote_count < info->tx_attr->rma_iov_limit
                || adjoins(builder, target_of(put)))
-           && builder->size + put->size <= builder->max_size;
+           && builder->size + put->size <= builder->max_size
+           && is_of_same_memory(info, builder->last, put);
 }
 
 static void add_piece(write_builder_t *builder, tri_transfer_t *put)

@@ -433,6 +433,9 @@ size_t tri_ib_block_size(size_t size);
 size_t tri_ib_buffers_filling_pages(size_t size, size_t count);
 tri_status_t tri_ib_register(tri_device_t *core, void *base, size_t size, uint32_t access,
                              tri_mr_t *mr);
+tri_status_t tri_ib_register_accelerator(tri_device_t *core, const tri_memory_t *memory, void *base,
+                                         size_t size, uint32_t access, tri_mr_t *mr);
+void tri_ib_describe_accelerator(tri_ib_module_t *module);
 void tri_ib_deregister(tri_device_t *core, tri_mr_t *mr);
 
 /* cq.c: the first two need the setup lock. The post functions return 0 or an errno. */

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Registered memory: our buffers and the user's. */
 #include <errno.h>
+#include <unistd.h>
 
 #include "btl_openib.h"
 #include "opal/util/sys_limits.h"
@@ -180,6 +181,48 @@ tri_status_t tri_ib_register(tri_device_t *core, void *base, size_t size, uint32
 
     if (NULL == region) {
         return tri_ib_is_temporary(errno) ? TRI_AGAIN : TRI_FAILED;
+    }
+    mr->handle = region;
+    memcpy(mr->rkey, &region->rkey, sizeof(region->rkey));
+    return TRI_OK;
+}
+
+/* Call once max_inline is known. No attribute tells whether a registration will work. */
+void tri_ib_describe_accelerator(tri_ib_module_t *module)
+{
+    /* mlx5 may put a reply of this size in the completion, for its library to copy out. */
+    const size_t scattered_max = 64;
+    tri_caps_t *caps = &module->core.caps;
+
+    caps->registers_accelerator = TRI_MEMORY_HOST
+                                  != tri_accelerator_for_rdma(module->core.component);
+    caps->atomics_reach_accelerator = true;
+    caps->max_inline_rma = tri_max(module->max_inline, scattered_max);
+}
+
+/* A peer-memory module takes the address as it is. It is tried first because, unlike a dma-buf,
+ * it lets go of memory as soon as that is freed. */
+tri_status_t tri_ib_register_accelerator(tri_device_t *core, const tri_memory_t *memory, void *base,
+                                         size_t size, uint32_t access, tri_mr_t *mr)
+{
+    tri_ib_module_t *module = tri_ib_module_of(core);
+    const tri_status_t by_address = tri_ib_register(core, base, size, access, mr);
+    uint64_t offset = 0;
+
+    if (TRI_OK == by_address) {
+        return TRI_OK;
+    }
+    const int dma_buf = tri_memory_export(memory, base, size, &offset);
+    if (dma_buf < 0) {
+        return by_address;
+    }
+    struct ibv_mr *region = ibv_reg_dmabuf_mr(module->pd, offset, size, (uintptr_t) base, dma_buf,
+                                              access_flags(module, access));
+    const int error = errno;
+
+    close(dma_buf);
+    if (NULL == region) {
+        return tri_ib_is_temporary(error) ? TRI_AGAIN : by_address;
     }
     mr->handle = region;
     memcpy(mr->rkey, &region->rkey, sizeof(region->rkey));

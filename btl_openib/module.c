@@ -162,6 +162,7 @@ static const tri_transport_t transport = {
     .get = tri_ib_get,
     .poll = tri_ib_poll,
     .reg = tri_ib_register,
+    .reg_accelerator = tri_ib_register_accelerator,
     .dereg = tri_ib_deregister,
     .stop = module_stop,
     .close = module_close,
@@ -381,6 +382,7 @@ tri_status_t tri_ib_module_open(tri_component_t *component, const tri_ib_params_
         module_report_error(component, module, &error);
         goto destroy_module;
     }
+    tri_ib_describe_accelerator(module);
     return tri_component_add_device(component, &module->core);
 
 destroy_module:

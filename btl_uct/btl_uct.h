@@ -248,6 +248,8 @@ tri_status_t tri_uct_send(tri_link_t *core, tri_request_t *request);
 /* rma.c: the limits are the largest put and get, or 0 if UCT cannot serve every smaller size. */
 size_t tri_uct_put_limit(const tri_uct_resource_t *resource);
 size_t tri_uct_get_limit(const tri_uct_resource_t *resource);
+/* Returns the size above which every put and get uses zcopy. */
+size_t tri_uct_copy_limit(const tri_uct_resource_t *resource);
 tri_status_t tri_uct_put(tri_link_t *core, tri_transfer_t *first, size_t *count);
 tri_status_t tri_uct_get(tri_link_t *core, tri_transfer_t *get);
 /* Posts what shows that the run of puts which ends in this request is visible. */
@@ -258,6 +260,9 @@ tri_status_t tri_uct_atomic(tri_link_t *core, tri_transfer_t *transfer, tri_atom
 /* memory.c: tri_uct_key_find returns NULL, with the connection broken, if it cannot unpack. */
 tri_status_t tri_uct_register(tri_device_t *core, void *base, size_t size, uint32_t access,
                               tri_mr_t *mr);
+bool tri_uct_registers_accelerator(const tri_device_t *core);
+tri_status_t tri_uct_register_accelerator(tri_device_t *core, const tri_memory_t *memory,
+                                          void *base, size_t size, uint32_t access, tri_mr_t *mr);
 void tri_uct_deregister(tri_device_t *core, tri_mr_t *mr);
 tri_uct_key_t *tri_uct_key_find(tri_uct_link_t *link, const uint8_t *packed);
 void tri_uct_keys_release(tri_uct_link_t *link);

@@ -43,6 +43,29 @@ tri_status_t tri_uct_register(tri_device_t *core, void *base, size_t size, uint3
     return TRI_OK;
 }
 
+/* UCT's public interface registers an accelerator's memory through a peer-memory module alone. */
+bool tri_uct_registers_accelerator(const tri_device_t *core)
+{
+    const tri_memory_type_t type = tri_accelerator_for_rdma(core->component);
+    uct_md_attr_t attributes;
+
+    if ((TRI_MEMORY_CUDA != type && TRI_MEMORY_ROCM != type)
+        || UCS_OK != uct_md_query(rdma_iface(core)->md, &attributes)) {
+        return false;
+    }
+    return attributes.cap.reg_mem_types
+           & UCS_BIT(TRI_MEMORY_CUDA == type ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_ROCM);
+}
+
+/* Some releases of UCX cache registrations below this call, and may not have seen the memory freed.
+ * So they are told to forget the range first. */
+tri_status_t tri_uct_register_accelerator(tri_device_t *core, TRI_UNUSED const tri_memory_t *memory,
+                                          void *base, size_t size, uint32_t access, tri_mr_t *mr)
+{
+    tri_hooks_relay(ucm_vm_munmap, base, size);
+    return tri_uct_register(core, base, size, access, mr);
+}
+
 void tri_uct_deregister(tri_device_t *core, tri_mr_t *mr)
 {
     (void) uct_md_mem_dereg(rdma_iface(core)->md, mr->handle);

@@ -212,6 +212,7 @@ static const tri_transport_t transport = {
     .poll = tri_uct_poll,
     .reg = tri_uct_register,
     .dereg = tri_uct_deregister,
+    .reg_accelerator = tri_uct_register_accelerator,
     .stop = module_stop,
     .close = module_close,
     .reach = tri_uct_reach,
@@ -323,6 +324,9 @@ static void describe_rdma(tri_uct_module_t *module, size_t device_count)
     /* UCT's TCP crashes if it makes its endpoint while a put from that peer is half read. */
     caps->rma_needs_contact = TRI_DEVICE_TCP == resource->device_type;
     caps->rma_needs_target = TRI_DEVICE_TCP == resource->device_type;
+    caps->registers_accelerator = tri_uct_registers_accelerator(&module->core);
+    caps->atomics_reach_accelerator = true;
+    caps->max_inline_rma = tri_uct_copy_limit(resource);
     tri_uct_describe_atomics(caps, resource);
     caps->limits_registration = TRI_DEVICE_RDMA == resource->device_type;
     if (caps->limits_registration) {

@@ -77,6 +77,20 @@ size_t tri_uct_get_limit(const tri_uct_resource_t *resource)
     return rma_max_size(resource, get_limits(&resource->attributes));
 }
 
+static size_t copy_limit(rma_limits_t limits)
+{
+    if (limits.max_zcopy < limits.max_bcopy) {
+        return tri_max(limits.max_short, limits.max_bcopy);
+    }
+    return tri_max(tri_max(limits.max_short, BUFFERED_MAX), limits.min_zcopy);
+}
+
+size_t tri_uct_copy_limit(const tri_uct_resource_t *resource)
+{
+    return tri_max(copy_limit(put_limits(&resource->attributes)),
+                   copy_limit(get_limits(&resource->attributes)));
+}
+
 static bool is_buffered(rma_limits_t limits, size_t size)
 {
     return size <= limits.max_bcopy

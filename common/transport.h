@@ -93,6 +93,7 @@ typedef struct tri_settings {
     bool failover;
     bool software_rma;
     bool software_atomics;
+    bool accelerator_rdma;
     bool progress_thread;
     bool require_rdma;
     bool report;
@@ -208,11 +209,14 @@ typedef struct tri_caps {
     bool can_gather; /* sends up to three pieces, of which only the first is in our buffers */
     bool needs_registered_buffers; /* for the packets that it sends */
     bool rma_needs_local_mr;
-    bool keys_are_costly;   /* a get's own buffer needs none, and each takes a device's entry */
-    bool rma_needs_no_keys; /* put and get reach memory that nobody has registered */
-    bool rma_needs_contact; /* the target must have sent us a packet first */
-    bool rma_needs_target;  /* it moves only while the target polls, as messages do */
-    bool library_caches;    /* it keeps registrations until OPAL's hooks say otherwise */
+    bool keys_are_costly;       /* a get's own buffer needs none, and each takes a device's entry */
+    bool rma_needs_no_keys;     /* put and get reach memory that nobody has registered */
+    bool rma_needs_contact;     /* the target must have sent us a packet first */
+    bool rma_needs_target;      /* it moves only while the target polls, as messages do */
+    bool library_caches;        /* it keeps registrations until OPAL's hooks say otherwise */
+    bool registers_accelerator; /* it may take the type that tri_accelerator_for_rdma gives */
+    bool atomics_reach_accelerator; /* with no copy by the library */
+    size_t max_inline_rma; /* the CPU may touch the local memory of a put or get up to this size */
     bool limits_registration;
     size_t registration_budget; /* if so, the locked memory that the cache may hold */
     bool buffers_sends; /* a completed send may still wait in user space when the path is full */
@@ -339,11 +343,27 @@ typedef struct tri_remote {
     unsigned failures; /* of the links to it, since one last worked */
 } tri_remote_t;
 
+typedef enum tri_memory_type {
+    TRI_MEMORY_HOST,
+    TRI_MEMORY_CUDA,
+    TRI_MEMORY_ROCM,
+    TRI_MEMORY_ZE,
+    TRI_MEMORY_OTHER, /* unified, or an unknown accelerator's; it is never registered */
+} tri_memory_type_t;
+
+/* Where a buffer lies. The last two are for an accelerator's memory. */
+typedef struct tri_memory {
+    tri_memory_type_t type;
+    int device;          /* the accelerator's number */
+    const void *address; /* in the buffer, and known to the accelerator's runtime */
+} tri_memory_t;
+
 /* Registered memory. */
 typedef struct tri_mr {
     void *handle;     /* the transport's */
     void *descriptor; /* the transport's, for local use of the memory */
     uint8_t rkey[TRI_RKEY_MAX];
+    bool on_accelerator;
 } tri_mr_t;
 
 /* Memory that two processes on a host both map. */
@@ -453,6 +473,11 @@ struct tri_transport {
     tri_status_t (*reg)(tri_device_t *device, void *base, size_t size, uint32_t access,
                         tri_mr_t *mr);
     void (*dereg)(tri_device_t *device, tri_mr_t *mr);
+
+    /* Needed if caps.registers_accelerator is set. As reg, for whole pages. Such memory comes only
+     * in a put or get above caps.max_inline_rma, and always with its registration. */
+    tri_status_t (*reg_accelerator)(tri_device_t *device, const tri_memory_t *memory, void *base,
+                                    size_t size, uint32_t access, tri_mr_t *mr);
 
     /* After stop the transport touches no request. After close the device is gone. Between the
      * two, the core disconnects and deregisters. */
@@ -783,6 +808,17 @@ TRI_API void tri_device_lock(tri_device_t *device);
 TRI_API void tri_device_unlock(tri_device_t *device);
 TRI_API void tri_device_lock_nested(tri_device_t *device);
 TRI_API void tri_device_unlock_nested(tri_device_t *device);
+
+/* ---- Calls up: accelerators ---- */
+
+/* Returns the type of memory that a device should prepare to register besides the host's. That is
+ * TRI_MEMORY_HOST if the process has no accelerator, or the settings call for copies. */
+TRI_API tri_memory_type_t tri_accelerator_for_rdma(const tri_component_t *component);
+
+/* Returns a dma-buf for these pages, which the caller closes, and their offset in it. Returns -1
+ * if the accelerator's runtime gives none. */
+TRI_API int tri_memory_export(const tri_memory_t *memory, const void *base, size_t size,
+                              uint64_t *offset);
 
 /* ---- Calls up: memory hooks ---- */
 

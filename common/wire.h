@@ -262,7 +262,7 @@ typedef struct tri_window_handle {
     uint8_t modules[TRI_WINDOW_KEYS]; /* whose keys these are; 0 for none */
     uint16_t atomics_module;          /* whose device does its atomics; 0 if the CPU does */
     uint8_t device_has_32_bits;       /* otherwise the CPU does those */
-    uint8_t on_accelerator;           /* so only messages reach it */
+    uint8_t on_accelerator;           /* so RDMA reaches it only with a key */
     uint8_t rkeys[TRI_WINDOW_KEYS][TRI_RKEY_MAX];
 } tri_window_handle_t;
 

@@ -134,7 +134,8 @@ static bool prefers_fragments(tri_module_t *module, tri_peer_t *peer, size_t siz
 static bool does_without_key(const tri_module_t *module, const tri_region_t *region,
                              uint32_t access)
 {
-    return module->caps.keys_are_costly && module->caps.can_get && !region->on_accelerator
+    return module->caps.keys_are_costly && module->caps.can_get
+           && !tri_region_is_on_accelerator(region)
            && (MCA_BTL_REG_FLAG_LOCAL_WRITE | MCA_BTL_REG_FLAG_REMOTE_WRITE) == access;
 }
 
@@ -145,10 +146,11 @@ static mca_btl_base_registration_handle_t *module_register_mem(mca_btl_base_modu
     tri_module_t *module = tri_module_of(btl);
     const bool for_one_peer = NULL != endpoint && MCA_BTL_ENDPOINT_ANY != endpoint;
     tri_peer_t *peer = for_one_peer ? tri_peer_of_endpoint(module, endpoint) : NULL;
-
     /* ob1 opens memory to one peer for reading alone. If it is refused, it sends fragments. */
-    if (for_one_peer && MCA_BTL_REG_FLAG_REMOTE_READ == access
-        && prefers_fragments(module, peer, size)) {
+    const bool is_send_buffer =
+        for_one_peer && MCA_BTL_REG_FLAG_REMOTE_READ == (access & MCA_BTL_REG_FLAG_ACCESS_ANY);
+
+    if (is_send_buffer && prefers_fragments(module, peer, size)) {
         return NULL;
     }
     tri_region_t *region = tri_btl_create_region(module->component, base, size, access);
@@ -160,8 +162,13 @@ static mca_btl_base_registration_handle_t *module_register_mem(mca_btl_base_modu
         return tri_region_publish(region);
     }
     const tri_mr_t *mr = tri_region_add_key(region, &module->rcache);
-    region->handle.has_rkey = NULL != mr
-                              || (module->caps.rma_needs_no_keys && !region->on_accelerator);
+    /* ob1's fragments take fewer copies and replies than a get over messages does. */
+    if (tri_unlikely(NULL == mr && tri_region_is_on_accelerator(region)) && is_send_buffer) {
+        free(region); /* it has no key, and is not published */
+        return NULL;
+    }
+    region->handle.has_rkey =
+        NULL != mr || (module->caps.rma_needs_no_keys && !tri_region_is_on_accelerator(region));
     if (NULL != mr) {
         memcpy(region->handle.rkey, mr->rkey, TRI_RKEY_MAX);
     }
@@ -189,6 +196,21 @@ int tri_btl_deregister_mem(TRI_UNUSED mca_btl_base_module_t *btl,
     return OPAL_SUCCESS;
 }
 
+/* With this flag ob1 offers a send buffer on an accelerator for a get, as it does the host's. */
+static void offer_accelerator_gets(tri_module_t *module)
+{
+    const bool registers = NULL != module->rcache.accelerator.opal;
+
+    if (registers && module->caps.can_get && (module->btl.btl_flags & MCA_BTL_FLAGS_GET)) {
+        module->btl.btl_flags |= TRI_BTL_FLAG_ACCELERATOR_GET;
+    }
+    if (TRI_MEMORY_HOST != tri_accelerator_for_rdma(module->component)) {
+        tri_verbose(module->component, TRI_VERBOSE_DEVICES, "%s moves an accelerator's memory %s",
+                    module->caps.name,
+                    registers ? "by RMA where it can register it" : "by copies through the host");
+    }
+}
+
 void tri_module_set_entry_points(tri_module_t *module)
 {
     const uint32_t allowed = (uint32_t) module->component->settings.flags;
@@ -200,6 +222,7 @@ void tri_module_set_entry_points(tri_module_t *module)
     if (btl->btl_flags & MCA_BTL_FLAGS_RDMA) {
         btl->btl_flags |= TRI_BTL_FLAG_REMOTE_COMPLETION;
     }
+    offer_accelerator_gets(module);
     btl->btl_add_procs = module_add_procs;
     btl->btl_del_procs = module_del_procs;
     btl->btl_register_error = module_register_error;

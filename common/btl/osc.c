@@ -91,6 +91,7 @@ static void add_keys(const tri_osc_t *osc, tri_region_t *region, unsigned module
         handle->modules[region->key_count - 1] = id;
         memcpy(handle->rkeys[region->key_count - 1], mr->rkey, TRI_RKEY_MAX);
         if (NULL == region->atomics_device && tri_device_has_atomics(module->device)
+            && (!mr->on_accelerator || module->caps.atomics_reach_accelerator)
             && !(atomic_load(&osc->vetoed) & bit_of(module))) {
             region->atomics_device = module->device;
             handle->atomics_module = id;
@@ -115,7 +116,10 @@ static mca_btl_base_registration_handle_t *register_window(tri_osc_t *osc, void 
         progress_other_components(osc->component);
         tri_progress_thread_start(osc->component->process);
     }
-    region->window.on_accelerator = region->on_accelerator;
+    if (!tri_region_is_on_accelerator(region)) {
+        region->memory = tri_memory_of_widened(base, size);
+    }
+    region->window.on_accelerator = tri_region_is_on_accelerator(region);
     /* There may be more modules than keys, and osc/rdma may not have added every rank yet. */
     add_keys(osc, region, serving);
     if (osc->component->runtime->spans_hosts) {
@@ -135,7 +139,8 @@ osc_register_mem(mca_btl_base_module_t *btl, struct mca_btl_base_endpoint_t *end
     /* The local side of one put or get. */
     const tri_peer_t *peer = tri_osc_peer(endpoint);
     tri_region_t *region = tri_btl_create_region(peer->module->component, base, size, access);
-    if (NULL != region && peer->module->caps.rma_needs_local_mr && !tri_peer_is_self(peer)) {
+    if (NULL != region && !tri_peer_is_self(peer)
+        && (peer->module->caps.rma_needs_local_mr || tri_region_is_on_accelerator(region))) {
         (void) tri_region_add_key(region, &peer->module->rcache);
     }
     return NULL != region ? tri_region_publish(region) : NULL;
@@ -257,6 +262,9 @@ static void offer_windows(tri_component_t *component)
      * its host's memory with plain loads and stores, so that flag stays out. */
     btl->btl_flags = MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_RDMA_FLUSH | MCA_BTL_FLAGS_ATOMIC_OPS
                      | MCA_BTL_FLAGS_ATOMIC_FOPS | TRI_BTL_FLAG_REMOTE_COMPLETION;
+    /* Without this flag osc/rdma refuses a window on an accelerator. Copies serve any such window.
+     */
+    btl->btl_flags |= TRI_BTL_FLAG_ACCELERATOR_GET;
     btl->btl_atomic_flags = ATOMICS;
     if (mixes_with_cpu) {
         btl->btl_atomic_flags |= TRI_ATOMIC_FLAG_MIXES_WITH_CPU;

@@ -44,6 +44,10 @@ const char *tri_peer_host(const tri_component_t *component, tri_name_t peer, cha
       "Gets that were carried over messages, or copied within the process")                     \
     X(software_atomics, COUNTER, "Atomics that were left to the target's process")              \
     X(registrations, COUNTER, "Memory registrations that missed the cache")                     \
+    X(accelerator_rdma, COUNTER, "Puts and gets started by RDMA on this rank's GPU memory")     \
+    X(accelerator_copies, COUNTER, "Copies to or from GPU memory for puts, gets and atomics")   \
+    X(accelerator_registrations, COUNTER, "Registrations of GPU memory that missed the cache")  \
+    X(accelerator_refusals, COUNTER, "GPU buffers that could not be registered")                \
     X(connections, COUNTER, "Connections made")                                                 \
     X(connection_failures, COUNTER, "Connections that failed")                                  \
     X(failovers, COUNTER, "Streams moved to another rail")                                      \

@@ -13,6 +13,21 @@
 #define TRI_RCACHE_LOCAL_ONLY MCA_RCACHE_FLAGS_MOD_RESV0
 #define TRI_RCACHE_OWN_BUFFER (MCA_RCACHE_FLAGS_CACHE_BYPASS | TRI_RCACHE_LOCAL_ONLY)
 
+/* The start of each entry in OPAL's cache. */
+typedef struct tri_cached_mr {
+    mca_rcache_base_registration_t registration;
+    tri_mr_t mr;
+} tri_cached_mr_t;
+
+typedef struct tri_accelerator_cache {
+    mca_rcache_base_module_t *opal; /* NULL if the device registers no such memory */
+    tri_linked_list_t entries;
+    tri_memory_t wanted_memory; /* these two are for the lookup that is under way */
+    uint64_t wanted_id;
+    uint64_t registrations;
+    uint64_t refusals;
+} tri_accelerator_cache_t;
+
 /* All zeroes is a cache that is not open. */
 typedef struct tri_rcache {
     tri_device_t *device;
@@ -20,6 +35,7 @@ typedef struct tri_rcache {
     struct tri_deferred_mrs *deferred; /* NULL unless the device needs deferred deregistration */
     size_t registered_bytes;
     uint64_t registrations;
+    tri_accelerator_cache_t accelerator;
 } tri_rcache_t;
 
 /* Opening installs OPAL's memory hooks. */
@@ -29,17 +45,55 @@ void tri_rcache_close(tri_rcache_t *rcache);
 /* Returns NULL if the memory cannot be registered, even after evictions. */
 mca_rcache_base_registration_t *tri_rcache_get(tri_rcache_t *rcache, void *base, size_t size,
                                                uint32_t access);
-void tri_rcache_put(tri_rcache_t *rcache, mca_rcache_base_registration_t *registration);
+void tri_rcache_put(mca_rcache_base_registration_t *registration);
 
 /* Returns NULL for NULL. */
 const tri_mr_t *tri_rcache_mr(const mca_rcache_base_registration_t *registration);
+
+/* Returns a grdma cache that is this owner's alone, or NULL. */
+mca_rcache_base_module_t *tri_grdma_open(const void *owner, mca_rcache_base_resources_t resources);
+
+/* ---- accelerator_cache.c: the same for an accelerator's memory ---- */
+
+void tri_accelerator_cache_open(tri_rcache_t *rcache);
+
+/* Returns a registration for tri_rcache_put, or NULL if the memory must be copied. */
+mca_rcache_base_registration_t *tri_accelerator_cache_get(tri_rcache_t *rcache,
+                                                          const tri_memory_t *memory, void *base,
+                                                          size_t size, uint32_t access);
+
+/* ---- accelerator.c; transport.h has the rest. The service thread must call none of these. ---- */
+
+TRI_COLD tri_memory_t tri_memory_on_accelerator(const void *address, int device, bool is_unified);
+
+TRI_INLINE tri_memory_t tri_memory_of(const void *base, size_t size)
+{
+    int device;
+    bool is_unified;
+
+    if (size > 0 && tri_unlikely(tri_accelerator_holds(base, &device, &is_unified))) {
+        return tri_memory_on_accelerator(base, device, is_unified);
+    }
+    return (tri_memory_t){.type = TRI_MEMORY_HOST};
+}
+
+/* For a window that seems to start in the host's memory. osc/rdma widens a dynamic window's memory
+ * to whole pages, and an accelerator does not know the part that lies before its allocation. */
+tri_memory_t tri_memory_of_widened(const void *base, size_t size);
+
+/* Returns false unless the range ends within the pages of the memory's allocation. Asking for the
+ * id also makes the runtime finish each of its own copies to the allocation before it returns,
+ * which RDMA relies on. */
+bool tri_memory_allocation_id(const tri_memory_t *memory, const void *base, size_t size,
+                              uint64_t *id);
+bool tri_memory_is_allocated(const tri_memory_t *memory, uint64_t id);
 
 /*
  * ---- region.c ----
  *
  * A region is memory that the upper layer has opened for put, get and atomics. Messages reach every
  * region, through any module of the process. RDMA reaches it through the devices that could
- * register it. An accelerator's memory is never registered.
+ * register it.
  */
 
 /* A process's regions. A writer takes no other lock. */
@@ -65,12 +119,18 @@ typedef struct tri_region {
     char *base;
     size_t size;
     uint32_t access;
-    bool on_accelerator;
     uint32_t key_count;
+    tri_memory_t memory;
     tri_region_key_t keys[TRI_WINDOW_KEYS];
     tri_device_t *atomics_device; /* NULL if the CPU does its atomics */
     struct tri_stream *reader; /* the stream whose path the peer's reads may fill, unseen by us */
+    mca_btl_base_rdma_completion_fn_t callback; /* the upper layer's, if we made the region */
 } tri_region_t;
+
+TRI_INLINE bool tri_region_is_on_accelerator(const tri_region_t *region)
+{
+    return TRI_MEMORY_HOST != region->memory.type;
+}
 
 void tri_regions_init(tri_regions_t *regions, uint64_t first_id);
 void tri_regions_destroy(tri_regions_t *regions);

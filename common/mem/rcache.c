@@ -7,8 +7,7 @@
 #include "opal/memoryhooks/memory.h"
 
 typedef struct cached_mr {
-    mca_rcache_base_registration_t registration;
-    tri_mr_t mr;
+    tri_cached_mr_t head;
     size_t size;
     bool peers_can_read;
     unsigned long long unloads; /* tri_hooks_unloads when it was made */
@@ -98,11 +97,12 @@ static int register_memory(void *argument, void *base, size_t size,
     const bool is_ours = registration->flags & TRI_RCACHE_LOCAL_ONLY;
     const uint32_t access = is_ours ? MCA_BTL_REG_FLAG_LOCAL_WRITE
                                     : (uint32_t) registration->access_flags;
-    tri_status_t status = register_within_budget(rcache, base, size, access, is_ours, &cached->mr);
+    tri_mr_t *mr = &cached->head.mr;
+    tri_status_t status = register_within_budget(rcache, base, size, access, is_ours, mr);
 
     while (TRI_AGAIN == status && has_deferred(rcache)) {
         deregister_oldest_deferred(rcache);
-        status = register_within_budget(rcache, base, size, access, is_ours, &cached->mr);
+        status = register_within_budget(rcache, base, size, access, is_ours, mr);
     }
     if (TRI_OK != status) {
         return TRI_AGAIN == status ? OPAL_ERR_OUT_OF_RESOURCE : OPAL_ERROR;
@@ -121,9 +121,9 @@ static int deregister_memory(void *argument, mca_rcache_base_registration_t *reg
     cached_mr_t *cached = (cached_mr_t *) registration;
 
     if (NULL != rcache->deferred && cached->peers_can_read) {
-        deregister_later(rcache, &cached->mr, cached->size);
+        deregister_later(rcache, &cached->head.mr, cached->size);
     } else {
-        deregister_now(rcache, &cached->mr, cached->size);
+        deregister_now(rcache, &cached->head.mr, cached->size);
     }
     return OPAL_SUCCESS;
 }
@@ -143,28 +143,42 @@ static int invalidate_range(mca_rcache_base_module_t *rcache, void *base, size_t
                                           size - tri_min(size, skipped));
 }
 
-tri_status_t tri_rcache_open(tri_rcache_t *rcache, tri_device_t *device)
+mca_rcache_base_module_t *tri_grdma_open(const void *owner, mca_rcache_base_resources_t resources)
 {
     char name[64];
-    mca_rcache_base_resources_t resources = {.cache_name = name,
-                                             .reg_data = rcache,
-                                             .sizeof_reg = sizeof(cached_mr_t),
-                                             .register_mem = register_memory,
-                                             .deregister_mem = deregister_memory};
 
     /* Caches of one name are shared, and one device's keys are no good to another. */
-    snprintf(name, sizeof(name), "trident.%p", (void *) rcache);
+    snprintf(name, sizeof(name), "trident.%p", owner);
+    resources.cache_name = name;
+
+    mca_rcache_base_module_t *grdma = mca_rcache_base_module_create("grdma", resources.reg_data,
+                                                                    &resources);
+    if (NULL != grdma) {
+        atomic_store(&grdma_invalidate, grdma->rcache_invalidate_range);
+        grdma->rcache_invalidate_range = invalidate_range;
+    }
+    return grdma;
+}
+
+tri_status_t tri_rcache_open(tri_rcache_t *rcache, tri_device_t *device)
+{
+    const mca_rcache_base_resources_t resources = {.reg_data = rcache,
+                                                   .sizeof_reg = sizeof(cached_mr_t),
+                                                   .register_mem = register_memory,
+                                                   .deregister_mem = deregister_memory};
+
     rcache->device = device;
-    rcache->opal = mca_rcache_base_module_create("grdma", rcache, &resources);
+    rcache->opal = tri_grdma_open(rcache, resources);
     if (NULL == rcache->opal) {
         tri_skip_device(device->component, TRI_SKIP_ERROR, device->caps.name,
                         "do not exclude the grdma rcache component, and unset mpi_leave_pinned",
                         "Open MPI's registration cache could not be opened");
         return TRI_FAILED;
     }
-    atomic_store(&grdma_invalidate, rcache->opal->rcache_invalidate_range);
-    rcache->opal->rcache_invalidate_range = invalidate_range;
     (void) tri_hooks_retain();
+    if (device->caps.registers_accelerator && tri_device_registers_regions(device)) {
+        tri_accelerator_cache_open(rcache);
+    }
     if (TRI_DEVICE_RDMA == device->caps.device_type && 0 == access("/sys/module/rdma_rxe", F_OK)) {
         rcache->deferred = calloc(1, sizeof(*rcache->deferred));
     }
@@ -175,6 +189,9 @@ void tri_rcache_close(tri_rcache_t *rcache)
 {
     if (NULL == rcache->opal) {
         return;
+    }
+    if (NULL != rcache->accelerator.opal) {
+        mca_rcache_base_module_destroy(rcache->accelerator.opal);
     }
     mca_rcache_base_module_destroy(rcache->opal);
     while (has_deferred(rcache)) {
@@ -209,18 +226,18 @@ mca_rcache_base_registration_t *tri_rcache_get(tri_rcache_t *rcache, void *base,
     /* This memory may have been an unloaded library's, so every cache must forget it. */
     if (NULL != found && ((cached_mr_t *) found)->unloads != tri_hooks_unloads()) {
         opal_mem_hooks_release_hook(found->base + 1, (size_t) (found->bound - found->base), false);
-        tri_rcache_put(rcache, found);
+        tri_rcache_put(found);
         found = find_or_register(rcache, base, size, flags, access);
     }
     return found;
 }
 
-void tri_rcache_put(tri_rcache_t *rcache, mca_rcache_base_registration_t *registration)
+void tri_rcache_put(mca_rcache_base_registration_t *registration)
 {
-    rcache->opal->rcache_deregister(rcache->opal, registration);
+    registration->rcache->rcache_deregister(registration->rcache, registration);
 }
 
 const tri_mr_t *tri_rcache_mr(const mca_rcache_base_registration_t *registration)
 {
-    return NULL != registration ? &((const cached_mr_t *) registration)->mr : NULL;
+    return NULL != registration ? &((const tri_cached_mr_t *) registration)->mr : NULL;
 }

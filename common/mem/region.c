@@ -41,7 +41,7 @@ static void drop_key(tri_region_key_t *key)
 {
     if (NULL != key->rcache) {
         tri_device_lock(key->rcache->device);
-        tri_rcache_put(key->rcache, key->registration);
+        tri_rcache_put(key->registration);
         tri_device_unlock(key->rcache->device);
         key->rcache = NULL;
     }
@@ -73,24 +73,37 @@ tri_region_t *tri_region_create(tri_regions_t *regions, void *base, size_t size,
     if (NULL == region) {
         return NULL;
     }
-    *region = (tri_region_t){.window = {0},
-                             .table = regions,
-                             .base = base,
-                             .size = size,
-                             .access = access & MCA_BTL_REG_FLAG_ACCESS_ANY,
-                             .on_accelerator = size > 0 && tri_is_on_accelerator(base)};
+    /* Each large message makes two regions, so what is filled in later is not cleared. */
+    region->window = (tri_window_handle_t){0};
+    region->table = regions;
+    region->base = base;
+    region->size = size;
+    region->access = access & MCA_BTL_REG_FLAG_ACCESS_ANY;
+    region->key_count = 0;
+    region->atomics_device = NULL;
+    region->reader = NULL;
+    region->memory = tri_memory_of(base, size);
     return region;
+}
+
+static mca_rcache_base_registration_t *register_region(const tri_region_t *region,
+                                                       tri_rcache_t *rcache)
+{
+    if (tri_unlikely(tri_region_is_on_accelerator(region))) {
+        return tri_accelerator_cache_get(rcache, &region->memory, region->base, region->size,
+                                         region->access);
+    }
+    return tri_rcache_get(rcache, region->base, region->size, region->access);
 }
 
 const tri_mr_t *tri_region_add_key(tri_region_t *region, tri_rcache_t *rcache)
 {
-    if (0 == region->size || region->on_accelerator || TRI_WINDOW_KEYS == region->key_count
-        || NULL == rcache->opal || !tri_device_registers_regions(rcache->device)) {
+    if (0 == region->size || TRI_WINDOW_KEYS == region->key_count || NULL == rcache->opal
+        || !tri_device_registers_regions(rcache->device)) {
         return NULL;
     }
     tri_device_lock(rcache->device);
-    mca_rcache_base_registration_t *registration = tri_rcache_get(rcache, region->base,
-                                                                  region->size, region->access);
+    mca_rcache_base_registration_t *registration = register_region(region, rcache);
     tri_device_unlock(rcache->device);
     if (NULL != registration) {
         region->keys[region->key_count++] = (tri_region_key_t){rcache, registration};

@@ -144,6 +144,8 @@ tri_counters_t tri_component_counters(tri_component_t *component)
         }
         tri_module_lock(module);
         total.registrations += module->rcache.registrations;
+        total.accelerator_registrations += module->rcache.accelerator.registrations;
+        total.accelerator_refusals += module->rcache.accelerator.refusals;
         total.memory += module->peers.count * sizeof(tri_peer_t);
         tri_module_unlock(module);
     }

@@ -9,12 +9,6 @@ static bool is_nonfetching_atomic(const tri_rma_args_t *args)
     return TRI_OP_ATOMIC == args->kind && TRI_RMA_FOR_WINDOW == args->owner && NULL == args->local;
 }
 
-/* Registered memory is the host's. So is an atomic's result, which osc/rdma copies on itself. */
-static bool is_local_on_accelerator(const tri_rma_args_t *args, const tri_mr_t *mr)
-{
-    return NULL == mr && TRI_OP_ATOMIC != args->kind && tri_is_on_accelerator(args->local);
-}
-
 static void fill_rma(tri_rma_t *rma, tri_stream_t *stream, const tri_rma_args_t *args)
 {
     static const tri_request_kind_t request_kinds[] = {[TRI_OP_PUT] = TRI_REQUEST_PUT,
@@ -35,6 +29,7 @@ static void fill_rma(tri_rma_t *rma, tri_stream_t *stream, const tri_rma_args_t 
     rma->atomic = args->atomic;
     rma->callback = args->callback;
     rma->owner = args->owner;
+    rma->local_on_accelerator = args->local_on_accelerator;
     rma->op.request.link = &stream->link;
     rma->op.request.kind = request_kinds[args->kind];
     rma->transfer.request = &rma->op.request;
@@ -116,8 +111,7 @@ int tri_rma_start(tri_context_t *context, tri_peer_t *peer, const tri_rma_args_t
     tri_module_t *module = context->module;
     const tri_mr_t *mr = tri_region_mr(args->callback.local_handle, &module->rcache);
     tri_stream_t *stream = tri_stream_to(peer, context, TRI_LANE_MESSAGES);
-    const bool on_accelerator = is_local_on_accelerator(args, mr);
-    const bool native = NULL != stream && !on_accelerator && transport_can_carry(stream, args, mr);
+    const bool native = NULL != stream && transport_can_carry(stream, args, mr);
     const bool is_own = !native && tri_peer_is_self(peer);
     const bool is_nonfetching = is_nonfetching_atomic(args) && !is_own;
     const bool has_buffer = native && TRI_OP_ATOMIC == args->kind;
@@ -135,10 +129,10 @@ int tri_rma_start(tri_context_t *context, tri_peer_t *peer, const tri_rma_args_t
         return OPAL_ERR_OUT_OF_RESOURCE;
     }
     fill_rma(rma, stream, args);
-    rma->local_on_accelerator = on_accelerator;
     rma->op.request.mr = has_buffer ? rma->op.request.mr : mr;
 
     if (native) {
+        context->counters.accelerator_rdma += args->local_on_accelerator;
         start_in_transport(stream, rma);
     } else if (is_own) {
         tri_op_finish(context, &rma->op, tri_rma_perform_locally(rma));
@@ -167,7 +161,7 @@ void tri_rma_restart_over_messages(tri_rma_t *rma)
     tri_rma_am_start(rma, false);
 }
 
-int tri_rma_submit(tri_peer_t *peer, const tri_rma_args_t *args)
+TRI_INLINE int lock_and_start(tri_peer_t *peer, const tri_rma_args_t *args)
 {
     tri_context_t *context = 0 != args->target.reader
                                  ? tri_affinity_enter_at(peer, args->target.reader - 1)
@@ -176,6 +170,81 @@ int tri_rma_submit(tri_peer_t *peer, const tri_rma_args_t *args)
 
     tri_context_unlock(context);
     return rc;
+}
+
+static void own_region_ended(mca_btl_base_module_t *btl, tri_peer_t *endpoint, void *local,
+                             mca_btl_base_registration_handle_t *handle, void *context, void *data,
+                             int status)
+{
+    tri_region_t *region = (tri_region_t *) handle;
+    const mca_btl_base_rdma_completion_fn_t callback = region->callback;
+
+    tri_region_destroy(region);
+    if (NULL != callback) {
+        callback(btl, endpoint, local, NULL, context, data, status);
+    }
+}
+
+/* osc/rdma registers no local memory for a device that takes the host's as it is. So we register
+ * an accelerator's until the transfer ends. Returns NULL without memory. */
+static tri_region_t *add_own_region(tri_module_t *module, tri_rma_args_t *args)
+{
+    tri_region_t *region = tri_region_create(
+        &module->component->process->regions, args->local, args->size,
+        TRI_OP_GET == args->kind ? MCA_BTL_REG_FLAG_LOCAL_WRITE : 0);
+
+    if (NULL != region) {
+        (void) tri_region_add_key(region, &module->rcache);
+        region->callback = args->callback.function;
+        args->callback.function = own_region_ended;
+        args->callback.local_handle = tri_region_publish(region);
+    }
+    return region;
+}
+
+/* The transport gets an accelerator's memory only if it is registered, and too large to go inline.
+ */
+static TRI_NOINLINE int submit_on_accelerator(tri_peer_t *peer, const tri_rma_args_t *given)
+{
+    tri_module_t *module = peer->module;
+    const bool may_use_rdma = given->target.has_rkey && NULL != module->rcache.accelerator.opal
+                              && given->size > module->caps.max_inline_rma
+                              && !tri_peer_is_self(peer);
+    tri_rma_args_t args = *given;
+    tri_region_t *own = NULL;
+
+    if (may_use_rdma && NULL == args.callback.local_handle) {
+        own = add_own_region(module, &args);
+    }
+    args.local_on_accelerator = true;
+    args.target.has_rkey = may_use_rdma
+                           && NULL != tri_region_mr(args.callback.local_handle, &module->rcache);
+
+    const int rc = lock_and_start(peer, &args);
+    if (OPAL_SUCCESS != rc && NULL != own) {
+        tri_region_destroy(own);
+    }
+    return rc;
+}
+
+/* An atomic's result is in the host's memory, from which osc/rdma copies it on. */
+TRI_INLINE bool is_local_on_accelerator(const tri_rma_args_t *args)
+{
+    const tri_region_t *region = (const tri_region_t *) args->callback.local_handle;
+
+    if (TRI_OP_ATOMIC == args->kind) {
+        return false;
+    }
+    return NULL != region ? tri_region_is_on_accelerator(region)
+                          : tri_is_on_accelerator(args->local);
+}
+
+int tri_rma_submit(tri_peer_t *peer, const tri_rma_args_t *args)
+{
+    if (tri_unlikely(is_local_on_accelerator(args))) {
+        return submit_on_accelerator(peer, args);
+    }
+    return lock_and_start(peer, args);
 }
 
 int tri_rma_loop_back(tri_module_t *module, const tri_rma_args_t *args, const uint8_t *rkey)

@@ -10,6 +10,7 @@
 typedef struct tri_rma_args {
     tri_op_kind_t kind;
     tri_rma_owner_t owner;
+    bool local_on_accelerator; /* tri_rma_submit finds this out */
     void *local;
     uint64_t remote;
     size_t size;
@@ -58,8 +59,8 @@ tri_stream_t *tri_rma_am_queue_data(tri_stream_t *stream, tri_record_kind_t kind
                                     const tri_rma_header_t *header, const void *data, size_t length,
                                     bool on_accelerator);
 
-/* Fails the stream, since an accelerator has refused a copy that it needed. */
-TRI_COLD void tri_rma_am_fail_copy(tri_stream_t *stream);
+/* Copies to or from an accelerator's memory. If that is refused, fails the stream. */
+bool tri_rma_am_stage(tri_stream_t *stream, void *to, const void *from, size_t size);
 
 /* Where a transport has put but no get, a put from the target saves both copies. */
 bool tri_rma_am_can_get_by_put(const tri_stream_t *stream);

@@ -11,11 +11,18 @@ static size_t chunk_size(const tri_module_t *module)
     return tri_module_max_body(module) - sizeof(tri_rma_header_t);
 }
 
-void tri_rma_am_fail_copy(tri_stream_t *stream)
+bool tri_rma_am_stage(tri_stream_t *stream, void *to, const void *from, size_t size)
 {
+    /* In a job without threads, Open MPI's accelerator components take no locks. */
+    tri_assert(TRI_CALLER_SERVICE != stream->context->caller);
+    stream->context->counters.accelerator_copies++;
+    if (tri_accelerator_copy(to, from, size)) {
+        return true;
+    }
     tri_stream_fail(stream,
                     "a copy to or from an accelerator's memory failed" TRI_REMEDY
                     "check the buffer's size and lifetime, and the accelerator's own errors");
+    return false;
 }
 
 tri_stream_t *tri_rma_am_queue_data(tri_stream_t *stream, tri_record_kind_t kind,
@@ -38,8 +45,8 @@ tri_stream_t *tri_rma_am_queue_data(tri_stream_t *stream, tri_record_kind_t kind
     *body = *header;
     if (tri_likely(length > 0 && !on_accelerator)) {
         memcpy(body + 1, data, length);
-    } else if (length > 0 && !tri_accelerator_copy(body + 1, data, length)) {
-        tri_rma_am_fail_copy(stream);
+    } else if (length > 0) {
+        (void) tri_rma_am_stage(stream, body + 1, data, length);
     }
     tri_stream_activate(stream);
     return stream;
@@ -176,9 +183,8 @@ static void take_reply(tri_stream_t *stream, const tri_rma_header_t *reply, tri_
     if (TRI_OP_GET == kind && tri_likely(!rma->local_on_accelerator)) {
         memcpy((char *) rma->transfer.local + reply->offset, reply + 1, reply->length);
     } else if (TRI_OP_GET == kind) {
-        if (!tri_accelerator_copy((char *) rma->transfer.local + reply->offset, reply + 1,
-                                  reply->length)) {
-            tri_rma_am_fail_copy(stream);
+        if (!tri_rma_am_stage(stream, (char *) rma->transfer.local + reply->offset, reply + 1,
+                              reply->length)) {
             return;
         }
     } else if (TRI_OP_ATOMIC == kind) {

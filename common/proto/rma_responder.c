@@ -10,34 +10,35 @@ static const tri_region_t *acquire_region(const tri_stream_t *stream,
                               request->region, request->address, request->size, access);
 }
 
-/* Returns false if an accelerator refuses the copy. */
-static bool copy_bytes(void *to, const void *from, size_t size, bool on_accelerator)
+/* Fails the stream and returns false if an accelerator refuses the copy. */
+static bool copy_bytes(tri_stream_t *stream, void *to, const void *from, size_t size,
+                       bool on_accelerator)
 {
     if (tri_unlikely(on_accelerator)) {
-        return 0 == size || tri_accelerator_copy(to, from, size);
+        return 0 == size || tri_rma_am_stage(stream, to, from, size);
     }
     memmove(to, from, size);
     return true;
 }
 
 /* The same for an atomic. An accelerator's word is copied to the host and back under one lock. */
-static bool perform_atomic(const tri_atomic_t *atomic, const tri_region_t *region, uint64_t address,
-                           uint64_t *old)
+static bool perform_atomic(tri_stream_t *stream, const tri_atomic_t *atomic,
+                           const tri_region_t *region, uint64_t address, uint64_t *old)
 {
     static pthread_mutex_t staging = PTHREAD_MUTEX_INITIALIZER;
     char *memory = tri_region_at(region, address);
     tri_atomic_value_t word;
 
-    if (tri_likely(!region->on_accelerator)) {
+    if (tri_likely(!tri_region_is_on_accelerator(region))) {
         *old = tri_atomic_perform(atomic, memory);
         return true;
     }
     pthread_mutex_lock(&staging);
-    bool is_done = tri_accelerator_copy(&word, memory, atomic->size);
+    bool is_done = tri_rma_am_stage(stream, &word, memory, atomic->size);
     if (is_done) {
         *old = tri_atomic_perform(atomic, &word);
         is_done = tri_atomic_load(&word, atomic->size) == *old
-                  || tri_accelerator_copy(memory, &word, atomic->size);
+                  || tri_rma_am_stage(stream, memory, &word, atomic->size);
     }
     pthread_mutex_unlock(&staging);
     return is_done;
@@ -60,11 +61,10 @@ void tri_rma_respond_to_chunk(tri_stream_t *stream, const tri_record_header_t *r
     char *chunk = tri_region_at(region, request->address) + request->offset;
     if (!is_put) {
         tri_rma_am_queue_data(stream, reply_kind, &reply, chunk, request->length,
-                              region->on_accelerator);
-    } else if (copy_bytes(chunk, request + 1, request->length, region->on_accelerator)) {
+                              tri_region_is_on_accelerator(region));
+    } else if (copy_bytes(stream, chunk, request + 1, request->length,
+                          tri_region_is_on_accelerator(region))) {
         tri_rma_am_queue(stream, reply_kind, &reply, NULL, 0);
-    } else {
-        tri_rma_am_fail_copy(stream);
     }
     tri_region_release(region);
 }
@@ -132,7 +132,7 @@ void tri_rma_respond_by_put(tri_stream_t *stream, const tri_record_header_t *rec
                                 .size = get->size,
                                 .target.has_rkey = true,
                                 .callback = callback_for(&pending, get_by_put_ended)};
-    const bool is_in_host_memory = NULL != region && !region->on_accelerator;
+    const bool is_in_host_memory = NULL != region && !tri_region_is_on_accelerator(region);
 
     tri_region_release(region);
     /* Connecting tells whether a put reaches the peer. */
@@ -199,10 +199,8 @@ void tri_rma_respond_to_atomic(tri_stream_t *stream, const tri_record_header_t *
     } else {
         uint64_t old = 0;
 
-        if (perform_atomic(atomic, region, request->address, &old)) {
+        if (perform_atomic(stream, atomic, region, request->address, &old)) {
             queue_reply(&pending, false, old);
-        } else {
-            tri_rma_am_fail_copy(stream);
         }
         tri_region_release(region);
     }
@@ -213,29 +211,29 @@ int tri_rma_perform_locally(const tri_rma_t *rma)
     static const uint32_t access[] = {[TRI_OP_PUT] = MCA_BTL_REG_FLAG_REMOTE_WRITE,
                                       [TRI_OP_GET] = MCA_BTL_REG_FLAG_REMOTE_READ,
                                       [TRI_OP_ATOMIC] = MCA_BTL_REG_FLAG_REMOTE_ATOMIC};
+    tri_stream_t *stream = rma->op.stream;
     const tri_region_t *region = tri_region_acquire(
-        &rma->op.stream->context->module->component->process->regions, rma->target.region,
+        &stream->context->module->component->process->regions, rma->target.region,
         rma->transfer.remote, rma->transfer.size, access[rma->op.kind]);
 
     if (NULL == region) {
         return OPAL_ERR_BAD_PARAM;
     }
     char *memory = tri_region_at(region, rma->transfer.remote);
-    const bool on_accelerator = region->on_accelerator || rma->local_on_accelerator;
+    const bool on_accelerator = tri_region_is_on_accelerator(region) || rma->local_on_accelerator;
     uint64_t old = 0;
     bool is_done;
 
     if (TRI_OP_ATOMIC == rma->op.kind) {
-        is_done = perform_atomic(&rma->atomic, region, rma->transfer.remote, &old);
+        is_done = perform_atomic(stream, &rma->atomic, region, rma->transfer.remote, &old);
         tri_atomic_store(rma->transfer.local, rma->transfer.size, old);
     } else if (TRI_OP_PUT == rma->op.kind) {
-        is_done = copy_bytes(memory, rma->transfer.local, rma->transfer.size, on_accelerator);
+        is_done = copy_bytes(stream, memory, rma->transfer.local, rma->transfer.size,
+                             on_accelerator);
     } else {
-        is_done = copy_bytes(rma->transfer.local, memory, rma->transfer.size, on_accelerator);
+        is_done = copy_bytes(stream, rma->transfer.local, memory, rma->transfer.size,
+                             on_accelerator);
     }
     tri_region_release(region);
-    if (!is_done) {
-        tri_rma_am_fail_copy(rma->op.stream);
-    }
     return is_done ? OPAL_SUCCESS : OPAL_ERROR;
 }

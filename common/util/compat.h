@@ -11,12 +11,13 @@
 #include "opal/util/proc.h"
 
 #if OPAL_MAJOR_VERSION >= 5
-#include "opal/mca/accelerator/accelerator.h"
+#include "opal/mca/accelerator/base/base.h"
 #include "opal/mca/pmix/pmix-internal.h"
 #include "opal/mca/threads/mutex.h"
 #include "opal/util/event.h"
 #define TRI_CONVERTOR_ON_DEVICE CONVERTOR_ACCELERATOR
 #define TRI_BTL_FLAG_REMOTE_COMPLETION MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION
+#define TRI_BTL_FLAG_ACCELERATOR_GET MCA_BTL_FLAGS_ACCELERATOR_GET
 #define TRI_ATOMIC_FLAG_MIXES_WITH_CPU MCA_BTL_ATOMIC_SUPPORTS_GLOB
 #define TRI_SHARED_MEMORY_BTL "sm"
 #define TRI_OSC_CAN_SEND true /* osc/rdma falls back on messages */
@@ -27,6 +28,7 @@
 #include "opal/threads/mutex.h"
 #define TRI_CONVERTOR_ON_DEVICE CONVERTOR_CUDA
 #define TRI_BTL_FLAG_REMOTE_COMPLETION 0
+#define TRI_BTL_FLAG_ACCELERATOR_GET 0
 /* With this among the atomic flags, 4.1's osc/rdma takes a BTL that misses one rank. */
 #define TRI_ATOMIC_FLAG_MIXES_WITH_CPU 0
 #define TRI_SHARED_MEMORY_BTL "vader"
@@ -131,8 +133,8 @@ static inline void tri_proc_hostname(const opal_proc_t *proc, char *name, size_t
 #endif
 }
 
-/* Memory of a GPU or another accelerator, which the CPU and our registrations cannot reach. Open
- * MPI 4.1 has no such framework: its ob1 copies that memory itself, and its osc/rdma takes none. */
+/* Memory of a GPU or another accelerator, which the CPU cannot reach. Open MPI 4.1 has no such
+ * framework: its ob1 copies that memory itself, and its osc/rdma takes none. */
 
 #if OPAL_MAJOR_VERSION >= 5
 
@@ -142,6 +144,35 @@ TRI_INLINE bool tri_is_on_accelerator(const void *address)
     uint64_t flags;
 
     return opal_accelerator.check_addr(address, &device, &flags) > 0;
+}
+
+/* The same, and fills in the last two if it returns true. */
+TRI_INLINE bool tri_accelerator_holds(const void *address, int *device, bool *is_unified)
+{
+    uint64_t flags;
+
+    if (opal_accelerator.check_addr(address, device, &flags) <= 0) {
+        return false;
+    }
+    *is_unified = flags & MCA_ACCELERATOR_FLAGS_UNIFIED_MEMORY;
+    return true;
+}
+
+/* The component that Open MPI has selected. It is empty in a tool that has selected none. */
+static inline const char *tri_accelerator_name(void)
+{
+    return opal_accelerator_base_selected_component.base_version.mca_component_name;
+}
+
+static inline bool tri_accelerator_allocation(int device, const void *address, void **base,
+                                              size_t *size)
+{
+    return OPAL_SUCCESS == opal_accelerator.get_address_range(device, address, base, size);
+}
+
+static inline bool tri_accelerator_buffer_id(int device, const void *address, uint64_t *id)
+{
+    return OPAL_SUCCESS == opal_accelerator.get_buffer_id(device, address, id);
 }
 
 /* One side at least must be on an accelerator. Returns false if the copy fails. */
@@ -156,6 +187,29 @@ static inline bool tri_accelerator_copy(void *to, const void *from, size_t size)
 }
 #else
 TRI_INLINE bool tri_is_on_accelerator(TRI_UNUSED const void *address)
+{
+    return false;
+}
+
+TRI_INLINE bool tri_accelerator_holds(TRI_UNUSED const void *address, TRI_UNUSED int *device,
+                                      TRI_UNUSED bool *is_unified)
+{
+    return false;
+}
+
+static inline const char *tri_accelerator_name(void)
+{
+    return "null";
+}
+
+static inline bool tri_accelerator_allocation(TRI_UNUSED int device, TRI_UNUSED const void *address,
+                                              TRI_UNUSED void **base, TRI_UNUSED size_t *size)
+{
+    return false;
+}
+
+static inline bool tri_accelerator_buffer_id(TRI_UNUSED int device, TRI_UNUSED const void *address,
+                                             TRI_UNUSED uint64_t *id)
 {
     return false;
 }

@@ -5,7 +5,7 @@ build.full may make a case longer. Which cases run is decided in selection.py.
 """
 
 from . import choice, core, deaths, hosts, install, matrix, mpi, ofi, openib, post_faults, settings, setup_faults
-from . import apps, cards, control, fabrics, loading, memory, order, outages, paths, verbs, verbs_profiles
+from . import apps, cards, control, fabrics, gpu, loading, memory, order, outages, paths, verbs, verbs_profiles
 from . import accounting, info, released, report, rivals, scale, shipping, strangers, threads, tools, uct, windows
 
 SUITES = [
@@ -16,7 +16,7 @@ SUITES = [
     scale.cases, scale.lab_cases,
     windows.lab_cases, deaths.cases, deaths.lab_cases, setup_faults.cases, setup_faults.lab_cases,
     post_faults.cases, post_faults.lab_cases, info.lab_cases, report.lab_cases,
-    order.cases, loading.cases, memory.cases, paths.cases, verbs.cases, apps.cases, control.cases, control.lab_cases,
+    order.cases, loading.cases, memory.cases, gpu.cases, paths.cases, verbs.cases, apps.cases, control.cases, control.lab_cases,
     outages.cases, outages.lab_cases, fabrics.cases, fabrics.lab_cases,
     verbs_profiles.lab_cases, cards.cases, cards.lab_cases, rivals.cases,
 ]  # fmt: skip

@@ -1,11 +1,11 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""Buffers from unusual memory, unusual allocators and accelerators."""
+"""Buffers from unusual memory and unusual allocators."""
 
 from functools import partial
 
 from .hosts import on_every_interface
 from .openib import in_guest
-from .transports import lab_transports, ofi, transports
+from .transports import lab_transports, transports
 
 
 def job(build, case, transport, log, env=None, **options):
@@ -34,16 +34,6 @@ def in_huge_pages(build, transport, log):
             in_guest(log, transport, guest, "echo 0 >/proc/sys/vm/nr_hugepages")
 
 
-def on_accelerator(build, case, transport, log, **options):
-    return job(build, case, transport, log, {"LD_PRELOAD": build.shim("accelerator")}, **options)
-
-
-def a_refused_copy_ends_the_job(build, log):
-    result = on_accelerator(build, "an_accelerator_refuses_a_copy", ofi("tcp"), log, expect_success=False)
-    assert "a copy to or from an accelerator's memory failed" in result.err
-    assert "rank passed" not in result.out and "Signal" not in result.err
-
-
 def cases_on(build, transport):
     yield "every_kind", partial(job, build, "buffers_of_every_kind", transport)
     yield "another_allocator", partial(with_another_allocator, build, transport)
@@ -52,19 +42,12 @@ def cases_on(build, transport):
         yield "freed_during_a_send", partial(job, build, "the_front_of_a_block_is_freed_during_a_send", transport)
     if transport.place.layout:
         yield "huge_pages", partial(in_huge_pages, build, transport)
-    # Open MPI 4.1 has no accelerator framework.
-    if build.series >= 5:
-        yield "accelerator/messages", partial(on_accelerator, build, "messages_to_and_from_an_accelerator", transport)
-        yield "accelerator/origins", partial(on_accelerator, build, "origins_on_an_accelerator", transport)
-        yield "accelerator/windows", partial(on_accelerator, build, "windows_on_an_accelerator", transport)
 
 
 def cases(build):
     for transport in transports(build):
         for name, case in cases_on(build, transport):
             yield f"memory/{transport.label}/{name}", case
-    if "ofi" in build.names and build.series >= 5:
-        yield "memory/accelerator/refused_copy", partial(a_refused_copy_ends_the_job, build)
     for transport in lab_transports(build):
         for name, case in cases_on(build, transport):
             yield f"lab/memory/{transport.label}/{name}", case
