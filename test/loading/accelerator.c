@@ -542,7 +542,8 @@ MPI_TEST(transfers_of_an_accelerator_survive_a_cut)
     CHECK(pattern_matches(in->view, LARGE, seed)
           && pattern_matches(fetched->view, LARGE, seed + 1));
     CHECK(pattern_matches(window.memory->view, LARGE, seed));
-    CHECK_EQUAL(got_by_rdma, is_direct("get"));
+    /* A slow cut may be noticed before the get starts. */
+    CHECK(got_by_rdma == is_direct("get") || test_setting("TEST_CUT_IS_SLOW", 0));
     CHECK(counter("failovers") > 0 && counter("accelerator_copies") > before.staged);
     close_window(&window);
 }

@@ -68,7 +68,7 @@ def survives_a_cut(build, transport, log):
     network = outages.network_of(transport)
     is_first = "awk '/lan1:/ { one = $2 } /lan2:/ { two = $2 } END { exit one < two }' /proc/net/dev"
     cut = f"if {is_first}; then {network.silent(1)}; else {network.silent(2)}; fi"
-    env = {**preloaded(build, transport), "TEST_CUT": cut}
+    env = {**preloaded(build, transport), "TEST_CUT": cut, "TEST_CUT_IS_SLOW": int(bool(transport.place.layout))}
     outages.run(build, transport, "transfers_of_an_accelerator_survive_a_cut", log, env=env, mca={"osc": "rdma"})
 
 
