@@ -350,6 +350,7 @@ struct tri_ib_context {
     size_t connects;         /* through rdmacm, that have their turn */
     size_t waiting_connects; /* for one */
     bool pings_get_through;
+    bool last_was_oob; /* the latest connection that was made */
     bool timer_is_armed;
     bool is_stopping;
     struct rdma_event_channel *channel;

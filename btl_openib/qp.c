@@ -215,15 +215,17 @@ void tri_ib_qp_destroy_handle(tri_ib_qp_t *qp)
     qp->id = NULL;
 }
 
-/* Where both ways of connecting are open, the first has two tries, and then they take turns. Those
- * after the first get less time, so that both have had one within peer_timeout. */
+/* Where both ways of connecting are open, the one that last worked has two tries, and then they
+ * take turns. Those after the first get less time, so that both have had one within peer_timeout.
+ */
 static void qp_start_connect(tri_ib_qp_t *qp, const tri_ib_address_t *peer, unsigned failures)
 {
     const tri_ib_port_t *port = &qp->module->port;
     const bool both_oob = port->by_oob && peer->connects_by_oob;
     const bool falls_back = failures >= 2 && 0 == failures % 2;
-    const bool suits_rdmacm = !tri_ib_is_infiniband(port)
-                              || tri_ip_same_subnet(&port->ip, &peer->ip);
+    const bool suits_rdmacm = !qp->context->last_was_oob
+                              && (!tri_ib_is_infiniband(port)
+                                  || tri_ip_same_subnet(&port->ip, &peer->ip));
     const bool both_rdmacm = port->by_rdmacm && 0 != peer->rdmacm_port;
 
     if (0 != failures && both_oob && both_rdmacm) {
@@ -474,6 +476,7 @@ tri_status_t tri_ib_qp_up(tri_ib_qp_t *qp, const tri_ib_cm_msg_t *msg)
     }
     qp->rtr_is_done = we_connected && !qp->awaits_rtr_readback;
     qp->is_connected = true;
+    qp->context->last_was_oob = qp->is_oob;
     qp->state = TRI_IB_QP_UP;
     tri_ib_rdmacm_end_turn(qp);
     tri_ib_qp_queue_event(qp);

@@ -240,6 +240,17 @@ uint32_t tri_uct_bandwidth(const tri_uct_resource_t *resource)
     return (uint32_t) ((bandwidth.dedicated + bandwidth.shared) / BYTES_PER_MEGABIT);
 }
 
+/* DC does not survive a broken link, and btl_openib does. That is worth more than a few tenths of a
+ * microsecond, up to the number of peers for which btl_openib keeps receives. */
+static bool outranks_verbs(const tri_component_t *component, const tri_uct_resource_t *messages)
+{
+    enum { RANKS_FOR_VERBS = 512 };
+
+    return messages->wins_by_scale
+           && (component->runtime->job_size > RANKS_FOR_VERBS
+               || !tri_settings_allow_failover(&component->settings));
+}
+
 static void describe_network(tri_caps_t *caps, const tri_uct_resource_t *messages,
                              const tri_uct_resource_t *rdma)
 {
@@ -252,7 +263,6 @@ static void describe_network(tri_caps_t *caps, const tri_uct_resource_t *message
     snprintf(caps->protocol, sizeof(caps->protocol), "%s", messages->transport);
     caps->needs_request = tri_uct_needs_request(messages);
     caps->device_type = messages->device_type;
-    caps->suits_fabric_best = messages->wins_by_scale;
     caps->host_only = TRI_DEVICE_MEMORY == messages->device_type || messages->interface.is_loopback;
     caps->must_share = tri_uct_must_share(messages);
     caps->rma_must_share = NULL != rdma ? tri_uct_must_share(rdma) : 0;
@@ -363,6 +373,7 @@ tri_status_t tri_uct_module_open(tri_component_t *component, const tri_uct_param
         module->first.lanes[TRI_LANE_BULK]->resource = *rdma;
     }
     describe_network(&module->core.caps, messages, rdma);
+    module->core.caps.suits_fabric_best = outranks_verbs(component, messages);
     if (TRI_OK != context_start(&module->first, component, &error)) {
         goto close_module;
     }

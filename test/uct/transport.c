@@ -41,16 +41,17 @@ static void open_in_job_of(tri_component_t *component, const void *job_size)
 /* Under the profile of a ConnectX. btl_openib's exclusivity is 1282. */
 TEST(profile_dc_wins_in_a_large_job)
 {
-    static const unsigned job_sizes[] = {2, 59, 61, 4096};
+    static const unsigned job_sizes[] = {2, 59, 61, 512, 513};
 
     prepare(tri_count_of(job_sizes));
+    CHECK(tri_settings_allow_failover(&world.settings));
     params.memory_domains = (char *) "mlx5_0";
     for (unsigned rank = 0; rank < world.size; rank++) {
         const bool is_large = job_sizes[rank] > 60;
 
         CHECK(world_start(rank, open_in_job_of, &job_sizes[rank]));
         CHECK(0 == strcmp(module_of(rank)->core.caps.protocol, is_large ? "dc_mlx5" : "rc_mlx5"));
-        CHECK_EQUAL(btl_of(rank)->btl_exclusivity > 1282, is_large);
+        CHECK_EQUAL(btl_of(rank)->btl_exclusivity > 1282, job_sizes[rank] > 512);
     }
     traffic_end();
 }

@@ -16,7 +16,8 @@
 #include "card.h"
 
 #define DEFAULT_PREFIX 0xfe80000000000000ULL
-#define CHANGE_AN_ADDRESS "ip address add 192.0.2.1 dev lan1 && ip address del 192.0.2.1/32 dev lan1"
+#define CHANGE_AN_ADDRESS \
+    "ip address add 192.0.2.1 dev lan1 && ip address del 192.0.2.1/32 dev lan1"
 
 enum {
     FIRST_LID = 0x20,
@@ -67,8 +68,8 @@ static uint16_t lid_of(unsigned guest)
     return (uint16_t) (FIRST_LID + guest + (0 == access(path, F_OK) ? LID_CHANGE : 0));
 }
 
-/* The subnet manager gives this guest another LID. Only the kernel can raise an event, which it does
- * for a change of address. */
+/* The subnet manager gives this guest another LID. Only the kernel can raise an event, which it
+ * does for a change of address. */
 EXPORTED void card_change_lid(void);
 
 void card_change_lid(void)
@@ -77,7 +78,8 @@ void card_change_lid(void)
 
     lid_file(guest_of(first_context), path, sizeof(path));
     FILE *file = fopen(path, "w");
-    if (NULL == file || 0 != fclose(file) || 0 != system(CHANGE_AN_ADDRESS)) { // NOLINT(cert-env33-c)
+    if (NULL == file || 0 != fclose(file)
+        || 0 != system(CHANGE_AN_ADDRESS)) { // NOLINT(cert-env33-c)
         card_violation("the change of LID could not be made");
     }
 }
