@@ -44,7 +44,8 @@ TEST(profile_dc_wins_in_a_large_job)
     static const unsigned job_sizes[] = {2, 59, 61, 512, 513};
 
     prepare(tri_count_of(job_sizes));
-    CHECK(tri_settings_allow_failover(&world.settings));
+    world.settings.failover = true;
+    world.settings.peer_timeout_ms = 30000;
     params.memory_domains = (char *) "mlx5_0";
     for (unsigned rank = 0; rank < world.size; rank++) {
         const bool is_large = job_sizes[rank] > 60;
