@@ -149,6 +149,8 @@ typedef struct tri_ib_send_credits {
     uint32_t limit;
     uint32_t recalled;
     uint32_t last_update; /* the limit that was last in the control block */
+    uint32_t waiting_for; /* the value of `sent` at which we last found no credit */
+    uint64_t next_check;  /* of the connection, if we still have none then */
 } tri_ib_send_credits_t;
 
 /* The credits that we give the peer; see credits.c. */
@@ -530,6 +532,7 @@ TRI_COLD void tri_ib_siw_check_blocked_connect(tri_ib_context_t *context);
 const char *tri_ib_siw_event_thread(const tri_ib_module_t *module);
 bool tri_ib_siw_forgets_requests(const tri_ib_qp_t *qp);
 bool tri_ib_cxgb4_defers_shared_receives(const tri_ib_port_t *port);
+bool tri_ib_is_mellanox(const tri_ib_port_t *port);
 void tri_ib_mlx5_init_driver_lock(tri_ib_devices_t *devices);
 
 /* poll.c */

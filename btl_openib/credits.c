@@ -16,6 +16,8 @@
  */
 #include "credits.h"
 
+#define CHECK_INTERVAL_NS (1000 * TRI_NS_PER_MS)
+
 enum {
     FIRST_LOAN_SHARE = 4, /* of the receives that nobody has borrowed */
     LARGEST_LOAN_SHARE = 2,
@@ -256,17 +258,12 @@ int tri_ib_credits_write_update(tri_ib_qp_t *qp, uint64_t id, unsigned flags, tr
     return post(qp, &write, &refused);
 }
 
-/* Sends a credit update if the peer knows of only half its window. Otherwise the new limit can
- * wait for a packet going back. */
-static bool limit_advertise(tri_ib_qp_t *qp)
+/* Returns whether the credit update was posted. */
+static bool limit_write(tri_ib_qp_t *qp, bool signalled)
 {
-    if (unused_up_to(&qp->rx, qp->rx.advertised) > (int32_t) (window_of(&qp->rx) / 2)) {
-        return true;
-    }
     if (!tri_ib_qp_poll_rtr(qp) || 0 == tri_ib_free_slots(qp)) {
         return false;
     }
-    const bool signalled = tri_ib_must_signal(qp);
     const uint64_t id = tri_ib_inline_id(qp, signalled);
     const int error = tri_ib_credits_write_update(qp, id, signalled ? IBV_SEND_SIGNALED : 0,
                                                   tri_ib_post_send);
@@ -277,6 +274,14 @@ static bool limit_advertise(tri_ib_qp_t *qp)
     tri_ib_count_posted(qp, 1, tri_ib_retires_of(id));
     qp->rx.advertised = qp->rx.limit;
     return true;
+}
+
+/* Sends a credit update if the peer knows of only half its window. Otherwise the new limit can
+ * wait for a packet going back. */
+static bool limit_advertise(tri_ib_qp_t *qp)
+{
+    return unused_up_to(&qp->rx, qp->rx.advertised) > (int32_t) (window_of(&qp->rx) / 2)
+           || limit_write(qp, tri_ib_must_signal(qp));
 }
 
 static bool receives_repost(tri_ib_qp_t *qp)
@@ -309,4 +314,20 @@ bool tri_ib_credits_renew(tri_ib_qp_t *qp)
     }
     limit_raise(&qp->rx);
     return limit_advertise(qp);
+}
+
+/* ---- A sender without credits ---- */
+
+/* If the peer's QP has failed, no credit will come, and without rdmacm nothing says so. A write
+ * needs no credit, and fails our QP too in that case. */
+void tri_ib_credits_wait(tri_ib_qp_t *qp)
+{
+    const uint64_t now = tri_now_ns();
+
+    if (qp->tx.waiting_for != qp->tx.sent || 0 == qp->tx.next_check) {
+        qp->tx.waiting_for = qp->tx.sent;
+        qp->tx.next_check = now + CHECK_INTERVAL_NS;
+    } else if (now >= qp->tx.next_check && limit_write(qp, true)) {
+        qp->tx.next_check = now + CHECK_INTERVAL_NS;
+    }
 }

@@ -39,6 +39,9 @@ TRI_INLINE int32_t tri_ib_credits_left(tri_ib_qp_t *qp)
     return (int32_t) (qp->tx.limit - qp->tx.recalled - qp->tx.sent);
 }
 
+/* Call this whenever a send finds no credit. */
+TRI_COLD void tri_ib_credits_wait(tri_ib_qp_t *qp);
+
 /* Call this before each send is posted. The doorbell's barrier then publishes it for a recall. */
 TRI_INLINE void tri_ib_credits_announce_send(tri_ib_qp_t *qp)
 {

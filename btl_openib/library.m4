@@ -7,4 +7,6 @@ AC_DEFUN([TRI_CHECK_VERBS], [
         [AC_CHECK_LIB([ibverbs], [ibv_is_fork_initialized],
             [AC_CHECK_LIB([rdmacm], [rdma_create_id],
                 [tri_found=yes tri_libs="-lrdmacm -libverbs"], [], [-libverbs])])])
+    AC_CHECK_MEMBER([struct ibv_port_attr.active_speed_ex],
+        [tri_cppflags="$tri_cppflags -DTRI_IB_HAS_SPEED_EX"], [], [[#include <infiniband/verbs.h>]])
 ])

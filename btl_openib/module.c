@@ -195,13 +195,21 @@ void tri_ib_port_name(const tri_ib_port_t *port, char *name, size_t size)
 /* Mbit/s, or 0 for a speed or a width that is newer than these tables. */
 uint32_t tri_ib_link_bandwidth(const struct ibv_port_attr *port)
 {
-    static const uint32_t lane_speeds[] = {2000, 4000, 8000, 10000, 13640, 25000, 50000, 100000};
+    static const uint32_t lane_speeds[] = {2000,  4000,  8000,   10000, 13640,
+                                           25000, 50000, 100000, 200000};
     static const uint32_t widths[] = {1, 4, 8, 12, 2};
     uint32_t speed = 0;
     uint32_t width = 0;
+    uint32_t active_speed = port->active_speed;
+
+#ifdef TRI_IB_HAS_SPEED_EX
+    if (0 != port->active_speed_ex) {
+        active_speed = port->active_speed_ex;
+    }
+#endif
 
     for (size_t bit = 0; bit < tri_count_of(lane_speeds); bit++) {
-        if (port->active_speed == 1U << bit) {
+        if (active_speed == 1U << bit) {
             speed = lane_speeds[bit];
         }
         if (bit < tri_count_of(widths) && port->active_width == 1U << bit) {

@@ -44,7 +44,7 @@ const tri_param_t tri_ib_param_table[] = {
      .max = TRI_IB_INLINE_MAX},
     {PARAM(use_extended_verbs), TRI_PARAM_OPTIONAL, 5,
      "Post with ibv_wr_*, poll extended completion queues and use a thread domain, where the "
-     "driver offers them and a trial send works (-1: on all but software devices)",
+     "driver offers them and a trial send works (-1: on ConnectX cards)",
      .max = 1, .takes_boolean = true},
     {PARAM(relaxed_ordering), TRI_PARAM_BOOL, 5,
      "Let PCIe reorder the card's accesses to the buffers of large messages", .preset = true},

@@ -246,10 +246,8 @@ tri_status_t tri_ib_probe(tri_ib_module_t *module, tri_ib_error_t *error)
     const int wanted = module->params.use_extended_verbs;
     trial_t trial = {.module = module};
 
-    /* A software device spends its time in system calls, and rdma-core has had several faults in
-     * Soft-RoCE's extended verbs. */
     module->is_extended = !module->port.is_iwarp
-                          && (wanted < 0 ? !module->is_software : wanted > 0);
+                          && (wanted < 0 ? tri_ib_is_mellanox(&module->port) : wanted > 0);
     if (module->is_extended && extended_verbs_work(module)) {
         return TRI_OK;
     }

@@ -8,6 +8,7 @@ enum {
     SOFT_IWARP_VENDOR = 0x626d74,
     SOFT_ROCE_VENDOR = 0xffffff,
     CHELSIO_VENDOR = 0x1425,
+    MELLANOX_VENDOR = 0x02c9,
     PLACEHOLDER_ENTRIES = 32768,
     RESEND_DOUBLINGS_MAX = 10,
     SIW_SHORT_PAYLOAD = 32,
@@ -141,6 +142,14 @@ bool tri_ib_cxgb4_defers_shared_receives(const tri_ib_port_t *port)
 }
 
 /* ---- mlx5 ---- */
+
+/* Only its extended verbs are used unasked. HiSilicon's have gone wrong when a queue wraps, which
+ * no short trial finds (rdma-core commits 0067aad0a and 20147f9ab). Pensando's allocate at each
+ * send, and Soft-RoCE's have had several faults. */
+bool tri_ib_is_mellanox(const tri_ib_port_t *port)
+{
+    return MELLANOX_VENDOR == port->device.vendor_id;
+}
 
 /* With MLX5_SINGLE_THREADED=1, mlx5 takes no locks, and aborts if two threads use a queue at once.
  * Even separate queue pairs may share a doorbell, so tri_ib_driver_enter takes one lock for all. */

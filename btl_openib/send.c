@@ -107,6 +107,7 @@ TRI_INLINE tri_status_t send_packet(tri_ib_qp_t *qp, const struct iovec *iov, si
     }
     const int32_t credits = tri_ib_credits_left(qp);
     if (tri_unlikely(credits <= 0)) {
+        tri_ib_credits_wait(qp);
         return TRI_AGAIN;
     }
 

@@ -199,6 +199,25 @@ static tri_status_t post_rma(tri_stream_t *stream)
     return TRI_OK;
 }
 
+static bool is_rma(const tri_op_t *op)
+{
+    return tri_op_is_rma(op);
+}
+
+/* Puts, gets and atomics need no credit, and must not wait for the peer to give one to a packet.
+ * Returns whether any have been moved. */
+static bool move_rma_ahead(tri_stream_t *stream)
+{
+    if (!stream->context->module->caps.needs_credits || 0 != stream->posted
+        || tri_op_is_rma(stream->backlog.head) || tri_backlog_has_copies(stream)) {
+        return false;
+    }
+    const tri_queue_t taken = tri_backlog_take_all(stream, is_rma);
+
+    tri_backlog_prepend(stream, taken);
+    return !tri_queue_is_empty(&taken);
+}
+
 static void post_backlog(tri_stream_t *stream)
 {
     while (TRI_STREAM_READY == stream->state && !tri_queue_is_empty(&stream->backlog)) {
@@ -213,7 +232,7 @@ static void post_backlog(tri_stream_t *stream)
         } else {
             status = tri_op_is_rma(op) ? post_rma(stream) : post_packet(stream);
         }
-        if (TRI_AGAIN == status) {
+        if (TRI_AGAIN == status && !move_rma_ahead(stream)) {
             tri_stream_activate(stream);
             break;
         }

@@ -76,6 +76,54 @@ TEST(credits_let_every_first_send_arrive_while_the_receiver_is_outside_mpi)
     traffic_end();
 }
 
+TEST(credits_do_not_hold_up_puts_and_gets)
+{
+    start_with_few_receives(2);
+    for (unsigned i = 0; i < DEPTH; i++) {
+        isend(1, 0, LARGE);
+    }
+    transfer(1, 0, true, LARGE);
+    transfer(1, 0, false, LARGE);
+    for (const uint64_t limit = world_deadline(); traffic.transfers_completed < 2;) {
+        CHECK(tri_now_ns() < limit);
+        progress(1);
+    }
+    CHECK(traffic.completed < traffic.sent);
+    settle();
+    traffic_end();
+}
+
+/* The receiver's QP fails with nothing under way, so it has no reason to connect again. */
+TEST(credits_that_a_failed_peer_cannot_give_are_not_awaited_for_ever)
+{
+    prepare(2);
+    params.ib_timeout = 14;
+    params.rd_num = DEPTH;
+    params.use_eager_rdma = 0;
+    world.settings.coalesce_limit = 0;
+    world.settings.buffer_limit = 0;
+    world_start_all(tri_ib_open_modules, &params);
+    isend(1, 0, 8);
+    settle();
+    send_burst(1, 4 * DEPTH);
+    /* It has sent all that it may, and its device has reported on that. */
+    for (const uint64_t limit = world_deadline();
+         tri_ib_credits_left(qp_between(1, 0)) > 0 || qp_between(1, 0)->buffers.count > 0;) {
+        CHECK(tri_now_ns() < limit);
+        progress(1);
+    }
+    tri_ib_qp_t *qp = qp_between(1, 0);
+    const uint32_t sent = qp->tx.sent;
+    tri_ib_qp_fence(qp_between(0, 1));
+    for (const uint64_t limit = world_deadline();
+         !all_completed() && sent == qp->tx.sent && !qp->is_dead;) {
+        CHECK(tri_now_ns() < limit);
+        progress(1);
+    }
+    CHECK(qp->is_dead);
+    traffic_end();
+}
+
 TEST(credits_are_recalled_from_peers_outside_mpi)
 {
     const unsigned busy = 7;

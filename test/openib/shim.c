@@ -102,6 +102,9 @@ static int query_port(struct ibv_context *context, uint8_t number, struct ibv_po
     const int rc = real_query_port(context, number, port, size);
 
     port->active_speed = 3;
+#ifdef TRI_IB_HAS_SPEED_EX
+    port->active_speed_ex = 0;
+#endif
     port->active_width = 0x80;
     return rc;
 }

@@ -20,7 +20,7 @@ CARDS = [
     ("chelsio", "siw", "80 bytes inline, plain verbs, per-peer"),
     ("qlogic", "rxe", "256 bytes inline, plain verbs, shared"),
     ("omni-path", "rxe", "0 bytes inline, plain verbs, shared"),
-    ("hisilicon", "rxe", "32 bytes inline, extended verbs, shared"),
+    ("hisilicon", "rxe", "32 bytes inline, plain verbs, shared"),
     ("mana", "rxe", "0 bytes inline, plain verbs, per-peer"),
     ("erdma", "siw", "80 bytes inline, plain verbs, per-peer"),
 ]
@@ -90,6 +90,7 @@ def other_cases(build):
     yield "rxe/extended_verbs", partial(broken_extended_verbs_are_noticed, build, across)
     yield "rxe/connectx/takes_the_extended_verbs", partial(build.job, case="small_messages_take_the_extended_verbs", transport=connectx)
     yield "rxe/connectx/peers_connect_to_a_polling_rank", partial(build.job, case="peers_connect_to_a_polling_rank", transport=connectx, ranks=3)
+    yield "rxe/connectx/relaxed_ordering", partial(build.job, case="only_large_messages_have_relaxed_ordering", transport=connectx)
     yield "rxe/connectx/threads", partial(build.job, case="threads", transport=connectx)
     yield "rxe/connectx/memlock", partial(
         build.job, case="peers_connect_after_the_cache_is_full", transport=alone, ranks=10, wrapper=as_user(build, 8192), limit=240

@@ -143,6 +143,29 @@ MPI_TEST(small_messages_take_the_extended_verbs)
     CHECK(posts() - before >= 20 && 1 == domains());
 }
 
+/* The same memory is first a message's buffer, and then a window, which a rank may poll. */
+MPI_TEST(only_large_messages_have_relaxed_ordering)
+{
+    int (*watch)(const void *) = card_function("card_watch_ordering");
+    const size_t size = 96 * KIB;
+    char *buffer = test_alloc(size);
+    MPI_Win window;
+
+    (void) watch(buffer + size / 2);
+    pattern_fill(buffer, size, leads ? 1 : 2);
+    if (leads) {
+        MPI_Send(buffer, (int) size, MPI_BYTE, partner, 0, MPI_COMM_WORLD);
+    } else {
+        MPI_Recv(buffer, (int) size, MPI_BYTE, partner, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    }
+    CHECK(pattern_matches(buffer, size, 1));
+    CHECK_EQUAL(watch(buffer + size / 2), 1);
+    MPI_Win_create(buffer, (MPI_Aint) size, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+    CHECK_EQUAL(watch(NULL), 0);
+    MPI_Win_free(&window);
+    free(buffer);
+}
+
 MPI_TEST(a_port_changes_its_lid)
 {
     void (*change_lid)(void) = card_function("card_change_lid");

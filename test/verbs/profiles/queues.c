@@ -89,6 +89,30 @@ static struct ibv_mr *cqs_replace(const struct ibv_cq *from, const struct ibv_cq
     return before;
 }
 
+/* ---- Relaxed ordering ---- */
+
+/* Whether the latest registration of the watched address had it: 1, 0, or -1 if there was none. */
+static _Atomic(const char *) watched;
+static atomic_int is_relaxed;
+
+EXPORTED int card_watch_ordering(const void *address);
+
+/* Returns what was seen of the address that was watched until now. */
+int card_watch_ordering(const void *address)
+{
+    watched = address;
+    return atomic_exchange(&is_relaxed, -1);
+}
+
+EXPORTED struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length,
+                                         uint64_t iova, unsigned int access)
+{
+    if ((uintptr_t) watched - (uintptr_t) addr < length) {
+        is_relaxed = 0 != (access & IBV_ACCESS_RELAXED_ORDERING);
+    }
+    return REAL(ibv_reg_mr_iova2)(pd, addr, length, iova, access);
+}
+
 /* ---- Posting ---- */
 
 /* Makes an inline request what the driver would send. Returns 0 or an errno. */
