@@ -9,4 +9,4 @@ for tool in autoreconf automake libtoolize pkg-config; do
         exit 1
     fi
 done
-exec autoreconf --install
+exec autoreconf --install --force

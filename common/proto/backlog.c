@@ -204,12 +204,18 @@ static bool is_rma(const tri_op_t *op)
     return tri_op_is_rma(op);
 }
 
-/* Puts, gets and atomics need no credit, and must not wait for the peer to give one to a packet.
- * Returns whether any have been moved. */
+/* Puts, gets and atomics need no credit, and must not wait for the peer to give one to a packet. */
+static bool rma_may_pass(const tri_stream_t *stream)
+{
+    return stream->context->module->caps.needs_credits && TRI_STREAM_READY == stream->state
+           && 0 == stream->posted && !tri_op_is_rma(stream->backlog.head)
+           && !tri_backlog_has_copies(stream) && !tri_stream_is_flow_limited(stream);
+}
+
+/* Returns whether any have been moved. */
 static bool move_rma_ahead(tri_stream_t *stream)
 {
-    if (!stream->context->module->caps.needs_credits || 0 != stream->posted
-        || tri_op_is_rma(stream->backlog.head) || tri_backlog_has_copies(stream)) {
+    if (!rma_may_pass(stream)) {
         return false;
     }
     const tri_queue_t taken = tri_backlog_take_all(stream, is_rma);
@@ -357,12 +363,14 @@ void tri_backlog_flush_in_burst(tri_stream_t *stream, uint64_t gap_us)
     stream->held = held;
 }
 
-bool tri_backlog_clear(tri_stream_t *stream)
+bool tri_backlog_clear(tri_stream_t *stream, bool is_for_rma)
 {
     tri_backlog_flush(stream);
-    return (stream->state >= TRI_STREAM_READY
-            || tri_recovery_is_relayed(tri_stream_set(stream)->recovery))
-           && tri_queue_is_empty(&stream->backlog);
+    if (!tri_queue_is_empty(&stream->backlog)) {
+        return is_for_rma && rma_may_pass(stream);
+    }
+    return stream->state >= TRI_STREAM_READY
+           || tri_recovery_is_relayed(tri_stream_set(stream)->recovery);
 }
 
 tri_status_t tri_backlog_post_ahead(tri_stream_t *stream, tri_record_kind_t kind, uint8_t tag,
@@ -442,13 +450,19 @@ void tri_backlog_insert_copy(tri_stream_t *stream, tri_op_t *copy)
     tri_backlog_prepend(stream, copies);
 }
 
-tri_op_t *tri_backlog_withdraw(tri_stream_t *stream)
+static bool is_any(TRI_UNUSED const tri_op_t *op)
 {
-    tri_op_t *op = tri_backlog_take_head(stream);
+    return true;
+}
 
+tri_op_t *tri_backlog_withdraw(tri_stream_t *stream, bool is_for_rma)
+{
+    const tri_queue_t taken = tri_backlog_take_all(stream, is_for_rma ? is_rma : is_any);
+
+    tri_assert(NULL == taken.head || taken.head == taken.tail);
     leave_to_service(stream);
     tri_stream_update_max_inject(stream);
-    return op;
+    return taken.head;
 }
 
 void tri_ack_set_header(const tri_stream_t *stream, tri_packet_header_t *header)

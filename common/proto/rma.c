@@ -92,12 +92,15 @@ static void start_in_transport(tri_stream_t *stream, tri_rma_t *rma)
 }
 
 /* What stays in the backlog would be stranded there, so the caller must progress and try again. */
-static bool withdraw_if_unposted(tri_stream_t *stream, tri_rma_t *rma)
+static bool withdraw_if_unposted(tri_stream_t *stream, tri_rma_t *rma, bool native)
 {
     if (tri_queue_is_empty(&stream->backlog)) {
         return false;
     }
-    tri_op_t *op = tri_backlog_withdraw(stream);
+    tri_op_t *op = tri_backlog_withdraw(stream, native);
+    if (NULL == op) {
+        return false;
+    }
     if (op != &rma->op) {
         tri_map_remove(&stream->context->transfers, &rma->by_id);
         tri_op_release(op);
@@ -120,7 +123,7 @@ int tri_rma_start(tri_context_t *context, tri_peer_t *peer, const tri_rma_args_t
     if (tri_unlikely(NULL == stream)) {
         tri_fatal_no_memory(module->component, "a connection");
     }
-    if (NULL == stream || (is_nonfetching && !tri_backlog_clear(stream))) {
+    if (NULL == stream || (is_nonfetching && !tri_backlog_clear(stream, native))) {
         return OPAL_ERR_OUT_OF_RESOURCE;
     }
     tri_rma_t *rma = tri_rma_of(tri_pool_take(
@@ -139,7 +142,7 @@ int tri_rma_start(tri_context_t *context, tri_peer_t *peer, const tri_rma_args_t
     } else {
         tri_rma_am_start(rma, TRI_RMA_FOR_WINDOW == args->owner && !is_nonfetching);
     }
-    if (is_nonfetching && withdraw_if_unposted(stream, rma)) {
+    if (is_nonfetching && withdraw_if_unposted(stream, rma, native)) {
         return OPAL_ERR_OUT_OF_RESOURCE;
     }
     /* The rank that asked has counted a forwarded atomic. */

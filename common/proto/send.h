@@ -284,7 +284,7 @@ TRI_INLINE void tri_backlog_push(tri_stream_t *stream, tri_op_t *op)
 void tri_backlog_flush(tri_stream_t *stream);
 
 /* Flushes, and returns whether new work could be posted at once, or would fail at once. */
-bool tri_backlog_clear(tri_stream_t *stream);
+bool tri_backlog_clear(tri_stream_t *stream, bool is_for_rma);
 
 /* Posts one of the core's records ahead of the backlog, with a completion. */
 tri_status_t tri_backlog_post_ahead(tri_stream_t *stream, tri_record_kind_t kind, uint8_t tag,
@@ -307,8 +307,8 @@ TRI_INLINE bool tri_backlog_has_copies(const tri_stream_t *stream)
            && TRI_OP_PACKET_COPY == stream->backlog.head->kind;
 }
 
-/* Takes back the only operation in the backlog. */
-tri_op_t *tri_backlog_withdraw(tri_stream_t *stream);
+/* Takes back the operation that was queued after tri_backlog_clear. NULL if it has been posted. */
+tri_op_t *tri_backlog_withdraw(tri_stream_t *stream, bool is_for_rma);
 
 /* Ends the bursts of the context's active streams and flushes them. */
 void tri_backlog_flush_active(tri_context_t *context, tri_flush_t what);

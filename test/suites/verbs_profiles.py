@@ -87,6 +87,7 @@ def other_cases(build):
     connectx = across.but(profile(build, "connectx"))
     alone = replace(connectx, place=replace(connectx.place, spread=False))
     yield "rxe/no_rnr_naks", partial(build.job, case="no_send_finds_the_receiver_not_ready", transport=across, ranks=4)
+    yield "rxe/a_window_behind_waiting_sends", partial(build.job, case="a_window_is_reached_behind_waiting_sends", transport=across, mca={"osc": "rdma"})
     yield "rxe/extended_verbs", partial(broken_extended_verbs_are_noticed, build, across)
     yield "rxe/connectx/takes_the_extended_verbs", partial(build.job, case="small_messages_take_the_extended_verbs", transport=connectx)
     yield "rxe/connectx/peers_connect_to_a_polling_rank", partial(build.job, case="peers_connect_to_a_polling_rank", transport=connectx, ranks=3)

@@ -89,6 +89,37 @@ MPI_TEST(blocking_sends_to_a_busy_rank_complete)
     signal_await("received", 0);
 }
 
+/* The target stays outside MPI, so the sends before the lock run out of credits. */
+MPI_TEST(a_window_is_reached_behind_waiting_sends)
+{
+    enum { MESSAGES = 60 };
+    const int64_t value = 42;
+    int64_t *memory = test_alloc(sizeof(*memory));
+    MPI_Win window;
+
+    MPI_Win_create(memory, sizeof(*memory), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (leads) {
+        signal_await("left", 0);
+        for (uint64_t i = 0; i < MESSAGES; i++) {
+            send_pattern(8 * KIB, i, partner, MPI_COMM_WORLD);
+        }
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, partner, 0, window);
+        MPI_Put(&value, 1, MPI_INT64_T, partner, 0, 1, MPI_INT64_T, window);
+        MPI_Win_unlock(partner, window);
+        signal_raise("unlocked", 0);
+    } else {
+        signal_raise("left", 0);
+        signal_await("unlocked", 0);
+        CHECK_EQUAL(*memory, value);
+        for (uint64_t i = 0; i < MESSAGES; i++) {
+            receive_pattern(8 * KIB, i, partner, MPI_COMM_WORLD);
+        }
+    }
+    MPI_Win_free(&window);
+    free(memory);
+}
+
 /* The first rank fills its registration cache, and only then meets the others. */
 MPI_TEST(peers_connect_after_the_cache_is_full)
 {
