@@ -144,6 +144,7 @@ static tri_card_t card_of(const domain_t *domain, const struct fi_info *info)
                        .name = info->domain_attr->name,
                        .bandwidth = tri_ofi_bandwidth(info, &domain->core.interface),
                        .ip = domain->core.interface.ip,
+                       .is_tcp = TRI_DEVICE_TCP == domain->core.device_type,
                        .source = info};
 
     /* An IP fabric is named after the local address. */

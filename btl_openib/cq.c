@@ -59,11 +59,13 @@ int tri_ib_post_first_receives(struct ibv_srq *srq, struct ibv_qp *handle,
 
 bool tri_ib_srq_refill(tri_ib_context_t *context, tri_ib_cq_group_t *group)
 {
-    if (NULL == group->unposted) {
+    struct ibv_srq *srq = group->srq;
+
+    if (NULL == srq || NULL == group->unposted) {
         return true;
     }
     tri_ib_driver_enter(context->module);
-    const int error = tri_ib_post_receives(group->srq, NULL, &group->unposted,
+    const int error = tri_ib_post_receives(srq, NULL, &group->unposted,
                                            tri_ib_buffer_size(context, group->lane));
     tri_ib_driver_leave(context->module);
     if (0 == error) {

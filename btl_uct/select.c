@@ -212,6 +212,7 @@ static tri_card_t card_of(const choice_t *choice)
                         .bandwidth = tri_uct_bandwidth(resource),
                         .network = tri_uct_fabric_of(resource),
                         .ip = resource->interface.ip,
+                        .is_tcp = TRI_DEVICE_TCP == resource->device_type,
                         .source = choice};
 }
 

@@ -648,6 +648,7 @@ typedef struct tri_card {
     uint64_t network;      /* cards with different values cannot reach each other */
     tri_ip_t ip;           /* as in tri_caps_t */
     bool can_stand_by;     /* traffic can fail over to it */
+    bool is_tcp;           /* every rank uses it, whoever it is assigned to */
     const void *source;    /* the transport's */
 } tri_card_t;
 

@@ -34,6 +34,15 @@ static bool is_allowed(const char *framework, const char *component)
     return result;
 }
 
+/* Open MPI 5 has loaded its one-sided components by now. osc/rdma is no alternative there, although
+ * it can use any BTL: there may be no other that reaches the peers. */
+static bool has_other_osc(const char *selection)
+{
+    return TRI_OSC_CAN_SEND
+               ? tri_selection_allows(selection, "ucx") && is_loaded("osc_ucx_priority")
+               : tri_selection_allows(selection, "pt2pt");
+}
+
 /* No BTL can know whether the program will make a window, and peers cannot learn of a device that
  * opens later. So the user must have asked for us or for osc/rdma, unless nothing else could serve.
  */
@@ -42,8 +51,7 @@ bool tri_windows_need(const tri_component_t *component)
     char *osc = tri_user_value("osc");
     const bool allows_rdma = tri_selection_allows(osc, "rdma");
     const bool names_rdma = tri_list_has(osc, ',', tri_word_of("rdma"));
-    const bool has_alternative = TRI_OSC_CAN_SEND || tri_selection_allows(osc, "pt2pt")
-                                 || tri_selection_allows(osc, "ucx");
+    const bool has_alternative = has_other_osc(osc);
 
     free(osc);
     if (!allows_rdma || component->is_requested) {
@@ -52,12 +60,16 @@ bool tri_windows_need(const tri_component_t *component)
     return NULL == component->reason_against_windows && (names_rdma || !has_alternative);
 }
 
+/* MPI_T loads every component, whatever the user has allowed. */
+static bool mtl_may_run(const char *mtl, const char *its_parameter)
+{
+    return is_allowed("mtl", mtl) && (!has_loaded_pmls() || is_loaded(its_parameter));
+}
+
 bool tri_pml_may_be_cm(void)
 {
-    if (has_loaded_pmls()) {
-        return is_loaded("mtl_psm2_priority") || is_loaded("mtl_ofi_priority");
-    }
-    return is_allowed("pml", "cm") && (is_allowed("mtl", "psm2") || is_allowed("mtl", "ofi"));
+    return is_allowed("pml", "cm")
+           && (mtl_may_run("psm2", "mtl_psm2_priority") || mtl_may_run("ofi", "mtl_ofi_priority"));
 }
 
 static bool is_btl_of(const tri_component_t *component, const mca_btl_base_module_t *btl)

@@ -9,7 +9,7 @@
  */
 #include "mem.h"
 
-/* How many entries each new registration examines for freed memory. */
+/* A new registration looks for freed memory until it has met this many entries that are not. */
 enum { SWEEP_LENGTH = 32 };
 
 typedef struct entry {
@@ -49,7 +49,7 @@ static void sweep_entries(tri_rcache_t *rcache)
 {
     tri_linked_list_t *entries = &rcache->accelerator.entries;
 
-    for (size_t left = tri_min(entries->count, SWEEP_LENGTH); left > 0; left--) {
+    for (size_t left = tri_min(entries->count, SWEEP_LENGTH); left > 0 && entries->count > 0;) {
         entry_t *entry = tri_container_of(entries->first, entry_t, in_entries);
 
         if (0 == entry->cached.registration.ref_count
@@ -59,6 +59,7 @@ static void sweep_entries(tri_rcache_t *rcache)
         } else {
             tri_linked_list_remove(entries, &entry->in_entries);
             tri_linked_list_append(entries, &entry->in_entries);
+            left--;
         }
     }
 }
@@ -143,7 +144,7 @@ mca_rcache_base_registration_t *tri_accelerator_cache_get(tri_rcache_t *rcache,
         return NULL;
     }
     if (!tri_memory_allocation_id(memory, base, size, &cache->wanted_id)) {
-        note_refusal(rcache, size, "the runtime does not know it as one allocation");
+        note_refusal(rcache, size, "the runtime gives it no id as one allocation");
         return NULL;
     }
     cache->wanted_memory = *memory;

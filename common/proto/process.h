@@ -78,7 +78,7 @@ struct tri_process {
     tri_oob_t oob;
     tri_regions_t regions;
     tri_procs_t procs;
-    bool service_has_started;          /* or never will; under tri_setup_lock */
+    atomic_bool service_has_started;   /* or never will; set under tri_setup_lock */
     opal_event_base_t *service_events; /* NULL while there is no service thread */
     tri_watchdog_t watchdog;
     tri_progress_thread_t progress_thread;

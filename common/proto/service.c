@@ -63,15 +63,19 @@ static void prepare_thread(TRI_UNUSED int descriptor, TRI_UNUSED short what,
 
 void tri_service_start(tri_process_t *process)
 {
+    /* Later callers may be inside a transport, whose locks come after the setup lock. */
+    if (process->service_has_started) {
+        return;
+    }
     tri_setup_lock();
     if (!process->service_has_started) {
-        process->service_has_started = true;
         process->service_events = tri_event_thread_retain(TRI_SERVICE_THREAD_NAME);
         if (NULL != process->service_events) {
             (void) event_base_once(process->service_events, -1, OPAL_EV_TIMEOUT, prepare_thread,
                                    NULL, NULL);
             tri_watchdog_open(process);
         }
+        process->service_has_started = true;
     }
     tri_setup_unlock();
 }

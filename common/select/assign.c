@@ -155,7 +155,7 @@ tri_status_t tri_cards_assign(tri_runtime_t *runtime, const tri_card_t *const *c
         memcpy(nearness, row_of(locality, locality->self), count * sizeof(*nearness));
         status = TRI_OK;
     }
-    if (TRI_OK == status && NULL != runtime->card_assigned) {
+    if (TRI_OK == status && NULL != runtime->card_assigned && !cards[0]->is_tcp) {
         tell_runtime(runtime, &assignment, cards);
     }
     free(assignment.users);

@@ -32,6 +32,16 @@ static bool maps_a_sysv_segment(void)
     return is_found;
 }
 
+/* As a profiler does. */
+TEST(starts_mpi_t_first)
+{
+    CHECK(MPI_SUCCESS == MPI_T_init_thread(MPI_THREAD_SINGLE, &(int){0}));
+    job_start(MPI_THREAD_SINGLE);
+    exchange(MIB, 0);
+    job_check_carrier();
+    job_end();
+}
+
 /* The cards of test/uct/profile.c hold such a segment while they are open. MPI_Init calls progress
  * unless the launcher answers before it first looks, so the receive makes sure of one call. */
 TEST(holds_no_device_under_another_pml)

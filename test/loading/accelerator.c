@@ -413,10 +413,18 @@ MPI_TEST(an_accelerator_reuses_addresses)
     CHECK(registrations > 0 && kept->registrations > 0);
     CHECK_EQUAL(counter("accelerator_registrations"), registrations);
 
-    /* Freed memory is given up even if its address is never used again. */
+    /* Freed memory is given up even if its address is never used again, however many pieces of it
+     * were registered. */
+    allocation_t *sliced = accelerator->allocate(SPARE + 2 * MIB, 100 * 128 * KIB);
+    for (size_t offset = 0; offset < sliced->size; offset += 128 * KIB) {
+        const allocation_t slice = {sliced->memory + offset, sliced->view + offset, 100 * KIB};
+
+        pass_message(sources[HOST], &slice, slice.size);
+    }
+    accelerator->release(sliced);
     accelerator->release(kept);
     pass_large_message(sources[ACCELERATOR], targets[ACCELERATOR], true);
-    CHECK_EQUAL(kept->registrations, 0);
+    CHECK_EQUAL(kept->registrations + sliced->registrations, 0);
     CHECK_EQUAL(counter("accelerator_refusals"), 0);
 }
 

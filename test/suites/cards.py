@@ -101,6 +101,29 @@ def one_card_of_a_kind_is_measured(build, log):
     assert sum(each["medium"] == "RDMA" for each in used) == 4
 
 
+def each_fabric_gets_a_card(build, file, log):
+    """The last of eight cards differs from the others in this file."""
+    if not can_isolate():
+        raise Skip("this user may not make namespaces")
+    script = f"""mount --make-rprivate /sys; mount -t tmpfs tmpfs /sys/class; for card in $(seq 0 7); do
+        mkdir -p /sys/class/infiniband/card$card/ports/1; echo $((card / 7)) >/sys/class/infiniband/card$card/ports/1/{file}
+        done; exec "$@" """
+    env = {**build.env, **connectx(build).env, **on_host(build, "8_cards")}
+    command = [*unshare("--mount", "--propagation", "unchanged"), "sh", "-ec", script, "sh", build.tool("trident-info"), "--json", "--ranks", 8]
+    used = component_of(run(log, command, {name: str(value) for name, value in env.items()}), "uct")["used"]
+    assert sum(each["medium"] == "RDMA" for each in used) == 2 and "card7:1" in json.dumps(used)
+
+
+def info_assigns_no_tcp_interface(build, log):
+    if not can_isolate():
+        raise Skip("this user may not make namespaces")
+    script = """ip link set lo up; ip link add a type veth peer name b; ip address add 10.1.0.1/24 dev a
+        ip address add 10.2.0.1/24 dev b; ip link set a up; ip link set b up; exec "$@" """
+    command = [*unshare("--net"), "sh", "-ec", script, "sh", build.tool("trident-info"), "--json", "--ranks", 2]
+    listed = component_of(run(log, command, build.env), "ofi")
+    assert len(listed["used"]) >= 2 and not listed.get("ranks")
+
+
 def component_of(result, name):
     return next(each for each in json.loads(result.out)["components"] if each["component"] == name)
 
@@ -131,6 +154,7 @@ def ofi_cases(build):
     for case in (efas_by_socket, windows_span_the_cards, info_shows_each_ranks_card, max_rails_of_one):
         yield case.__name__, partial(case, build)
     yield "a_broken_card_is_replaced", partial(a_broken_card_is_replaced, build, efas(build), "32_cards", "rdmap0s0-rdm")
+    yield "info_assigns_no_tcp_interface", partial(info_assigns_no_tcp_interface, build)
     yield "tcp_rails", partial(tcp_rails, build, ofi("tcp"))
 
 
@@ -140,6 +164,8 @@ def uct_cases(build):
     for case in (bound_by_a_script, one_card_of_a_kind_is_measured):
         yield case.__name__, partial(case, build)
     yield "a_broken_card_is_replaced", partial(a_broken_card_is_replaced, build, connectx(build), "8_cards", "card0:1")
+    for file in ("link_layer", "sm_lid"):
+        yield f"each_fabric_gets_a_card/{file}", partial(each_fabric_gets_a_card, build, file)
     yield "tcp_rails", partial(tcp_rails, build, uct("tcp"))
 
 

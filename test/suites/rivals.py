@@ -30,7 +30,8 @@ def require(build, log, component):
 
 def under(build, pml, transport, case, log, mca=None, **options):
     require(build, log, {"ucx": "pml:ucx", "cm": "mtl:ofi"}[pml])
-    mca = {**PMLS[pml], **TCP_ON_LAN1, "btl": allowed(build), "osc": "^ucx", **(mca or {})}
+    another_osc = {"osc": "^ucx"} if build.series < 5 else {"osc": "^monitoring", "osc_ucx_tls": "any", "osc_ucx_devices": "any"}
+    mca = {**PMLS[pml], **TCP_ON_LAN1, "btl": allowed(build), **another_osc, **(mca or {})}
     transport = transport.but({**UCX_ON_TCP, "FI_TCP_IFACE": "lan1"}, verbose=1)
     return build.job(log, case, transport, 2, mca, network="direct", quiet=False, **options).err
 
@@ -52,6 +53,19 @@ def others_then_serve_windows(build, log):
 def stays_for_osc_rdma(build, log):
     transport = ofi_profile(build, "efa").but({"TEST_NO_MESSAGES": 1})
     assert WITHDRAWN not in under(build, "ucx", transport, "windows_without_our_messages", log, {"osc": "rdma"})
+
+
+def stays_without_another_osc(build, log):
+    """Debian's default. No other BTL reaches the peer."""
+    transport = uct_profile(build, "mlx5").but({"TEST_NO_MESSAGES": 1})
+    mca = {"osc": "^ucx,pt2pt", "btl": allowed(build) + ",tcp"}
+    assert WITHDRAWN not in under(build, "cm", transport, "windows_without_our_messages", log, mca)
+
+
+def mpi_t_does_not_cost_omni_path(build, log):
+    transport = ofi_profile(build, "opx").but(verbose=1)
+    mca = {**TCP_ON_LAN1, "btl": allowed(build)}
+    assert "using hfi1_0" in build.job(log, "starts_mpi_t_first", transport, 2, mca, network="direct", quiet=False).err
 
 
 def only_one_rank_stays(build, log):
@@ -94,6 +108,8 @@ def cases(build):
         return
     yield "rivals/ucx/closes_its_devices", partial(closes_its_devices, build, "ucx", ofi_profile(build, "efa"), "rdmap0s6")
     yield "rivals/cm/closes_its_devices", partial(closes_its_devices, build, "cm", uct_profile(build, "mlx5"), "mlx5_0:1")
+    yield "rivals/cm/stays_without_another_osc", partial(stays_without_another_osc, build)
+    yield "rivals/cm/mpi_t_does_not_cost_omni_path", partial(mpi_t_does_not_cost_omni_path, build)
     yield "rivals/cm/leaves_omni_path_to_the_mtl", partial(leaves_omni_path_to_the_mtl, build)
     for case in (named_without_osc_rdma, others_then_serve_windows, stays_for_osc_rdma, only_one_rank_stays):
         yield f"rivals/ucx/{case.__name__}", partial(case, build)
