@@ -117,8 +117,8 @@ def each_fabric_gets_a_card(build, file, log):
 def info_assigns_no_tcp_interface(build, log):
     if not can_isolate():
         raise Skip("this user may not make namespaces")
-    script = """ip link set lo up; ip link add a type veth peer name b; ip address add 10.1.0.1/24 dev a
-        ip address add 10.2.0.1/24 dev b; ip link set a up; ip link set b up; exec "$@" """
+    script = """ip link set lo up; ip link add lan1 type veth peer name lan2; ip address add 10.1.0.1/24 dev lan1
+        ip address add 10.2.0.1/24 dev lan2; ip link set lan1 up; ip link set lan2 up; exec "$@" """
     command = [*unshare("--net"), "sh", "-ec", script, "sh", build.tool("trident-info"), "--json", "--ranks", 2]
     listed = component_of(run(log, command, build.env), "ofi")
     assert len(listed["used"]) >= 2 and not listed.get("ranks")
