@@ -40,9 +40,18 @@ void many_peers_close(void)
     world_destroy();
 }
 
+static void *start_next_peer(TRI_UNUSED void *index)
+{
+    CHECK(next_peer < world.size && world_start(next_peer, memory_open_modules, &config));
+    return NULL;
+}
+
+/* Another thread has another malloc arena. The subject would otherwise get the holes that each peer
+ * leaves, some of which are larger than it has asked for. */
 static void start_peer(unsigned peer)
 {
-    CHECK(peer < world.size && world_start(peer, memory_open_modules, &config));
+    CHECK(next_peer == peer);
+    run_threads(1, start_next_peer);
 
     tri_address_entry_t *entry =
         (tri_address_entry_t *) ((tri_address_header_t *) world.ranks[peer].addresses + 1);
