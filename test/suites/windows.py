@@ -14,7 +14,7 @@ from .hosts import on_every_interface
 from .openib import as_user, in_guest
 from .settings import HEADLINE
 from .threads import teams
-from .transports import lab_transports, ofi, resumes, transports
+from .transports import has_datagram_tcp, lab_transports, ofi, resumes, transports
 
 # What each transport's own RDMA does; the core does the rest over messages.
 DEVICE_DOES = {
@@ -118,7 +118,7 @@ def ofi_cases(build):
     for case in (names_what_is_missing, leaves_windows_to_others):
         yield case.__name__, partial(case, build, rxm)
     yield "ranks_differ", partial(ranks_differ, build, rxm.but(failover=0))
-    untuned = rxm.but(provider_include=None)
+    untuned = (ofi("tcp") if has_datagram_tcp() else rxm).but(provider_include=None)
     yield "untuned", partial(job, build, "a_flushed_put_is_in_place", untuned, mca={"btl": allowed(build)})
     yield "parts", partial(job, build, "windows_on_parts_of_the_job", rxm, ranks=4)
     yield "spawned", partial(build.job, case="a_window_with_spawned_ranks", transport=rxm, spawned=2)

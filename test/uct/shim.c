@@ -75,18 +75,36 @@ static ucs_status_t get_zcopy(uct_ep_h ep, const uct_iov_t *iov, size_t count, u
     return UCS_OK != status ? status : real.ep_get_zcopy(ep, iov, count, address, key, completion);
 }
 
-/* A put ends with a flush, and UCT keeps the first error that a completion is given. */
+/* UCT keeps the first error that a completion is given. */
+static ucs_status_t spoil(ucs_status_t status, uct_completion_t *completion)
+{
+    if (is("bad-completion") && UCS_INPROGRESS == status) {
+        completion->status = UCS_ERR_IO_ERROR;
+    }
+    return is("bad-completion") && UCS_OK == status ? UCS_ERR_IO_ERROR : status;
+}
+
+/* On a card, a put ends with a read of one byte. */
+static ucs_status_t get_bcopy(uct_ep_h ep, uct_unpack_callback_t unpack, void *argument,
+                              size_t length, uint64_t address, uct_rkey_t key,
+                              uct_completion_t *completion)
+{
+    ucs_status_t status = admit(false);
+
+    if (UCS_OK == status) {
+        status = real.ep_get_bcopy(ep, unpack, argument, length, address, key, completion);
+    }
+    return 1 == length ? spoil(status, completion) : status;
+}
+
+/* Elsewhere it ends with a flush. */
 static ucs_status_t flush(uct_ep_h ep, unsigned flags, uct_completion_t *completion)
 {
     if (NULL == completion) {
         return real.ep_flush(ep, flags, NULL);
     }
-    ucs_status_t status = admit(false);
-    status = UCS_OK != status ? status : real.ep_flush(ep, flags, completion);
-    if (is("bad-completion") && UCS_INPROGRESS == status) {
-        completion->status = UCS_ERR_IO_ERROR;
-    }
-    return is("bad-completion") && UCS_OK == status ? UCS_ERR_IO_ERROR : status;
+    const ucs_status_t status = admit(false);
+    return spoil(UCS_OK != status ? status : real.ep_flush(ep, flags, completion), completion);
 }
 
 __attribute__((visibility("default"))) ucs_status_t uct_iface_open(uct_md_h md, uct_worker_h worker,
@@ -108,6 +126,7 @@ __attribute__((visibility("default"))) ucs_status_t uct_iface_open(uct_md_h md, 
         calls->ep_am_zcopy = am_zcopy;
         calls->ep_put_zcopy = put_zcopy;
         calls->ep_get_zcopy = get_zcopy;
+        calls->ep_get_bcopy = get_bcopy;
         calls->ep_flush = flush;
     }
     return status;
