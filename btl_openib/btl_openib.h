@@ -286,6 +286,8 @@ struct tri_ib_qp {
     bool was_refused;
     uint8_t mtu_limit;    /* an enum ibv_mtu below the one that rdmacm may choose, or 0 */
     uint16_t ports_tried; /* by our request */
+    unsigned retries;     /* see retry_later */
+    uint64_t retry_at;
     char *failure;
     tri_ib_fault_t fault;
     tri_ib_cm_kind_t refusal; /* the answer to a request, once the QP is down */
@@ -530,7 +532,8 @@ void tri_ib_siw_check_rtr(tri_ib_qp_t *qp);
 uint32_t tri_ib_siw_split_offset(uint64_t source, size_t length);
 TRI_COLD void tri_ib_siw_check_blocked_connect(tri_ib_context_t *context);
 const char *tri_ib_siw_event_thread(const tri_ib_module_t *module);
-bool tri_ib_siw_forgets_requests(const tri_ib_qp_t *qp);
+bool tri_ib_siw_flushes_wrongly(const tri_ib_module_t *module);
+bool tri_ib_siw_has_lost_socket(const tri_ib_module_t *module, enum ibv_wc_status status);
 bool tri_ib_cxgb4_defers_shared_receives(const tri_ib_port_t *port);
 bool tri_ib_is_mellanox(const tri_ib_port_t *port);
 void tri_ib_mlx5_init_driver_lock(tri_ib_devices_t *devices);

@@ -23,6 +23,8 @@ enum { PING_TIMEOUT_MS = 1500 };
  * repeat a lost request only after more than 4 s. */
 enum { FALLBACK_AFTER_MS = 5000 };
 
+enum { RETRIES_MAX = 4, FIRST_RETRY_MS = 100 };
+
 /* A copy of an rdmacm event. The original is acknowledged first, because its id cannot be destroyed
  * before that. */
 typedef struct cm_event {
@@ -113,6 +115,37 @@ tri_status_t tri_ib_rdmacm_listen(tri_ib_context_t *context, tri_ib_address_t *a
     return TRI_FAILED;
 }
 
+static void await_turn(tri_ib_qp_t *qp)
+{
+    qp->awaits_turn = true;
+    qp->context->waiting_connects++;
+}
+
+/* The core repeats a connect that has failed, but replaces both lanes to do so. The message lane's
+ * link may be carrying traffic, so the bulk lane first tries again by itself. Returns whether it
+ * will. */
+static bool retry_later(tri_ib_qp_t *qp)
+{
+    if (TRI_LANE_BULK != qp->lane || TRI_IB_QP_CONNECTING != qp->state
+        || qp->retries == RETRIES_MAX) {
+        return false;
+    }
+    tri_ib_qp_destroy_handle(qp);
+    tri_ib_rdmacm_end_turn(qp);
+    qp->retry_at = tri_now_ns() + (FIRST_RETRY_MS * TRI_NS_PER_MS << qp->retries);
+    qp->retries++;
+    await_turn(qp);
+    return true;
+}
+
+/* The cause is in errno. */
+static void step_failed(tri_ib_qp_t *qp, const char *what)
+{
+    if (!retry_later(qp)) {
+        tri_ib_qp_failed(qp, what);
+    }
+}
+
 static void resolve_address(tri_ib_qp_t *qp)
 {
     tri_ib_context_t *context = qp->context;
@@ -129,7 +162,7 @@ static void resolve_address(tri_ib_qp_t *qp)
     if (0
         != rdma_resolve_addr(qp->id, (struct sockaddr *) &local, (struct sockaddr *) &remote,
                              RESOLVE_MS)) {
-        tri_ib_qp_failed(qp, "rdma_resolve_addr");
+        step_failed(qp, "rdma_resolve_addr");
     }
 }
 
@@ -140,8 +173,7 @@ static void start_in_turn(tri_ib_qp_t *qp)
     tri_ib_rdmacm_end_turn(qp);
     tri_ib_qp_set_deadline(qp);
     if (context->connects >= CONNECTS_MAX) {
-        qp->awaits_turn = true;
-        context->waiting_connects++;
+        await_turn(qp);
         return;
     }
     qp->has_turn = true;
@@ -165,7 +197,7 @@ static void start_if_waiting(tri_map_node_t *node, TRI_UNUSED void *argument)
 {
     tri_ib_qp_t *qp = tri_ib_qp_named(node);
 
-    if (qp->awaits_turn && qp->context->connects < CONNECTS_MAX) {
+    if (qp->awaits_turn && qp->context->connects < CONNECTS_MAX && tri_now_ns() >= qp->retry_at) {
         start_in_turn(qp);
     }
 }
@@ -332,7 +364,7 @@ static void send_request(tri_ib_qp_t *qp)
         resolve_address(qp);
     } else if (0 != error) {
         errno = error;
-        tri_ib_qp_failed(qp, "rdma_connect");
+        step_failed(qp, "rdma_connect");
     }
 }
 
@@ -409,8 +441,10 @@ static void rdmacm_handle_reply(tri_ib_qp_t *qp, const cm_event_t *cm_event)
         qp->deadline = tri_min(qp->deadline, tri_now_ns() + RACE_WAIT_MS * TRI_NS_PER_MS);
     } else if (!cm_event->has_msg || cm_event->msg.token != qp->module->token
                || rejected == (TRI_IB_CM_ACCEPT == cm_event->msg.kind)) {
-        tri_ib_qp_down(qp, "the connection was refused (status %d); the peer may have ended",
-                       cm_event->status);
+        if (!retry_later(qp)) {
+            tri_ib_qp_down(qp, "the connection was refused (status %d); the peer may have ended",
+                           cm_event->status);
+        }
     } else if (rejected) {
         tri_ib_qp_refused(qp, &cm_event->msg);
     } else {
@@ -429,7 +463,7 @@ static void rdmacm_handle_qp_event(tri_ib_qp_t *qp, const cm_event_t *cm_event)
     switch (cm_event->type) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
         if (connecting && 0 != rdma_resolve_route(qp->id, RESOLVE_MS)) {
-            tri_ib_qp_failed(qp, "rdma_resolve_route");
+            step_failed(qp, "rdma_resolve_route");
         }
         break;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
@@ -453,8 +487,10 @@ static void rdmacm_handle_qp_event(tri_ib_qp_t *qp, const cm_event_t *cm_event)
     case RDMA_CM_EVENT_TIMEWAIT_EXIT:
         break;
     default:
-        tri_ib_qp_down(qp, "rdmacm reported %s (status %d)", rdma_event_str(cm_event->type),
-                       cm_event->status);
+        if (!retry_later(qp)) {
+            tri_ib_qp_down(qp, "rdmacm reported %s (status %d)", rdma_event_str(cm_event->type),
+                           cm_event->status);
+        }
     }
 }
 

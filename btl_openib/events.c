@@ -267,7 +267,7 @@ static void qp_close(tri_ib_qp_t *qp)
     tri_link_closed(qp->link, tri_ib_failure_of(qp));
     /* Disconnect from the peer, and flush the posted requests. */
     tri_ib_qp_fence(qp);
-    if (tri_ib_siw_forgets_requests(qp)) {
+    if (tri_ib_siw_flushes_wrongly(qp->module)) {
         tri_ib_qp_fail_leftovers(qp);
     } else {
         tri_ib_qp_fail_unflushed_puts(qp);
@@ -310,7 +310,7 @@ static bool qp_handle_event(tri_ib_context_t *context, tri_ib_qp_t *qp, bool wit
         /* The peer's disconnect message may be among the completions that came before the QP went
          * down. So close the QP only on a later pass, once the CQ is empty. */
         if (!with_disconnects || !qp->disconnect_is_seen) {
-            if (!qp->disconnect_is_seen && tri_ib_siw_forgets_requests(qp)) {
+            if (!qp->disconnect_is_seen && tri_ib_siw_flushes_wrongly(qp->module)) {
                 tri_ib_qp_fence(qp);
             }
             qp->disconnect_is_seen = true;

@@ -11,11 +11,12 @@ enum { POLL_BATCH = 16, REFILL_SHARE = 4, POLLS_BEFORE_YIELD = 32 };
 static const struct ibv_wc leftover = {.status = IBV_WC_WR_FLUSH_ERR};
 
 /* The others say that a request was wrong, and would say so again. */
-static tri_ib_fault_t fault_of_status(enum ibv_wc_status status)
+static tri_ib_fault_t fault_of_status(const tri_ib_module_t *module, enum ibv_wc_status status)
 {
     const bool is_of_path = IBV_WC_WR_FLUSH_ERR == status || IBV_WC_RETRY_EXC_ERR == status
                             || IBV_WC_RESP_TIMEOUT_ERR == status || IBV_WC_REM_ABORT_ERR == status
-                            || IBV_WC_GENERAL_ERR == status || IBV_WC_FATAL_ERR == status;
+                            || IBV_WC_GENERAL_ERR == status || IBV_WC_FATAL_ERR == status
+                            || tri_ib_siw_has_lost_socket(module, status);
 
     return is_of_path ? TRI_IB_FAULT_OF_PATH : TRI_IB_FAULT_LASTING;
 }
@@ -33,7 +34,7 @@ static TRI_COLD void qp_fail_completion(tri_ib_qp_t *qp, const char *what,
     if (NULL != qp->ring) {
         (void) tri_ib_ring_read(qp->ring);
     }
-    tri_ib_qp_abort(qp, fault_of_status(completion->status), what,
+    tri_ib_qp_abort(qp, fault_of_status(qp->module, completion->status), what,
                     IBV_WC_WR_FLUSH_ERR == completion->status
                         ? "the connection ended"
                         : ibv_wc_status_str(completion->status));
@@ -211,6 +212,18 @@ TRI_INLINE void complete_inline(tri_ib_qp_t *qp, uint32_t count, const struct ib
     tri_ib_credits_end_recall(qp);
 }
 
+/* Takes the QP down, and leaves its requests to tri_ib_qp_fail_leftovers. */
+static TRI_COLD void fail_qp_of_completion(tri_ib_context_t *context,
+                                           const struct ibv_wc *completion)
+{
+    const bool is_transfer = TRI_IB_RDMA == completion->wr_id % TRI_IB_WR_KINDS;
+    tri_ib_qp_t *qp = look_up_source(context, completion->qp_num);
+
+    if (NULL != qp) {
+        qp_fail_completion(qp, is_transfer ? "a put or get" : "a send", completion);
+    }
+}
+
 TRI_INLINE void completion_dispatch(tri_ib_context_t *context, tri_ib_cq_group_t *group,
                                     const struct ibv_wc *completion)
 {
@@ -219,6 +232,9 @@ TRI_INLINE void completion_dispatch(tri_ib_context_t *context, tri_ib_cq_group_t
 
     if (TRI_IB_RECEIVE == kind) {
         complete_receive(context, group, (tri_ib_buffer_t *) object, completion);
+    } else if (tri_unlikely(IBV_WC_SUCCESS != completion->status)
+               && tri_ib_siw_flushes_wrongly(context->module)) {
+        fail_qp_of_completion(context, completion);
     } else if (TRI_IB_SEND == kind) {
         complete_send(context, (tri_ib_buffer_t *) object, completion);
     } else if (TRI_IB_INLINE == kind) {

@@ -215,26 +215,39 @@ void tri_ib_qp_destroy_handle(tri_ib_qp_t *qp)
     qp->id = NULL;
 }
 
-/* Where both ways of connecting are open, the one that last worked has two tries, and then they
- * take turns. Those after the first get less time, so that both have had one within peer_timeout.
- */
-static void qp_start_connect(tri_ib_qp_t *qp, const tri_ib_address_t *peer, unsigned failures)
+/* Chooses where both ways of connecting are open. The bulk lane follows the message lane. For that
+ * one, the way that last worked has two tries, and then they take turns. */
+static bool prefers_rdmacm(const tri_ib_qp_t *qp, const tri_ib_address_t *peer, unsigned failures)
 {
     const tri_ib_port_t *port = &qp->module->port;
-    const bool both_oob = port->by_oob && peer->connects_by_oob;
+    const tri_ib_qp_t *messages = tri_ib_qp_named(
+        tri_map_find(&qp->context->lanes[TRI_LANE_MESSAGES].qps, qp->by_name.key));
+
+    if (NULL != messages && TRI_IB_QP_UP == messages->state) {
+        return !messages->is_oob;
+    }
     const bool falls_back = failures >= 2 && 0 == failures % 2;
     const bool suits_rdmacm = !qp->context->last_was_oob
                               && (!tri_ib_is_infiniband(port)
                                   || tri_ip_same_subnet(&port->ip, &peer->ip));
+
+    return suits_rdmacm != falls_back;
+}
+
+static void qp_start_connect(tri_ib_qp_t *qp, const tri_ib_address_t *peer, unsigned failures)
+{
+    const tri_ib_port_t *port = &qp->module->port;
+    const bool both_oob = port->by_oob && peer->connects_by_oob;
     const bool both_rdmacm = port->by_rdmacm && 0 != peer->rdmacm_port;
 
+    /* Later tries get less time, so that both ways have had one within peer_timeout. */
     if (0 != failures && both_oob && both_rdmacm) {
         qp->timeout_ms = 1 + qp->timeout_ms / RETRIES_IN_TIMEOUT;
     }
     /* Our link to ourselves is never made again. */
     qp->has_fallback = both_oob && qp->module->core.resumes && qp->module->self != qp->by_name.key;
     tri_ib_qp_set_deadline(qp);
-    if (both_rdmacm && (!both_oob || suits_rdmacm != falls_back)) {
+    if (both_rdmacm && (!both_oob || prefers_rdmacm(qp, peer, failures))) {
         tri_ib_rdmacm_connect(qp, peer);
     } else if (both_oob) {
         tri_ib_oob_connect(qp, peer);

@@ -125,11 +125,19 @@ const char *tri_ib_siw_event_thread(const tri_ib_module_t *module)
     return tri_ib_is_siw(&module->port) ? ibv_get_device_name(module->port.verbs->device) : NULL;
 }
 
-/* siw flushes neither the reads of a QP that is disconnected, nor what is posted to one in error.
- * What it does flush is in the CQ by the time that the change of state returns. */
-bool tri_ib_siw_forgets_requests(const tri_ib_qp_t *qp)
+/* siw flushes a request never, once or twice, out of order, and at times only when its socket has
+ * closed (siw_sq_flush). But it touches no buffer once the change to the error state has returned.
+ * So we ignore which request a failed completion names, and fail them all ourselves. */
+bool tri_ib_siw_flushes_wrongly(const tri_ib_module_t *module)
 {
-    return tri_ib_is_siw(&qp->module->port);
+    return tri_ib_is_siw(&module->port);
+}
+
+/* siw has one status for every send that fails, also if the socket was reset (siw_qp_sq_process).
+ */
+bool tri_ib_siw_has_lost_socket(const tri_ib_module_t *module, enum ibv_wc_status status)
+{
+    return IBV_WC_LOC_QP_OP_ERR == status && tri_ib_is_siw(&module->port);
 }
 
 /* ---- Chelsio (cxgb4) ---- */

@@ -61,6 +61,17 @@ static bool qp_awaits_rdmacm(const tri_ib_qp_t *qp)
            || qp == atomic_load(&qp->context->qp_in_connect);
 }
 
+static void qp_destroy_if_flushed(tri_ib_qp_t *qp)
+{
+    if (tri_ib_siw_flushes_wrongly(qp->module)) {
+        tri_ib_qp_fail_leftovers(qp);
+    }
+    if (0 == qp->buffers.count && !qp->is_pending) {
+        tri_ib_qp_destroy_handle(qp);
+        qp->release = TRI_IB_DESTROYED;
+    }
+}
+
 bool tri_ib_qp_advance_release(tri_ib_qp_t *qp, bool cq_was_empty)
 {
     if (TRI_IB_DESTROYED == qp->release) {
@@ -73,10 +84,8 @@ bool tri_ib_qp_advance_release(tri_ib_qp_t *qp, bool cq_was_empty)
         tri_ib_qp_down(qp, "it was released");
         tri_ib_qp_fence(qp);
         qp->release = TRI_IB_FLUSHING;
-    } else if (TRI_IB_FLUSHING == qp->release && cq_was_empty && 0 == qp->buffers.count
-               && !qp->is_pending) {
-        tri_ib_qp_destroy_handle(qp);
-        qp->release = TRI_IB_DESTROYED;
+    } else if (TRI_IB_FLUSHING == qp->release && cq_was_empty) {
+        qp_destroy_if_flushed(qp);
     }
     return false;
 }

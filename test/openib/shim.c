@@ -12,9 +12,11 @@
  *   bad-completion  reports the end of each RDMA read as an error
  *   four-qps       refuses a process a fifth queue pair
  *   flaky-rdmacm   fails the first address resolution, route resolution and connect
+ *   flaky-later    the same, but only once the process has made or accepted a connect
  *   no-route       fails every route resolution
- *   mute-rdmacm    loses every connect request, as Soft-RoCE does once its GSI queue pair has
- * failed qp-errors      puts a queue pair in the error state before one post in 200, four times
+ *   mute-rdmacm    loses every connect request, as Soft-RoCE does without its GSI queue pair
+ *   qp-errors      puts a queue pair in the error state before one post in 200, four times
+ *   untidy-flush   reports a flush as Soft-iWARP does at worst: twice, and as an operation error
  */
 #include <dlfcn.h>
 #include <errno.h>
@@ -73,8 +75,15 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_
 
 static int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *completions)
 {
-    const int count = real.poll_cq(cq, room, completions);
+    const bool repeats = has("untidy-flush") && room > 1;
+    int count = real.poll_cq(cq, repeats ? room / 2 : room, completions);
 
+    for (int i = 0, given = count; i < given && repeats; i++) {
+        if (IBV_WC_WR_FLUSH_ERR == completions[i].status && IBV_WC_RECV != completions[i].opcode) {
+            completions[count++] = completions[i];
+            completions[i].status = IBV_WC_LOC_QP_OP_ERR;
+        }
+    }
     for (int i = 0; i < count && has("bad-completion"); i++) {
         if (IBV_WC_RDMA_READ == completions[i].opcode) {
             completions[i].status = IBV_WC_REM_ACCESS_ERR;
@@ -165,12 +174,26 @@ static int refuse_call(const char *call, int error)
     return -1;
 }
 
+static atomic_bool has_connected;
+
+static bool is_flaky(atomic_flag *has_failed)
+{
+    return (has("flaky-rdmacm") || (has("flaky-later") && has_connected))
+           && !atomic_flag_test_and_set(has_failed);
+}
+
+EXPORTED int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
+{
+    has_connected = true;
+    return REAL_CM(rdma_accept)(id, conn_param);
+}
+
 EXPORTED int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr,
                                struct sockaddr *dst_addr, int timeout_ms)
 {
-    static atomic_flag was_called = ATOMIC_FLAG_INIT;
+    static atomic_flag has_failed = ATOMIC_FLAG_INIT;
 
-    if (has("flaky-rdmacm") && !atomic_flag_test_and_set(&was_called)) {
+    if (is_flaky(&has_failed)) {
         return refuse_call(__func__, EHOSTUNREACH);
     }
     return REAL_CM(rdma_resolve_addr)(id, src_addr, dst_addr, timeout_ms);
@@ -178,9 +201,9 @@ EXPORTED int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr,
 
 EXPORTED int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)
 {
-    static atomic_flag was_called = ATOMIC_FLAG_INIT;
+    static atomic_flag has_failed = ATOMIC_FLAG_INIT;
 
-    if (has("no-route") || (has("flaky-rdmacm") && !atomic_flag_test_and_set(&was_called))) {
+    if (has("no-route") || is_flaky(&has_failed)) {
         return refuse_call(__func__, ETIMEDOUT);
     }
     return REAL_CM(rdma_resolve_route)(id, timeout_ms);
@@ -188,15 +211,16 @@ EXPORTED int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)
 
 EXPORTED int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 {
-    static atomic_flag was_called = ATOMIC_FLAG_INIT;
+    static atomic_flag has_failed = ATOMIC_FLAG_INIT;
 
-    if (has("flaky-rdmacm") && !atomic_flag_test_and_set(&was_called)) {
+    if (is_flaky(&has_failed)) {
         return refuse_call(__func__, ECONNREFUSED);
     }
     if (has("mute-rdmacm")) {
         (void) refuse_call(__func__, 0);
         return 0;
     }
+    has_connected = true;
     return REAL_CM(rdma_connect)(id, conn_param);
 }
 

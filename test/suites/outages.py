@@ -211,9 +211,9 @@ def finalize_on_an_evicted_carrier(build, transport, log):
     assert counters(result)["evictions"] > 0 and "finalized with data" not in result.err
 
 
-def queue_pairs_fail(build, transport, log):
+def queue_pairs_fail(build, transport, shape, log):
     env = {"TEST_FAULTS": "sleep 6", "TEST_AWAITED": "reconnections"}
-    result = run(build, transport.but(shimmed(build, "qp-errors")), "checked_traffic_survives", log, rails=1, env=env)
+    result = run(build, transport.but(shimmed(build, shape)), "checked_traffic_survives", log, rails=1, env=env)
     check_warnings(result, 1, "nothing was lost", events=8)
 
 
@@ -227,9 +227,9 @@ def the_sender_has_left(build, transport, rails, log):
     assert counters(result)["retransmissions"] > 0
 
 
-def finalize_waits(build, transport, rails, log):
+def finalize_waits(build, transport, rails, log, seconds=4):
     network = network_of(transport)
-    env = {"TEST_CUT": network.silent(1), **({"TEST_MEND": f"sleep 4; {network.mend(1)}"} if rails == 1 else {})}
+    env = {"TEST_CUT": network.silent(1), **({"TEST_MEND": f"sleep {seconds}; {network.mend(1)}"} if rails == 1 else {})}
     result = run(build, transport.but(drain_timeout=1500), "finalize_waits_for_the_path", log, rails=rails, env=env, mca={"async_mpi_finalize": 1})
     assert "finalized with data" not in result.err
 
@@ -281,6 +281,7 @@ def a_refused_queue_pair_evicts(build, transport, log):
 def connects_despite(build, transport, shape, log):
     result = build.job(log, "checked_traffic_survives", transport.but(shimmed(build, shape)), quiet=False)
     assert "shim: refused" in result.err and HEADLINE not in result.err
+    assert counters(result)["reconnections"] == 0
 
 
 def common_cases(build, two_rails, one_rail):
@@ -360,7 +361,12 @@ def lab_cases(build):
         yield f"{prefix}/two_rails/software_atomics", partial(atomics_meet_an_outage, build, two_rails, True)
         yield f"{prefix}/rdmacm_fails_at_first", partial(connects_despite, build, one_rail, "flaky-rdmacm")
         yield f"{prefix}/refused_queue_pairs", partial(a_refused_queue_pair_evicts, build, one_rail)
-        yield f"{prefix}/one_rail/queue_pair_errors", partial(queue_pairs_fail, build, one_rail)
+        yield f"{prefix}/one_rail/queue_pair_errors", partial(queue_pairs_fail, build, one_rail, "qp-errors")
+        yield f"{prefix}/rdmacm_fails_for_the_bulk_lane", partial(connects_despite, build, one_rail, "flaky-later")
+        # The outage ends just after one of TCP's retransmissions, so the next is seconds away.
+        yield f"{prefix}/one_rail/finalize_in_back_off", partial(finalize_waits, build, one_rail, 1, seconds=8)
+        if device == "siw":
+            yield f"{prefix}/one_rail/untidy_flush", partial(queue_pairs_fail, build, one_rail, "qp-errors,untidy-flush")
         if device == "rxe":
             yield f"{prefix}/rdmacm_finds_no_route", partial(connects_despite, build, one_rail, "no-route")
             yield f"{prefix}/two_rails/rdmacm_is_mute", partial(traffic_returns_without_rdmacm, build, two_rails)
