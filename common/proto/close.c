@@ -94,9 +94,11 @@ static bool request_status_once(tri_recovery_t *recovery)
     return true;
 }
 
-static bool path_may_return(const tri_recovery_t *recovery)
+/* A rail that answers probes again may not have carried a retransmission yet. */
+static bool awaits_path(const tri_recovery_t *recovery, bool is_down)
 {
-    return recovery->lost_ns < tri_recovery_timeout_ns(recovery);
+    return (is_down || tri_coarse_now_ns() < recovery->back_off_end)
+           && recovery->lost_ns < tri_recovery_timeout_ns(recovery);
 }
 
 static void check_acks(tri_stream_t *stream, void *argument)
@@ -112,7 +114,7 @@ static void check_acks(tri_stream_t *stream, void *argument)
     }
     unfinished->awaits_acks = true;
     unfinished->unsure = stream;
-    unfinished->is_interrupted |= recovery->lacks_path && path_may_return(recovery);
+    unfinished->is_interrupted |= awaits_path(recovery, recovery->lacks_path);
     if (!tri_stream_has_unposted(stream)) {
         (void) request_status_once(recovery);
     }
@@ -135,7 +137,7 @@ static void await_repair(const tri_stream_t *stream, unfinished_t *unfinished)
         return;
     }
     unfinished->disconnects += TRI_STREAM_RECOVERING == stream->state;
-    unfinished->is_interrupted |= recovery->is_silent && path_may_return(recovery);
+    unfinished->is_interrupted |= awaits_path(recovery, recovery->is_silent);
 }
 
 static void advance_close(tri_stream_t *stream, void *argument)

@@ -56,6 +56,7 @@ struct tri_recovery {
     unsigned ticks_since_failure;
     uint64_t suspected_at; /* not 0 until the rail has answered after this time */
     uint64_t quiet_until;  /* the end of an epoch may still be closing sockets */
+    uint64_t back_off_end; /* after a silence, TCP may not retransmit before this time */
     bool was_silent;
     bool lacks_path; /* these two at the last tick */
     bool is_silent;

@@ -64,6 +64,7 @@ static bool count_stall(tri_recovery_t *recovery)
         return false;
     }
     recovery->stalled_ticks = 0;
+    recovery->back_off_end = 0;
     recovery->next_request = 0;
     recovery->misses = 0;
     return !has_moved && 0 == recovery->suspected_at;
@@ -330,6 +331,10 @@ static void check_paths(tri_recovery_t *recovery, const tri_health_view_t *rail,
     }
     recovery->is_silent = 0 != rail->silent_ns;
     recovery->lacks_path = recovery->is_silent || TRI_LINKS_IN_USE != recovery->stage;
+    /* TCP's pause is at most as long as it has been trying, on iWARP too. */
+    if (rail->silent_ns >= ticks(recovery, TRI_SILENCE_TO_DOUBT)) {
+        recovery->back_off_end = now + rail->silent_ns + ticks(recovery, 2 * STALL_TO_PROBE);
+    }
     if (recovery->lacks_path) {
         recovery->lost_ns += elapsed_ns;
     } else if (0 == recovery->failures) {

@@ -227,11 +227,12 @@ def the_sender_has_left(build, transport, rails, log):
     assert counters(result)["retransmissions"] > 0
 
 
-def finalize_waits(build, transport, rails, log, seconds=4):
+def finalize_waits(build, transport, rails, log):
+    """The outage ends between two of TCP's retransmissions, which are further apart than drain_timeout."""
     network = network_of(transport)
-    env = {"TEST_CUT": network.silent(1), **({"TEST_MEND": f"sleep {seconds}; {network.mend(1)}"} if rails == 1 else {})}
-    result = run(build, transport.but(drain_timeout=1500), "finalize_waits_for_the_path", log, rails=rails, env=env, mca={"async_mpi_finalize": 1})
-    assert "finalized with data" not in result.err
+    env = {"TEST_CUT": network.silent(1), **({"TEST_MEND": f"sleep 4; {network.mend(1)}"} if rails == 1 else {})}
+    result = run(build, transport.but(drain_timeout=1500, verbose=1), "finalize_waits_for_the_path", log, rails=rails, env=env, mca={"async_mpi_finalize": 1})
+    assert "finalized with data" not in result.err and "has not confirmed" not in result.err
 
 
 def check_undisturbed(result):
@@ -363,8 +364,6 @@ def lab_cases(build):
         yield f"{prefix}/refused_queue_pairs", partial(a_refused_queue_pair_evicts, build, one_rail)
         yield f"{prefix}/one_rail/queue_pair_errors", partial(queue_pairs_fail, build, one_rail, "qp-errors")
         yield f"{prefix}/rdmacm_fails_for_the_bulk_lane", partial(connects_despite, build, one_rail, "flaky-later")
-        # The outage ends just after one of TCP's retransmissions, so the next is seconds away.
-        yield f"{prefix}/one_rail/finalize_in_back_off", partial(finalize_waits, build, one_rail, 1, seconds=8)
         if device == "siw":
             yield f"{prefix}/one_rail/untidy_flush", partial(queue_pairs_fail, build, one_rail, "qp-errors,untidy-flush")
         if device == "rxe":
