@@ -10,6 +10,7 @@ static int module_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_
 
     tri_pml_note_add_procs();
     tri_service_start(module->component->process);
+    tri_progress_thread_start(module->component->process);
     for (size_t i = 0; i < count; i++) {
         peers[i] = tri_peer_add_for_messages(module, procs[i]);
         if (NULL == peers[i]) {
@@ -221,6 +222,9 @@ void tri_module_set_entry_points(tri_module_t *module)
                      | (allowed & (MCA_BTL_FLAGS_SEND_INPLACE | MCA_BTL_FLAGS_RDMA));
     if (btl->btl_flags & MCA_BTL_FLAGS_RDMA) {
         btl->btl_flags |= TRI_BTL_FLAG_REMOTE_COMPLETION;
+    }
+    if (module->component->settings.progress_thread) {
+        btl->btl_flags |= MCA_BTL_FLAGS_BTL_PROGRESS_THREAD_ENABLED;
     }
     offer_accelerator_gets(module);
     btl->btl_add_procs = module_add_procs;

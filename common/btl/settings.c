@@ -101,7 +101,8 @@ const tri_param_t tri_settings_params[] = {
     {"software_atomics", SETTING(software_atomics), TRI_PARAM_BOOL, 5,
      "Leave atomics to the target's CPU even where the device has them", .preset = false},
     {"progress_thread", SETTING(progress_thread), TRI_PARAM_BOOL, 3,
-     "Serve one-sided operations from a thread while this rank is outside MPI", .preset = false},
+     "Move messages and serve one-sided operations from a thread while this rank is outside MPI",
+     .preset = false},
     {"num_contexts_per_module", SETTING(contexts), TRI_PARAM_NUMBER, 3,
      "Sets of queues that threads may use side by side, 16 at most (0: one for each core that the "
      "rank may use, up to 8, under MPI_THREAD_MULTIPLE, and otherwise one)",

@@ -23,6 +23,11 @@ static tri_memory_type_t selected_type(void)
     return TRI_MEMORY_OTHER;
 }
 
+bool tri_has_accelerator(void)
+{
+    return '\0' != tri_accelerator_name()[0] && TRI_MEMORY_HOST != selected_type();
+}
+
 tri_memory_type_t tri_accelerator_for_rdma(const tri_component_t *component)
 {
     const tri_settings_t *settings = &component->settings;

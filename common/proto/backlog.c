@@ -199,11 +199,6 @@ static tri_status_t post_rma(tri_stream_t *stream)
     return TRI_OK;
 }
 
-static bool is_rma(const tri_op_t *op)
-{
-    return tri_op_is_rma(op);
-}
-
 /* Puts, gets and atomics need no credit, and must not wait for the peer to give one to a packet. */
 static bool rma_may_pass(const tri_stream_t *stream)
 {
@@ -218,7 +213,7 @@ static bool move_rma_ahead(tri_stream_t *stream)
     if (!rma_may_pass(stream)) {
         return false;
     }
-    const tri_queue_t taken = tri_backlog_take_all(stream, is_rma);
+    const tri_queue_t taken = tri_backlog_take_all(stream, tri_op_is_rma);
 
     tri_backlog_prepend(stream, taken);
     return !tri_queue_is_empty(&taken);
@@ -457,7 +452,7 @@ static bool is_any(TRI_UNUSED const tri_op_t *op)
 
 tri_op_t *tri_backlog_withdraw(tri_stream_t *stream, bool is_for_rma)
 {
-    const tri_queue_t taken = tri_backlog_take_all(stream, is_for_rma ? is_rma : is_any);
+    const tri_queue_t taken = tri_backlog_take_all(stream, is_for_rma ? tri_op_is_rma : is_any);
 
     tri_assert(NULL == taken.head || taken.head == taken.tail);
     leave_to_service(stream);

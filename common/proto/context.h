@@ -15,7 +15,7 @@
 #include "../util/threads.h"
 #include "process.h"
 
-/* Which thread is at work in a context. Only one in MPI may call the upper layer. */
+/* Which thread holds a context. It is TRI_CALLER_MPI whenever the lock is free. */
 typedef enum tri_caller {
     TRI_CALLER_MPI,
     TRI_CALLER_PROGRESS, /* progress_thread.c */
@@ -51,6 +51,10 @@ typedef struct tri_deferred {
  * One peer alone meets its reorder window long before. */
 #define TRI_DEFERRED_LIMIT (32 * TRI_MIB)
 
+/* The progress thread hands up this much, and then defers messages until the rank is back in MPI.
+ * The upper layer keeps those that match no receive. */
+#define TRI_HANDED_UP_LIMIT (32 * TRI_MIB)
+
 /* The longest that a message is held, unless coalesce_gap is longer. */
 #define TRI_HOLD_LIMIT_US ((size_t) 1000)
 
@@ -80,8 +84,10 @@ typedef struct tri_service {
 /* What the progress thread keeps for a context, under its lock. */
 typedef struct tri_progress_state {
     bool is_on;
-    bool is_asleep;      /* only the transport's descriptor will wake the thread */
-    bool was_visited;    /* by a thread in MPI, since the progress thread last looked */
+    bool is_asleep;   /* only the transport's descriptor will wake the thread */
+    bool was_visited; /* by a thread in MPI, since the progress thread last looked */
+    bool may_call_ob1;
+    size_t handed_up;    /* bytes of messages, since that visit */
     opal_event_t *event; /* the progress thread's alone */
     tri_queue_t finished;
 } tri_progress_state_t;
@@ -281,6 +287,21 @@ TRI_INLINE void tri_context_unlock(tri_context_t *context)
     }
 }
 
+/* These two go around whatever may drop the lock while the progress thread holds it. */
+TRI_INLINE tri_caller_t tri_context_suspend_caller(tri_context_t *context)
+{
+    const tri_caller_t caller = context->caller;
+
+    tri_assert(TRI_CALLER_SERVICE != caller);
+    context->caller = TRI_CALLER_MPI;
+    return caller;
+}
+
+TRI_INLINE void tri_context_resume_caller(tri_context_t *context, tri_caller_t caller)
+{
+    context->caller = caller;
+}
+
 /* Fails only in a job with threads. */
 TRI_INLINE bool tri_context_try_lock(tri_context_t *context)
 {
@@ -397,6 +418,15 @@ void tri_progress_thread_stop(tri_process_t *process);
 
 /* Call once no transport can wake the thread. */
 void tri_progress_thread_destroy(tri_progress_thread_t *thread);
+
+/* For a thread in MPI that starts work whose end may raise no event. Hold the lock. */
+TRI_INLINE void tri_progress_thread_wake(tri_context_t *context)
+{
+    if (tri_unlikely(context->progress.is_asleep)) {
+        context->progress.is_asleep = false;
+        tri_worker_wake(context->worker);
+    }
+}
 
 /* For a thread in MPI: takes the completions that the progress thread has left. */
 void tri_progress_thread_take_over(tri_context_t *context);

@@ -165,7 +165,7 @@ TRI_INLINE tri_record_header_t *tri_op_record(const tri_op_t *op)
     return (tri_record_header_t *) (tri_op_packet(op) + 1);
 }
 
-TRI_INLINE bool tri_op_is_rma(const tri_op_t *op)
+static inline bool tri_op_is_rma(const tri_op_t *op)
 {
     return op->kind >= TRI_OP_PUT;
 }

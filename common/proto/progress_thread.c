@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The progress thread serves peers' one-sided operations while no thread is in MPI, and sleeps on
- * the transports' descriptors in between. It never calls the upper layer: messages and completions
- * are deferred for the next thread that comes through progress.
+ * The progress thread moves messages and serves peers' one-sided operations while no thread is in
+ * MPI, and sleeps on the transports' descriptors in between. It calls ob1, so that a rendezvous
+ * advances. Failures, and the completions of our own windows, wait for the next thread in MPI.
  */
 #include <errno.h>
 #include <sys/eventfd.h>
@@ -30,11 +30,9 @@ void tri_progress_thread_take_over(tri_context_t *context)
     }
     /* The caller may use up the event that the progress thread waits for, and leave work half done.
      */
-    if (state->is_asleep) {
-        state->is_asleep = false;
-        tri_worker_wake(context->worker);
-    }
+    tri_progress_thread_wake(context);
     state->was_visited = true;
+    state->handed_up = 0;
     if (!tri_queue_is_empty(&state->finished)) {
         tri_queue_append(&context->finished, state->finished.head, state->finished.tail);
         state->finished.head = NULL;
@@ -47,13 +45,25 @@ static bool op_is_the_cores(tri_op_t *op)
                              : NULL == op->des.des_cbfunc;
 }
 
-static int finish_own_work(tri_context_t *context)
+/* A failure is reported before its callbacks, and ULFM suppresses some. A thread in MPI does both.
+ */
+static bool may_finish(const tri_context_t *context, tri_op_t *op)
+{
+    const tri_procs_t *procs = &context->module->component->process->procs;
+    const bool is_a_windows = tri_op_is_rma(op) && TRI_RMA_FOR_WINDOW == tri_rma_of(op)->owner;
+
+    return op_is_the_cores(op)
+           || (context->progress.may_call_ob1 && !is_a_windows && OPAL_SUCCESS == op->status
+               && !atomic_load(&procs->any_is_given_up));
+}
+
+static int finish_work(tri_context_t *context)
 {
     tri_queue_t own = {NULL, NULL};
 
     while (!tri_queue_is_empty(&context->finished)) {
         tri_op_t *op = tri_queue_pop(&context->finished);
-        tri_queue_push(op_is_the_cores(op) ? &own : &context->progress.finished, op);
+        tri_queue_push(may_finish(context, op) ? &own : &context->progress.finished, op);
     }
     return tri_queue_is_empty(&own) ? 0 : tri_context_run_callbacks(context, own);
 }
@@ -98,10 +108,12 @@ static int progress_context(tri_context_t *context)
         state->is_asleep = true;
         return NEVER;
     }
+    /* ob1's copies to an accelerator need the thread that has selected the device. */
+    state->may_call_ob1 = !tri_has_accelerator();
     context->caller = TRI_CALLER_PROGRESS;
     int events = tri_context_poll(context);
     context->caller = TRI_CALLER_MPI;
-    events += finish_own_work(context);
+    events += finish_work(context);
 
     if (events > 0) {
         return SOON_US;
@@ -187,6 +199,9 @@ static tri_status_t start_thread(tri_process_t *process)
 
 void tri_progress_thread_start(tri_process_t *process)
 {
+    if (process->progress_thread.has_started) {
+        return;
+    }
     tri_setup_lock();
     TRI_FOR_EACH_COMPONENT (component, process) {
         if (!component->settings.progress_thread || process->progress_thread.has_started) {
@@ -195,8 +210,8 @@ void tri_progress_thread_start(tri_process_t *process)
         if (TRI_OK != start_thread(process)) {
             tri_warn(component, NULL,
                      "raise the limits on threads and open files, or unset btl_*_progress_thread",
-                     "the progress thread could not start, so one-sided operations may wait for "
-                     "their target's next MPI call: %s",
+                     "the progress thread could not start, so large messages and one-sided "
+                     "operations may wait for a rank's next MPI call: %s",
                      strerror(errno));
         }
     }

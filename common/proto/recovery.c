@@ -276,11 +276,6 @@ bool tri_recovery_takes_back(tri_op_t *op, int *status)
     return true;
 }
 
-static bool is_rma(const tri_op_t *op)
-{
-    return tri_op_is_rma(op);
-}
-
 static void abandon_links(tri_recovery_t *recovery)
 {
     const tri_transport_t *transport = tri_recovery_module(recovery)->transport;
@@ -378,7 +373,7 @@ static void relay_rma(tri_stream_set_t *set)
     tri_queue_t all = {NULL, NULL};
 
     TRI_FOR_EACH_LANE (stream, set) {
-        const tri_queue_t taken = tri_backlog_take_all(stream, is_rma);
+        const tri_queue_t taken = tri_backlog_take_all(stream, tri_op_is_rma);
 
         if (!tri_queue_is_empty(&taken)) {
             tri_queue_append(&all, taken.head, taken.tail);

@@ -167,12 +167,36 @@ void tri_defer_record(tri_stream_t *stream, tri_record_header_t header, const vo
     stream->context->counters.memory += sizeof(*record) + header.length;
 }
 
-void tri_defer_message(tri_stream_t *stream, uint8_t tag, uint16_t position, const void *message,
-                       size_t length)
+/* The later steps of a rendezvous have their receive already, so the limit does not stop them. */
+static bool thread_may_hand_up(const tri_context_t *context, uint8_t tag, size_t length)
+{
+    if (TRI_CALLER_PROGRESS != context->caller || !context->progress.may_call_ob1
+        || !tri_tag_has_handler(tag)) {
+        return false;
+    }
+    return !tri_message_is_numbered(tag, length)
+           || (NULL == context->deferred.first
+               && context->progress.handed_up < TRI_HANDED_UP_LIMIT);
+}
+
+TRI_NOINLINE void tri_deliver_or_defer(tri_stream_t *stream, uint8_t tag, uint16_t position,
+                                       const void *message, size_t length)
 {
     const tri_record_header_t header = {(uint32_t) length, TRI_RECORD_MESSAGE, tag, position};
+    tri_context_t *context = stream->context;
+    tri_delivered_t delivered = {0};
 
-    tri_defer_record(stream, header, message);
+    if (!thread_may_hand_up(context, tag, length)) {
+        tri_defer_record(stream, header, message);
+        return;
+    }
+    if (tri_message_is_numbered(tag, length)) {
+        context->progress.handed_up += tri_max(length, TRI_POSITION_BYTES);
+    }
+    const tri_caller_t caller = tri_context_suspend_caller(context);
+    tri_deliver_now(context, stream, tag, position, message, length, &delivered);
+    tri_context_resume_caller(context, caller);
+    tri_delivered_flush(&delivered, stream);
 }
 
 static void dispatch_deferred(tri_stream_t *stream, const tri_record_header_t *record)

@@ -58,8 +58,10 @@ void tri_rma_respond_to_atomic(tri_stream_t *stream,
 
 /* Copies a record for the next thread in MPI. Without memory it fails the stream. */
 void tri_defer_record(tri_stream_t *stream, tri_record_header_t header, const void *body);
-TRI_COLD void tri_defer_message(tri_stream_t *stream, uint8_t tag, uint16_t position,
-                                const void *message, size_t length);
+
+/* Hands a message up if this thread of ours may do so now, and otherwise defers it. */
+void tri_deliver_or_defer(tri_stream_t *stream, uint8_t tag, uint16_t position, const void *message,
+                          size_t length);
 
 /* For a thread in MPI. Drops the lock around each message, and returns the number of records. */
 int tri_deferred_dispatch(tri_context_t *context);
@@ -113,13 +115,12 @@ TRI_INLINE void tri_deliver_now(tri_context_t *context, tri_stream_t *stream, ui
     }
 }
 
-/* Our own threads defer the message for the next thread in MPI. */
 TRI_INLINE void tri_deliver(tri_context_t *context, tri_stream_t *stream, uint8_t tag,
                             uint32_t position, const void *message, size_t length,
                             tri_delivered_t *delivered)
 {
     if (tri_unlikely(TRI_CALLER_MPI != context->caller)) {
-        tri_defer_message(stream, tag, (uint16_t) position, message, length);
+        tri_deliver_or_defer(stream, tag, (uint16_t) position, message, length);
     } else {
         tri_deliver_now(context, stream, tag, position, message, length, delivered);
     }

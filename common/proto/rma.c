@@ -171,6 +171,9 @@ TRI_INLINE int lock_and_start(tri_peer_t *peer, const tri_rma_args_t *args)
                                  : tri_affinity_enter(peer->module, peer);
     const int rc = tri_rma_start(context, peer, args);
 
+    if (TRI_RMA_FOR_MESSAGE == args->owner) {
+        tri_progress_thread_wake(context);
+    }
     tri_context_unlock(context);
     return rc;
 }

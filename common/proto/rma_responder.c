@@ -173,10 +173,12 @@ static void forward_to_device(const pending_reply_t *pending, const tri_region_t
 
     tri_region_release(region);
     tri_stream_set(pending->stream)->pending_replies++;
+    const tri_caller_t caller = tri_context_suspend_caller(context);
     tri_context_unlock(context);
     const int rc = tri_rma_loop_back(module, &request, mr.rkey);
     tri_worker_wake(module->context->worker);
     tri_context_lock(context);
+    tri_context_resume_caller(context, caller);
     if (OPAL_SUCCESS != rc) {
         tri_stream_set(pending->stream)->pending_replies--;
         tri_stream_fail(pending->stream, "no memory could be had for an atomic");

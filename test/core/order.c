@@ -193,26 +193,34 @@ TEST(threads_lose_no_position_that_a_burst_reserved)
     finish();
 }
 
-/* The thread acks what it keeps, rail by rail, so only the window holds the sender back. */
+/* Beyond its limit the thread acks what it keeps, rail by rail, so only the window holds the sender
+ * back. */
 TEST(threads_for_progress_keep_order_and_bounded_memory)
 {
     const memory_config_t config = {SOCKET_LIKE, .can_sleep = true};
     static const size_t sizes[] = {8, 2000};
 
     for (size_t i = 0; i < tri_count_of(sizes); i++) {
+        const size_t weight = tri_max(MESSAGE_HEADER + sizes[i], TRI_POSITION_BYTES);
+        const size_t for_each_rail = 1 + TRI_HANDED_UP_LIMIT / weight;
+
         start_with_rails(&config, true);
         tri_progress_thread_start(&world.ranks[1].process);
-        for (unsigned sent = 0; sent < WRAPS / (1 + 4 * i); sent++) {
+        for (unsigned sent = 0; sent < 2 * for_each_rail + WRAPS / (1 + 4 * i); sent++) {
             traffic.rail = sent % 2;
             isend(0, 1, sizes[i]);
         }
         for (const uint64_t limit = world_deadline();
-             counters_of(1).bytes_received < counters_of(0).bytes_sent
-             || traffic.completed < traffic.sent - counters_of(0).reorder_waits;
+             traffic.arrived < for_each_rail
+             || counters_of(1).bytes_received < counters_of(0).bytes_sent;
              progress(0)) {
             CHECK(tri_now_ns() < limit);
         }
-        CHECK(0 == traffic.arrived && traffic.completed <= TRI_REORDER_WINDOW && !all_completed());
+        for (const uint64_t end = tri_now_ns() + 200 * TRI_NS_PER_MS; tri_now_ns() < end;) {
+            progress(0);
+        }
+        CHECK(traffic.arrived <= 2 * for_each_rail && !all_completed());
+        CHECK(traffic.completed <= traffic.arrived + TRI_REORDER_WINDOW);
         CHECK(counters_of(1).memory < 10 * TRI_MIB);
         settle();
         finish();

@@ -351,8 +351,7 @@ static void serve_unaided(const memory_config_t *config)
         wait_for(&get);
         CHECK_EQUAL(windows[0].words[0], i);
     }
-    /* Messages wait for a thread in MPI. */
-    CHECK_EQUAL(message->arrivals, 0);
+    CHECK_EQUAL(message->arrivals, 1);
     if (config->can_sleep) {
         const unsigned before = target_polls;
         usleep(100000);

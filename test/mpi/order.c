@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* MPI's order while one path or queue stalls for longer than ob1's 16-bit numbers last. */
+#include "../support/usage.h"
 #include "job.h"
 
 enum { LARGE_WORDS = 1024 };
@@ -71,16 +72,6 @@ MPI_TEST(small_messages_behind_stalled_ones)
     free(words);
 }
 
-static size_t resident_bytes(void)
-{
-    FILE *file = fopen("/proc/self/statm", "r");
-    char line[128];
-
-    CHECK(NULL != file && NULL != fgets(line, sizeof(line), file));
-    fclose(file);
-    return strtoul(strchr(line, ' '), NULL, 10) * (size_t) sysconf(_SC_PAGESIZE);
-}
-
 /* Sends until one has not completed for a while, which is when the receiver is told to come back.
  */
 static void send_until_held_back(uint64_t *words, int count, size_t total)
@@ -104,33 +95,30 @@ static void send_until_held_back(uint64_t *words, int count, size_t total)
     }
 }
 
-/* A window starts the progress thread, which takes what arrives while the receiver is away. */
+/* The progress thread takes what arrives while the receiver is away. ob1 may round the size of each
+ * message that it keeps up to twice as much. */
 MPI_TEST(a_flood_for_the_progress_thread)
 {
     /* Enough to wrap the numbers on each of two rails, and then enough to take much memory. */
-    static const size_t totals[] = {140000, 20000};
+    static const size_t totals[] = {140000, 40000};
     static const int counts[] = {1, 512};
     uint64_t words[LARGE_WORDS] = {0};
-    uint64_t memory = 0;
-    MPI_Win window;
 
-    MPI_Win_create(&memory, sizeof(memory), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
     for (size_t round = 0; round < COUNT_OF(counts); round++) {
         MPI_Barrier(MPI_COMM_WORLD);
         if (leads) {
             send_until_held_back(words, counts[round], totals[round]);
             continue;
         }
-        const size_t before = resident_bytes();
+        const size_t before = (size_t) usage_resident();
         signal_await("held_back", counts[round]);
-        CHECK(resident_bytes() < before + 32 * MIB);
+        CHECK((size_t) usage_resident() < before + 96 * MIB);
         for (size_t i = 0; i < totals[round]; i++) {
             MPI_Recv(words, LARGE_WORDS, MPI_UINT64_T, partner, 0, MPI_COMM_WORLD,
                      MPI_STATUS_IGNORE);
             CHECK_EQUAL(words[0], i);
         }
     }
-    MPI_Win_free(&window);
 }
 
 /* The program that a bound on unreceived messages could deadlock. */

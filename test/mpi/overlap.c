@@ -144,3 +144,122 @@ MPI_TEST(a_mebibyte_completes_while_its_receiver_sleeps)
     MPI_Buffer_detach(&attached, &attached_size);
     free(attached);
 }
+
+/* ---- Large messages ---- */
+
+typedef struct rendezvous {
+    size_t size;
+    bool is_strided;
+    bool idler_sends;       /* the rank that computes is the sender */
+    bool header_has_waited; /* the receive is posted only after the send */
+} rendezvous_t;
+
+static void start_side(const rendezvous_t *each, bool sends, char *buffer, MPI_Request *request)
+{
+    MPI_Datatype type;
+
+    MPI_Type_vector((int) (each->size / KIB), KIB, each->is_strided ? 2 * KIB : KIB, MPI_BYTE,
+                    &type);
+    MPI_Type_commit(&type);
+    if (sends) {
+        MPI_Issend(buffer, 1, type, partner, 0, MPI_COMM_WORLD, request);
+    } else {
+        MPI_Irecv(buffer, 1, type, partner, 0, MPI_COMM_WORLD, request);
+    }
+    MPI_Type_free(&type);
+}
+
+/* The first rank waits in MPI. The other computes until that wait has ended. */
+static void pass_while_one_computes(const rendezvous_t *each, int round)
+{
+    const bool sends = each->idler_sends != leads;
+    const size_t stride = each->is_strided ? 2 * KIB : KIB;
+    char *buffer = test_alloc(2 * each->size);
+    MPI_Request request;
+
+    for (size_t block = 0; block < each->size / KIB; block++) {
+        pattern_fill(buffer + block * stride, KIB, sends ? round + block : 0);
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (sends == each->header_has_waited) {
+        start_side(each, sends, buffer, &request);
+        signal_raise("started", round);
+    } else {
+        signal_await("started", round);
+        /* The progress thread takes the header meanwhile, and goes back to sleep. */
+        usleep(5000);
+        start_side(each, sends, buffer, &request);
+    }
+    if (!leads) {
+        spin_until_received(round);
+    }
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    if (leads) {
+        signal_raise("received", round);
+    }
+    for (size_t block = 0; block < each->size / KIB; block++) {
+        CHECK(pattern_matches(buffer + block * stride, KIB, round + block));
+    }
+    free(buffer);
+}
+
+/* For a job with the progress thread, and no window. */
+MPI_TEST(a_rendezvous_advances_while_its_rank_computes)
+{
+    static const size_t sizes[] = {KIB, 100 * KIB, 4 * MIB};
+    int round = 0;
+
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        for (unsigned form = 0; form < 8; form++) {
+            pass_while_one_computes(&(rendezvous_t){sizes[i], form & 1, form & 2, form & 4},
+                                    round++);
+        }
+    }
+}
+
+/* For a transport whose get needs no CPU at its target. */
+MPI_TEST(a_receiver_fetches_from_a_sender_that_computes)
+{
+    static const size_t sizes[] = {100 * KIB, MIB, 3 * MIB, 12 * MIB};
+    int round = 0;
+
+    /* This connects the bulk lane too. */
+    exchange(20 * MIB, 0);
+    for (size_t i = 0; i < 2 * COUNT_OF(sizes); i++) {
+        pass_while_one_computes(&(rendezvous_t){sizes[i / 2], .idler_sends = true}, round++);
+    }
+}
+
+/* The thread and the rank hand ob1 the messages of one stream in turns. */
+MPI_TEST(steps_of_any_length_share_messages_with_the_thread)
+{
+    static const size_t sizes[] = {8, 3000, 200 * KIB, 40, 70 * KIB};
+    enum { COUNT = COUNT_OF(sizes) };
+    MPI_Request requests[2 * COUNT];
+    char *buffers[2 * COUNT];
+
+    for (uint64_t step = 0; step < test_setting("TEST_STEPS", 300); step++) {
+        MPI_Comm comm;
+
+        MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+        for (size_t i = 0; i < COUNT; i++) {
+            buffers[i] = test_alloc(sizes[i]);
+            pattern_fill(buffers[i], sizes[i], step + i);
+            MPI_Isend(buffers[i], (int) sizes[i], MPI_BYTE, partner, 0, comm, &requests[i]);
+        }
+        usleep((useconds_t) (step * (370 + 140 * (uint64_t) rank) % 3000));
+        for (size_t i = 0; i < COUNT; i++) {
+            buffers[COUNT + i] = test_alloc(sizes[i]);
+            MPI_Irecv(buffers[COUNT + i], (int) sizes[i], MPI_BYTE, MPI_ANY_SOURCE, 0, comm,
+                      &requests[COUNT + i]);
+        }
+        usleep((useconds_t) (step * 230 % 2500));
+        MPI_Waitall(2 * COUNT, requests, MPI_STATUSES_IGNORE);
+        for (size_t i = 0; i < COUNT; i++) {
+            CHECK(pattern_matches(buffers[COUNT + i], sizes[i], step + i));
+            free(buffers[i]);
+            free(buffers[COUNT + i]);
+        }
+        MPI_Comm_free(&comm);
+    }
+}

@@ -30,8 +30,17 @@ def cases_between_hosts(build, transport):
     yield "a_sleeping_receiver", partial(job, case="a_mebibyte_completes_while_its_receiver_sleeps", network="direct")
     threaded = transport.but(progress_thread=1)
     yield "a_flood_for_the_progress_thread", partial(
-        build.job, case="a_flood_for_the_progress_thread", transport=threaded, mca={"osc": "rdma"}, network="rails"
+        build.job, case="a_flood_for_the_progress_thread", transport=threaded, network="rails"
     )
+
+
+def large_message_cases(build, transport):
+    job = partial(build.job, limit=300, env={"TEST_STEPS": 60} if transport.place.layout else {})
+    for case in ("a_rendezvous_advances_while_its_rank_computes", "steps_of_any_length_share_messages_with_the_thread"):
+        yield case, partial(job, case=case, transport=transport.but(progress_thread=1))
+    if transport.component == "openib" or "cma" in transport.label:
+        case = "a_receiver_fetches_from_a_sender_that_computes"
+        yield case, partial(job, case=case, transport=transport)
 
 
 def cases(build):
@@ -41,10 +50,14 @@ def cases(build):
         env = {"TEST_LARGE_EAGER": 20000} if over_tcp else {}
         for case in ONE_PAIR:
             yield f"order/{transport.label}/{case}", partial(build.job, case=case, transport=transport, env=env)
+        for name, case in large_message_cases(build, transport):
+            yield f"order/{transport.label}/{name}", case
         if over_tcp:
             for name, case in cases_between_hosts(build, on_every_interface(transport)):
                 yield f"order/{transport.label}/{name}", case
     for transport in lab_transports(build):
+        for name, case in large_message_cases(build, transport):
+            yield f"lab/order/{transport.label}/{name}", case
         for case in ONE_PAIR:
             env = {"TEST_SMALL": 100000 if case.startswith("small") else 17000}
             yield f"lab/order/{transport.label}/{case}", partial(
