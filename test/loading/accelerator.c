@@ -470,10 +470,11 @@ MPI_TEST(a_device_runs_out_of_room_for_an_accelerator)
 {
     start_accelerator();
     pass_large_message(sources[HOST], targets[ACCELERATOR], true);
-    const uint64_t host_registrations = counter("registrations");
-
     accelerator->refusal = ENOMEM;
     pass_large_message(sources[HOST], sources[ACCELERATOR], false);
+    /* Some devices have registered buffers for the fragments of that message. */
+    const uint64_t host_registrations = counter("registrations");
+
     accelerator->refusal = 0;
     accelerator->max_registrations = 1;
     pass_large_message(sources[HOST], sources[ACCELERATOR], true);
