@@ -154,6 +154,13 @@ void tri_osc_stop(tri_component_t *component);
 /* Call once all BTLs have started, and before r2 has added a peer. */
 void tri_osc_outrank_stock_btls(tri_component_t *component);
 
+/* Call once our last component has started. The second must follow before MPI_Init returns. */
+void tri_osc_suggest_settings(const tri_process_t *process);
+void tri_osc_restore_environment(void);
+
+/* Changes a parameter of osc/rdma, unless that has yet to be loaded. Returns whether it has. */
+bool tri_osc_set_default(const char *name, const void *value, size_t size);
+
 void tri_osc_set_access_calls(mca_btl_base_module_t *btl);
 
 /* Tracks the calling thread's gets and atomics, to recognize the lock sequence that osc_quirks.c

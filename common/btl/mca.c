@@ -305,6 +305,9 @@ mca_btl_base_module_t **tri_mca_init(tri_mca_component_t *mca, int *module_count
     if (component->settings.require_rdma) {
         check_require_rdma(component);
     }
+    if (is_last_to_start(component)) {
+        tri_osc_suggest_settings(&shared.process);
+    }
     if (TRI_OK != status && (component->settings.report || NULL != idle_reason)) {
         /* With an empty list we stay open. MPI_T then keeps our parameters, and the report can say
          * why we had no module. */

@@ -30,18 +30,6 @@ static bool is_taken_by_name(const mca_btl_base_module_t *btl, const char *names
            && tri_list_has(names, ',', name);
 }
 
-/* osc/rdma reads the list at each window, but has not registered it as one that may change. */
-static bool clear_names(int index)
-{
-    static const char none[] = "none";
-
-    (void) mca_base_var_set_flag(index, MCA_BASE_VAR_FLAG_SETTABLE, true);
-    const int rc = mca_base_var_set_value(index, none, sizeof(none), MCA_BASE_VAR_SOURCE_DEFAULT,
-                                          NULL);
-    (void) mca_base_var_set_flag(index, MCA_BASE_VAR_FLAG_SETTABLE, false);
-    return OPAL_SUCCESS == rc;
-}
-
 void tri_osc_outrank_stock_btls(tri_component_t *component)
 {
     tri_osc_t *osc = component->osc;
@@ -64,7 +52,8 @@ void tri_osc_outrank_stock_btls(tri_component_t *component)
             osc->has_stock_rival = true;
         }
     }
-    if (osc->has_stock_rival && clear_names(index)) {
+    /* osc/rdma reads the list at each window. */
+    if (osc->has_stock_rival && tri_osc_set_default("osc_rdma_btls", "none", sizeof("none"))) {
         tri_verbose(
             component, TRI_VERBOSE_DEVICES,
             "taking windows ahead of Open MPI's own BTLs; setting osc_rdma_btls undoes that");

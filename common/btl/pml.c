@@ -140,6 +140,7 @@ tri_process_t *tri_pml_stop_watching(void)
 
     if (NULL != process) {
         (void) opal_progress_unregister(check_for_another_pml);
+        tri_osc_restore_environment();
     }
     return process;
 }

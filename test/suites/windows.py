@@ -99,6 +99,20 @@ def mpi4py(build, transport, log):
     application(build, transport.but(num_contexts_per_module=2), [python, SOURCE / "test" / "apps" / "threads.py"], log)
 
 
+def our_settings_save_round_trips(build, transport, log):
+    case = "an_accumulate_takes_few_round_trips"
+    if transport.place.layout:
+        job(build, case, transport.but({"TEST_GETS": 256}), log)
+        return
+    job(build, case, transport, log)
+    job(build, case, transport.but({"TEST_GETS": 16, "TEST_OWN_BUFFER": 1}), log, mca={"osc_rdma_buffer_size": 1 << 19})
+
+
+def many_windows_within_memlock(build, transport, log):
+    alone = replace(transport, place=replace(transport.place, spread=False))
+    job(build, "many_windows_take_little_memory", alone, log, mca={"osc": "rdma"}, wrapper=as_user(build, 65536), limit=900)
+
+
 def cases_on(build, transport):
     for case in ("windows", "contended_atomics"):
         yield case, partial(job, build, case, transport, ranks=4)
@@ -109,7 +123,9 @@ def cases_on(build, transport):
         yield "without_failover", partial(job, build, "windows", transport.but(failover=0), ranks=4)
     if transport.label in ("ofi:tcp;ofi_rxm", "uct:tcp"):
         yield "small_puts", partial(job, build, "small_puts_share_packets", transport.but(coalesce_gap=1000000))
-        for case in (armci, mpi4py):
+        for case in ("an_exclusive_lock_follows_an_unchecked_lock_of_all", "many_windows_take_little_memory"):
+            yield case, partial(job, build, case, transport)
+        for case in (armci, mpi4py, our_settings_save_round_trips):
             yield case.__name__, partial(case, build, transport)
 
 
@@ -161,7 +177,8 @@ def lab_cases_on(build, transport):
     further = [under_delay, progress_thread]
     # ofi_rxm's own buffers need more than the limit.
     further += [beyond_memlock] if transport.component != "ofi" else []
-    further += [armci, mpi4py, ranks_differ] if transport.component == "openib" else []
+    further += [armci, mpi4py, ranks_differ, many_windows_within_memlock] if transport.component == "openib" else []
+    further += [our_settings_save_round_trips] if transport.place.spread else []
     for case in further:
         yield case.__name__, partial(case, build, transport)
     yield "teams", partial(teams, build, transport, threads=8 if build.full else 4)

@@ -1,0 +1,100 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The settings that we give osc/rdma: what they save, and the programs that they could hurt. */
+#include "../support/usage.h"
+#include "window.h"
+
+typedef struct operations {
+    uint64_t gets;
+    uint64_t atomics;
+} operations_t;
+
+/* Adds 1, 2, 3 and so on to the partner's integers, and returns what that took. */
+static operations_t accumulate(size_t count)
+{
+    window_t window = window_open(CREATED, count * sizeof(int64_t), false);
+    int64_t *addends = test_alloc(count * sizeof(int64_t));
+    operations_t taken = {0, 0};
+
+    for (size_t i = 0; i < count; i++) {
+        addends[i] = (int64_t) i + 1;
+    }
+    /* The first round also fetches the partner's address. */
+    for (int round = 0; round < 2; round++) {
+        MPI_Win_fence(0, window.win);
+        const operations_t before = {counter_read("gets"), counter_read("atomics")};
+
+        if (leads) {
+            MPI_Accumulate(addends, (int) count, MPI_INT64_T, partner, 0, (int) count, MPI_INT64_T,
+                           MPI_SUM, window.win);
+        }
+        MPI_Win_fence(0, window.win);
+        taken = (operations_t){counter_read("gets") - before.gets,
+                               counter_read("atomics") - before.atomics};
+    }
+    for (size_t i = 0; !leads && i < count; i++) {
+        CHECK_EQUAL(((int64_t *) window.memory)[i], 2 * addends[i]);
+    }
+    window_close(&window);
+    free(addends);
+    return taken;
+}
+
+/* Two of the atomics take and release the lock. */
+MPI_TEST(an_accumulate_takes_few_round_trips)
+{
+    const operations_t single = accumulate(1);
+    const operations_t small = accumulate(32);
+    const operations_t large = accumulate(MIB / sizeof(int64_t));
+
+    CHECK(NULL == getenv("OMPI_MCA_osc_rdma_network_max_amo"));
+    CHECK(test_setting("TEST_OWN_BUFFER", 0) == (NULL != getenv("OMPI_MCA_osc_rdma_buffer_size")));
+    if (leads) {
+        CHECK(0 == single.gets && 3 == single.atomics);
+        CHECK(1 == small.gets && 2 == small.atomics);
+        CHECK_EQUAL(large.gets, test_setting("TEST_GETS", 4));
+    }
+}
+
+/* This hangs if osc/rdma locks on demand. */
+MPI_TEST(an_exclusive_lock_follows_an_unchecked_lock_of_all)
+{
+    window_t window = window_open(CREATED, sizeof(int64_t), false);
+    const int64_t sent = 100 + rank;
+    int64_t seen = 0;
+
+    MPI_Win_lock_all(MPI_MODE_NOCHECK, window.win);
+    MPI_Put(&sent, 1, MPI_INT64_T, partner, 0, 1, MPI_INT64_T, window.win);
+    MPI_Win_unlock_all(window.win);
+    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, partner, 0, window.win);
+    MPI_Get(&seen, 1, MPI_INT64_T, partner, 0, 1, MPI_INT64_T, window.win);
+    MPI_Win_unlock(partner, window.win);
+    CHECK_EQUAL(seen, sent);
+    window_close(&window);
+}
+
+/* Each window has a buffer of osc/rdma's, from its first atomic on. */
+MPI_TEST(many_windows_take_little_memory)
+{
+    const size_t count = test_setting("TEST_WINDOWS", 2000);
+    MPI_Win *windows = test_alloc(count * sizeof(MPI_Win));
+    int64_t *words = calloc(count, sizeof(int64_t));
+    const size_t before = (size_t) usage_resident();
+
+    CHECK(NULL != words);
+    for (size_t i = 0; i < count; i++) {
+        const int64_t addend = (int64_t) i + 1;
+
+        MPI_Win_create(&words[i], sizeof(*words), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &windows[i]);
+        MPI_Win_lock(MPI_LOCK_SHARED, partner, 0, windows[i]);
+        MPI_Accumulate(&addend, 1, MPI_INT64_T, partner, 0, 1, MPI_INT64_T, MPI_SUM, windows[i]);
+        MPI_Win_unlock(partner, windows[i]);
+    }
+    CHECK((size_t) usage_resident() < before + 16 * MIB + count * 128 * KIB);
+    for (size_t i = 0; i < count; i++) {
+        MPI_Win_free(&windows[i]);
+        CHECK_EQUAL(words[i], i + 1);
+    }
+    free(words);
+    free(windows);
+}
