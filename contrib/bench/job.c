@@ -51,6 +51,14 @@ long calibrate(pass_t *pass, void *state, double seconds)
     return 1 + (long) ((double) rounds * seconds / taken);
 }
 
+void compute_for(double seconds)
+{
+    const double end = MPI_Wtime() + seconds;
+
+    while (MPI_Wtime() < end) {
+    }
+}
+
 void give_up(int status, const char *format, ...)
 {
     char text[512];

@@ -25,7 +25,8 @@ typedef struct tally {
     long messages; /* or one-sided operations */
     long steps;    /* of a pattern */
     double seconds;
-    bool intact; /* as far as this rank can see */
+    double hidden; /* the share of an exchange's time that computing hid */
+    bool intact;   /* as far as this rank can see */
 } tally_t;
 
 /* Trident's counters on this rank. */
@@ -46,6 +47,9 @@ costs_t costs_of_last_pass(void);
 
 /* Warms up, and returns the number of rounds that fill the time. */
 long calibrate(pass_t *pass, void *state, double seconds);
+
+/* Keeps the core busy outside MPI. */
+void compute_for(double seconds);
 
 /* Prints one line and ends every rank. */
 __attribute__((format(printf, 2, 3))) _Noreturn void give_up(int status, const char *format, ...);

@@ -3,6 +3,7 @@
 
 #include "counters.h"
 #include "one_sided.h"
+#include "overlap.h"
 #include "patterns.h"
 #include "start_up.h"
 #include "stream.h"
@@ -40,7 +41,13 @@ static tally_t run_traffic(const job_t *job)
     case PUTS:
     case GETS:
     case ATOMICS:
+    case ACCUMULATES:
+    case LOCKED_PUTS:
         return measure_one_sided(job);
+    case EXCHANGE:
+    case OVERLAPPED_EXCHANGE:
+    case BUSY_SENDER:
+        return measure_overlap(job);
     case FIRST_EXCHANGE:
         return measure_start_up(job);
     default:
@@ -59,6 +66,8 @@ static double figure_of(const job_t *job, tally_t tally)
         return (double) tally.messages / tally.seconds * (double) job->size / 1e6;
     case STEP_TIME:
         return 1e6 * tally.seconds / (double) tally.steps;
+    case HIDDEN_SHARE:
+        return 100 * tally.hidden;
     case INIT_TIME:
         return start_up_milliseconds();
     default:

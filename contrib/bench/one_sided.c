@@ -91,9 +91,55 @@ static void add_window(run_t *run, uint64_t round)
     }
 }
 
+static void put_under_lock(run_t *run, uint64_t round)
+{
+    const int size = (int) run->size;
+
+    stamp(run->memory, run->size, number(run, round, 0));
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, TARGET, 0, run->win);
+    MPI_Put(run->memory, size, MPI_BYTE, TARGET, 0, size, MPI_BYTE, run->win);
+    MPI_Win_unlock(TARGET, run->win);
+}
+
+static int double_count(const run_t *run)
+{
+    return (int) (run->size / sizeof(double));
+}
+
+static void accumulate(const run_t *run)
+{
+    const int count = double_count(run);
+
+    MPI_Accumulate(run->memory, count, MPI_DOUBLE, TARGET, 0, count, MPI_DOUBLE, MPI_SUM, run->win);
+    MPI_Win_flush(TARGET, run->win);
+}
+
+/* The origin adds each element's own number, from 1. */
+static void fill_addends(const run_t *run)
+{
+    for (int i = 0; ORIGIN == run->rank && i < double_count(run); i++) {
+        ((double *) run->memory)[i] = i + 1;
+    }
+}
+
+static bool sums_are_right(const run_t *run)
+{
+    for (int i = 0; i < double_count(run); i++) {
+        if (((const double *) run->memory)[i] != (double) run->rounds_done * (i + 1)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool puts_data(const run_t *run)
+{
+    return PUTS == run->traffic || LOCKED_PUTS == run->traffic;
+}
+
 static bool receives_bodies(const run_t *run)
 {
-    return (TARGET == run->rank ? PUTS : GETS) == run->traffic;
+    return TARGET == run->rank ? puts_data(run) : GETS == run->traffic;
 }
 
 static void prepare(run_t *run)
@@ -115,10 +161,12 @@ static void check(run_t *run)
         run->intact &= bodies_are_intact(run->memory, run->size, run->window);
     }
     for (int i = 0; TARGET == run->rank && i < run->window; i++) {
-        if (PUTS == run->traffic) {
+        if (puts_data(run)) {
             run->intact &= has_stamp(slot(run, i), run->size, number(run, run->rounds_done - 1, i));
         } else if (ATOMICS == run->traffic) {
             run->intact &= has_count(run, i, run->rounds_done);
+        } else if (ACCUMULATES == run->traffic) {
+            run->intact &= sums_are_right(run);
         }
     }
 }
@@ -130,18 +178,28 @@ static double pass(void *state, long rounds)
     const uint64_t end = run->rounds_done + (uint64_t) rounds;
 
     prepare(run);
+    if (LOCKED_PUTS == run->traffic) {
+        MPI_Win_unlock_all(run->win);
+    }
     const double start = clock_start(run->pair);
     for (uint64_t round = run->rounds_done; ORIGIN == run->rank && round < end; round++) {
         if (PUTS == run->traffic) {
             put_window(run, round);
         } else if (GETS == run->traffic) {
             get_window(run);
+        } else if (ACCUMULATES == run->traffic) {
+            accumulate(run);
+        } else if (LOCKED_PUTS == run->traffic) {
+            put_under_lock(run, round);
         } else {
             add_window(run, round);
         }
     }
     const double seconds = clock_stop(run->pair, start);
     run->rounds_done = end;
+    if (LOCKED_PUTS == run->traffic) {
+        MPI_Win_lock_all(0, run->win);
+    }
     check(run);
     return seconds;
 }
@@ -177,7 +235,9 @@ tally_t measure_one_sided(const job_t *job)
     MPI_Comm_rank(run.pair, &run.rank);
     create_window(&run);
     MPI_Win_lock_all(0, run.win);
-    if (ATOMICS != run.traffic) {
+    if (ACCUMULATES == run.traffic) {
+        fill_addends(&run);
+    } else if (ATOMICS != run.traffic) {
         fill_bodies(run.memory, run.size, run.window);
     }
     const long rounds = calibrate(pass, &run, job->seconds);

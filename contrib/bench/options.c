@@ -20,6 +20,9 @@ const char usage[] =
     "\n"
     "  TEST            latency, rate or bandwidth (default: these three); thread-rate;\n"
     "                  put-latency, get-latency, atomic-latency; put-rate, get-rate, atomic-rate;\n"
+    "                  accumulate-latency (of doubles); lock-latency (lock, put and unlock);\n"
+    "                  exchange (both ways at once); overlap (of that with computing);\n"
+    "                  busy-sender (a receive while the sender computes);\n"
     "                  fresh-latency, fresh-bandwidth (each buffer is newly mapped);\n"
     "                  strided-latency, strided-bandwidth (64-byte blocks with gaps);\n"
     "                  among all ranks: halo, many-to-one, all-to-all, farm, and start-up,\n"
@@ -92,6 +95,10 @@ static void add_cases(options_t *options, const test_t *test, const char *sizes)
         } else if (ATOMICS == test->traffic && 4 != size && 8 != size) {
             snprintf(options->error, sizeof(options->error),
                      "bad sizes \"%s\"; %s works on integers of 4 or 8 bytes", sizes, test->name);
+        } else if (ACCUMULATES == test->traffic && (0 == size || 0 != size % sizeof(double))) {
+            snprintf(options->error, sizeof(options->error),
+                     "bad sizes \"%s\"; %s adds doubles, so give multiples of 8", sizes,
+                     test->name);
         }
     }
 }

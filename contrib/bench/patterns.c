@@ -106,21 +106,13 @@ static void receive_from_others(pattern_t *pattern)
     }
 }
 
-static void compute(void)
-{
-    const double end = MPI_Wtime() + TASK_SECONDS;
-
-    while (MPI_Wtime() < end) {
-    }
-}
-
 /* The workers can compute beside the first rank only if its sends leave before it waits. */
 static void hand_out_tasks(pattern_t *pattern)
 {
     for (int slot = 0; slot < pattern->sends; slot++) {
         post_send(pattern, slot, 1 + slot / FIELDS, TAG_DATA);
     }
-    compute();
+    compute_for(TASK_SECONDS);
     wait_for_posted(pattern);
     for (int worker = 1; worker < pattern->ranks; worker++) {
         MPI_Recv(NULL, 0, MPI_BYTE, worker, TAG_DONE, pattern->comm, MPI_STATUS_IGNORE);
@@ -136,7 +128,7 @@ static void do_task(pattern_t *pattern)
     for (int slot = 0; slot < FIELDS; slot++) {
         check(pattern, slot, 0, (pattern->rank - 1) * FIELDS + slot);
     }
-    compute();
+    compute_for(TASK_SECONDS);
     MPI_Send(NULL, 0, MPI_BYTE, 0, TAG_DONE, pattern->comm);
 }
 

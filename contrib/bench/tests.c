@@ -16,6 +16,11 @@ const test_t tests[TEST_COUNT] = {
     {"get-rate", "op/s", GETS, RATE},
     {"atomic-latency", "us", ATOMICS, LATENCY},
     {"atomic-rate", "op/s", ATOMICS, RATE},
+    {"accumulate-latency", "us", ACCUMULATES, LATENCY},
+    {"lock-latency", "us", LOCKED_PUTS, LATENCY},
+    {"exchange", "us", EXCHANGE, STEP_TIME},
+    {"overlap", "%", OVERLAPPED_EXCHANGE, HIDDEN_SHARE},
+    {"busy-sender", "us", BUSY_SENDER, STEP_TIME},
     {"halo", "us", HALO, STEP_TIME},
     {"many-to-one", "msg/s", MANY_TO_ONE, RATE},
     {"all-to-all", "us", ALL_TO_ALL, STEP_TIME},
@@ -38,6 +43,8 @@ const char *test_kind(const test_t *test)
     case PUTS:
     case GETS:
     case ATOMICS:
+    case ACCUMULATES:
+    case LOCKED_PUTS:
         return "one-sided";
     case FIRST_EXCHANGE:
         return START_UP;
@@ -48,7 +55,9 @@ const char *test_kind(const test_t *test)
 
 const char *test_better(const test_t *test)
 {
-    return RATE == test->figure || BANDWIDTH == test->figure ? "higher" : "lower";
+    const figure_t figure = test->figure;
+
+    return RATE == figure || BANDWIDTH == figure || HIDDEN_SHARE == figure ? "higher" : "lower";
 }
 
 bool test_takes_all_ranks(const test_t *test)

@@ -13,6 +13,11 @@ typedef enum traffic {
     PUTS,
     GETS,
     ATOMICS,
+    ACCUMULATES,
+    LOCKED_PUTS,
+    EXCHANGE,
+    OVERLAPPED_EXCHANGE,
+    BUSY_SENDER,
     HALO,
     MANY_TO_ONE,
     ALL_TO_ALL,
@@ -20,7 +25,15 @@ typedef enum traffic {
     FIRST_EXCHANGE
 } traffic_t;
 
-typedef enum figure { LATENCY, RATE, BANDWIDTH, STEP_TIME, INIT_TIME, RESIDENT_MEMORY } figure_t;
+typedef enum figure {
+    LATENCY,
+    RATE,
+    BANDWIDTH,
+    STEP_TIME,
+    HIDDEN_SHARE,
+    INIT_TIME,
+    RESIDENT_MEMORY
+} figure_t;
 
 typedef struct test {
     const char *name;
@@ -29,7 +42,7 @@ typedef struct test {
     figure_t figure;
 } test_t;
 
-enum { TEST_COUNT = 20 };
+enum { TEST_COUNT = 25 };
 
 /* On the command line, this stands for every test of its kind. */
 #define START_UP "start-up"

@@ -49,6 +49,19 @@ EXPORTED int MPI_Waitall(int count, MPI_Request requests[], MPI_Status *statuses
     return rc;
 }
 
+EXPORTED int MPI_Wait(MPI_Request *request, MPI_Status *status)
+{
+    return MPI_Waitall(1, request, MPI_STATUS_IGNORE == status ? MPI_STATUSES_IGNORE : status);
+}
+
+EXPORTED int MPI_Accumulate(const void *buffer, int count, MPI_Datatype type, int target,
+                            MPI_Aint displacement, int target_count, MPI_Datatype target_type,
+                            __attribute__((unused)) MPI_Op op, MPI_Win win)
+{
+    return PMPI_Accumulate(buffer, count, type, target, displacement, target_count, target_type,
+                           MPI_PROD, win);
+}
+
 EXPORTED int MPI_Alltoall(const void *outgoing, int send_count, MPI_Datatype send_type,
                           void *incoming, int count, MPI_Datatype type, MPI_Comm comm)
 {

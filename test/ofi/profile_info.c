@@ -45,7 +45,7 @@ static struct fi_info *find_on(struct fi_info *list, const char *interface)
     return list;
 }
 
-/* It runs on the interface that joins the hosts of test/two-hosts or of the lab, or on loopback. */
+/* It runs on the interface that joins the hosts of two-hosts or of the lab, or on loopback. */
 struct fi_info *profile_carrier(void)
 {
     static struct fi_info *carrier;

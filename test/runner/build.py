@@ -105,7 +105,7 @@ class Build:
         return run(log, command, env, limit, isolate=isolate and not place.real_device, **options)
 
     def launch(self, log, command, ranks, mca, env=None, network=None, place=Place(), limit=120, wrapper=(), **options):
-        """The variables in env reach the ranks alone. A network names a layout of test/two-hosts."""
+        """The variables in env reach the ranks alone. A network names a layout of contrib/bench/two-hosts."""
         launcher = [*wrapper, self.mpirun, "-np", ranks, "--oversubscribe", *options.pop("binding", ("--bind-to", "none"))]
         for key, value in {"mpi_yield_when_idle": 1, **mca}.items():
             launcher += ["--mca", key, value]
@@ -124,7 +124,7 @@ class Build:
         return self.execute(log, place, [*launcher, *command], launcher_env, limit, not network, **options)
 
     def across_hosts(self, launcher, ranks, network):
-        script = SOURCE / "test" / "two-hosts"
+        script = SOURCE / "contrib" / "bench" / "two-hosts"
         runtime = "--prtemca" if self.series >= 5 else "--mca"
         agent = "plm_ssh_agent" if self.series >= 5 else "plm_rsh_agent"
         return [

@@ -14,6 +14,7 @@ from runner.process import Skip, can_isolate
 from runner.process import run as run_program
 
 INPUTS = SOURCE / "test" / "apps"
+MELT = SOURCE / "contrib" / "bench" / "applications" / "melt.lammps"
 
 
 class Application(NamedTuple):
@@ -27,7 +28,7 @@ class Application(NamedTuple):
 
 APPLICATIONS = {
     "meep": Application("meep", [INPUTS / "resonator.ctl"], r"^result (\S+)", 4, has_bursts=True),
-    "lammps": Application("lmp", ["-log", "none", "-in", INPUTS / "melt.lammps"], r"^result (\S+)", 3),
+    "lammps": Application("lmp", ["-log", "none", "-var", "steps", 300, "-in", MELT], r"^result (\S+)", 3),
     "nwchem": Application(
         "nwchem.openmpi", [INPUTS / "fluoride.nw"], r"Total (?:SCF|MP2) energy =? +(\S+)", 2, uses_windows=True
     ),

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""Jobs across two network namespaces that act as hosts; test/two-hosts describes them."""
+"""Jobs across two network namespaces that act as hosts; contrib/bench/two-hosts describes them."""
 
 import re
 from functools import partial

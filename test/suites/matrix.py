@@ -351,7 +351,7 @@ def a_missing_library_costs_only_its_component(build, log):
 def across_hosts(build, log, network, arguments, status=0):
     if not can_isolate():
         raise Skip("this user may not make network namespaces")
-    script = SOURCE / "test" / "two-hosts"
+    script = SOURCE / "contrib" / "bench" / "two-hosts"
     server = f"{script} --agent host-b {tool(build)} --server --once --listen 10.0.0.2"
     client = f"{tool(build)} --json --connect $ADDRESS {arguments}"
     namespaces = unshare("--net", "--uts", "--mount", "--propagation", "unchanged")

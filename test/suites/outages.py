@@ -14,7 +14,7 @@ from .transports import openib, resumes, transports, uct_on_verbs
 
 
 class Namespaces:
-    """Commands for host-b of test/two-hosts."""
+    """Commands for host-b of contrib/bench/two-hosts."""
 
     @staticmethod
     def down(rail):

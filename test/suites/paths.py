@@ -98,7 +98,7 @@ def info_recommends_btl_tcp(build, log):
     """The line that it prints leaves the messages to btl/tcp, and still gives windows."""
     if not can_isolate():
         raise Skip("this user may not make network namespaces")
-    hosts = [*unshare("--net", "--uts", "--mount", "--propagation", "unchanged"), SOURCE / "test" / "two-hosts", "direct"]
+    hosts = [*unshare("--net", "--uts", "--mount", "--propagation", "unchanged"), SOURCE / "contrib" / "bench" / "two-hosts", "direct"]
     found = run(log, [*hosts, build.tool("trident-info"), "--json"], {**build.env, **only_rxm()}, isolate=False).out
     words = json.loads(found)["command"].split()
     mca = dict(zip(words[2::3], words[3::3]))

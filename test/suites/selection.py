@@ -109,6 +109,8 @@ FULL_ONLY = [
     "^(lab/mpi/.*|mpi/ofi:sockets)/hpcc$",
     "^build/a_transport_is_a_folder_and_a_line$",
     "^lab/(setup_faults/|deaths/.*/with_defaults$)",
+    "^apps/compare_runs_every_application$",
+    "^lab/windows/.*/many_windows_within_memlock$",
     "^tools/(compare_plots_reproducibly|instructions_are_counted)$",
 ]
 

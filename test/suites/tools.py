@@ -2,6 +2,7 @@
 """trident-bench and trident-compare. Speed is never asserted here."""
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -9,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from runner.build import SOURCE
-from runner.process import Skip, run
+from runner.process import Skip, can_isolate, run
 
 from .transports import transports
 
@@ -62,12 +63,23 @@ def bench_reports_patterns_variants_and_start_up(build, log):
     assert rows["strided-latency", 1 << 17]["per_message"]["packets"] > 1
 
 
+OVERLAP_AND_EPOCHS = ["exchange", "overlap", "busy-sender", "accumulate-latency", "lock-latency"]
+
+
+def bench_reports_overlap_and_epochs(build, log):
+    report = json.loads(bench(build, log, "--json", "--seconds", "0.01", "--sizes", "8,128k", *OVERLAP_AND_EPOCHS).out)
+    rows = report["results"]
+    assert [(row["unit"], row["better"]) for row in rows[::2]] == [("us", "lower"), ("%", "higher"), *[("us", "lower")] * 3]
+    assert all(row["intact"] and (row["value"] > 0 or row["test"] == "overlap") for row in rows)
+    assert report["puts"] >= sum(row["messages"] for row in rows[6:])
+
+
 def bench_notices_corruption(build, log):
     env = {"LD_PRELOAD": build.shim("corrupt")}
     damaged = ["latency:8,4k", "put-latency:8,4k", "get-rate:8,4k", "atomic-rate:4,8"]
-    damaged += [f"{test}:8,4k" for test in ("rate", *VARIANTS, *PATTERNS)] + ["start-up"]
+    damaged += [f"{test}:8,4k" for test in ("rate", *VARIANTS, *PATTERNS, *OVERLAP_AND_EPOCHS)] + ["start-up"]
     table = bench(build, log, "--seconds", "0.005", *damaged, ranks=3, env=env, expect_success=False).out
-    assert table.count("CORRUPT") == 28 and " ok\n" not in table
+    assert table.count("CORRUPT") == 38 and " ok\n" not in table
     assert "Each message of halo:4096 took" in table
 
 
@@ -77,6 +89,7 @@ def bench_explains_bad_input(build, log):
         (["rate:8,x"], 'bad sizes "8,x"'),
         (["--window", "0"], "from 1 to 65536"),
         (["atomic-rate:16"], "4 or 8 bytes"),
+        (["accumulate-latency:12"], "multiples of 8"),
         (["start-up:4k"], "name no size"),
         (["--threads", "65"], "from 1 to 64"),
         (["--fast"], '"--fast"'),
@@ -194,12 +207,48 @@ def compare_adds_bare_libraries(build, log):
     assert "ucx_perftest" in ratios or "install ucx-utils" in failures["ucx_perftest"]
 
 
+def compare_runs_applications_between_hosts(build, log):
+    build.tool("lmp")
+    if not can_isolate():
+        raise Skip("this user may not make network namespaces")
+    arguments = ["--wire", "1gbit", "--stacks", "trident/uct,btl/tcp", "lammps"]
+    result = compare(build, log, *arguments, "--json", "bandwidth:1m")
+    rows = rows_of(result)
+    assert all(0 < rate < 130 for rate in rows["bandwidth"]["medians"].values()), "the link is not shaped"
+    with tempfile.TemporaryDirectory() as directory:
+        saved = Path(directory) / "saved.json"
+        saved.write_text(result.out)
+        tables = run(log, [*compare_command(build), "--from", saved], build.env).out
+        assert re.search(rf"geometric mean +{1 / rows['lammps']['ratios']['trident/uct']['best']:.2f}\n", tables)
+
+        # Its result depends on the stack, and it sends nothing.
+        write_script(Path(directory) / "lmp", 'echo Step Temp; sleep 0.05; echo Loop time; echo "result 1.${#OMPI_MCA_pml}${#OMPI_MCA_btl}"')
+        env = {**build.env, "PATH": f"{directory}:{build.env['PATH']}"}
+        command = [*compare_command(build), "--rounds", "1", "--json", "--stacks", "btl/tcp,pml/ucx,trident/uct", "lammps"]
+        failures = json.loads(run(log, command, env, expect_success=False).out)["failures"]
+    assert failures == {
+        "pml/ucx (lammps)": "its results differ from those on btl/tcp",
+        "trident/uct (lammps)": "Trident's report shows no messages",
+    }
+
+
+def compare_runs_every_application(build, log):
+    for program in ("meep", "lmp", "nwchem.openmpi", "gfortran", "icoFoam", "gmx_mpi"):
+        build.tool(program)
+    command = [*compare_command(build), "--mpirun-arg=--mca", "--mpirun-arg=mpi_yield_when_idle", "--mpirun-arg=1"]
+    arguments = ["--rounds", "1", "--timeout", "400", "--wire", "veth", "--stacks", "btl/tcp,trident/uct", "--json", "applications"]
+    report = json.loads(run(log, [*command, *arguments], build.env, limit=1200).out)
+    assert not report["failures"] and [len(row["medians"]) for row in report["results"]] == [2] * 6
+
+
 def compare_explains_bad_input(build, log):
     for arguments, phrase in [
         (["hallo"], "choose among latency,"),
         (["--ranks", "1", "halo"], "--ranks 2 or more"),
         (["--bare", "rate:8"], "latency alone"),
         (["random-access:8"], "name no size"),
+        (["meep:8"], "name no size"),
+        (["--wire", "veth", "--bare"], "runs on one host"),
         (["--hpcc", "/nowhere", "random-access"], "install the package hpcc"),
         (["--from", "/nowhere"], "cannot read /nowhere"),
     ]:
@@ -242,10 +291,14 @@ def instructions_are_counted(build, log):
 def cases(build):
     over_uct = [compare_runs_patterns_and_start_up, compare_checks_random_access, compare_adds_bare_libraries]
     over_uct += [compare_plots_reproducibly, instructions_are_counted]
+    if "uct" in build.names:
+        for case in (compare_runs_applications_between_hosts, compare_runs_every_application):
+            yield f"apps/{case.__name__}", partial(case, build)
     for case in (
         bench_reports_each_case,
         bench_reports_one_sided_and_threaded_cases,
         bench_reports_patterns_variants_and_start_up,
+        bench_reports_overlap_and_epochs,
         bench_notices_corruption,
         bench_explains_bad_input,
         compare_gives_medians_and_ratios,

@@ -11,7 +11,7 @@ from .cases import PATTERN, THREADED, Case, Figures
 from .launch import RunFailed, launch, launcher_for
 from .stacks import Stack, installed_components
 
-COUNTERS = {"put": "puts", "get": "gets", "atomic": "atomics"}  # by a test's first word
+COUNTERS = {"put": "puts", "get": "gets", "atomic": "atomics", "lock": "puts", "accumulate": "puts"}  # by a test's first word
 
 
 def check_one_sided(report: dict[str, Any]) -> None:

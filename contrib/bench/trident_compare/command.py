@@ -9,9 +9,9 @@ import os
 import shutil
 from pathlib import Path
 
-from . import plot
+from . import applications, hosts, plot
 from .bare import programs_for
-from .cases import RANDOM_ACCESS, START_UP, sort_by_kind
+from .cases import APPLICATION, RANDOM_ACCESS, START_UP, sort_by_kind
 from .comparison import Comparison
 from .report import load_report, print_tables
 from .stacks import WIRES, installed_components, select_stacks, unused_stacks
@@ -29,7 +29,8 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="trident-compare", description=__doc__)
     add = parser.add_argument
     add("cases", nargs="*", metavar="TEST[:SIZES]",
-        help=f"as for trident-bench, or {RANDOM_ACCESS} (default: {' '.join(DEFAULT_CASES)})")  # fmt: skip
+        help=f"as for trident-bench, or {RANDOM_ACCESS}, or {applications.ALL}, which stands for "
+             f"{', '.join(applications.APPLICATIONS)} (default: {' '.join(DEFAULT_CASES)})")  # fmt: skip
     add("--wire", choices=WIRES, default="tcp", help="what to compare on (default: tcp)")
     add("--stacks", metavar="A,B", help="run only these stacks")
     add("--bare", action="store_true", help="add the libraries' own ping-pong programs to latency")
@@ -49,6 +50,15 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def set_up_hosts(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    if options.bare:
+        parser.error("--bare runs on one host; give --wire tcp, verbs or memory")
+    hosts.enter("direct")
+    if rate := hosts.RATES[options.wire]:
+        hosts.shape(rate)
+    options.mpirun_arg += [*hosts.launcher_arguments(), "--oversubscribe"]
+
+
 def plan(parser: argparse.ArgumentParser, options: argparse.Namespace) -> Comparison:
     if not options.bench or not installed_components():
         parser.error("Trident is not in the environment; source share/trident/env.sh first")
@@ -56,10 +66,14 @@ def plan(parser: argparse.ArgumentParser, options: argparse.Namespace) -> Compar
         parser.error(f"{options.mpirun} was not found; put Open MPI on PATH or give --mpirun")
     if options.ranks < 2:
         parser.error("one rank has no peer; give --ranks 2 or more")
-    cases = options.cases or DEFAULT_CASES
+    cases = [
+        case
+        for given in options.cases or DEFAULT_CASES
+        for case in (applications.APPLICATIONS if given == applications.ALL else [given])
+    ]
     if options.bare and not any(case.partition(":")[0] == "latency" for case in cases):
         parser.error("--bare applies to latency alone; add that test")
-    arguments = sort_by_kind(cases, options.bench)
+    arguments = sort_by_kind(list(dict.fromkeys(cases)), options.bench, list(applications.APPLICATIONS))
     if RANDOM_ACCESS in arguments:
         hpcc = shutil.which(options.hpcc)
         if not hpcc:
@@ -68,7 +82,10 @@ def plan(parser: argparse.ArgumentParser, options: argparse.Namespace) -> Compar
     stacks = select_stacks(options.wire, options.stacks)
     if START_UP in arguments:
         stacks += unused_stacks(stacks, options.wire)
-    return Comparison(stacks, programs_for(options.wire) if options.bare else [], arguments, options)
+    if options.wire in hosts.RATES:
+        set_up_hosts(parser, options)
+    runner = applications.Runner(arguments.get(APPLICATION, []), options)
+    return Comparison(stacks, programs_for(options.wire) if options.bare else [], arguments, options, runner)
 
 
 def main() -> int:

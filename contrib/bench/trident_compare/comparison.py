@@ -4,14 +4,16 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import statistics
 import sys
 from collections import Counter
 from dataclasses import dataclass, field
 
+from .applications import Runner, case_of
 from .bare import Program, check_installed, run_bare
 from .bench import run_bench
-from .cases import KINDS, RANDOM_ACCESS, START_UP, Case
+from .cases import APPLICATION, RANDOM_ACCESS, START_UP, Case, Figures
 from .hpcc import run_random_access
 from .launch import RunFailed
 from .report import BEST, JSON_FORMAT, SAME_LIBRARY_BEST, Report, Row
@@ -28,20 +30,24 @@ class Comparison:
     bare: list[Program]
     arguments: dict[str, list[str]]  # for trident-bench, by kind
     options: argparse.Namespace
+    applications: Runner
     samples: dict[Case, dict[str, list[float]]] = field(default_factory=dict)
-    kinds: dict[Case, str] = field(default_factory=dict)
+    runs_by_case: dict[Case, str] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
     lapses: Counter[str] = field(default_factory=Counter)
+
+    def runs(self) -> list[str]:
+        """Each kind of test has a run of its own, and so has each application."""
+        return [kind for kind in self.arguments if kind != APPLICATION] + self.arguments.get(APPLICATION, [])
 
     def run(self) -> None:
         """Interleaves the stacks, since a machine's speed drifts from minute to minute."""
         for turn in range(self.options.rounds):
             shift = turn % len(self.stacks)
-            for stack in self.stacks[shift:] + self.stacks[:shift]:
-                for kind in self.arguments:
-                    if (kind == START_UP or not stack.twin) and stack.label(kind) not in self.failures:
-                        self.announce(turn, stack.label(kind))
-                        self.sample(stack, kind)
+            for run, stack in itertools.product(self.runs(), self.stacks[shift:] + self.stacks[:shift]):
+                if (run == START_UP or not stack.twin) and stack.label(run) not in self.failures:
+                    self.announce(turn, stack.label(run))
+                    self.sample(stack, run)
             for program in self.bare:
                 if program.name not in self.failures:
                     self.announce(turn, program.name)
@@ -50,14 +56,18 @@ class Comparison:
     def announce(self, turn: int, label: str) -> None:
         print(f"round {turn + 1}/{self.options.rounds}: {label}", file=sys.stderr, flush=True)
 
-    def sample(self, stack: Stack, kind: str) -> None:
+    def measure(self, stack: Stack, run: str) -> Figures:
+        if run == RANDOM_ACCESS:
+            return run_random_access(stack, self.options)
+        if run in self.arguments:
+            return run_bench(stack, run, self.arguments[run], self.options)
+        return {case_of(run): self.applications.run(run, stack)}
+
+    def sample(self, stack: Stack, run: str) -> None:
         try:
-            if kind == RANDOM_ACCESS:
-                figures = run_random_access(stack, self.options)
-            else:
-                figures = run_bench(stack, kind, self.arguments[kind], self.options)
+            figures = self.measure(stack, run)
         except RunFailed as failure:
-            label = stack.label(kind)
+            label = stack.label(run)
             self.lapses[label] += 1
             if role_of(stack) == "stock" and self.lapses[label] <= self.options.forgive:
                 print(f"{label} has no sample from this round: {failure}", file=sys.stderr, flush=True)
@@ -65,7 +75,7 @@ class Comparison:
                 self.failures[label] = str(failure)
             return
         for case, value in figures.items():
-            self.kinds[case] = kind
+            self.runs_by_case[case] = run
             self.samples.setdefault(case, {}).setdefault(stack.name, []).append(value)
 
     def sample_bare(self, program: Program) -> None:
@@ -86,7 +96,7 @@ class Comparison:
                     samples.pop(program.name, None)
 
     def medians(self, case: Case) -> dict[str, float]:
-        failed = {stack.name for stack in self.stacks if stack.label(self.kinds[case]) in self.failures}
+        failed = {stack.name for stack in self.stacks if stack.label(self.runs_by_case[case]) in self.failures}
         samples = self.samples[case]
         return {name: statistics.median(samples[name]) for name in self.roles() if name in samples.keys() - failed}
 
@@ -123,4 +133,6 @@ class Comparison:
                       failures=self.failures)  # fmt: skip
 
     def trident_failed(self) -> bool:
-        return any(stack.label(kind) in self.failures for stack in self.stacks if stack.component for kind in KINDS)
+        """If results differ, nothing says whose are right."""
+        labels = {stack.label(run) for stack in self.stacks if stack.component for run in self.runs()}
+        return self.applications.results_differ or not labels.isdisjoint(self.failures)

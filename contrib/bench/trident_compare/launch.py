@@ -4,12 +4,15 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 import sys
+import threading
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from .cases import ONE_SIDED, THREADED
+from .cases import APPLICATION, ONE_SIDED, THREADED
 from .stacks import Stack, installed_components
 
 PLUGIN_PATH = "OMPI_MCA_mca_base_component_path"
@@ -51,7 +54,7 @@ def launcher_for(
     stack: Stack, kind: str, mpirun: str, arguments: list[str], ranks: int = 2
 ) -> tuple[list[str], dict[str, str]]:
     mca, env = dict(stack.mca), {**os.environ, **stack.env}
-    if kind == ONE_SIDED:
+    if kind in (ONE_SIDED, APPLICATION):
         mca.update(stack.one_sided)
     if stack.component:
         mca.update(pml="ob1", btl=f"self,{installed_components()[stack.component]}")
@@ -66,6 +69,11 @@ def launcher_for(
     for name in stack.env:
         command += ["-x", name]
     return command, env
+
+
+def likely_cause(errors: str) -> str:
+    lines = [line.strip() for line in errors.splitlines() if line.strip("- ")]
+    return next((line for line in lines if "Cause:" in line), lines[0] if lines else "")
 
 
 def launch(command: list[str], env: dict[str, str], limit: float) -> Output:
@@ -87,10 +95,29 @@ def launch(command: list[str], env: dict[str, str], limit: float) -> Output:
     if '"intact": false' in output:
         raise RunFailed("a payload was corrupt")
     if job.returncode != 0:
-        lines = [line.strip() for line in errors.splitlines() if line.strip("- ")]
-        cause = next((line for line in lines if "Cause:" in line), lines[0] if lines else "")
-        raise RunFailed(f"exit status {job.returncode}: {cause}")
+        raise RunFailed(f"exit status {job.returncode}: {likely_cause(errors)}")
     return Output(output, errors)
+
+
+def launch_with_times(command: list[str], env: dict[str, str], limit: float) -> list[tuple[float, str]]:
+    """Returns each line of both outputs, with the time at which it came."""
+    start = time.monotonic()
+    with subprocess.Popen(
+        command, env=env, text=True, errors="replace", stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+    ) as job:  # fmt: skip
+        timer = threading.Timer(limit, job.terminate)
+        timer.start()
+        try:
+            lines = [(time.monotonic(), line) for line in job.stdout or ()]
+        finally:
+            timer.cancel()
+    if time.monotonic() - start >= limit:
+        raise RunFailed(f"no result within {limit:g} s")
+    if job.returncode != 0:
+        complaints = "".join(line for _, line in lines if re.search("error|cause:", line, re.IGNORECASE))
+        raise RunFailed(f"exit status {job.returncode}: {likely_cause(complaints)}")
+    return lines
 
 
 def read_phases(stack: Stack, command: list[str], env: dict[str, str], limit: float) -> list[list[str]]:

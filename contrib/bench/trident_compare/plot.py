@@ -8,7 +8,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from .report import Report, Row, describe_size, number
+from .applications import ALL
+from .report import Report, Row, describe_size, is_application, number, spread
 
 SETTINGS = {
     "svg.fonttype": "none", "svg.hashsalt": "trident", "font.family": "DejaVu Sans",
@@ -79,16 +80,40 @@ def draw_bars(axes: Any, row: Row, stacks: dict[str, str]) -> None:
     axes.set_xlabel(f"{row['unit']} at {describe_size(row['size'])} ({row['better']} is better)")
 
 
+def draw_applications(axes: Any, rows: list[Row], stacks: dict[str, str]) -> None:
+    """Speeds, so that applications of any length share one axis."""
+    width = 0.8 / len(stacks)
+    for index, name in enumerate(stacks):
+        for place, row in enumerate(rows):
+            medians = row["medians"]
+            if name in medians:
+                best = min([time for other, time in medians.items() if stacks[other] == "stock"] or medians.values())
+                speed = best / medians[name]
+                axes.bar(place + (index + 0.5) * width - 0.4, speed, width, color=f"C{index}", label=name,
+                         yerr=speed * spread(row["samples"][name]), alpha=1 if stacks[name] == "trident" else 0.45)  # fmt: skip
+    bars = dict(zip(*reversed(axes.get_legend_handles_labels())))
+    axes.legend(bars.values(), bars.keys(), loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    axes.axhline(1, color="0.3", linewidth=0.8)
+    axes.set_xticks(range(len(rows)), [row["test"] for row in rows])
+    axes.set_ylabel("speed against the best stock stack (higher is better)")
+
+
+def plot_of(row: Row) -> str:
+    return ALL if is_application(row) else row["test"]
+
+
 def write_plots(report: Report, directory: Path) -> None:
     matplotlib = load_matplotlib()
     matplotlib.rcdefaults()
     matplotlib.rcParams.update(SETTINGS)
     drawable = [row for row in report["results"] if any(value > 0 for value in row["medians"].values())]
-    for test in dict.fromkeys(row["test"] for row in drawable):
-        rows = sorted((row for row in drawable if row["test"] == test), key=lambda row: row["size"])
+    for test in dict.fromkeys(map(plot_of, drawable)):
+        rows = sorted((row for row in drawable if plot_of(row) == test), key=lambda row: row["size"])
         figure = matplotlib.figure.Figure()
         axes = figure.subplots()
-        if len(rows) > 1:
+        if test == ALL:
+            draw_applications(axes, rows, report["stacks"])
+        elif len(rows) > 1:
             draw_lines(axes, rows, report["stacks"])
         else:
             draw_bars(axes, rows[0], report["stacks"])

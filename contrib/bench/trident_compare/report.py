@@ -4,9 +4,12 @@
 from __future__ import annotations
 
 import json
+import statistics
 import sys
 from pathlib import Path
 from typing import Any, TypedDict
+
+from .applications import APPLICATIONS
 
 JSON_FORMAT = 1
 BEST, SAME_LIBRARY_BEST = "best", "same-library"
@@ -56,8 +59,25 @@ def describe_size(size: int) -> str:
     return f"{size} B"
 
 
+def is_application(row: Row) -> bool:
+    return row["test"] in APPLICATIONS
+
+
 def describe(row: Row) -> str:
-    return f"{row['test']} {describe_size(row['size'])} ({row['unit']})"
+    size = "" if is_application(row) else f" {describe_size(row['size'])}"
+    return f"{row['test']}{size} ({row['unit']})"
+
+
+def spread(samples: list[float]) -> float:
+    """Half the distance between the quartiles, as a share of the median."""
+    low, median, high = statistics.quantiles(samples, method="inclusive") if len(samples) > 1 else [samples[0]] * 3
+    return (high - low) / 2 / median
+
+
+def speeds(report: Report, name: str) -> dict[str, float]:
+    """By application, the best stock stack's time divided by this stack's."""
+    rows = [row for row in report["results"] if is_application(row) and BEST in row["ratios"].get(name, {})]
+    return {row["test"]: 1 / row["ratios"][name][BEST] for row in rows}
 
 
 def number(value: float) -> str:
@@ -73,6 +93,22 @@ def print_table(title: str, names: list[str], rows: dict[str, dict[str, str]]) -
         print(f"{label:<{width}}" + "".join(f"{cells.get(column, '-'):>{widths[column]}}" for column in columns))
 
 
+def print_applications(report: Report) -> None:
+    names = list(report["stacks"])
+    rows = [row for row in report["results"] if is_application(row)]
+    if not rows:
+        return
+    spreads = {row["test"]: {n: f"{100 * spread(row['samples'][n]):.1f}" for n in row["medians"]} for row in rows}
+    print_table("Quartiles, +/- % of the median", names, spreads)
+    table: dict[str, dict[str, str]] = {title: {} for title in [*spreads, "geometric mean"]}
+    for name in names:
+        if own := speeds(report, name):
+            for test, speed in {**own, "geometric mean": statistics.geometric_mean(own.values())}.items():
+                table[test][name] = f"{speed:.2f}"
+    if any(table.values()):
+        print_table("Speed against the best stock", names, table)
+
+
 def print_tables(report: Report) -> None:
     names = list(report["stacks"])
     medians = {describe(row): {n: number(v) for n, v in row["medians"].items()} for row in report["results"]}
@@ -85,5 +121,6 @@ def print_tables(report: Report) -> None:
         }
         if ratios:
             print_table(f"{name} divided by", [*names, BEST, SAME_LIBRARY_BEST], ratios)
+    print_applications(report)
     for name, cause in report["failures"].items():
         print(f"\n{name} did not run: {cause}")

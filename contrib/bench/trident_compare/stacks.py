@@ -8,6 +8,7 @@ import sys
 from dataclasses import dataclass, field, replace
 
 from .cases import TWO_SIDED
+from .hosts import LINK, RATES
 
 # osc/rdma where the BTLs allow it, otherwise osc/pt2pt, which 5.0 lacks and so cannot be named.
 # osc/sm would bypass the wire, and osc/ucx would bring its own.
@@ -49,19 +50,20 @@ def mtl_ofi(provider: str, **env: str) -> Stack:
     return Stack("mtl/ofi", mca, env, one_sided={"osc": RDMA_OR_PT2PT, "btl": "self"})
 
 
+def on_tcp(interface: str) -> list[Stack]:
+    return [
+        ours("trident/ofi", "ofi", provider_include="tcp", domain_include=interface),
+        ours("trident/uct", "uct", transports="tcp", device_include=interface),
+        ob1("btl/tcp", "tcp", if_include=interface),
+        pml_ucx(UCX_TLS="self,tcp", UCX_NET_DEVICES=interface),
+        mtl_ofi("tcp;ofi_rxm", FI_TCP_IFACE=interface),
+        Stack("btl/ofi", ob1("", "ofi", mode="1", provider_include="tcp").mca, {"FI_TCP_IFACE": interface}),
+    ]
+
+
 WIRES: dict[str, list[Stack]] = {
-    "tcp": [
-        ours("trident/ofi", "ofi", provider_include="tcp", domain_include="lo"),
-        ours("trident/uct", "uct", transports="tcp", device_include="lo"),
-        ob1("btl/tcp", "tcp", if_include="lo"),
-        pml_ucx(UCX_TLS="self,tcp", UCX_NET_DEVICES="lo"),
-        mtl_ofi("tcp;ofi_rxm", FI_TCP_IFACE="lo"),
-        Stack(
-            "btl/ofi",
-            ob1("", "ofi", mode="1", provider_include="tcp").mca,
-            {"FI_TCP_IFACE": "lo"},
-        ),
-    ],
+    "tcp": on_tcp("lo"),
+    **dict.fromkeys(RATES, on_tcp(LINK)),
     "verbs": [
         ours("trident/openib", "openib"),
         ours("trident/uct", "uct", transports="rc"),
@@ -100,10 +102,17 @@ def without_failover(stack: Stack) -> Stack:
     return replace(stack, name=f"{stack.name}:no-failover", mca={**stack.mca, f"btl_{stack.component}_failover": "0"})
 
 
+def with_thread(stack: Stack) -> Stack:
+    setting = f"btl_{stack.component or 'tcp'}_progress_thread"
+    return replace(stack, name=f"{stack.name}:thread", mca={**stack.mca, setting: "1"})
+
+
 def select_stacks(wire: str, wanted: str | None) -> list[Stack]:
     built = installed_components()
     usual = [s for s in WIRES[wire] if not s.component or s.component in built]
-    stacks = {s.name: s for s in usual + [without_failover(s) for s in usual if s.component]}
+    variants = [without_failover(s) for s in usual if s.component]
+    variants += [with_thread(s) for s in usual if s.component or s.name == "btl/tcp"]
+    stacks = {s.name: s for s in usual + variants}
     names = [name.strip() for name in (wanted or "").split(",") if name.strip()]
     for name in names:
         if name not in stacks:
