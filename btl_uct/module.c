@@ -156,8 +156,6 @@ close_context:
 /* Above this size, packing straight into UCT's buffer is faster than a copy on the stack. */
 #define INJECT_MAX (2 * TRI_KIB)
 #define ZCOPY_MIN (2 * TRI_KIB)
-/* Below this size, fragments that two cores copy are faster than one copy by the kernel. */
-#define MEMORY_RDMA_MIN (16 * TRI_MIB)
 /* The receiver copies one fragment while the sender copies the next. */
 #define MEMORY_FRAGMENT (16 * TRI_KIB + TRI_OB1_HEADER_ROOM)
 #define BYTES_PER_MEGABIT 125000
@@ -270,12 +268,6 @@ static void describe_network(tri_caps_t *caps, const tri_uct_resource_t *message
     caps->bandwidth = tri_uct_bandwidth(messages);
 }
 
-static size_t core_cache_size(void)
-{
-    const long size = sysconf(_SC_LEVEL2_CACHE_SIZE);
-    return size > 0 ? (size_t) size : 0;
-}
-
 static void describe_messages(tri_uct_module_t *module, const tri_component_t *component)
 {
     const tri_uct_resource_t *resource = &module->first.lanes[TRI_LANE_MESSAGES]->resource;
@@ -313,8 +305,6 @@ static void describe_messages(tri_uct_module_t *module, const tri_component_t *c
         caps->can_share = tri_uct_can_share(resource);
         caps->gathered_inject_size = tri_min(max_bcopy, caps->max_packet);
         caps->fragment_size = MEMORY_FRAGMENT;
-        caps->min_rdma_size = MEMORY_RDMA_MIN;
-        caps->max_cached_get = core_cache_size();
     }
 }
 

@@ -184,7 +184,6 @@ typedef struct tri_caps {
     size_t rendezvous_size; /* the library sends larger packets only while both sides poll; or 0 */
     size_t max_rma;
     size_t min_rdma_size;  /* smaller messages are faster in fragments than by put or get */
-    size_t max_cached_get; /* but up to this size, only in a one-way run of them */
     size_t contexts;       /* the workers that it could open; see tri_max_contexts */
     size_t max_peers;      /* that all ranks of a host can have links to, together; 0 for any */
     uint8_t context_mode;  /* as in tri_address_entry_t */

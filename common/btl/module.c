@@ -122,12 +122,12 @@ static void expect_reads(tri_module_t *module, tri_region_t *region, tri_peer_t 
     tri_context_unlock(context);
 }
 
-static bool prefers_fragments(tri_module_t *module, tri_peer_t *peer, size_t size)
+/* Within a host, the device's get may not reach a peer in another container. */
+static bool prefers_fragments(const tri_module_t *module, const tri_peer_t *peer, size_t size)
 {
-    if (size >= module->caps.min_rdma_size) {
-        return false;
-    }
-    return !module->may_prefer_gets || !tri_large_send_prefers_get(module, peer, size);
+    return size < module->caps.min_rdma_size
+           || (0 == module->component->settings.min_rdma_size
+               && TRI_REACH_ALL != tri_peer_rail(peer).reach);
 }
 
 /* ob1 asks for this access only for the destination of a get. The peer writes there only if we

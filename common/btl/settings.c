@@ -68,8 +68,8 @@ const tri_param_t tri_settings_params[] = {
      "rdma_pipeline_send_length)",
      .max = SIZE_MAX},
     {"min_rdma_size", SETTING(min_rdma_size), TRI_PARAM_NUMBER, 4,
-     "Smallest message that goes by put or get rather than in fragments, in bytes (0: chosen for "
-     "each message on UCT's shared memory, otherwise the eager limit)",
+     "Smallest message that goes by put or get rather than in fragments, in bytes (0: the eager "
+     "limit, where the device has either)",
      .max = SIZE_MAX / 2},
     {"put_limit", SETTING(put_limit), TRI_PARAM_NUMBER, 4,
      "Largest put, in bytes (0: the transport's limit, at most 1 GiB)", .max = SIZE_MAX},

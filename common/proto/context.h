@@ -22,15 +22,6 @@ typedef enum tri_caller {
     TRI_CALLER_SERVICE,  /* service.c */
 } tri_caller_t;
 
-/* What the last large send looked like, to choose between fragments and a get for the next. */
-typedef struct tri_large_send {
-    uint64_t due_ns;   /* when its fragments could have been sent; 0 before the first */
-    uint64_t received; /* the context's bytes until then */
-    uint32_t polls;
-    bool was_in_run;
-    bool was_two_way;
-} tri_large_send_t;
-
 /* The latest unbroken run of large packets to one peer; see buffer.c. */
 typedef struct tri_large_run {
     const tri_stream_t *stream;
@@ -182,7 +173,6 @@ struct tri_context {
     uint32_t packet_cost_ns; /* the time that posting a packet took lately */
     uint32_t polls;
     unsigned idle_calls;
-    tri_large_send_t last_large_send;
     tri_large_run_t large_run;
     tri_op_t *reserved_positions;  /* see tri_reorder_take_in_burst; NULL after any flush */
     char *failure;                 /* why the whole context failed; NULL without memory to say */

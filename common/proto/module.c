@@ -92,6 +92,15 @@ static void set_recovery(tri_module_t *module, const tri_settings_t *settings)
     }
 }
 
+/* Over messages, put and get cost one more copy than fragments do. On TCP a get's request waits
+ * behind the answer to the peer's get, so an exchange whose sides start apart takes twice as long.
+ * Those of the progress threads usually do. */
+static bool prefers_fragments(const tri_caps_t *caps, const tri_settings_t *settings)
+{
+    return !(caps->can_put || caps->can_get)
+           || (settings->progress_thread && TRI_DEVICE_TCP == caps->device_type);
+}
+
 static void set_rma_limits(tri_module_t *module, const tri_settings_t *settings)
 {
     mca_btl_base_module_t *btl = &module->btl;
@@ -99,14 +108,11 @@ static void set_rma_limits(tri_module_t *module, const tri_settings_t *settings)
     /* Several libraries count the bytes of one transfer in an int. */
     const size_t limit = tri_min(or_default(caps->max_rma, SIZE_MAX), 1024 * TRI_MIB);
 
-    /* Over messages, put and get cost one more copy than fragments do. */
-    caps->min_rdma_size = or_default(settings->min_rdma_size, caps->can_put || caps->can_get
-                                                                  ? caps->min_rdma_size
-                                                                  : SIZE_MAX / 2);
+    caps->min_rdma_size = or_default(settings->min_rdma_size, prefers_fragments(caps, settings)
+                                                                  ? SIZE_MAX / 2
+                                                                  : caps->min_rdma_size);
     caps->can_put = caps->can_put && !settings->software_rma;
     caps->can_get = caps->can_get && !settings->software_rma;
-    module->may_prefer_gets = 0 == settings->min_rdma_size && caps->can_get
-                              && !caps->rma_needs_target;
     btl->btl_put_limit = tri_min(or_default(settings->put_limit, limit), limit);
     btl->btl_get_limit = tri_min(or_default(settings->get_limit, limit), limit);
     btl->btl_registration_handle_size = sizeof(mca_btl_base_registration_handle_t);

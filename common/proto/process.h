@@ -120,7 +120,6 @@ struct tri_module {
     size_t handover_window;
     bool resumes;         /* a copy of the device's */
     size_t flow_limit;    /* the most that a stream leaves unacked before it waits */
-    bool may_prefer_gets; /* even below min_rdma_size */
     bool has_sibling;     /* so ob1 may give it another module's endpoint; see send.c */
     atomic_size_t fastboxes;
     atomic_size_t users; /* added peers, streams and windows; without any, polling is rare */

@@ -40,10 +40,6 @@ TRI_INLINE void tri_rma_release(tri_rma_t *rma)
     tri_op_release(&rma->op);
 }
 
-/* Chooses between fragments and a get for a message below min_rdma_size. Call it once for each
- * message, because it learns from their timing. */
-bool tri_large_send_prefers_get(tri_module_t *module, tri_peer_t *peer, size_t size);
-
 /* ---- rma_am.c: put, get and atomics over messages, at the origin ---- */
 
 /* Its stream is the peer's message lane. A small one that may be held can share a packet. */

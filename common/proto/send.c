@@ -118,6 +118,8 @@ TRI_INLINE void note_expected_reply(tri_stream_t *stream, const tri_op_t *op,
 {
     if (tri_message_expects_reply(tag, op->segments[0].seg_addr.pval, op->segments[0].seg_len)) {
         stream->expects_reply = true;
+        /* Unless the rank polls again, the progress thread takes over at its next look. */
+        stream->context->progress.was_visited = false;
     }
 }
 

@@ -217,6 +217,32 @@ MPI_TEST(a_rendezvous_advances_while_its_rank_computes)
     }
 }
 
+/* Sends that follow each other at once look like a stream, whose sender would stay in MPI. */
+static void fetch_a_run(int round)
+{
+    enum { RUN = 3 };
+    char *buffers = test_alloc(RUN * MIB);
+    MPI_Request requests[RUN];
+
+    for (int i = 0; i < RUN; i++) {
+        pattern_fill(buffers + i * MIB, MIB, i);
+    }
+    for (int i = 0; i < RUN; i++) {
+        if (leads) {
+            receive_pattern(MIB, i, partner, MPI_COMM_WORLD);
+        } else {
+            MPI_Isend(buffers + i * MIB, MIB, MPI_BYTE, partner, 0, MPI_COMM_WORLD, &requests[i]);
+        }
+    }
+    if (leads) {
+        signal_raise("received", round);
+    } else {
+        spin_until_received(round);
+        MPI_Waitall(RUN, requests, MPI_STATUSES_IGNORE);
+    }
+    free(buffers);
+}
+
 /* For a transport whose get needs no CPU at its target. */
 MPI_TEST(a_receiver_fetches_from_a_sender_that_computes)
 {
@@ -228,6 +254,7 @@ MPI_TEST(a_receiver_fetches_from_a_sender_that_computes)
     for (size_t i = 0; i < 2 * COUNT_OF(sizes); i++) {
         pass_while_one_computes(&(rendezvous_t){sizes[i / 2], .idler_sends = true}, round++);
     }
+    fetch_a_run(round);
 }
 
 /* The thread and the rank hand ob1 the messages of one stream in turns. */

@@ -98,6 +98,7 @@ SAMPLE = [
     Row("uct", "^uct/(refused|chooses)/", 5, 5),
     Row("uct", "/sizes_by_default$", 0, 1),
     Row("matrix", "", 3, 4),
+    Row("tools", "^instructions/", ALL, ALL),
     Row("tools", "", 1, 2),
     Row("scale", "", 0, 1),
     Row("accounting", "", ALL, 0),

@@ -2,6 +2,7 @@
 """trident-bench and trident-compare. Speed is never asserted here."""
 
 import json
+import platform
 import re
 import subprocess
 import sys
@@ -288,7 +289,34 @@ def instructions_are_counted(build, log):
     assert total > own > rows["trident/uct", "poll"][1] > 0 and packets == 1 and len(rows["btl/sm", "window"]) == 1
 
 
+# Trident's own instructions from GCC at -O2 on x86-64. The counts of docs/performance.md are 5% lower.
+CEILINGS = {
+    ("memory", "uct"): {"ping-pong": 345, "window": 187, "poll": 127},
+    ("tcp", "uct"): {"ping-pong": 642, "window": 402, "poll": 95},
+    ("tcp", "ofi"): {"ping-pong": 680, "window": 407, "poll": 92},
+}
+
+
+def has_the_counted_build(build):
+    """Other options give other counts."""
+    makefile = (build.directory / "Makefile").read_text()
+    is_plain = "\nCC = gcc\n" in makefile and "\nCFLAGS = -g -O2\n" in makefile and "TRI_DEBUG=1" not in makefile
+    return is_plain and build.series < 5 and platform.machine() == "x86_64"
+
+
+def instructions_stay_few(build, wire, component, log):
+    build.tool("valgrind")
+    command = [sys.executable, SOURCE / "contrib/bench/count-instructions", build.directory / "contrib/bench/lockstep"]
+    table = run(log, [*command, "--wire", wire, "--stacks", f"trident/{component}"], build.env, limit=600).out
+    counts = {words[1]: int(words[3]) for words in map(str.split, table.splitlines()[1:])}
+    for phase, ceiling in CEILINGS[wire, component].items():
+        assert 0 < counts[phase] <= ceiling, f"{phase} takes {counts[phase]} instructions, not at most {ceiling}"
+
+
 def cases(build):
+    for wire, component in CEILINGS if has_the_counted_build(build) else ():
+        if component in build.names:
+            yield f"instructions/{component}/{wire}", partial(instructions_stay_few, build, wire, component)
     over_uct = [compare_runs_patterns_and_start_up, compare_checks_random_access, compare_adds_bare_libraries]
     over_uct += [compare_plots_reproducibly, instructions_are_counted]
     if "uct" in build.names:

@@ -54,7 +54,7 @@ def transports(build):
         yield ofi("sockets", env=FEWER)
     if "uct" in build.names:
         yield uct("tcp")
-        yield uct("posix,cma", min_rdma_size=1)
+        yield uct("posix,cma")
         yield uct("sysv")
 
 

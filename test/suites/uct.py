@@ -126,16 +126,7 @@ def cases(build):
         yield f"uct/chooses/{name}", partial(chooses, build, params, device)
     yield "uct/a_misspelt_second_transport_is_pointed_out", partial(a_misspelt_second_transport_is_pointed_out, build)
     yield "uct/messages_alone_make_no_rdma_endpoint", partial(
-        build.job, case="messages_alone_make_no_rdma_connection", transport=uct("posix,cma", min_rdma_size=1)
-    )
-    yield "uct/a_lone_send_is_read", partial(
-        build.job, case="a_lone_send_that_fits_the_cores_cache_is_read", transport=uct("posix,cma")
-    )
-    yield "uct/an_exchange_is_read", partial(
-        build.job, case="an_exchange_that_fits_the_cores_cache_is_read", transport=uct("posix,cma")
-    )
-    yield "uct/an_absent_sender_is_read", partial(
-        build.job, case="a_sender_that_computes_between_large_sends_is_read_meanwhile", transport=uct("posix,cma")
+        build.job, case="messages_alone_make_no_rdma_connection", transport=uct("posix,cma")
     )
     yield "uct/64_kib_are_eager_on_tcp", partial(build.job, case="a_message_of_64_kib_needs_no_rendezvous", transport=TCP)
     for names in ("posix", "posix,cma"):

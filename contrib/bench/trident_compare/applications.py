@@ -59,7 +59,7 @@ APPLICATIONS = {
     ),
     "gromacs": Application(
         "gromacs", "water", "gmx_mpi -quiet -nobackup mdrun -s water.tpr -ntomp 1 -pin off -reprod -noconfout",
-        "^starting mdrun", "^Performance", r"Total Energy +Conserved En\..*\n +(\S+) +(\S+)", "md.log",
+        "^starting mdrun", "^Performance", r"Total Energy +Temperature.*\n +(\S+) +(\S+)", "md.log",
         preparation=("gmx solvate -cs spc216.gro -box 2.4 -o water.gro -p water.top",
                      "gmx grompp -f water.mdp -c water.gro -p water.top -o water.tpr"),
     ),
