@@ -3,7 +3,7 @@
 #include "btl.h"
 #include "opal/runtime/opal_progress.h"
 
-enum { IDLE_CALLS_BETWEEN_OTHERS = 8, COMPLETE = 1 };
+enum { IDLE_CALLS_BETWEEN_OTHERS = 8, FLUSH_POLL_GAP_NS = 2000, COMPLETE = 1 };
 
 static const tri_window_handle_t *window_of(const mca_btl_base_registration_handle_t *handle)
 {
@@ -235,13 +235,25 @@ static void flush_context(tri_component_t *component, tri_context_t *context)
     tri_context_unlock(context);
 }
 
+/* A program may flush only to make progress. But Global Arrays flushes each of its windows in turn,
+ * and one poll serves such a run. */
+static void progress_unless_just_done(tri_component_t *component)
+{
+    static _Thread_local uint64_t next_poll_ns;
+
+    if (tri_now_ns() >= next_poll_ns) {
+        progress_once(component);
+        next_poll_ns = tri_now_ns() + FLUSH_POLL_GAP_NS;
+    }
+}
+
 /* Each operation is acknowledged by itself or with its batch, so a flush sends nothing. */
 static int osc_flush(mca_btl_base_module_t *btl,
                      TRI_UNUSED struct mca_btl_base_endpoint_t *endpoint)
 {
     tri_component_t *component = ((tri_osc_t *) btl)->component;
 
-    progress_once(component);
+    progress_unless_just_done(component);
     TRI_FOR_EACH_COMPONENT (each, component->process) {
         for (size_t i = 0; i < each->module_count; i++) {
             TRI_FOR_EACH_CONTEXT (context, each->modules[i]) {

@@ -73,6 +73,27 @@ MPI_TEST(an_exclusive_lock_follows_an_unchecked_lock_of_all)
     window_close(&window);
 }
 
+/* The flushes have nothing to complete, and are the target's only calls. */
+MPI_TEST(idle_flushes_serve_the_other_rank)
+{
+    window_t window = window_open(CREATED, sizeof(int64_t), false);
+    const volatile int64_t *count = (int64_t *) window.memory;
+
+    MPI_Win_lock_all(0, window.win);
+    for (int64_t turn = 1; turn <= 200; turn++) {
+        if (leads == (1 == turn % 2)) {
+            MPI_Put(&turn, 1, MPI_INT64_T, partner, 0, 1, MPI_INT64_T, window.win);
+            MPI_Win_flush(partner, window.win);
+            continue;
+        }
+        while (*count != turn) {
+            MPI_Win_flush_all(window.win);
+        }
+    }
+    MPI_Win_unlock_all(window.win);
+    window_close(&window);
+}
+
 /* Each window has a buffer of osc/rdma's, from its first atomic on. */
 MPI_TEST(many_windows_take_little_memory)
 {

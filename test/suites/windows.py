@@ -123,7 +123,7 @@ def cases_on(build, transport):
         yield "without_failover", partial(job, build, "windows", transport.but(failover=0), ranks=4)
     if transport.label in ("ofi:tcp;ofi_rxm", "uct:tcp"):
         yield "small_puts", partial(job, build, "small_puts_share_packets", transport.but(coalesce_gap=1000000))
-        for case in ("an_exclusive_lock_follows_an_unchecked_lock_of_all", "many_windows_take_little_memory"):
+        for case in ("an_exclusive_lock_follows_an_unchecked_lock_of_all", "idle_flushes_serve_the_other_rank", "many_windows_take_little_memory"):
             yield case, partial(job, build, case, transport)
         for case in (armci, mpi4py, our_settings_save_round_trips):
             yield case.__name__, partial(case, build, transport)

@@ -4,7 +4,7 @@
 program heat
   use iso_fortran_env, only: output_unit, real64
   implicit none
-  integer, parameter :: rows = 48, columns = 48, steps = 400
+  integer, parameter :: rows = 48, columns = 48, steps = 250
   real(real64), allocatable :: plate(:, :)[:]
   real(real64) :: next(rows, columns), total
   integer :: me, step

@@ -9,6 +9,6 @@
 (init-fields)
 (meep-fields-step fields)
 (print "stepping\n")
-(do ((step 0 (+ step 1))) ((= step 6000)) (meep-fields-step fields))
+(do ((step 0 (+ step 1))) ((= step 4000)) (meep-fields-step fields))
 (for-each (lambda (point) (print "result " (real-part (get-field-point Ez point)) "\n"))
           (list (vector3 -1.6 0) (vector3 1.6 0) (vector3 0 1.6) (vector3 0 -1.6)))
