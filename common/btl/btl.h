@@ -161,6 +161,10 @@ void tri_osc_restore_environment(void);
 /* Changes a parameter of osc/rdma, unless that has yet to be loaded. Returns whether it has. */
 bool tri_osc_set_default(const char *name, const void *value, size_t size);
 
+/* For a process with the progress thread, at ob1's first add_procs. */
+void tri_finalize_watch(tri_process_t *process);
+void tri_finalize_stop_watching(void);
+
 void tri_osc_set_access_calls(mca_btl_base_module_t *btl);
 
 /* Tracks the calling thread's gets and atomics, to recognize the lock sequence that osc_quirks.c

@@ -342,5 +342,6 @@ void tri_mca_close(tri_mca_component_t *mca)
     /* Open MPI closes a component that does not start while the others go on. */
     if (NULL == shared.process.components) {
         (void) tri_pml_stop_watching();
+        tri_finalize_stop_watching();
     }
 }

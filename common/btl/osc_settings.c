@@ -94,7 +94,8 @@ static bool offers_windows(const tri_process_t *process)
 
 void tri_osc_suggest_settings(const tri_process_t *process)
 {
-    if (!offers_windows(process)) {
+    /* A single rank under another PML may get no call in which to restore its environment. */
+    if (!offers_windows(process) || process->runtime->job_size < 2) {
         return;
     }
     suggest(&max_amo, &MAX_AMO, sizeof(MAX_AMO), MAX_AMO);

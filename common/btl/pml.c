@@ -112,10 +112,15 @@ static void settle(bool may_withdraw)
             withdraw_component(component);
         }
     }
+    bool has_progress_thread = false;
     TRI_FOR_EACH_COMPONENT (component, process) {
         if (has_ob1 || !component->needs_ob1) {
             tri_osc_outrank_stock_btls(component);
         }
+        has_progress_thread |= component->settings.progress_thread;
+    }
+    if (has_ob1 && has_progress_thread) {
+        tri_finalize_watch(process);
     }
 }
 

@@ -50,6 +50,7 @@ void tri_proc_release(tri_context_t *context, tri_proc_t *proc);
 /* All zeroes is a progress thread that has not started. */
 typedef struct tri_progress_thread {
     atomic_bool has_started;
+    atomic_bool has_left_ob1;
     bool is_stopping; /* under the lock */
     pthread_mutex_t lock;
     int wakeup_fd;
@@ -118,9 +119,9 @@ struct tri_module {
     size_t batch_limit; /* the largest record that may share a packet */
     size_t hold_limit;  /* the largest that may be held back for that */
     size_t handover_window;
-    bool resumes;         /* a copy of the device's */
-    size_t flow_limit;    /* the most that a stream leaves unacked before it waits */
-    bool has_sibling;     /* so ob1 may give it another module's endpoint; see send.c */
+    bool resumes;      /* a copy of the device's */
+    size_t flow_limit; /* the most that a stream leaves unacked before it waits */
+    bool has_sibling;  /* so ob1 may give it another module's endpoint; see send.c */
     atomic_size_t fastboxes;
     atomic_size_t users; /* added peers, streams and windows; without any, polling is rare */
 

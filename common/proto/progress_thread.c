@@ -12,6 +12,8 @@
 
 enum { SOON_US = 0, TICK_US = 1000, NEVER = INT32_MAX };
 
+static _Thread_local bool is_progress_thread;
+
 void tri_worker_wake(tri_worker_t *worker)
 {
     const int descriptor = atomic_load(&worker->wakeup_fd) - 1;
@@ -68,6 +70,27 @@ static int finish_work(tri_context_t *context)
     return tri_queue_is_empty(&own) ? 0 : tri_context_run_callbacks(context, own);
 }
 
+/* ob1's copies to an accelerator need the thread that has selected the device. */
+static bool may_call_ob1(const tri_process_t *process)
+{
+    tri_runtime_t *runtime = process->runtime;
+
+    return !atomic_load(&process->progress_thread.has_left_ob1) && !tri_has_accelerator()
+           && (NULL == runtime->is_finalizing || !runtime->is_finalizing(runtime));
+}
+
+/* The thread holds its lock for the whole of each look. */
+void tri_progress_thread_leave_ob1(tri_process_t *process)
+{
+    tri_progress_thread_t *thread = &process->progress_thread;
+
+    if (!is_progress_thread && !atomic_exchange(&thread->has_left_ob1, true)
+        && atomic_load(&thread->has_started)) {
+        pthread_mutex_lock(&thread->lock);
+        pthread_mutex_unlock(&thread->lock);
+    }
+}
+
 static void progress_components(int descriptor, short what, void *argument);
 
 /* The next three return the microseconds after which the context must be looked at again. */
@@ -108,8 +131,7 @@ static int progress_context(tri_context_t *context)
         state->is_asleep = true;
         return NEVER;
     }
-    /* ob1's copies to an accelerator need the thread that has selected the device. */
-    state->may_call_ob1 = !tri_has_accelerator();
+    state->may_call_ob1 = may_call_ob1(context->module->component->process);
     context->caller = TRI_CALLER_PROGRESS;
     int events = tri_context_poll(context);
     context->caller = TRI_CALLER_MPI;
@@ -157,6 +179,7 @@ static void progress_components(int descriptor, TRI_UNUSED short what, void *arg
     eventfd_t wakeups;
 
     tri_assert(opal_using_threads());
+    is_progress_thread = true;
     if (descriptor == thread->wakeup_fd) {
         (void) eventfd_read(descriptor, &wakeups);
     }

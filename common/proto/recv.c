@@ -167,11 +167,12 @@ void tri_defer_record(tri_stream_t *stream, tri_record_header_t header, const vo
     stream->context->counters.memory += sizeof(*record) + header.length;
 }
 
-/* The later steps of a rendezvous have their receive already, so the limit does not stop them. */
+/* The later steps of a rendezvous have their receive already, so the limit does not stop them. ob1
+ * loses a message with TRI_TAG_CID if another thread is adding its communicator. */
 static bool thread_may_hand_up(const tri_context_t *context, uint8_t tag, size_t length)
 {
     if (TRI_CALLER_PROGRESS != context->caller || !context->progress.may_call_ob1
-        || !tri_tag_has_handler(tag)) {
+        || TRI_TAG_CID == tag || !tri_tag_has_handler(tag)) {
         return false;
     }
     return !tri_message_is_numbered(tag, length)

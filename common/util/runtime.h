@@ -77,6 +77,9 @@ struct tri_runtime {
      * from. A rank's first call names the card for its small messages. */
     void (*card_assigned)(tri_runtime_t *runtime, unsigned local_rank, const char *card);
 
+    /* Optional, and for any thread. Returns whether ob1 may be freed at any moment. */
+    bool (*is_finalizing)(tri_runtime_t *runtime);
+
     /* Optional. Called before the upper layer closes a module. */
     void (*before_close)(tri_runtime_t *runtime);
 };

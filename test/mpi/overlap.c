@@ -290,3 +290,39 @@ MPI_TEST(steps_of_any_length_share_messages_with_the_thread)
         MPI_Comm_free(&comm);
     }
 }
+
+/* Nobody receives these, so they are still arriving while Open MPI frees ob1. */
+TEST(messages_arrive_during_finalize)
+{
+    static const char bytes[64];
+    MPI_Request request;
+
+    job_start(MPI_THREAD_SINGLE);
+    exchange(8, 0);
+    job_check_carrier();
+    for (int i = 0; i < 200 && !leads; i++) {
+        MPI_Isend(bytes, sizeof(bytes), MPI_BYTE, partner, 1, MPI_COMM_WORLD, &request);
+        MPI_Request_free(&request);
+    }
+    job_end();
+}
+
+#if OMPI_MAJOR_VERSION >= 5
+/* A peer's first message on such a communicator may come while ob1 is still adding it. */
+MPI_TEST(communicators_come_from_groups)
+{
+    MPI_Group group;
+    char tag[32];
+
+    MPI_Comm_group(MPI_COMM_WORLD, &group);
+    for (int i = 0; i < 120; i++) {
+        MPI_Comm comm;
+
+        snprintf(tag, sizeof(tag), "group %d", i);
+        MPI_Comm_create_from_group(group, tag, MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
+        (leads ? send_pattern : receive_pattern)(100, i, partner, comm);
+        MPI_Comm_free(&comm);
+    }
+    MPI_Group_free(&group);
+}
+#endif

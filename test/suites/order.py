@@ -34,10 +34,20 @@ def cases_between_hosts(build, transport):
     )
 
 
+def the_thread_leaves_ob1_in_time(build, transport, log):
+    for _ in range(6):
+        build.job(log, "messages_arrive_during_finalize", transport.but(progress_thread=1), limit=20)
+
+
 def large_message_cases(build, transport):
     job = partial(build.job, limit=300, env={"TEST_STEPS": 60} if transport.place.layout else {})
     for case in ("a_rendezvous_advances_while_its_rank_computes", "steps_of_any_length_share_messages_with_the_thread"):
         yield case, partial(job, case=case, transport=transport.but(progress_thread=1))
+    if not transport.place.layout:
+        yield "the_thread_leaves_ob1_in_time", partial(the_thread_leaves_ob1_in_time, build, transport)
+    if not transport.place.layout and build.series >= 5:
+        case = "communicators_come_from_groups"
+        yield case, partial(build.job, case=case, transport=transport.but(progress_thread=1), limit=60)
     if transport.component == "openib" or "cma" in transport.label:
         case = "a_receiver_fetches_from_a_sender_that_computes"
         yield case, partial(job, case=case, transport=transport)

@@ -299,7 +299,8 @@ CEILINGS = {
 
 def has_the_counted_build(build):
     """Other options give other counts."""
-    makefile = (build.directory / "Makefile").read_text()
+    path = build.directory / "Makefile"
+    makefile = path.read_text() if path.exists() else ""
     is_plain = "\nCC = gcc\n" in makefile and "\nCFLAGS = -g -O2\n" in makefile and "TRI_DEBUG=1" not in makefile
     return is_plain and build.series < 5 and platform.machine() == "x86_64"
 
