@@ -183,10 +183,10 @@ typedef struct tri_caps {
     size_t batch_size; /* preferred largest packet of coalesced messages; 0 never to coalesce */
     size_t rendezvous_size; /* the library sends larger packets only while both sides poll; or 0 */
     size_t max_rma;
-    size_t min_rdma_size;  /* smaller messages are faster in fragments than by put or get */
-    size_t contexts;       /* the workers that it could open; see tri_max_contexts */
-    size_t max_peers;      /* that all ranks of a host can have links to, together; 0 for any */
-    uint8_t context_mode;  /* as in tri_address_entry_t */
+    size_t min_rdma_size; /* smaller messages are faster in fragments than by put or get */
+    size_t contexts;      /* the workers that it could open; see tri_max_contexts */
+    size_t max_peers;     /* that all ranks of a host can have links to, together; 0 for any */
+    uint8_t context_mode; /* as in tri_address_entry_t */
 
     /* A bit for each tri_atomic_op_t that the device has. The core makes the other operations of a
      * size from TRI_ATOMIC_CSWAP, and uses no device atomics without that at 64 bits. */
