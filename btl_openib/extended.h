@@ -48,13 +48,13 @@ TRI_INLINE void tri_ib_cq_read_extended(struct ibv_cq_ex *cq, struct ibv_wc *com
 {
     completion->wr_id = cq->wr_id;
     completion->status = cq->status;
-    if (TRI_IB_RECEIVE == cq->wr_id % TRI_IB_WR_KINDS) {
+    if (TRI_IB_RECEIVE == cq->wr_id % TRI_IB_WR_KINDS || IBV_WC_SUCCESS != cq->status) {
         completion->qp_num = ibv_wc_read_qp_num(cq);
         completion->byte_len = IBV_WC_SUCCESS == cq->status ? ibv_wc_read_byte_len(cq) : 0;
     }
 }
 
-/* As ibv_poll_cq. It gives at least wr_id and status, and of a receive qp_num and byte_len. */
+/* As ibv_poll_cq. It gives wr_id and status, and of a receive or a failure qp_num and byte_len. */
 TRI_INLINE int tri_ib_cq_poll(const tri_ib_cq_t *cq, int room, struct ibv_wc *completions)
 {
     if (NULL == cq->extended) {
