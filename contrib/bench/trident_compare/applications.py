@@ -20,6 +20,7 @@ from .stacks import Stack
 
 ALL = "applications"
 UNIT = "s"
+TOLERANCE = 1e-9
 INPUTS = Path(__file__).resolve().parents[1] / "applications"
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
@@ -33,7 +34,6 @@ class Application:
     last_line: str  # until one that matches this
     result: str  # its groups are the numbers that must agree
     result_file: str | None = None  # otherwise they are in the output
-    tolerance: float = 1e-9
     preparation: tuple[str, ...] = ()
     env: dict[str, str] = field(default_factory=dict)
     uses_windows: bool = False
@@ -132,9 +132,8 @@ class Runner:
 
     def compare_results(self, name: str, stack: Stack, numbers: list[float]) -> None:
         other, expected = self.first_results.setdefault(name, (stack.name, numbers))
-        tolerance = APPLICATIONS[name].tolerance
         if len(numbers) != len(expected) or not all(
-            math.isclose(number, wanted, rel_tol=tolerance) for number, wanted in zip(numbers, expected)
+            math.isclose(number, wanted, rel_tol=TOLERANCE) for number, wanted in zip(numbers, expected)
         ):
             self.results_differ = True
             raise RunFailed(f"its results differ from those on {other}")
