@@ -213,7 +213,7 @@ def compare_runs_applications_between_hosts(build, log):
     if not can_isolate():
         raise Skip("this user may not make network namespaces")
     arguments = ["--wire", "1gbit", "--stacks", "trident/uct,btl/tcp", "lammps"]
-    result = compare(build, log, *arguments, "--json", "bandwidth:1m")
+    result = compare(build, log, "--json", *arguments, "bandwidth:1m")
     rows = rows_of(result)
     assert all(0 < rate < 130 for rate in rows["bandwidth"]["medians"].values()), "the link is not shaped"
     with tempfile.TemporaryDirectory() as directory:
@@ -223,10 +223,10 @@ def compare_runs_applications_between_hosts(build, log):
         assert re.search(rf"geometric mean +{1 / rows['lammps']['ratios']['trident/uct']['best']:.2f}\n", tables)
 
         # Its result depends on the stack, and it sends nothing.
-        write_script(Path(directory) / "lmp", 'echo Step Temp; sleep 0.05; echo Loop time; echo "result 1.${#OMPI_MCA_pml}${#OMPI_MCA_btl}"')
-        env = {**build.env, "PATH": f"{directory}:{build.env['PATH']}"}
-        command = [*compare_command(build), "--rounds", "1", "--json", "--stacks", "btl/tcp,pml/ucx,trident/uct", "lammps"]
-        failures = json.loads(run(log, command, env, expect_success=False).out)["failures"]
+        output = 'echo Step Temp; sleep 0.05; echo Loop time; case "$*" in *pml_ucx*) echo result 2 ;; *) echo result 1 ;; esac'
+        launcher = write_script(Path(directory) / "launcher", output)
+        arguments = ["--mpirun", launcher, "--json", "--stacks", "btl/tcp,pml/ucx,trident/uct", "lammps"]
+        failures = json.loads(compare(build, log, *arguments, expect_success=False).out)["failures"]
     assert failures == {
         "pml/ucx (lammps)": "its results differ from those on btl/tcp",
         "trident/uct (lammps)": "Trident's report shows no messages",
