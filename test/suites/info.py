@@ -169,8 +169,8 @@ def sizes_a_job(build, transport, log):
     (port,) = found["openib"]["used"]
     queues = {queue["name"]: queue["entries"] for queue in port["queues"]}
     assert port["medium"] == "RDMA" and queues["queue pairs"] == 2048
-    # The queue grows with the peers, but less than it would without a limit on locked memory.
-    assert 256 < queues["shared receives, small"] < 256 + 10 * 32 and port["memory"] <= 8 << 20
+    # Without a limit on locked memory the queue would have 256 + 10 * 32 entries.
+    assert queues["shared receives, small"] == 416 and port["memory"] <= 8 << 20
     assert port["memory"] > sum(queue["entries"] * queue["entry_size"] for queue in port["queues"])
     assert re.search(r"locked-memory limit is 8.0 MiB.*ulimit -l", text_of(found["traps"]))
 
