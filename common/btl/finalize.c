@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Open MPI frees its communicators and ob1 before it tells a BTL that it is finalizing. The
- * progress thread must have stopped calling ob1 by then. */
+/* Open MPI frees its communicators and ob1, and leaves the launcher, before it tells a BTL that it
+ * is finalizing. The progress thread needs all three, so it must have halted by then. */
 #include <dlfcn.h>
 
 #include "btl.h"
@@ -9,15 +9,15 @@
 
 #if OPAL_MAJOR_VERSION >= 5
 
-static void leave_ob1(void *process)
+static void halt_thread(void *process)
 {
-    tri_progress_thread_leave_ob1(process);
+    tri_progress_thread_halt(process);
 }
 
 /* Cleanups run in reverse order, and the communicators have registered theirs. */
 void tri_finalize_watch(tri_process_t *process)
 {
-    opal_finalize_register_cleanup_arg(leave_ob1, process);
+    opal_finalize_register_cleanup_arg(halt_thread, process);
 }
 
 void tri_finalize_stop_watching(void)
@@ -42,10 +42,10 @@ static bool is_finalizing(TRI_UNUSED tri_runtime_t *runtime)
     return 0 != flag;
 }
 
-static int leave_ob1_if_finalizing(void)
+static int halt_thread_if_finalizing(void)
 {
     if (is_finalizing(watched->runtime)) {
-        tri_progress_thread_leave_ob1(watched);
+        tri_progress_thread_halt(watched);
     }
     return 0;
 }
@@ -55,13 +55,13 @@ void tri_finalize_watch(tri_process_t *process)
     mpi_finalized = (int (*)(int *)) dlsym(RTLD_DEFAULT, "PMPI_Finalized");
     watched = process;
     process->runtime->is_finalizing = is_finalizing;
-    (void) opal_progress_register(leave_ob1_if_finalizing);
+    (void) opal_progress_register(halt_thread_if_finalizing);
 }
 
 void tri_finalize_stop_watching(void)
 {
     if (NULL != watched) {
-        (void) opal_progress_unregister(leave_ob1_if_finalizing);
+        (void) opal_progress_unregister(halt_thread_if_finalizing);
         watched = NULL;
     }
 }

@@ -123,7 +123,7 @@ static void expect_reads(tri_module_t *module, tri_region_t *region, tri_peer_t 
 }
 
 /* Within a host, the device's get may not reach a peer in another container. */
-static bool prefers_fragments(const tri_module_t *module, const tri_peer_t *peer, size_t size)
+static bool goes_in_fragments(const tri_module_t *module, const tri_peer_t *peer, size_t size)
 {
     return size < module->caps.min_rdma_size
            || (0 == module->component->settings.min_rdma_size
@@ -151,7 +151,7 @@ static mca_btl_base_registration_handle_t *module_register_mem(mca_btl_base_modu
     const bool is_send_buffer =
         for_one_peer && MCA_BTL_REG_FLAG_REMOTE_READ == (access & MCA_BTL_REG_FLAG_ACCESS_ANY);
 
-    if (is_send_buffer && prefers_fragments(module, peer, size)) {
+    if (is_send_buffer && goes_in_fragments(module, peer, size)) {
         return NULL;
     }
     tri_region_t *region = tri_btl_create_region(module->component, base, size, access);

@@ -69,7 +69,7 @@ const tri_param_t tri_settings_params[] = {
      .max = SIZE_MAX},
     {"min_rdma_size", SETTING(min_rdma_size), TRI_PARAM_NUMBER, 4,
      "Smallest message that goes by put or get rather than in fragments, in bytes (0: the eager "
-     "limit, where the device has either)",
+     "limit, where the device has either; on TCP with the progress thread, none)",
      .max = SIZE_MAX / 2},
     {"put_limit", SETTING(put_limit), TRI_PARAM_NUMBER, 4,
      "Largest put, in bytes (0: the transport's limit, at most 1 GiB)", .max = SIZE_MAX},

@@ -64,9 +64,9 @@ mca_rcache_base_registration_t *tri_accelerator_cache_get(tri_rcache_t *rcache,
 
 /* ---- accelerator.c; transport.h has the rest. The service thread must call none of these. ---- */
 
-TRI_COLD bool tri_has_accelerator(void);
+bool tri_has_accelerator(void);
 
-tri_memory_t tri_memory_on_accelerator(const void *address, int device, bool is_unified);
+TRI_COLD tri_memory_t tri_memory_on_accelerator(const void *address, int device, bool is_unified);
 
 TRI_INLINE tri_memory_t tri_memory_of(const void *base, size_t size)
 {

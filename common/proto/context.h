@@ -406,8 +406,8 @@ void tri_watchdog_run(tri_context_t *context);
 void tri_progress_thread_start(tri_process_t *process);
 void tri_progress_thread_stop(tri_process_t *process);
 
-/* Once this returns, the thread calls ob1 no more. Hold no lock. */
-void tri_progress_thread_leave_ob1(tri_process_t *process);
+/* Once this returns, the thread does no more work. Hold no lock. */
+void tri_progress_thread_halt(tri_process_t *process);
 
 /* Call once no transport can wake the thread. */
 void tri_progress_thread_destroy(tri_progress_thread_t *thread);

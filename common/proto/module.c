@@ -108,9 +108,8 @@ static void set_rma_limits(tri_module_t *module, const tri_settings_t *settings)
     /* Several libraries count the bytes of one transfer in an int. */
     const size_t limit = tri_min(or_default(caps->max_rma, SIZE_MAX), 1024 * TRI_MIB);
 
-    caps->min_rdma_size = or_default(settings->min_rdma_size, prefers_fragments(caps, settings)
-                                                                  ? SIZE_MAX / 2
-                                                                  : caps->min_rdma_size);
+    caps->min_rdma_size = or_default(settings->min_rdma_size,
+                                     prefers_fragments(caps, settings) ? SIZE_MAX / 2 : 0);
     caps->can_put = caps->can_put && !settings->software_rma;
     caps->can_get = caps->can_get && !settings->software_rma;
     btl->btl_put_limit = tri_min(or_default(settings->put_limit, limit), limit);

@@ -50,8 +50,7 @@ void tri_proc_release(tri_context_t *context, tri_proc_t *proc);
 /* All zeroes is a progress thread that has not started. */
 typedef struct tri_progress_thread {
     atomic_bool has_started;
-    atomic_bool has_left_ob1;
-    bool is_stopping; /* under the lock */
+    atomic_bool is_halted;
     pthread_mutex_t lock;
     int wakeup_fd;
     opal_event_base_t *events;

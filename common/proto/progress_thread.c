@@ -75,16 +75,16 @@ static bool may_call_ob1(const tri_process_t *process)
 {
     tri_runtime_t *runtime = process->runtime;
 
-    return !atomic_load(&process->progress_thread.has_left_ob1) && !tri_has_accelerator()
+    return !tri_has_accelerator()
            && (NULL == runtime->is_finalizing || !runtime->is_finalizing(runtime));
 }
 
 /* The thread holds its lock for the whole of each look. */
-void tri_progress_thread_leave_ob1(tri_process_t *process)
+void tri_progress_thread_halt(tri_process_t *process)
 {
     tri_progress_thread_t *thread = &process->progress_thread;
 
-    if (!is_progress_thread && !atomic_exchange(&thread->has_left_ob1, true)
+    if (!is_progress_thread && !atomic_exchange(&thread->is_halted, true)
         && atomic_load(&thread->has_started)) {
         pthread_mutex_lock(&thread->lock);
         pthread_mutex_unlock(&thread->lock);
@@ -185,7 +185,7 @@ static void progress_components(int descriptor, TRI_UNUSED short what, void *arg
     }
     pthread_mutex_lock(&thread->lock);
     TRI_FOR_EACH_COMPONENT (component, process) {
-        if (component->settings.progress_thread && !thread->is_stopping) {
+        if (component->settings.progress_thread && !atomic_load(&thread->is_halted)) {
             delay = tri_min(delay, progress_component(component, thread->wakeup_fd));
         }
     }
@@ -222,23 +222,20 @@ static tri_status_t start_thread(tri_process_t *process)
 
 void tri_progress_thread_start(tri_process_t *process)
 {
-    if (process->progress_thread.has_started) {
-        return;
-    }
-    tri_setup_lock();
     TRI_FOR_EACH_COMPONENT (component, process) {
         if (!component->settings.progress_thread || process->progress_thread.has_started) {
             continue;
         }
-        if (TRI_OK != start_thread(process)) {
+        tri_setup_lock();
+        if (!process->progress_thread.has_started && TRI_OK != start_thread(process)) {
             tri_warn(component, NULL,
                      "raise the limits on threads and open files, or unset btl_*_progress_thread",
                      "the progress thread could not start, so large messages and one-sided "
                      "operations may wait for a rank's next MPI call: %s",
                      strerror(errno));
         }
+        tri_setup_unlock();
     }
-    tri_setup_unlock();
 }
 
 static void free_event(opal_event_t **event)
@@ -256,9 +253,7 @@ void tri_progress_thread_stop(tri_process_t *process)
     if (NULL == thread->events) {
         return;
     }
-    pthread_mutex_lock(&thread->lock);
-    thread->is_stopping = true;
-    pthread_mutex_unlock(&thread->lock);
+    tri_progress_thread_halt(process);
     /* Freeing an event waits for its running callback, so this is not under the lock. */
     free_event(&thread->wakeup);
     free_event(&thread->timer);
