@@ -197,6 +197,8 @@ size_t tri_uct_locked_memory(void);
 
 /* quirks.c */
 
+size_t tri_uct_max_bcopy(const tri_uct_resource_t *resource);
+
 /* Runs the call while UCX's async thread handles no event. */
 void tri_uct_while_paused(void (*call)(tri_uct_context_t *context), tri_uct_context_t *context);
 /* Destroys an endpoint that no link holds, now or in a later poll. */

@@ -29,10 +29,10 @@ static const tuning_t tcp_tunings[] = {
  * leaves an endpoint that aborts when it is destroyed. So the core does the retrying. */
 static const tuning_t resuming_tcp_tunings[] = {{"TCP_", "MAX_CONN_RETRIES", "1"}, {0}};
 
-/* A segment holds 32 KiB, because a rendezvous for less shows in the latency. With half as many
- * buffers in the queue and few spare, the total memory matches UCX's defaults. */
+/* A segment holds 32 KiB, because a rendezvous for less shows in the latency. Packets take the
+ * queue's buffers in turn, so a short queue keeps them in the cache. */
 static const tuning_t shared_memory_tunings[] = {
-    {"MM_", "SEG_SIZE", "33024"}, {"MM_", "FIFO_SIZE", "128"}, {"MM_", "RX_BUFS_GROW", "136"}, {0}};
+    {"MM_", "SEG_SIZE", "33024"}, {"MM_", "FIFO_SIZE", "64"}, {"MM_", "RX_BUFS_GROW", "72"}, {0}};
 
 /* These settings fit TUNED_LOCKED. There are few send buffers, so each send asks for a
  * completion. */

@@ -272,7 +272,7 @@ static void describe_messages(tri_uct_module_t *module, const tri_component_t *c
 {
     const tri_uct_resource_t *resource = &module->first.lanes[TRI_LANE_MESSAGES]->resource;
     const uct_iface_attr_t *attributes = &resource->attributes;
-    const size_t max_bcopy = attributes->cap.am.max_bcopy;
+    const size_t max_bcopy = tri_uct_max_bcopy(resource);
     /* If zcopy needs registered memory, it saves nothing on a packet that fits a bcopy buffer.
      */
     const bool has_zcopy = (attributes->cap.flags & UCT_IFACE_FLAG_AM_ZCOPY)

@@ -11,6 +11,16 @@
 #include <ucs/debug/log_def.h>
 #include <unistd.h>
 
+/* UCX's shared-memory transports offer any segment size, but keep a packet's length in 16 bits. */
+size_t tri_uct_max_bcopy(const tri_uct_resource_t *resource)
+{
+    const size_t offered = resource->attributes.cap.am.max_bcopy;
+
+    return TRI_DEVICE_MEMORY == resource->device_type
+               ? tri_min(offered, tri_wire_align_down(UINT16_MAX))
+               : offered;
+}
+
 /* ---- Pausing UCX's async thread ---- */
 
 /* For UCX's verbs transports on the Soft-RoCE driver (rdma_rxe). UCX aborts if a device reports

@@ -165,8 +165,8 @@ typedef struct tri_link_status {
  * and the message, in whole cells. One that starts near the end runs on into the slack. */
 enum {
     TRI_FASTBOX_CELL = 32,
-    TRI_FASTBOX_SIZE = 16384,
-    TRI_FASTBOX_SLACK = 288, /* the longest fragment; ob1 offers 256 bytes behind its header */
+    TRI_FASTBOX_SIZE = 32768,
+    TRI_FASTBOX_SLACK = 4160, /* the longest message: 4 KiB behind our header and ob1's */
     TRI_SHARED_KEY_MAX = 64,
 };
 
@@ -180,7 +180,7 @@ typedef union tri_fastbox_header {
     struct {
         uint32_t after; /* the sequence number of the next packet */
         uint16_t length;
-        uint8_t block;      /* of the reorder window, in which it has one position */
+        uint8_t block;      /* of the reorder window, in which all its positions lie */
         uint8_t generation; /* see tri_fastbox_generation */
     };
 } tri_fastbox_header_t;
@@ -193,8 +193,6 @@ typedef struct tri_fastbox_memory {
 } tri_fastbox_memory_t;
 
 #define TRI_FASTBOX_MESSAGE_MAX (TRI_FASTBOX_SLACK - sizeof(tri_fastbox_header_t))
-
-_Static_assert(TRI_FASTBOX_MESSAGE_MAX < TRI_POSITION_BYTES, "a fragment takes one position");
 
 /* What marks a fragment at this position as new. Positions count bytes, modulo 2^32. */
 TRI_INLINE uint8_t tri_fastbox_generation(uint32_t position)

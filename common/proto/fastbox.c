@@ -174,7 +174,8 @@ TRI_NOINLINE int tri_fastbox_read(tri_fastbox_rx_t *rx)
 }
 
 /* Only a poll touches the ring and stream->received. So the lock is dropped once for a run of
- * messages that lie in one block of the reorder window, and they are counted together. */
+ * messages that take one position each in one block of the reorder window, and they are counted
+ * together. */
 int tri_fastbox_read_unshared(tri_fastbox_rx_t *rx, tri_context_t *context, uint8_t block)
 {
     tri_fastbox_header_t header;
@@ -185,7 +186,7 @@ int tri_fastbox_read_unshared(tri_fastbox_rx_t *rx, tri_context_t *context, uint
     tri_assert(!opal_using_threads() && !context->module->component->is_closing);
     tri_context_unlock_biased(context);
     while ((has_more = read_header(rx, &header))
-           && tri_likely(header.block == block && header.length <= TRI_FASTBOX_MESSAGE_MAX)) {
+           && tri_likely(header.block == block && header.length < TRI_POSITION_BYTES)) {
         tri_call_handler(&context->module->btl, rx->stream->peer, TRI_TAG_MATCH,
                          take_message(rx, header), header.length);
         count++;

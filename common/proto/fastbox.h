@@ -14,6 +14,9 @@
 
 enum { TRI_FASTBOX_CELLS = (TRI_FASTBOX_SIZE + TRI_FASTBOX_SLACK) / TRI_FASTBOX_CELL };
 
+/* Stands for the generation of a cell in a long message, which would cost too much to read. */
+enum { TRI_FASTBOX_UNREAD = 0x5a };
+
 /* The ring in our memory, which the peer writes. */
 typedef struct tri_fastbox_rx {
     tri_poll_member_t member;
@@ -84,12 +87,18 @@ static inline int tri_fastbox_poll_unshared(tri_poll_member_t *member)
 
 /* Reads the receiver's position, and returns whether there is room now. It maps the ring at the
  * first call, so never for a peer that has gone. A ring that cannot be mapped is given up. */
-TRI_COLD bool tri_fastbox_find_room(tri_stream_t *stream, uint32_t span);
+bool tri_fastbox_find_room(tri_stream_t *stream, uint32_t span);
 
 /* The cell behind the message must be free too. */
 TRI_INLINE bool tri_fastbox_has_room(const tri_fastbox_tx_t *tx, uint32_t span)
 {
     return span < tx->limit - tx->position;
+}
+
+/* A header names only one block of the reorder window. */
+TRI_INLINE bool tri_fastbox_can_name(uint32_t position, uint32_t count)
+{
+    return position % TRI_REORDER_BLOCK + count <= TRI_REORDER_BLOCK;
 }
 
 /* Where the next message goes. */
@@ -113,12 +122,17 @@ TRI_INLINE void tri_fastbox_post(tri_fastbox_tx_t *tx, uint32_t after, uint32_t 
 
     tx->position = end;
     tx->generations[start / TRI_FASTBOX_CELL] = header.generation;
-    for (uint32_t at = TRI_FASTBOX_CELL; at < span; at += TRI_FASTBOX_CELL) {
-        tx->generations[(start + at) / TRI_FASTBOX_CELL] = cells[start + at + generation_at];
+    if (tri_likely(length < TRI_POSITION_BYTES)) {
+        for (uint32_t at = TRI_FASTBOX_CELL; at < span; at += TRI_FASTBOX_CELL) {
+            tx->generations[(start + at) / TRI_FASTBOX_CELL] = cells[start + at + generation_at];
+        }
+    } else {
+        memset(&tx->generations[start / TRI_FASTBOX_CELL + 1], TRI_FASTBOX_UNREAD,
+               span / TRI_FASTBOX_CELL - 1);
     }
     /* The receiver looks there next, and old bytes must not pass for a header. */
-    if (tri_unlikely(tx->generations[end % TRI_FASTBOX_SIZE / TRI_FASTBOX_CELL]
-                     == tri_fastbox_generation(end))) {
+    const uint8_t next = tx->generations[end % TRI_FASTBOX_SIZE / TRI_FASTBOX_CELL];
+    if (tri_unlikely(tri_fastbox_generation(end) == next || TRI_FASTBOX_UNREAD == next)) {
         atomic_store_explicit((_Atomic uint64_t *) &cells[end % TRI_FASTBOX_SIZE], 0,
                               memory_order_relaxed);
     }

@@ -8,6 +8,8 @@ enum {
     SEND_COMPLETE = 1,
     /* Below this, a copy costs less than a second piece. */
     GATHER_MIN = 2048,
+    /* The same in shared memory, where the pieces are only copied together. */
+    SHARED_GATHER_MIN = 256,
     /* From this many held messages, a thread reserves their positions in the reorder window. */
     LONG_BURST = 4,
 };
@@ -77,6 +79,15 @@ TRI_INLINE tri_op_t *take_op_in_place(tri_context_t *context, size_t reserve, vo
     return op;
 }
 
+TRI_INLINE bool gathering_pays(const tri_caps_t *caps, size_t reserve, size_t size)
+{
+    if (size < SHARED_GATHER_MIN || !caps->can_gather) {
+        return false;
+    }
+    return caps->can_share
+           || (size >= GATHER_MIN && TRI_PACKET_OVERHEAD + reserve + size > caps->inject_size);
+}
+
 TRI_INLINE tri_op_t *prepare(tri_context_t *context, const tri_peer_t *peer,
                              opal_convertor_t *convertor, size_t reserve, size_t *size,
                              uint32_t flags)
@@ -90,9 +101,7 @@ TRI_INLINE tri_op_t *prepare(tri_context_t *context, const tri_peer_t *peer,
     *size = tri_min(*size, tri_module_max_body(module) - reserve);
 
     void *bytes = tri_convertor_bytes(convertor);
-    const bool in_place = *size >= GATHER_MIN && NULL != bytes && module->caps.can_gather
-                          && TRI_PACKET_OVERHEAD + reserve + *size > module->caps.inject_size;
-    if (in_place) {
+    if (NULL != bytes && gathering_pays(&module->caps, reserve, *size)) {
         return take_op_in_place(context, reserve, bytes, *size, flags);
     }
 
@@ -141,6 +150,61 @@ TRI_INLINE tri_status_t inject_gathered(const tri_module_t *module, tri_stream_t
     return tri_packet_posted(
         stream, tri_op_packet_length(op),
         module->transport->inject_gathered(&stream->link, op->request.iov, op->request.iov_count));
+}
+
+/* A message whose payload memcpy can read. */
+typedef struct message {
+    const void *header;
+    const void *payload;
+    size_t header_size;
+    size_t payload_size;
+    size_t size; /* of both */
+} message_t;
+
+TRI_INLINE void copy_message(char *to, const message_t *message)
+{
+    tri_copy(to, message->header, message->header_size);
+    tri_copy(to + message->header_size, message->payload, message->payload_size);
+}
+
+TRI_INLINE bool fits_fastbox(tri_stream_t *stream, size_t size)
+{
+    const uint32_t span = tri_fastbox_span(size);
+
+    return tri_likely(tri_fastbox_has_room(&tri_set_of(stream)->fastbox->tx, span))
+           || tri_fastbox_find_room(stream, span);
+}
+
+TRI_INLINE void post_in_fastbox(tri_context_t *context, tri_stream_t *stream,
+                                const message_t *message, uint32_t position)
+{
+    tri_fastbox_tx_t *tx = &tri_set_of(stream)->fastbox->tx;
+
+    context->counters.messages_sent++;
+    context->counters.packets_sent++;
+    context->counters.bytes_sent += tri_fastbox_span(message->size);
+    copy_message(tri_fastbox_message(tx), message);
+    tri_fastbox_post(tx, stream->sent, position, message->size);
+}
+
+static TRI_NOINLINE bool try_op_in_fastbox(tri_stream_t *stream, tri_op_t *op)
+{
+    const tri_record_header_t *record = tri_op_record(op);
+    const message_t message = {op->segments[0].seg_addr.pval, op->segments[1].seg_addr.pval,
+                               op->segments[0].seg_len, record->length - op->segments[0].seg_len,
+                               record->length};
+
+    if (message.size > TRI_FASTBOX_MESSAGE_MAX
+        || (op->des.des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK)
+        || !tri_fastbox_can_name(record->position, tri_positions_of(message.size))
+        || !fits_fastbox(stream, message.size)) {
+        return false;
+    }
+    post_in_fastbox(stream->context, stream, &message, record->position);
+    if (op->des.des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP) {
+        tri_op_release(op);
+    }
+    return true;
 }
 
 static TRI_NOINLINE bool try_inject_op(tri_module_t *module, tri_stream_t *stream, tri_op_t *op)
@@ -207,10 +271,14 @@ TRI_INLINE int send_message(tri_module_t *module, tri_context_t *context, bool h
         op->window_end = position + count;
         is_blocked = !tri_reorder_admits(proc, op->window_end);
     }
-    if (0 != messages->max_inject && !is_blocked
-        && (length <= messages->max_inject || length <= module->caps.gathered_inject_size)
-        && try_inject_op(module, messages, op)) {
-        return SEND_COMPLETE;
+    if (0 != messages->max_inject && !is_blocked) {
+        if (TRI_TAG_MATCH == tag && messages->has_fastbox && try_op_in_fastbox(messages, op)) {
+            return SEND_COMPLETE;
+        }
+        if ((length <= messages->max_inject || length <= module->caps.gathered_inject_size)
+            && try_inject_op(module, messages, op)) {
+            return SEND_COMPLETE;
+        }
     }
 
     context->counters.messages_sent++;
@@ -234,38 +302,17 @@ TRI_INLINE int send_by_tag(tri_module_t *module, tri_context_t *context, bool ha
     return send_message(module, context, has_threads, peer, op, tag);
 }
 
-/* A message for btl_sendi, whose payload memcpy can read. */
-typedef struct message {
-    const void *header;
-    const void *payload;
-    size_t header_size;
-    size_t payload_size;
-    size_t size; /* of both */
-} message_t;
-
-TRI_INLINE void copy_message(char *to, const message_t *message)
-{
-    tri_copy(to, message->header, message->header_size);
-    tri_copy(to + message->header_size, message->payload, message->payload_size);
-}
-
+/* This takes only a message of one position, which cannot lie in two blocks. */
 TRI_INLINE bool try_fastbox(tri_context_t *context, tri_stream_t *stream, bool has_threads,
                             const message_t *message)
 {
-    tri_fastbox_tx_t *tx = &tri_set_of(stream)->fastbox->tx;
-    const uint32_t span = tri_fastbox_span(message->size);
     uint32_t position;
 
-    if (message->size > TRI_FASTBOX_MESSAGE_MAX
-        || (tri_unlikely(!tri_fastbox_has_room(tx, span)) && !tri_fastbox_find_room(stream, span))
+    if (message->size >= TRI_POSITION_BYTES || !fits_fastbox(stream, message->size)
         || !tri_reorder_try_take(tri_set_of(stream)->proc, 1, has_threads, &position)) {
         return false;
     }
-    context->counters.messages_sent++;
-    context->counters.packets_sent++;
-    context->counters.bytes_sent += span;
-    copy_message(tri_fastbox_message(tx), message);
-    tri_fastbox_post(tx, stream->sent, position, message->size);
+    post_in_fastbox(context, stream, message, position);
     return true;
 }
 

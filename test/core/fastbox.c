@@ -49,7 +49,7 @@ TEST(a_fastbox_keeps_order_with_packets_and_shows_no_stale_bytes)
 
     traffic.on_arrival = check_turn;
     for (size_t i = 0; i < tri_count_of(expected); i++) {
-        const size_t size = 0 == random_below(&seed, 50) ? 600 : random_below(&seed, 280);
+        const size_t size = random_below(&seed, 0 == random_below(&seed, 12) ? 5000 : 280);
 
         expected[i] = isend(0, 1, size);
         /* At times the fastbox fills. */
@@ -58,10 +58,28 @@ TEST(a_fastbox_keeps_order_with_packets_and_shows_no_stale_bytes)
         }
     }
     settle();
-    CHECK(counters_of(1).ring_packets > 10000 && counters_of(1).ring_packets < 19000);
+    CHECK(counters_of(1).ring_packets > 10000 && counters_of(1).ring_packets < 19900);
     CHECK_EQUAL(counters_of(1).packets_received, counters_of(0).packets_sent);
     finish();
     CHECK_EQUAL(segments_in_use(), 0);
+}
+
+/* A position that is never counted would shut the reorder window for good. */
+TEST(long_messages_in_a_fastbox_return_all_their_positions)
+{
+    static const memory_config_t config = {SHARING};
+    const unsigned count = 3 * TRI_REORDER_WINDOW / 7;
+
+    start(2, &config);
+    CHECK(send_some(0, 1, ENOUGH_FOR_AN_OFFER));
+    for (unsigned i = 0; i < count; i++) {
+        isend(0, 1, 6 * TRI_POSITION_BYTES);
+        progress_all(2);
+    }
+    settle();
+    CHECK(counters_of(1).ring_packets > count - 20);
+    CHECK_EQUAL(counters_of(0).reorder_waits, 0);
+    finish();
 }
 
 TEST(fastboxes_are_limited_and_heard_after_idling)
