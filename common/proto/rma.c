@@ -3,6 +3,8 @@
 #include "rma.h"
 #include "recovery.h"
 
+enum { OWN_POLL_INTERVAL = 29 };
+
 /* osc/rdma releases locks and ends epochs with these, and returns to the user without waiting. */
 static bool is_nonfetching_atomic(const tri_rma_args_t *args)
 {
@@ -91,6 +93,42 @@ static void start_in_transport(tri_stream_t *stream, tri_rma_t *rma)
     tri_backlog_submit(stream, &rma->op, may_hold, module->component->settings.coalesce_gap_us);
 }
 
+/* A program may wait for a peer by reading its own window. So some such atomics are refused, and
+ * osc/rdma polls before it tries again. The interval is prime, so that in any loop some polls come
+ * while the window's locks are free. */
+static bool must_poll_first(tri_context_t *context, const tri_rma_args_t *args)
+{
+    if (TRI_OP_ATOMIC != args->kind || TRI_RMA_FOR_WINDOW != args->owner
+        || context->own_atomics++ < OWN_POLL_INTERVAL) {
+        return false;
+    }
+    context->own_atomics = 0;
+    return true;
+}
+
+/* An atomic ends at once, so its caller does not poll, and what is held for other peers stays held.
+ */
+static void perform_on_own_memory(tri_context_t *context, tri_rma_t *rma)
+{
+    const int status = tri_rma_perform_locally(rma);
+    tri_queue_t finished = {NULL, NULL};
+
+    if (TRI_OP_ATOMIC != rma->op.kind || TRI_RMA_FOR_WINDOW != rma->owner) {
+        tri_op_finish(context, &rma->op, status);
+        return;
+    }
+    rma->op.status = status;
+    tri_queue_push(&finished, &rma->op);
+    (void) tri_context_run_callbacks(context, finished);
+}
+
+/* A lock's release can then wait to share a packet with the next request. The service thread cannot
+ * make a first connection, nor take the steps of a device's atomic. */
+static bool service_would_post(const tri_stream_t *stream, bool native)
+{
+    return !native && TRI_STREAM_READY == stream->state && NULL != stream->context->service.event;
+}
+
 /* What stays in the backlog would be stranded there, so the caller must progress and try again. */
 static bool withdraw_if_unposted(tri_stream_t *stream, tri_rma_t *rma, bool native)
 {
@@ -116,14 +154,17 @@ int tri_rma_start(tri_context_t *context, tri_peer_t *peer, const tri_rma_args_t
     tri_stream_t *stream = tri_stream_to(peer, context, TRI_LANE_MESSAGES);
     const bool native = NULL != stream && transport_can_carry(stream, args, mr);
     const bool is_own = !native && tri_peer_is_self(peer);
-    const bool is_nonfetching = is_nonfetching_atomic(args) && !is_own;
     const bool has_buffer = native && TRI_OP_ATOMIC == args->kind;
 
     stream = native ? tri_stream_on_lane(stream, tri_module_lane(module, SIZE_MAX)) : stream;
     if (tri_unlikely(NULL == stream)) {
         tri_fatal_no_memory(module->component, "a connection");
+        return OPAL_ERR_OUT_OF_RESOURCE;
     }
-    if (NULL == stream || (is_nonfetching && !tri_backlog_clear(stream, native))) {
+    const bool must_leave = is_nonfetching_atomic(args) && !is_own
+                            && !service_would_post(stream, native);
+    if ((must_leave && !tri_backlog_clear(stream, native))
+        || (is_own && must_poll_first(context, args))) {
         return OPAL_ERR_OUT_OF_RESOURCE;
     }
     tri_rma_t *rma = tri_rma_of(tri_pool_take(
@@ -138,11 +179,11 @@ int tri_rma_start(tri_context_t *context, tri_peer_t *peer, const tri_rma_args_t
         context->counters.accelerator_rdma += args->local_on_accelerator;
         start_in_transport(stream, rma);
     } else if (is_own) {
-        tri_op_finish(context, &rma->op, tri_rma_perform_locally(rma));
+        perform_on_own_memory(context, rma);
     } else {
-        tri_rma_am_start(rma, TRI_RMA_FOR_WINDOW == args->owner && !is_nonfetching);
+        tri_rma_am_start(rma, TRI_RMA_FOR_WINDOW == args->owner && !must_leave);
     }
-    if (is_nonfetching && withdraw_if_unposted(stream, rma, native)) {
+    if (must_leave && withdraw_if_unposted(stream, rma, native)) {
         return OPAL_ERR_OUT_OF_RESOURCE;
     }
     /* The rank that asked has counted a forwarded atomic. */

@@ -19,7 +19,8 @@ typedef struct tri_rma_args {
     tri_rma_callback_t callback;
 } tri_rma_args_t;
 
-/* Hold the context's lock. Returns an OPAL status. */
+/* Hold the context's lock, which is dropped if the callback runs at once. Returns an OPAL status.
+ */
 int tri_rma_start(tri_context_t *context, tri_peer_t *peer, const tri_rma_args_t *args);
 
 /* The same on the calling thread's context, with no lock held. */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The settings that we give osc/rdma: what they save, and the programs that they could hurt. */
+/* What saves osc/rdma round trips and packets, and the programs that this could hurt. */
 #include "../support/usage.h"
 #include "window.h"
 
@@ -70,6 +70,82 @@ MPI_TEST(an_exclusive_lock_follows_an_unchecked_lock_of_all)
     MPI_Get(&seen, 1, MPI_INT64_T, partner, 0, 1, MPI_INT64_T, window.win);
     MPI_Win_unlock(partner, window.win);
     CHECK_EQUAL(seen, sent);
+    window_close(&window);
+}
+
+static void put_under_lock(const window_t *window, int64_t value)
+{
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, partner, 0, window->win);
+    MPI_Put(&value, 1, MPI_INT64_T, partner, 0, 1, MPI_INT64_T, window->win);
+    MPI_Win_unlock(partner, window->win);
+}
+
+/* An epoch waits for a lock at the first rank, for one at its target, and for its put. */
+MPI_TEST(an_unlock_shares_the_next_locks_packet)
+{
+    enum { EPOCHS = 640 };
+    window_t window = window_open(CREATED, sizeof(int64_t), false);
+
+    for (int origin = 0; origin < 2; origin++) {
+        const uint64_t before = counter_read("packets_sent");
+
+        for (int64_t i = 1; origin == rank && i <= EPOCHS; i++) {
+            put_under_lock(&window, i);
+        }
+        CHECK((int) (counter_read("packets_sent") - before) < EPOCHS * (2 + origin) + EPOCHS / 4);
+        MPI_Barrier(MPI_COMM_WORLD);
+    }
+    CHECK_EQUAL(*(int64_t *) window.memory, EPOCHS);
+    window_close(&window);
+}
+
+/* The rank that unlocks makes no further MPI call until the other has had the lock. */
+MPI_TEST(an_unlock_leaves_while_its_rank_computes)
+{
+    enum { ROUNDS = 30, LEARNING_ROUNDS = 10 };
+    window_t window = window_open(CREATED, sizeof(int64_t), false);
+    uint64_t late = 0;
+
+    for (int round = 0; round < ROUNDS; round++) {
+        late = LEARNING_ROUNDS == round ? counter_read("late_bursts") : late;
+        if (!leads) {
+            put_under_lock(&window, round);
+            signal_raise("unlocked", round);
+            signal_await("locked", round);
+            continue;
+        }
+        for (int flag; !signal_is_raised("unlocked", round);) {
+            MPI_Iprobe(MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, &flag, MPI_STATUS_IGNORE);
+        }
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, rank, 0, window.win);
+        CHECK_EQUAL(*(int64_t *) window.memory, round);
+        MPI_Win_unlock(rank, window.win);
+        signal_raise("locked", round);
+    }
+    CHECK(counter_read("late_bursts") <= late + 2);
+    window_close(&window);
+}
+
+/* The target's only calls read its own window, and none is a flush. */
+MPI_TEST(reading_ones_own_window_serves_the_other_rank)
+{
+    window_t window = window_open(CREATED, sizeof(int64_t), true);
+    const int64_t one = 1;
+    int64_t seen = 0;
+    MPI_Request request;
+
+    MPI_Win_lock_all(0, window.win);
+    MPI_Barrier(MPI_COMM_WORLD);
+    for (int i = 0; !leads && i < 50; i++) {
+        MPI_Accumulate(&one, 1, MPI_INT64_T, partner, 0, 1, MPI_INT64_T, MPI_SUM, window.win);
+        MPI_Win_flush(partner, window.win);
+    }
+    while (leads && seen < 50) {
+        MPI_Rget_accumulate(&(int64_t){0}, 1, MPI_INT64_T, &seen, 1, MPI_INT64_T, rank, 0, 1,
+                            MPI_INT64_T, MPI_SUM, window.win, &request);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+    }
+    MPI_Win_unlock_all(window.win);
     window_close(&window);
 }
 

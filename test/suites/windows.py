@@ -27,6 +27,10 @@ DEVICE_DOES = {
 # Only ob1 starts the BTLs, even if it then loses.
 UCX = {"pml": "^cm", "pml_ob1_priority": 1, "pml_ucx_tls": "any", "pml_ucx_devices": "any", "osc": "rdma"}
 WITHOUT_A_DESCRIPTOR = ("ofi:shm",)
+UNHARMED = (
+    "an_exclusive_lock_follows_an_unchecked_lock_of_all", "idle_flushes_serve_the_other_rank", "many_windows_take_little_memory",
+    "an_unlock_leaves_while_its_rank_computes", "reading_ones_own_window_serves_the_other_rank",
+)  # fmt: skip
 PAIR_CASES = ("a_flushed_put_is_in_place", "threads_share_a_window")
 
 
@@ -123,7 +127,8 @@ def cases_on(build, transport):
         yield "without_failover", partial(job, build, "windows", transport.but(failover=0), ranks=4)
     if transport.label in ("ofi:tcp;ofi_rxm", "uct:tcp"):
         yield "small_puts", partial(job, build, "small_puts_share_packets", transport.but(coalesce_gap=1000000))
-        for case in ("an_exclusive_lock_follows_an_unchecked_lock_of_all", "idle_flushes_serve_the_other_rank", "many_windows_take_little_memory"):
+        yield "unlocks_share_packets", partial(job, build, "an_unlock_shares_the_next_locks_packet", transport.but(coalesce_gap=1000000))
+        for case in UNHARMED:
             yield case, partial(job, build, case, transport)
         for case in (armci, mpi4py, our_settings_save_round_trips):
             yield case.__name__, partial(case, build, transport)
