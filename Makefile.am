@@ -15,7 +15,8 @@ dist_bin_SCRIPTS =
 dist_man_MANS =
 check_PROGRAMS =
 check_LTLIBRARIES =
-EXTRA_DIST = LICENSE README.md autogen.sh docs common/btl/missing config/in-tree \
+EXTRA_DIST = CHANGELOG.md CONTRIBUTING.md LICENSE README.md autogen.sh docs common/btl/missing \
+	common/btl/second_name.c config/in-tree contrib/make-rpm contrib/ompi-headers contrib/rpm contrib/spack \
 	contrib/check contrib/check-layers contrib/debian contrib/env.sh.in contrib/guest contrib/in-tree contrib/lab \
 	contrib/lib contrib/make-deb contrib/modulefile.in contrib/quickstart contrib/reference \
 	.clang-format .clang-tidy
@@ -39,16 +40,22 @@ libmca_common_trident_la_LIBADD = libcore.la $(OPAL_LIBS) $(DL_LIBS)
 # Autoconf writes this from configure.ac's TRI_COMPONENT lines; see config/tri_component.m4.
 include config/transports.am
 
-# A loader's file name follows its component's name, which only configure knows.
+# A loader's file name follows its component's name, which only configure knows. If that is the
+# second name too, the first loader replaces the second.
 install-data-local: $(noinst_LTLIBRARIES)
 	$(MKDIR_P) "$(DESTDIR)$(plugindir)"
 	for pair in $(TRI_COMPONENTS); do \
+	    $(INSTALL) -m 644 ".libs/loader_tri$${pair%=*}.so" \
+	        "$(DESTDIR)$(plugindir)/mca_btl_tri$${pair%=*}.so" && \
 	    $(INSTALL) -m 644 ".libs/loader_$${pair%=*}.so" \
 	        "$(DESTDIR)$(plugindir)/mca_btl_$${pair#*=}.so" || exit; \
 	done
 
 uninstall-local:
-	for pair in $(TRI_COMPONENTS); do rm -f "$(DESTDIR)$(plugindir)/mca_btl_$${pair#*=}.so"; done
+	for pair in $(TRI_COMPONENTS); do \
+	    rm -f "$(DESTDIR)$(plugindir)/mca_btl_$${pair#*=}.so" \
+	        "$(DESTDIR)$(plugindir)/mca_btl_tri$${pair%=*}.so"; \
+	done
 	rm -f "$(DESTDIR)$(pkglibdir)"/libmca_common_trident.so "$(DESTDIR)$(pkglibdir)"/libtrident_*.so
 
 install-exec-hook:
@@ -70,10 +77,17 @@ dist-hook:
 	find "$(distdir)" -name __pycache__ -prune -exec rm -rf {} +
 
 distclean-local:
-	rm -rf include linked
+	rm -rf include linked ompi-headers
+
+# The path is relative, so that a staged or moved installation runs its own libraries.
+TOOL_RPATH = -Wl,-rpath,'$$ORIGIN'/"$$(realpath -ms --relative-to='$(bindir)' '$(pkglibdir)')"
+CORE_LIBS = libmca_common_trident.la $(OPAL_LIBS)
+TRI_VERSION = $(PACKAGE_VERSION)
 
 include contrib/bench/local.am
+include contrib/bench/developers.am
 include contrib/toolkit/local.am
+include contrib/fabric/local.am
 include contrib/info/local.am
 include contrib/matrix/local.am
 include test/local.am

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 AC_PREREQ([2.69])
-AC_INIT([trident], [0.1.0])
+AC_INIT([trident], [0.2.0])
 AC_CONFIG_SRCDIR([common/transport.h])
 AC_CONFIG_AUX_DIR([config/aux])
 AC_CONFIG_MACRO_DIR([config])
@@ -27,15 +27,19 @@ TRI_FINISH_COMPONENTS
 
 dnl The comparison tool and the test runner are Python; nothing else needs it.
 AM_PATH_PYTHON([3.9], [], [:])
-AM_CONDITIONAL([HAVE_PYTHON], [test "$PYTHON" != :])
+AM_CONDITIONAL([TRI_HAVE_PYTHON], [test "$PYTHON" != :])
 AC_ARG_VAR([TESTFLAGS], [arguments for test/run under "make check" (default: --quick)])
 : ${TESTFLAGS=--quick}
 
-dnl Components name the core's headers as they would inside an Open MPI tree.
+dnl Components and tools name our headers as they would inside an Open MPI tree.
 AC_CONFIG_COMMANDS([include], [
-    mkdir -p include/opal/mca/common
-    rm -f include/opal/mca/common/trident
-    ln -s "$(cd "$srcdir" && pwd)/common" include/opal/mca/common/trident
+    rm -rf include/opal
+    mkdir -p include/opal/mca/btl include/opal/mca/common
+    tri_top=$(cd "$srcdir" && pwd)
+    ln -s "$tri_top/common" include/opal/mca/common/trident
+    for tri_dir in "$tri_top"/btl_*; do
+        ln -s "$tri_dir" "include/opal/mca/btl/${tri_dir##*/btl_}"
+    done
 ])
 AC_CONFIG_FILES([Makefile include/trident_transports.h:config/transports.h.in])
 AC_OUTPUT

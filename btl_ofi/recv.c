@@ -9,11 +9,13 @@
  */
 #include "btl_ofi.h"
 
+#include "opal/util/sys_limits.h"
+
 #include <errno.h>
 
 /* ---- Receive buffers ---- */
 
-enum { MULTI_BUFFERS = 4, PACKETS_PER_MULTI_BUFFER = 4, SINGLE_BUFFERS = 32, PAGE = 4096 };
+enum { MULTI_BUFFERS = 4, PACKETS_PER_MULTI_BUFFER = 4, SINGLE_BUFFERS = 32 };
 
 /* The threshold is not a multiple of TRI_WIRE_ALIGN, so providers that test "less than" and "at
  * most" release a buffer at the same packet. */
@@ -52,11 +54,12 @@ static int buffer_set_open(tri_ofi_context_t *context, bool multi)
     const size_t count = tri_min(0 != module->rd_num ? module->rd_num : preferred,
                                  tri_max(1, module->info->rx_attr->size / 2));
     const size_t size = module->core.caps.max_packet * (multi ? PACKETS_PER_MULTI_BUFFER : 1);
-    const size_t total = (count * size + PAGE - 1) / PAGE * PAGE;
+    const size_t page = (size_t) opal_getpagesize();
+    const size_t total = (count * size + page - 1) / page * page;
 
     tri_assert(0 == set->count);
     set->buffers = calloc(count, sizeof(*set->buffers));
-    set->memory = aligned_alloc(PAGE, total);
+    set->memory = aligned_alloc(page, total);
     if (NULL == set->buffers || NULL == set->memory) {
         return -FI_ENOMEM;
     }

@@ -3,6 +3,7 @@
 #ifndef TRI_IB_CREDITS_H
 #define TRI_IB_CREDITS_H
 
+#include "barriers.h"
 #include "qp.h"
 
 TRI_INLINE tri_ib_credit_update_t tri_ib_credit_update_of(uint32_t total)
@@ -17,7 +18,7 @@ TRI_INLINE bool tri_ib_credit_update_read(const volatile tri_ib_credit_update_t 
     *total = update->total;
     const bool is_whole = *total == ~update->inverted;
     /* The fence keeps the accesses that the update permits from moving before it. */
-    atomic_thread_fence(memory_order_acquire);
+    tri_ib_acquire_barrier();
     return is_whole;
 }
 
@@ -42,12 +43,14 @@ TRI_INLINE int32_t tri_ib_credits_left(tri_ib_qp_t *qp)
 /* Call this whenever a send finds no credit. */
 TRI_COLD void tri_ib_credits_wait(tri_ib_qp_t *qp);
 
-/* Call this before each send is posted. The doorbell's barrier then publishes it for a recall. */
+/* Call this before each send is posted. Either a recall reads this total, or the next send reads
+ * the recall. */
 TRI_INLINE void tri_ib_credits_announce_send(tri_ib_qp_t *qp)
 {
     volatile tri_ib_credit_update_t *sent = &qp->ctrl->incoming.sent;
 
     *sent = tri_ib_credit_update_of(qp->tx.sent + 1);
+    tri_ib_store_load_barrier();
 }
 
 /* Applies the credit limit that came in a packet's header. */

@@ -12,7 +12,8 @@ static TRI_COLD void ring_accept_offer(tri_ib_qp_t *qp)
         *(const volatile tri_ib_ring_offer_t *) &qp->ctrl->incoming.offer;
 
     if (offer.checksum == tri_ib_offer_checksum(&offer)) {
-        atomic_thread_fence(memory_order_acquire);
+        /* No write to the ring may come before the offer has been read. */
+        tri_ib_acquire_barrier();
         qp->remote_ring = (tri_ib_remote_ring_t){
             .address = offer.address, .key = offer.key, .slots = offer.slots};
     }
@@ -148,7 +149,8 @@ void tri_ib_ring_consider(tri_ib_qp_t *qp)
 }
 
 /* Moves to the next slot, and clears the previous one. A slot is cleared this late because a device
- * may store some bytes twice, and could otherwise still be writing to it. */
+ * may store some bytes twice, and could otherwise still be writing to it. The peer hears of a free
+ * slot by a post, whose doorbell comes after the zeroes. */
 static void ring_advance(tri_ib_ring_t *ring, size_t length)
 {
     if (NULL != ring->last_slot) {
@@ -189,7 +191,7 @@ int tri_ib_ring_read(tri_ib_ring_t *ring)
 
         /* The fragment may report a finished put, whose data must not be read before the
          * fragment. */
-        atomic_thread_fence(memory_order_acquire);
+        tri_ib_acquire_barrier();
         ring_advance(ring, sizeof(header) + tri_wire_align(header.length));
         ring->member.last_use = qp->context->polls;
         tri_ib_note_freed(&qp->remote_ring, header.freed);

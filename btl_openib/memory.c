@@ -23,7 +23,9 @@ size_t tri_ib_block_size(size_t size)
 
 static size_t stride_of(size_t size)
 {
-    return (size + TRI_CACHE_LINE - 1) / TRI_CACHE_LINE * TRI_CACHE_LINE;
+    const size_t line = tri_cache_line_size();
+
+    return (size + line - 1) / line * line;
 }
 
 size_t tri_ib_buffers_filling_pages(size_t size, size_t count)

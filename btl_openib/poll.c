@@ -309,7 +309,7 @@ int tri_ib_poll(tri_worker_t *core)
         }
     }
     /* The event queue may hold a QP that is down, so poll every ring for its last fragments
-     * first. */
+     * first. The load is relaxed, because the queue is read under the setup lock. */
     const bool has_events = atomic_load_explicit(&context->has_events, memory_order_relaxed);
     if (0 != context->rings.count) {
         context->polls++;

@@ -104,7 +104,8 @@ uint32_t tri_ib_siw_split_offset(uint64_t source, size_t length)
 
 /* Sends need no split. A send buffer starts on a cache line, and a control block lies within one
  * page. */
-_Static_assert(0 == TRI_CACHE_LINE % SIW_SHORT_PAYLOAD, "a short send crosses no page boundary");
+_Static_assert(0 == TRI_CACHE_LINE_MIN % SIW_SHORT_PAYLOAD,
+               "a short send crosses no page boundary");
 
 /* If the network drops packets, siw keeps the event thread in rdma_connect for up to two minutes.
  * That thread's timer cannot fire meanwhile, so the polling thread checks the deadlines. */

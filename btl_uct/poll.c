@@ -154,6 +154,7 @@ static TRI_NOINLINE int poll_slow_path(tri_uct_context_t *context, int events)
     return events;
 }
 
+/* The flags are relaxed, because they only prompt a look at state that has a lock of its own. */
 TRI_INLINE bool needs_slow_path(const tri_uct_context_t *context)
 {
     tri_assert(context->has_queued_work || !has_queued_work(context));

@@ -109,7 +109,7 @@ static ucs_status_t am_handle(void *context, void *packet, size_t length, TRI_UN
 /* The packet is in the sender's cache. Prefetching loads its body while its headers are read. */
 static ucs_status_t am_handle_prefetched(void *context, void *packet, size_t length, unsigned flags)
 {
-    for (size_t offset = 0; offset < tri_min(length, PREFETCH_MAX); offset += TRI_CACHE_LINE) {
+    for (size_t offset = 0; offset < tri_min(length, PREFETCH_MAX); offset += TRI_CACHE_LINE_MIN) {
         __builtin_prefetch((char *) packet + offset);
     }
     return am_handle(context, packet, length, flags);

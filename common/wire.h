@@ -188,7 +188,7 @@ typedef union tri_fastbox_header {
 typedef struct tri_fastbox_memory {
     uint64_t token;         /* the receiver's */
     _Atomic uint32_t taken; /* the position up to which the cells are free again */
-    uint8_t apart[116];
+    uint8_t apart[TRI_CACHE_LINE_MAX - sizeof(uint64_t) - sizeof(uint32_t)];
     uint8_t cells[TRI_FASTBOX_SIZE + TRI_FASTBOX_SLACK];
 } tri_fastbox_memory_t;
 
@@ -266,6 +266,24 @@ typedef struct tri_window_handle {
 
 /* ---- Summaries: what a rank publishes for the job's report. A header, then lines. ---- */
 
+/* Messages of up to 8 bytes, of up to 8 times as many, and so on. The last class has no limit. */
+enum { TRI_SIZE_CLASSES = 9 };
+
+TRI_INLINE uint64_t tri_size_class_limit(unsigned size_class)
+{
+    return UINT64_C(8) << 3 * size_class;
+}
+
+static inline unsigned tri_size_class(uint64_t size)
+{
+    unsigned size_class = 0;
+
+    while (size_class + 1 < TRI_SIZE_CLASSES && size > tri_size_class_limit(size_class)) {
+        size_class++;
+    }
+    return size_class;
+}
+
 typedef struct tri_summary_totals {
     uint64_t messages;
     uint64_t packets;
@@ -282,6 +300,7 @@ typedef struct tri_summary_totals {
     uint64_t reconnections;
     uint64_t evictions;
     uint64_t retransmissions;
+    uint64_t message_sizes[TRI_SIZE_CLASSES];
 } tri_summary_totals_t;
 
 typedef struct tri_summary_header {
@@ -298,6 +317,8 @@ typedef enum tri_summary_section {
     TRI_SECTION_UNUSABLE,    /* passed over for a cause that has a remedy */
     TRI_SECTION_IDLE,        /* a path that this rank had open and did not use */
     TRI_SECTION_PASSED_OVER,
+    TRI_SECTION_RAIL, /* the bytes that the rank has moved, in decimal, and then a space and a name
+                       */
 } tri_summary_section_t;
 
 /* ---- Keys ---- */
@@ -567,7 +588,7 @@ _Static_assert(24 == sizeof(tri_packet_header_t) && 8 == sizeof(tri_record_heade
                    && 48 == sizeof(tri_rma_header_t) && 160 == sizeof(tri_address_header_t)
                    && 104 == sizeof(tri_address_entry_t) && 16 == sizeof(tri_oob_header_t),
                "wire structures have no hidden padding");
-_Static_assert(192 == sizeof(tri_summary_header_t), "a summary has no hidden padding");
+_Static_assert(264 == sizeof(tri_summary_header_t), "a summary has no hidden padding");
 _Static_assert(24 == sizeof(tri_atomic_t) && 144 == sizeof(tri_window_handle_t),
                "the one-sided structures have no hidden padding");
 

@@ -62,6 +62,12 @@ loader_$1_la_SOURCES = common/btl/loader.c btl_$1/component.c btl_$1/params.c
 loader_$1_la_CPPFLAGS = $(LOADER_CPPFLAGS) $($2_CPPFLAGS) -DTRI_NAME=$($2_NAME) -DTRI_PLAIN_NAME='"$1"'
 loader_$1_la_LDFLAGS = $(LOADER_LDFLAGS)
 loader_$1_la_LIBADD = $(DL_LIBS)
+
+noinst_LTLIBRARIES += loader_tri$1.la
+loader_tri$1_la_SOURCES = $(loader_$1_la_SOURCES)
+loader_tri$1_la_CPPFLAGS = $(loader_$1_la_CPPFLAGS) -DTRI_SECOND_NAME=tri$1
+loader_tri$1_la_LDFLAGS = $(LOADER_LDFLAGS)
+loader_tri$1_la_LIBADD = $(DL_LIBS)
 endif
 ]])
 
@@ -100,7 +106,8 @@ AC_DEFUN([TRI_COMPONENT], [
     TRI_COMPONENT_NAME([$1])
     AS_IF([test "$tri_found" = yes],
         [TRI_COMPONENTS="${TRI_COMPONENTS:+$TRI_COMPONENTS }$1=$tri_name"
-         tri_line="--mca btl self,$tri_name$tri_note"],
+         tri_line="--mca btl self,tri$1"
+         test "$tri_name" = tri$1 || tri_line="$tri_line, or $tri_name$tri_note"],
         [tri_line="not built: $tri_needs"])
     tri_summary="$tri_summary$(printf '\n  %-11s %s' btl_$1 "$tri_line")"
     AM_CONDITIONAL(m4_toupper([BUILD_$1]), [test "$tri_found" = yes])

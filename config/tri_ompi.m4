@@ -20,7 +20,9 @@ AC_DEFUN([TRI_FIND_OMPI], [
     OMPI_VERSION=$("$MPICC" --showme:version 2>&1 | $SED -n 's/.*Open MPI \(@<:@0-9.@:>@*\).*/\1/p')
     AC_MSG_RESULT([$OMPI_VERSION])
     AS_CASE([$OMPI_VERSION], [@<:@0-3@:>@.*|4.0.*|""],
-        [AC_MSG_ERROR([Trident needs Open MPI 4.1 or later])])
+        [AC_MSG_ERROR([Trident needs Open MPI 4.1 or later])],
+        [4.1.*|5.0.*|6.0.*], [],
+        [AC_MSG_WARN([Trident is tested with Open MPI 4.1, 5.0 and 6.0; run "make check"])])
     AC_SUBST([OMPI_VERSION])
 ])
 
@@ -38,27 +40,49 @@ AC_DEFUN([TRI_FIND_PMIX], [
 
 dnl Sets tri_header_dirs, under each of which the names that start with "opal/" may be found.
 AC_DEFUN([TRI_FIND_HEADERS], [
-    AC_ARG_WITH([ompi-source], [AS_HELP_STRING([--with-ompi-source=DIR],
-        [take Open MPI's internal headers from the tree that it was configured in])])
+    AC_ARG_WITH([ompi-source], [AS_HELP_STRING([--with-ompi-source=PATH],
+        [take Open MPI's internal headers from its release's tarball or source tree, or from the
+         tree that it was built in])])
     AS_CASE([$with_ompi_source], [""|no],
         [tri_header_dirs=$tri_ompi_incdir/openmpi
          AS_IF([test ! -f "$tri_header_dirs/opal/mca/btl/btl.h"],
-             [AC_MSG_ERROR([this Open MPI was installed without its internal headers. Give --with-ompi-source=DIR with the tree that it was built in, or use a package that has them (libopenmpi-dev on Debian), or configure Open MPI with --with-devel-headers])])],
+             [AC_MSG_ERROR([this Open MPI was installed without its internal headers. Give --with-ompi-source=PATH with the tarball or source tree of release $OMPI_VERSION])])],
         [TRI_USE_SOURCE_TREE])
 ])
 
-dnl The layout of OPAL's structures follows its configure options, so a bare tree will not do.
+dnl The layout of OPAL's structures follows its configure options, so a bare tree is configured as
+dnl the installed Open MPI was.
 AC_DEFUN([TRI_USE_SOURCE_TREE], [
     tri_tree=$(cd "$with_ompi_source" 2>/dev/null && pwd)
     AS_IF([test ! -f "$tri_tree/opal/include/opal_config.h"],
-        [AS_IF([test -f "$tri_tree/opal/mca/btl/btl.h"],
-             [AC_MSG_ERROR([$tri_tree has not been configured. Run its configure with the options that ompi_info lists under "Configure command line"; it need not be built])],
-             [AC_MSG_ERROR([--with-ompi-source is "$with_ompi_source", which is no Open MPI source or build tree])])])
+        [AC_MSG_NOTICE([making Open MPI's internal headers, which takes some minutes])
+         "$srcdir/contrib/ompi-headers" "$OMPI_INFO" "$with_ompi_source" ompi-headers ||
+             AC_MSG_ERROR([--with-ompi-source is "$with_ompi_source", from which no headers could be made])
+         tri_tree=$(pwd)/ompi-headers/build])
     tri_source=$($SED -n 's/^abs_top_srcdir = //p' "$tri_tree/Makefile")
     tri_version=$($SED -n -e 's/^major=//p' -e 's/^minor=//p' -e 's/^release=//p' "$tri_source/VERSION" | paste -sd .)
     AS_IF([test "$tri_version" != "$OMPI_VERSION"],
         [AC_MSG_ERROR([$tri_tree is Open MPI $tri_version, and $MPICC is $OMPI_VERSION. Give the tree of the same release, or choose the other with --with-ompi=DIR])])
     tri_header_dirs="$tri_tree $tri_tree/opal/include $tri_source $tri_source/opal/include"
+])
+
+dnl Each of OPAL's classes records its size, so the library can tell whether the headers are its own.
+AC_DEFUN([TRI_CHECK_LAYOUT], [
+    AC_MSG_CHECKING([whether the headers agree with the installed library])
+    LIBS="$LIBS ${tri_ompi_libdir:+-Wl,-rpath,$tri_ompi_libdir}"
+    AC_RUN_IFELSE(
+        [AC_LANG_SOURCE([[#undef PACKAGE_NAME
+            #include "util/compat.h"
+            #define AGREES(type) (OBJ_CLASS(type)->cls_sizeof == sizeof(type))
+            int main(void)
+            {
+                return !(AGREES(opal_convertor_t) && AGREES(opal_free_list_t) && AGREES(opal_proc_t)
+                         && AGREES(opal_mutex_t) && AGREES(mca_btl_base_descriptor_t));
+            }]])],
+        [AC_MSG_RESULT([yes])],
+        [AC_MSG_RESULT([no])
+         AC_MSG_ERROR([the headers were configured with other options than the installed Open MPI. Configure its source with those that ompi_info lists under "Configure command line", and give that tree to --with-ompi-source])],
+        [AC_MSG_RESULT([unknown in a cross build])])
 ])
 
 AC_DEFUN([TRI_CHECK_OMPI], [
@@ -107,6 +131,7 @@ AC_DEFUN([TRI_CHECK_OMPI], [
         [AC_MSG_RESULT([yes])],
         [AC_MSG_RESULT([no])
          AC_MSG_ERROR([Open MPI's internal headers do not compile; see config.log. They need the development packages of libevent and hwloc (libevent-dev and libhwloc-dev on Debian)])])
+    TRI_CHECK_LAYOUT
     CPPFLAGS=$tri_saved_cppflags CFLAGS=$tri_saved_cflags LIBS=$tri_saved_libs
 
     AC_SUBST([MPI_CPPFLAGS])

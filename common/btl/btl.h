@@ -32,6 +32,9 @@ void tri_component_remove_modules(tri_component_t *component);
 
 void tri_module_set_entry_points(tri_module_t *module);
 
+/* Whether one of Open MPI's BTL modules is a tri_module_t. */
+TRI_API bool tri_is_module(const mca_btl_base_module_t *btl);
+
 /* If memory is short, this warns and returns NULL. */
 tri_region_t *tri_btl_create_region(tri_component_t *component, void *base, size_t size,
                                     uint32_t access);
@@ -46,10 +49,10 @@ typedef struct tri_registrar {
 } tri_registrar_t;
 
 /* Registers a table under the component's name, and reads it. A parameter that is not set under
- * that name takes a value set under the plain name. */
+ * that name takes a value set under the second name, or else under the plain one. */
 void tri_params_register(const tri_registrar_t *registrar, const tri_param_t *table, void *values);
 
-extern const tri_param_t tri_settings_params[];
+TRI_API extern const tri_param_t tri_settings_params[];
 TRI_API void tri_settings_set_defaults(tri_settings_t *settings);
 
 /* What the user's settings for other components and frameworks mean for us. */

@@ -130,18 +130,20 @@ static inline void *tri_modex_receive(char *key, opal_process_name_t name, size_
     return OPAL_SUCCESS == rc ? bytes : NULL;
 }
 
-/* Starts to swap what the job's ranks have published. Another thread makes the call at the end. */
-static inline bool tri_modex_start_fence(void (*ended)(int status, void *argument))
+/* Starts a barrier through the launcher, which may also swap what the job's ranks have published.
+ * Another thread makes the call at the end. */
+static inline bool tri_modex_start_fence(bool collects, void (*ended)(int status, void *argument))
 {
 #if OPAL_MAJOR_VERSION >= 5
     static pmix_info_t collect;
 
     PMIX_INFO_LOAD(&collect, PMIX_COLLECT_DATA, NULL, PMIX_BOOL);
-    return PMIX_SUCCESS == PMIx_Commit()
-           && PMIX_SUCCESS == PMIx_Fence_nb(NULL, 0, &collect, 1, ended, NULL);
+    return (!collects || PMIX_SUCCESS == PMIx_Commit())
+           && PMIX_SUCCESS
+                  == PMIx_Fence_nb(NULL, 0, collects ? &collect : NULL, collects, ended, NULL);
 #else
-    return NULL != opal_pmix.fence_nb && OPAL_SUCCESS == opal_pmix.commit()
-           && OPAL_SUCCESS == opal_pmix.fence_nb(NULL, true, ended, NULL);
+    return NULL != opal_pmix.fence_nb && (!collects || OPAL_SUCCESS == opal_pmix.commit())
+           && OPAL_SUCCESS == opal_pmix.fence_nb(NULL, collects, ended, NULL);
 #endif
 }
 

@@ -8,15 +8,24 @@
  * parameters from its own copy of their table, and loads the transport's library only for a job
  * that may need it.
  *
- * The build defines TRI_NAME, TRI_PLAIN_NAME, TRI_CORE_LIBRARY and TRI_IN_LOADER.
+ * The build defines TRI_NAME, TRI_PLAIN_NAME, TRI_CORE_LIBRARY and TRI_IN_LOADER. With
+ * TRI_SECOND_NAME too, this is the file for that name; see names.h.
  */
 #include <dlfcn.h>
 #include <stdarg.h>
 #include <unistd.h>
 
 #include "../transport.h"
+#include "names.h"
 
-#define COMPONENT TRI_PASTE(mca_btl_, TRI_NAME, _component)
+#ifdef TRI_SECOND_NAME
+#define LISTED_NAME TRI_SECOND_NAME
+#define IS_SECOND true
+#else
+#define LISTED_NAME TRI_NAME
+#define IS_SECOND false
+#endif
+#define COMPONENT TRI_PASTE(mca_btl_, LISTED_NAME, _component)
 
 TRI_API extern mca_btl_base_component_t COMPONENT;
 
@@ -40,12 +49,10 @@ static int TRI_PRINTF(2, 3) decline(const char *remedy, const char *format, ...)
     return OPAL_ERR_NOT_AVAILABLE;
 }
 
-/* Every series builds this component in, and it carries the release's numbers. An interpreter may
- * have loaded OPAL privately, so look in the library that called us too. */
-static const mca_base_component_t *find_host_component(const void *caller)
+/* An interpreter may have loaded OPAL privately, so look in the library that called us too. */
+static const void *find_host_symbol(const void *caller, const char *symbol)
 {
-    static const char symbol[] = "mca_installdirs_config_component";
-    const mca_base_component_t *found = dlsym(RTLD_DEFAULT, symbol);
+    const void *found = dlsym(RTLD_DEFAULT, symbol);
     Dl_info library;
 
     if (NULL == found && 0 != dladdr(caller, &library)) {
@@ -91,7 +98,8 @@ static void load_library(void)
     (void) setenv("UCX_DEBUG_SIGNO", "0", 1);
 
     void *library = open_library("libtrident_" TRI_PLAIN_NAME ".so");
-    transport = NULL != library ? dlsym(library, TRI_QUOTE(COMPONENT)) : NULL;
+    transport = NULL != library ? dlsym(library, "mca_btl_" TRI_QUOTE(TRI_NAME) "_component")
+                                : NULL;
     if (NULL == transport) {
         const char *error = dlerror();
 
@@ -139,6 +147,7 @@ static int register_with_core(void)
     COMPONENT.btl_init = init_component;
     COMPONENT.btl_progress = progress_component;
     mca.btl = COMPONENT;
+    strcpy(mca.btl.btl_version.mca_component_name, TRI_QUOTE(TRI_NAME));
     mca.plain_name = TRI_PLAIN_NAME;
     mca.params = tri_loader_params;
     mca.param_values = tri_loader_param_values;
@@ -147,20 +156,47 @@ static int register_with_core(void)
     return CORE(tri_mca_register)(&mca);
 }
 
+static bool is_wanted(const char *list)
+{
+    return !IS_SECOND || tri_second_name_is_listed(list, TRI_PLAIN_NAME);
+}
+
+static int decline_series(const mca_base_component_t *host)
+{
+    char series[64] = "this Open MPI does not show which series it is";
+
+    /* In another series, only the environment is safe to ask for the list. */
+    if (!is_wanted(getenv("OMPI_MCA_btl"))) {
+        return OPAL_ERR_NOT_AVAILABLE;
+    }
+    if (NULL != host) {
+        snprintf(series, sizeof(series), "this is Open MPI %d.%d",
+                 host->mca_component_major_version, host->mca_component_minor_version);
+    }
+    return decline("rebuild Trident against this Open MPI, or stop sourcing its env.sh",
+                   "%s was built for Open MPI %d.%d, and %s", own_path, OPAL_MAJOR_VERSION,
+                   OPAL_MINOR_VERSION, series);
+}
+
 static int check_and_register(void)
 {
-    const mca_base_component_t *host = find_host_component(__builtin_return_address(0));
+    const void *caller = __builtin_return_address(0);
+    /* Every series builds this component in, and it carries the release's numbers. */
+    const mca_base_component_t *host = find_host_symbol(caller, "mca_installdirs_config_component");
+    const mca_base_framework_t *btls = find_host_symbol(caller, "opal_btl_base_framework");
     Dl_info self = {.dli_fname = ""};
 
     (void) dladdr(&mca, &self);
     snprintf(own_path, sizeof(own_path), "%s", self.dli_fname);
-    if (NULL != host
-        && (OPAL_MAJOR_VERSION != host->mca_component_major_version
-            || OPAL_MINOR_VERSION != host->mca_component_minor_version)) {
-        return decline("rebuild Trident against this Open MPI, or stop sourcing its env.sh",
-                       "%s was built for Open MPI %d.%d, and this is Open MPI %d.%d", own_path,
-                       OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION, host->mca_component_major_version,
-                       host->mca_component_minor_version);
+    if (NULL == host || NULL == btls || OPAL_MAJOR_VERSION != host->mca_component_major_version
+        || OPAL_MINOR_VERSION != host->mca_component_minor_version) {
+        return decline_series(host);
+    }
+    if (!is_wanted(btls->framework_selection)) {
+        return OPAL_ERR_NOT_AVAILABLE;
+    }
+    if (IS_SECOND && tri_btl_list_mentions(btls->framework_selection, "", TRI_QUOTE(TRI_NAME))) {
+        return OPAL_SUCCESS;
     }
     core = open_library(TRI_CORE_LIBRARY);
     if (NULL == core) {
@@ -170,6 +206,6 @@ static int check_and_register(void)
 }
 
 mca_btl_base_component_t COMPONENT = {
-    .btl_version = {MCA_BTL_DEFAULT_VERSION(TRI_QUOTE(TRI_NAME)),
+    .btl_version = {MCA_BTL_DEFAULT_VERSION(TRI_QUOTE(LISTED_NAME)),
                     .mca_register_component_params = check_and_register},
 };

@@ -2,6 +2,7 @@
 /* What MCA calls: registering a component, starting it and closing it. */
 #include "../util/text.h"
 #include "btl.h"
+#include "names.h"
 #include "opal/mca/base/mca_base_pvar.h"
 #include "opal/mca/btl/base/base.h"
 #include "opal/util/argv.h"
@@ -64,6 +65,22 @@ static void add_loadable(tri_mca_component_t *mca)
     *at = mca;
 }
 
+/* Whether Open MPI's list has the component under this name. */
+static bool is_listed_as(const tri_mca_component_t *mca, const char *name)
+{
+    return 0 == strcmp(name, mca->btl.btl_version.mca_component_name)
+           || tri_is_second_name(name, mca->plain_name);
+}
+
+static void add_names(const tri_mca_component_t *mca)
+{
+    char second[MCA_BASE_MAX_COMPONENT_NAME_LEN + 1];
+
+    snprintf(second, sizeof(second), TRI_SECOND_PREFIX "%s", mca->plain_name);
+    tri_list_add(shared.names, sizeof(shared.names), mca->btl.btl_version.mca_component_name);
+    tri_list_add(shared.names, sizeof(shared.names), second);
+}
+
 int tri_mca_register(tri_mca_component_t *mca)
 {
     const mca_base_component_t *version = &mca->btl.btl_version;
@@ -79,7 +96,7 @@ int tri_mca_register(tri_mca_component_t *mca)
         shared.port_min = mca->settings.port_min;
         shared.port_range = mca->settings.port_range;
     }
-    tri_list_add(shared.names, sizeof(shared.names), version->mca_component_name);
+    add_names(mca);
     if (NULL != mca->load_library) {
         add_loadable(mca);
     }
@@ -94,11 +111,13 @@ int tri_mca_register(tri_mca_component_t *mca)
     return OPAL_SUCCESS;
 }
 
-static bool is_named_by_user(const char *name)
+static bool is_named_by_user(const tri_mca_component_t *mca)
 {
-    const char *selection = opal_btl_base_framework.framework_selection;
-    return NULL != selection && NULL == strchr(selection, '^')
-           && tri_list_has(selection, ',', tri_word_of(name));
+    const char *list = opal_btl_base_framework.framework_selection;
+
+    return !tri_btl_list_excludes(list)
+           && (tri_btl_list_mentions(list, "", mca->component.name)
+               || tri_second_name_is_listed(list, mca->plain_name));
 }
 
 /* On one host Open MPI's shared-memory BTL takes every peer, and we offer no windows unless we are
@@ -116,10 +135,14 @@ static bool others_carry_one_host(const tri_job_options_t *options)
 }
 
 /* Returns why the component would carry nothing in this job, or NULL if it might. */
-static const char *reason_to_stay_idle(const tri_component_t *component)
+static const char *reason_to_stay_idle(const tri_mca_component_t *mca)
 {
+    const tri_component_t *component = &mca->component;
     const tri_job_options_t *options = &shared.options;
 
+    if (tri_second_name_is_excluded(opal_btl_base_framework.framework_selection, mca->plain_name)) {
+        return "btl excludes us";
+    }
     if (options->require_rdma) {
         return NULL;
     }
@@ -138,6 +161,7 @@ static const char *reason_to_stay_idle(const tri_component_t *component)
  * libraries of all components in the job load before the first opens a device. */
 static void load_libraries(void)
 {
+    const char *list = opal_btl_base_framework.framework_selection;
     mca_base_component_list_item_t *item;
 
     OPAL_LIST_FOREACH(item, &opal_btl_base_framework.framework_components,
@@ -147,7 +171,7 @@ static void load_libraries(void)
 
         for (const tri_mca_component_t *mca = shared.loadable; NULL != mca;
              mca = mca->next_loadable) {
-            if (0 == strcmp(name, mca->btl.btl_version.mca_component_name)) {
+            if (is_listed_as(mca, name) && !tri_second_name_is_excluded(list, mca->plain_name)) {
                 mca->load_library();
             }
         }
@@ -169,9 +193,9 @@ static void open_devices(tri_mca_component_t *mca)
 }
 
 /* Open MPI starts the components in the order of this list. */
-static bool is_last_to_start(const tri_component_t *component)
+static bool is_last_to_start(const tri_mca_component_t *mca)
 {
-    const char *last = component->name;
+    const char *last = mca->component.name;
     mca_base_component_list_item_t *item;
 
     OPAL_LIST_FOREACH(item, &opal_btl_base_framework.framework_components,
@@ -179,11 +203,12 @@ static bool is_last_to_start(const tri_component_t *component)
     {
         const char *name = item->cli_component->mca_component_name;
 
-        if (tri_list_has(shared.names, ',', tri_word_of(name))) {
+        if (NULL != ((const mca_btl_base_component_t *) item->cli_component)->btl_init
+            && tri_list_has(shared.names, ',', tri_word_of(name))) {
             last = name;
         }
     }
-    return 0 == strcmp(last, component->name);
+    return is_listed_as(mca, last);
 }
 
 static void end_job_without_rdma(const tri_component_t *component)
@@ -200,8 +225,10 @@ static void end_job_without_rdma(const tri_component_t *component)
 }
 
 /* Once all our components have had their turn to start, one must have an RDMA device. */
-static void check_require_rdma(const tri_component_t *component)
+static void check_require_rdma(const tri_mca_component_t *mca)
 {
+    const tri_component_t *component = &mca->component;
+
     for (size_t i = 0; i < component->module_count; i++) {
         const tri_device_t *device = component->devices[i];
 
@@ -212,7 +239,7 @@ static void check_require_rdma(const tri_component_t *component)
     if ('\0' != component->skip_message[0]) {
         (void) opal_argv_append_nosize(&shared.skip_messages, component->skip_message);
     }
-    if (!is_last_to_start(component)) {
+    if (!is_last_to_start(mca)) {
         return;
     }
     if (!shared.has_rdma) {
@@ -270,7 +297,7 @@ static void init_component(tri_mca_component_t *mca)
     }
     tri_component_init(component, &shared.process, &shared.runtime, &mca->btl, &mca->settings);
     component->address_key = (tri_address_key_t){mca->plain_name, ++mca->runs};
-    component->is_requested = is_named_by_user(component->name);
+    component->is_requested = is_named_by_user(mca);
     component->reason_against_windows = tri_reason_against_windows(&shared.options,
                                                                    component->is_requested);
     component->needs_ob1 = !tri_windows_need(component);
@@ -288,7 +315,7 @@ mca_btl_base_module_t **tri_mca_init(tri_mca_component_t *mca, int *module_count
     *module_count = 0;
     init_component(mca);
 
-    const char *idle_reason = reason_to_stay_idle(component);
+    const char *idle_reason = reason_to_stay_idle(mca);
     if ('\0' != mca->param_error.cause[0]) {
         tri_skip_device(component, TRI_SKIP_BAD_SETTING, NULL, mca->param_error.remedy, "%s",
                         mca->param_error.cause);
@@ -303,9 +330,9 @@ mca_btl_base_module_t **tri_mca_init(tri_mca_component_t *mca, int *module_count
     }
     const tri_status_t status = tri_component_start(component);
     if (component->settings.require_rdma) {
-        check_require_rdma(component);
+        check_require_rdma(mca);
     }
-    if (is_last_to_start(component)) {
+    if (is_last_to_start(mca)) {
         tri_osc_suggest_settings(&shared.process);
     }
     if (TRI_OK != status && (component->settings.report || NULL != idle_reason)) {

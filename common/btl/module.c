@@ -212,6 +212,11 @@ static void offer_accelerator_gets(tri_module_t *module)
     }
 }
 
+bool tri_is_module(const mca_btl_base_module_t *btl)
+{
+    return module_add_procs == btl->btl_add_procs;
+}
+
 void tri_module_set_entry_points(tri_module_t *module)
 {
     const uint32_t allowed = (uint32_t) module->component->settings.flags;

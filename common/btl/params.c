@@ -9,6 +9,7 @@
  */
 #include "../util/text.h"
 #include "btl.h"
+#include "names.h"
 
 enum { NAME_MAX_LENGTH = 128 };
 
@@ -246,18 +247,45 @@ static void register_scalar(const mca_base_component_t *component, const tri_par
     }
 }
 
+bool tri_param_accepts(const tri_param_t *param, const char *full_name, const char *text,
+                       tri_param_error_t *error)
+{
+    uint64_t value;
+
+    if (TRI_PARAM_TEXT == param->type || 0 == tri_word_of(text).length
+        || parse(param, text, &value)) {
+        return true;
+    }
+    reject(param, full_name, text, error);
+    return false;
+}
+
+/* Looks under the component's name, its second and its plain one. Those cannot be synonyms, because
+ * the host's own component may have registered the plain one. */
+static char *find_value(const tri_registrar_t *registrar, const tri_param_t *param,
+                        char full_name[NAME_MAX_LENGTH])
+{
+    const char *name = registrar->component->mca_component_name;
+    const char *plain = registrar->plain_name;
+
+    snprintf(full_name, NAME_MAX_LENGTH, "btl_%s_%s", name, param->name);
+    char *text = tri_user_value(full_name);
+    if (NULL == text && !tri_is_second_name(name, plain)) {
+        snprintf(full_name, NAME_MAX_LENGTH, "btl_" TRI_SECOND_PREFIX "%s_%s", plain, param->name);
+        text = tri_user_value(full_name);
+    }
+    if (NULL == text && 0 != strcmp(name, plain)) {
+        snprintf(full_name, NAME_MAX_LENGTH, "btl_%s_%s", plain, param->name);
+        text = tri_user_value(full_name);
+    }
+    return text;
+}
+
 static void register_one(const tri_registrar_t *registrar, const tri_param_t *param, void *values)
 {
     const mca_base_component_t *component = registrar->component;
     char full_name[NAME_MAX_LENGTH];
-
-    snprintf(full_name, sizeof(full_name), "btl_%s_%s", component->mca_component_name, param->name);
-    char *text = tri_user_value(full_name);
-    if (NULL == text) {
-        /* The plain name cannot be a synonym: the host's own component may have registered it. */
-        snprintf(full_name, sizeof(full_name), "btl_%s_%s", registrar->plain_name, param->name);
-        text = tri_user_value(full_name);
-    }
+    char *text = find_value(registrar, param, full_name);
 
     if (TRI_PARAM_TEXT == param->type) {
         /* MCA copies the value that it finds here. */

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The job's report under MPI: each rank publishes its summary at finalize, and rank 0 prints. */
+#include <inttypes.h>
 #include <unistd.h>
 
 #include "../util/text.h"
@@ -106,6 +107,19 @@ static void write_path(FILE *out, tri_summary_section_t section, const tri_modul
             '\0');
 }
 
+static void write_rail(FILE *out, const tri_module_t *module)
+{
+    const tri_counters_t counters = tri_module_counters(module);
+    const uint64_t bytes = counters.bytes_sent + counters.rdma_bytes;
+    const tri_caps_t *caps = &module->caps;
+
+    if (bytes > 0) {
+        fprintf(out, "%c%" PRIu64 " %s, %s on %.*s%c", TRI_SECTION_RAIL, bytes,
+                module->component->name, caps->protocol, (int) strcspn(caps->name, " "), caps->name,
+                '\0');
+    }
+}
+
 static void write_module(FILE *out, const tri_module_t *module)
 {
     const bool between = atomic_load(&module->has_connected[false]);
@@ -124,6 +138,7 @@ static void write_lines(FILE *out, const skip_list_t *skips, const tri_process_t
     TRI_FOR_EACH_COMPONENT (each, process) {
         for (size_t i = 0; i < each->module_count; i++) {
             write_module(out, each->modules[i]);
+            write_rail(out, each->modules[i]);
         }
         tri_health_write_lines(each, out);
     }
@@ -155,6 +170,9 @@ static void *summarize(const skip_list_t *skips, const tri_process_t *process, s
     TRI_FOR_EACH_COMPONENT (each, process) {
         add_totals(&header.totals, each);
     }
+    for (size_t i = 0; i < TRI_SIZE_CLASSES; i++) {
+        header.totals.message_sizes[i] = atomic_load(&process->message_sizes[i]);
+    }
     fwrite(&header, sizeof(header), 1, out);
     write_lines(out, skips, process);
     if (0 != fclose(out)) {
@@ -176,7 +194,7 @@ static bool wait_for_fence(uint64_t timeout_ns)
     const uint64_t start = tri_now_ns();
 
     atomic_store(&pending.fence, FENCE_WAITING);
-    if (!tri_modex_start_fence(fence_ended)) {
+    if (!tri_modex_start_fence(true, fence_ended)) {
         return false;
     }
     while (FENCE_WAITING == atomic_load(&pending.fence) && tri_now_ns() - start < timeout_ns) {

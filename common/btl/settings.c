@@ -2,6 +2,7 @@
 /* The parameters that every component has, and those of other components that concern us. */
 #include "../util/text.h"
 #include "btl.h"
+#include "names.h"
 #include "trident_transports.h"
 
 #define SETTING(field) offsetof(tri_settings_t, field)
@@ -183,14 +184,14 @@ static bool is_enabled(const char *name)
     return result;
 }
 
-/* Our other components need not be loaded. Each has its plain name, the prefix of the registrar's
- * component, or the "tri" that configure gives only to those whose names are taken. */
+/* Our other components need not be loaded. Each has its plain name, its second name, and the prefix
+ * of the registrar's component. */
 static bool is_enabled_for_any(const tri_registrar_t *registrar, const char *parameter)
 {
     static const char *const components[] = {TRI_TRANSPORT_NAMES};
     const char *own_name = registrar->component->mca_component_name;
     char own_prefix[MCA_BASE_MAX_COMPONENT_NAME_LEN + 1];
-    const char *const prefixes[] = {"", "tri", own_prefix};
+    const char *const prefixes[] = {"", TRI_SECOND_PREFIX, own_prefix};
 
     snprintf(own_prefix, sizeof(own_prefix), "%.*s",
              (int) (strlen(own_name) - strlen(registrar->plain_name)), own_name);

@@ -38,6 +38,7 @@ const char *tri_peer_host(const tri_component_t *component, tri_name_t peer, cha
     X(atomics, COUNTER, "Atomics started")                                                      \
     X(put_bytes, COUNTER, "Bytes in the puts started")                                          \
     X(get_bytes, COUNTER, "Bytes in the gets started")                                          \
+    X(rdma_bytes, COUNTER, "Bytes in those puts and gets that the transport itself carried")    \
     X(software_puts, COUNTER,                                                                   \
       "Puts that were carried over messages, or copied within the process")                     \
     X(software_gets, COUNTER,                                                                   \
@@ -70,6 +71,7 @@ typedef struct tri_counters {
 /* ---- report.c: the ranks' summaries, merged so that the report does not grow with the job ---- */
 
 enum { TRI_REPORT_LINES = 256, TRI_REPORT_NAMES = 3, TRI_REPORT_TEXT_MAX = 400 };
+enum { TRI_REPORT_RAILS = 33 };
 
 typedef struct tri_report_host tri_report_host_t;
 
@@ -77,6 +79,12 @@ typedef struct tri_report_line {
     tri_summary_section_t section;
     char text[TRI_REPORT_TEXT_MAX];
 } tri_report_line_t;
+
+/* The devices of one name on all hosts. */
+typedef struct tri_report_rail {
+    uint64_t bytes;
+    char name[128];
+} tri_report_rail_t;
 
 /* Starts zeroed. */
 typedef struct tri_report {
@@ -88,6 +96,8 @@ typedef struct tri_report {
     tri_report_host_t *last_host;
     size_t line_count;
     tri_report_line_t lines[TRI_REPORT_LINES];
+    size_t rail_count;
+    tri_report_rail_t rails[TRI_REPORT_RAILS]; /* the last takes all that do not fit */
 } tri_report_t;
 
 /* Returns false, and takes nothing, if the bytes are no summary or memory is short. */

@@ -62,13 +62,14 @@ void tri_warn_no_memory(const tri_component_t *component, const char *purpose)
 
 /* Passes the skip reason to the verbose output, and through the runtime to the job's report or a
  * tool. */
-static void report_skip(const tri_component_t *component, const char *device, const char *cause,
-                        const char *remedy)
+static void report_skip(const tri_component_t *component, tri_skip_severity_t severity,
+                        const char *device, const char *cause, const char *remedy)
 {
     tri_runtime_t *runtime = component->runtime;
     char expanded_cause[TRI_MESSAGE_TEXT_MAX];
     char expanded_remedy[TRI_MESSAGE_TEXT_MAX];
-    tri_skip_reason_t reason = {component->name, device, expanded_cause, NULL};
+    tri_skip_reason_t reason = {component->name, device, expanded_cause, NULL,
+                                TRI_SKIP_BAD_SETTING == severity};
 
     tri_expand_prefix(component, cause, expanded_cause);
     if (NULL != remedy) {
@@ -100,7 +101,7 @@ void tri_skip_device(tri_component_t *component, tri_skip_severity_t severity, c
     va_start(arguments, cause);
     vsnprintf(text, sizeof(text), cause, arguments);
     va_end(arguments);
-    report_skip(component, device, text, remedy);
+    report_skip(component, severity, device, text, remedy);
     if (replaces_skip_message(component, severity)) {
         compose_message(component->skip_message, component, device, text, remedy);
     }

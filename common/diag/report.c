@@ -87,6 +87,25 @@ static void add_line(tri_report_t *report, tri_report_host_t *host, const char *
     }
 }
 
+static void add_rail(tri_report_t *report, const char *text)
+{
+    char *name;
+    tri_report_rail_t added = {.bytes = strtoull(text, &name, 10)};
+    size_t at = 0;
+
+    copy_printable(added.name, sizeof(added.name), name + strspn(name, " "));
+    while (at < report->rail_count && at + 1 < TRI_REPORT_RAILS
+           && 0 != strcmp(report->rails[at].name, added.name)) {
+        at++;
+    }
+    if (at == report->rail_count) {
+        snprintf(report->rails[at].name, sizeof(added.name), "%s",
+                 at + 1 < TRI_REPORT_RAILS ? added.name : "all others");
+        report->rail_count++;
+    }
+    report->rails[at].bytes += added.bytes;
+}
+
 static void add_totals(tri_summary_totals_t *sum, const tri_summary_totals_t *part)
 {
     uint64_t sums[sizeof(*sum) / sizeof(uint64_t)];
@@ -122,6 +141,8 @@ bool tri_report_add(tri_report_t *report, const void *summary, size_t length)
          line += strlen(line) + 1) {
         if (line[0] >= TRI_SECTION_BETWEEN_HOSTS && line[0] <= TRI_SECTION_PASSED_OVER) {
             add_line(report, host, line);
+        } else if (TRI_SECTION_RAIL == line[0]) {
+            add_rail(report, line + 1);
         }
     }
     return true;
@@ -290,6 +311,51 @@ static void write_totals(const tri_summary_totals_t *totals, FILE *out)
     }
 }
 
+static void write_rails(const tri_report_t *report, FILE *out)
+{
+    char bytes[TRI_SIZE_TEXT_MAX];
+    double total = 0;
+
+    for (size_t i = 0; i < report->rail_count; i++) {
+        total += (double) report->rails[i].bytes;
+    }
+    if (0 == total) {
+        return;
+    }
+    fputs("  Bytes on each rail\n", out);
+    for (size_t i = 0; i < report->rail_count; i++) {
+        const tri_report_rail_t *rail = &report->rails[i];
+
+        fprintf(out, "    %s: %s (%.0f%%)\n", rail->name, tri_format_size(rail->bytes, bytes),
+                100 * (double) rail->bytes / total);
+    }
+}
+
+static void write_sizes(const uint64_t counts[TRI_SIZE_CLASSES], FILE *out)
+{
+    static const char bar[] = " ########################################";
+    char limit[TRI_SIZE_TEXT_MAX];
+    double total = 0;
+
+    for (unsigned i = 0; i < TRI_SIZE_CLASSES; i++) {
+        total += (double) counts[i];
+    }
+    if (0 == total) {
+        return;
+    }
+    fputs("  MPI messages by size\n", out);
+    for (unsigned i = 0; i < TRI_SIZE_CLASSES; i++) {
+        const bool is_last = TRI_SIZE_CLASSES == i + 1;
+        const int marks = (int) ((double) counts[i] / total * (double) (strlen(bar) - 1));
+
+        if (0 != counts[i]) {
+            fprintf(out, "    %-5s %9s: %12" PRIu64 "%.*s\n", is_last ? "over" : "up to",
+                    tri_format_size(tri_size_class_limit(i - is_last), limit), counts[i],
+                    marks > 0 ? marks + 1 : 0, bar);
+        }
+    }
+}
+
 void tri_report_write(const tri_report_t *report, size_t job_size, FILE *out)
 {
     fprintf(out, "Trident's report on %zu rank%s on %zu host%s", report->ranks,
@@ -311,6 +377,8 @@ void tri_report_write(const tri_report_t *report, size_t job_size, FILE *out)
     }
     write_unused(report, out);
     write_totals(&report->totals, out);
+    write_rails(report, out);
+    write_sizes(report->totals.message_sizes, out);
 }
 
 void tri_report_clear(tri_report_t *report)

@@ -59,7 +59,8 @@ typedef enum tri_service_state {
     TRI_SERVICE_WAITING, /* the work waits for a peer, so the thread looks less and less often */
 } tri_service_state_t;
 
-/* This changes only under the context's lock. The service thread reads the atomics without it. */
+/* This changes only under the context's lock. The service thread reads the atomics without it, and
+ * then takes the lock to act, so they are relaxed. */
 typedef struct tri_service {
     _Atomic tri_service_state_t state;
     uint32_t waiting_streams; /* that have work queued */
@@ -205,9 +206,9 @@ struct tri_context {
 
     /* A thread whose own context this is has been here lately. Other threads read this often, so it
      * lies apart from all that changes. */
-    char padding_before[TRI_CACHE_LINE];
+    char padding_before[TRI_CACHE_LINE_MAX];
     atomic_bool is_in_use;
-    char padding_after[TRI_CACHE_LINE];
+    char padding_after[TRI_CACHE_LINE_MAX];
 };
 
 /* ---- The lock ---- */
@@ -336,6 +337,7 @@ TRI_INLINE bool tri_context_may_defer_more(const tri_context_t *context)
     return !tri_deferred_is_full(&context->deferred) || context->service.buffered_bytes > 0;
 }
 
+/* Relaxed, because the queue is then read under its lock. */
 TRI_INLINE bool tri_relay_has_packets(const tri_relay_queue_t *queue)
 {
     return atomic_load_explicit(&queue->has_packets, memory_order_relaxed);

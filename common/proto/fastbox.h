@@ -6,6 +6,11 @@
  *
  * Messages in the ring and packets keep their order: each message names the packets that come
  * before it, and the receiver empties the ring before each packet.
+ *
+ * The sender stores a header with release, after the message and after clearing the next cell. The
+ * receiver loads it with acquire before it reads either. In turn the receiver stores `taken` with
+ * release once the handlers have returned, and the sender loads that with acquire before it reuses
+ * a cell. A poll's first look is relaxed, because it only decides whether to look again.
  */
 #ifndef TRI_FASTBOX_H
 #define TRI_FASTBOX_H

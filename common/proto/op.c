@@ -27,15 +27,15 @@ static void init_pool(tri_pool_t *pool, tri_context_t *context, size_t op_size, 
 {
     const tri_module_t *module = context->module;
     const size_t buffer_size = capacity > 0 ? TRI_PACKET_OVERHEAD + capacity : 0;
+    const size_t line = tri_cache_line_size();
     const size_t growth = tri_min(GROWTH_MAX, 1 + GROWTH_BYTES / (op_size + buffer_size));
 
     pool->context = context;
     pool->capacity = capacity;
     OBJ_CONSTRUCT(&pool->list, opal_free_list_t);
     /* Cannot fail: the alignments are valid and nothing is allocated yet. */
-    (void) opal_free_list_init(&pool->list, op_size, TRI_CACHE_LINE,
-                               OBJ_CLASS(mca_btl_base_descriptor_t), buffer_size, TRI_CACHE_LINE, 0,
-                               -1, (int) growth, NULL, TRI_RCACHE_OWN_BUFFER,
+    (void) opal_free_list_init(&pool->list, op_size, line, OBJ_CLASS(mca_btl_base_descriptor_t),
+                               buffer_size, line, 0, -1, (int) growth, NULL, TRI_RCACHE_OWN_BUFFER,
                                registered ? module->rcache.opal : NULL, init_op, pool);
 }
 

@@ -128,6 +128,21 @@ static void add_context_counters(tri_counters_t *total, tri_context_t *context)
     tri_context_unlock(context);
 }
 
+static void add_module_counters(tri_counters_t *total, const tri_module_t *module)
+{
+    TRI_FOR_EACH_CONTEXT (context, module) {
+        add_context_counters(total, context);
+    }
+}
+
+tri_counters_t tri_module_counters(const tri_module_t *module)
+{
+    tri_counters_t total = {0};
+
+    add_module_counters(&total, module);
+    return total;
+}
+
 tri_counters_t tri_component_counters(tri_component_t *component)
 {
     tri_counters_t total = {0};
@@ -139,9 +154,7 @@ tri_counters_t tri_component_counters(tri_component_t *component)
     for (size_t i = 0; i < component->module_count; i++) {
         tri_module_t *module = component->modules[i];
 
-        TRI_FOR_EACH_CONTEXT (context, module) {
-            add_context_counters(&total, context);
-        }
+        add_module_counters(&total, module);
         tri_module_lock(module);
         total.registrations += module->rcache.registrations;
         total.accelerator_registrations += module->rcache.accelerator.registrations;

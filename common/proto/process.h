@@ -82,6 +82,7 @@ struct tri_process {
     opal_event_base_t *service_events; /* NULL while there is no service thread */
     tri_watchdog_t watchdog;
     tri_progress_thread_t progress_thread;
+    _Atomic uint64_t message_sizes[TRI_SIZE_CLASSES]; /* see sizes.c */
     atomic_bool misses_a_host; /* no component has a path to some rank on another host */
 };
 
@@ -103,6 +104,9 @@ void tri_process_stop_threads(tri_process_t *process);
 
 TRI_API tri_counters_t tri_component_counters(tri_component_t *component);
 
+/* Only those that its contexts keep. */
+tri_counters_t tri_module_counters(const tri_module_t *module);
+
 /* ---- Modules: module.c ---- */
 
 /* The core's state for one device, and the BTL that Open MPI sees for it. */
@@ -115,6 +119,8 @@ struct tri_module {
     tri_component_t *component;
     tri_device_t *device;
     mca_btl_base_module_error_cb_fn_t error_callback;
+    mca_btl_base_module_send_fn_t send; /* behind the calls of sizes.c */
+    mca_btl_base_module_sendi_fn_t sendi;
     size_t batch_limit; /* the largest record that may share a packet */
     size_t hold_limit;  /* the largest that may be held back for that */
     size_t handover_window;
@@ -284,6 +290,7 @@ TRI_INLINE tri_name_t tri_peer_name(const tri_peer_t *peer)
     return peer->node.key;
 }
 
+/* Relaxed, because a rail is a value that points to nothing. */
 TRI_INLINE tri_rail_t tri_peer_rail(const tri_peer_t *peer)
 {
     return atomic_load_explicit(&peer->rail, memory_order_relaxed);

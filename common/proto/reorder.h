@@ -47,7 +47,8 @@ TRI_INLINE uint32_t tri_positions_of(size_t length)
     return (uint32_t) tri_min(1 + length / TRI_POSITION_BYTES, TRI_POSITIONS_MAX);
 }
 
-/* Returns the first of the next `count` positions. Without threads that needs no atomic. */
+/* Returns the first of the next `count` positions. Without threads that needs no atomic. Positions
+ * and their limit publish no data, so every access to them is relaxed. */
 TRI_INLINE uint32_t tri_reorder_take(tri_proc_t *proc, uint32_t count, bool has_threads)
 {
     if (has_threads) {

@@ -66,6 +66,9 @@ static bool transport_can_carry(const tri_stream_t *stream, const tri_rma_args_t
 
 static void count_rma(tri_counters_t *counters, const tri_rma_args_t *args, bool in_software)
 {
+    if (TRI_OP_ATOMIC != args->kind && !in_software) {
+        counters->rdma_bytes += args->size;
+    }
     if (TRI_OP_PUT == args->kind) {
         counters->puts++;
         counters->put_bytes += args->size;

@@ -544,19 +544,22 @@ static int rail_sendi(mca_btl_base_module_t *btl, tri_peer_t *endpoint, opal_con
 
 void tri_send_set_entry_points(mca_btl_base_module_t *btl)
 {
+    tri_module_t *module = tri_module_of(btl);
     const bool locked = opal_using_threads();
 
-    if (tri_module_of(btl)->has_sibling) {
+    if (module->has_sibling) {
         btl->btl_alloc = rail_alloc;
         btl->btl_free = rail_free;
         btl->btl_prepare_src = rail_prepare_src;
-        btl->btl_send = rail_send;
-        btl->btl_sendi = rail_sendi;
-        return;
+        module->send = rail_send;
+        module->sendi = rail_sendi;
+    } else {
+        btl->btl_alloc = locked ? btl_alloc_locked : btl_alloc_unlocked;
+        btl->btl_free = locked ? btl_free_locked : btl_free_unlocked;
+        btl->btl_prepare_src = locked ? btl_prepare_src_locked : btl_prepare_src_unlocked;
+        module->send = locked ? btl_send_locked : btl_send_unlocked;
+        module->sendi = locked ? btl_sendi_locked : btl_sendi_unlocked;
     }
-    btl->btl_alloc = locked ? btl_alloc_locked : btl_alloc_unlocked;
-    btl->btl_free = locked ? btl_free_locked : btl_free_unlocked;
-    btl->btl_prepare_src = locked ? btl_prepare_src_locked : btl_prepare_src_unlocked;
-    btl->btl_send = locked ? btl_send_locked : btl_send_unlocked;
-    btl->btl_sendi = locked ? btl_sendi_locked : btl_sendi_unlocked;
+    btl->btl_send = module->component->settings.report ? tri_send_and_count : module->send;
+    btl->btl_sendi = module->component->settings.report ? tri_sendi_and_count : module->sendi;
 }

@@ -398,4 +398,13 @@ TRI_INLINE void tri_backlog_submit(tri_stream_t *stream, tri_op_t *op, bool may_
 /* Installs the sending calls that suit the job's thread level. */
 void tri_send_set_entry_points(mca_btl_base_module_t *btl);
 
+/* ---- sizes.c ---- */
+
+/* Each counts an MPI message by its size, and makes the module's own call. */
+int tri_send_and_count(mca_btl_base_module_t *btl, tri_peer_t *peer, mca_btl_base_descriptor_t *des,
+                       mca_btl_base_tag_t tag);
+int tri_sendi_and_count(mca_btl_base_module_t *btl, tri_peer_t *peer, opal_convertor_t *convertor,
+                        void *header, size_t header_size, size_t payload_size, uint8_t order,
+                        uint32_t flags, mca_btl_base_tag_t tag, mca_btl_base_descriptor_t **des);
+
 #endif

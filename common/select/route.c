@@ -103,7 +103,8 @@ static TRI_COLD void explain_no_path(const path_choice_t *choice)
     list_protocols(component->addresses, ours, sizeof(ours));
     list_protocols(&choice->addresses, theirs, sizeof(theirs));
     tri_warn(component, device_of(component),
-             "select a transport and a network that both hosts have",
+             "select a transport and a network that both hosts have; trident-info shows whether a "
+             "setting such as btl_tcp_if_include leaves it out",
              "no path leads to rank %u, which offers %s; we offer %s", tri_name_rank(choice->peer),
              theirs, ours);
 }

@@ -12,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 /* Exported from the core library to the components. */
 #define TRI_API __attribute__((visibility("default")))
@@ -42,7 +43,10 @@ typedef enum tri_status {
     TRI_FAILED, /* nothing was taken, and a retry will not help */
 } tri_status_t;
 
-#define TRI_CACHE_LINE ((size_t) 64)
+/* For what is fixed as we compile. tri_cache_line_size gives this host's. */
+#define TRI_CACHE_LINE_MIN ((size_t) 64)
+#define TRI_CACHE_LINE_MAX ((size_t) 256)
+
 #define TRI_KIB ((size_t) 1024)
 #define TRI_MIB (1024 * TRI_KIB)
 #define TRI_NS_PER_US UINT64_C(1000)
@@ -63,6 +67,14 @@ TRI_INLINE size_t tri_min(size_t a, size_t b)
 TRI_INLINE size_t tri_max(size_t a, size_t b)
 {
     return a > b ? a : b;
+}
+
+/* Some systems report none. This may take microseconds. */
+static inline size_t tri_cache_line_size(void)
+{
+    const long size = sysconf(_SC_LEVEL1_DCACHE_LINESIZE);
+
+    return size > (long) TRI_CACHE_LINE_MIN ? (size_t) size : TRI_CACHE_LINE_MIN;
 }
 
 TRI_INLINE uint64_t tri_now_ns(void)

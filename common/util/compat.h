@@ -80,6 +80,37 @@ TRI_INLINE bool tri_message_is_numbered(mca_btl_base_tag_t tag, size_t length)
            || (TRI_TAG_CID == tag && length > TRI_CID_HEADER);
 }
 
+/* ob1's match header, and where a rendezvous header has the length of its MPI message. */
+enum {
+    TRI_MATCH_HEADER =
+        OPAL_ENABLE_HETEROGENEOUS_SUPPORT || (OPAL_ENABLE_DEBUG && OPAL_MAJOR_VERSION >= 5) ? 16
+                                                                                            : 14,
+    TRI_RNDV_LENGTH_AT = 16,
+};
+
+/* If these bytes, and `rest` more, start an MPI message, gives its size. */
+static inline bool tri_message_size(mca_btl_base_tag_t tag, const void *start, size_t length,
+                                    size_t rest, uint64_t *size)
+{
+    const uint8_t *header = start;
+
+    if (TRI_TAG_CID == tag && length > TRI_CID_HEADER) {
+        header += TRI_CID_HEADER;
+        length -= TRI_CID_HEADER;
+        tag = header[0];
+    }
+    if (TRI_TAG_MATCH == tag && length >= TRI_MATCH_HEADER) {
+        *size = length - TRI_MATCH_HEADER + rest;
+        return true;
+    }
+    if ((TRI_TAG_RNDV == tag || TRI_TAG_RGET == tag)
+        && length >= TRI_RNDV_LENGTH_AT + sizeof(*size)) {
+        memcpy(size, header + TRI_RNDV_LENGTH_AT, sizeof(*size));
+        return true;
+    }
+    return false;
+}
+
 /* Whether the message is part of a rendezvous, in which each side waits for the other. */
 TRI_INLINE bool tri_message_expects_reply(mca_btl_base_tag_t tag, const void *message,
                                           size_t length)

@@ -37,6 +37,10 @@ typedef struct tri_param_error {
 /* Text values point into the table. */
 TRI_API void tri_params_set_defaults(const tri_param_t *table, void *values);
 
+/* Whether a job would take this text. If not, this fills in an error that is still empty. */
+TRI_API bool tri_param_accepts(const tri_param_t *param, const char *full_name, const char *text,
+                               tri_param_error_t *error);
+
 /* Returns the text that MCA finds for a parameter's full name, for the caller to free, or NULL if
  * it is not set. The parameter's component need not be loaded. Like any registration with MCA, this
  * is for one thread at a time. */

@@ -23,6 +23,7 @@ typedef struct tri_skip_reason {
     const char *device; /* NULL if it concerns them all */
     const char *cause;
     const char *remedy; /* NULL where nothing is wrong */
+    bool is_bad_setting;
 } tri_skip_reason_t;
 
 struct tri_runtime {

@@ -2,14 +2,14 @@
 #include "payload.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "job.h"
 
-enum { PAGE = 4096 };
-
 void *allocate(size_t size)
 {
-    void *memory = aligned_alloc(PAGE, (size / PAGE + 1) * PAGE);
+    const size_t page = (size_t) sysconf(_SC_PAGESIZE);
+    void *memory = aligned_alloc(page, (size / page + 1) * page);
 
     if (NULL == memory) {
         give_up(EXIT_FAILURE, "no memory for %zu bytes; choose smaller sizes", size);

@@ -193,11 +193,11 @@ class Lab:
         return line.decode().strip()
 
     def environment(self) -> dict[str, str]:
-        """Lets mpirun of either series reach all guests."""
+        """Lets mpirun of any series reach all guests."""
         env = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
-        for prefix, runtime, agent in (("OMPI", "orte", "rsh"), ("PRTE", "prte", "ssh")):
+        for prefix, runtime, agent, network in (("OMPI", "orte", "rsh", "oob_tcp"), ("PRTE", "prte", "ssh", "prte")):
             env[f"{prefix}_MCA_plm_{agent}_agent"] = f"{SHARED}/bin/lab-on"
-            env[f"{prefix}_MCA_oob_tcp_if_include"] = "lan0"
+            env[f"{prefix}_MCA_{network}_if_include"] = "lan0"
             env[f"{prefix}_MCA_{runtime}_default_hostfile"] = f"{SHARED}/hostfile"
         return env
 

@@ -7,9 +7,9 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-#include "../../common/select/cards.h"
-#include "../../common/util/text.h"
 #include "bundle.h"
+#include "opal/mca/common/trident/select/cards.h"
+#include "opal/mca/common/trident/util/text.h"
 #include "opal/mca/hwloc/base/base.h"
 
 static void write_system_name(FILE *out)

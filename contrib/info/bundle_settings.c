@@ -5,8 +5,8 @@
  */
 #include <unistd.h>
 
-#include "../../common/util/text.h"
 #include "bundle.h"
+#include "opal/mca/common/trident/util/text.h"
 #include "opal/util/argv.h"
 
 static const char library_prefixes[] = "FI_,UCX_,PSM2_,PSM3_,HFI_,MLX5_,RDMAV_,IBV_";

@@ -6,10 +6,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "../../common/btl/btl.h"
-#include "../../common/util/ip.h"
 #include "../toolkit/installed.h"
 #include "info.h"
+#include "opal/mca/common/trident/btl/btl.h"
+#include "opal/mca/common/trident/util/ip.h"
 
 /* Their headers need more of Open MPI's than an installation has. */
 extern mca_base_framework_t opal_pmix_base_framework;
@@ -25,7 +25,7 @@ typedef struct examination {
 static void TRI_PRINTF(4, 5) add_finding(component_t *component, const char *device,
                                          const char *remedy, const char *cause, ...)
 {
-    finding_t finding;
+    finding_t finding = {.is_bad_setting = false};
     va_list arguments;
 
     snprintf(finding.device, sizeof(finding.device), "%s", NULL != device ? device : "");
@@ -40,8 +40,10 @@ static void TRI_PRINTF(4, 5) add_finding(component_t *component, const char *dev
 
 static void note(tri_runtime_t *runtime, const tri_skip_reason_t *reason)
 {
-    add_finding(((examination_t *) runtime)->component, reason->device, reason->remedy, "%s",
-                reason->cause);
+    component_t *component = ((examination_t *) runtime)->component;
+
+    add_finding(component, reason->device, reason->remedy, "%s", reason->cause);
+    component->findings[component->finding_count - 1].is_bad_setting = reason->is_bad_setting;
 }
 
 /* The devices open as for the first of these ranks. */

@@ -3,12 +3,19 @@
 #ifndef INFO_H
 #define INFO_H
 
-#include "../../common/transport.h"
+#include "opal/mca/common/trident/transport.h"
 #include "trident_transports.h"
 
 enum { COMPONENT_COUNT = TRI_TRANSPORT_COUNT, FINDINGS_MAX = 128, TRAPS_MAX = 32, TEXT_MAX = 1024 };
 
 enum { RANKS_MAX = 1024 };
+
+typedef enum status {
+    STATUS_USABLE,
+    STATUS_UNUSABLE,
+    STATUS_BAD_INPUT,
+    STATUS_CANNOT_RUN
+} status_t;
 
 typedef struct assignment {
     unsigned rank;
@@ -20,6 +27,7 @@ typedef struct finding {
     char device[128]; /* empty if it concerns them all */
     char cause[TEXT_MAX];
     char remedy[TEXT_MAX]; /* empty where nothing is wrong */
+    bool is_bad_setting;
 } finding_t;
 
 /* A module that opened. */
@@ -70,6 +78,9 @@ void write_ranks_as_json(const component_t *component, FILE *out);
 /* traps.c. The first marks the hidden components, and the second needs the best one. */
 void find_hidden_components(info_t *info);
 void find_traps(info_t *info);
+
+/* Whether this value of the btl parameter lets the component run, under either of its names. */
+bool btl_allows(const char *list, const component_t *component);
 
 void write_text(const info_t *info, FILE *out);
 void write_json(const info_t *info, FILE *out);

@@ -6,17 +6,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "../../common/util/text.h"
 #include "../toolkit/escape.h"
 #include "../toolkit/installed.h"
-#include "info.h"
-
-typedef enum status {
-    STATUS_USABLE,
-    STATUS_UNUSABLE,
-    STATUS_BAD_INPUT,
-    STATUS_CANNOT_RUN
-} status_t;
+#include "check.h"
+#include "opal/mca/common/trident/btl/names.h"
+#include "opal/mca/common/trident/util/text.h"
 
 enum { PEERS_MAX = 1 << 24, TIMEOUT_MAX = 3600 };
 
@@ -26,8 +20,10 @@ typedef struct options {
     uint64_t timeout;
     bool bundle;
     const char *bundle_path; /* NULL for a name of our own */
+    const char *check_path;
     bool json;
     bool help;
+    bool version;
 } options_t;
 
 static const char usage[] =
@@ -41,9 +37,12 @@ static const char usage[] =
     "  --json             print one JSON object\n"
     "  --bundle [FILE]    write devices, limits, versions and settings to a new file, for a bug\n"
     "                     report; - is standard output\n"
+    "  --check FILE       say which lines of an MCA parameter file are wrong or have no effect\n"
+    "  --version          print Trident's version\n"
     "\n"
     "It reads Open MPI's parameter files and OMPI_MCA_ variables, as a job would.\n"
-    "Exit status: 0 a component can run, 1 none can, 2 bad input, 3 could not run.\n";
+    "Exit status: 0 a component can run, 1 none can, 2 bad input, 3 could not run.\n"
+    "With --check, 1 means that a line is wrong.\n";
 
 static status_t TRI_PRINTF(2, 3) refuse(status_t status, const char *format, ...)
 {
@@ -82,6 +81,8 @@ static status_t read_options(options_t *options, int argc, char **argv)
                                           {"ranks", required_argument, NULL, 'r'},
                                           {"bundle", optional_argument, NULL, 'b'},
                                           {"timeout", required_argument, NULL, 't'},
+                                          {"check", required_argument, NULL, 'c'},
+                                          {"version", no_argument, NULL, 'v'},
                                           {"json", no_argument, NULL, 'j'},
                                           {"help", no_argument, NULL, 'h'},
                                           {0}};
@@ -92,7 +93,10 @@ static status_t read_options(options_t *options, int argc, char **argv)
          at = optind) {
         options->json |= 'j' == flag;
         options->help |= 'h' == flag;
-        if ('p' == flag) {
+        options->version |= 'v' == flag;
+        if ('c' == flag) {
+            options->check_path = optarg;
+        } else if ('p' == flag) {
             status = read_number("--peers", PEERS_MAX, &options->peers);
         } else if ('r' == flag) {
             status = read_number("--ranks", RANKS_MAX, &options->ranks);
@@ -109,6 +113,9 @@ static status_t read_options(options_t *options, int argc, char **argv)
     }
     if (STATUS_USABLE == status && options->bundle && options->json) {
         return refuse(STATUS_BAD_INPUT, "a bundle is plain text; give --bundle or --json");
+    }
+    if (STATUS_USABLE == status && options->bundle && NULL != options->check_path) {
+        return refuse(STATUS_BAD_INPUT, "give --bundle or --check, one at a time");
     }
     return STATUS_USABLE == status && optind < argc
                ? refuse(STATUS_BAD_INPUT, "unexpected \"%s\"; see --help", argv[optind])
@@ -146,16 +153,17 @@ static void write_command(info_t *info)
 {
     static const char start[] = "mpirun --mca pml ob1 --mca btl ";
     const tri_caps_t *caps = &info->best_path->caps;
-    const char *name = info->best->name;
+    const char *name = info->best->plain_name;
 
     if (caps->host_only) {
-        snprintf(info->command, sizeof(info->command), "%sself,%s", start, name);
+        snprintf(info->command, sizeof(info->command), "%sself," TRI_SECOND_PREFIX "%s", start,
+                 name);
     } else if (caps->yields_to_tcp) {
         snprintf(info->command, sizeof(info->command), "%s", start);
         append_exclusions(info);
     } else {
-        snprintf(info->command, sizeof(info->command), "%sself,%s,%s", start, TRI_SHARED_MEMORY_BTL,
-                 name);
+        snprintf(info->command, sizeof(info->command), "%sself,%s," TRI_SECOND_PREFIX "%s", start,
+                 TRI_SHARED_MEMORY_BTL, name);
     }
 }
 
@@ -215,6 +223,33 @@ static status_t save_bundle(const info_t *info, const options_t *options)
     return STATUS_USABLE;
 }
 
+static status_t check_file(info_t *info, const options_t *options)
+{
+    const char *path = options->check_path;
+    parameter_file_t file;
+    const int error = parameter_file_read(&file, path);
+
+    if (EILSEQ == error) {
+        return refuse(STATUS_BAD_INPUT,
+                      "\"%s\" is not text that Open MPI can read; save it as UTF-8", path);
+    }
+    if (EFBIG == error) {
+        return refuse(STATUS_BAD_INPUT, "\"%s\" is over %zu KiB; give a file of MCA parameters",
+                      path, PARAMETER_FILE_MAX / TRI_KIB);
+    }
+    if (0 != error) {
+        return refuse(STATUS_BAD_INPUT, "cannot read \"%s\": %s; give a file of MCA parameters",
+                      path, strerror(error));
+    }
+    check_parameters(&file, info, (unsigned) options->timeout);
+    (options->json ? write_check_as_json : write_check_as_text)(&file, stdout);
+
+    const status_t status = 0 == count_lines(&file, VERDICT_WRONG) ? STATUS_USABLE
+                                                                   : STATUS_UNUSABLE;
+    parameter_file_free(&file);
+    return status;
+}
+
 static status_t run(const options_t *options)
 {
     static const char *const plain_names[COMPONENT_COUNT] = {TRI_TRANSPORT_NAMES};
@@ -223,6 +258,9 @@ static status_t run(const options_t *options)
 
     if (MAP_FAILED == info) {
         return refuse(STATUS_CANNOT_RUN, "out of memory; free some on this host");
+    }
+    if (NULL != options->check_path) {
+        forget_other_settings();
     }
     if (!installed_start_opal("trident-info")) {
         return refuse(STATUS_CANNOT_RUN, OPAL_DID_NOT_START);
@@ -235,7 +273,12 @@ static status_t run(const options_t *options)
 
         component->plain_name = plain_names[i];
         installed_component_name(plain_names[i], component->name, sizeof(component->name));
-        examine(info, component, (unsigned) options->timeout);
+    }
+    if (NULL != options->check_path) {
+        return check_file(info, options);
+    }
+    for (size_t i = 0; i < COMPONENT_COUNT; i++) {
+        examine(info, &info->components[i], (unsigned) options->timeout);
     }
     find_hidden_components(info);
     choose(info);
@@ -256,6 +299,9 @@ int main(int argc, char **argv)
 
     if (STATUS_USABLE == status && options.help) {
         fputs(usage, stdout);
+    } else if (STATUS_USABLE == status && options.version) {
+        printf("Trident " TRI_VERSION " for Open MPI %d.%d\n", OPAL_MAJOR_VERSION,
+               OPAL_MINOR_VERSION);
     } else if (STATUS_USABLE == status) {
         status = run(&options);
     }

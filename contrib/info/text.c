@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The findings for people. */
-#include "../../common/util/text.h"
+#include "opal/mca/common/trident/util/text.h"
 #include "../toolkit/escape.h"
 #include "info.h"
 

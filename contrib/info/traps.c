@@ -2,11 +2,12 @@
 /* What would keep a job off a component whose devices are sound. */
 #include <sys/stat.h>
 
-#include "../../common/util/resources.h"
-#include "../../common/util/text.h"
 #include "../toolkit/installed.h"
 #include "info.h"
 #include "opal/mca/btl/base/base.h"
+#include "opal/mca/common/trident/btl/names.h"
+#include "opal/mca/common/trident/util/resources.h"
+#include "opal/mca/common/trident/util/text.h"
 
 /* A framework's list of components, and where the user set it. */
 typedef struct selection {
@@ -104,6 +105,9 @@ void find_hidden_components(info_t *info)
 {
     bool is_unseen = false;
 
+    if (IS_IN_TREE) {
+        return;
+    }
     for (component_t *each = info->components; each < info->components + COMPONENT_COUNT; each++) {
         search_t search = {false};
 
@@ -150,9 +154,17 @@ static void read_selection(selection_t *selection, const char *project)
     selection->is_forced = MCA_BASE_VAR_SOURCE_OVERRIDE == source;
 }
 
-static void check_selection(info_t *info, const selection_t *selection, const char *component)
+bool btl_allows(const char *list, const component_t *component)
 {
-    if (!tri_selection_allows(selection->value, component)) {
+    return !tri_second_name_is_excluded(list, component->plain_name)
+           && (tri_selection_allows(list, component->name)
+               || tri_second_name_is_listed(list, component->plain_name));
+}
+
+static void check_selection(info_t *info, const selection_t *selection, const char *component,
+                            bool is_allowed)
+{
+    if (!is_allowed) {
         add_trap(info,
                  selection->is_forced
                      ? "change that file, which no command line overrides"
@@ -199,8 +211,8 @@ void find_traps(info_t *info)
     if (NULL != info->best) {
         read_selection(&btl, "opal");
         read_selection(&pml, "ompi");
-        check_selection(info, &btl, info->best->name);
-        check_selection(info, &pml, "ob1");
+        check_selection(info, &btl, info->best->name, btl_allows(btl.value, info->best));
+        check_selection(info, &pml, "ob1", tri_selection_allows(pml.value, "ob1"));
     }
     if (has_rdma) {
         check_memlock(info);

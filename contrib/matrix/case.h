@@ -3,7 +3,7 @@
 #ifndef MATRIX_CASE_H
 #define MATRIX_CASE_H
 
-#include "../../common/util/text.h"
+#include "opal/mca/common/trident/util/text.h"
 #include "trident_transports.h"
 
 #define CASE_SIZE_MAX (64 * TRI_MIB)

@@ -5,8 +5,8 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "../../common/util/ip.h"
 #include "../toolkit/installed.h"
+#include "opal/mca/common/trident/util/ip.h"
 #include "selection.h"
 
 static void load(library_t *library, const char *plain)
@@ -17,7 +17,7 @@ static void load(library_t *library, const char *plain)
 
     installed_component_name(plain, name, sizeof(name));
     installed_locate("libtrident_", plain, path);
-    if ('\0' == name[0] || 0 != access(path, F_OK)) {
+    if ('\0' == name[0] || (!IS_IN_TREE && 0 != access(path, F_OK))) {
         problem_set(&library->problem,
                     "Trident was built without it; see the summary of configure");
         return;

@@ -4,8 +4,8 @@
 #ifndef MATRIX_LIBRARY_H
 #define MATRIX_LIBRARY_H
 
-#include "../../common/btl/btl.h"
 #include "adapters/adapter.h"
+#include "opal/mca/common/trident/btl/btl.h"
 #include "problem.h"
 
 typedef struct library {

@@ -6,7 +6,8 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
-#include "../../common/util/text.h"
+#include "opal/mca/common/trident/btl/in_tree.h"
+#include "opal/mca/common/trident/util/text.h"
 #include "opal/mca/rcache/base/base.h"
 #include "opal/runtime/opal.h"
 #include "trident_transports.h"
@@ -44,8 +45,9 @@ void installed_locate(const char *prefix, const char *name, char path[OPAL_PATH_
 
     (void) dladdr(dlsym(RTLD_DEFAULT, "tri_component_init"), &core);
     const char *slash = strrchr(core.dli_fname, '/');
-    snprintf(path, OPAL_PATH_MAX, "%.*s%s%s.so",
-             NULL != slash ? (int) (slash + 1 - core.dli_fname) : 0, core.dli_fname, prefix, name);
+    snprintf(path, OPAL_PATH_MAX, "%.*s%s%s%s.so",
+             NULL != slash ? (int) (slash + 1 - core.dli_fname) : 0, core.dli_fname,
+             IS_IN_TREE ? "trident/" : "", prefix, name);
 }
 
 void *installed_symbol(const char *path, const char *symbol)
@@ -72,6 +74,9 @@ void *installed_component(const char *plain_name, const char *name)
     char path[OPAL_PATH_MAX];
     char symbol[128];
 
+    if (IS_IN_TREE) {
+        return tri_find_in_tree(name);
+    }
     installed_locate("libtrident_", plain_name, path);
     snprintf(symbol, sizeof(symbol), "mca_btl_%s_component", name);
     return installed_symbol(path, symbol);

@@ -3,7 +3,12 @@
 #ifndef TOOLKIT_INSTALLED_H
 #define TOOLKIT_INSTALLED_H
 
-#include "../../common/util/compat.h"
+#include "opal/mca/common/trident/util/compat.h"
+
+/* Whether the components are part of Open MPI, and no plug-ins. */
+#ifndef IS_IN_TREE
+#define IS_IN_TREE false
+#endif
 
 #define OPAL_DID_NOT_START \
     "Open MPI's OPAL layer did not start; check that ompi_info runs on this host"
@@ -14,7 +19,7 @@ void installed_shed_threads(char **argv);
 /* This also reads the site's parameter files. */
 bool installed_start_opal(const char *program);
 
-/* The path of PREFIXNAME.so in the directory of the core's library. */
+/* The path of PREFIXNAME.so in the directory of Trident's libraries. */
 void installed_locate(const char *prefix, const char *name, char path[OPAL_PATH_MAX]);
 
 /* If this is NULL, dlerror says why. The library is never closed. */

@@ -169,17 +169,24 @@ TEST(small_accesses_share_packets_and_a_flush_adds_none)
     finish_windows();
 }
 
-/* osc/rdma releases locks so, and may not call us again. */
+/* osc/rdma releases locks so, and may not call us again. The service thread sleeps here, so the
+ * case does its work. */
 TEST(an_atomic_that_fetches_nothing_needs_no_further_progress)
 {
     const memory_config_t config = {SOCKET_LIKE, .connect_polls = 5, .refuse_percent = 60};
     access_t accesses[20];
 
     start_windows(2, &config);
+    tri_context_t *origin = tri_module_of(btl_of(0))->context;
     for (size_t i = 0; i < tri_count_of(accesses); i++) {
         accesses[i] = (access_t){0, 1, 0, 0, 8};
         CHECK_EQUAL(access_update(&accesses[i], MCA_BTL_ATOMIC_ADD, 1), 0);
         progress(1);
+        for (int runs = 0; windows[1].words[0] == i && runs < 100; runs++) {
+            CHECK(!tri_context_service_is(origin, TRI_SERVICE_IDLE));
+            tri_service_run(origin);
+            progress(1);
+        }
         CHECK_EQUAL(windows[1].words[0], i + 1);
     }
     finish_windows();

@@ -240,3 +240,15 @@ MPI_TEST(large_messages_by_the_expected_protocol)
     CHECK(NULL != counter && counter_read(counter) > 0);
     CHECK(0 != strcmp(counter, "packets_sent") || 0 == counter_read("puts") + counter_read("gets"));
 }
+
+/* The first rank sends 1 message of the first size, 2 of the second, and so on. */
+MPI_TEST(sizes_at_the_edges_of_their_classes)
+{
+    static const size_t sizes[] = {64, 65, 513, 4 * KIB, 32 * KIB, 256 * KIB + 1, 16 * MIB + 1};
+
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        for (size_t copy = 0; copy <= i; copy++) {
+            (leads ? send_pattern : receive_pattern)(sizes[i], copy, partner, MPI_COMM_WORLD);
+        }
+    }
+}

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -92,6 +93,11 @@ class Build:
             raise Skip(f"{name} is not installed")
         return path
 
+    def ucx_has_verbs(self):
+        listing = subprocess.run(["ldd", self.plugins / "../libtrident_uct.so"], env=self.env, capture_output=True, text=True).stdout
+        found = re.search(r"=> (\S+)/libuct\.so", listing)
+        return not found or any(Path(found[1], "ucx").glob("libuct_ib.so*"))
+
     def mca_for(self, transport):
         name = self.names[transport.component]
         # A finalize that waits in vain must show as a hang, not pass after a pause.
@@ -131,7 +137,7 @@ class Build:
             *unshare("--net", "--uts", "--mount", "--propagation", "unchanged"), script, network, *launcher,
             "--host", ",".join(f"{host}:{ranks // 2}" for host in HOSTS),
             runtime, agent, f"{script} --agent",
-            runtime, "oob_tcp_if_include", "launch",
+            runtime, "prte_if_include" if self.series >= 5 else "oob_tcp_if_include", "launch",
             "-x", "TEST_SCRATCH",
         ]  # fmt: skip
 

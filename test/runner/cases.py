@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from typing import Callable
 
 from suites import SUITES
-from suites.selection import FULL_ONLY, SAMPLE, SIDE_BY_SIDE
+from suites.selection import FULL_ONLY, NEEDS_UCX_VERBS, SAMPLE, SIDE_BY_SIDE
 
-from .process import Failure
+from .process import Failure, Skip
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,10 @@ def refuse_shared_name(log):
     raise Failure("several cases have this name, so only one of them could run; rename the others")
 
 
+def skip_for_ucx(log):
+    raise Skip("this UCX was built without its verbs transports")
+
+
 def whole_matrix(build):
     """A case that its suite yields only under --full is listed too, so that it is counted."""
     deep = copy.copy(build)
@@ -50,6 +54,8 @@ def whole_matrix(build):
         if not build.full:
             names = {name for name, _ in found}
             cases += [Case(name, module, run, True) for name, run in suite(deep) if name not in names]
+    if "uct" in build.names and not build.ucx_has_verbs():
+        cases = [replace(case, run=skip_for_ucx) if re.search(NEEDS_UCX_VERBS, case.name) else case for case in cases]
     counts = Counter(case.name for case in cases)
     unique = {case.name: case for case in cases}.values()
     return [case if counts[case.name] == 1 else replace(case, run=refuse_shared_name) for case in unique]

@@ -15,6 +15,8 @@ from dataclasses import dataclass
 EXIT_SKIP = 77
 # mpirun and the agent that it forks both set the agent's group, and mpirun warns if it is second.
 LAUNCHER_NOISE = re.compile(r"^\[\S+\] plm:[rs]sh: Warning: setpgid\(\d+,\d+\) failed in parent .*\n", re.MULTILINE)
+# Open MPI 6.0's osc/ucx says this of each window that it does not want.
+OSC_UCX_NOISE = re.compile(r"^\[\S+\] \S+ +Error: OSC UCX component priority set inside component query failed\s*\n", re.MULTILINE)
 
 jobs = set()
 is_ending = threading.Event()
@@ -126,4 +128,4 @@ def judge(result, limit, expect_success):
         raise Skip(result.err.split("SKIP: ")[1].splitlines()[0])
     if expect_success is not None and (result.status == 0) != expect_success:
         raise Failure(f"exit status {result.status}")
-    return Result(result.status, result.out, LAUNCHER_NOISE.sub("", result.err))
+    return Result(result.status, result.out, OSC_UCX_NOISE.sub("", LAUNCHER_NOISE.sub("", result.err)))

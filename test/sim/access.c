@@ -88,7 +88,7 @@ static int width_of(const access_t *access)
     return sizeof(uint32_t) == access->size ? MCA_BTL_ATOMIC_FLAG_32BIT : 0;
 }
 
-int access_fetch(access_t *a, int op, uint64_t operand, uint64_t compare)
+static int try_fetch(access_t *a, int op, uint64_t operand, uint64_t compare)
 {
     const mca_btl_base_module_t *btl = osc_of(a->from);
 
@@ -96,6 +96,15 @@ int access_fetch(access_t *a, int op, uint64_t operand, uint64_t compare)
                ? btl->btl_atomic_cswap(ORIGIN(a), BOTH_SIDES(a), compare, operand,
                                        ENDING(a, width_of(a)))
                : btl->btl_atomic_fop(ORIGIN(a), BOTH_SIDES(a), op, operand, ENDING(a, width_of(a)));
+}
+
+/* Now and then an atomic on the rank's own window is refused, so that osc/rdma polls. */
+int access_fetch(access_t *a, int op, uint64_t operand, uint64_t compare)
+{
+    const int rc = try_fetch(a, op, operand, compare);
+
+    return a->from == a->to && OPAL_ERR_OUT_OF_RESOURCE == rc ? try_fetch(a, op, operand, compare)
+                                                              : rc;
 }
 
 int access_try_update(access_t *a, int op, uint64_t operand)

@@ -57,7 +57,7 @@ typedef struct port {
     int bell; /* negative unless the transport can sleep */
     pthread_mutex_t lock;
     events_t events;
-    char apart[TRI_CACHE_LINE];
+    char apart[TRI_CACHE_LINE_MAX];
 } port_t;
 
 typedef struct context {
@@ -65,7 +65,7 @@ typedef struct context {
     port_t *port;
     uint64_t random;
     uint64_t history;
-    char apart[TRI_CACHE_LINE];
+    char apart[TRI_CACHE_LINE_MAX];
 } context_t;
 
 typedef struct module {

@@ -28,7 +28,8 @@ static size_t buffer_bytes;
 tri_ib_buffer_t *tri_ib_buffers_add(TRI_UNUSED tri_ib_context_t *context, size_t size, size_t count)
 {
     static tri_ib_buffer_t one_for_all;
-    const size_t stride = (size + TRI_CACHE_LINE - 1) / TRI_CACHE_LINE * TRI_CACHE_LINE;
+    const size_t line = tri_cache_line_size();
+    const size_t stride = (size + line - 1) / line * line;
 
     buffer_bytes += (stride * count + 4095) / 4096 * 4096;
     return &one_for_all;

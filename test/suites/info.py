@@ -35,7 +35,7 @@ def its_command_runs(build, log):
     text = run(log, [build.tool("trident-info")], build.env).out
     _, *arguments, program = text.splitlines()[-1].split()
     assert program == "./app" and re.search(r"^  uses .*: shared memory", text, re.MULTILINE)
-    env = {**build.env, "TEST_COMPONENT": arguments[-1].split(",")[-1]}
+    env = {**build.env, "TEST_COMPONENT": build.names[arguments[-1].split(",tri")[-1]]}
     job = [build.mpirun, "-np", 2, "--oversubscribe", *arguments, build.program("mpi-tests"), "alignment"]
     assert run(log, job, env).out.count("rank passed") == 2
 

@@ -58,9 +58,18 @@ def wrong_series_declines(build, log):
     assert result.out.count("rank passed") == 2
     said = re.findall(r"was built for Open MPI (\d)\.\d, and this is Open MPI (\d)\.\d", result.err)
     assert said and all(int(built) != int(host) == build.series for built, host in said)
-    assert len(said) == len([p for p in build.foreign_plugins.glob("*.so") if "_tri" in p.name or "openib" in p.name])
+    # A file for a second name says nothing unless the job names it.
+    files = {path.stem.removeprefix("mca_btl_") for path in build.foreign_plugins.glob("*.so")}
+    assert len(said) == len([name for name in files - {"uct", "ofi"} if name == "openib" or name.removeprefix("tri") not in files])
+
+
+def unknown_series_declines(build, log):
+    for name in build.names.values():
+        command = [build.program("unknown-host"), build.plugins / f"mca_btl_{name}.so", f"mca_btl_{name}_component"]
+        assert "does not show which series it is" in run(log, command, build.env).err
 
 
 def cases(build):
-    for case in (exports_only_the_component, needs_no_static_tls, manual_has_the_generated_reference, env_script_is_quiet_and_repeatable, wrong_series_declines):
+    for case in (exports_only_the_component, needs_no_static_tls, manual_has_the_generated_reference, env_script_is_quiet_and_repeatable,
+                 wrong_series_declines, unknown_series_declines):  # fmt: skip
         yield f"install/{case.__name__}", partial(case, build)

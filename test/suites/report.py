@@ -59,6 +59,16 @@ def gives_no_ratio_for_rma(build, log):
     assert messages.endswith("; most packets carried RMA or acknowledgements")
 
 
+def counts_rails_and_sizes(build, transport, log):
+    report = report_of(build, log, "sizes_at_the_edges_of_their_classes", on_every_interface(transport), network="rails")
+    counts = re.findall(r"(?:up to|over) +(.*): +(\d+)", report["MPI messages by size"])
+    assert [each for each in counts if each[0] != "8 B"] == [
+        ("64 B", "1"), ("512 B", "2"), ("4.0 KiB", "7"), ("32.0 KiB", "5"), ("2.0 MiB", "6"), ("16.0 MiB", "7"),
+    ]  # fmt: skip
+    rails = dict(re.findall(r" on (\w+): (\S+) MiB", report["Bytes on each rail"]))
+    assert set(rails) == {"lan1", "lan2"} and 113.6 < sum(map(float, rails.values())) < 115
+
+
 def on_host_b(setting):
     return ["sh", "-c", f'[ $OMPI_COMM_WORLD_RANK -lt 2 ] || export TEST_NEAR=other OMPI_MCA_{setting}; exec "$@"', "sh"]
 
@@ -139,6 +149,7 @@ def cases(build):
         sessions = (comes_once_a_session,) if build.series >= 5 else ()
         for case in (names_each_path, counts_coalescing, shows_a_fallback, outlasts_ranks_without_trident, comes_without_any_device, *sessions):
             yield f"report/{case.__name__}", partial(case, build)
+        yield "report/counts_rails_and_sizes/ofi", partial(counts_rails_and_sizes, build, ofi("tcp"))
         yield "require_rdma/off_means_off", partial(off_means_off, build)
         yield "require_rdma/missing_library", partial(a_missing_library_is_no_way_round, build)
         yield "require_rdma/ofi", partial(refuses_tcp, build, ofi("tcp"), "btl_ofi_require_rdma")
@@ -147,6 +158,7 @@ def cases(build):
             yield "require_rdma/ulfm", partial(holds_under_ulfm, build)
     if "uct" in build.names:
         yield "report/gives_no_ratio_for_rma", partial(gives_no_ratio_for_rma, build)
+        yield "report/counts_rails_and_sizes/uct", partial(counts_rails_and_sizes, build, uct("tcp"))
         yield "require_rdma/uct", partial(refuses_tcp, build, uct("tcp"), f"btl_{build.names['uct']}_require_rdma")
 
 

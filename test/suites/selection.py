@@ -119,12 +119,14 @@ FULL_ONLY = [
 # These mostly wait, or are one process, so several run at a time. Every other case has the machine to itself.
 SIDE_BY_SIDE = [
     "^(core|control|ofi|openib|deaths|outages|extremes|old_flags|post_faults|setup_faults|require_rdma|in-tree|released)/",
-    "^(settings|info|report|choice|rivals|loading|paths|accounting)/",
+    "^(names|settings|info|report|choice|rivals|loading|paths|accounting)/",
     "^uct/(refused/|chooses/|hooks_|(tcp|posix,cma|sysv)/(?!sizes))",
     "^matrix/survives/",
     "^hosts/ofi/",
     "^soak/.*/ten_minutes$",
 ]
+
+NEEDS_UCX_VERBS = "^lab/.*uct"
 
 # The reasons for a skip that no package could cure. Under --strict, any other skip is a failure.
 EXCUSED_SKIPS = [
@@ -133,6 +135,7 @@ EXCUSED_SKIPS = [
     "this system does not allow ptrace",
     "needs 10 GiB of free memory",
     "the lab needs an x86-64 host",
+    "this UCX was built without its verbs transports",
     "the kernel allows no user namespace here",
     "on a host without an RDMA device",
 ]

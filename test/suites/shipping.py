@@ -18,7 +18,7 @@ SCRIPT = SOURCE / "contrib" / "in-tree"
 
 def make_tree(root, version="5.0"):
     major, minor = version.split(".")
-    files = {"VERSION": f"major={major}\nminor={minor}\n", "autogen.pl": "", "opal/mca/btl/btl.h": "", "opal/mca/common/ucx/a.c": "",
+    files = {"VERSION": f"major={major}\nminor={minor}\n", "autogen.pl": "", "opal/mca/btl/btl.h": "", "opal/mca/common/ucx/a.c": "", "ompi/mca/common/ompio/a.c": "",
              "opal/mca/btl/uct/own.c": "uct", "opal/mca/btl/ofi/.hidden": "ofi", "opal/mca/btl/tcp/own.c": "tcp"}  # fmt: skip
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -85,7 +85,7 @@ def layers_are_checked(build, directory, log):
 def add_tiny_transport(source):
     """Copies the sources, and adds only a folder and a line."""
     source.mkdir()
-    built = shutil.ignore_patterns("aux", "bin", ".deps", ".libs", ".dirstamp", "*.l[ao]", "*.o", "trident-info", "trident-matrix", "transports.am")
+    built = shutil.ignore_patterns("aux", "bin", ".deps", ".libs", ".dirstamp", "*.l[ao]", "*.o", "trident-info", "trident-matrix", "trident-fabric", "transports.am")
     for folder in (*SOURCE.glob("btl_*"), *(SOURCE / name for name in ("common", "config", "contrib", "test", "test/btl_tiny"))):
         shutil.copytree(folder, source / folder.name, ignore=built)
     for name in ("autogen.sh", "LICENSE", "Makefile.am"):
@@ -137,12 +137,27 @@ def stock_stack_works(build, mca, env, log):
     assert result.out.count(" ok") == 2 and "Carried by Trident" not in result.out
 
 
+def has_the_tools(build, log):
+    """They are Open MPI's own, and need no variable of ours."""
+    tools = Path(build.mpirun).parent
+    env = {key: value for key, value in build.env.items() if key != "TRIDENT_COMPONENTS"}
+    found = json.loads(run(log, [tools / "trident-info", "--json"], env).out)
+    assert [each["name"] for each in found["components"] if each["used"]] == ["uct", "ofi"]
+    assert "plug-in" not in str(found["traps"])
+    assert " 0 failed" in run(log, [tools / "trident-matrix", "--component", "uct,ofi", "--operation", "connect"], env).out
+    mca = {"pml": "ob1", "btl": "self,triuct"}
+    assert "Carried by Trident's uct" in build.launch(log, [tools / "trident-bench", "--seconds", "0.01", "latency:8"], 2, mca).out
+    for tool in ("trident-fabric", "trident-compare"):
+        assert "--json" in run(log, [tools / tool, "--help"], env).out
+
+
 def cases(build):
     yield "lint/layers_are_checked", partial(in_directory, layers_are_checked, build)
     for case in (repeats_and_undoes, refuses_a_tree_it_does_not_know, keeps_what_someone_changed, takes_a_further_transport):
         yield f"in-tree/{case.__name__}", partial(in_directory, case, build)
     yield "build/a_transport_is_a_folder_and_a_line", partial(in_directory, a_transport_is_a_folder_and_a_line, build)
     if build.in_tree:
+        yield "in-tree/has_the_tools", partial(has_the_tools, build)
         any_ucx = {"pml": "ucx", "pml_ucx_tls": "any", "pml_ucx_devices": "any"}
         yield "in-tree/pml_ucx_works", partial(stock_stack_works, build, any_ucx, {"UCX_TLS": "self,posix"})
         cm = {"pml": "cm", "mtl": "ofi", "mtl_ofi_provider_include": "tcp;ofi_rxm"}

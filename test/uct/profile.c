@@ -442,7 +442,8 @@ EXPORTED ucs_status_t uct_iface_open(uct_md_h md, uct_worker_h worker,
 {
     uct_iface_params_t carrier = *params;
 
-    if (!IS_FOR_PROFILE(md)) {
+    /* From UCX 1.23, UCP opens interfaces that have no domain. */
+    if (NULL == md || !IS_FOR_PROFILE(md)) {
         return REAL(uct_iface_open)(md, worker, params, config, iface);
     }
     static unsigned long opened;

@@ -43,5 +43,5 @@ def launcher_arguments() -> list[str]:
     """Sets the launcher's variables too. Each series ignores the other's names for them."""
     agent = f"{SCRIPT} --agent"
     os.environ.update(OMPI_MCA_plm_rsh_agent=agent, PRTE_MCA_plm_ssh_agent=agent)
-    os.environ.update(OMPI_MCA_oob_tcp_if_include="launch", PRTE_MCA_oob_tcp_if_include="launch")
+    os.environ.update(OMPI_MCA_oob_tcp_if_include="launch", PRTE_MCA_prte_if_include="launch")
     return ["--host", "host-a,host-b", "--bind-to", "none"]

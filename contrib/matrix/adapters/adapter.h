@@ -7,8 +7,8 @@
 #ifndef MATRIX_ADAPTER_H
 #define MATRIX_ADAPTER_H
 
-#include "../../../common/transport.h"
 #include "../message.h"
+#include "opal/mca/common/trident/transport.h"
 
 #define ADAPTER_SYMBOL "tri_matrix_adapter"
 

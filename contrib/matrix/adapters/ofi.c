@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "../../../btl_ofi/btl_ofi.h"
 #include "adapter.h"
+#include "opal/mca/btl/ofi/btl_ofi.h"
 
 static const void *params_for_form(const void *values, form_t form)
 {

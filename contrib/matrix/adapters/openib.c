@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "../../../btl_openib/btl_openib.h"
 #include "adapter.h"
+#include "opal/mca/btl/openib/btl_openib.h"
 
 enum { DEPTH = 16 };
 

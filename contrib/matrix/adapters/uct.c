@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "../../../btl_uct/btl_uct.h"
 #include "adapter.h"
+#include "opal/mca/btl/uct/btl_uct.h"
 
 static bool succeeded(stock_t *stock, ucs_status_t status)
 {

@@ -3,7 +3,7 @@
 #ifndef MATRIX_COMPAT_H
 #define MATRIX_COMPAT_H
 
-#include "../../../common/util/compat.h"
+#include "opal/mca/common/trident/util/compat.h"
 
 #if OPAL_MAJOR_VERSION >= 5
 #define DEFINE_HANDLER(name, take)                                 \

@@ -3,10 +3,10 @@
 
 #include <sched.h>
 
-#include "../../../common/btl/btl.h"
-#include "../../../common/util/ip.h"
 #include "../selection.h"
 #include "compat.h"
+#include "opal/mca/common/trident/btl/btl.h"
+#include "opal/mca/common/trident/util/ip.h"
 #include "opal/util/error.h"
 
 enum { JOB = 1 };

@@ -2,10 +2,10 @@
 /* The course of a case that moves data. */
 #include <pthread.h>
 
-#include "../../../common/btl/btl.h"
-#include "../../../common/util/threads.h"
 #include "compat.h"
 #include "exercise.h"
+#include "opal/mca/common/trident/btl/btl.h"
+#include "opal/mca/common/trident/util/threads.h"
 
 static void prepare_nothing(TRI_UNUSED const assignment_t *assignment)
 {
