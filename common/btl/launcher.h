@@ -264,7 +264,7 @@ static inline unsigned tri_allocation_slots(void)
 /* 0 if the launcher does not say. */
 static inline size_t tri_allocation_hosts(void)
 {
-    opal_process_name_t job = {OPAL_PROC_MY_NAME.jobid, OPAL_VPID_WILDCARD};
+    opal_process_name_t self = OPAL_PROC_MY_NAME;
     char *keys[] = {(char[]){PMIX_QUERY_PROC_TABLE}, NULL};
     char *daemons = NULL;
     pmix_info_t which;
@@ -274,7 +274,7 @@ static inline size_t tri_allocation_hosts(void)
     size_t hosts = 0;
     int rc;
 
-    OPAL_MODEX_RECV_VALUE_OPTIONAL(rc, PMIX_SERVER_NSPACE, &job, &daemons, PMIX_STRING);
+    OPAL_MODEX_RECV_VALUE_OPTIONAL(rc, PMIX_SERVER_NSPACE, &self, &daemons, PMIX_STRING);
     if (OPAL_SUCCESS != rc || NULL == daemons) {
         return 0;
     }

@@ -84,7 +84,8 @@ bool tri_modex_allocation_is_one_host(const tri_runtime_t *runtime)
         has_asked = true;
     }
     /* A singleton has no launcher to ask. */
-    return 1 == hosts || (0 == hosts && 1 == runtime->job_size && !was_spawned);
+    return 1 == hosts
+           || (0 == hosts && tri_allocation_slots() <= 1 && 1 == runtime->job_size && !was_spawned);
 }
 
 static const mca_btl_base_module_t *find_btl_tcp(void)

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The control service: one TCP port for each process, beside the transports. docs/protocol.md
+ * The control service: one TCP port for each process, beside the transports. docs/dev/protocol.md
  * describes it.
  *
  * The kernel accepts a connection and its request for a process that computes, is starved or is

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Surviving a broken link. docs/protocol.md describes it.
+ * Surviving a broken link. docs/dev/protocol.md describes it.
  *
  * recovery.c  replaces a set's links, and moves its traffic to a carrier and back
  * relay.c     passes its packets through the carrier, which is the link of another rail

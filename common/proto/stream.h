@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * A stream: numbered, acknowledged packets to one peer, for one context and lane. Its link is the
- * transport's connection that carries it. docs/protocol.md has the states of both.
+ * transport's connection that carries it. docs/dev/protocol.md has the states of both.
  *
  * Some transports complete a send while it still waits in user space for room in the kernel, and a
  * sender that then leaves MPI would strand it. A message that is within the handover window of the

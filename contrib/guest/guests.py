@@ -195,7 +195,11 @@ class Lab:
     def environment(self) -> dict[str, str]:
         """Lets mpirun of any series reach all guests."""
         env = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
-        for prefix, runtime, agent, network in (("OMPI", "orte", "rsh", "oob_tcp"), ("PRTE", "prte", "ssh", "prte")):
+        launchers = [("PRTE", "prte", "ssh", "prte")]
+        # Open MPI 6.0 warns of the names that 4.1 has.
+        if shutil.which("orted"):
+            launchers.append(("OMPI", "orte", "rsh", "oob_tcp"))
+        for prefix, runtime, agent, network in launchers:
             env[f"{prefix}_MCA_plm_{agent}_agent"] = f"{SHARED}/bin/lab-on"
             env[f"{prefix}_MCA_{network}_if_include"] = "lan0"
             env[f"{prefix}_MCA_{runtime}_default_hostfile"] = f"{SHARED}/hostfile"

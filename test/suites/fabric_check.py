@@ -26,8 +26,10 @@ def among(build, log, count, fault, *arguments, component="uct", status=1):
         raise Skip("this user may not make network namespaces")
     hosts = ",".join(f"node{host + 1}" for host in range(count))
     env = {**build.env, "OMPI_MCA_btl": f"self,tri{component}", "OMPI_MCA_btl_tcp_if_exclude": "launch,lo"}
-    env.update(OMPI_MCA_plm_rsh_agent=f"{SCRIPT} --agent", PRTE_MCA_plm_ssh_agent=f"{SCRIPT} --agent")
-    env.update(OMPI_MCA_oob_tcp_if_include="launch", PRTE_MCA_prte_if_include="launch")
+    if build.series >= 5:
+        env.update(PRTE_MCA_plm_ssh_agent=f"{SCRIPT} --agent", PRTE_MCA_prte_if_include="launch")
+    else:
+        env.update(OMPI_MCA_plm_rsh_agent=f"{SCRIPT} --agent", OMPI_MCA_oob_tcp_if_include="launch")
     command = [build.mpirun, "--host", hosts, "--map-by", "ppr:1:node", "--bind-to", "none", build.tool("trident-fabric"), *QUICK, *arguments]
     namespaces = unshare("--net", "--mount", "--propagation", "unchanged")
     result = run(log, [*namespaces, SCRIPT, count, fault, *command], env, 120, expect_success=None, isolate=False)

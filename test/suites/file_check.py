@@ -75,8 +75,8 @@ def agrees_with_open_mpi_on_windows_files(build, log):
     with tempfile.NamedTemporaryFile() as file:
         file.write(b"btl = self,tcp\r\n")
         file.flush()
-        mca = {"mca_base_param_files": file.name, "pml": "ob1", "btl_tcp_if_include": "lo"}
-        build.launch(log, [build.program("mpi-tests"), "carried_by_another"], 2, mca, expect_success=False)
+        mca, env = {"pml": "ob1", "btl_tcp_if_include": "lo"}, {"OMPI_MCA_mca_base_param_files": file.name}
+        build.launch(log, [build.program("mpi-tests"), "carried_by_another"], 2, mca, env, expect_success=False)
 
 
 def refuses_what_is_no_parameter_file(build, log):

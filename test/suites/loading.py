@@ -53,7 +53,8 @@ def a_singleton(build, log):
 
 
 def another_pml(build, log):
-    mca = {"pml": "ucx", "pml_ucx_tls": "any", "pml_ucx_devices": "any", "osc": "^ucx"}
+    # From 6.0 the BTLs start under any PML, so windows would need us unless osc/rdma is left out.
+    mca = {"pml": "ucx", "pml_ucx_tls": "any", "pml_ucx_devices": "any", "osc": "^ucx,rdma" if build.series >= 6 else "^ucx"}
     if "pml:ucx" not in run(log, [Path(build.mpirun).with_name("ompi_info"), "--parsable"], {**build.env, "OMPI_MCA_pml": ""}).out:
         raise Skip("this Open MPI has no pml/ucx")
     loads_no_transport(build, mca, 2, log, network="direct", env={"UCX_TLS": "self,tcp", "UCX_NET_DEVICES": "lan1"})

@@ -18,7 +18,7 @@ def job(build, case, transport, log, env=None, **options):
 
 def with_another_allocator(build, transport, log):
     env = {"LD_PRELOAD": build.shim("allocator"), "TEST_ALLOCATOR": 1}
-    # With libfabric's own cache on verbs this job hangs. docs/install.md gives this setting for it.
+    # With libfabric's own cache on verbs this job hangs. docs/ofi.md gives this setting for it.
     if transport.component == "ofi" and transport.place.layout:
         env["FI_MR_CACHE_MAX_COUNT"] = 0
     job(build, "buffers_of_every_kind", transport, log, env)

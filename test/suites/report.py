@@ -54,7 +54,7 @@ def counts_coalescing(build, log):
 
 
 def gives_no_ratio_for_rma(build, log):
-    transport = on_every_interface(uct("tcp")).but({"TEST_DEVICE_DOES": "puts", "TEST_ROUNDS": 1, "TEST_BLOCKS": 3})
+    transport = on_every_interface(uct("tcp")).but({"TEST_DEVICE_DOES": "puts", "TEST_ROUNDS": 4, "TEST_BLOCKS": 3})
     messages = report_of(build, log, "contended_atomics", transport, 4, network="direct")["Messages"]
     assert messages.endswith("; most packets carried RMA or acknowledgements")
 

@@ -113,7 +113,9 @@ def cases(build):
     yield "rivals/cm/leaves_omni_path_to_the_mtl", partial(leaves_omni_path_to_the_mtl, build)
     for case in (named_without_osc_rdma, others_then_serve_windows, stays_for_osc_rdma, only_one_rank_stays):
         yield f"rivals/ucx/{case.__name__}", partial(case, build)
+    # 6.0's own ofi hangs as soon as it sends on that provider, with or without Trident.
+    stock_sends = (the_users_list_stands, stock_ofi_serves_a_host_without_us) if build.series < 6 else ()
     # Elsewhere ours has the stock component's name, and hides it.
-    for case in (takes_windows_from_stock_ofi, the_users_list_stands, stock_ofi_serves_a_host_without_us):
+    for case in (takes_windows_from_stock_ofi, *stock_sends):
         if build.names["ofi"] != "ofi":
             yield f"rivals/stock/{case.__name__}", partial(case, build)

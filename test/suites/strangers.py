@@ -13,7 +13,7 @@ from .transports import ofi_on_verbs, openib, transports, uct_on_verbs
 PACKETS = 7
 # Where there is a handshake of ours, the other job gets no further.
 HANDSHAKE = 1
-# What the software beneath us does not survive; docs/fuzzing.md has the details.
+# What the software beneath us does not survive; docs/dev/fuzzing.md has the details.
 SPARED = {
     "ofi:sockets": {"TEST_SENDS_BYTES": 0},
     "ofi:shm": {"TEST_OVERSIZED": 0, "TEST_REFUSALS": PACKETS - 2},

@@ -289,7 +289,7 @@ def instructions_are_counted(build, log):
     assert total > own > rows["trident/uct", "poll"][1] > 0 and packets == 1 and len(rows["btl/sm", "window"]) == 1
 
 
-# Trident's own instructions from GCC at -O2 on x86-64. The counts of docs/performance.md are 5% lower.
+# Trident's own instructions from GCC at -O2 on x86-64. The counts of docs/dev/costs.md are 5% lower.
 CEILINGS = {
     ("memory", "uct"): {"ping-pong": 345, "window": 187, "poll": 127},
     ("tcp", "uct"): {"ping-pong": 642, "window": 402, "poll": 95},

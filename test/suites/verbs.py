@@ -56,7 +56,7 @@ def unequal_mtus_with_crossed_connects(build, transport, log):
 
 
 def old_site_file(build, transport, log):
-    build.job(log, JOB, transport, mca={"mca_base_param_files": SOURCE / "test/verbs/old-site.conf"})
+    build.job(log, JOB, transport, env={"OMPI_MCA_mca_base_param_files": SOURCE / "test/verbs/old-site.conf"})
 
 
 def single_threaded_driver(build, transport, log):

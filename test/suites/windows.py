@@ -149,6 +149,9 @@ def ofi_cases(build):
     beside_tcp = {"btl": named(build, "ofi") + ",tcp", "btl_tcp_if_include": "lan1"}
     yield "one_sided_mode", partial(job, build, "windows_without_our_messages", mute.but(mode=0), mca=beside_tcp)
     yield "another_pml", partial(job, build, "windows_without_our_messages", replace(mute, between_hosts=False), mca=UCX)
+    if build.series != 5:
+        alone = {**UCX, "pml": "ucx"}
+        yield "without_ob1", partial(job, build, "windows_without_our_messages", replace(mute, between_hosts=False), mca=alone)
     if "uct" in build.names:
         both = {"btl": named(build, "uct", "ofi"), f"btl_{build.names['uct']}_transports": "posix,cma"}
         yield "beside_uct", partial(job, build, "windows_without_our_messages", rxm, ranks=4, mca=both)

@@ -40,8 +40,9 @@ def shape(rate: str) -> None:
 
 
 def launcher_arguments() -> list[str]:
-    """Sets the launcher's variables too. Each series ignores the other's names for them."""
+    """Sets the launcher's variables too. Open MPI 4.1 has its own names for them, of which 6.0 warns."""
     agent = f"{SCRIPT} --agent"
-    os.environ.update(OMPI_MCA_plm_rsh_agent=agent, PRTE_MCA_plm_ssh_agent=agent)
-    os.environ.update(OMPI_MCA_oob_tcp_if_include="launch", PRTE_MCA_prte_if_include="launch")
+    os.environ.update(PRTE_MCA_plm_ssh_agent=agent, PRTE_MCA_prte_if_include="launch")
+    if shutil.which("orted"):
+        os.environ.update(OMPI_MCA_plm_rsh_agent=agent, OMPI_MCA_oob_tcp_if_include="launch")
     return ["--host", "host-a,host-b", "--bind-to", "none"]
