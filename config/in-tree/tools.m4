@@ -5,6 +5,8 @@ dnl This is no component. But Open MPI builds a DSO's directory after libmpi, wh
 AC_DEFUN([MCA_ompi_common_trident_tools_COMPILE_MODE], [
     AC_MSG_CHECKING([for MCA component $2:$3 compile mode])
     $4=dso
+    dnl From 5.0, Open MPI takes that value for the name of a variable, and reads the mode from there.
+    dso=dso
     AC_MSG_RESULT([$$4])
 ])
 
