@@ -926,11 +926,14 @@ typedef struct tri_mca_component {
     struct tri_mca_component *next_loadable;
     tri_settings_t settings;
     tri_param_error_t param_error;
+    bool registers_under_second_name;
     unsigned runs;
     tri_component_t component;
 } tri_mca_component_t;
 
 TRI_API int tri_mca_register(tri_mca_component_t *mca);
+/* The same, unless that is left to the component with the second name; see btl/names.h. */
+TRI_API int tri_mca_register_if_wanted(tri_mca_component_t *mca);
 TRI_API mca_btl_base_module_t **tri_mca_init(tri_mca_component_t *mca, int *module_count);
 TRI_API void tri_mca_close(tri_mca_component_t *mca);
 TRI_API int tri_component_progress(tri_component_t *component);
@@ -955,7 +958,7 @@ extern void *const tri_loader_param_values;
     TRI_API extern tri_mca_component_t TRI_PASTE(mca_btl_, name, _component);                   \
     static int component_register(void)                                                         \
     {                                                                                           \
-        return tri_mca_register(&TRI_PASTE(mca_btl_, name, _component));                        \
+        return tri_mca_register_if_wanted(&TRI_PASTE(mca_btl_, name, _component));              \
     }                                                                                           \
     static int component_close(void)                                                            \
     {                                                                                           \

@@ -8,7 +8,7 @@
 
 #include "util/base.h"
 
-#define TRI_WIRE_VERSION UINT32_C(12)
+#define TRI_WIRE_VERSION UINT32_C(13)
 #define TRI_WIRE_ALIGN ((size_t) 8)
 
 enum {

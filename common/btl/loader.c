@@ -158,7 +158,8 @@ static int register_with_core(void)
 
 static bool is_wanted(const char *list)
 {
-    return !IS_SECOND || tri_second_name_is_listed(list, TRI_PLAIN_NAME);
+    return IS_SECOND ? tri_second_name_is_listed(list, TRI_PLAIN_NAME)
+                     : !tri_only_second_name_is_listed(list, TRI_PLAIN_NAME, TRI_QUOTE(TRI_NAME));
 }
 
 static int decline_series(const mca_base_component_t *host)

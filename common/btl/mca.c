@@ -111,6 +111,17 @@ int tri_mca_register(tri_mca_component_t *mca)
     return OPAL_SUCCESS;
 }
 
+int tri_mca_register_if_wanted(tri_mca_component_t *mca)
+{
+    if (!mca->registers_under_second_name
+        && tri_only_second_name_is_listed(opal_btl_base_framework.framework_selection,
+                                          mca->plain_name,
+                                          mca->btl.btl_version.mca_component_name)) {
+        return OPAL_ERR_NOT_AVAILABLE;
+    }
+    return tri_mca_register(mca);
+}
+
 static bool is_named_by_user(const tri_mca_component_t *mca)
 {
     const char *list = opal_btl_base_framework.framework_selection;

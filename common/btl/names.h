@@ -5,6 +5,9 @@
  * same instance. It does so only if the btl parameter lists it. If that lists the first name too,
  * it registers and does nothing more, since Open MPI ends a job that lacks a listed component.
  *
+ * MPI_T_init_thread registers every component, and MPI_Init then drops the parameters of those that
+ * are not listed. So if only the second name is listed, the first does not register.
+ *
  * A loader uses this before the core is loaded, so it calls nothing of the core's.
  */
 #ifndef TRI_NAMES_H
@@ -39,6 +42,12 @@ static inline bool tri_btl_list_excludes(const char *list)
 static inline bool tri_second_name_is_listed(const char *list, const char *plain)
 {
     return !tri_btl_list_excludes(list) && tri_btl_list_mentions(list, TRI_SECOND_PREFIX, plain);
+}
+
+static inline bool tri_only_second_name_is_listed(const char *list, const char *plain,
+                                                  const char *first)
+{
+    return tri_second_name_is_listed(list, plain) && !tri_btl_list_mentions(list, "", first);
 }
 
 static inline bool tri_second_name_is_excluded(const char *list, const char *plain)

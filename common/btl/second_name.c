@@ -21,7 +21,7 @@ static int register_first(void)
     if (tri_btl_list_mentions(list, "", TRI_PLAIN_NAME)) {
         return OPAL_SUCCESS;
     }
-    const tri_mca_component_t *first = tri_find_in_tree(TRI_PLAIN_NAME);
+    tri_mca_component_t *first = tri_find_in_tree(TRI_PLAIN_NAME);
     if (NULL == first) {
         opal_output(0, "Trident's %s BTL was not built, or its library is missing: %s",
                     TRI_PLAIN_NAME, dlerror());
@@ -30,7 +30,10 @@ static int register_first(void)
     COMPONENT.btl_version.mca_close_component = first->btl.btl_version.mca_close_component;
     COMPONENT.btl_init = first->btl.btl_init;
     COMPONENT.btl_progress = first->btl.btl_progress;
-    return first->btl.btl_version.mca_register_component_params();
+    first->registers_under_second_name = true;
+    const int status = first->btl.btl_version.mca_register_component_params();
+    first->registers_under_second_name = false;
+    return status;
 }
 
 mca_btl_base_component_t COMPONENT = {

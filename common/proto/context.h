@@ -191,7 +191,7 @@ struct tri_context {
     /* A window's operations are counted by the parity of the epoch in which they began. */
     uint32_t flush_epoch;
     uint32_t unflushed[2];
-    uint32_t own_atomics; /* on this rank's own windows, since one was refused */
+    uint32_t own_atomics; /* on this rank's own windows; it may wrap */
     tri_progress_state_t progress;
     tri_link_table_t links;
     tri_watch_t watch;

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Starting a put, get or atomic. */
 #include "rma.h"
+#include "../util/text.h"
 #include "recovery.h"
 
-enum { OWN_POLL_INTERVAL = 29 };
+enum { MEAN_OWN_POLL_INTERVAL = 29 };
 
 /* osc/rdma releases locks and ends epochs with these, and returns to the user without waiting. */
 static bool is_nonfetching_atomic(const tri_rma_args_t *args)
@@ -97,16 +98,15 @@ static void start_in_transport(tri_stream_t *stream, tri_rma_t *rma)
 }
 
 /* A program may wait for a peer by reading its own window. So some such atomics are refused, and
- * osc/rdma polls before it tries again. The interval is prime, so that in any loop some polls come
- * while the window's locks are free. */
+ * osc/rdma polls before it tries again. A hash picks them, because at a fixed interval the polls
+ * of some loop would all come while it holds the window's lock. */
 static bool must_poll_first(tri_context_t *context, const tri_rma_args_t *args)
 {
-    if (TRI_OP_ATOMIC != args->kind || TRI_RMA_FOR_WINDOW != args->owner
-        || context->own_atomics++ < OWN_POLL_INTERVAL) {
+    if (TRI_OP_ATOMIC != args->kind || TRI_RMA_FOR_WINDOW != args->owner) {
         return false;
     }
-    context->own_atomics = 0;
-    return true;
+    const uint32_t count = context->own_atomics++;
+    return 0 == tri_hash(TRI_HASH_SEED, &count, sizeof(count)) % MEAN_OWN_POLL_INTERVAL;
 }
 
 /* An atomic ends at once, so its caller does not poll, and what is held for other peers stays held.

@@ -7,7 +7,7 @@
 
 enum {
     HOSTS_MAX = 512,
-    DEVICES_MAX = 64, /* of one host */
+    DEVICES_MAX = 64, /* of one host; the last name is for a rail that is missing */
     RAILS_MAX = 64,   /* names in the whole job */
     NAME_SIZE = 80,
 };
@@ -16,6 +16,7 @@ typedef struct options {
     double seconds;   /* for each latency and each bandwidth */
     double timeout;   /* for an answer */
     double tolerance; /* how many times worse than typical makes an outlier */
+    double rails;     /* that each pair must have */
     const char *heat_map;
     bool json;
     bool help;
@@ -38,6 +39,7 @@ typedef struct link {
 /* A host's links, and the names of its devices. */
 typedef struct host_results {
     char devices[DEVICES_MAX][NAME_SIZE];
+    uint64_t unused_devices; /* a bit for each that is a rail to no host */
     uint32_t link_count;
     link_t links[];
 } host_results_t;
@@ -47,7 +49,9 @@ typedef struct rail {
     char name[NAME_SIZE];
     size_t link_count;
     size_t measured_count;
-    double latency_us; /* typical */
+    size_t unused_count; /* hosts where it is a rail to no other */
+    size_t first_unused; /* of those */
+    double latency_us;   /* typical */
     double megabytes_per_s;
 } rail_t;
 

@@ -155,8 +155,11 @@ void write_heat_map(const fabric_t *fabric, double tolerance, FILE *out)
         fprintf(out, "<text x=\"10\" y=\"%zu\" font-weight=\"bold\">",
                 LEGEND_HEIGHT + rail * (layout.panel + GAP));
         write_escaped(out, FOR_XML, fabric->rails[rail].name);
-        fprintf(out, ": typically %.2f us and %.1f MB/s</text>\n", fabric->rails[rail].latency_us,
-                fabric->rails[rail].megabytes_per_s);
+        if (fabric->rails[rail].measured_count > 0) {
+            fprintf(out, ": typically %.2f us and %.1f MB/s", fabric->rails[rail].latency_us,
+                    fabric->rails[rail].megabytes_per_s);
+        }
+        fputs("</text>\n", out);
         draw_grid(fabric, &layout, rail, true, tolerance, out);
         draw_grid(fabric, &layout, rail, false, tolerance, out);
     }

@@ -6,7 +6,9 @@
 
 #include "../toolkit/installed.h"
 #include "opal/mca/common/trident/btl/launcher.h"
+#include "opal/mca/common/trident/btl/names.h"
 #include "opal/mca/common/trident/util/text.h"
+#include "opal/runtime/opal.h"
 #include "trident_transports.h"
 
 enum { CANNOT_RUN = 3 };
@@ -26,10 +28,29 @@ static void set_parameter(const char *component, const char *name, double value)
     (void) setenv(variable, text, 1);
 }
 
+/* The caller frees the list. The variable is read again when Open MPI registers it. */
+static char *btl_list_of_the_site(void)
+{
+    static char *value;
+    int argc = 0;
+    char **argv = NULL;
+
+    if (OPAL_SUCCESS != opal_init_util(&argc, &argv)) {
+        return NULL;
+    }
+    (void) mca_base_var_register("opal", "btl", NULL, NULL, "", MCA_BASE_VAR_TYPE_STRING, NULL, 0,
+                                 0, OPAL_INFO_LVL_2, MCA_BASE_VAR_SCOPE_ALL_EQ, &value);
+    char *list = NULL != value ? strdup(value) : NULL;
+    (void) opal_finalize_util();
+    return list;
+}
+
 void job_prepare(const options_t *options)
 {
     static const char *const plain_names[] = {TRI_TRANSPORT_NAMES};
     char others[256] = "^tcp,usnic,portals4,ugni";
+    char *list = btl_list_of_the_site();
+    bool lists_us = false;
 
     for (size_t i = 0; i < tri_count_of(plain_names); i++) {
         char name[MCA_BASE_MAX_COMPONENT_NAME_LEN + 1];
@@ -42,6 +63,8 @@ void job_prepare(const options_t *options)
         if ('\0' == name[0]) {
             continue;
         }
+        lists_us |= tri_second_name_is_listed(list, plain_names[i])
+                    || (!tri_btl_list_excludes(list) && tri_btl_list_mentions(list, "", name));
         /* Failover would move a bad rail's traffic to a good one. */
         set_parameter(name, "failover", 0);
         set_parameter(name, "max_rails", TRI_MAX_MODULES);
@@ -51,7 +74,10 @@ void job_prepare(const options_t *options)
         set_parameter(name, "probe_timeout", options->timeout * 1000);
         set_parameter(name, "drain_timeout", 1000);
     }
-    (void) setenv("OMPI_MCA_btl", others, 0);
+    if (!lists_us) {
+        (void) setenv("OMPI_MCA_btl", others, 0);
+    }
+    free(list);
     (void) setenv("OMPI_MCA_pml", "ob1", 1);
 }
 
@@ -143,7 +169,7 @@ static uint8_t rail_named(fabric_t *fabric, const char *name)
     return (uint8_t) rail;
 }
 
-static void add_results(fabric_t *fabric, const host_results_t *results)
+static void add_results(fabric_t *fabric, unsigned rank, const host_results_t *results)
 {
     link_t *links = realloc(fabric->links,
                             (fabric->link_count + results->link_count + 1) * sizeof(link_t));
@@ -158,6 +184,14 @@ static void add_results(fabric_t *fabric, const host_results_t *results)
         link.rail = rail_named(fabric, results->devices[link.rail]);
         links[fabric->link_count++] = link;
     }
+    for (size_t i = 0; i < DEVICES_MAX; i++) {
+        if (results->unused_devices >> i & 1) {
+            rail_t *rail = &fabric->rails[rail_named(fabric, results->devices[i])];
+
+            rail->first_unused = 0 == rail->unused_count ? rank : rail->first_unused;
+            rail->unused_count++;
+        }
+    }
 }
 
 void job_gather(const host_results_t *own, fabric_t *fabric, void (*poll)(void))
@@ -169,7 +203,7 @@ void job_gather(const host_results_t *own, fabric_t *fabric, void (*poll)(void))
     }
     pass_fence(true, poll);
     if (0 == job_rank()) {
-        add_results(fabric, own);
+        add_results(fabric, 0, own);
     }
     for (unsigned rank = 1; 0 == job_rank() && rank < fabric->host_count; rank++) {
         size_t size = 0;
@@ -179,7 +213,7 @@ void job_gather(const host_results_t *own, fabric_t *fabric, void (*poll)(void))
             job_abort("the results of rank %u did not arrive; check that all hosts run one build",
                       rank);
         }
-        add_results(fabric, results);
+        add_results(fabric, rank, results);
         free(results);
     }
     /* A host that has left can no longer be asked. */

@@ -50,9 +50,19 @@ static status_t find_hosts(fabric_t *fabric)
     return STATUS_SOUND;
 }
 
+static bool joins_any_hosts(const fabric_t *fabric)
+{
+    for (size_t i = 0; i < fabric->link_count; i++) {
+        if (NO_PATH != fabric->links[i].outcome) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static status_t report(fabric_t *fabric, const options_t *options)
 {
-    if (0 == fabric->link_count) {
+    if (!joins_any_hosts(fabric)) {
         return refuse(STATUS_CANNOT_RUN, "Trident joins no two of these hosts; source its env.sh, "
                                          "and see what trident-info says on each host");
     }

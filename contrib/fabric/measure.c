@@ -15,7 +15,7 @@
 #define LARGEST_PUT TRI_MIB
 
 enum {
-
+    MISSING_RAIL = DEVICES_MAX - 1,
     PINGS_MAX = 10000,
     PUTS_IN_FLIGHT = 4,
     TAG = MCA_BTL_TAG_USR,
@@ -324,7 +324,16 @@ static unsigned partner_in_round(size_t round, size_t host_count)
     return (unsigned) (partner == self && circle < host_count ? circle : partner);
 }
 
-/* A partner that has fewer rails than the others lacks a path on each device that it has not. */
+static void add_missing_link(host_results_t *results, size_t to, size_t rail)
+{
+    results->links[results->link_count++] = (link_t){.from = (uint16_t) job_rank(),
+                                                     .to = (uint16_t) to,
+                                                     .rail = (uint8_t) rail,
+                                                     .outcome = NO_PATH};
+}
+
+/* A partner that has fewer rails than the others lacks a path on each device that it has not. A
+ * rail that no partner has shows only against the number that the user expects. */
 static void add_missing_links(host_results_t *results, size_t host_count)
 {
     static uint64_t rails_to[HOSTS_MAX];
@@ -336,15 +345,28 @@ static void add_missing_links(host_results_t *results, size_t host_count)
         most = (int) tri_max((size_t) most, (size_t) __builtin_popcountll(rails_to[link->to]));
     }
     for (size_t to = 0; to < host_count; to++) {
-        if (to == job_rank() || __builtin_popcountll(rails_to[to]) == most) {
+        if (to == job_rank()) {
             continue;
         }
-        for (size_t i = 0; i < device_count; i++) {
+        if (most < options.rails) {
+            add_missing_link(results, to, MISSING_RAIL);
+        }
+        for (size_t i = 0; __builtin_popcountll(rails_to[to]) < most && i < device_count; i++) {
             if (devices[i].is_used && 0 == (rails_to[to] >> i & 1)) {
-                results->links[results->link_count++] = (link_t){.from = (uint16_t) job_rank(),
-                                                                 .to = (uint16_t) to,
-                                                                 .rail = (uint8_t) i,
-                                                                 .outcome = NO_PATH};
+                add_missing_link(results, to, i);
+            }
+        }
+    }
+}
+
+/* A component that is not used at all has only lost to another. */
+static void find_unused_devices(host_results_t *results)
+{
+    for (size_t i = 0; i < device_count; i++) {
+        for (size_t other = 0; !devices[i].is_used && other < device_count; other++) {
+            if (devices[other].is_used
+                && devices[other].btl->btl_component == devices[i].btl->btl_component) {
+                results->unused_devices |= UINT64_C(1) << i;
             }
         }
     }
@@ -358,12 +380,13 @@ static void name_devices(host_results_t *results)
         snprintf(results->devices[i], NAME_SIZE, "%.*s (%s, %s)", (int) strcspn(caps->name, " "),
                  caps->name, tri_module_of(devices[i].btl)->component->name, caps->protocol);
     }
+    snprintf(results->devices[MISSING_RAIL], NAME_SIZE, "a missing rail");
 }
 
 host_results_t *measure_all_pairs(size_t host_count)
 {
-    host_results_t *results = job_allocate(1, sizeof(*results)
-                                                  + host_count * device_count * sizeof(link_t));
+    const size_t most_links = host_count * (device_count + 1);
+    host_results_t *results = job_allocate(1, sizeof(*results) + most_links * sizeof(link_t));
 
     name_devices(results);
     for (size_t round = 0; round < host_count - 1 + host_count % 2; round++) {
@@ -384,6 +407,7 @@ host_results_t *measure_all_pairs(size_t host_count)
         remove_partner(partner);
     }
     add_missing_links(results, host_count);
+    find_unused_devices(results);
     return results;
 }
 
@@ -424,7 +448,7 @@ void measure_open(const options_t *given)
         mca_btl_base_module_t *btl = each->btl_module;
 
         if (tri_is_module(btl) && !tri_module_of(btl)->caps.host_only
-            && device_count < DEVICES_MAX) {
+            && device_count < MISSING_RAIL) {
             open_device(btl);
         }
     }

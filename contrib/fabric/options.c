@@ -13,6 +13,7 @@ const char usage[] =
     "  --timeout S      after which a link counts as dead (default: 10)\n"
     "  --tolerance N    a link is an outlier if it is over N times worse than is typical of\n"
     "                   its rail (default: 1.5)\n"
+    "  --rails N        two hosts that fewer than N rails join are an outlier (default: 1)\n"
     "  --heat-map FILE  also draw every link, as SVG\n"
     "  --json           print one JSON object\n"
     "\n"
@@ -41,6 +42,8 @@ static bool read_flag(options_t *options, int flag, const char *text, char *prob
         return read_number("--timeout", 1, 3600, &options->timeout, problem, size);
     case 'o':
         return read_number("--tolerance", 1.01, 1000, &options->tolerance, problem, size);
+    case 'r':
+        return read_number("--rails", 1, DEVICES_MAX - 1, &options->rails, problem, size);
     case 'm':
         options->heat_map = optarg;
         return true;
@@ -64,12 +67,13 @@ bool options_read(options_t *options, int argc, char **argv, char *problem, size
     static const struct option flags[] = {{"seconds", required_argument, NULL, 's'},
                                           {"timeout", required_argument, NULL, 't'},
                                           {"tolerance", required_argument, NULL, 'o'},
+                                          {"rails", required_argument, NULL, 'r'},
                                           {"heat-map", required_argument, NULL, 'm'},
                                           {"json", no_argument, NULL, 'j'},
                                           {"help", no_argument, NULL, 'h'},
                                           {0}};
 
-    *options = (options_t){.seconds = 0.1, .timeout = 10, .tolerance = 1.5};
+    *options = (options_t){.seconds = 0.1, .timeout = 10, .tolerance = 1.5, .rails = 1};
     for (int flag, at = optind; (flag = getopt_long(argc, argv, "+:h", flags, NULL)) >= 0;
          at = optind) {
         if (!read_flag(options, flag, argv[at], problem, size)) {

@@ -55,7 +55,17 @@ void write_text(const fabric_t *fabric, FILE *out)
         if (rail->measured_count > 0) {
             fprintf(out, ": %.2f us, %.1f MB/s", rail->latency_us, rail->megabytes_per_s);
         }
-        fprintf(out, "; %zu of %zu links work\n", rail->measured_count, rail->link_count);
+        if (rail->link_count > 0) {
+            fprintf(out, "; %zu of %zu links work", rail->measured_count, rail->link_count);
+        }
+        if (rail->unused_count > 0) {
+            fputs("; a rail to no host on ", out);
+            write_escaped(out, FOR_TERMINAL, fabric->hosts[rail->first_unused]);
+        }
+        if (rail->unused_count > 1) {
+            fprintf(out, " and %zu more", rail->unused_count - 1);
+        }
+        fputc('\n', out);
     }
     if (0 == fabric->finding_count) {
         fputs("No outliers.\n", out);
@@ -106,6 +116,7 @@ void write_json(const fabric_t *fabric, FILE *out)
     fputs("],\n  \"rails\": [", out);
     for (const rail_t *rail = fabric->rails; rail < fabric->rails + fabric->rail_count; rail++) {
         write_member(out, rail == fabric->rails ? "\n    {" : ",\n    {", "name", rail->name);
+        fprintf(out, ", \"unused_on_hosts\": %zu", rail->unused_count);
         write_figures(rail->measured_count > 0, rail->latency_us, rail->megabytes_per_s, out);
     }
     fputs("],\n  \"outliers\": [", out);

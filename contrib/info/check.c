@@ -226,8 +226,19 @@ static void check_selection(line_t *line, const mca_base_framework_t *framework,
     }
 }
 
-static const mca_base_framework_t *framework_of(const char *name)
+/* Open MPI also takes a parameter's name with its project's before it. */
+static const char *without_project(const char *name)
 {
+    const size_t length = strlen("ompi_");
+
+    return 0 == strncmp(name, "ompi_", length) || 0 == strncmp(name, "opal_", length)
+               ? name + length
+               : name;
+}
+
+static const mca_base_framework_t *framework_of(const char *full_name)
+{
+    const char *name = without_project(full_name);
     for (size_t i = 0; i < tri_count_of(frameworks); i++) {
         if (tri_word_names(tri_word_of(frameworks[i]->framework_name), name, "_")) {
             return frameworks[i];
@@ -245,9 +256,9 @@ static void check_theirs(line_t *line, const info_t *info)
                    "Open MPI takes the carriage return for a part of the value");
     } else if (NULL == framework) {
         line_judge(line, VERDICT_UNCHECKED, "", "it does not concern Trident");
-    } else if (0 == strcmp(line->name, framework->framework_name)) {
+    } else if (0 == strcmp(without_project(line->name), framework->framework_name)) {
         check_selection(line, framework, info);
-    } else if (!open_mpi_has(line->name)) {
+    } else if (!open_mpi_has(without_project(line->name))) {
         line_judge(line, VERDICT_NO_EFFECT, "compare it with what ompi_info --all lists",
                    "this Open MPI has no such parameter");
     }
@@ -268,6 +279,16 @@ static void export_settings(const parameter_file_t *file)
     }
 }
 
+static bool reaches_other_hosts(const component_t *component)
+{
+    for (size_t i = 0; i < component->path_count; i++) {
+        if (!component->paths[i].caps.host_only) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* Messages spell a parameter with the component's own name. */
 static void check_findings(line_t *line, const ours_t *ours)
 {
@@ -277,7 +298,7 @@ static void check_findings(line_t *line, const ours_t *ours)
     spell(component, 0, ours->parameter, name);
     for (const finding_t *finding = component->findings;
          finding < component->findings + component->finding_count; finding++) {
-        const bool leaves_nothing = 0 == component->path_count && '\0' != finding->remedy[0];
+        const bool leaves_nothing = !reaches_other_hosts(component) && '\0' != finding->remedy[0];
 
         if ((finding->is_bad_setting || leaves_nothing) && NULL != strstr(finding->cause, name)) {
             line_judge(line, VERDICT_WRONG, finding->remedy, "on this host, %s", finding->cause);
@@ -285,14 +306,34 @@ static void check_findings(line_t *line, const ours_t *ours)
     }
 }
 
-/* A component that does not start reads none of its parameters. */
-static void check_reach(const parameter_file_t *file, line_t *line, const ours_t *ours)
+/* A component that does not start reads none of its parameters. But any reads these two, under the
+ * names of all. */
+static void check_reach(const parameter_file_t *file, line_t *line, const ours_t *ours,
+                        const info_t *info)
 {
     const line_t *btl = last_line_for(file, "btl");
+    const bool is_for_all = 0 == strcmp(ours->parameter, "report")
+                            || 0 == strcmp(ours->parameter, "require_rdma");
 
-    if (NULL != btl && VERDICT_RIGHT == btl->verdict && !btl_allows(btl->value, ours->component)) {
-        line_judge(line, VERDICT_NO_EFFECT, "nothing, if jobs name the component themselves",
-                   "line %zu leaves out %s", btl->number, ours->component->plain_name);
+    if (NULL == btl || VERDICT_RIGHT != btl->verdict) {
+        return;
+    }
+    for (const component_t *each = info->components; each < info->components + COMPONENT_COUNT;
+         each++) {
+        if ((is_for_all || each == ours->component) && btl_allows(btl->value, each)) {
+            return;
+        }
+    }
+    line_judge(line, VERDICT_NO_EFFECT, "nothing, if jobs name the component themselves",
+               "line %zu leaves out %s", btl->number, ours->component->plain_name);
+}
+
+static void check_require_rdma(line_t *line, const ours_t *ours, const info_t *info)
+{
+    if (VERDICT_RIGHT == line->verdict && 0 == strcmp(ours->parameter, "require_rdma")
+        && lacks_required_rdma(info)) {
+        line_judge(line, VERDICT_WRONG, "bring up an RDMA device, or remove the line",
+                   "this host has no usable RDMA device, so a job would end");
     }
 }
 
@@ -349,7 +390,8 @@ void check_parameters(parameter_file_t *file, info_t *info, unsigned seconds)
 
         if (VERDICT_RIGHT == line->verdict && find_component(info, line->name, &ours)) {
             check_findings(line, &ours);
-            check_reach(file, line, &ours);
+            check_reach(file, line, &ours, info);
+            check_require_rdma(line, &ours, info);
         }
     }
 }

@@ -78,6 +78,7 @@ void write_ranks_as_json(const component_t *component, FILE *out);
 /* traps.c. The first marks the hidden components, and the second needs the best one. */
 void find_hidden_components(info_t *info);
 void find_traps(info_t *info);
+bool lacks_required_rdma(const info_t *info);
 
 /* Whether this value of the btl parameter lets the component run, under either of its names. */
 bool btl_allows(const char *list, const component_t *component);

@@ -7,6 +7,11 @@
 #include "check.h"
 #include "opal/util/keyval_parse.h"
 
+/* Open MPI's parser ends the process at a word that overflows its buffer. */
+#define LINE_MAX_LENGTH (8 * TRI_KIB)
+
+enum { SHOWN_OF_A_LONG_LINE = 60 };
+
 static line_t *current;
 
 static char *copy_of(const char *text)
@@ -43,6 +48,9 @@ static void take_setting(const char *name, const char *value)
     if (NULL == current->name) {
         current->name = copy_of(name);
         current->value = copy_of(NULL != value ? value : "");
+    } else {
+        line_judge(current, VERDICT_UNCHECKED, "give each setting a line of its own",
+                   "only the line's first setting was checked");
     }
 }
 
@@ -77,6 +85,14 @@ static void add_line(parameter_file_t *file, size_t number, char *text)
     const bool has_mark = 0 == strncmp(text, byte_order_mark, strlen(byte_order_mark));
     line_t line = {.number = number};
 
+    if (strlen(text) > LINE_MAX_LENGTH) {
+        text[SHOWN_OF_A_LONG_LINE] = '\0';
+        line.text = copy_of(text);
+        line_judge(&line, VERDICT_WRONG, "shorten it", "the line is over %zu KiB",
+                   LINE_MAX_LENGTH / TRI_KIB);
+        file->lines[file->line_count++] = line;
+        return;
+    }
     const bool has_complained = parse(&line, text);
     text += has_mark ? strlen(byte_order_mark) : 0;
     text[strcspn(text, "\r")] = '\0';
@@ -101,6 +117,23 @@ static void add_line(parameter_file_t *file, size_t number, char *text)
     file->lines[file->line_count++] = line;
 }
 
+/* A comment in C's form may span lines, which the parser gets one at a time. So one that starts a
+ * line becomes spaces. */
+static void blank_block_comments(char *text)
+{
+    for (char *at = text; '\0' != *at;) {
+        at += strspn(at, " \t\n");
+        if (0 != strncmp(at, "/*", 2)) {
+            at += strcspn(at, "\n");
+            continue;
+        }
+        const char *close = strstr(at + 2, "*/");
+        for (const char *end = NULL != close ? close + 2 : at + strlen(at); at < end; at++) {
+            *at = '\n' == *at ? '\n' : ' ';
+        }
+    }
+}
+
 static int split_lines(parameter_file_t *file, char *text, size_t length)
 {
     size_t count = 1;
@@ -115,6 +148,7 @@ static int split_lines(parameter_file_t *file, char *text, size_t length)
     if (NULL == file->lines) {
         return ENOMEM;
     }
+    blank_block_comments(text);
     for (size_t number = 1; NULL != text; number++) {
         char *line = strsep(&text, "\n");
 

@@ -192,6 +192,22 @@ static void check_memlock(info_t *info)
     }
 }
 
+bool lacks_required_rdma(const info_t *info)
+{
+    bool requires_rdma = false;
+
+    for (const component_t *each = info->components; each < info->components + COMPONENT_COUNT;
+         each++) {
+        for (size_t i = 0; i < each->path_count; i++) {
+            if (TRI_DEVICE_RDMA == each->paths[i].caps.device_type) {
+                return false;
+            }
+        }
+        requires_rdma |= each->requires_rdma;
+    }
+    return requires_rdma;
+}
+
 void find_traps(info_t *info)
 {
     /* MCA keeps the addresses of the values. */
@@ -199,12 +215,8 @@ void find_traps(info_t *info)
     static selection_t pml = {"pml"};
     const bool has_rdma = NULL != info->best
                           && TRI_DEVICE_RDMA == info->best_path->caps.device_type;
-    bool requires_rdma = false;
 
-    for (size_t i = 0; i < COMPONENT_COUNT; i++) {
-        requires_rdma |= info->components[i].requires_rdma;
-    }
-    if (requires_rdma && !has_rdma) {
+    if (lacks_required_rdma(info)) {
         add_trap(info, "bring up an RDMA device, or unset require_rdma",
                  "require_rdma is set and this host has no usable RDMA device, so a job would end");
     }

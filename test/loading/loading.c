@@ -67,6 +67,21 @@ TEST(spawns_on_another_host)
 }
 
 /* Prints the value of the MPI_T control variable that TEST_VARIABLE names. */
+/* A profiler does this. The check of the carrier needs our counters. */
+TEST(mpi_t_starts_first)
+{
+    int provided;
+
+    CHECK_EQUAL(MPI_T_init_thread(MPI_THREAD_SINGLE, &provided), MPI_SUCCESS);
+    job_start(MPI_THREAD_SINGLE);
+    int sum = rank + 1;
+    MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    CHECK_EQUAL(sum, ranks * (ranks + 1) / 2);
+    job_check_carrier();
+    MPI_T_finalize();
+    job_end();
+}
+
 TEST(prints_a_parameter)
 {
     union {

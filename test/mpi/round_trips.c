@@ -126,6 +126,33 @@ MPI_TEST(an_unlock_leaves_while_its_rank_computes)
     window_close(&window);
 }
 
+/* One rank waits by reading its own window under a lock, in loops of every length. */
+MPI_TEST(a_loop_on_ones_own_window_lets_the_other_rank_lock)
+{
+    enum { LONGEST = 64 };
+    window_t window = window_open(ALLOCATED, sizeof(int64_t), true);
+    const int64_t zero = 0;
+
+    for (int64_t length = 1; length <= LONGEST; length++) {
+        MPI_Barrier(MPI_COMM_WORLD);
+        if (leads) {
+            signal_await("looping", (int) length);
+            put_under_lock(&window, length);
+        }
+        for (int64_t seen = 0, loops = 0; !leads && seen != length; loops++) {
+            MPI_Win_lock(MPI_LOCK_SHARED, rank, 0, window.win);
+            for (int64_t i = 0; i < length; i++) {
+                MPI_Fetch_and_op(&zero, &seen, MPI_INT64_T, rank, 0, MPI_SUM, window.win);
+            }
+            MPI_Win_unlock(rank, window.win);
+            if (0 == loops) {
+                signal_raise("looping", (int) length);
+            }
+        }
+    }
+    window_close(&window);
+}
+
 /* The target's only calls read its own window, and none is a flush. */
 MPI_TEST(reading_ones_own_window_serves_the_other_rank)
 {

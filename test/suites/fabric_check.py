@@ -21,11 +21,14 @@ QUICK = ["--seconds", "0.02", "--tolerance", "30"]
 SHAPE = "root tbf rate 8mbit burst 16kb latency 2s"
 
 
-def among(build, log, count, fault, *arguments, component="uct", status=1):
+def among(build, log, count, fault, *arguments, component="uct", status=1, site_file=None):
     if not can_isolate():
         raise Skip("this user may not make network namespaces")
     hosts = ",".join(f"node{host + 1}" for host in range(count))
     env = {**build.env, "OMPI_MCA_btl": f"self,tri{component}", "OMPI_MCA_btl_tcp_if_exclude": "launch,lo"}
+    if site_file:
+        del env["OMPI_MCA_btl"]
+        env["OMPI_MCA_mca_base_param_files"] = site_file
     if build.series >= 5:
         env.update(PRTE_MCA_plm_ssh_agent=f"{SCRIPT} --agent", PRTE_MCA_prte_if_include="launch")
     else:
@@ -73,6 +76,23 @@ def names_a_dead_rail(build, log):
     assert found == {(None, "node2", "lan1", "no path")}
 
 
+def names_a_rail_that_is_dead_everywhere(build, log):
+    fault = "ip link set lan2-2 nomaster"
+    text = among(build, log, 2, fault, "--timeout", "1", status=0)
+    assert re.search(r"lan2 .*; a rail to no host on node1 and 1 more\n", text)
+    found = outliers_of(among(build, log, 2, fault, "--timeout", "1", "--rails", "2", "--json"))
+    assert {(each[0], each[1], each[3]) for each in found} == {("node1", "node2", "no path"), ("node2", "node1", "no path")}
+    among(build, log, 2, ":", "--rails", "2", status=0)
+
+
+def obeys_the_sites_btl(build, log):
+    for component in {"uct", "ofi"} & set(build.names):
+        with tempfile.NamedTemporaryFile("w") as file:
+            print(f"btl = self,vader,tri{component}", file=file, flush=True)
+            found = json.loads(among(build, log, 2, ":", "--json", site_file=file.name, status=0))
+        assert found["links"] and all(build.names[component] in each["rail"] for each in found["links"])
+
+
 def refuses_bad_input(build, log):
     tool = build.tool("trident-fabric")
     for ranks, arguments, phrase in (
@@ -102,7 +122,8 @@ def cases(build):
     for component, count in (("uct", 5), ("ofi", 4)):
         if component in build.names:
             yield f"fabric_check/{component}/measures_every_pair", partial(measures_every_pair, build, component, count)
-    for case in (names_a_slow_host, names_a_slow_link, names_a_dead_rail, refuses_bad_input) if "uct" in build.names else ():
+    on_uct = (names_a_slow_host, names_a_slow_link, names_a_dead_rail, names_a_rail_that_is_dead_everywhere, obeys_the_sites_btl, refuses_bad_input)
+    for case in on_uct if "uct" in build.names else ():
         yield f"fabric_check/{case.__name__}", partial(case, build)
     for device in ("rxe", "siw") if "openib" in build.names else ():
         yield f"lab/fabric_check/{device}", partial(in_the_lab, build, device)

@@ -25,6 +25,9 @@ SITE = [
     ("--mca btl_tcp_port_min_v4 46000", "right", ""),
     ("pml = ob1, cm", "wrong", "without spaces"),
     ("osc = rdmaa", "wrong", 'no osc component named "rdmaa"'),
+    ("btl_triopenib_report = 1", "right", ""),
+    ("ompi_mtl = nonsense", "wrong", 'no mtl component named "nonsense"'),
+    ("--mca btl_tcp_links 2 --mca mtl nonsense", "not checked", "a line of its own"),
     ("this is no setting", "wrong", "cannot read this line"),
     ("hwloc_base_binding_policy = core", "not checked", ""),
     ("-x OMP_NUM_THREADS=1", "not checked", ""),
@@ -54,7 +57,7 @@ def judges_each_line(build, log):
         assert phrase in f"{line['cause']}; {line['remedy']}", line
     text = check(build, log, content, status=1).out
     assert "site.conf:4: wrong: btl_uct_failover = maybe\n" in text
-    assert text.endswith("6 wrong, 5 with no effect, 4 right, 2 not checked\n")
+    assert text.endswith("7 wrong, 5 with no effect, 5 right, 3 not checked\n")
 
 
 def judges_the_file_alone(build, log):
@@ -62,9 +65,18 @@ def judges_the_file_alone(build, log):
     assert [line["verdict"] for line in lines_of(build, log, "btl_ofi_provider_include = verbz\n", env=env, status=1)] == ["wrong"]
 
 
+def judges_against_the_devices(build, log):
+    cases = ["btl_triuct_device_include = nosuch0\n"]
+    if not any(Path("/sys/class/infiniband").glob("*")):
+        cases.append("btl = self,triuct\nbtl_triopenib_require_rdma = 1\n")
+    for content in cases:
+        assert lines_of(build, log, content, status=1)[-1]["verdict"] == "wrong"
+    assert lines_of(build, log, "btl_triopenib_require_rdma = 0\nbtl_triuct_transports = posix,cma\n")
+
+
 def reads_what_people_save(build, log):
     clean = lines_of(build, log, "btl_uct_failover = no\nbtl_uct_transports = tcp\n")
-    untidy = lines_of(build, log, '\tbtl_uct_failover="No"  \r\nbtl_uct_transports =  TCP, \r\n')
+    untidy = lines_of(build, log, '/* Was:\n btl = x y\n */\n\tbtl_uct_failover="No"  \r\nbtl_uct_transports =  TCP, \r\n')
     assert [line["verdict"] for line in clean] == [line["verdict"] for line in untidy] == ["right", "right"]
 
 
@@ -82,6 +94,7 @@ def agrees_with_open_mpi_on_windows_files(build, log):
 def refuses_what_is_no_parameter_file(build, log):
     assert "save it as UTF-8" in check(build, log, "btl = self,tcp\n".encode("utf-16"), status=2).err
     assert "is over 256 KiB" in check(build, log, "#" * 300000, status=2).err
+    assert "the line is over 8 KiB" in check(build, log, "btl_uct_transports = " + "x" * 100000, status=1).out
     assert "\x1b" not in check(build, log, "btl_uct_failover = \x1b[2J\n", status=1).out
     for path, phrase in (("/nonexistent", "No such file"), ("/", "Is a directory"), ("/dev/zero", "is over")):
         assert phrase in run(log, [build.tool("trident-info"), "--check", path], build.env, expect_success=False).err
@@ -94,6 +107,6 @@ def passes_a_released_file(build, log):
 
 def cases(build):
     if len(build.names) == 3:
-        for case in (judges_each_line, judges_the_file_alone, reads_what_people_save, agrees_with_open_mpi_on_windows_files,
+        for case in (judges_each_line, judges_the_file_alone, judges_against_the_devices, reads_what_people_save, agrees_with_open_mpi_on_windows_files,
                      refuses_what_is_no_parameter_file, passes_a_released_file):  # fmt: skip
             yield f"info/check/{case.__name__}", partial(case, build)

@@ -45,6 +45,7 @@ def cases(build):
             start = "lab/" if transport.place.layout else ""
             yield f"{start}names/{plain}/alone", partial(starts_the_component, build, transport, f"self,tri{plain}")
             yield f"{start}names/{plain}/with_the_first", partial(starts_the_component, build, transport, f"self,tri{plain},{build.names[plain]}")
+            yield f"{start}names/{plain}/after_mpi_t", partial(build.job, case="mpi_t_starts_first", transport=transport, mca={"btl": f"self,tri{plain}"})
     if "ofi" in build.names:
         for case in (takes_parameters_under_either_name, excludes_the_component, *(() if build.in_tree else (never_means_another_btl,))):
             yield f"names/{case.__name__}", partial(case, build)

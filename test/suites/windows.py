@@ -30,6 +30,7 @@ WITHOUT_A_DESCRIPTOR = ("ofi:shm",)
 UNHARMED = (
     "an_exclusive_lock_follows_an_unchecked_lock_of_all", "idle_flushes_serve_the_other_rank", "many_windows_take_little_memory",
     "an_unlock_leaves_while_its_rank_computes", "reading_ones_own_window_serves_the_other_rank",
+    "a_loop_on_ones_own_window_lets_the_other_rank_lock",
 )  # fmt: skip
 PAIR_CASES = ("a_flushed_put_is_in_place", "threads_share_a_window")
 
