@@ -5,7 +5,6 @@ test/ofi/profiles.c and test/uct/profile.c hold the profiles and their sources.
 """
 
 import re
-import shutil
 import subprocess
 from functools import partial
 
@@ -104,7 +103,7 @@ def ofi_cases(build):
 
 def real_psm3_cases(build):
     """It runs over sockets with no card, but few distributions build it."""
-    if not shutil.which("fi_info") or "psm3:" not in subprocess.run(["fi_info", "-l"], capture_output=True, text=True).stdout:
+    if "psm3:" not in subprocess.run(["fi_info", "-l"], capture_output=True, text=True).stdout:
         return
     untuned = Transport("ofi:psm3", "ofi", {"domain_include": "lan1"}, {**SHORT, "TEST_DEVICE_DOES": "none"})
     for case, ranks in {**QUICK_SET, "buffers_unmapped_after_one_send": 2}.items():
