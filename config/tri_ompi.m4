@@ -64,6 +64,8 @@ AC_DEFUN([TRI_USE_SOURCE_TREE], [
     AS_IF([test "$tri_version" != "$OMPI_VERSION"],
         [AC_MSG_ERROR([$tri_tree is Open MPI $tri_version, and $MPICC is $OMPI_VERSION. Give the tree of the same release, or choose the other with --with-ompi=DIR])])
     tri_header_dirs="$tri_tree $tri_tree/opal/include $tri_source $tri_source/opal/include"
+    dnl From 6.0, OPAL's headers include one of the MPI layer's.
+    tri_header_dirs="$tri_header_dirs $tri_tree/ompi/include $tri_source/ompi/include"
 ])
 
 dnl Each of OPAL's classes records its size, so the library can tell whether the headers are its own.
