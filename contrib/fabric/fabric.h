@@ -102,7 +102,7 @@ void job_gather(const host_results_t *own, fabric_t *fabric, void (*poll)(void))
 /* ---- measure.c ---- */
 
 /* Takes the modules that reach other hosts. */
-void measure_open(const options_t *options);
+void measure_open(const options_t *given);
 
 /* Collective. The caller frees the results. */
 host_results_t *measure_all_pairs(size_t host_count);
