@@ -130,7 +130,7 @@ def cases(build):
     )
     yield "uct/64_kib_are_eager_on_tcp", partial(build.job, case="a_message_of_64_kib_needs_no_rendezvous", transport=TCP)
     wide = uct("posix,cma").but({"UCX_MM_SEG_SIZE": "256k", "TEST_LARGEST": 1 << 20}, eager_limit=200000)
-    yield "uct/posix,cma/segments_beyond_64_kib", partial(build.job, case="sizes", transport=wide)
+    yield "uct/posix,cma/sizes_with_segments_beyond_64_kib", partial(build.job, case="sizes", transport=wide)
     for names in ("posix", "posix,cma"):
         yield f"uct/{names}/sizes_by_default", partial(build.job, case="sizes", transport=uct(names), env={"TEST_LARGEST": 32 << 20})
 
