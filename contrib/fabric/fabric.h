@@ -12,6 +12,8 @@ enum {
     NAME_SIZE = 80,
 };
 
+typedef enum status { STATUS_SOUND, STATUS_OUTLIERS, STATUS_BAD_INPUT, STATUS_CANNOT_RUN } status_t;
+
 typedef struct options {
     double seconds;   /* for each latency and each bandwidth */
     double timeout;   /* for an answer */
@@ -111,6 +113,7 @@ void measure_close(void);
 
 /* ---- outliers.c ---- */
 
+void sort_figures(float *figures, size_t count);
 void find_outliers(fabric_t *fabric, double tolerance);
 
 /* How many times worse than is typical of its rail. */

@@ -11,8 +11,6 @@
 #include "opal/runtime/opal.h"
 #include "trident_transports.h"
 
-enum { CANNOT_RUN = 3 };
-
 typedef enum fence_state { FENCE_WAITING, FENCE_PASSED, FENCE_FAILED } fence_state_t;
 
 static _Atomic fence_state_t fence;
@@ -110,8 +108,8 @@ void job_abort(const char *format, ...)
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
     fprintf(stderr, "trident-fabric: %s\n", text);
-    MPI_Abort(MPI_COMM_WORLD, CANNOT_RUN);
-    exit(CANNOT_RUN);
+    MPI_Abort(MPI_COMM_WORLD, STATUS_CANNOT_RUN);
+    exit(STATUS_CANNOT_RUN);
 }
 
 void *job_allocate(size_t count, size_t size)

@@ -7,8 +7,6 @@
 
 #include "../toolkit/escape.h"
 
-typedef enum status { STATUS_SOUND, STATUS_OUTLIERS, STATUS_BAD_INPUT, STATUS_CANNOT_RUN } status_t;
-
 /* Every rank comes to the same refusal, and the first says it. */
 static status_t TRI_PRINTF(2, 3) refuse(status_t status, const char *format, ...)
 {

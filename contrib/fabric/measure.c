@@ -170,11 +170,6 @@ static bool ask(const device_t *device, message_kind_t kind, size_t size)
     return answer.id == last_id;
 }
 
-static int compare_floats(const void *a, const void *b)
-{
-    return (*(const float *) a > *(const float *) b) - (*(const float *) a < *(const float *) b);
-}
-
 /* The median, so that the connection's set-up and a stray pause do not count. */
 static bool measure_latency(const device_t *device, link_t *link)
 {
@@ -193,7 +188,7 @@ static bool measure_latency(const device_t *device, link_t *link)
         }
         times[count++] = (float) ((now() - start) / 2 * 1e6);
     }
-    qsort(times, count, sizeof(*times), compare_floats);
+    sort_figures(times, count);
     link->latency_us = times[count / 2];
     return true;
 }

@@ -4,18 +4,22 @@
 
 #include "fabric.h"
 
-static int compare_doubles(const void *a, const void *b)
+static int compare_floats(const void *a, const void *b)
 {
-    return (*(const double *) a > *(const double *) b)
-           - (*(const double *) a < *(const double *) b);
+    return (*(const float *) a > *(const float *) b) - (*(const float *) a < *(const float *) b);
+}
+
+void sort_figures(float *figures, size_t count)
+{
+    qsort(figures, count, sizeof(*figures), compare_floats);
 }
 
 /* Typical is the better quartile. Among four hosts, one bad card spoils half of the links. */
 static void find_typical(fabric_t *fabric, size_t index)
 {
     rail_t *rail = &fabric->rails[index];
-    double *latencies = job_allocate(fabric->link_count, sizeof(double));
-    double *speeds = job_allocate(fabric->link_count, sizeof(double));
+    float *latencies = job_allocate(fabric->link_count, sizeof(float));
+    float *speeds = job_allocate(fabric->link_count, sizeof(float));
     size_t count = 0;
 
     for (const link_t *link = fabric->links; link < fabric->links + fabric->link_count; link++) {
@@ -27,8 +31,8 @@ static void find_typical(fabric_t *fabric, size_t index)
     }
     rail->measured_count = count;
     if (count > 0) {
-        qsort(latencies, count, sizeof(double), compare_doubles);
-        qsort(speeds, count, sizeof(double), compare_doubles);
+        sort_figures(latencies, count);
+        sort_figures(speeds, count);
         rail->latency_us = latencies[count / 4];
         rail->megabytes_per_s = speeds[count - 1 - count / 4];
     }

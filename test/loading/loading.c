@@ -66,7 +66,6 @@ TEST(spawns_on_another_host)
     job_end();
 }
 
-/* Prints the value of the MPI_T control variable that TEST_VARIABLE names. */
 /* A profiler does this. The check of the carrier needs our counters. */
 TEST(mpi_t_starts_first)
 {
@@ -82,6 +81,7 @@ TEST(mpi_t_starts_first)
     job_end();
 }
 
+/* Prints the value of the MPI_T control variable that TEST_VARIABLE names. */
 TEST(prints_a_parameter)
 {
     union {
