@@ -98,13 +98,16 @@ static int try_fetch(access_t *a, int op, uint64_t operand, uint64_t compare)
                : btl->btl_atomic_fop(ORIGIN(a), BOTH_SIDES(a), op, operand, ENDING(a, width_of(a)));
 }
 
-/* Now and then an atomic on the rank's own window is refused, so that osc/rdma polls. */
+/* Now and then an atomic on the rank's own window is refused, so that osc/rdma polls. That may
+ * happen twice in a row. */
 int access_fetch(access_t *a, int op, uint64_t operand, uint64_t compare)
 {
-    const int rc = try_fetch(a, op, operand, compare);
+    int rc;
 
-    return a->from == a->to && OPAL_ERR_OUT_OF_RESOURCE == rc ? try_fetch(a, op, operand, compare)
-                                                              : rc;
+    do {
+        rc = try_fetch(a, op, operand, compare);
+    } while (a->from == a->to && OPAL_ERR_OUT_OF_RESOURCE == rc);
+    return rc;
 }
 
 int access_try_update(access_t *a, int op, uint64_t operand)
