@@ -277,7 +277,7 @@ bool tri_uct_can_share(const tri_uct_resource_t *resource);
 bool tri_uct_share(tri_worker_t *core, size_t size, tri_shared_t *shared,
                    uint8_t key[TRI_SHARED_KEY_MAX]);
 void tri_uct_unshare(tri_shared_t *shared);
-bool tri_uct_attach(tri_worker_t *core, const tri_fastbox_offer_t *offer, tri_shared_t *shared);
+bool tri_uct_attach(tri_worker_t *core, const tri_shared_offer_t *offer, tri_shared_t *shared);
 void tri_uct_detach(tri_worker_t *core, tri_shared_t *shared);
 
 /* poll.c */

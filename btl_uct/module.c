@@ -193,6 +193,12 @@ static void module_queue_sizes(const tri_device_t *core, size_t peers, tri_queue
                             tri_min(peers, core->component->settings.max_inboxes),
                             sizeof(tri_fastbox_memory_t));
     }
+    if (core->caps.can_share && core->caps.can_get
+        && 0 != core->component->settings.bounce_wait_us) {
+        tri_queue_sizes_add(queues, "bounce buffers",
+                            tri_min(peers, core->component->settings.max_inboxes),
+                            sizeof(tri_bounce_memory_t));
+    }
     if (TRI_DEVICE_RDMA == core->caps.device_type) {
         tri_queue_sizes_add(queues, "UCX's locked pools", 1, tri_uct_locked_memory());
     }

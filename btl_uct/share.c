@@ -49,7 +49,7 @@ void tri_uct_unshare(tri_shared_t *shared)
     free(shared->handle);
 }
 
-bool tri_uct_attach(tri_worker_t *core, const tri_fastbox_offer_t *offer, tri_shared_t *shared)
+bool tri_uct_attach(tri_worker_t *core, const tri_shared_offer_t *offer, tri_shared_t *shared)
 {
     uct_component_h uct_component = iface_of(core)->resource.component;
     uct_rkey_bundle_t *bundle = malloc(sizeof(*bundle));

@@ -79,6 +79,7 @@ typedef struct tri_settings {
     size_t coalesce_limit;
     size_t coalesce_gap_us;
     size_t max_inboxes;
+    size_t bounce_wait_us;
     size_t handover_window;
     size_t buffer_limit;
     size_t drain_timeout_ms;
@@ -492,7 +493,7 @@ struct tri_transport {
     bool (*share)(tri_worker_t *worker, size_t size, tri_shared_t *shared,
                   uint8_t key[TRI_SHARED_KEY_MAX]);
     void (*unshare)(tri_shared_t *shared);
-    bool (*attach)(tri_worker_t *worker, const tri_fastbox_offer_t *offer, tri_shared_t *shared);
+    bool (*attach)(tri_worker_t *worker, const tri_shared_offer_t *offer, tri_shared_t *shared);
     void (*detach)(tri_worker_t *worker, tri_shared_t *shared);
 
     /* Needed if caps.gathered_inject_size is set. As inject, from several pieces. */

@@ -8,7 +8,7 @@
 
 #include "util/base.h"
 
-#define TRI_WIRE_VERSION UINT32_C(13)
+#define TRI_WIRE_VERSION UINT32_C(14)
 #define TRI_WIRE_ALIGN ((size_t) 8)
 
 enum {
@@ -102,7 +102,9 @@ typedef enum tri_record_kind {
     TRI_RECORD_WIREUP_REQUEST,   /* the address of the source's context whose index is the tag */
     TRI_RECORD_WIREUP_REPLY,     /* the same, in answer */
     TRI_RECORD_WIREUP_PING,      /* empty: the first between two such contexts; tag 1 in answer */
-    TRI_RECORD_FASTBOX,          /* tri_fastbox_offer_t; the tag is its epoch */
+    TRI_RECORD_FASTBOX,          /* tri_shared_offer_t; the tag is its epoch */
+    TRI_RECORD_BOUNCE_BUFFER,    /* the same */
+    TRI_RECORD_BOUNCE_REQUEST,   /* tri_bounce_request_t */
     TRI_RECORD_SKIP,             /* empty: no message has these positions; the tag is their count */
     TRI_RECORD_LINK_STOP,        /* tri_link_stop_t; the tag is the epoch that it ends */
     TRI_RECORD_LINK_DONE,        /* empty: the source has all up to our stop; the same tag */
@@ -173,7 +175,7 @@ enum {
 typedef struct tri_fastbox_offer {
     uint64_t address;
     uint8_t key[TRI_SHARED_KEY_MAX];
-} tri_fastbox_offer_t;
+} tri_shared_offer_t;
 
 typedef union tri_fastbox_header {
     uint64_t word; /* stored last, and at once */
@@ -205,6 +207,26 @@ TRI_INLINE uint32_t tri_fastbox_span(size_t length)
     return (uint32_t) (sizeof(tri_fastbox_header_t) + length + TRI_FASTBOX_CELL - 1)
            / TRI_FASTBOX_CELL * TRI_FASTBOX_CELL;
 }
+
+/* A bounce buffer: a ring in shared memory through which one source passes a large message. */
+enum { TRI_BOUNCE_SIZE = 131072 };
+
+typedef struct tri_bounce_memory {
+    uint64_t token;         /* the receiver's */
+    _Atomic uint64_t start; /* the position of the first byte of the current or next message */
+    uint8_t apart[TRI_CACHE_LINE_MAX - 2 * sizeof(uint64_t)];
+    _Atomic uint64_t filled; /* the position up to which the source has written */
+    uint8_t apart_from_bytes[TRI_CACHE_LINE_MAX - sizeof(uint64_t)];
+    uint8_t bytes[TRI_BOUNCE_SIZE];
+} tri_bounce_memory_t;
+
+/* Asks for these bytes of a region at this position. They do not wrap around the ring's end. */
+typedef struct tri_bounce_request {
+    uint64_t region;
+    uint64_t address;
+    uint64_t position;
+    uint64_t length;
+} tri_bounce_request_t;
 
 /* One chunk of a put or get carried over messages. It names the whole range, so that a target
  * which refuses one chunk refuses all. */

@@ -124,11 +124,8 @@ int tri_mca_register_if_wanted(tri_mca_component_t *mca)
 
 static bool is_named_by_user(const tri_mca_component_t *mca)
 {
-    const char *list = opal_btl_base_framework.framework_selection;
-
-    return !tri_btl_list_excludes(list)
-           && (tri_btl_list_mentions(list, "", mca->component.name)
-               || tri_second_name_is_listed(list, mca->plain_name));
+    return tri_btl_list_requests(opal_btl_base_framework.framework_selection, mca->plain_name,
+                                 mca->component.name);
 }
 
 /* On one host Open MPI's shared-memory BTL takes every peer, and we offer no windows unless we are

@@ -177,6 +177,10 @@ static mca_btl_base_registration_handle_t *module_register_mem(mca_btl_base_modu
         && region->handle.has_rkey && (access & MCA_BTL_REG_FLAG_REMOTE_READ)) {
         expect_reads(module, region, peer);
     }
+    if (is_send_buffer && module->caps.can_share) {
+        region->counted_in = &module->open_send_buffers;
+        atomic_fetch_add_explicit(region->counted_in, 1, memory_order_relaxed);
+    }
     return tri_region_publish(region);
 }
 
@@ -186,6 +190,9 @@ int tri_btl_deregister_mem(TRI_UNUSED mca_btl_base_module_t *btl,
     tri_region_t *region = (tri_region_t *) handle;
     tri_stream_t *reader = region->reader;
 
+    if (NULL != region->counted_in) {
+        atomic_fetch_sub_explicit(region->counted_in, 1, memory_order_relaxed);
+    }
     tri_region_destroy(region);
     if (NULL != reader) {
         tri_context_lock(reader->context);

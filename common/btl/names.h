@@ -44,6 +44,13 @@ static inline bool tri_second_name_is_listed(const char *list, const char *plain
     return !tri_btl_list_excludes(list) && tri_btl_list_mentions(list, TRI_SECOND_PREFIX, plain);
 }
 
+/* Whether the list asks for the component under either name. */
+static inline bool tri_btl_list_requests(const char *list, const char *plain, const char *first)
+{
+    return tri_second_name_is_listed(list, plain)
+           || (!tri_btl_list_excludes(list) && tri_btl_list_mentions(list, "", first));
+}
+
 static inline bool tri_only_second_name_is_listed(const char *list, const char *plain,
                                                   const char *first)
 {

@@ -126,6 +126,7 @@ typedef struct tri_region {
     tri_region_key_t keys[TRI_WINDOW_KEYS];
     tri_device_t *atomics_device; /* NULL if the CPU does its atomics */
     struct tri_stream *reader; /* the stream whose path the peer's reads may fill, unseen by us */
+    atomic_size_t *counted_in; /* a module's open_send_buffers, or NULL */
     mca_btl_base_rdma_completion_fn_t callback; /* the upper layer's, if we made the region */
 } tri_region_t;
 

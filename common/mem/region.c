@@ -82,6 +82,7 @@ tri_region_t *tri_region_create(tri_regions_t *regions, void *base, size_t size,
     region->key_count = 0;
     region->atomics_device = NULL;
     region->reader = NULL;
+    region->counted_in = NULL;
     region->memory = tri_memory_of(base, size);
     return region;
 }

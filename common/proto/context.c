@@ -93,9 +93,8 @@ static TRI_NOINLINE void run_rma_callback(const tri_rma_t *rma)
         tri_rma_report_failure(rma);
     }
     if (NULL != callback->function) {
-        callback->function(callback->btl, callback->endpoint, rma->transfer.local,
-                           callback->local_handle, callback->context, callback->data,
-                           rma->op.status);
+        callback->function(callback->btl, callback->endpoint, rma->local, callback->local_handle,
+                           callback->context, callback->data, rma->op.status);
     }
 }
 

@@ -30,6 +30,12 @@ typedef struct tri_large_run {
     uint64_t time_ns;
 } tri_large_run_t;
 
+/* The transport's get whose time is being taken, if any; see bounce.c. */
+typedef struct tri_timed_get {
+    const tri_rma_t *get;
+    uint64_t start_ns;
+} tri_timed_get_t;
+
 /* Records that arrived while no thread was in MPI, in order, for the next thread that is. */
 typedef struct tri_deferred {
     struct tri_deferred_record *first;
@@ -192,6 +198,7 @@ struct tri_context {
     uint32_t flush_epoch;
     uint32_t unflushed[2];
     uint32_t own_atomics; /* on this rank's own windows; it may wrap */
+    tri_timed_get_t timed_get;
     tri_progress_state_t progress;
     tri_link_table_t links;
     tri_watch_t watch;

@@ -24,7 +24,6 @@ void tri_fastbox_destroy(tri_stream_t *stream)
 {
     tri_fastbox_t *fastbox = tri_set_of(stream)->fastbox;
     tri_context_t *context = stream->context;
-    const tri_transport_t *transport = context->module->transport;
 
     stream->small_packets = 0;
     if (NULL == fastbox) {
@@ -33,11 +32,11 @@ void tri_fastbox_destroy(tri_stream_t *stream)
     if (NULL != fastbox->rx.next) {
         tri_poll_set_remove(&context->fastboxes, &fastbox->rx.member);
         atomic_fetch_sub(&context->module->fastboxes, 1);
-        context->counters.memory -= sizeof(tri_fastbox_memory_t);
-        transport->unshare(&fastbox->rx.shared);
+        tri_shared_free(context, sizeof(tri_fastbox_memory_t), &fastbox->rx.shared);
     }
+    tri_bounce_destroy(context, fastbox);
     if (NULL != fastbox->tx.cells) {
-        transport->detach(context->worker, &fastbox->tx.shared);
+        context->module->transport->detach(context->worker, &fastbox->tx.shared);
     }
     context->counters.memory -= sizeof(*fastbox);
     stream->has_fastbox = false;
@@ -74,33 +73,14 @@ static TRI_COLD void offer_fastbox(tri_stream_t *stream)
 {
     tri_context_t *context = stream->context;
     tri_fastbox_t *fastbox = fastbox_of(stream);
-    tri_fastbox_offer_t offer = {0};
 
-    if (NULL == fastbox) {
-        return;
+    if (NULL != fastbox
+        && tri_shared_offer(stream, TRI_RECORD_FASTBOX, sizeof(tri_fastbox_memory_t),
+                            &fastbox->rx.shared)) {
+        move_to(&fastbox->rx, 0);
+        fastbox->rx.stream = stream;
+        tri_poll_set_add(&context->fastboxes, &fastbox->rx.member, context->polls);
     }
-    tri_fastbox_rx_t *rx = &fastbox->rx;
-    tri_op_t *op = tri_op_take(&context->pools, sizeof(offer), MCA_BTL_DES_FLAGS_BTL_OWNERSHIP,
-                               TRI_NEED_OPTIONAL);
-    if (NULL == op) {
-        return;
-    }
-    if (!context->module->transport->share(context->worker, sizeof(tri_fastbox_memory_t),
-                                           &rx->shared, offer.key)) {
-        tri_op_release(op);
-        return;
-    }
-    tri_fastbox_memory_t *memory = memset(rx->shared.base, 0, sizeof(*memory));
-    memory->token = context->token;
-    move_to(rx, 0);
-    rx->stream = stream;
-    tri_poll_set_add(&context->fastboxes, &rx->member, context->polls);
-    context->counters.memory += sizeof(*memory);
-
-    offer.address = (uintptr_t) memory;
-    memcpy(op->segments[0].seg_addr.pval, &offer, sizeof(offer));
-    tri_record_set_header(op, TRI_RECORD_FASTBOX, tri_set_of(stream)->epoch);
-    tri_backlog_submit(stream, op, false, 0);
 }
 
 void tri_fastbox_precede_packet(tri_stream_t *stream, size_t length)
@@ -201,17 +181,11 @@ int tri_fastbox_read_unshared(tri_fastbox_rx_t *rx, tri_context_t *context, uint
 
 /* ---- Sending ---- */
 
-bool tri_fastbox_offer_is_valid(const tri_module_t *module, const tri_record_header_t *record)
-{
-    return module->caps.can_share && sizeof(tri_fastbox_offer_t) == record->length;
-}
-
 void tri_fastbox_take_offer(tri_stream_t *source, const tri_record_header_t *record)
 {
     tri_stream_t *stream = tri_stream_messages(source);
 
-    /* An offer that waited in a backlog may have outlived its ring. */
-    if (record->tag != tri_set_of(stream)->epoch || tri_stream_has_ended(stream)) {
+    if (!tri_shared_offer_is_current(stream, record)) {
         return;
     }
     tri_fastbox_t *fastbox = fastbox_of(stream);
@@ -221,32 +195,16 @@ void tri_fastbox_take_offer(tri_stream_t *source, const tri_record_header_t *rec
     }
 }
 
-static TRI_COLD tri_status_t map_fastbox(tri_stream_t *stream, tri_fastbox_tx_t *tx)
-{
-    const tri_transport_t *transport = stream->context->module->transport;
-
-    if (!transport->attach(stream->context->worker, &tx->offer, &tx->shared)) {
-        return TRI_FAILED;
-    }
-    /* A key names a file or a segment by a number, which may have been reused. */
-    tri_fastbox_memory_t *memory = tx->shared.base;
-    if (memory->token != stream->token) {
-        transport->detach(stream->context->worker, &tx->shared);
-        return TRI_FAILED;
-    }
-    tx->cells = memory->cells;
-    return TRI_OK;
-}
-
 bool tri_fastbox_find_room(tri_stream_t *stream, uint32_t span)
 {
     tri_fastbox_tx_t *tx = &tri_set_of(stream)->fastbox->tx;
 
-    if (tri_unlikely(NULL == tx->cells) && TRI_OK != map_fastbox(stream, tx)) {
+    if (tri_unlikely(NULL == tx->cells) && !tri_shared_map(stream, &tx->offer, &tx->shared)) {
         stream->has_fastbox = false;
         return false;
     }
-    const tri_fastbox_memory_t *memory = tx->shared.base;
+    tri_fastbox_memory_t *memory = tx->shared.base;
+    tx->cells = memory->cells;
     tx->limit = atomic_load_explicit(&memory->taken, memory_order_acquire) + TRI_FASTBOX_SIZE;
     return tri_fastbox_has_room(tx, span);
 }

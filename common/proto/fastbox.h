@@ -42,15 +42,36 @@ typedef struct tri_fastbox_tx {
      * cache. */
     uint8_t generations[TRI_FASTBOX_CELLS];
     tri_shared_t shared;
-    tri_fastbox_offer_t offer;
+    tri_shared_offer_t offer;
 } tri_fastbox_tx_t;
+
+typedef struct tri_bounce_rx tri_bounce_rx_t;
 
 typedef struct tri_fastbox {
     tri_fastbox_tx_t tx;
     tri_fastbox_rx_t rx;
+    /* For large messages; see bounce.c. Each is NULL until it is needed. */
+    tri_shared_t bounce_tx;
+    tri_bounce_rx_t *bounce_rx;
 } tri_fastbox_t;
 
 void tri_fastbox_destroy(tri_stream_t *stream);
+void tri_bounce_destroy(tri_context_t *context, tri_fastbox_t *fastbox);
+
+/* ---- shared.c ---- */
+
+/* Allocates zeroed memory, and offers it in a record of this kind. Returns whether it did, and
+ * otherwise changes nothing. */
+bool tri_shared_offer(tri_stream_t *stream, tri_record_kind_t kind, size_t size,
+                      tri_shared_t *shared);
+void tri_shared_free(tri_context_t *context, size_t size, tri_shared_t *shared);
+
+/* An offer that waited in a backlog may have outlived its memory. */
+bool tri_shared_offer_is_current(const tri_stream_t *stream, const tri_record_header_t *record);
+
+/* Returns whether it did, and otherwise changes nothing. */
+TRI_COLD bool tri_shared_map(const tri_stream_t *stream, const tri_shared_offer_t *offer,
+                             tri_shared_t *shared);
 
 /* ---- Receiving ---- */
 

@@ -75,6 +75,7 @@ typedef struct tri_rma {
     uint64_t fetched; /* serves as the local memory for an atomic of the core's */
 
     tri_rma_callback_t callback;
+    void *local; /* for the callback. The transfer leaves out what a bounce buffer has brought. */
     tri_rma_owner_t owner;
     uint32_t *unflushed; /* the context's count that it is in, or NULL */
 

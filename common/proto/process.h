@@ -128,7 +128,9 @@ struct tri_module {
     size_t flow_limit; /* the most that a stream leaves unacked before it waits */
     bool has_sibling;  /* so ob1 may give it another module's endpoint; see send.c */
     atomic_size_t fastboxes;
-    atomic_size_t users; /* added peers, streams and windows; without any, polling is rare */
+    atomic_size_t
+        open_send_buffers; /* that peers are to read from; counted only in shared memory */
+    atomic_size_t users;   /* added peers, streams and windows; without any, polling is rare */
 
     atomic_bool has_connected[2]; /* to another host, and within this one */
 

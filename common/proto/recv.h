@@ -30,8 +30,11 @@ TRI_INLINE bool tri_sequence_accept(tri_stream_t *stream, uint32_t sequence, uin
 
 /* ---- The handlers of records; recv.c has their table ---- */
 
-bool tri_fastbox_offer_is_valid(const tri_module_t *module, const tri_record_header_t *record);
+bool tri_shared_offer_is_valid(const tri_module_t *module, const tri_record_header_t *record);
 void tri_fastbox_take_offer(tri_stream_t *source, const tri_record_header_t *record);
+void tri_bounce_take_offer(tri_stream_t *source, const tri_record_header_t *record);
+bool tri_bounce_request_is_valid(const tri_module_t *module, const tri_record_header_t *record);
+void tri_bounce_take_request(tri_stream_t *source, const tri_record_header_t *record);
 
 bool tri_wireup_address_is_valid(const tri_module_t *module, const tri_record_header_t *record);
 void tri_wireup_take_address(tri_stream_t *source, const tri_record_header_t *record);

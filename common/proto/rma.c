@@ -6,10 +6,15 @@
 
 enum { MEAN_OWN_POLL_INTERVAL = 29 };
 
+static bool is_window_atomic(tri_op_kind_t kind, tri_rma_owner_t owner)
+{
+    return TRI_OP_ATOMIC == kind && TRI_RMA_FOR_WINDOW == owner;
+}
+
 /* osc/rdma releases locks and ends epochs with these, and returns to the user without waiting. */
 static bool is_nonfetching_atomic(const tri_rma_args_t *args)
 {
-    return TRI_OP_ATOMIC == args->kind && TRI_RMA_FOR_WINDOW == args->owner && NULL == args->local;
+    return is_window_atomic(args->kind, args->owner) && NULL == args->local;
 }
 
 static void fill_rma(tri_rma_t *rma, tri_stream_t *stream, const tri_rma_args_t *args)
@@ -25,7 +30,8 @@ static void fill_rma(tri_rma_t *rma, tri_stream_t *stream, const tri_rma_args_t 
 
     rma->op.stream = stream;
     rma->op.kind = (uint8_t) args->kind;
-    rma->transfer.local = is_forwarded ? &rma->fetched : args->local;
+    rma->local = is_forwarded ? &rma->fetched : args->local;
+    rma->transfer.local = rma->local;
     rma->transfer.remote = args->remote;
     rma->transfer.size = args->size;
     rma->target = args->target;
@@ -84,6 +90,16 @@ static void count_rma(tri_counters_t *counters, const tri_rma_args_t *args, bool
     }
 }
 
+/* Runs the callback before the call that started the operation returns. */
+static void finish_at_once(tri_context_t *context, tri_rma_t *rma, int status)
+{
+    tri_queue_t finished = {NULL, NULL};
+
+    rma->op.status = status;
+    tri_queue_push(&finished, &rma->op);
+    (void) tri_context_run_callbacks(context, finished);
+}
+
 static void start_in_transport(tri_stream_t *stream, tri_rma_t *rma)
 {
     const tri_module_t *module = stream->context->module;
@@ -94,6 +110,11 @@ static void start_in_transport(tri_stream_t *stream, tri_rma_t *rma)
     if (TRI_OP_ATOMIC == rma->op.kind) {
         tri_atomic_first_step(rma, module);
     }
+    if (module->caps.can_share && TRI_OP_GET == rma->op.kind && TRI_RMA_FOR_MESSAGE == rma->owner
+        && tri_bounce_get(rma)) {
+        finish_at_once(stream->context, rma, OPAL_SUCCESS);
+        return;
+    }
     tri_backlog_submit(stream, &rma->op, may_hold, module->component->settings.coalesce_gap_us);
 }
 
@@ -102,7 +123,7 @@ static void start_in_transport(tri_stream_t *stream, tri_rma_t *rma)
  * of some loop would all come while it holds the window's lock. */
 static bool must_poll_first(tri_context_t *context, const tri_rma_args_t *args)
 {
-    if (TRI_OP_ATOMIC != args->kind || TRI_RMA_FOR_WINDOW != args->owner) {
+    if (!is_window_atomic(args->kind, args->owner)) {
         return false;
     }
     const uint32_t count = context->own_atomics++;
@@ -114,15 +135,12 @@ static bool must_poll_first(tri_context_t *context, const tri_rma_args_t *args)
 static void perform_on_own_memory(tri_context_t *context, tri_rma_t *rma)
 {
     const int status = tri_rma_perform_locally(rma);
-    tri_queue_t finished = {NULL, NULL};
 
-    if (TRI_OP_ATOMIC != rma->op.kind || TRI_RMA_FOR_WINDOW != rma->owner) {
+    if (is_window_atomic(rma->op.kind, rma->owner)) {
+        finish_at_once(context, rma, status);
+    } else {
         tri_op_finish(context, &rma->op, status);
-        return;
     }
-    rma->op.status = status;
-    tri_queue_push(&finished, &rma->op);
-    (void) tri_context_run_callbacks(context, finished);
 }
 
 /* A lock's release can then wait to share a packet with the next request. The service thread cannot

@@ -32,8 +32,18 @@ int tri_rma_loop_back(tri_module_t *module, const tri_rma_args_t *args, const ui
 /* Carries an operation over messages after all. It must be in no backlog. */
 void tri_rma_restart_over_messages(tri_rma_t *rma);
 
+/* ---- bounce.c ---- */
+
+/* For one of ob1's gets that shared memory could carry. Returns whether the message has come
+ * through a bounce buffer. If not, the transport must take the transfer, which may have shrunk. */
+bool tri_bounce_get(tri_rma_t *rma);
+void tri_bounce_end_timed_get(tri_context_t *context);
+
 TRI_INLINE void tri_rma_release(tri_rma_t *rma)
 {
+    if (rma == rma->op.stream->context->timed_get.get) {
+        tri_bounce_end_timed_get(rma->op.stream->context);
+    }
     if (NULL != rma->unflushed) {
         --*rma->unflushed;
         rma->op.stream->window_ops--;

@@ -61,8 +61,7 @@ void job_prepare(const options_t *options)
         if ('\0' == name[0]) {
             continue;
         }
-        lists_us |= tri_second_name_is_listed(list, plain_names[i])
-                    || (!tri_btl_list_excludes(list) && tri_btl_list_mentions(list, "", name));
+        lists_us |= tri_btl_list_requests(list, plain_names[i], name);
         /* Failover would move a bad rail's traffic to a good one. */
         set_parameter(name, "failover", 0);
         set_parameter(name, "max_rails", TRI_MAX_MODULES);

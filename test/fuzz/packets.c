@@ -375,8 +375,12 @@ static void seed_fastbox_messages(uint8_t form)
         seed_record(0, TRI_RECORD_MESSAGE, TRI_TAG_MATCH, "small", 5);
     }
     seed_frame(AS_FASTBOX_FRAGMENT, &fragment, sizeof(fragment));
-    seed_record(THEN_PROGRESS, TRI_RECORD_FASTBOX, 0, &(tri_fastbox_offer_t){0},
-                sizeof(tri_fastbox_offer_t));
+    seed_record(THEN_PROGRESS, TRI_RECORD_FASTBOX, 0, &(tri_shared_offer_t){0},
+                sizeof(tri_shared_offer_t));
+    seed_record(0, TRI_RECORD_BOUNCE_BUFFER, 0, &(tri_shared_offer_t){0},
+                sizeof(tri_shared_offer_t));
+    seed_record(0, TRI_RECORD_BOUNCE_REQUEST, 0, &(tri_bounce_request_t){.length = 8},
+                sizeof(tri_bounce_request_t));
     seed_save("fastbox");
 }
 

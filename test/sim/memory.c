@@ -619,7 +619,7 @@ static bool share(tri_worker_t *context, size_t size, tri_shared_t *shared,
            && segment_create(size, shared, key);
 }
 
-static bool attach(tri_worker_t *context, const tri_fastbox_offer_t *offer, tri_shared_t *shared)
+static bool attach(tri_worker_t *context, const tri_shared_offer_t *offer, tri_shared_t *shared)
 {
     return !((module_t *) context->device)->config->refuses_to_attach
            && segment_map(offer->key, shared);

@@ -6,7 +6,7 @@ build.full may make a case longer. Which cases run is decided in selection.py.
 
 from . import choice, core, deaths, hosts, install, matrix, mpi, ofi, openib, post_faults, settings, setup_faults
 from . import apps, cards, control, fabrics, gpu, loading, memory, order, outages, paths, verbs, verbs_profiles
-from . import fabric_check, file_check, manual, names
+from . import bounce, fabric_check, file_check, manual, names
 from . import accounting, info, released, report, rivals, scale, shipping, strangers, threads, tools, uct, windows
 
 SUITES = [
@@ -20,5 +20,5 @@ SUITES = [
     order.cases, loading.cases, memory.cases, gpu.cases, paths.cases, verbs.cases, apps.cases, control.cases, control.lab_cases,
     outages.cases, outages.lab_cases, fabrics.cases, fabrics.lab_cases,
     verbs_profiles.lab_cases, cards.cases, cards.lab_cases, rivals.cases,
-    names.cases, file_check.cases, fabric_check.cases, manual.cases,
+    bounce.cases, names.cases, file_check.cases, fabric_check.cases, manual.cases,
 ]  # fmt: skip

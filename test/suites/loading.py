@@ -41,7 +41,8 @@ def loads_no_transport(build, mca, ranks, log, **options):
     ours, stock = job(), job(launcher_env=without_trident(build))
     added = set(lines_of(ours, "mapped")) - set(lines_of(stock, "mapped"))
     assert "libmca_common_trident.so" in added
-    assert added <= {"libmca_common_trident.so", *(path.name for path in build.plugins.iterdir())}, added
+    loaders = {f"mca_btl_{name}.so" for plain, first in build.names.items() for name in (first, f"tri{plain}")}
+    assert added <= {"libmca_common_trident.so", *loaders}, added
     assert lines_of(ours, "carrier") == ["other"] and ours.err == stock.err
 
 

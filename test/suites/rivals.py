@@ -94,11 +94,18 @@ def takes_windows_from_stock_ofi(build, log):
     assert "taking windows ahead of" in beside_stock_ofi(build, "windows_without_our_messages", log)
 
 
+def require_stock_sends(build):
+    if build.series >= 6:
+        raise Skip("Open MPI 6.0's own ofi hangs as soon as it sends on the sockets provider, with or without Trident")
+
+
 def the_users_list_stands(build, log):
+    require_stock_sends(build)
     assert "taking windows" not in beside_stock_ofi(build, "a_window_does_without_us", log, {"osc_rdma_btls": "ofi"})
 
 
 def stock_ofi_serves_a_host_without_us(build, log):
+    require_stock_sends(build)
     prefix = ["sh", "-c", '[ $OMPI_COMM_WORLD_RANK = 0 ] || export OMPI_MCA_btl=self,ofi,tcp; exec "$@"', "sh"]
     assert "taking windows ahead of" in beside_stock_ofi(build, "a_window_does_without_us", log, prefix=prefix)
 
@@ -113,9 +120,7 @@ def cases(build):
     yield "rivals/cm/leaves_omni_path_to_the_mtl", partial(leaves_omni_path_to_the_mtl, build)
     for case in (named_without_osc_rdma, others_then_serve_windows, stays_for_osc_rdma, only_one_rank_stays):
         yield f"rivals/ucx/{case.__name__}", partial(case, build)
-    # 6.0's own ofi hangs as soon as it sends on that provider, with or without Trident.
-    stock_sends = (the_users_list_stands, stock_ofi_serves_a_host_without_us) if build.series < 6 else ()
     # Elsewhere ours has the stock component's name, and hides it.
-    for case in (takes_windows_from_stock_ofi, *stock_sends):
+    for case in (takes_windows_from_stock_ofi, the_users_list_stands, stock_ofi_serves_a_host_without_us):
         if build.names["ofi"] != "ofi":
             yield f"rivals/stock/{case.__name__}", partial(case, build)

@@ -138,4 +138,5 @@ EXCUSED_SKIPS = [
     "this UCX was built without its verbs transports",
     "the kernel allows no user namespace here",
     "on a host without an RDMA device",
+    "Open MPI 6.0's own ofi hangs",
 ]
