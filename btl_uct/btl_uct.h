@@ -54,6 +54,7 @@ typedef struct tri_uct_error {
 
 /* The id of our active messages. */
 enum { TRI_UCT_PACKET_ID };
+enum { TRI_UCT_TCP_PADDING = 3 };
 
 /* An open interface. Further contexts borrow the memory domains of the first, and so share keys. */
 typedef struct tri_uct_iface {
@@ -127,6 +128,7 @@ typedef struct tri_uct_context {
     bool is_in_progress;                   /* of UCT's worker */
     bool has_queued_work;                  /* one of the five queues below may hold something */
     tri_uct_iface_t *lanes[TRI_UCT_LANES]; /* the bulk lane's is the one for RDMA, or NULL */
+    size_t padding;                        /* see tri_uct_packet_padding */
     size_t max_short;
     size_t zcopy_from;            /* the shortest packet that is sent without a copy */
     tri_uct_requests_t completed; /* completed operations, not yet reported to the core */
@@ -198,6 +200,8 @@ size_t tri_uct_locked_memory(void);
 /* quirks.c */
 
 size_t tri_uct_max_bcopy(const tri_uct_resource_t *resource);
+/* The bytes before each packet: TRI_UCT_TCP_PADDING, or none. */
+size_t tri_uct_packet_padding(const tri_uct_resource_t *resource);
 
 /* Runs the call while UCX's async thread handles no event. */
 void tri_uct_while_paused(void (*call)(tri_uct_context_t *context), tri_uct_context_t *context);

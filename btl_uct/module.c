@@ -123,6 +123,7 @@ static tri_worker_t *context_open(tri_device_t *core, TRI_UNUSED unsigned index)
         return NULL;
     }
     context->core.device = core;
+    context->padding = first->padding;
     context->max_short = first->max_short;
     context->zcopy_from = first->zcopy_from;
     for (size_t lane = 0; lane < TRI_UCT_LANES; lane++) {
@@ -278,23 +279,26 @@ static void describe_messages(tri_uct_module_t *module, const tri_component_t *c
 {
     const tri_uct_resource_t *resource = &module->first.lanes[TRI_LANE_MESSAGES]->resource;
     const uct_iface_attr_t *attributes = &resource->attributes;
-    const size_t max_bcopy = tri_uct_max_bcopy(resource);
+    const size_t padding = tri_uct_packet_padding(resource);
+    const size_t max_bcopy = tri_uct_max_bcopy(resource) - padding;
     /* If zcopy needs registered memory, it saves nothing on a packet that fits a bcopy buffer.
      */
     const bool has_zcopy = (attributes->cap.flags & UCT_IFACE_FLAG_AM_ZCOPY)
                            && !(resource->domain_flags & UCT_MD_FLAG_NEED_MEMH)
                            && attributes->cap.am.max_iov
                                   >= tri_count_of(((tri_request_t *) NULL)->iov)
+                           && attributes->cap.am.max_hdr >= padding
                            && attributes->cap.am.min_zcopy <= max_bcopy
-                           && attributes->cap.am.max_zcopy >= max_bcopy;
+                           && attributes->cap.am.max_zcopy >= max_bcopy + padding;
     tri_caps_t *caps = &module->core.caps;
 
+    module->first.padding = padding;
     module->first.max_short = attributes->cap.flags & UCT_IFACE_FLAG_AM_SHORT
-                                  ? attributes->cap.am.max_short
+                                  ? attributes->cap.am.max_short - padding
                                   : 0;
     module->first.zcopy_from =
         has_zcopy ? tri_max(tri_min(ZCOPY_MIN, max_bcopy), attributes->cap.am.min_zcopy) : SIZE_MAX;
-    const size_t largest = has_zcopy ? attributes->cap.am.max_zcopy : max_bcopy;
+    const size_t largest = has_zcopy ? attributes->cap.am.max_zcopy - padding : max_bcopy;
 
     caps->batch_size = tri_packet_size(component, PREFERRED_MESSAGE, largest);
     caps->eager_limit = caps->batch_size - TRI_PACKET_OVERHEAD;

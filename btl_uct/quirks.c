@@ -21,6 +21,13 @@ size_t tri_uct_max_bcopy(const tri_uct_resource_t *resource)
                : offered;
 }
 
+/* UCX's tcp hands up each packet behind a header of five bytes. Three more align it, which saves
+ * the core a copy of it. */
+size_t tri_uct_packet_padding(const tri_uct_resource_t *resource)
+{
+    return 0 == strcmp(resource->transport, "tcp") ? TRI_UCT_TCP_PADDING : 0;
+}
+
 /* ---- Pausing UCX's async thread ---- */
 
 /* For UCX's verbs transports on the Soft-RoCE driver (rdma_rxe). UCX aborts if a device reports

@@ -4,6 +4,8 @@
 
 /* ---- Sending: short, bcopy or zcopy ---- */
 
+static const uint8_t zeroes[TRI_UCT_TCP_PADDING];
+
 typedef struct am_iov {
     const struct iovec *iov;
     size_t count;
@@ -20,19 +22,38 @@ static size_t am_pack(void *buffer, void *argument)
     return length;
 }
 
+static size_t am_pack_padded(void *buffer, void *argument)
+{
+    memcpy(buffer, zeroes, sizeof(zeroes));
+    return sizeof(zeroes) + am_pack((char *) buffer + sizeof(zeroes), argument);
+}
+
+/* UCT takes the first eight bytes apart from the rest. */
+TRI_INLINE ucs_status_t send_short(uct_ep_h ep, const struct iovec *packet, size_t padding)
+{
+    const size_t in_header = sizeof(uint64_t) - padding;
+    uint64_t header = 0;
+
+    memcpy((char *) &header + padding, packet->iov_base, in_header);
+    return uct_ep_am_short(ep, TRI_UCT_PACKET_ID, header, (char *) packet->iov_base + in_header,
+                           (unsigned) (packet->iov_len - in_header));
+}
+
 TRI_INLINE tri_status_t send_copy(tri_uct_link_t *link, const struct iovec *iov, size_t count)
 {
+    const tri_uct_context_t *context = tri_uct_link_context(&link->core);
+
     if (tri_unlikely(link->is_broken)) {
         return tri_uct_ep_refuse_post(link);
     }
-    if (1 == count && iov->iov_len <= tri_uct_link_context(&link->core)->max_short) {
-        const uint64_t *words = iov->iov_base;
+    if (1 == count && iov->iov_len <= context->max_short) {
         return tri_uct_posted(link, "uct_ep_am_short",
-                              uct_ep_am_short(link->ep, TRI_UCT_PACKET_ID, words[0], words + 1,
-                                              (unsigned) (iov->iov_len - sizeof(*words))));
+                              0 != context->padding ? send_short(link->ep, iov, TRI_UCT_TCP_PADDING)
+                                                    : send_short(link->ep, iov, 0));
     }
+    const uct_pack_callback_t pack = 0 != context->padding ? am_pack_padded : am_pack;
     return tri_uct_posted(link, "uct_ep_am_bcopy",
-                          tri_uct_status_of(uct_ep_am_bcopy(link->ep, TRI_UCT_PACKET_ID, am_pack,
+                          tri_uct_status_of(uct_ep_am_bcopy(link->ep, TRI_UCT_PACKET_ID, pack,
                                                             &(am_iov_t){iov, count}, 0)));
 }
 
@@ -58,7 +79,8 @@ static tri_status_t send_in_place(tri_uct_link_t *link, tri_request_t *request,
         iov[i] = (uct_iov_t){request->iov[i].iov_base, request->iov[i].iov_len, UCT_MEM_HANDLE_NULL,
                              0, 1};
     }
-    const ucs_status_t status = uct_ep_am_zcopy(link->ep, TRI_UCT_PACKET_ID, NULL, 0, iov,
+    const unsigned padding = (unsigned) tri_uct_link_context(&link->core)->padding;
+    const ucs_status_t status = uct_ep_am_zcopy(link->ep, TRI_UCT_PACKET_ID, zeroes, padding, iov,
                                                 request->iov_count, 0, completion);
     if (UCS_OK == status) {
         tri_uct_completed(completion);
@@ -106,6 +128,13 @@ static ucs_status_t am_handle(void *context, void *packet, size_t length, TRI_UN
     return UCS_OK;
 }
 
+static ucs_status_t am_handle_padded(void *context, void *packet, size_t length, unsigned flags)
+{
+    const size_t padding = tri_min(length, TRI_UCT_TCP_PADDING);
+
+    return am_handle(context, (char *) packet + padding, length - padding, flags);
+}
+
 /* The packet is in the sender's cache. Prefetching loads its body while its headers are read. */
 static ucs_status_t am_handle_prefetched(void *context, void *packet, size_t length, unsigned flags)
 {
@@ -146,6 +175,9 @@ static ucs_status_t am_handle_queued(void *argument, void *packet, size_t length
 
 static uct_am_callback_t am_handler_for(const tri_uct_resource_t *resource)
 {
+    if (0 != tri_uct_packet_padding(resource)) {
+        return am_handle_padded;
+    }
     if (resource->attributes.cap.flags & UCT_IFACE_FLAG_CB_ASYNC) {
         return am_handle_queued;
     }

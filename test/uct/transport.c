@@ -116,6 +116,26 @@ TEST(a_busy_peer_gets_a_fast_box_on_shared_memory_alone)
     traffic_end();
 }
 
+/* The core would have to copy any other. */
+TEST(network_packets_arrive_aligned)
+{
+    start(2);
+    isend(0, 1, 8);
+    settle();
+    /* The first may have followed a message of UCX's own. */
+    tri_context_t *context = tri_module_of(btl_of(1))->context;
+    free(context->aligned_packet);
+    context->aligned_packet = NULL;
+    for (size_t size = 1; size + MESSAGE_HEADER < btl_of(0)->btl_eager_limit; size *= 3) {
+        for (send_way_t way = 0; way < WAY_COUNT; way++) {
+            send_message(0, 1, size, way, TRI_TAG_MATCH);
+        }
+        settle();
+    }
+    CHECK(NULL == context->aligned_packet);
+    traffic_end();
+}
+
 static void answer(const message_t *message)
 {
     if (0 == message->from) {
