@@ -119,6 +119,24 @@ def compare_gives_medians_and_ratios(build, log):
     assert "trident/ofi did not run" in table and "btl_ofi_rd_num" in table and "latency 8 B" in table
 
 
+def compare_says_how_sure_a_ratio_is(build, log):
+    """Of 20 values, the sign test's interval runs from the 6th to the 15th."""
+
+    def table_of(rounds):
+        stock = [1.0 + turn % 2 for turn in range(rounds)]
+        samples = {"trident/ofi": [time * (1 + turn / 10) for turn, time in enumerate(stock)], "btl/tcp": stock}
+        row = {"test": "latency", "size": 8, "unit": "us", "better": "lower", "samples": samples}
+        row |= {"medians": {"trident/ofi": 3, "btl/tcp": 1.5}, "ratios": {"trident/ofi": {"btl/tcp": 2, "best": 2}}}
+        report = {"format": 1, "wire": "tcp", "rounds": rounds, "ranks": 2, "results": [row], "failures": {}}
+        with tempfile.NamedTemporaryFile("w") as file:
+            json.dump({**report, "stacks": {"trident/ofi": "trident", "btl/tcp": "stock"}}, file)
+            file.flush()
+            return run(log, [*compare_command(build), "--from", file.name], build.env).out
+
+    assert table_of(20).split("95%")[1].split()[-3:] == ["1.95", "1.50", "2.40"]
+    assert "95%" not in table_of(5)
+
+
 def compare_forgives_stock_stacks_alone(build, log):
     with tempfile.TemporaryDirectory() as directory:
         # Each stack's first run fails.
@@ -331,6 +349,7 @@ def cases(build):
         bench_notices_corruption,
         bench_explains_bad_input,
         compare_gives_medians_and_ratios,
+        compare_says_how_sure_a_ratio_is,
         compare_forgives_stock_stacks_alone,
         compare_keeps_kinds_of_test_apart,
         compare_explains_bad_input,

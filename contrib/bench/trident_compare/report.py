@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import json
+import math
 import statistics
 import sys
 from pathlib import Path
@@ -74,6 +75,23 @@ def spread(samples: list[float]) -> float:
     return (high - low) / 2 / median
 
 
+def median_interval(values: list[float]) -> tuple[float, float] | None:
+    """The sign test's 95% confidence interval for the median. Fewer than six values give none."""
+    count, outside = len(values), 0
+    while 40 * sum(math.comb(count, below) for below in range(outside + 1)) <= 2**count:
+        outside += 1
+    return (sorted(values)[outside - 1], sorted(values)[-outside]) if outside else None
+
+
+def ratios_by_round(row: Row, name: str) -> list[float]:
+    """Against the best stock stack. A forgiven run leaves the rounds unpaired, and so gives none."""
+    ratios = row["ratios"].get(name, {})
+    best = [other for other in row["samples"] if other in ratios and ratios[other] == ratios.get(BEST)]
+    if not best or len(row["samples"][best[0]]) != len(row["samples"][name]):
+        return []
+    return [ours / theirs for ours, theirs in zip(row["samples"][name], row["samples"][best[0]]) if theirs]
+
+
 def speeds(report: Report, name: str) -> dict[str, float]:
     """By application, the best stock stack's time divided by this stack's."""
     rows = [row for row in report["results"] if is_application(row) and BEST in row["ratios"].get(name, {})]
@@ -109,6 +127,17 @@ def print_applications(report: Report) -> None:
         print_table("Speed against the best stock", names, table)
 
 
+def print_intervals(report: Report, name: str) -> None:
+    table = {}
+    for row in report["results"]:
+        ratios = ratios_by_round(row, name)
+        if interval := median_interval(ratios):
+            figures = {"median": statistics.median(ratios), "from": interval[0], "to": interval[1]}
+            table[describe(row)] = {column: f"{figure:.2f}" for column, figure in figures.items()}
+    if table:
+        print_table(f"{name} divided by the best in each round, 95%", ["median", "from", "to"], table)
+
+
 def print_tables(report: Report) -> None:
     names = list(report["stacks"])
     medians = {describe(row): {n: number(v) for n, v in row["medians"].items()} for row in report["results"]}
@@ -121,6 +150,7 @@ def print_tables(report: Report) -> None:
         }
         if ratios:
             print_table(f"{name} divided by", [*names, BEST, SAME_LIBRARY_BEST], ratios)
+            print_intervals(report, name)
     print_applications(report)
     for name, cause in report["failures"].items():
         print(f"\n{name} did not run: {cause}")
