@@ -172,7 +172,7 @@ enum {
     TRI_SHARED_KEY_MAX = 64,
 };
 
-typedef struct tri_fastbox_offer {
+typedef struct tri_shared_offer {
     uint64_t address;
     uint8_t key[TRI_SHARED_KEY_MAX];
 } tri_shared_offer_t;

@@ -121,8 +121,8 @@ const tri_param_t tri_settings_params[] = {
      "where the transport can share memory",
      32, .max = 65536},
     {"bounce_wait", SETTING(bounce_wait_us), TRI_PARAM_NUMBER, 6,
-     "Microseconds for which the receiver of a large message within this host waits for its sender "
-     "to copy it into shared memory, before it reads the sender's memory itself (0: never ask)",
+     "Microseconds for which the receiver of a large message within this host waits for the sender "
+     "to copy each next piece into shared memory, before it reads the rest itself (0: never ask)",
      5, .max = 10000000},
     {"handover_window", SETTING(handover_window), TRI_PARAM_NUMBER, 6,
      "Send window: unacknowledged bytes that a path delivers without further polling by the "

@@ -39,7 +39,7 @@ const char *tri_peer_host(const tri_component_t *component, tri_name_t peer, cha
     X(put_bytes, COUNTER, "Bytes in the puts started")                                          \
     X(get_bytes, COUNTER, "Bytes in the gets started")                                          \
     X(rdma_bytes, COUNTER, "Bytes in those puts and gets that the transport itself carried")    \
-    X(bounced_bytes, COUNTER, "Bytes of those that came through a bounce buffer")               \
+    X(bounced_bytes, COUNTER, "Bytes among rdma_bytes that came through a bounce buffer")       \
     X(software_puts, COUNTER,                                                                   \
       "Puts that were carried over messages, or copied within the process")                     \
     X(software_gets, COUNTER,                                                                   \

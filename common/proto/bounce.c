@@ -28,6 +28,8 @@ enum {
     TRIAL_INTERVAL_MAX = 256,
     /* After N more misses than answers, 2^N - 1 gets do not ask the sender. */
     MISSES_MAX = 10,
+    /* Gets between two attempts to allocate the buffer. */
+    OFFER_INTERVAL = 1024,
 };
 
 typedef enum method { BY_TRANSPORT, BY_BOUNCE, METHODS } method_t;
@@ -157,13 +159,14 @@ static bool should_bounce(tri_bounce_rx_t *rx, size_t size)
     return BY_BOUNCE == class->fastest ? !is_trial : is_trial;
 }
 
-/* A rank that has a large message of its own under way is part of an exchange, where no core is
- * spare. */
+/* In an exchange no core is spare, and a rank with a large message of its own under way is in one.
+ * Outside a poll the rank is posting the receive, and may be about to send or to compute. */
 static bool is_candidate(const tri_rma_t *rma)
 {
-    const tri_module_t *module = rma->op.stream->context->module;
+    const tri_context_t *context = rma->op.stream->context;
+    const tri_module_t *module = context->module;
 
-    return 0 != module->component->settings.bounce_wait_us && !module->resumes
+    return context->polling && 0 != module->component->settings.bounce_wait_us && !module->resumes
            && rma->transfer.size >= SMALLEST_MESSAGE && !rma->local_on_accelerator
            && 0 == atomic_load_explicit(&module->open_send_buffers, memory_order_relaxed);
 }
@@ -247,7 +250,7 @@ static bool try_bounce(tri_bounce_rx_t *rx, tri_rma_t *rma)
     if (NULL == rx->shared.base) {
         const bool is_offered = tri_shared_offer(stream, TRI_RECORD_BOUNCE_BUFFER,
                                                  sizeof(tri_bounce_memory_t), &rx->shared);
-        rx->skips = is_offered ? 0 : 1U << MISSES_MAX;
+        rx->skips = is_offered ? 0 : OFFER_INTERVAL;
         return false;
     }
     const uint64_t start_ns = tri_now_ns();
@@ -271,9 +274,10 @@ bool tri_bounce_get(tri_rma_t *rma)
     const tri_stream_t *stream = rma->op.stream;
     tri_timed_get_t *timed = &stream->context->timed_get;
 
-    /* Gets from one peer end in order, but another peer's would take part of the time. */
+    /* A bounce would add to the time that is being taken, so there is none. A later get from the
+     * same peer waits its turn. One from another peer does not, and so ends the timing. */
     if (NULL != timed->get) {
-        timed->get = stream == timed->get->op.stream ? timed->get : NULL;
+        timed->get = stream == timed->get->stream ? timed->get : NULL;
         return false;
     }
     tri_bounce_rx_t *rx = is_candidate(rma) ? rx_of(stream) : NULL;
@@ -284,17 +288,17 @@ bool tri_bounce_get(tri_rma_t *rma)
         return try_bounce(rx, rma);
     }
     if (0 == stream->posted) {
-        *timed = (tri_timed_get_t){rma, tri_now_ns()};
+        *timed = (tri_timed_get_t){&rma->op, tri_now_ns()};
     }
     return false;
 }
 
 /* Some transports copy only while they are polled. Their time then includes the rank's absence,
  * which delays the sender as much. */
-void tri_bounce_end_timed_get(tri_context_t *context)
+void tri_bounce_end_timed_get(tri_context_t *context, int status)
 {
-    const tri_rma_t *rma = context->timed_get.get;
-    tri_bounce_rx_t *rx = rx_of(rma->op.stream);
+    const tri_rma_t *rma = tri_rma_of(context->timed_get.get);
+    tri_bounce_rx_t *rx = OPAL_SUCCESS == status ? rx_of(rma->op.stream) : NULL;
 
     context->timed_get.get = NULL;
     if (NULL != rx) {

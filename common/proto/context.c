@@ -78,6 +78,9 @@ void tri_op_finish(tri_context_t *context, tri_op_t *op, int status)
     } else if (tri_unlikely(TRI_OP_PACKET_COPY == op->kind)) {
         tri_packet_copy_free(tri_packet_copy_of(op));
     } else {
+        if (tri_unlikely(op == context->timed_get.get)) {
+            tri_bounce_end_timed_get(context, status);
+        }
         op->status = status;
         tri_queue_push(&context->finished, op);
     }

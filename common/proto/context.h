@@ -32,7 +32,7 @@ typedef struct tri_large_run {
 
 /* The transport's get whose time is being taken, if any; see bounce.c. */
 typedef struct tri_timed_get {
-    const tri_rma_t *get;
+    tri_op_t *get;
     uint64_t start_ns;
 } tri_timed_get_t;
 

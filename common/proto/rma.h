@@ -37,13 +37,11 @@ void tri_rma_restart_over_messages(tri_rma_t *rma);
 /* For one of ob1's gets that shared memory could carry. Returns whether the message has come
  * through a bounce buffer. If not, the transport must take the transfer, which may have shrunk. */
 bool tri_bounce_get(tri_rma_t *rma);
-void tri_bounce_end_timed_get(tri_context_t *context);
+void tri_bounce_end_timed_get(tri_context_t *context, int status);
 
 TRI_INLINE void tri_rma_release(tri_rma_t *rma)
 {
-    if (rma == rma->op.stream->context->timed_get.get) {
-        tri_bounce_end_timed_get(rma->op.stream->context);
-    }
+    tri_assert(&rma->op != rma->op.stream->context->timed_get.get);
     if (NULL != rma->unflushed) {
         --*rma->unflushed;
         rma->op.stream->window_ops--;

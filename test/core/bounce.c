@@ -9,6 +9,32 @@
 /* Two gets are timed, and the third offers the buffer. */
 enum { GETS_BEFORE_A_TRIAL = 3, SIZE = 300001 };
 
+static transfer_t *announced;
+
+static void start_announced(TRI_UNUSED const message_t *message)
+{
+    traffic.on_arrival = NULL;
+    start_transfer(announced);
+}
+
+/* As in a rendezvous, the get starts within the poll that finds the sender's message. */
+static transfer_t *announce_get(void)
+{
+    announced = prepare_transfer(0, 1, false, SIZE);
+    traffic.on_arrival = start_announced;
+    isend(1, 0, 8);
+    return announced;
+}
+
+static void get_and_settle(void)
+{
+    const transfer_t *get = announce_get();
+
+    PROGRESS_UNTIL(1 == get->completions);
+    settle();
+    progress_all(2);
+}
+
 static void get_until_a_trial(void)
 {
     for (int i = 0; i < 12; i++) {
@@ -16,9 +42,7 @@ static void get_until_a_trial(void)
         settle();
     }
     for (int i = 0; i < GETS_BEFORE_A_TRIAL; i++) {
-        transfer(0, 1, false, SIZE);
-        settle();
-        progress_all(2);
+        get_and_settle();
     }
 }
 
@@ -48,9 +72,11 @@ TEST(threads_copy_into_and_out_of_a_bounce_buffer)
     world_start_all(memory_open_modules, &config);
     get_until_a_trial();
 
-    transfer_t *get = prepare_transfer(0, 1, false, SIZE);
+    const transfer_t *get = announce_get();
     CHECK_EQUAL(pthread_create(&sender, NULL, serve, &stop), 0);
-    start_transfer(get);
+    while (NULL != traffic.on_arrival) {
+        progress(0);
+    }
     CHECK(1 == get->completions && SIZE == counters_of(0).bounced_bytes);
     atomic_store(&stop, true);
     pthread_join(sender, NULL);
@@ -70,9 +96,7 @@ TEST(a_sender_ignores_a_bounce_request_that_it_sees_too_late)
     start(2, &config);
     get_until_a_trial();
     const uint64_t packets = counters_of(1).packets_received;
-    transfer(0, 1, false, SIZE);
-    settle();
-    progress_all(2);
+    get_and_settle();
     CHECK_EQUAL(counters_of(1).packets_received, packets + 1);
     CHECK(0 == buffer_as_the_sender_sees_it()->filled && 0 == counters_of(0).bounced_bytes);
     finish_and_check_segments();

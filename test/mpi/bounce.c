@@ -113,6 +113,20 @@ MPI_TEST(a_sender_that_computes_is_seldom_asked)
     pass_many_sizes();
 }
 
+/* A rank that copied within MPI_Irecv would start its own send, or its computing, that much later.
+ */
+MPI_TEST(posting_a_receive_copies_nothing)
+{
+    earn_a_fastbox();
+    for (uint64_t round = 0; round < 40; round++) {
+        if (leads) {
+            MPI_Probe(partner, MPI_ANY_TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        }
+        pass_to_leader(MIB, 0, round);
+    }
+    CHECK_EQUAL(counter_read("bounced_bytes"), 0);
+}
+
 /* Both cores are busy, so a second copy would only add work. */
 MPI_TEST(an_exchange_is_not_bounced)
 {

@@ -12,6 +12,7 @@ WAITS = {
     "the_receiver_fetches_what_the_sender_has_left": 1_000_000,
     "a_sender_that_computes_is_seldom_asked": None,
     "an_exchange_is_not_bounced": 10_000_000,
+    "posting_a_receive_copies_nothing": 10_000_000,
 }
 
 
