@@ -260,7 +260,6 @@ static void describe_limits(tri_caps_t *caps, const tri_ib_module_t *module)
     if (IBV_ATOMIC_NONE != module->port.device.atomic_cap && caps->can_get
         && !module->port.is_iwarp) {
         caps->atomics64 = 1U << TRI_ATOMIC_ADD | 1U << TRI_ATOMIC_CSWAP;
-        caps->atomics_mix_with_cpu = IBV_ATOMIC_GLOB == module->port.device.atomic_cap;
     }
 }
 

@@ -266,7 +266,6 @@ void tri_uct_describe_atomics(tri_caps_t *caps, const tri_uct_resource_t *resour
 
     caps->atomics32 = supported_atomics(attributes->cap.atomic32.fop_flags);
     caps->atomics64 = supported_atomics(attributes->cap.atomic64.fop_flags);
-    caps->atomics_mix_with_cpu = attributes->cap.flags & UCT_IFACE_FLAG_ATOMIC_CPU;
 }
 
 static ucs_status_t post_atomic(uct_ep_h ep, tri_atomic_step_t *step, uct_rkey_t rkey,

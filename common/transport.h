@@ -193,7 +193,6 @@ typedef struct tri_caps {
      * size from TRI_ATOMIC_CSWAP, and uses no device atomics without that at 64 bits. */
     uint32_t atomics32;
     uint32_t atomics64;
-    bool atomics_mix_with_cpu;
 
     /* A broken link can be replaced: once it is abandoned, its requests end and no more of its
      * data lands. The device must not need registered buffers. */

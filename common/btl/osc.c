@@ -236,16 +236,12 @@ static int osc_finalize(TRI_UNUSED mca_btl_base_module_t *btl)
 static void offer_windows(tri_component_t *component)
 {
     mca_btl_base_module_t *btl = &component->osc->btl;
-    bool mixes_with_cpu = true;
     size_t unregistered = SIZE_MAX;
 
     btl->btl_put_limit = btl->btl_get_limit = SIZE_MAX;
     for (size_t i = 0; i < component->module_count; i++) {
         const tri_module_t *module = component->modules[i];
 
-        if (tri_device_has_atomics(module->device) && !module->caps.atomics_mix_with_cpu) {
-            mixes_with_cpu = false;
-        }
         btl->btl_put_limit = tri_min(btl->btl_put_limit, module->btl.btl_put_limit);
         btl->btl_get_limit = tri_min(btl->btl_get_limit, module->btl.btl_get_limit);
     }
@@ -258,17 +254,14 @@ static void offer_windows(tri_component_t *component)
     }
     btl->btl_put_local_registration_threshold = unregistered;
     btl->btl_get_local_registration_threshold = unregistered;
-    /* osc/rdma would take the flag for mixing from among these. It would then compare and swap in
-     * its host's memory with plain loads and stores, so that flag stays out. */
     btl->btl_flags = MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_RDMA_FLUSH | MCA_BTL_FLAGS_ATOMIC_OPS
                      | MCA_BTL_FLAGS_ATOMIC_FOPS | TRI_BTL_FLAG_REMOTE_COMPLETION;
     /* Without this flag osc/rdma refuses a window on an accelerator. Copies serve any such window.
      */
     btl->btl_flags |= TRI_BTL_FLAG_ACCELERATOR_GET;
+    /* MCA_BTL_ATOMIC_SUPPORTS_GLOB stays out. With it, osc/rdma would lock and read a rank's own
+     * window without ever polling, and compare and swap there with plain loads and stores. */
     btl->btl_atomic_flags = ATOMICS;
-    if (mixes_with_cpu) {
-        btl->btl_atomic_flags |= TRI_ATOMIC_FLAG_MIXES_WITH_CPU;
-    }
 }
 
 /* Scores a component by its best module between hosts, or else within one. Returns 0 if the user

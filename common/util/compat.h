@@ -18,7 +18,6 @@
 #define TRI_CONVERTOR_ON_DEVICE CONVERTOR_ACCELERATOR
 #define TRI_BTL_FLAG_REMOTE_COMPLETION MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION
 #define TRI_BTL_FLAG_ACCELERATOR_GET MCA_BTL_FLAGS_ACCELERATOR_GET
-#define TRI_ATOMIC_FLAG_MIXES_WITH_CPU MCA_BTL_ATOMIC_SUPPORTS_GLOB
 #define TRI_SHARED_MEMORY_BTL "sm"
 #define TRI_OSC_CAN_SEND true /* osc/rdma falls back on messages */
 #define TRI_OSC_RELOCKS false
@@ -29,8 +28,6 @@
 #define TRI_CONVERTOR_ON_DEVICE CONVERTOR_CUDA
 #define TRI_BTL_FLAG_REMOTE_COMPLETION 0
 #define TRI_BTL_FLAG_ACCELERATOR_GET 0
-/* With this among the atomic flags, 4.1's osc/rdma takes a BTL that misses one rank. */
-#define TRI_ATOMIC_FLAG_MIXES_WITH_CPU 0
 #define TRI_SHARED_MEMORY_BTL "vader"
 #define TRI_OSC_CAN_SEND false
 #define TRI_OSC_RELOCKS true /* see btl/osc_quirks.c */

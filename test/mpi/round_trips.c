@@ -204,6 +204,8 @@ MPI_TEST(many_windows_take_little_memory)
     MPI_Win *windows = test_alloc(count * sizeof(MPI_Win));
     int64_t *words = calloc(count, sizeof(int64_t));
     const size_t before = (size_t) usage_resident();
+    /* Between hosts, Open MPI 6 itself takes about 190 KiB for a window. */
+    const size_t most_for_each = (OMPI_MAJOR_VERSION >= 6 ? 320 : 128) * KIB;
 
     CHECK(NULL != words);
     for (size_t i = 0; i < count; i++) {
@@ -214,7 +216,7 @@ MPI_TEST(many_windows_take_little_memory)
         MPI_Accumulate(&addend, 1, MPI_INT64_T, partner, 0, 1, MPI_INT64_T, MPI_SUM, windows[i]);
         MPI_Win_unlock(partner, windows[i]);
     }
-    CHECK((size_t) usage_resident() < before + 16 * MIB + count * 128 * KIB);
+    CHECK((size_t) usage_resident() < before + 16 * MIB + count * most_for_each);
     for (size_t i = 0; i < count; i++) {
         MPI_Win_free(&windows[i]);
         CHECK_EQUAL(words[i], i + 1);
