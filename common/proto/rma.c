@@ -121,10 +121,16 @@ static void start_in_transport(tri_stream_t *stream, tri_rma_t *rma)
 /* A program may wait for a peer by reading its own window. So some such atomics are refused, and
  * osc/rdma polls before it tries again. A hash picks them, because at a fixed interval the polls
  * of some loop would all come while it holds the window's lock. */
-static bool must_poll_first(tri_context_t *context, const tri_rma_args_t *args)
+static bool must_poll_first(const tri_stream_t *stream, const tri_rma_args_t *args)
 {
+    tri_context_t *context = stream->context;
+
     if (!is_window_atomic(args->kind, args->owner)) {
         return false;
+    }
+    /* Such a library would release the lock and take it again within one poll. */
+    if (context->module->caps.rma_needs_target && stream->posted > 0) {
+        return true;
     }
     const uint32_t count = context->own_atomics++;
     return 0 == tri_hash(TRI_HASH_SEED, &count, sizeof(count)) % MEAN_OWN_POLL_INTERVAL;
@@ -185,7 +191,7 @@ int tri_rma_start(tri_context_t *context, tri_peer_t *peer, const tri_rma_args_t
     const bool must_leave = is_nonfetching_atomic(args) && !is_own
                             && !service_would_post(stream, native);
     if ((must_leave && !tri_backlog_clear(stream, native))
-        || (is_own && must_poll_first(context, args))) {
+        || (tri_peer_is_self(peer) && must_poll_first(stream, args))) {
         return OPAL_ERR_OUT_OF_RESOURCE;
     }
     tri_rma_t *rma = tri_rma_of(tri_pool_take(
