@@ -6,8 +6,8 @@ from functools import partial
 from .hosts import on_every_interface
 from .transports import lab_transports, transports
 
-# One byte a second. TCP later sends again what the queue still held.
-STALL = "tc qdisc add dev lan2 root tbf rate 8bit burst 1600 limit 10000000"
+# Eight bytes a second, since tc refuses a burst that takes much longer. TCP later sends again what the queue still held.
+STALL = "tc qdisc add dev lan2 root tbf rate 64bit burst 1600 limit 10000000"
 RESUME = "tc qdisc delete dev lan2 root"
 
 ONE_PAIR = [
