@@ -156,10 +156,16 @@ static tri_status_t iface_open_handle(tri_uct_iface_t *iface, uct_worker_h worke
                                       tri_uct_context_t *context, tri_uct_error_t *error)
 {
     const tri_uct_resource_t *resource = &iface->resource;
+    /* A card's packets would otherwise lie behind a header of one byte, and the core would copy
+     * each to align it. */
+    const uint64_t aligns = TRI_DEVICE_RDMA == resource->device_type
+                                ? UCT_IFACE_PARAM_FIELD_AM_ALIGNMENT
+                                : 0;
     const uct_iface_params_t params = {
         .field_mask = UCT_IFACE_PARAM_FIELD_OPEN_MODE | UCT_IFACE_PARAM_FIELD_DEVICE
                       | UCT_IFACE_PARAM_FIELD_ERR_HANDLER | UCT_IFACE_PARAM_FIELD_ERR_HANDLER_ARG
-                      | UCT_IFACE_PARAM_FIELD_ERR_HANDLER_FLAGS,
+                      | UCT_IFACE_PARAM_FIELD_ERR_HANDLER_FLAGS | aligns,
+        .am_alignment = TRI_CACHE_LINE_MIN,
         .open_mode = UCT_IFACE_OPEN_MODE_DEVICE,
         .mode.device = {.tl_name = resource->transport, .dev_name = resource->device},
         .err_handler = NULL != context ? tri_uct_ep_error_handler : NULL,
