@@ -4,8 +4,6 @@
 #include "fixture.h"
 #include "opal/mca/common/trident/proto/fastbox.h"
 
-#define SHARING .inject_size = 1024, .shares_memory = true, .rdma = true
-
 /* Two gets are timed, and the third offers the buffer. */
 enum { GETS_BEFORE_A_TRIAL = 3, SIZE = 300001 };
 
@@ -35,12 +33,13 @@ static void get_and_settle(void)
     progress_all(2);
 }
 
+static void earn_a_fastbox(void)
+{
+    CHECK(send_some(1, 0, ENOUGH_FOR_AN_OFFER));
+}
+
 static void get_until_a_trial(void)
 {
-    for (int i = 0; i < 12; i++) {
-        isend(1, 0, 8);
-        settle();
-    }
     for (int i = 0; i < GETS_BEFORE_A_TRIAL; i++) {
         get_and_settle();
     }
@@ -62,7 +61,7 @@ static void *serve(void *stop)
 
 TEST(threads_copy_into_and_out_of_a_bounce_buffer)
 {
-    static const memory_config_t config = {SHARING};
+    static const memory_config_t config = {SHARING, .rdma = true};
     atomic_bool stop = false;
     pthread_t sender;
 
@@ -70,6 +69,7 @@ TEST(threads_copy_into_and_out_of_a_bounce_buffer)
     prepare(2);
     world.settings.bounce_wait_us = 10000000;
     world_start_all(memory_open_modules, &config);
+    earn_a_fastbox();
     get_until_a_trial();
 
     const transfer_t *get = announce_get();
@@ -91,9 +91,10 @@ static tri_bounce_memory_t *buffer_as_the_sender_sees_it(void)
 
 TEST(a_sender_ignores_a_bounce_request_that_it_sees_too_late)
 {
-    static const memory_config_t config = {SHARING};
+    static const memory_config_t config = {SHARING, .rdma = true};
 
     start(2, &config);
+    earn_a_fastbox();
     get_until_a_trial();
     const uint64_t packets = counters_of(1).packets_received;
     get_and_settle();
@@ -104,11 +105,14 @@ TEST(a_sender_ignores_a_bounce_request_that_it_sees_too_late)
 
 TEST(gets_go_on_where_a_bounce_buffer_cannot_be_had)
 {
-    static const memory_config_t configs[] = {{SHARING, .refuses_to_share = true},
-                                              {SHARING, .refuses_to_attach = true}};
+    for (int i = 0; i < 2; i++) {
+        memory_config_t config = {SHARING, .rdma = true};
 
-    for (size_t i = 0; i < tri_count_of(configs); i++) {
-        start(2, &configs[i]);
+        start(2, &config);
+        /* Without a fast box, no bounce buffer would be offered at all. */
+        earn_a_fastbox();
+        config.refuses_to_share = 0 == i;
+        config.refuses_to_attach = 1 == i;
         get_until_a_trial();
         get_until_a_trial();
         CHECK(0 == counters_of(0).bounced_bytes && 0 == counters_of(0).software_gets);

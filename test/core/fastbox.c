@@ -5,24 +5,6 @@
 #include "fixture.h"
 #include "opal/mca/common/trident/btl/btl.h"
 
-#define SHARING .inject_size = 1024, .shares_memory = true
-
-enum { ENOUGH_FOR_AN_OFFER = 12 };
-
-/* Returns whether the last of them went through an fastbox. */
-static bool send_some(unsigned from, unsigned to, unsigned count)
-{
-    uint64_t before = 0;
-
-    for (unsigned i = 0; i < count; i++) {
-        before = counters_of(to).ring_packets;
-        isend(from, to, 8);
-        settle();
-        progress_all(2);
-    }
-    return counters_of(to).ring_packets > before;
-}
-
 static const message_t *expected[20000];
 static size_t arrivals;
 
