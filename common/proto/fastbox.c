@@ -195,16 +195,24 @@ void tri_fastbox_take_offer(tri_stream_t *source, const tri_record_header_t *rec
     }
 }
 
+static bool map_offered_box(tri_stream_t *stream, tri_fastbox_tx_t *tx)
+{
+    if (!tri_shared_map(stream, &tx->offer, &tx->shared)) {
+        return false;
+    }
+    tx->cells = ((tri_fastbox_memory_t *) tx->shared.base)->cells;
+    return true;
+}
+
 bool tri_fastbox_find_room(tri_stream_t *stream, uint32_t span)
 {
     tri_fastbox_tx_t *tx = &tri_set_of(stream)->fastbox->tx;
 
-    if (tri_unlikely(NULL == tx->cells) && !tri_shared_map(stream, &tx->offer, &tx->shared)) {
+    if (tri_unlikely(NULL == tx->cells) && !map_offered_box(stream, tx)) {
         stream->has_fastbox = false;
         return false;
     }
-    tri_fastbox_memory_t *memory = tx->shared.base;
-    tx->cells = memory->cells;
+    const tri_fastbox_memory_t *memory = tx->shared.base;
     tx->limit = atomic_load_explicit(&memory->taken, memory_order_acquire) + TRI_FASTBOX_SIZE;
     return tri_fastbox_has_room(tx, span);
 }

@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """triopenib, triuct and triofi, which mean Trident on every installation."""
 
-import re
 from functools import partial
 
 from runner.process import run
@@ -32,12 +31,12 @@ def excludes_the_component(build, log):
 
 
 def never_means_another_btl(build, log):
-    """Without env.sh. On 4.1 the job has no launcher, which at times garbles the text that a dying rank sends it."""
+    """Without env.sh the name alone makes a job fail. Open MPI's text is not sought, since a dying rank may lose it."""
     env = {key: value for key, value in build.env.items() if "_MCA_mca_base_component_path" not in key}
-    env.update(OMPI_MCA_pml="ob1", OMPI_MCA_btl="self,triofi", OMPI_MCA_ess_singleton_isolated="1")
-    launcher = [build.mpirun, "-np", 2, "--oversubscribe"] if build.series >= 5 else []
-    result = run(log, [*launcher, build.program("mpi-tests"), "carried_by_another"], env, expect_success=False)
-    assert re.search(r"Component: +triofi", result.err) and "rank passed" not in result.out
+    env.update(OMPI_MCA_pml="ob1", OMPI_MCA_ess_singleton_isolated="1")
+    command = [build.program("mpi-tests"), "carried_by_another"]
+    assert "rank passed" in run(log, command, {**env, "OMPI_MCA_btl": "self"}).out
+    assert "MPI_Init" in run(log, command, {**env, "OMPI_MCA_btl": "self,triofi"}, expect_success=False).err
 
 
 def cases(build):

@@ -70,9 +70,9 @@ def large_pages(build, transport, log):
 
 
 def a_peer_calls_abort(build, transport, log):
-    errors = build.job(log, "a_peer_calls_abort", transport, expect_success=False).err
-    assert "Signal" not in errors and "check failed" not in errors
-    assert "MPI_ABORT was invoked" in errors and "network" not in errors
+    result = build.job(log, "a_peer_calls_abort", transport, expect_success=False)
+    assert result.status == 42
+    assert not any(text in result.err for text in ("Signal", "check failed", "network"))
 
 
 def lab_cases(build, device):
