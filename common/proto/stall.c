@@ -15,6 +15,7 @@ enum {
     REQUEST_INTERVAL_MAX = 16,
     STALL_TO_TEST_SOCKETS = 8,
     SILENT_SOCKETS_INTERVAL = 40,
+    CLOSING_TO_RESET = 20,
     DONE_IS_OVERDUE = 5,
     DONE_IS_LOST = 20,
     ANSWER_IS_FRESH = 6,
@@ -273,6 +274,16 @@ static void replace_silent_sockets(tri_recovery_t *recovery)
     }
 }
 
+/* Abandoned links carry no packet, which alone would show that the peer has reset the socket on
+ * which a get waits. New links cannot be made until that get has ended. */
+static void end_abandoned_requests(tri_recovery_t *recovery)
+{
+    if (TRI_LINKS_CLOSING == recovery->stage
+        && 0 == recovery->ticks_since_failure % CLOSING_TO_RESET) {
+        tri_recovery_reset_sockets(recovery);
+    }
+}
+
 /* Only a rank in MPI gives up. One that computes loses nothing by waiting longer. */
 static void give_up_if_due(tri_recovery_t *recovery, const tri_health_view_t *rail)
 {
@@ -426,6 +437,7 @@ bool tri_stall_check(tri_recovery_t *recovery, uint64_t now_ns, uint64_t elapsed
         recovery->was_silent = false;
     }
     if (TRI_STREAM_RECOVERING == set->messages.state) {
+        end_abandoned_requests(recovery);
         check_peer(recovery, &rail);
         tri_set_request_review(set);
     } else if (done_is_overdue(recovery)) {

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* When traffic leaves a rail, returns to it, or gives up. All times are simulated. */
+#include "opal/mca/common/trident/proto/recovery.h"
 #include "ranks.h"
 
 #define FOR_EACH_KIND(kind) for (network_kind_t(kind) = 0; (kind) < NETWORK_KINDS; (kind)++)
@@ -196,6 +197,26 @@ TEST(a_path_that_stays_down_is_an_error_at_the_timeout)
             CHECK(NULL != strstr(world.ranks[0].first_error, "gave no answer within"));
             ranks_finalize_and_finish();
         }
+    }
+}
+
+/* The links of a set that recovers carry nothing, so no packet shows that the socket is dead. */
+TEST(a_get_on_a_socket_that_the_peer_has_forgotten_does_not_stall_a_recovery)
+{
+    for (unsigned rails = 1; rails <= 2; rails++) {
+        start(TCP_THAT_HIDES, rails);
+        network_caller = 0;
+        transfer(0, 1, false, 64 * TRI_KIB);
+        rank_take_turn(0);
+        network_advance(MS);
+        silence_first_rail();
+        network_reset(0, 1, 0);
+        mend_first_rail();
+
+        tri_stream_set_t *set = tri_set_of(endpoint_of(0, 1)->messages);
+        CHECK(tri_set_has_posted_requests(set) && tri_recovery_begin(set, "a post has failed"));
+        RUN_UNTIL(all_completed(), 5 * SECOND);
+        finish_without_errors();
     }
 }
 
