@@ -106,7 +106,8 @@ def cases_in(result):
     assert report["format"] == 1
     assert all(tally[outcome] == counts[outcome] for outcome in ("passed", "failed", "unsupported", "timed_out"))
     assert "{passed} passed, {failed} failed, {unsupported} unsupported, {timed_out} timed out".format(**tally) in result.err
-    progress = re.findall(r"^\[ *\d+/(\d+)\] (timed out|\w+) +(\S+?):?(?: |$)", result.err, re.MULTILINE)
+    # The workers write there too, and one that is stopped may leave its line unfinished.
+    progress = re.findall(r"\[ *\d+/(\d+)\] (timed out|\w+) +(\S+?):?(?: |$)", result.err, re.MULTILINE)
     assert progress == [(str(len(rows) + tally["not_run"]), row["outcome"], row["name"]) for row in rows]
     assert all((row["outcome"] == "passed") == (row["client"]["outcome"] == row["server"]["outcome"] == "passed") for row in rows)
     return {row["name"]: row for row in rows}
