@@ -167,6 +167,7 @@ struct tri_context {
     tri_name_t self;           /* these two are copies, for the fast path */
     uint64_t token;
     void *aligned_packet; /* a copy of the last one that arrived misaligned */
+    size_t aligned_capacity;
     tri_poll_set_t fastboxes;
     unsigned new_failures; /* failed streams that nobody has been told about */
     bool polling;

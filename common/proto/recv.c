@@ -349,21 +349,33 @@ TRI_INLINE void accept_packet(tri_context_t *context, tri_lane_t lane,
     }
 }
 
-/* Polls never nest, so one buffer serves. */
+static TRI_COLD bool grow_aligned_packet(tri_context_t *context, size_t length)
+{
+    const size_t capacity = tri_max(length, TRI_KIB);
+    void *grown = realloc(context->aligned_packet, capacity);
+
+    if (NULL == grown) {
+        tri_context_lacks_memory(context, "an arriving packet");
+        return false;
+    }
+    context->counters.memory += capacity - context->aligned_capacity;
+    context->aligned_packet = grown;
+    context->aligned_capacity = capacity;
+    return true;
+}
+
+/* Polls never nest, so one buffer serves. It grows as needed, because on some transports only the
+ * small packets behind a handshake are misaligned. */
 TRI_INLINE void *aligned_copy(tri_context_t *context, const void *packet, size_t length)
 {
-    const size_t capacity = context->module->caps.max_packet;
-
-    if (tri_unlikely(NULL == context->aligned_packet)) {
-        context->aligned_packet = malloc(capacity);
-        if (NULL == context->aligned_packet) {
-            tri_context_lacks_memory(context, "an arriving packet");
-            return NULL;
-        }
-        context->counters.memory += capacity;
-    }
     /* One that is too long is refused by its header. */
-    return memcpy(context->aligned_packet, packet, tri_min(length, capacity));
+    const size_t copied = tri_min(length, context->module->caps.max_packet);
+
+    if (tri_unlikely(NULL == context->aligned_packet || copied > context->aligned_capacity)
+        && !grow_aligned_packet(context, copied)) {
+        return NULL;
+    }
+    return memcpy(context->aligned_packet, packet, copied);
 }
 
 void tri_packet_arrived(tri_worker_t *worker, tri_lane_t lane, void *packet, size_t length)

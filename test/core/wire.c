@@ -167,16 +167,29 @@ TEST(a_damaged_card_is_refused)
     finish();
 }
 
+TEST(a_small_misaligned_packet_takes_little_memory)
+{
+    start(2, &config);
+    const packet_t packet = good_packet();
+    const uint64_t before = counters_of(1).memory;
+
+    CHECK(tri_module_of(btl_of(1))->caps.max_packet > TRI_KIB);
+    feed(&packet, sizeof(packet.header) - 1, 1);
+    CHECK(1 == counters_of(1).packets_dropped && counters_of(1).memory - before <= TRI_KIB);
+    finish();
+}
+
 /* Rank 1 has no connection that could fail, so the loss would go unnoticed. */
 TEST(a_packet_lost_for_lack_of_memory_ends_the_job)
 {
     start(2, &config);
     tri_caps_t *caps = &tri_module_of(btl_of(1))->caps;
     const size_t max_packet = caps->max_packet;
-    const packet_t packet = good_packet();
+    packet_t packet = good_packet();
 
     caps->max_packet = PTRDIFF_MAX; /* No buffer for an aligned copy can be this large. */
-    feed(&packet, sizeof(packet), 1);
+    WITHIN(1, tri_packet_arrived(tri_module_of(btl_of(1))->context->worker, TRI_LANE_MESSAGES,
+                                 (char *) &packet + 1, PTRDIFF_MAX));
     caps->max_packet = max_packet;
     CHECK(world.ranks[1].has_ended_job);
     CHECK(NULL != strstr(world.ranks[1].last_shown, "out of memory for an arriving packet"));

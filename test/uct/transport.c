@@ -126,6 +126,7 @@ TEST(network_packets_arrive_aligned)
     tri_context_t *context = tri_module_of(btl_of(1))->context;
     free(context->aligned_packet);
     context->aligned_packet = NULL;
+    context->aligned_capacity = 0;
     for (size_t size = 1; size + MESSAGE_HEADER < btl_of(0)->btl_eager_limit; size *= 3) {
         for (send_way_t way = 0; way < WAY_COUNT; way++) {
             send_message(0, 1, size, way, TRI_TAG_MATCH);
