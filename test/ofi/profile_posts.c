@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * A profile's rules for sends, receives, RMA and atomics. The calls that it does not check are
- * removed, so that a first use of one crashes. With TEST_OFI_EVENT set, a send meets an error
- * that belongs to no operation.
+ * removed, so that a first use of one crashes. With TEST_OFI_EVENT set, a send is lost, with an
+ * error that belongs to no operation.
  */
 #include <rdma/fi_errno.h>
 
@@ -90,6 +90,7 @@ static ssize_t post_sendmsg(struct fid_ep *ep, const struct fi_msg *message, uin
             "a gathered send becomes a message for each piece, and one more");
     if (row->needs_event_queue && NULL != getenv("TEST_OFI_EVENT")) {
         profile_raise_event(endpoint);
+        return 0;
     }
     use_context(copy.context);
     copy.desc = NULL;
