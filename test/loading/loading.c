@@ -16,8 +16,11 @@ static void print_mapped_files(void)
 
     CHECK(NULL != maps);
     while (0 == rank && NULL != fgets(line, sizeof(line), maps)) {
-        if (NULL != strstr(line, ".so")) {
-            printf("mapped %s", strrchr(line, '/') + 1);
+        const char *slash = strrchr(line, '/');
+
+        /* A temporary directory's random name may hold ".so" too. */
+        if (NULL != slash && NULL != strstr(slash, ".so")) {
+            printf("mapped %s", slash + 1);
         }
     }
     fclose(maps);

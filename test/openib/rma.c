@@ -25,7 +25,8 @@ static int place_writes_late(struct ibv_qp *qp, struct ibv_send_wr *requests,
     for (; NULL != requests; requests = requests->next) {
         struct ibv_send_wr request = *requests;
 
-        if (IBV_WR_RDMA_READ == request.opcode) {
+        /* The longer reads are for credits, and another thread may post them at any time. */
+        if (IBV_WR_RDMA_READ == request.opcode && 1 == request.sg_list->length) {
             reads++;
             for (size_t i = 0; i < held_count; i++) {
                 post_alone(qp, held[i]);

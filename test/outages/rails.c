@@ -214,7 +214,8 @@ TEST(a_get_on_a_socket_that_the_peer_has_forgotten_does_not_stall_a_recovery)
         mend_first_rail();
 
         tri_stream_set_t *set = tri_set_of(endpoint_of(0, 1)->messages);
-        CHECK(tri_set_has_posted_requests(set) && tri_recovery_begin(set, "a post has failed"));
+        WITHIN(0, CHECK(tri_set_has_posted_requests(set)));
+        WITHIN(0, CHECK(tri_recovery_begin(set, "a post has failed")));
         RUN_UNTIL(all_completed(), 5 * SECOND);
         finish_without_errors();
     }
