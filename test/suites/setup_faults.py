@@ -18,14 +18,14 @@ JOBS_TO_REACH_A_SITE = 5
 
 
 def job(build, transport, fault, log, network=None):
+    # A rank that has no memory left for a status cannot get its last acks, and its close runs out.
+    if fault.endswith("+"):
+        transport = transport.but(drain_timeout=10000)
     transport, options = placed(transport.but(num_contexts_per_module=2), network)
     shim = {"LD_PRELOAD": build.shim("fault"), "TEST_FAULT": fault, "TEST_FAULT_RANK": 1}
     interface = "lan1" if network or transport.place.layout else "lo"
     fallback = {"btl": f"self,tcp,{build.names[transport.component]}", "btl_tcp_if_include": interface}
     mca = {**build.mca_for(transport), **options.pop("mca"), **fallback}
-    # A rank that has no memory left for a status cannot get its last acks, and its close runs out.
-    if fault.endswith("+"):
-        mca[f"btl_{build.names[transport.component]}_drain_timeout"] = 10000
     command = [build.program("mpi-tests"), "a_little_of_everything"]
     env = {**transport.env, **shim}
     return build.launch(log, command, 2, mca, env, place=transport.place, expect_success=None, limit=120 if transport.place.layout else 40, **options)
