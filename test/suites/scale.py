@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Jobs with many ranks, and long ones. Their logs have the figures of docs/scale.md."""
 
+import mmap
 from functools import partial
 
 from . import windows
@@ -8,6 +9,8 @@ from .transports import has_datagram_tcp, ofi, ofi_on_verbs, openib, uct, uct_on
 
 SOAK_SECONDS = 600
 SMALL_RECEIVE_BYTES = 4288
+SHARED_RECEIVES_PER_DOUBLING = 32
+DEDICATED_RECEIVES = 4
 
 
 def on_tcp(build):
@@ -42,9 +45,13 @@ def cases(build):
 
 
 def sixteen_of_openib(device):
-    """From 1 peer to 15 the shared queue gains 16 small receives three times, and iWARP reserves 6 for each."""
-    receives = 3 * 16 / 14 + (6 if device == "siw" else 0)
-    return openib(device, spread=True).but({"TEST_RECEIVE_BYTES_PER_PEER": int(receives * SMALL_RECEIVE_BYTES)})
+    """From 1 peer to 15 the shared queue deepens three times, and its reserve grows from 1 peer's credits to 16 peers'.
+
+    That takes 11 registrations, each rounded up to a page, and the control blocks take a page more.
+    """
+    receives = 3 * SHARED_RECEIVES_PER_DOUBLING + 15 * DEDICATED_RECEIVES
+    pinned = receives * SMALL_RECEIVE_BYTES + 12 * mmap.PAGESIZE
+    return openib(device, spread=True).but({"TEST_RECEIVE_BYTES_PER_PEER": pinned // 14})
 
 
 def lab_cases(build):
