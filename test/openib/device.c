@@ -77,7 +77,8 @@ TEST(crossed_connects_settle_on_one_link)
     }
 }
 
-/* Each lane has had one QP at a time, so it must have room for just one. */
+/* Each lane must have room for no more than two QPs. The second is for the request that lost a
+ * crossed connect, which may come after the first QP was released. */
 static bool has_no_qp(unsigned rank)
 {
     tri_ib_context_t *context = context_of(rank);
@@ -88,7 +89,7 @@ static bool has_no_qp(unsigned rank)
         const tri_ib_lane_t *lane = &context->lanes[i];
         const tri_ib_cq_group_t *group = lane->newest;
 
-        CHECK(NULL != group && 1 == group->size.ordinal && group->reserves <= 1);
+        CHECK(NULL != group && 1 == group->size.ordinal && group->reserves <= 2);
         held += lane->qps.count + lane->old_qps.count + group->qps + group->sends
                 + group->borrowers.count + group->shared_depth - group->unlent;
     }
