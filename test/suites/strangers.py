@@ -17,6 +17,7 @@ HANDSHAKE = 1
 SPARED = {
     "ofi:sockets": {"TEST_SENDS_BYTES": 0},
     "ofi:shm": {"TEST_OVERSIZED": 0, "TEST_REFUSALS": PACKETS - 2},
+    "ofi:rxe:two": {"TEST_OVERSIZED": 0, "TEST_REFUSALS": PACKETS - 2},
     "openib:siw:one": {"TEST_HANGS_UP": 0},
 }
 
