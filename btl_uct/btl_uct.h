@@ -63,6 +63,7 @@ typedef struct tri_uct_iface {
     uct_iface_h handle;
     bool borrows_md;
     bool is_polled;
+    bool needs_fence; /* see tri_uct_needs_fence */
 } tri_uct_iface_t;
 
 /* A peer's remote key, unpacked. */
@@ -202,6 +203,8 @@ size_t tri_uct_locked_memory(void);
 size_t tri_uct_max_bcopy(const tri_uct_resource_t *resource);
 /* The bytes before each packet: TRI_UCT_TCP_PADDING, or none. */
 size_t tri_uct_packet_padding(const tri_uct_resource_t *resource);
+/* Whether a get could pass an earlier put, unless a fence stands between them. */
+bool tri_uct_needs_fence(const tri_uct_resource_t *resource);
 
 /* Runs the call while UCX's async thread handles no event. */
 void tri_uct_while_paused(void (*call)(tri_uct_context_t *context), tri_uct_context_t *context);

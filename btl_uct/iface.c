@@ -196,6 +196,7 @@ tri_status_t tri_uct_iface_open(tri_uct_iface_t *iface, uct_worker_h worker,
                                 tri_uct_context_t *context, tri_uct_error_t *error)
 {
     tri_assert(NULL == iface->handle && iface->borrows_md == (NULL != iface->md));
+    iface->needs_fence = tri_uct_needs_fence(&iface->resource);
     if (!iface->borrows_md) {
         if (TRI_OK != tri_uct_md_open(&iface->resource, &iface->md, error)) {
             return TRI_FAILED;

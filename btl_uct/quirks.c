@@ -28,6 +28,14 @@ size_t tri_uct_packet_padding(const tri_uct_resource_t *resource)
     return 0 == strcmp(resource->transport, "tcp") ? TRI_UCT_TCP_PADDING : 0;
 }
 
+/* No attribute tells the order. srd keeps none, and an mlx5 card may place data out of order. A
+ * plain verbs queue pair keeps it, and must get no fence: Soft-RoCE never repeats a fenced read
+ * after a loss, because it makes that read wait for itself (rxe_wqe_is_fenced). */
+bool tri_uct_needs_fence(const tri_uct_resource_t *resource)
+{
+    return 0 != strcmp(resource->transport, "rc_verbs");
+}
+
 /* ---- Pausing UCX's async thread ---- */
 
 /* For UCX's verbs transports on the Soft-RoCE driver (rdma_rxe). UCX aborts if a device reports

@@ -153,12 +153,12 @@ ucs_status_t tri_uct_confirm_puts(tri_request_t *request)
 {
     tri_uct_pending_t *pending = tri_uct_pending_of(request);
     uct_ep_h ep = tri_uct_link_of(request->link)->ep;
+    const tri_uct_iface_t *iface = tri_uct_link_context(request->link)->lanes[TRI_LANE_BULK];
 
-    if (!reads_puts_back(&tri_uct_link_context(request->link)->lanes[TRI_LANE_BULK]->resource)) {
+    if (!reads_puts_back(&iface->resource)) {
         return uct_ep_flush(ep, UCT_FLUSH_FLAG_LOCAL, &pending->completion);
     }
-    /* srd keeps no order without a fence. */
-    const ucs_status_t status = uct_ep_fence(ep, 0);
+    const ucs_status_t status = iface->needs_fence ? uct_ep_fence(ep, 0) : UCS_OK;
     if (UCS_OK != status) {
         return status;
     }

@@ -97,6 +97,16 @@ def finds_the_rails_that_connect(build, transport, log):
         in_guest(log, transport, 1, "lab-link 1 clear")
 
 
+def puts_survive_loss(build, transport, log):
+    """A lost packet makes the device repeat the read that confirms the put."""
+    in_guest(log, transport, 1, "lab-link 1 loss 2%")
+    try:
+        by_puts = transport.but({"UCX_RC_TIMEOUT": "100ms"}, min_rdma_size=1, flags="send,put")
+        build.job(log, "large_messages_by_the_expected_protocol", by_puts, env={"TEST_COUNTER": "puts"}, limit=90)
+    finally:
+        in_guest(log, transport, 1, "lab-link 1 clear")
+
+
 def ud_with_rc(build, case, log):
     # On Soft-RoCE, UCX's check of the destination drops every datagram.
     transport = uct_on_verbs(spread=True).but({"UCX_UD_ETH_DGID_CHECK": "n"}, transports="ud,rc", verbose=1)
@@ -141,6 +151,7 @@ def lab_cases(build):
     for name, case in direct_cases(build, uct_on_verbs(spread=True)):
         yield f"lab/uct:rxe/{name}", case
     yield "lab/uct:rxe/untuned_takes_the_device", partial(untuned_takes_the_device, build, uct_on_verbs(spread=True))
+    yield "lab/uct:rxe/puts_survive_loss", partial(puts_survive_loss, build, uct_on_verbs(spread=True))
     yield "lab/uct:rxe/fits_8_mib", partial(fits_8_mib, build, uct_on_verbs(spread=False))
     yield "lab/uct:rxe/names_the_limit", partial(names_the_limit, build, uct_on_verbs(spread=False))
     for case in ("threads", "read_only_send_buffer"):
