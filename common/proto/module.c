@@ -167,14 +167,18 @@ size_t tri_packet_size(const tri_component_t *component, size_t preferred, size_
 }
 
 /* The cache opens now, while no thread of ours is busy: it patches munmap, and cannot stop other
- * threads from running that meanwhile. Without a cache, put and get go over messages. */
+ * threads from running that meanwhile. Without a cache, put and get go over messages. So do
+ * atomics, because the device would have no registered buffer for the result. */
 static tri_status_t open_rcache(tri_module_t *module)
 {
     if (module->caps.needs_registered_buffers) {
         return tri_rcache_open(&module->rcache, module->device);
     }
-    if (tri_device_registers_regions(module->device)) {
-        (void) tri_rcache_open(&module->rcache, module->device);
+    if (tri_device_registers_regions(module->device)
+        && TRI_OK != tri_rcache_open(&module->rcache, module->device)) {
+        module->caps.atomics64 = 0;
+        module->caps.atomics32 = 0;
+        module->device->caps = module->caps;
     }
     return TRI_OK;
 }

@@ -97,6 +97,15 @@ def sweep(build, transport, index, log, network=None):
     assert not problems and len(unreached) <= 1
 
 
+def one_rank_has_no_registration_cache(build, transport, log):
+    """Its peer's window has keys, and so invites atomics on the device."""
+    census = job(build, transport, "census", log)
+    site = re.search(r"fault site (\S+) mca_rcache_base_module_create", census.out)[1]
+    result = job(build, transport, f"{site}:1", log)
+    assert "fault struck" in result.out and is_carried(build, transport, result)
+    assert result.status == 0 and not verdict(build, transport, result)
+
+
 def sweeps(build, prefix, some_transports):
     for transport in some_transports:
         networks = {transport.label: None}
@@ -112,4 +121,8 @@ def cases(build):
 
 
 def lab_cases(build):
-    return sweeps(build, "lab/setup_faults", lab_transports(build))
+    yield from sweeps(build, "lab/setup_faults", lab_transports(build))
+    for transport in lab_transports(build):
+        if transport.label in ("openib:rxe:two", "uct:rxe:two"):
+            case = one_rank_has_no_registration_cache
+            yield f"lab/setup_faults/{transport.label}/{case.__name__}", partial(case, build, transport)
