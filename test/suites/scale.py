@@ -11,6 +11,7 @@ SOAK_SECONDS = 600
 SMALL_RECEIVE_BYTES = 4288
 SHARED_RECEIVES_PER_DOUBLING = 32
 DEDICATED_RECEIVES = 4
+OCCASIONAL_BYTES = 90 << 10
 
 
 def on_tcp(build):
@@ -48,10 +49,11 @@ def sixteen_of_openib(device):
     """From 1 peer to 15 the shared queue deepens three times, and its reserve grows from 1 peer's credits to 16 peers'.
 
     That takes 11 registrations, each rounded up to a page, and the control blocks take a page more.
+    In a few ranks, timing adds up to 90 KiB once, of which 20 are a block of registered buffers.
     """
     receives = 3 * SHARED_RECEIVES_PER_DOUBLING + 15 * DEDICATED_RECEIVES
     pinned = receives * SMALL_RECEIVE_BYTES + 12 * mmap.PAGESIZE
-    return openib(device, spread=True).but({"TEST_RECEIVE_BYTES_PER_PEER": pinned // 14})
+    return openib(device, spread=True).but({"TEST_RECEIVE_BYTES_PER_PEER": (pinned + OCCASIONAL_BYTES) // 14})
 
 
 def lab_cases(build):
