@@ -2,6 +2,7 @@
 """btl_openib's own cases, on the lab's Soft-RoCE and Soft-iWARP devices."""
 
 import re
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -41,6 +42,16 @@ def in_guest(log, transport, guest, script):
     return run_in_lab(log, transport.place.layout, ["sh", "-ec", script], {}, guest=guest).out
 
 
+@contextmanager
+def impaired_link(log, transport, guest, netem):
+    """Applies netem's arguments to what the guest sends on link 1."""
+    in_guest(log, transport, guest, f"lab-link 1 {netem}")
+    try:
+        yield
+    finally:
+        in_guest(log, transport, guest, "lab-link 1 clear")
+
+
 def as_user(build, kib):
     """Runs mpirun as nobody. Where nobody may not read the build, root gives up the capability."""
     script = f"""ulimit -l {kib}
@@ -75,11 +86,8 @@ def stripes_over_rails(build, transport, log):
 
 
 def only_the_second_pair_connects(build, transport, log):
-    in_guest(log, transport, 1, "lab-link 1 loss 100%")
-    try:
+    with impaired_link(log, transport, 1, "loss 100%"):
         assert {link for link, _ in devices_used(build, transport, log)} == {"2"}
-    finally:
-        in_guest(log, transport, 1, "lab-link 1 clear")
 
 
 def an_unused_link_flaps(build, transport, log):
@@ -90,20 +98,14 @@ def an_unused_link_flaps(build, transport, log):
 
 
 def survives_loss_and_delay(build, transport, log):
-    in_guest(log, transport, 1, "lab-link 1 delay 1ms loss 1%")
-    try:
+    with impaired_link(log, transport, 1, "delay 1ms loss 1%"):
         build.job(log, "alignment", transport.but(ipaddr_include="10.1.0.0/16", ib_timeout=14, traffic_class=96))
-    finally:
-        in_guest(log, transport, 1, "lab-link 1 clear")
 
 
 def survives_repeated_reads(build, transport, log):
     """Soft-RoCE serves a repeated read request again, perhaps after the sender has moved on."""
-    in_guest(log, transport, 2, "lab-link 1 duplicate 100%")
-    try:
+    with impaired_link(log, transport, 2, "duplicate 100%"):
         build.job(log, "buffers_unmapped_after_one_send", transport)
-    finally:
-        in_guest(log, transport, 2, "lab-link 1 clear")
 
 
 def routed_subnets(build, transport, log):

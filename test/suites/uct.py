@@ -7,7 +7,7 @@ from functools import partial
 
 from runner.process import run
 
-from .openib import as_user, in_guest, names_the_limit
+from .openib import as_user, impaired_link, names_the_limit
 from .settings import HEADLINE, refused
 from .transports import uct, uct_on_verbs
 
@@ -90,21 +90,15 @@ def rails_used(build, transport, log):
 
 def finds_the_rails_that_connect(build, transport, log):
     assert rails_used(build, transport, log) == {"1", "2"}
-    in_guest(log, transport, 1, "lab-link 1 loss 100%")
-    try:
+    with impaired_link(log, transport, 1, "loss 100%"):
         assert rails_used(build, transport, log) == {"2"}
-    finally:
-        in_guest(log, transport, 1, "lab-link 1 clear")
 
 
 def puts_survive_loss(build, transport, log):
     """A lost packet makes the device repeat the read that confirms the put."""
-    in_guest(log, transport, 1, "lab-link 1 loss 2%")
-    try:
+    with impaired_link(log, transport, 1, "loss 2%"):
         by_puts = transport.but({"UCX_RC_TIMEOUT": "100ms"}, min_rdma_size=1, flags="send,put")
         build.job(log, "large_messages_by_the_expected_protocol", by_puts, env={"TEST_COUNTER": "puts"}, limit=90)
-    finally:
-        in_guest(log, transport, 1, "lab-link 1 clear")
 
 
 def ud_with_rc(build, case, log):

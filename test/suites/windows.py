@@ -11,7 +11,7 @@ from runner.process import Skip, run
 
 from .choice import allowed, named
 from .hosts import on_every_interface
-from .openib import as_user, in_guest
+from .openib import as_user, impaired_link
 from .settings import HEADLINE
 from .threads import teams
 from .transports import has_datagram_tcp, lab_transports, ofi, resumes, transports
@@ -167,12 +167,9 @@ def cases(build):
 
 
 def under_delay(build, transport, log):
-    in_guest(log, transport, 1, "lab-link 1 delay 10ms")
-    try:
+    with impaired_link(log, transport, 1, "delay 10ms"):
         for case in PAIR_CASES:
             job(build, case, transport, log)
-    finally:
-        in_guest(log, transport, 1, "lab-link 1 clear")
 
 
 def beyond_memlock(build, transport, log):
