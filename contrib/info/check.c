@@ -266,12 +266,17 @@ static void check_theirs(line_t *line, const info_t *info)
 
 /* ---- What only shows as a component opens its devices ---- */
 
+static bool is_right_setting(const line_t *line)
+{
+    return NULL != line->name && VERDICT_RIGHT == line->verdict;
+}
+
 static void export_settings(const parameter_file_t *file)
 {
     for (const line_t *line = file->lines; line < file->lines + file->line_count; line++) {
         char variable[NAME_SIZE];
 
-        if (VERDICT_RIGHT == line->verdict && 0 == strncmp(line->name, "btl_", strlen("btl_"))
+        if (is_right_setting(line) && 0 == strncmp(line->name, "btl_", strlen("btl_"))
             && NULL == strstr(line->name, "_verbose")) {
             snprintf(variable, sizeof(variable), "OMPI_MCA_%s", line->name);
             (void) setenv(variable, line->value, 1);
@@ -388,7 +393,7 @@ void check_parameters(parameter_file_t *file, info_t *info, unsigned seconds)
     for (line_t *line = file->lines; line < file->lines + file->line_count; line++) {
         ours_t ours;
 
-        if (VERDICT_RIGHT == line->verdict && find_component(info, line->name, &ours)) {
+        if (is_right_setting(line) && find_component(info, line->name, &ours)) {
             check_findings(line, &ours);
             check_reach(file, line, &ours, info);
             check_require_rdma(line, &ours, info);

@@ -12,6 +12,7 @@
 
 enum { SHOWN_OF_A_LONG_LINE = 60 };
 
+/* The parser gives its callback no argument, so parse() leaves the line here. */
 static line_t *current;
 
 static char *copy_of(const char *text)
@@ -71,6 +72,7 @@ static bool parse(line_t *line, const char *text)
     (void) dup2(complaints, STDERR_FILENO);
     (void) opal_util_keyval_parse(path, take_setting);
     (void) dup2(errors, STDERR_FILENO);
+    current = NULL;
 
     const bool has_complained = lseek(complaints, 0, SEEK_END) > 0;
     close(errors);
