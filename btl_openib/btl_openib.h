@@ -290,6 +290,7 @@ struct tri_ib_qp {
     uint64_t retry_at;
     char *failure;
     tri_ib_fault_t fault;
+    bool others_held_room;    /* when the device had none for it */
     tri_ib_cm_kind_t refusal; /* the answer to a request, once the QP is down */
 };
 

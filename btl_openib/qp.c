@@ -67,6 +67,19 @@ void tri_ib_qp_down_for_good(tri_ib_qp_t *qp, const char *format, ...)
     va_end(arguments);
 }
 
+/* Notes in the refused QP whether this one has queues that it will, or could, give back. */
+static void qp_note_room_held(tri_map_node_t *node, void *argument)
+{
+    const tri_ib_qp_t *holder = tri_ib_qp_named(node);
+    tri_ib_qp_t *refused = argument;
+    const bool is_to_self = SELF_PASSIVE_NAME == node->key || holder->module->self == node->key;
+    const bool is_of_same_link = refused->by_name.key == node->key && !holder->is_old;
+
+    if (NULL != holder->abandoned || (NULL != holder->handle && !is_to_self && !is_of_same_link)) {
+        refused->others_held_room = true;
+    }
+}
+
 /* A port that is down may have no address, and rdmacm then finds no device for it. */
 void tri_ib_qp_failed(tri_ib_qp_t *qp, const char *what)
 {
@@ -80,6 +93,7 @@ void tri_ib_qp_failed(tri_ib_qp_t *qp, const char *what)
     tri_ib_qp_down(qp, "%s", text);
     if (TRI_IB_CM_NO_RESOURCES == qp->refusal) {
         qp->fault = TRI_IB_FAULT_NO_ROOM;
+        tri_ib_qps_visit(qp->context, qp_note_room_held, qp);
     } else if (ENODEV != error && EADDRNOTAVAIL != error) {
         qp->fault = tri_ib_fault_of(error);
     }
@@ -90,7 +104,7 @@ void tri_ib_qp_report(const tri_ib_qp_t *qp)
     if (TRI_IB_FAULT_OF_PATH == qp->fault) {
         tri_link_broken(qp->link, "%s", tri_ib_failure_of(qp));
     } else if (TRI_IB_FAULT_NO_ROOM == qp->fault) {
-        tri_link_lacks_room(qp->link, tri_ib_failure_of(qp));
+        tri_link_lacks_room(qp->link, qp->others_held_room, tri_ib_failure_of(qp));
     } else {
         tri_link_failed(qp->link, "%s", tri_ib_failure_of(qp));
     }

@@ -753,8 +753,11 @@ TRI_API TRI_COLD void tri_link_failed(tri_link_t *link, const char *format, ...)
 /* The same for a fault of the network or the peer, which may pass. */
 TRI_API TRI_COLD void tri_link_broken(tri_link_t *link, const char *format, ...) TRI_PRINTF(2, 3);
 
-/* The same for a link that the device has no room for. */
-TRI_API TRI_COLD void tri_link_lacks_room(tri_link_t *link, const char *cause);
+/* The same for a link that the device has no room for. It fails for good if no room can come. The
+ * transport says whether the worker's other connections held any at the time, because one that has
+ * been closed may do so until it is flushed. */
+TRI_API TRI_COLD void tri_link_lacks_room(tri_link_t *link, bool others_held_room,
+                                          const char *cause);
 
 /* Whether an errno is one that tri_link_broken is for. */
 TRI_API bool tri_error_is_of_path(int error);

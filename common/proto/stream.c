@@ -706,12 +706,12 @@ void tri_link_broken(tri_link_t *link, const char *format, ...)
     recover_or_fail(tri_stream_of(link), cause);
 }
 
-void tri_link_lacks_room(tri_link_t *link, const char *cause)
+void tri_link_lacks_room(tri_link_t *link, bool others_held_room, const char *cause)
 {
     tri_stream_t *stream = tri_stream_of(link);
 
     if (stream->context->module->resumes && !tri_peer_is_self(stream->peer)
-        && tri_evict_make_room(tri_stream_set(stream))) {
+        && (tri_evict_make_room(tri_stream_set(stream)) || others_held_room)) {
         tri_link_broken(link, "%s", cause);
     } else {
         tri_link_failed(link, "%s", cause);

@@ -408,3 +408,20 @@ MPI_TEST(all_to_all_within_the_bound)
     await_connections(most, 1);
     print_counters();
 }
+
+/* No rank needs a link to more than one peer at a time. */
+MPI_TEST(a_master_calls_its_workers_in_turn)
+{
+    for (int turn = 0; turn < 10 * (ranks - 1); turn++) {
+        const int worker = 1 + turn % (ranks - 1);
+
+        if (0 == rank) {
+            send_pattern(100000, (uint64_t) turn, worker, MPI_COMM_WORLD);
+            receive_pattern(100000, (uint64_t) turn, worker, MPI_COMM_WORLD);
+        } else if (worker == rank) {
+            receive_pattern(100000, (uint64_t) turn, 0, MPI_COMM_WORLD);
+            send_pattern(100000, (uint64_t) turn, 0, MPI_COMM_WORLD);
+        }
+    }
+    print_counters();
+}

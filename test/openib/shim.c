@@ -10,7 +10,8 @@
  *   again          refuses one post in ten, receives included
  *   broken-send    fails the first send of over 1 KiB, and aborts at a second
  *   bad-completion  reports the end of each RDMA read as an error
- *   four-qps       refuses a process a fifth queue pair
+ *   two-qps        refuses a process a third queue pair
+ *   four-qps       refuses it a fifth
  *   flaky-rdmacm   fails the first address resolution, route resolution and connect
  *   flaky-later    the same, but only once the process has made or accepted a connect
  *   no-route       fails every route resolution
@@ -151,7 +152,7 @@ EXPORTED struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr
     if (IBV_QPT_RC != qp_init_attr->qp_type) {
         return refusal();
     }
-    if (queue_pairs >= 4 && has("four-qps")) {
+    if ((queue_pairs >= 2 && has("two-qps")) || (queue_pairs >= 4 && has("four-qps"))) {
         errno = ENOMEM;
         return NULL;
     }

@@ -52,6 +52,7 @@ struct end {
     bool is_released;
     bool is_dead; /* the core has heard that it is down */
     bool lacks_room;
+    bool others_held_room;
 };
 
 /* A worker's address. It outlives the worker. */

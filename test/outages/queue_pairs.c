@@ -74,6 +74,10 @@ static end_t *make(port_t *port, port_t *remote, tri_lane_t lane, tri_epoch_t ep
     end->stuck_since = network_now();
     end->lacks_room = !has_room;
     if (!has_room) {
+        FOR_EACH_END (other, port) {
+            end->others_held_room |= !other->lacks_room
+                                     && (other->is_old || remote != other->remote);
+        }
         take_down(end);
     }
     return end;
@@ -287,7 +291,7 @@ static void report_change(end_t *end)
     } else if (end->was_up) {
         tri_link_closed(end->link, "the queue pair is in error");
     } else if (end->lacks_room) {
-        tri_link_lacks_room(end->link, "the device has no more queue pairs");
+        tri_link_lacks_room(end->link, end->others_held_room, "the device has no more queue pairs");
     } else {
         tri_link_broken(end->link, "the connect failed");
     }

@@ -279,6 +279,13 @@ def a_refused_queue_pair_evicts(build, transport, log):
     assert counters(result)["evictions"] > 0 and "lost its connection" not in result.err
 
 
+def a_closed_link_still_holds_the_room(build, transport, log):
+    """The master asks for its next link while the queue pairs of its only other one are being flushed."""
+    transport = transport.but(shimmed(build, "two-qps"), max_connections=1)
+    result = build.job(log, "a_master_calls_its_workers_in_turn", transport, 3, limit=300, quiet=False)
+    assert counters(result)["evictions"] >= 10 and "lost its connection" not in result.err
+
+
 def connects_despite(build, transport, shape, log):
     result = build.job(log, "checked_traffic_survives", transport.but(shimmed(build, shape)), quiet=False)
     assert "shim: refused" in result.err and HEADLINE not in result.err
@@ -367,6 +374,8 @@ def lab_cases(build):
         if device == "siw":
             yield f"{prefix}/one_rail/untidy_flush", partial(queue_pairs_fail, build, one_rail, "qp-errors,untidy-flush")
         if device == "rxe":
+            direct = one_rail.but(cpc_include="direct")
+            yield f"{prefix}/refused_queue_pairs/after_a_close", partial(a_closed_link_still_holds_the_room, build, direct)
             yield f"{prefix}/rdmacm_finds_no_route", partial(connects_despite, build, one_rail, "no-route")
             yield f"{prefix}/two_rails/rdmacm_is_mute", partial(traffic_returns_without_rdmacm, build, two_rails)
             yield f"{prefix}/two_rails/device_atomics", partial(atomics_meet_an_outage, build, two_rails, False)
