@@ -22,6 +22,9 @@ void tri_warn_no_memory(const tri_component_t *component, const char *purpose);
 const char *tri_peer_host(const tri_component_t *component, tri_name_t peer, char *host,
                           size_t size);
 
+/* Cuts off and returns what follows TRI_REMEDY in the cause, or else returns NULL. */
+const char *tri_split_remedy(char *cause);
+
 /* ---- Counters: each entry becomes the MPI_T performance variable btl_NAME_entry ---- */
 
 #define TRI_COUNTERS(X)                                                                         \

@@ -146,6 +146,17 @@ const char *tri_peer_host(const tri_component_t *component, tri_name_t peer, cha
     return host;
 }
 
+const char *tri_split_remedy(char *cause)
+{
+    char *separator = strstr(cause, TRI_REMEDY);
+
+    if (NULL == separator) {
+        return NULL;
+    }
+    *separator = '\0';
+    return separator + strlen(TRI_REMEDY);
+}
+
 char *tri_format_cause(const char *format, va_list arguments)
 {
     char cause[CAUSE_MAX];

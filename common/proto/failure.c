@@ -116,18 +116,6 @@ static const char *diagnose_stream(const tri_stream_t *stream, char *cause, size
     return check_peer;
 }
 
-/* Cuts off and returns what follows TRI_REMEDY in the cause, or else returns NULL. */
-static const char *split_remedy(char *cause)
-{
-    char *separator = strstr(cause, TRI_REMEDY);
-
-    if (NULL == separator) {
-        return NULL;
-    }
-    *separator = '\0';
-    return separator + strlen(TRI_REMEDY);
-}
-
 /* ---- Ending the job ---- */
 
 /* Open MPI 5 prints the callback's text as the name of the call that failed, and 4.1 uses it as a
@@ -223,7 +211,7 @@ static void explain_context_failure(const tri_context_t *context)
         return;
     }
     snprintf(cause, sizeof(cause), "%s", tri_context_failure(context));
-    const char *remedy = split_remedy(cause);
+    const char *remedy = tri_split_remedy(cause);
     if (NULL == remedy) {
         remedy = find_shortage(module, cause, sizeof(cause));
     }
@@ -293,7 +281,7 @@ static void report_stream_failure(const tri_stream_t *stream, bool ends_job)
     tri_context_lock(stream->context);
     tri_expand_prefix(module->component, tri_stream_failure(stream), cause);
     tri_context_unlock(stream->context);
-    const char *remedy = split_remedy(cause);
+    const char *remedy = tri_split_remedy(cause);
     if (NULL == remedy) {
         remedy = diagnose_stream(stream, cause, sizeof(cause));
     }

@@ -40,7 +40,7 @@ typedef struct news {
     tri_name_t peer;
     uint64_t time_ns;
     time_t time;
-    char cause[200];
+    char cause[400]; /* it may end in a remedy */
 } news_t;
 
 /* The component's rails_lock guards all that changes. */
@@ -295,8 +295,7 @@ void tri_health_note(tri_health_t *health, tri_rail_event_t event, tri_name_t pe
     }
     if (is_new && !health->has_news && is_first_outage_of_device(health)) {
         health->news = (news_t){event, peer, now, time(NULL)};
-        snprintf(health->news.cause, sizeof(health->news.cause), "%.*s",
-                 (int) strcspn(cause, TRI_REMEDY), cause);
+        snprintf(health->news.cause, sizeof(health->news.cause), "%s", cause);
         health->has_news = true;
         atomic_store(&health->device->component->has_rail_news, true);
     }
@@ -312,7 +311,7 @@ static void find_news(tri_map_node_t *node, void *found)
     }
 }
 
-static void tell(const tri_health_t *health, const news_t *news)
+static void tell(const tri_health_t *health, news_t *news)
 {
     static const char *const outcomes[TRI_RAIL_EVENTS] = {
         [TRI_RAIL_RESET] = "It has been made again, and nothing was lost",
@@ -323,6 +322,7 @@ static void tell(const tri_health_t *health, const news_t *news)
     char host[OPAL_MAXHOSTNAMELEN] = "";
     char far_end[OPAL_MAXHOSTNAMELEN + 80];
     char address[64];
+    char advice[TRI_MESSAGE_TEXT_MAX];
     char clock[16];
     struct tm local;
 
@@ -341,8 +341,12 @@ static void tell(const tri_health_t *health, const news_t *news)
         snprintf(far_end, sizeof(far_end), "%s", address);
     }
     strftime(clock, sizeof(clock), "%T", localtime_r(&news->time, &local));
-    tri_warn(component, health->device->caps.name,
-             "the job goes on; check the ports, cables and switches between the two hosts",
+
+    const char *remedy = tri_split_remedy(news->cause);
+    snprintf(advice, sizeof(advice), "the job goes on; %s",
+             NULL != remedy ? remedy
+                            : "check the ports, cables and switches between the two hosts");
+    tri_warn(component, health->device->caps.name, advice,
              "at %s the link to %s was interrupted: %s. %s", clock, far_end, news->cause,
              outcomes[news->event]);
 }

@@ -48,6 +48,24 @@ TEST(a_refused_queue_pair_evicts_another)
     ranks_finalize_and_finish();
 }
 
+TEST(a_refused_queue_pair_is_not_blamed_on_the_cables)
+{
+    network_config_t small = config;
+
+    small.queue_pairs_max = 2;
+    ranks_prepare(3, &small);
+    ranks_start();
+    isend(0, 1, 8);
+    isend(0, 2, 8);
+    ranks_run_for(SECOND);
+    /* It needs the bulk lane, for which there is no room. */
+    isend(0, 1, 900);
+    RUN_UNTIL(3 == traffic.arrived && 0 != world.ranks[0].shown, 10 * SECOND);
+    CHECK(NULL != strstr(world.ranks[0].last_shown, "no more queue pairs. It has been made again"));
+    CHECK(NULL != strstr(world.ranks[0].last_shown, "Remedy: the job goes on; run fewer ranks\n"));
+    ranks_finalize_and_finish();
+}
+
 TEST(the_bound_is_exceeded_for_a_peer_that_computes)
 {
     ranks_prepare(3, &config);

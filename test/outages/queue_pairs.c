@@ -291,7 +291,8 @@ static void report_change(end_t *end)
     } else if (end->was_up) {
         tri_link_closed(end->link, "the queue pair is in error");
     } else if (end->lacks_room) {
-        tri_link_lacks_room(end->link, end->others_held_room, "the device has no more queue pairs");
+        tri_link_lacks_room(end->link, end->others_held_room,
+                            "the device has no more queue pairs" TRI_REMEDY "run fewer ranks");
     } else {
         tri_link_broken(end->link, "the connect failed");
     }
