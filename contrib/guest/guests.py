@@ -232,7 +232,9 @@ class Lab:
                 if follow and len(seen[name]) > len(before):
                     follow(name, seen[name][len(before) :])
 
-        self.ports[guest - 1].sendall(f"{job.name}\n".encode())
+        # If the guest has gone, the read says so.
+        with contextlib.suppress(BrokenPipeError):
+            self.ports[guest - 1].sendall(f"{job.name}\n".encode())
         status = int(self.read_line(guest, limit, catch_up))
         catch_up()
         return Outcome(status, *(text.decode(errors="replace") for text in seen.values()))

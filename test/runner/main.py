@@ -19,6 +19,8 @@ from .cases import draw_sample, matches, whole_matrix
 from .process import Failure, Log, Skip, can_isolate, end_all
 from .results import Results
 
+signals = []  # that have come
+
 
 def shard(text):
     found = re.fullmatch(r"(\d+)/(\d+)", text)
@@ -96,11 +98,19 @@ def attempt(case, log, options):
     return "passed", ""
 
 
+def end_for_signal(number, frame=None):
+    signals.append(number)
+    sys.exit(128 + number)
+
+
 def run_case(build, case, options, results):
     log = Log(build.directory / "test-logs" / (re.sub(r"[^\w.-]+", "_", case.name) + ".log"))
     start = time.monotonic()
     outcome, detail = attempt(case, log, options)
     seconds = time.monotonic() - start
+    # A failure in the case's clean-up may have replaced the exit.
+    if signals:
+        end_for_signal(signals[0])
     print(f"{outcome:<8}{seconds:6.1f} s  {case.name}{detail}\n", end="", flush=True)
     results.add(outcome, case.name, seconds)
 
@@ -123,7 +133,8 @@ def run_cases(build, cases, options, results):
 
 def main():
     options = parse_options()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, end_for_signal)
     build = Build(options.build.resolve(), options.full, options.foreign)
     if options.in_tree:
         build.drop_plugins()

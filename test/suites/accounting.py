@@ -1,12 +1,14 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """test/run and contrib/check must not pass work that they did not do."""
 
+import signal
 import sys
 import tempfile
 from functools import partial
 
 from runner.build import SOURCE
-from runner.process import run
+from runner.lab import Layout, lab_for, run_in_lab
+from runner.process import Failure, run
 
 PASSES = "^released/configure_options$"
 SKIPS = "^install/wrong_series_declines$"
@@ -55,6 +57,45 @@ def the_seed_rotates_the_sample(build, log):
         assert f"lab/mpi/{transport}:two/collectives/{ranks}" in set(first) & set(other)
 
 
+INTERRUPTED_RUN = """
+import signal, sys
+from runner import main
+from runner.cases import Case
+
+def cleans_up_badly(log):
+    try:
+        signal.raise_signal(number)
+    finally:
+        raise OSError("the guests have gone")
+
+number = int(sys.argv.pop(1))
+main.whole_matrix = lambda build: [Case(f"interrupted/{n}", "accounting", cleans_up_badly, False) for n in (1, 2)]
+main.draw_sample = lambda *_: set()
+main.main()
+"""
+
+
+def a_signal_ends_the_run_and_fails_no_case(build, log):
+    for number in (signal.SIGINT, signal.SIGTERM):
+        command = [sys.executable, "-Bc", INTERRUPTED_RUN, int(number), "--build", build.directory, "--full"]
+        result = run(log, command, build.env, expect_success=False, cwd=SOURCE / "test")
+        assert result.status == 128 + number and result.out == ""
+
+
+def a_lost_guest_fails_one_case_alone(log):
+    layout = Layout("siw")
+    guest = lab_for(layout).processes[0]
+    guest.kill()
+    guest.wait()
+    try:
+        run_in_lab(log, layout, ["true"], {})
+    except Failure as failure:
+        assert "QEMU ended" in str(failure)
+    else:
+        raise Failure("a command ran without its guest")
+    assert run_in_lab(log, layout, ["hostname"], {}).out == "guest1\n"
+
+
 def closing_lines(build, log, body, passes=False, **env):
     """Runs a stage with this body in the way that contrib/check does."""
     script = f"""set -u; . "$0"; begin_results "$TEST_SCRATCH/results" 1 1; body() {{ {body}; }}
@@ -81,8 +122,10 @@ def cases(build):
         assertions_cannot_be_turned_off,
         a_run_resumes_under_its_own_label_alone,
         shards_make_up_the_whole,
+        a_signal_ends_the_run_and_fails_no_case,
         the_check_counts_only_tests_as_passes,
         the_check_fails_lost_work,
         *([the_seed_rotates_the_sample] if len(build.names) == 3 else []),
     ):
         yield f"accounting/{case.__name__}", partial(case, build)
+    yield "lab/accounting/a_lost_guest_fails_one_case_alone", a_lost_guest_fails_one_case_alone

@@ -113,7 +113,7 @@ FULL_ONLY = [
     "/(ten_minutes|absent_for_a_minute|ten_thousand|over_4_gib|64_ranks|16_ranks)$",
     "^(lab/mpi/.*|mpi/ofi:sockets)/hpcc$",
     "^build/a_transport_is_a_folder_and_a_line$",
-    "^lab/(setup_faults/|deaths/.*/with_defaults$)",
+    "^lab/(accounting/|setup_faults/|deaths/.*/with_defaults$)",
     "^apps/compare_runs_every_application$",
     "^lab/windows/.*/many_windows_within_memlock$",
     "^tools/(compare_plots_reproducibly|instructions_are_counted)$",
