@@ -531,6 +531,7 @@ void tri_ib_siw_start_rtr_check(tri_ib_qp_t *qp);
 int tri_ib_siw_read_rtr(tri_ib_qp_t *qp);
 void tri_ib_siw_check_rtr(tri_ib_qp_t *qp);
 uint32_t tri_ib_siw_split_offset(uint64_t source, size_t length);
+size_t tri_ib_siw_reads_needed(const tri_ib_port_t *port);
 TRI_COLD void tri_ib_siw_check_blocked_connect(tri_ib_context_t *context);
 const char *tri_ib_siw_event_thread(const tri_ib_module_t *module);
 bool tri_ib_siw_flushes_wrongly(const tri_ib_module_t *module);

@@ -125,6 +125,7 @@ static tri_worker_t *context_open(tri_device_t *core, TRI_UNUSED unsigned index)
 #define EAGER_LIMIT (12 * TRI_KIB)
 #define EAGER_LIMIT_IWARP (33 * TRI_KIB)
 
+/* That a QP has under way at once, in each direction. Later ones wait in its send queue. */
 enum { READS_MAX = 16 };
 
 static void module_stop(tri_device_t *core)
@@ -351,7 +352,8 @@ static void module_init(tri_ib_module_t *module, tri_component_t *component)
         .expected_peers = component->runtime->job_size,
         .reserved_peers = module->port.is_iwarp ? SIZE_MAX : TRI_IB_PLANNED_PEERS};
     module->max_reads = (uint8_t) tri_min(
-        READS_MAX, tri_min((size_t) device->max_qp_rd_atom, (size_t) device->max_qp_init_rd_atom));
+        tri_max(READS_MAX, tri_ib_siw_reads_needed(&module->port)),
+        tri_min((size_t) device->max_qp_rd_atom, (size_t) device->max_qp_init_rd_atom));
     module_fit_classes(module);
     module->core.transport = &transport;
     module->core.caps.contexts = tri_max_contexts(component,

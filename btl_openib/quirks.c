@@ -107,6 +107,14 @@ uint32_t tri_ib_siw_split_offset(uint64_t source, size_t length)
 _Static_assert(0 == TRI_CACHE_LINE_MIN % SIW_SHORT_PAYLOAD,
                "a short send crosses no page boundary");
 
+/* A read beyond the QP's limit waits in siw's only transmit slot, and so holds up the answers to
+ * the peer's reads (siw_activate_tx_from_sq). If the peer's waits too, both wait for ever. So there
+ * the limit must be as large as the send queue. Returns that, or 0 for another driver. */
+size_t tri_ib_siw_reads_needed(const tri_ib_port_t *port)
+{
+    return tri_ib_is_siw(port) ? TRI_IB_SEND_DEPTH : 0;
+}
+
 /* If the network drops packets, siw keeps the event thread in rdma_connect for up to two minutes.
  * That thread's timer cannot fire meanwhile, so the polling thread checks the deadlines. */
 void tri_ib_siw_check_blocked_connect(tri_ib_context_t *context)

@@ -133,6 +133,18 @@ MPI_TEST(both_post_before_waiting)
     }
 }
 
+/* On a link with a delay, both ranks have all their gets under way before the first is answered. */
+MPI_TEST(many_gets_cross)
+{
+    enum { ROUNDS = 4, COUNT = 100 };
+
+    for (int round = 0; round < ROUNDS; round++) {
+        MPI_Barrier(MPI_COMM_WORLD);
+        post_both_ways(COUNT, 40000);
+    }
+    CHECK(counter_read("gets") - counter_read("software_gets") >= (uint64_t) ROUNDS * COUNT);
+}
+
 /* The runner sets a long coalescing gap, so that the count does not depend on the clock. */
 MPI_TEST(bursts_share_packets)
 {

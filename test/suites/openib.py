@@ -108,6 +108,11 @@ def survives_repeated_reads(build, transport, log):
         build.job(log, "buffers_unmapped_after_one_send", transport)
 
 
+def many_gets_cross(build, transport, log):
+    with impaired_link(log, transport, 1, "delay 10ms"), impaired_link(log, transport, 2, "delay 10ms"):
+        build.job(log, "many_gets_cross", transport, limit=60)
+
+
 def routed_subnets(build, transport, log):
     """A second address on each first link, in subnets that only a route joins."""
     for guest in (1, 2):
@@ -163,6 +168,7 @@ def one_link_cases(build, transport):
         yield "takes_the_ports_traffic_class", partial(takes_the_ports_traffic_class, build, transport)
     if transport.place.layout:
         alone = replace(transport, place=replace(transport.place, spread=False))
+        yield "many_gets_cross", partial(many_gets_cross, build, transport)
         yield "operations_are_counted", partial(operations_are_counted, build, alone)
         yield "memlock/fits_8_mib", partial(fits_8_mib, build, alone)
         yield "memlock/rings_count_for_the_peers_there_are", partial(rings_count_for_the_peers_there_are, build, alone)

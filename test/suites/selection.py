@@ -43,6 +43,7 @@ SAMPLE = [
     Row("fabrics", "", 0, 1),
     Row("openib", "^lab/.*/shared/random_traffic$", 0, 1),
     Row("openib", "^lab/openib:siw/shared/small_transfers_across_a_page_boundary$", 0, ALL),
+    Row("openib", "^lab/openib:siw/many_gets_cross$", 0, ALL),
     Row("openib", "^lab/", 0, 2),
     Row("uct", "^lab/", 0, 1),
     Row("windows", "^lab/", 0, 1),

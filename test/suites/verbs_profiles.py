@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 from functools import partial
 
-from .openib import as_user, direct
+from .openib import as_user, direct, many_gets_cross
 from .settings import HEADLINE
 from .transports import openib
 
@@ -44,6 +44,8 @@ def cases_of_card(build, card, device, expected):
         yield case, partial(direct, build, transport, case, {**profile(build, card), "TEST_ROUNDS": "2"})
     for case, ranks in QUICK_SET.items():
         yield case, partial(build.job, case=case, transport=transport, ranks=ranks)
+    if card == "chelsio":
+        yield "many_gets_cross", partial(many_gets_cross, build, transport)
 
 
 def no_common_partition(build, transport, log):

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A card's limits, and its habits in making queues and posting to them. */
 #include <pthread.h>
+#include <rdma/rdma_cma.h>
 #include <sched.h>
 
 #include "card.h"
@@ -15,11 +16,13 @@ enum {
     CQS_MAX = 256,
     SIW_VENDOR = 0x626d74,
     SIW_PLACEHOLDER = 32768,
+    SIW_READS_MAX = 128,
     POLLS_BEFORE_YIELD = 32,
 };
 
 struct ibv_context_ops card_real_calls;
 
+static bool is_on_siw;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
     const struct ibv_cq *cq;
@@ -211,9 +214,34 @@ static void install(struct ibv_context *context, uint32_t real_vendor)
         card_become_infiniband(context);
     }
     /* btl_openib no longer knows that it needs this; see tri_ib_siw_occupy_bad_offset. */
-    if (SIW_VENDOR == real_vendor) {
+    is_on_siw = SIW_VENDOR == real_vendor;
+    if (is_on_siw) {
         (void) REAL(ibv_create_cq)(context, SIW_PLACEHOLDER, NULL, NULL, 0);
     }
+}
+
+/* A card answers reads while its own wait, and siw does not; see tri_ib_siw_reads_needed. */
+static struct rdma_conn_param with_enough_reads(struct rdma_conn_param asked)
+{
+    if (is_on_siw) {
+        asked.initiator_depth = SIW_READS_MAX;
+        asked.responder_resources = SIW_READS_MAX;
+    }
+    return asked;
+}
+
+EXPORTED int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
+{
+    struct rdma_conn_param real = with_enough_reads(*conn_param);
+
+    return REAL_CM(rdma_connect)(id, &real);
+}
+
+EXPORTED int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
+{
+    struct rdma_conn_param real = with_enough_reads(*conn_param);
+
+    return REAL_CM(rdma_accept)(id, &real);
 }
 
 EXPORTED int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
@@ -230,8 +258,11 @@ EXPORTED int ibv_query_device(struct ibv_context *context, struct ibv_device_att
     device->max_srq_wr = limited(device->max_srq_wr, card()->max_qp_wr);
     device->max_sge = limited(device->max_sge, card()->max_sge);
     device->max_cqe = limited(device->max_cqe, card()->max_cqe);
-    device->max_qp_rd_atom = limited(device->max_qp_rd_atom, card()->max_reads);
-    device->max_qp_init_rd_atom = limited(device->max_qp_init_rd_atom, card()->max_reads);
+    /* librdmacm asks too, and would refuse what with_enough_reads gives it. */
+    if (!is_on_siw) {
+        device->max_qp_rd_atom = limited(device->max_qp_rd_atom, card()->max_reads);
+        device->max_qp_init_rd_atom = limited(device->max_qp_init_rd_atom, card()->max_reads);
+    }
     device->max_srq *= card()->has_srq;
     device->atomic_cap = card()->has_atomics ? device->atomic_cap : IBV_ATOMIC_NONE;
     device->device_cap_flags &= ~(unsigned) IBV_DEVICE_SRQ_RESIZE;
