@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """triopenib, triuct and triofi, which mean Trident on every installation."""
 
+import re
 from functools import partial
 
+from runner.build import SOURCE
 from runner.process import run
 
 from .choice import allowed
@@ -39,6 +41,17 @@ def never_means_another_btl(build, log):
     assert "MPI_Init" in run(log, command, {**env, "OMPI_MCA_btl": "self,triofi"}, expect_success=False).err
 
 
+def the_manuals_lists_start_a_job(build, log):
+    """Open MPI's own BTLs differ in name between series, and the manual has one spelling for all."""
+    text = "".join(page.read_text() for page in (SOURCE / "README.md", *SOURCE.glob("docs/*.md")))
+    lists = {re.sub(r"tri\w+", "triuct", names) for names in re.findall(r"btl[ =]+(self,[\w,]*tri\w+)", text)}
+    assert lists
+    for btl in sorted(lists):
+        mca = {"pml": "ob1", "btl": btl}
+        assert "value " in build.launch(log, [build.program("mpi-tests"), "prints_a_parameter"], 1, mca,
+                                        {"TEST_VARIABLE": f"btl_{build.names['uct']}_eager_limit"}).out
+
+
 def cases(build):
     for transport in (uct("tcp"), ofi("tcp;ofi_rxm"), openib("rxe", spread=False)):
         plain = transport.component
@@ -50,5 +63,7 @@ def cases(build):
     if "ofi" in build.names:
         for case in (takes_parameters_under_either_name, excludes_the_component, *(() if build.in_tree else (never_means_another_btl,))):
             yield f"names/{case.__name__}", partial(case, build)
+    if "uct" in build.names:
+        yield "names/the_manuals_lists_start_a_job", partial(the_manuals_lists_start_a_job, build)
     if build.series >= 5 and "uct" in build.names:
         yield "names/in_sessions", partial(build.job, case="sessions", transport=uct("tcp"), mca={"btl": "self,triuct"})
