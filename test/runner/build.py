@@ -38,6 +38,7 @@ class Transport:
     env: dict = field(default_factory=dict)
     place: Place = Place()
     between_hosts: bool = True
+    wrapper: tuple = ()  # runs mpirun
 
     def but(self, env=None, **params):
         merged = {k: v for k, v in {**self.params, **params}.items() if v is not None}
@@ -147,6 +148,7 @@ class Build:
         mca = {k: v for k, v in {**self.mca_for(transport), **(mca or {})}.items() if v is not None}
         # Open MPI 5 gives spawned ranks the launcher's environment, not what -x names.
         options["launcher_env"] = {k: str(env[k]) for k in ("TEST_COMPONENT", "FI_UNIVERSE_SIZE") if k in env}
+        options["wrapper"] = (*transport.wrapper, *options.get("wrapper", ()))
         quiet = options.pop("quiet", True)
         command = [*options.pop("prefix", ()), self.program("mpi-tests"), case]
         result = self.launch(log, command, ranks, mca, env, place=transport.place, **options)

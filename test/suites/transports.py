@@ -8,18 +8,24 @@ from pathlib import Path
 
 from runner.build import Place, Transport
 from runner.lab import Layout
-from runner.process import isolated
+from runner.process import can_isolate, isolated
 
 
 FEWER = {"TEST_MESSAGES": 8000}
 EMULATED = {"TEST_MESSAGES": 4000, "TEST_LARGEST": 8 << 20, "TEST_SWEEP_STEP": 8}
+LARGE_RECEIVE_BUFFERS = ("sh", "-c", 'echo 4096 4194304 6291456 >/proc/sys/net/ipv4/tcp_rmem && exec "$@"', "sh")
 
 
 def ofi(provider, **options):
     params = {"provider_include": provider, "domain_include": "lo"}
     transport = Transport(f"ofi:{provider}", "ofi", params, **options)
+    if provider != "sockets":
+        return transport
     # Its threads would spin on the cores that the ranks need.
-    return transport.but({"FI_SOCKETS_PE_WAITTIME": 0}) if provider == "sockets" else transport
+    transport = transport.but({"FI_SOCKETS_PE_WAITTIME": 0})
+    # It reads a header only once all of it has come. The first bytes of one keep the kernel's whole
+    # buffer, and if that is as large as the socket's, the window stays closed to the rest.
+    return replace(transport, wrapper=LARGE_RECEIVE_BUFFERS) if can_isolate() else transport
 
 
 def uct(names, **params):
