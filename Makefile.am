@@ -3,7 +3,7 @@ ACLOCAL_AMFLAGS = -I config
 
 # Autoconf's PACKAGE_* definitions would clash with Open MPI's.
 DEFS =
-AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_builddir)/include $(OMPI_CPPFLAGS)
+AM_CPPFLAGS = -D_GNU_SOURCE -DTRI_VERSION='"$(PACKAGE_VERSION)"' -I$(top_builddir)/include $(OMPI_CPPFLAGS)
 AM_CFLAGS = $(TRI_CFLAGS) $(TRI_WERROR)
 
 # Open MPI loads the small files in plugindir, and they load the libraries above them.
@@ -82,7 +82,6 @@ distclean-local:
 # The path is relative, so that a staged or moved installation runs its own libraries.
 TOOL_RPATH = -Wl,-rpath,'$$ORIGIN'/"$$(realpath -ms --relative-to='$(bindir)' '$(pkglibdir)')"
 CORE_LIBS = libmca_common_trident.la $(OPAL_LIBS)
-TRI_VERSION = $(PACKAGE_VERSION)
 
 include contrib/bench/local.am
 include contrib/bench/developers.am

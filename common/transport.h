@@ -934,6 +934,9 @@ typedef struct tri_mca_component {
     tri_component_t component;
 } tri_mca_component_t;
 
+/* The core's release, such as "0.2.0". Loaders of other releases call this, so it never changes. */
+TRI_API const char *tri_version(void);
+
 TRI_API int tri_mca_register(tri_mca_component_t *mca);
 /* The same, unless that is left to the component with the second name; see btl/names.h. */
 TRI_API int tri_mca_register_if_wanted(tri_mca_component_t *mca);

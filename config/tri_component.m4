@@ -10,18 +10,23 @@ AC_DEFUN([TRI_COMPONENT_PREFIX], [
         [AC_MSG_ERROR([--with-component-prefix is "$with_component_prefix"; give auto, none, or lower-case letters and digits that start with a letter])])
 ])
 
+dnl TRI_IS_BUILT_IN(name): a shell condition. With no plug-in directory to search, only built-in
+dnl components are listed. A "tri" name is listed only if btl names it.
+AC_DEFUN([TRI_IS_BUILT_IN],
+    [OMPI_MCA_mca_base_component_path=/nonexistent OMPI_MCA_btl=$1 "$OMPI_INFO" --parsable 2>/dev/null |
+        grep "^mca:btl:$1:" >/dev/null])
+
 dnl TRI_COMPONENT_NAME(name): sets tri_name, and tri_note if the name cannot load.
 AC_DEFUN([TRI_COMPONENT_NAME], [
-    dnl With no plug-in directory to search, only built-in components are listed.
-    tri_built_in=no
-    OMPI_MCA_mca_base_component_path=/nonexistent "$OMPI_INFO" --parsable 2>/dev/null |
-        grep '^mca:btl:$1:' >/dev/null && tri_built_in=yes
+    AS_IF([TRI_IS_BUILT_IN([$1])], [tri_built_in=yes], [tri_built_in=no])
     tri_note=
     AS_CASE([$with_component_prefix:$tri_built_in],
         [auto:yes], [tri_name=tri$1],
         [auto:no|none:no], [tri_name=$1],
         [none:yes], [tri_name=$1 tri_note=" (hidden by Open MPI's built-in $1 unless preloaded)"],
         [tri_name=${with_component_prefix}$1])
+    AS_IF([test "$tri_found" = yes && test "$tri_name" != $1 && TRI_IS_BUILT_IN([$tri_name])],
+        [AC_MSG_ERROR([this Open MPI has $tri_name built in, which would hide the plug-in. Update the Trident inside it with contrib/in-tree, or give another name with --with-component-prefix=STR])])
 ])
 
 dnl TRI_CONFINE_LIBDIR(option)

@@ -81,6 +81,11 @@ static void add_names(const tri_mca_component_t *mca)
     tri_list_add(shared.names, sizeof(shared.names), second);
 }
 
+const char *tri_version(void)
+{
+    return TRI_VERSION;
+}
+
 int tri_mca_register(tri_mca_component_t *mca)
 {
     const mca_base_component_t *version = &mca->btl.btl_version;

@@ -302,8 +302,25 @@ def info_loads_what_a_job_loads(build, log):
     assert not component["used"] and "undefined symbol: fi_" in component["unused"][0]["cause"]
 
 
+def another_trident_is_inside(build, version, log):
+    """The library stands for a libopen-pal with another release's core, which would get our transports' calls."""
+    source = "void abort(void); void tri_component_init(void) { abort(); } void tri_candidate_pass_over(void) { abort(); }"
+    if version:
+        source += f'const char *tri_version(void) {{ return "{version}"; }}'
+    with tempfile.TemporaryDirectory() as scratch:
+        library = Path(scratch, "libinside.so")
+        shared_object(build, log, library, library.name, source)
+        mca = {"pml": "ob1", "btl": "self,vader,triofi"}
+        job = [build.program("mpi-tests"), "carried_by_another"]
+        errors = build.launch(log, job, 1, mca, {"LD_PRELOAD": library}, expect_success=None).err
+    assert "Aborted" not in errors
+    assert "has another release of Trident inside it" in errors and "contrib/in-tree" in errors
+
+
 def cases(build):
     if "ofi" in build.names and not build.in_tree:
+        for version in (None, "99.0.0"):
+            yield f"paths/linking/another_trident_is_inside/{version or 'unnumbered'}", partial(another_trident_is_inside, build, version)
         yield "paths/linking/prefix_holds_another_open_mpi", partial(prefix_holds_another_open_mpi, build)
         # From 5.0 on, libopen-pal itself brings libfabric.
         if build.series < 5:

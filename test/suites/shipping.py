@@ -106,10 +106,14 @@ def takes_a_further_transport(build, directory, log):
     assert '"ofi", "tiny"' in (tree / "opal/mca/common/trident/btl/trident_transports.h").read_text()
 
 
+def open_mpi_options(build, log):
+    options = shlex.split(run(log, [build.directory / "config.status", "--config"], build.env).out)
+    return [option for option in options if option.startswith(("--with-ompi", "PKG_CONFIG_PATH=", "PMIX_"))]
+
+
 def a_transport_is_a_folder_and_a_line(build, directory, log):
     source, prefix = add_tiny_transport(directory / "source"), directory / "prefix"
-    options = shlex.split(run(log, [build.directory / "config.status", "--config"], build.env).out)
-    options = [option for option in options if option.startswith(("--with-ompi", "PKG_CONFIG_PATH=", "PMIX_"))]
+    options = open_mpi_options(build, log)
     options += [f"--prefix={prefix}", "--without-verbs", "--without-ucx", "--without-ofi", "--enable-werror", "CFLAGS=-O0"]
     steps = f'cd "$0" && ./autogen.sh && ./configure "$@" && make -j {len(os.sched_getaffinity(0))} install'
     run(log, ["sh", "-c", steps, source, *options], dict(os.environ), 900)
@@ -151,6 +155,13 @@ def has_the_tools(build, log):
         assert "--json" in run(log, [tools / tool, "--help"], env).out
 
 
+def plugins_cannot_take_its_names(build, directory, log):
+    """From 5.0 the tri names are built in, and would hide plug-ins of the same names."""
+    command = [SOURCE / "configure", *open_mpi_options(build, log)]
+    errors = run(log, command, build.env, limit=240, expect_success=False, cwd=directory).err
+    assert "has triopenib built in" in errors and "--with-component-prefix" in errors
+
+
 def cases(build):
     yield "lint/layers_are_checked", partial(in_directory, layers_are_checked, build)
     for case in (repeats_and_undoes, refuses_a_tree_it_does_not_know, keeps_what_someone_changed, takes_a_further_transport):
@@ -158,6 +169,8 @@ def cases(build):
     yield "build/a_transport_is_a_folder_and_a_line", partial(in_directory, a_transport_is_a_folder_and_a_line, build)
     if build.in_tree:
         yield "in-tree/has_the_tools", partial(has_the_tools, build)
+        if build.series >= 5:
+            yield "in-tree/plugins_cannot_take_its_names", partial(in_directory, plugins_cannot_take_its_names, build)
         any_ucx = {"pml": "ucx", "pml_ucx_tls": "any", "pml_ucx_devices": "any"}
         yield "in-tree/pml_ucx_works", partial(stock_stack_works, build, any_ucx, {"UCX_TLS": "self,posix"})
         cm = {"pml": "cm", "mtl": "ofi", "mtl_ofi_provider_include": "tcp;ofi_rxm"}
