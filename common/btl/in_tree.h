@@ -24,4 +24,18 @@ static inline tri_mca_component_t *tri_find_in_tree(const char *name)
     return NULL != library ? dlsym(library, symbol) : NULL;
 }
 
+#define TRI_ANOTHER_RELEASE "this Open MPI has another release of Trident inside it"
+#define TRI_ANOTHER_RELEASE_REMEDY \
+    "stop sourcing this env.sh, or update Open MPI with contrib/in-tree"
+
+/* Such an Open MPI has a core in libopen-pal, and the dynamic linker gives that one the calls of
+ * the plug-ins' transports. Every release's core has tri_component_init. The scope is dlsym's. */
+static inline bool tri_has_another_release(void *scope)
+{
+    const char *(*version)(void) = (const char *(*) (void) ) dlsym(scope, "tri_version");
+
+    return NULL != dlsym(scope, "tri_component_init")
+           && (NULL == version || 0 != strcmp(version(), TRI_VERSION));
+}
+
 #endif

@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #include "../transport.h"
+#include "in_tree.h"
 #include "names.h"
 
 #ifdef TRI_SECOND_NAME
@@ -179,16 +180,6 @@ static int decline_series(const mca_base_component_t *host)
                    OPAL_MINOR_VERSION, series);
 }
 
-/* An Open MPI that was built with Trident has a core in libopen-pal, and the dynamic linker gives
- * that one our transports' calls. Every release's core has tri_component_init. */
-static bool host_has_another_release(void)
-{
-    const char *(*version)(void) = (const char *(*) (void) ) dlsym(RTLD_DEFAULT, "tri_version");
-
-    return NULL != dlsym(RTLD_DEFAULT, "tri_component_init")
-           && (NULL == version || 0 != strcmp(version(), TRI_VERSION));
-}
-
 static int check_and_register(void)
 {
     const void *caller = __builtin_return_address(0);
@@ -209,11 +200,9 @@ static int check_and_register(void)
     if (IS_SECOND && tri_btl_list_mentions(btls->framework_selection, "", TRI_QUOTE(TRI_NAME))) {
         return OPAL_SUCCESS;
     }
-    if (host_has_another_release()) {
-        return decline(
-            "stop sourcing this env.sh, or update Open MPI with contrib/in-tree",
-            "%s is Trident %s, and this Open MPI has another release of Trident inside it",
-            own_path, TRI_VERSION);
+    if (tri_has_another_release(RTLD_DEFAULT)) {
+        return decline(TRI_ANOTHER_RELEASE_REMEDY, "%s is Trident %s, and " TRI_ANOTHER_RELEASE,
+                       own_path, TRI_VERSION);
     }
     core = open_library(TRI_CORE_LIBRARY);
     if (NULL == core) {

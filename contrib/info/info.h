@@ -43,7 +43,7 @@ typedef struct path {
 typedef struct component {
     const char *plain_name;
     char name[MCA_BASE_MAX_COMPONENT_NAME_LEN + 1]; /* empty if it was not built */
-    bool is_hidden;                                 /* Open MPI would load another of its name */
+    bool is_hidden;                                 /* Open MPI would load another in its place */
     bool requires_rdma;
     size_t path_count;
     path_t paths[TRI_MAX_MODULES];

@@ -5,6 +5,7 @@
 #include "../toolkit/installed.h"
 #include "info.h"
 #include "opal/mca/btl/base/base.h"
+#include "opal/mca/common/trident/btl/in_tree.h"
 #include "opal/mca/common/trident/btl/names.h"
 #include "opal/mca/common/trident/util/resources.h"
 #include "opal/mca/common/trident/util/text.h"
@@ -101,11 +102,29 @@ static void search_for(const char *name, search_t *search)
     }
 }
 
+/* This tool has its own core ahead of Open MPI's, so it looks among libmpi's libraries alone. */
+static bool open_mpi_has_another_release(void)
+{
+    Dl_info mpi = {.dli_fname = ""};
+
+    (void) dladdr(dlsym(RTLD_DEFAULT, "PMPI_Init"), &mpi);
+    void *library = dlopen(mpi.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+    return NULL != library && tri_has_another_release(library);
+}
+
 void find_hidden_components(info_t *info)
 {
     bool is_unseen = false;
 
     if (IS_IN_TREE) {
+        return;
+    }
+    if (open_mpi_has_another_release()) {
+        for (size_t i = 0; i < COMPONENT_COUNT; i++) {
+            info->components[i].is_hidden = true;
+        }
+        add_trap(info, TRI_ANOTHER_RELEASE_REMEDY, "this is Trident %s, and " TRI_ANOTHER_RELEASE,
+                 TRI_VERSION);
         return;
     }
     for (component_t *each = info->components; each < info->components + COMPONENT_COUNT; each++) {

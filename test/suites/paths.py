@@ -15,6 +15,7 @@ from runner.process import Skip, can_isolate, run, unshare
 from .choice import allowed
 from .hosts import interfaces_used
 from .settings import HEADLINE
+from .shipping import open_mpi_options
 from .transports import has_datagram_tcp, ofi, uct
 
 
@@ -272,7 +273,7 @@ def prefix_holds_another_open_mpi(build, log):
         for name in ("open-pal", "event_core", "hwloc", "pmix"):
             shared_object(build, log, prefix / "lib" / f"lib{name}.so", f"lib{name}.so.foreign")
         shared_object(build, log, prefix / "lib" / "libfabric.so", "libfabric.so.wanted", "void fi_open(void) {}")
-        options = [f"--with-ompi={Path(build.mpirun).parents[1]}", f"--with-ofi={prefix}", "--without-ucx", "--without-verbs"]
+        options = [*open_mpi_options(build, log), f"--with-ofi={prefix}", "--without-ucx", "--without-verbs"]
         run(log, [SOURCE / "configure", "--disable-dependency-tracking", *options], build.env, limit=240, cwd=tree)
         (tree / ".libs").mkdir()
         for name in ("libcore", "libbtl_ofi"):
@@ -302,19 +303,31 @@ def info_loads_what_a_job_loads(build, log):
     assert not component["used"] and "undefined symbol: fi_" in component["unused"][0]["cause"]
 
 
-def another_trident_is_inside(build, version, log):
-    """The library stands for a libopen-pal with another release's core, which would get our transports' calls."""
+def with_another_core(build, log, directory, version):
+    """Makes a libopen-pal that has another release's core, and takes all else from the real one."""
     source = "void abort(void); void tri_component_init(void) { abort(); } void tri_candidate_pass_over(void) { abort(); }"
     if version:
         source += f'const char *tri_version(void) {{ return "{version}"; }}'
+    needed = run(log, ["ldd", build.tool("trident-info")], build.env).out
+    soname, real = re.search(r"(libopen-pal\S+) => (\S+)", needed).groups()
+    rest = directory / "librest.so"
+    shared_object(build, log, rest, rest)
+    shared_object(build, log, directory / soname, soname, source, [rest])
+    rest.unlink()
+    rest.symlink_to(real)
+    return {"LD_LIBRARY_PATH": ":".join(filter(None, (str(directory), build.env.get("LD_LIBRARY_PATH"))))}
+
+
+def another_trident_is_inside(build, version, log):
+    """That core would get our transports' calls."""
     with tempfile.TemporaryDirectory() as scratch:
-        library = Path(scratch, "libinside.so")
-        shared_object(build, log, library, library.name, source)
-        mca = {"pml": "ob1", "btl": "self,vader,triofi"}
+        env = with_another_core(build, log, Path(scratch), version)
         job = [build.program("mpi-tests"), "carried_by_another"]
-        errors = build.launch(log, job, 1, mca, {"LD_PRELOAD": library}, expect_success=None).err
-    assert "Aborted" not in errors
-    assert "has another release of Trident inside it" in errors and "contrib/in-tree" in errors
+        errors = build.launch(log, job, 1, {"pml": "ob1", "btl": "self,vader,triofi"}, env, expect_success=None).err
+        info = run(log, [build.tool("trident-info")], {**build.env, **env}, expect_success=False).out
+    assert "Aborted" not in errors and "mpirun " not in info
+    for text in (errors, " ".join(info.split())):
+        assert "has another release of Trident inside it" in text and "contrib/in-tree" in text
 
 
 def cases(build):
