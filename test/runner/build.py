@@ -142,16 +142,20 @@ class Build:
             "-x", "TEST_SCRATCH",
         ]  # fmt: skip
 
+    def launch_on(self, log, transport, command, ranks, mca=None, env=None, wrapper=(), **options):
+        """With all that the transport needs. A value of None in mca leaves that parameter out."""
+        mca = {k: v for k, v in {**self.mca_for(transport), **(mca or {})}.items() if v is not None}
+        env = {**transport.env, **(env or {})}
+        return self.launch(log, command, ranks, mca, env, place=transport.place, wrapper=(*transport.wrapper, *wrapper), **options)
+
     def job(self, log, case, transport, ranks=2, mca=None, env=None, spawned=0, **options):
         """Runs a case of mpi-tests. Every rank must pass, and nothing else may be printed."""
         env = {"TEST_COMPONENT": self.names[transport.component], **transport.env, **(env or {})}
-        mca = {k: v for k, v in {**self.mca_for(transport), **(mca or {})}.items() if v is not None}
         # Open MPI 5 gives spawned ranks the launcher's environment, not what -x names.
         options["launcher_env"] = {k: str(env[k]) for k in ("TEST_COMPONENT", "FI_UNIVERSE_SIZE") if k in env}
-        options["wrapper"] = (*transport.wrapper, *options.get("wrapper", ()))
         quiet = options.pop("quiet", True)
         command = [*options.pop("prefix", ()), self.program("mpi-tests"), case]
-        result = self.launch(log, command, ranks, mca, env, place=transport.place, **options)
+        result = self.launch_on(log, transport, command, ranks, mca, env, **options)
         if options.get("expect_success", True):
             assert result.out.count("rank passed") == ranks + spawned, "not every rank passed"
             assert not quiet or not result.err.strip(), "the job printed to standard error"

@@ -108,11 +108,11 @@ def absent_for_a_minute(build, transport, log):
 
 def with_ulfm(build, transport, prefix, case, log, expect_success=True):
     transport, options = placed(transport)
-    env = {"TEST_COMPONENT": build.names[transport.component], "TEST_ABSENCE_MS": transport.params["peer_timeout"], **transport.env}
+    env = {"TEST_COMPONENT": build.names[transport.component], "TEST_ABSENCE_MS": transport.params["peer_timeout"]}
     command = ["--with-ft", "ulfm", *prefix, build.program("mpi-tests"), case]
     # After a death the runtime's last fence can hang, with no BTL at work.
-    mca = {**build.mca_for(transport), **options.pop("mca"), "async_mpi_finalize": 1}
-    return build.launch(log, command, 4, mca, env, place=transport.place, limit=60, expect_success=expect_success, **options)
+    mca = {**options.pop("mca"), "async_mpi_finalize": 1}
+    return build.launch_on(log, transport, command, 4, mca, env, limit=60, expect_success=expect_success, **options)
 
 
 def shrinks(build, transport, prefix, case, log):

@@ -55,9 +55,7 @@ def repeated(build, transport, case, ranks, launches, log, **options):
 def hpcc(build, transport, log):
     with work_directory(transport.place.layout) as (here, there):
         (here / "hpccinf.txt").write_text(HPCC_INPUT.replace("400", "120" if transport.place.layout else "400"))
-        mca = build.mca_for(transport.but(verbose=2))
-        command = [build.tool("hpcc")]
-        result = build.launch(log, command, 4, mca, transport.env, place=transport.place, cwd=there, limit=1800)
+        result = build.launch_on(log, transport.but(verbose=2), [build.tool("hpcc")], 4, cwd=there, limit=1800)
         report = (here / "hpccoutf.txt").read_text()
     log.write(report[report.find("Begin of Summary") :])
     assert len(re.findall(rf"btl {build.names[transport.component]}, .*connected to", result.err)) >= 12

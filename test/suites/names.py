@@ -47,9 +47,7 @@ def the_manuals_lists_start_a_job(build, log):
     lists = {re.sub(r"tri\w+", "triuct", names) for names in re.findall(r"btl[ =]+(self,[\w,]*tri\w+)", text)}
     assert lists
     for btl in sorted(lists):
-        mca = {"pml": "ob1", "btl": btl}
-        assert "value " in build.launch(log, [build.program("mpi-tests"), "prints_a_parameter"], 1, mca,
-                                        {"TEST_VARIABLE": f"btl_{build.names['uct']}_eager_limit"}).out
+        build.job(log, "alignment", uct("tcp").but(device_include="lan1"), mca={"btl": btl}, network="direct")
 
 
 def cases(build):

@@ -37,9 +37,8 @@ REFUSALS = {
 def refused(build, transport, phrases, log, rank_counts=(1, 2)):
     """One rank runs on without us; two cannot reach each other. Either way, one message."""
     for ranks in rank_counts:
-        env = {**transport.env, "TEST_COMPONENT": "none"}
         case = [build.program("mpi-tests"), "carried_by_another"]
-        errors = build.launch(log, case, ranks, build.mca_for(transport), env, place=transport.place, expect_success=ranks == 1).err
+        errors = build.launch_on(log, transport, case, ranks, env={"TEST_COMPONENT": "none"}, expect_success=ranks == 1).err
         assert errors.count(HEADLINE) == 1 and "Signal" not in errors
         message = errors[errors.index(HEADLINE) :].split("\n")[:5]
         assert [line.split(":")[0].strip() for line in message[1:]] == ["Host", "Device", "Cause", "Remedy"]

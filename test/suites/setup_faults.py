@@ -25,10 +25,9 @@ def job(build, transport, fault, log, network=None):
     shim = {"LD_PRELOAD": build.shim("fault"), "TEST_FAULT": fault, "TEST_FAULT_RANK": 1}
     interface = "lan1" if network or transport.place.layout else "lo"
     fallback = {"btl": f"self,tcp,{build.names[transport.component]}", "btl_tcp_if_include": interface}
-    mca = {**build.mca_for(transport), **options.pop("mca"), **fallback}
+    mca = {**options.pop("mca"), **fallback}
     command = [build.program("mpi-tests"), "a_little_of_everything"]
-    env = {**transport.env, **shim}
-    return build.launch(log, command, 2, mca, env, place=transport.place, expect_success=None, limit=120 if transport.place.layout else 40, **options)
+    return build.launch_on(log, transport, command, 2, mca, shim, expect_success=None, limit=120 if transport.place.layout else 40, **options)
 
 
 def is_carried(build, transport, result):

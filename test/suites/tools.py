@@ -17,9 +17,7 @@ from .transports import transports
 
 
 def bench(build, log, *arguments, ranks=2, **options):
-    transport = next(transports(build))
-    mca = {**build.mca_for(transport), "osc": "rdma"}
-    return build.launch(log, [build.tool("trident-bench"), *arguments], ranks, mca, **options)
+    return build.launch_on(log, next(transports(build)), [build.tool("trident-bench"), *arguments], ranks, {"osc": "rdma"}, **options)
 
 
 def bench_reports_each_case(build, log):

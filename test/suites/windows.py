@@ -80,7 +80,7 @@ def ranks_differ(build, transport, log):
 
 def application(build, transport, command, log, **options):
     transport = across_hosts(transport, options).but(verbose=2)
-    result = build.launch(log, command, 4, build.mca_for(transport), transport.env, place=transport.place, limit=300, **options)
+    result = build.launch_on(log, transport, command, 4, limit=300, **options)
     assert result.out.count("rank passed") == 4 and HEADLINE not in result.err
     assert len(set(re.findall(rf"btl {build.names[transport.component]}, .*(rank \d): connected to", result.err))) == 4
 
