@@ -198,7 +198,8 @@ struct tri_context {
     /* A window's operations are counted by the parity of the epoch in which they began. */
     uint32_t flush_epoch;
     uint32_t unflushed[2];
-    uint32_t own_atomics; /* on this rank's own windows; it may wrap */
+    uint32_t atomic_draws;            /* see pick_atomic in rma.c; it may wrap */
+    const tri_rma_t *awaited_release; /* see must_await_release in rma.c */
     tri_timed_get_t timed_get;
     tri_progress_state_t progress;
     tri_link_table_t links;

@@ -4,7 +4,7 @@
 #include "../util/text.h"
 #include "recovery.h"
 
-enum { MEAN_OWN_POLL_INTERVAL = 29 };
+enum { MEAN_PICK_INTERVAL = 29 };
 
 static bool is_window_atomic(tri_op_kind_t kind, tri_rma_owner_t owner)
 {
@@ -118,9 +118,17 @@ static void start_in_transport(tri_stream_t *stream, tri_rma_t *rma)
     tri_backlog_submit(stream, &rma->op, may_hold, module->component->settings.coalesce_gap_us);
 }
 
+/* A hash picks the atomics, because a fixed interval would always meet the same step of some loop.
+ */
+static bool pick_atomic(tri_context_t *context)
+{
+    const uint32_t count = context->atomic_draws++;
+
+    return 0 == tri_hash(TRI_HASH_SEED, &count, sizeof(count)) % MEAN_PICK_INTERVAL;
+}
+
 /* A program may wait for a peer by reading its own window. So some such atomics are refused, and
- * osc/rdma polls before it tries again. A hash picks them, because at a fixed interval the polls
- * of some loop would all come while it holds the window's lock. */
+ * osc/rdma polls before it tries again. */
 static bool must_poll_first(const tri_stream_t *stream, const tri_rma_args_t *args)
 {
     tri_context_t *context = stream->context;
@@ -132,8 +140,19 @@ static bool must_poll_first(const tri_stream_t *stream, const tri_rma_args_t *ar
     if (context->module->caps.rma_needs_target && stream->posted > 0) {
         return true;
     }
-    const uint32_t count = context->own_atomics++;
-    return 0 == tri_hash(TRI_HASH_SEED, &count, sizeof(count)) % MEAN_OWN_POLL_INTERVAL;
+    return pick_atomic(context);
+}
+
+/* A lock that is released and requested again in one packet is never free for another rank. So
+ * after some releases, the next request for that lock is refused until the release is answered. */
+static bool must_await_release(const tri_context_t *context, const tri_peer_t *peer,
+                               const tri_rma_args_t *args)
+{
+    const tri_rma_t *release = context->awaited_release;
+
+    return NULL != release && release->op.stream->peer == peer
+           && release->transfer.remote == args->remote && is_window_atomic(args->kind, args->owner)
+           && !is_nonfetching_atomic(args);
 }
 
 /* An atomic ends at once, so its caller does not poll, and what is held for other peers stays held.
@@ -191,7 +210,8 @@ int tri_rma_start(tri_context_t *context, tri_peer_t *peer, const tri_rma_args_t
     const bool must_leave = is_nonfetching_atomic(args) && !is_own
                             && !service_would_post(stream, native);
     if ((must_leave && !tri_backlog_clear(stream, native))
-        || (tri_peer_is_self(peer) && must_poll_first(stream, args))) {
+        || (tri_peer_is_self(peer) && must_poll_first(stream, args))
+        || must_await_release(context, peer, args)) {
         return OPAL_ERR_OUT_OF_RESOURCE;
     }
     tri_rma_t *rma = tri_rma_of(tri_pool_take(
@@ -201,6 +221,9 @@ int tri_rma_start(tri_context_t *context, tri_peer_t *peer, const tri_rma_args_t
     }
     fill_rma(rma, stream, args);
     rma->op.request.mr = has_buffer ? rma->op.request.mr : mr;
+    if (is_nonfetching_atomic(args) && !tri_peer_is_self(peer) && pick_atomic(context)) {
+        context->awaited_release = rma;
+    }
 
     if (native) {
         context->counters.accelerator_rdma += args->local_on_accelerator;

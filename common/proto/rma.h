@@ -41,7 +41,12 @@ void tri_bounce_end_timed_get(tri_context_t *context, int status);
 
 TRI_INLINE void tri_rma_release(tri_rma_t *rma)
 {
-    tri_assert(&rma->op != rma->op.stream->context->timed_get.get);
+    tri_context_t *context = rma->op.stream->context;
+
+    tri_assert(&rma->op != context->timed_get.get);
+    if (rma == context->awaited_release) {
+        context->awaited_release = NULL;
+    }
     if (NULL != rma->unflushed) {
         --*rma->unflushed;
         rma->op.stream->window_ops--;

@@ -153,6 +153,50 @@ MPI_TEST(a_loop_on_ones_own_window_lets_the_other_rank_lock)
     window_close(&window);
 }
 
+/* Tells the writer when the loop has begun. */
+static void wait_for_flag(const window_t *window, int owner, int writer, int64_t value)
+{
+    const int lock = value % 2 ? MPI_LOCK_SHARED : MPI_LOCK_EXCLUSIVE;
+
+    for (int64_t seen = 0, loops = 0; seen != value; loops++) {
+        MPI_Win_lock(lock, owner, 0, window->win);
+        MPI_Get(&seen, 1, MPI_INT64_T, owner, 0, 1, MPI_INT64_T, window->win);
+        MPI_Win_unlock(owner, window->win);
+        CHECK(value == seen || value - 1 == seen);
+        if (0 == loops) {
+            MPI_Send(NULL, 0, MPI_BYTE, writer, 0, MPI_COMM_WORLD);
+        }
+    }
+}
+
+/* The reader asks for the lock again as soon as it has released it. For four ranks. */
+MPI_TEST(a_loop_under_a_lock_lets_a_writer_in)
+{
+    enum { ROUNDS = 6 };
+    static const struct {
+        int reader, owner, writer;
+    } roles[] = {{2, 0, 0}, {2, 0, 1}, {2, 0, 3}, {1, 1, 2}, {3, 1, 1}};
+
+    for (size_t i = 0; i < sizeof(roles) / sizeof(*roles); i++) {
+        window_t window = window_open(CREATED, sizeof(int64_t), false);
+        const int64_t first = (int64_t) i * ROUNDS;
+
+        *(int64_t *) window.memory = first;
+        for (int64_t value = first + 1; value <= first + ROUNDS; value++) {
+            MPI_Barrier(MPI_COMM_WORLD);
+            if (roles[i].reader == rank) {
+                wait_for_flag(&window, roles[i].owner, roles[i].writer, value);
+            } else if (roles[i].writer == rank) {
+                MPI_Recv(NULL, 0, MPI_BYTE, roles[i].reader, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+                MPI_Win_lock(MPI_LOCK_EXCLUSIVE, roles[i].owner, 0, window.win);
+                MPI_Put(&value, 1, MPI_INT64_T, roles[i].owner, 0, 1, MPI_INT64_T, window.win);
+                MPI_Win_unlock(roles[i].owner, window.win);
+            }
+        }
+        window_close(&window);
+    }
+}
+
 /* The target's only calls read its own window, and none is a flush. */
 MPI_TEST(reading_ones_own_window_serves_the_other_rank)
 {

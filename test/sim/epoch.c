@@ -126,6 +126,20 @@ static void place_atomic(entry_t *entry, bool replaces)
     memset(local_of(entry), 0xff, access->size);
 }
 
+static bool follows_unanswered_update(const entry_t *entry)
+{
+    const access_t *access = &entry->access;
+
+    for (const entry_t *other = entries; other < entry; other++) {
+        if (ATOMIC == other->operation && !other->fetches && !other->was_refused
+            && 0 == other->access.completions && other->access.from == access->from
+            && other->access.to == access->to && other->access.remote == access->remote) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static void start_atomic(entry_t *entry)
 {
     static const int ops[] = {MCA_BTL_ATOMIC_ADD, MCA_BTL_ATOMIC_ADD, MCA_BTL_ATOMIC_XOR,
@@ -139,7 +153,8 @@ static void start_atomic(entry_t *entry)
     const uint64_t one = UINT64_C(1) << entry->shift;
     const int rc = entry->fetches ? access_fetch(&entry->access, op, one, 0)
                                   : access_try_update(&entry->access, op, one);
-    entry->was_refused = !entry->fetches && OPAL_ERR_OUT_OF_RESOURCE == rc;
+    entry->was_refused = OPAL_ERR_OUT_OF_RESOURCE == rc
+                         && (!entry->fetches || follows_unanswered_update(entry));
     CHECK(OPAL_SUCCESS == rc || entry->was_refused);
 }
 

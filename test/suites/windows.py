@@ -119,7 +119,7 @@ def many_windows_within_memlock(build, transport, log):
 
 
 def cases_on(build, transport):
-    for case in ("windows", "contended_atomics"):
+    for case in ("windows", "contended_atomics", "a_loop_under_a_lock_lets_a_writer_in"):
         yield case, partial(job, build, case, transport, ranks=4)
     for case in PAIR_CASES:
         yield case, partial(job, build, case, transport)
