@@ -127,6 +127,8 @@ typedef struct tri_uct_context {
     tri_worker_t core;
     uct_worker_h worker;
     bool is_in_progress;                   /* of UCT's worker */
+    bool is_tcp;                           /* whose progress serves one socket */
+    bool was_busy;                         /* on TCP, the last poll found something */
     bool has_queued_work;                  /* one of the five queues below may hold something */
     tri_uct_iface_t *lanes[TRI_UCT_LANES]; /* the bulk lane's is the one for RDMA, or NULL */
     size_t padding;                        /* see tri_uct_packet_padding */

@@ -21,9 +21,10 @@ typedef struct tuning {
  * regions that Trident's cache evicts. */
 static const tuning_t domain_tunings[] = {{"IB_", "REG_METHODS", "direct"}, {0}};
 
-/* A segment holds 256 KiB behind the headers. A blocking connect would hide a dead link. */
+/* A segment holds 256 KiB behind the headers. A blocking connect would hide a dead link. UCX aborts
+ * if one socket's event closes an endpoint whose event it has fetched too, so it fetches one. */
 static const tuning_t tcp_tunings[] = {
-    {"TCP_", "RX_SEG_SIZE", "257k"}, {"TCP_", "CONN_NB", "y"}, {0}};
+    {"TCP_", "RX_SEG_SIZE", "257k"}, {"TCP_", "CONN_NB", "y"}, {"TCP_", "MAX_POLL", "1"}, {0}};
 
 /* A new endpoint takes over a socket that the peer has made. If that one is dead, UCX's own retry
  * leaves an endpoint that aborts when it is destroyed. So the core does the retrying. */

@@ -123,6 +123,7 @@ static tri_worker_t *context_open(tri_device_t *core, TRI_UNUSED unsigned index)
         return NULL;
     }
     context->core.device = core;
+    context->is_tcp = first->is_tcp;
     context->padding = first->padding;
     context->max_short = first->max_short;
     context->zcopy_from = first->zcopy_from;
@@ -292,6 +293,7 @@ static void describe_messages(tri_uct_module_t *module, const tri_component_t *c
                            && attributes->cap.am.max_zcopy >= max_bcopy + padding;
     tri_caps_t *caps = &module->core.caps;
 
+    module->first.is_tcp = TRI_DEVICE_TCP == resource->device_type;
     module->first.padding = padding;
     module->first.max_short = attributes->cap.flags & UCT_IFACE_FLAG_AM_SHORT
                                   ? attributes->cap.am.max_short - padding

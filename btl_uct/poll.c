@@ -2,6 +2,8 @@
 /* Progresses a context and reports completions to the core. */
 #include "btl_uct.h"
 
+enum { SOCKETS_IN_A_POLL = 16 };
+
 static void requests_push(tri_uct_requests_t *requests, tri_request_t *request)
 {
     tri_uct_pending_t *pending = tri_uct_pending_of(request);
@@ -163,12 +165,33 @@ TRI_INLINE bool needs_slow_path(const tri_uct_context_t *context)
            || atomic_load_explicit(&context->wireup.has_events, memory_order_relaxed);
 }
 
+/* Each call serves one socket, and they take turns. The first poll after a pause returns with one,
+ * so that a lone message pays for no further system call. A failure is reported at an idle poll,
+ * and one socket that yields nothing must not pass for that. */
+static TRI_NOINLINE int progress_sockets(tri_uct_context_t *context)
+{
+    const size_t sockets = context->was_busy ? context->links_by_ep.count : 1;
+    unsigned events = 0;
+
+    for (size_t served = 1; served <= SOCKETS_IN_A_POLL; served++) {
+        const unsigned found = uct_worker_progress(context->worker);
+
+        events += found;
+        if ((0 == found || served >= sockets) && NULL == context->broken) {
+            break;
+        }
+    }
+    context->was_busy = events > 0;
+    return (int) events;
+}
+
 int tri_uct_poll(tri_worker_t *core)
 {
     tri_uct_context_t *context = (tri_uct_context_t *) core;
 
     context->is_in_progress = true;
-    const int events = (int) uct_worker_progress(context->worker);
+    const int events = context->is_tcp ? progress_sockets(context)
+                                       : (int) uct_worker_progress(context->worker);
     context->is_in_progress = false;
     return needs_slow_path(context) ? poll_slow_path(context, events) : events;
 }

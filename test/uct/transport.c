@@ -266,6 +266,65 @@ TEST(network_a_message_lost_with_its_path_is_reported)
     traffic_end();
 }
 
+static void pass_on(const message_t *message)
+{
+    if (2 == message->from) {
+        isend(0, 1, 8);
+        isend(0, 1, btl_of(0)->btl_eager_limit / 2);
+    }
+}
+
+/* Rank 0's next poll finds a packet and, behind it, the end of the socket that it then sends on. */
+TEST(network_an_arrival_may_be_passed_on_to_a_peer_that_has_just_vanished)
+{
+    start(3);
+    for (unsigned peer = 1; peer < world.size; peer++) {
+        isend(0, peer, 8);
+        settle();
+        isend(peer, 0, 8);
+        settle();
+    }
+    progress_all(100);
+    const message_t *message = isend(2, 0, 8);
+    while (0 == message->completions) {
+        progress(2);
+    }
+    /* A socket that closes with something unread is reset. */
+    isend(0, 1, 8);
+    traffic.on_arrival = pass_on;
+    tri_component_close(&world.ranks[1].component);
+    PROGRESS_UNTIL(1 == message->arrivals && all_completed() && 1 == world.ranks[0].errors);
+    CHECK(NULL != strstr(world.ranks[0].last_shown, "lost its connection to rank 1"));
+    check_only_failures_between(0, 1);
+    traffic_end();
+}
+
+/* A program that tests its requests now and then must not need a call for each peer. */
+TEST(network_two_polls_serve_many_peers)
+{
+    enum { RANKS = 8 };
+    const message_t *messages[RANKS];
+
+    start(RANKS);
+    for (unsigned peer = 1; peer < RANKS; peer++) {
+        isend(peer, 0, 8);
+        settle();
+    }
+    progress_all(100);
+    for (unsigned peer = 1; peer < RANKS; peer++) {
+        messages[peer] = isend(peer, 0, 8);
+        while (0 == messages[peer]->completions) {
+            progress(peer);
+        }
+    }
+    progress(0);
+    progress(0);
+    for (unsigned peer = 1; peer < RANKS; peer++) {
+        CHECK_EQUAL(messages[peer]->arrivals, 1);
+    }
+    traffic_end();
+}
+
 TEST(a_peer_that_was_gone_before_we_connected_is_named)
 {
     prepare(2);
