@@ -32,6 +32,7 @@ UNHARMED = (
     "an_unlock_leaves_while_its_rank_computes", "reading_ones_own_window_serves_the_other_rank",
     "a_loop_on_ones_own_window_lets_the_other_rank_lock",
 )  # fmt: skip
+FOUR_RANK_CASES = ("windows", "contended_atomics", "a_loop_under_a_lock_lets_a_writer_in")
 PAIR_CASES = ("a_flushed_put_is_in_place", "threads_share_a_window")
 
 
@@ -119,7 +120,7 @@ def many_windows_within_memlock(build, transport, log):
 
 
 def cases_on(build, transport):
-    for case in ("windows", "contended_atomics", "a_loop_under_a_lock_lets_a_writer_in"):
+    for case in FOUR_RANK_CASES:
         yield case, partial(job, build, case, transport, ranks=4)
     for case in PAIR_CASES:
         yield case, partial(job, build, case, transport)
@@ -178,7 +179,7 @@ def beyond_memlock(build, transport, log):
 
 
 def lab_cases_on(build, transport):
-    for case in ("windows", "contended_atomics"):
+    for case in FOUR_RANK_CASES:
         yield case, partial(job, build, case, transport, ranks=4, mca={"osc": "rdma"}, limit=600)
     further = [under_delay, progress_thread]
     # ofi_rxm's own buffers need more than the limit.
