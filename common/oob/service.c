@@ -351,6 +351,9 @@ static tri_status_t open_descriptors(tri_oob_t *oob, const tri_component_t *comp
         return TRI_FAILED;
     }
     oob->port = tri_socket_port(service->listener.descriptor);
+    if (0 == oob->port) {
+        return TRI_FAILED;
+    }
     return tri_oob_watch(service, &service->listener, EPOLLIN);
 }
 

@@ -40,6 +40,7 @@ bool tri_ip_has_gateway(const tri_ip_t *ip);
 TRI_API bool tri_ip_parse(tri_word_t word, tri_ip_t *ip);
 TRI_API void tri_ip_format(const tri_ip_t *ip, char *text, size_t size);
 
+/* Returns 0 on failure, with errno set. */
 TRI_API uint16_t tri_socket_port(int socket);
 
 /* A number shared by the processes that loopback and shared memory join. */

@@ -105,6 +105,15 @@ def one_rank_has_no_registration_cache(build, transport, log):
     assert result.status == 0 and not verdict(build, transport, result)
 
 
+def the_control_ports_number_is_unknown(build, transport, log):
+    """Peers that were told of port 0 would blame the network."""
+    census = job(build, transport, "census", log, "direct")
+    site = re.search(r"fault site (libmca_common\S+) getsockname", census.out)[1]
+    result = job(build, transport, f"{site}:1", log, "direct")
+    assert "the control port could not be opened" in result.err
+    assert result.status == 0 and not verdict(build, transport, result)
+
+
 def sweeps(build, prefix, some_transports):
     for transport in some_transports:
         networks = {transport.label: None}
@@ -116,7 +125,11 @@ def sweeps(build, prefix, some_transports):
 
 
 def cases(build):
-    return sweeps(build, "setup_faults", transports(build))
+    yield from sweeps(build, "setup_faults", transports(build))
+    for transport in transports(build):
+        if transport.label == "uct:tcp":
+            case = the_control_ports_number_is_unknown
+            yield f"setup_faults/{transport.label}/{case.__name__}", partial(case, build, transport)
 
 
 def lab_cases(build):
