@@ -129,8 +129,24 @@ static bool has_queued_work(const tri_uct_context_t *context)
            || NULL != context->unflushed.head || NULL != context->completed.head;
 }
 
+/* A failure is reported at an idle poll. One socket that yields nothing must not pass for that. */
+static TRI_COLD int drain_sockets(tri_uct_context_t *context)
+{
+    unsigned events = 0;
+
+    context->is_in_progress = true;
+    for (unsigned served = 0; served < SOCKETS_IN_A_POLL && 0 == events; served++) {
+        events = uct_worker_progress(context->worker);
+    }
+    context->is_in_progress = false;
+    return (int) events;
+}
+
 static TRI_NOINLINE int poll_slow_path(tri_uct_context_t *context, int events)
 {
+    if (tri_unlikely(NULL != context->broken) && context->is_tcp && 0 == events) {
+        events = drain_sockets(context);
+    }
     if (tri_unlikely(atomic_load_explicit(&tri_uct_accept_has_failed, memory_order_relaxed))) {
         explain_failed_accept(context);
     }
@@ -165,23 +181,31 @@ TRI_INLINE bool needs_slow_path(const tri_uct_context_t *context)
            || atomic_load_explicit(&context->wireup.has_events, memory_order_relaxed);
 }
 
-/* Each call serves one socket, and they take turns. The first poll after a pause returns with one,
- * so that a lone message pays for no further system call. A failure is reported at an idle poll,
- * and one socket that yields nothing must not pass for that. */
-static TRI_NOINLINE int progress_sockets(tri_uct_context_t *context)
+static TRI_NOINLINE unsigned serve_further_sockets(const tri_uct_context_t *context,
+                                                   unsigned events)
 {
-    const size_t sockets = context->was_busy ? context->links_by_ep.count : 1;
-    unsigned events = 0;
+    const size_t sockets = tri_min(context->links_by_ep.count, SOCKETS_IN_A_POLL);
+    unsigned found = events;
 
-    for (size_t served = 1; served <= SOCKETS_IN_A_POLL; served++) {
-        const unsigned found = uct_worker_progress(context->worker);
-
+    for (size_t served = 1; served < sockets && found > 0; served++) {
+        found = uct_worker_progress(context->worker);
         events += found;
-        if ((0 == found || served >= sockets) && NULL == context->broken) {
-            break;
-        }
     }
-    context->was_busy = events > 0;
+    return events;
+}
+
+/* On TCP each call serves one socket, and they take turns. The first poll after a pause returns
+ * with one, so that a lone message pays for no further system call. */
+TRI_INLINE int progress_worker(tri_uct_context_t *context)
+{
+    unsigned events = uct_worker_progress(context->worker);
+
+    if (0 == events) {
+        context->was_busy = false;
+    } else if (context->is_tcp && context->links_by_ep.count > 1) {
+        events = context->was_busy ? serve_further_sockets(context, events) : events;
+        context->was_busy = true;
+    }
     return (int) events;
 }
 
@@ -190,8 +214,7 @@ int tri_uct_poll(tri_worker_t *core)
     tri_uct_context_t *context = (tri_uct_context_t *) core;
 
     context->is_in_progress = true;
-    const int events = context->is_tcp ? progress_sockets(context)
-                                       : (int) uct_worker_progress(context->worker);
+    const int events = progress_worker(context);
     context->is_in_progress = false;
     return needs_slow_path(context) ? poll_slow_path(context, events) : events;
 }
