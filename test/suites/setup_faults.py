@@ -9,7 +9,7 @@ from runner.process import Failure
 
 from .deaths import placed
 from .settings import HEADLINE
-from .transports import lab_transports, transports
+from .transports import lab_transports, transports, uct
 
 # A case takes one fault in this many, so that the sample can take a few and a run can resume.
 SLICES = 8
@@ -126,10 +126,9 @@ def sweeps(build, prefix, some_transports):
 
 def cases(build):
     yield from sweeps(build, "setup_faults", transports(build))
-    for transport in transports(build):
-        if transport.label == "uct:tcp":
-            case = the_control_ports_number_is_unknown
-            yield f"setup_faults/{transport.label}/{case.__name__}", partial(case, build, transport)
+    if "uct" in build.names:
+        case = the_control_ports_number_is_unknown
+        yield f"setup_faults/uct:tcp/{case.__name__}", partial(case, build, uct("tcp"))
 
 
 def lab_cases(build):

@@ -266,6 +266,17 @@ TEST(network_a_message_lost_with_its_path_is_reported)
     traffic_end();
 }
 
+/* The message then lies in rank 0's socket, because rank 0 has not polled. */
+static const message_t *send_unread(unsigned from)
+{
+    const message_t *message = isend(from, 0, 8);
+
+    while (0 == message->completions) {
+        progress(from);
+    }
+    return message;
+}
+
 static void pass_on(const message_t *message)
 {
     if (2 == message->from) {
@@ -285,10 +296,7 @@ TEST(network_an_arrival_may_be_passed_on_to_a_peer_that_has_just_vanished)
         settle();
     }
     progress_all(100);
-    const message_t *message = isend(2, 0, 8);
-    while (0 == message->completions) {
-        progress(2);
-    }
+    const message_t *message = send_unread(2);
     /* A socket that closes with something unread is reset. */
     isend(0, 1, 8);
     traffic.on_arrival = pass_on;
@@ -312,10 +320,7 @@ TEST(network_two_polls_serve_many_peers)
     }
     progress_all(100);
     for (unsigned peer = 1; peer < RANKS; peer++) {
-        messages[peer] = isend(peer, 0, 8);
-        while (0 == messages[peer]->completions) {
-            progress(peer);
-        }
+        messages[peer] = send_unread(peer);
     }
     progress(0);
     progress(0);
