@@ -273,7 +273,7 @@ static void module_note_failure(tri_component_t *component, const tri_ofi_module
         return;
     }
     tri_skip_device(component, TRI_SKIP_ERROR, module->core.caps.name,
-                    -FI_ENOMEM == rc ? "free some memory on this host, or lower btl_*_rd_num"
+                    -FI_ENOMEM == rc ? TRI_FREE_MEMORY ", or lower btl_*_rd_num"
                                      : "run with FI_LOG_LEVEL=warn for the provider's reason, or "
                                        "choose another provider or domain",
                     "%s failed: %s", call, fi_strerror(-rc));

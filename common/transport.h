@@ -709,9 +709,10 @@ TRI_API TRI_COLD void tri_skip_device(tri_component_t *component, tri_skip_sever
                                       const char *device, const char *remedy, const char *cause,
                                       ...) TRI_PRINTF(5, 6);
 
-#define tri_skip_for_no_memory(component)                                             \
-    tri_skip_device(component, TRI_SKIP_ERROR, NULL, "free some memory on this host", \
-                    "out of memory")
+#define TRI_FREE_MEMORY "free some memory on this host"
+
+#define tri_skip_for_no_memory(component) \
+    tri_skip_device(component, TRI_SKIP_ERROR, NULL, TRI_FREE_MEMORY, "out of memory")
 
 /* Shows a problem now. */
 TRI_API TRI_COLD void tri_warn(const tri_component_t *component, const char *device,

@@ -56,7 +56,7 @@ void tri_warn(const tri_component_t *component, const char *device, const char *
 void tri_warn_no_memory(const tri_component_t *component, const char *purpose)
 {
     tri_warn(component, component->devices[0]->caps.name,
-             "free some memory on this host, or raise the locked-memory limit (ulimit -l)",
+             TRI_FREE_MEMORY ", or raise the locked-memory limit (ulimit -l)",
              "rank %u is out of memory for %s", tri_name_rank(component->runtime->self), purpose);
 }
 

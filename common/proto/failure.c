@@ -43,6 +43,9 @@ static const char *find_shortage(const tri_module_t *module, char *cause, size_t
         prepend(shortage.cause, cause, size);
         return shortage.remedy;
     }
+    if (NULL != strcasestr(cause, "out of memory") || NULL != strstr(cause, strerror(ENOMEM))) {
+        return TRI_FREE_MEMORY;
+    }
     return NULL;
 }
 

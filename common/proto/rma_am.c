@@ -35,7 +35,7 @@ tri_stream_t *tri_rma_am_queue_data(tri_stream_t *stream, tri_record_kind_t kind
         tri_op_t *op = tri_record_make(stream, kind, 0, sizeof(*header) + length);
 
         if (NULL == op) {
-            tri_stream_fail(stream, "no memory could be had for a put, get or atomic");
+            tri_stream_fail(stream, "out of memory for a put, get or atomic");
             return stream;
         }
         stream = op->stream;

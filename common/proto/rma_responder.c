@@ -181,7 +181,7 @@ static void forward_to_device(const pending_reply_t *pending, const tri_region_t
     tri_context_resume_caller(context, caller);
     if (OPAL_SUCCESS != rc) {
         tri_stream_set(pending->stream)->pending_replies--;
-        tri_stream_fail(pending->stream, "no memory could be had for an atomic");
+        tri_stream_fail(pending->stream, "out of memory for an atomic");
     }
 }
 

@@ -41,6 +41,8 @@ def verdict(build, transport, result):
         return "a crash or wrong data"
     if len(said) > len(set(said)):
         return "a rank printed more than one message"
+    if re.search(r"([Oo]ut of|Cannot allocate) memory.*\n.*Remedy: .*the network", result.err):
+        return "a lack of memory was blamed on the network"
     struck = re.search(r"fault struck (\S+) (\w+)", result.out)
     if not struck and (result.status != 0 or said or not is_carried(build, transport, result)):
         return "the job was disturbed, though no fault struck"
