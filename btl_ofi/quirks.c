@@ -82,6 +82,14 @@ bool tri_ofi_overruns_multi_recv(const struct fi_info *info)
            && tri_list_has(info->fabric_attr->prov_name, ';', tri_word_of("ofi_rxm"));
 }
 
+/* For ofi_rxm over verbs. It checks each atomic against a table with one region for each key. But
+ * the cache of verbs gives one key to all the regions within a block that it holds, and the latest
+ * then displaces the others. These atomics are messages within ofi_rxm, so ours lose nothing. */
+bool tri_ofi_refuses_valid_atomics(const char *provider)
+{
+    return 0 == strcmp(provider, "verbs;ofi_rxm");
+}
+
 /* For ofi_rxm. It crashes when it closes an endpoint that is only partly bound, so such an endpoint
  * is left open. */
 bool tri_ofi_can_close_unbound_ep(const struct fi_info *info)

@@ -91,3 +91,39 @@ MPI_TEST(a_computing_target_serves_a_whole_epoch)
     window_close(&window);
     put_flush_and_tell(false);
 }
+
+/* A library's cache may give all the parts of a block that it has seen the same key. */
+MPI_TEST(windows_on_parts_of_a_sent_buffer)
+{
+    enum { PARTS = 4 };
+    const size_t part_size = 256 * KIB;
+    const int size = (int) (PARTS * part_size);
+    char *block = test_alloc((size_t) size);
+    char *received = test_alloc((size_t) size);
+    MPI_Win windows[PARTS];
+    MPI_Info info;
+
+    MPI_Sendrecv(block, size, MPI_BYTE, partner, 0, received, size, MPI_BYTE, partner, 0,
+                 MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    MPI_Info_create(&info);
+    MPI_Info_set(info, "acc_single_intrinsic", "true");
+    for (size_t i = 0; i < PARTS; i++) {
+        MPI_Win_create(block + i * part_size, (MPI_Aint) part_size, 1, info, MPI_COMM_WORLD,
+                       &windows[i]);
+    }
+    MPI_Info_free(&info);
+    for (size_t i = 0; i < PARTS; i++) {
+        const int64_t operand = (int64_t) i + 1;
+        int64_t seen = -1;
+
+        MPI_Win_lock(MPI_LOCK_SHARED, partner, 0, windows[i]);
+        MPI_Fetch_and_op(&operand, &seen, MPI_INT64_T, partner, 0, MPI_SUM, windows[i]);
+        MPI_Win_unlock(partner, windows[i]);
+        MPI_Win_free(&windows[i]);
+        CHECK_EQUAL(seen, 0);
+        CHECK(0 == memcmp(block + i * part_size, &operand, sizeof(operand)));
+    }
+    window_check_form("atomics");
+    free(received);
+    free(block);
+}

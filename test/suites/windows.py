@@ -19,6 +19,7 @@ from .transports import has_datagram_tcp, lab_transports, ofi, resumes, transpor
 # What each transport's own RDMA does; the core does the rest over messages.
 DEVICE_DOES = {
     "ofi:tcp": "puts,gets",
+    "ofi:rxe": "puts,gets",
     "uct:tcp": "puts",
     "uct:posix,cma": "puts,gets",
     "uct:sysv": "none",
@@ -181,6 +182,7 @@ def beyond_memlock(build, transport, log):
 def lab_cases_on(build, transport):
     for case in FOUR_RANK_CASES:
         yield case, partial(job, build, case, transport, ranks=4, mca={"osc": "rdma"}, limit=600)
+    yield "parts_of_a_sent_buffer", partial(job, build, "windows_on_parts_of_a_sent_buffer", transport)
     further = [under_delay, progress_thread]
     # ofi_rxm's own buffers need more than the limit.
     further += [beyond_memlock] if transport.component != "ofi" else []
