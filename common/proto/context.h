@@ -49,8 +49,9 @@ typedef struct tri_deferred {
 #define TRI_DEFERRED_LIMIT (32 * TRI_MIB)
 
 /* The progress thread hands up this much, and then defers messages until the rank is back in MPI.
- * The upper layer keeps those that match no receive. */
+ * The upper layer keeps those that match no receive, and ob1 spends about 1 KiB more on each. */
 #define TRI_HANDED_UP_LIMIT (32 * TRI_MIB)
+#define TRI_HANDED_UP_OVERHEAD TRI_KIB
 
 /* The longest that a message is held, unless coalesce_gap is longer. */
 #define TRI_HOLD_LIMIT_US ((size_t) 1000)

@@ -194,7 +194,7 @@ TRI_NOINLINE void tri_deliver_or_defer(tri_stream_t *stream, uint8_t tag, uint16
         return;
     }
     if (tri_message_is_numbered(tag, length)) {
-        context->progress.handed_up += tri_max(length, TRI_POSITION_BYTES);
+        context->progress.handed_up += TRI_HANDED_UP_OVERHEAD + length;
     }
     const tri_caller_t caller = tri_context_suspend_caller(context);
     tri_deliver_now(context, stream, tag, position, message, length, &delivered);

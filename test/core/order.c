@@ -201,7 +201,7 @@ TEST(threads_for_progress_keep_order_and_bounded_memory)
     static const size_t sizes[] = {8, 2000};
 
     for (size_t i = 0; i < tri_count_of(sizes); i++) {
-        const size_t weight = tri_max(MESSAGE_HEADER + sizes[i], TRI_POSITION_BYTES);
+        const size_t weight = TRI_HANDED_UP_OVERHEAD + MESSAGE_HEADER + sizes[i];
         const size_t for_each_rail = 1 + TRI_HANDED_UP_LIMIT / weight;
 
         start_with_rails(&config, true);

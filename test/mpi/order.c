@@ -99,9 +99,10 @@ static void send_until_held_back(uint64_t *words, int count, size_t total)
  * message that it keeps up to twice as much. */
 MPI_TEST(a_flood_for_the_progress_thread)
 {
-    /* Enough to wrap the numbers on each of two rails, and then enough to take much memory. */
-    static const size_t totals[] = {140000, 40000};
-    static const int counts[] = {1, 512};
+    /* The size that costs ob1 most for each byte, then enough to wrap the numbers on each of two
+     * rails, and then enough to take much memory. */
+    static const size_t totals[] = {80000, 140000, 40000};
+    static const int counts[] = {64, 1, 512};
     uint64_t words[LARGE_WORDS] = {0};
 
     for (size_t round = 0; round < COUNT_OF(counts); round++) {
@@ -112,7 +113,7 @@ MPI_TEST(a_flood_for_the_progress_thread)
         }
         const size_t before = (size_t) usage_resident();
         signal_await("held_back", counts[round]);
-        CHECK((size_t) usage_resident() < before + 96 * MIB);
+        CHECK((size_t) usage_resident() < before + 80 * MIB);
         for (size_t i = 0; i < totals[round]; i++) {
             MPI_Recv(words, LARGE_WORDS, MPI_UINT64_T, partner, 0, MPI_COMM_WORLD,
                      MPI_STATUS_IGNORE);
