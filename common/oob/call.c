@@ -124,7 +124,7 @@ static void fail_call(tri_oob_service_t *service, call_t *call)
 
     if (tri_socket_error_is_shortage(call->error) && tri_lacks_descriptors(1, &shortage)) {
         snprintf(failure, sizeof(failure), "%s" TRI_REMEDY "%s", shortage.cause, shortage.remedy);
-    } else if (ENOMEM == call->error) {
+    } else if (ENOMEM == call->error || ENOBUFS == call->error) {
         snprintf(failure, sizeof(failure),
                  "out of memory for a call to its control port" TRI_REMEDY TRI_FREE_MEMORY);
     } else if (ECONNREFUSED == call->error || ECONNRESET == call->error) {

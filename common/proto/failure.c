@@ -38,15 +38,14 @@ static const char *find_shortage(const tri_module_t *module, char *cause, size_t
         prepend(shortage.cause, cause, size);
         return shortage.remedy;
     }
-    if (TRI_DEVICE_RDMA == module->caps.device_type && NULL != strstr(cause, strerror(ENOMEM))
-        && tri_lacks_locked_memory(&shortage)) {
+    if (NULL == strcasestr(cause, "out of memory") && NULL == strstr(cause, strerror(ENOMEM))) {
+        return NULL;
+    }
+    if (TRI_DEVICE_RDMA == module->caps.device_type && tri_lacks_locked_memory(&shortage)) {
         prepend(shortage.cause, cause, size);
         return shortage.remedy;
     }
-    if (NULL != strcasestr(cause, "out of memory") || NULL != strstr(cause, strerror(ENOMEM))) {
-        return TRI_FREE_MEMORY;
-    }
-    return NULL;
+    return TRI_FREE_MEMORY;
 }
 
 /* A signal would cut a single sleep short. */
