@@ -149,8 +149,8 @@ static void run_round(void)
     leak_if_asked();
 }
 
-/* Goes by rank 0's clock. After each round, all rest for TEST_REST times as long as it took. */
-static footprint_t run_period(double end)
+/* Goes by rank 0's clock. After each round, all rest for `rest` times as long as it took. */
+static footprint_t run_period(double end, uint64_t rest)
 {
     struct {
         double pause;
@@ -161,7 +161,7 @@ static footprint_t run_period(double end)
         const double start = MPI_Wtime();
 
         run_round();
-        order.pause = (MPI_Wtime() - start) * (double) test_setting("TEST_REST", 0);
+        order.pause = (MPI_Wtime() - start) * (double) rest;
         order.is_time_left = MPI_Wtime() < end;
         MPI_Bcast(&order, sizeof(order), MPI_BYTE, 0, MPI_COMM_WORLD);
         usleep(
@@ -224,9 +224,11 @@ MPI_TEST(soak)
     window = window_open(CREATED, SLOT + sizeof(uint64_t), true);
     footprint_print_heading();
     for (int i = 0; i < WARM_UP_PERIODS + PERIODS; i++) {
+        /* The pools take many thousand rounds to settle, so the warm-up does not rest. */
+        const uint64_t rest = i < WARM_UP_PERIODS ? 0 : test_setting("TEST_REST", 0);
         char label[64];
 
-        after_period[i] = run_period(start + (i + 1) * period);
+        after_period[i] = run_period(start + (i + 1) * period, rest);
         snprintf(label, sizeof(label), "%.0f s, %llu rounds", MPI_Wtime() - start,
                  (unsigned long long) rounds);
         footprint_print_mean(label, after_period[i]);
