@@ -126,7 +126,8 @@ static void fail_call(tri_oob_service_t *service, call_t *call)
         snprintf(failure, sizeof(failure), "%s" TRI_REMEDY "%s", shortage.cause, shortage.remedy);
     } else if (ENOMEM == call->error || ENOBUFS == call->error) {
         snprintf(failure, sizeof(failure),
-                 "out of memory for a call to its control port" TRI_REMEDY TRI_FREE_MEMORY);
+                 "out of memory for a call to its control port (%s)" TRI_REMEDY TRI_FREE_MEMORY,
+                 strerror(call->error));
     } else if (ECONNREFUSED == call->error || ECONNRESET == call->error) {
         snprintf(failure, sizeof(failure),
                  "its control port, TCP port %u, refused the connection; the peer may have ended",

@@ -38,8 +38,8 @@ static const char *find_shortage(const tri_module_t *module, char *cause, size_t
         prepend(shortage.cause, cause, size);
         return shortage.remedy;
     }
-    if (NULL == strcasestr(cause, "out of memory") && NULL == strstr(cause, strerror(ENOMEM))) {
-        return NULL;
+    if (!tri_quotes_enomem(cause)) {
+        return NULL != strstr(cause, "out of memory") ? TRI_FREE_MEMORY : NULL;
     }
     if (TRI_DEVICE_RDMA == module->caps.device_type && tri_lacks_locked_memory(&shortage)) {
         prepend(shortage.cause, cause, size);

@@ -139,6 +139,12 @@ size_t tri_pinned_memory(void)
     return pinned;
 }
 
+/* UCX's words start with a capital. Ours, which tell of a failed malloc, do not. */
+bool tri_quotes_enomem(const char *text)
+{
+    return NULL != strstr(text, strerror(ENOMEM)) || NULL != strstr(text, "Out of memory");
+}
+
 bool tri_lacks_locked_memory(tri_shortage_t *shortage)
 {
     const size_t limit = tri_memlock_limit();

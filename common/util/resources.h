@@ -20,7 +20,10 @@ enum { TRI_DESCRIPTORS_TO_CONNECT = 3, TRI_DESCRIPTORS_TO_OPEN = 12 };
 TRI_API bool tri_lacks_descriptors(unsigned count, tri_shortage_t *shortage);
 TRI_API bool tri_lacks_dev_shm(size_t bytes, tri_shortage_t *shortage);
 
-/* The same for a library that got ENOMEM from a device. It fills in the shortage either way. */
+/* Whether the text holds a library's words for ENOMEM. */
+TRI_API bool tri_quotes_enomem(const char *text);
+
+/* For a library that got ENOMEM from a device. It fills in the shortage whatever it returns. */
 TRI_API bool tri_lacks_locked_memory(tri_shortage_t *shortage);
 
 #define TRI_RAISE_MEMLOCK                                                      \

@@ -2,15 +2,14 @@
 /* The real btl_openib and core in one process of a lab guest, where something has run out or is
  * amiss. */
 #include <fcntl.h>
-#include <linux/capability.h>
 #include <netinet/in.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "../../btl_openib/btl_openib.h"
 #include "../sim/traffic.h"
+#include "../support/rlimits.h"
 
 enum { EXIT_DECLINED = 3, DESCRIPTORS_MAX = 64 };
 
@@ -28,23 +27,6 @@ static void start(unsigned size)
 {
     prepare(size);
     world_start_all(tri_ib_open_modules, &params);
-}
-
-static void set_limit(int resource, rlim_t value)
-{
-    CHECK_EQUAL(setrlimit(resource, &(struct rlimit){value, value}), 0);
-}
-
-/* Root is bound by the limit only without its capability. Each later thread inherits that. */
-static void obey_memlock_limit(rlim_t bytes)
-{
-    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
-
-    set_limit(RLIMIT_MEMLOCK, bytes);
-    CHECK_EQUAL(syscall(SYS_capget, &header, sets), 0);
-    sets[0].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
-    CHECK_EQUAL(syscall(SYS_capset, &header, sets), 0);
 }
 
 /* Returns what the rank has shown, once it has. */

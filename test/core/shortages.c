@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Which remedy a connection gets that fails for lack of memory, under a limit on locked memory. */
+#include <errno.h>
+
+#include "../support/rlimits.h"
+#include "fixture.h"
+
+static void check_remedy(tri_device_type_t device_type, const char *cause, const char *remedy)
+{
+    static const memory_config_t config = {SOCKET_LIKE};
+
+    start(2, &config);
+    connect_pair();
+    obey_memlock_limit(64 * TRI_KIB);
+    endpoint_of(0, 1)->messages->context->module->caps.device_type = device_type;
+    WITHIN(0, tri_stream_fail(endpoint_of(0, 1)->messages, "%s", cause));
+    PROGRESS_UNTIL(world.ranks[0].shown > 0);
+    printf("%s", world.ranks[0].last_shown);
+    CHECK(NULL != strstr(world.ranks[0].last_shown, cause));
+    CHECK(NULL != strstr(world.ranks[0].last_shown, remedy));
+    finish();
+}
+
+TEST(a_librarys_lack_of_memory_on_an_rdma_device_names_the_locked_memory_limit)
+{
+    check_remedy(TRI_DEVICE_RDMA, strerror(ENOMEM), "ulimit -l");
+    check_remedy(TRI_DEVICE_RDMA, "uct_ep_create failed: Out of memory", "ulimit -l");
+}
+
+TEST(a_lack_of_ordinary_memory_is_not_blamed_on_the_locked_memory_limit)
+{
+    check_remedy(TRI_DEVICE_TCP, strerror(ENOMEM), "free some memory");
+    check_remedy(TRI_DEVICE_RDMA, "out of memory for an arriving message", "free some memory");
+}

@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "rlimits.h"
+
+#include <linux/capability.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "check.h"
+
+void set_limit(int resource, rlim_t value)
+{
+    CHECK_EQUAL(setrlimit(resource, &(struct rlimit){value, value}), 0);
+}
+
+void obey_memlock_limit(rlim_t bytes)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
+
+    set_limit(RLIMIT_MEMLOCK, bytes);
+    CHECK_EQUAL(syscall(SYS_capget, &header, sets), 0);
+    sets[0].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
+    CHECK_EQUAL(syscall(SYS_capset, &header, sets), 0);
+}

@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Lowering the limits of the test's own process. */
+#ifndef TEST_RLIMITS_H
+#define TEST_RLIMITS_H
+
+#include <sys/resource.h>
+
+void set_limit(int resource, rlim_t value);
+
+/* Root is bound by the limit only without its capability. Each later thread inherits that. */
+void obey_memlock_limit(rlim_t bytes);
+
+#endif
