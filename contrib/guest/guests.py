@@ -126,23 +126,32 @@ class Lab:
     def names(self) -> list[str]:
         return [f"guest{guest}" for guest in range(1, self.layout.guests + 1)]
 
+    def cable(self, guest: int, link: int) -> list[str]:
+        """Two guests are joined directly, and more by a hub in the first guest's QEMU. The hub
+        loses or reorders packets of a long burst, and Soft-RoCE then waits for its timeout."""
+
+        def stream(other: int) -> str:
+            return f"stream,addr.type=unix,addr.path={self.private}/link{link}-{other}"
+
+        if guest > 1:
+            return ["-netdev", f"{stream(guest)},id=lan{link},server=off"]
+        if self.layout.guests == 2:
+            return ["-netdev", f"{stream(2)},id=lan{link},server=on"]
+        words = []
+        for other in range(2, self.layout.guests + 1):
+            words += ["-netdev", f"{stream(other)},id=to{link}-{other},server=on", "-netdev"]
+            words += [f"hubport,id=port{link}-{other},hubid={link},netdev=to{link}-{other}"]
+        return [*words, "-netdev", f"hubport,id=lan{link},hubid={link}"]
+
     def network(self, guest: int) -> list[str]:
-        """Each link is a hub in the first guest's QEMU."""
         words = []
         for link in range(self.layout.links + 1):
-            for other in range(2, self.layout.guests + 1):
-                stream = f"stream,addr.type=unix,addr.path={self.private}/link{link}-{other}"
-                if guest == 1:
-                    words += ["-netdev", f"{stream},id=to{link}-{other},server=on", "-netdev"]
-                    words += [f"hubport,id=port{link}-{other},hubid={link},netdev=to{link}-{other}"]
-                elif guest == other:
-                    words += ["-netdev", f"{stream},id=lan{link},server=off"]
+            card = f"virtio-net-pci,mac=52:54:00:00:{link:02x}:{guest:02x},romfile="
             # A hub with one port would block; a card with no cable drops what it is given.
-            cable = f",netdev=lan{link}" if self.layout.guests > 1 else ""
-            if guest == 1 and cable:
-                words += ["-netdev", f"hubport,id=lan{link},hubid={link}"]
-            mac = f"52:54:00:00:{link:02x}:{guest:02x}"
-            words += ["-device", f"virtio-net-pci{cable},mac={mac},romfile="]
+            if self.layout.guests > 1:
+                words += self.cable(guest, link)
+                card += f",netdev=lan{link}"
+            words += ["-device", card]
         return words
 
     def start(self, kernel: Path, guest: int) -> None:
