@@ -12,7 +12,7 @@ static void check_remedy(tri_device_type_t device_type, const char *cause, const
     start(2, &config);
     connect_pair();
     obey_memlock_limit(64 * TRI_KIB);
-    endpoint_of(0, 1)->messages->context->module->caps.device_type = device_type;
+    tri_module_of(btl_of(0))->caps.device_type = device_type;
     WITHIN(0, tri_stream_fail(endpoint_of(0, 1)->messages, "%s", cause));
     PROGRESS_UNTIL(world.ranks[0].shown > 0);
     printf("%s", world.ranks[0].last_shown);
