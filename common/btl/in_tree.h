@@ -30,12 +30,12 @@ static inline tri_mca_component_t *tri_find_in_tree(const char *name)
 
 /* Such an Open MPI has a core in libopen-pal, and the dynamic linker gives that one the calls of
  * the plug-ins' transports. Every release's core has tri_component_init. The scope is dlsym's. */
-static inline bool tri_has_another_release(void *scope)
+static inline bool tri_has_another_release(void *scope, const char *own_version)
 {
     const char *(*version)(void) = (const char *(*) (void) ) dlsym(scope, "tri_version");
 
     return NULL != dlsym(scope, "tri_component_init")
-           && (NULL == version || 0 != strcmp(version(), TRI_VERSION));
+           && (NULL == version || 0 != strcmp(version(), own_version));
 }
 
 #endif

@@ -200,7 +200,7 @@ static int check_and_register(void)
     if (IS_SECOND && tri_btl_list_mentions(btls->framework_selection, "", TRI_QUOTE(TRI_NAME))) {
         return OPAL_SUCCESS;
     }
-    if (tri_has_another_release(RTLD_DEFAULT)) {
+    if (tri_has_another_release(RTLD_DEFAULT, TRI_VERSION)) {
         return decline(TRI_ANOTHER_RELEASE_REMEDY, "%s is Trident %s, and " TRI_ANOTHER_RELEASE,
                        own_path, TRI_VERSION);
     }

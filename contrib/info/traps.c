@@ -109,7 +109,7 @@ static bool open_mpi_has_another_release(void)
 
     (void) dladdr(dlsym(RTLD_DEFAULT, "PMPI_Init"), &mpi);
     void *library = dlopen(mpi.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
-    return NULL != library && tri_has_another_release(library);
+    return NULL != library && tri_has_another_release(library, TRI_VERSION);
 }
 
 void find_hidden_components(info_t *info)

@@ -4,6 +4,7 @@
 import hashlib
 import json
 import os
+import re
 import shlex
 import shutil
 import tempfile
@@ -43,6 +44,24 @@ def repeats_and_undoes(build, directory, log):
     assert contents(tree) == first
     run(log, [SCRIPT, "--undo", tree], build.env)
     assert contents(tree) == before
+
+
+def make_variable(path, name):
+    return re.search(rf"^{name} = (.*)$", path.read_text(), re.MULTILINE)[1]
+
+
+def its_components_compile(build, directory, log):
+    """A tree has makefiles of its own, which define other macros, and sources that no plug-in has."""
+    tree = make_tree(directory)
+    run(log, [SCRIPT, tree], build.env)
+    (tree / "opal/mca/btl/btl.h").unlink()  # it would hide Open MPI's
+    configured = partial(make_variable, build.directory / "Makefile")
+    compiler = [*configured("CC").split(), "-fsyntax-only", "-Werror=implicit-function-declaration", f"-I{tree}"]
+    for place in ("common/trident", *(f"btl/{prefix}{name}" for name in build.names for prefix in ("", "tri"))):
+        folder = tree / "opal/mca" / place
+        flags = make_variable(folder / "Makefile.am", "AM_CPPFLAGS")
+        flags = re.sub(r"\$\(btl_(\w+)\)", lambda variable: configured(variable[1].upper()), flags)
+        run(log, [*compiler, *shlex.split(f"{flags} {configured('OMPI_CPPFLAGS')}"), *sorted(folder.rglob("*.c"))], build.env, 240)
 
 
 def refused(build, log, tree, phrase, *flags):
@@ -164,7 +183,7 @@ def plugins_cannot_take_its_names(build, directory, log):
 
 def cases(build):
     yield "lint/layers_are_checked", partial(in_directory, layers_are_checked, build)
-    for case in (repeats_and_undoes, refuses_a_tree_it_does_not_know, keeps_what_someone_changed, takes_a_further_transport):
+    for case in (repeats_and_undoes, its_components_compile, refuses_a_tree_it_does_not_know, keeps_what_someone_changed, takes_a_further_transport):
         yield f"in-tree/{case.__name__}", partial(in_directory, case, build)
     yield "build/a_transport_is_a_folder_and_a_line", partial(in_directory, a_transport_is_a_folder_and_a_line, build)
     if build.in_tree:
