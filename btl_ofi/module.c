@@ -261,6 +261,7 @@ static void module_note_failure(tri_component_t *component, const tri_ofi_module
         return;
     }
     if (tri_lacks_descriptors(TRI_DESCRIPTORS_TO_OPEN, &shortage)
+        || tri_lacks_address_space(&shortage)
         || (-FI_ENOMEM == rc && TRI_DEVICE_RDMA == module->core.caps.device_type
             && tri_lacks_locked_memory(&shortage))) {
         tri_skip_device(component, TRI_SKIP_ERROR, module->core.caps.name, shortage.remedy,

@@ -18,7 +18,14 @@ int tri_ib_pinning_error(int error, size_t bytes)
 tri_ib_diagnosis_t tri_ib_diagnose(int error)
 {
     tri_ib_diagnosis_t diagnosis = {.refusal = TRI_IB_CM_FAILED};
+    tri_shortage_t shortage;
 
+    if (ENOMEM == error && tri_lacks_address_space(&shortage)) {
+        snprintf(diagnosis.cause, sizeof(diagnosis.cause), "%s", shortage.cause);
+        diagnosis.remedy = shortage.remedy;
+        diagnosis.refusal = TRI_IB_CM_NO_RESOURCES;
+        return diagnosis;
+    }
     snprintf(diagnosis.cause, sizeof(diagnosis.cause), "%s", strerror(error));
     switch (tri_ib_pinning_error(error, QUEUE_BYTES)) {
     case TRI_IB_EMEMLOCK:

@@ -216,8 +216,9 @@ void tri_uct_ep_retire(tri_uct_context_t *context, const tri_uct_iface_t *iface,
 void tri_uct_idle_eps_destroy(tri_uct_context_t *context, uint64_t time_ns);
 bool tri_uct_can_resume(const tri_uct_resource_t *resource);
 uint16_t tri_uct_tcp_port(const void *address, size_t length);
-/* Set when UCX logs that accept() failed. */
-extern atomic_bool tri_uct_accept_has_failed;
+/* The failures that UCX's tcp only logs. Their bits stay set until a TCP context polls. */
+enum { TRI_UCT_ACCEPT_FAILED = 1 << 0, TRI_UCT_POOL_FAILED = 1 << 1 };
+extern atomic_uint tri_uct_tcp_failures;
 /* Once this is set, UCX's messages about broken TCP connections are dropped. */
 extern atomic_bool tri_uct_tcp_resumes;
 /* Install and remove the log handler that tri_uct_log_catch needs. Calls nest. */

@@ -112,14 +112,16 @@ static TRI_NOINLINE int poll_wireup(tri_uct_context_t *context)
     return count;
 }
 
-static TRI_COLD void explain_failed_accept(tri_uct_context_t *context)
+static TRI_COLD void report_tcp_failures(tri_uct_context_t *context)
 {
+    const unsigned failures = context->is_tcp ? atomic_exchange(&tri_uct_tcp_failures, 0) : 0;
     tri_shortage_t shortage;
 
-    if (TRI_DEVICE_TCP == context->core.device->caps.device_type
-        && atomic_exchange(&tri_uct_accept_has_failed, false)
+    if (0 != (failures & TRI_UCT_ACCEPT_FAILED)
         && tri_lacks_descriptors(TRI_DESCRIPTORS_TO_CONNECT, &shortage)) {
         tri_worker_fail_for_shortage(&context->core, &shortage);
+    } else if (0 != (failures & TRI_UCT_POOL_FAILED)) {
+        tri_worker_lacks_memory(&context->core, "UCX's TCP buffers");
     }
 }
 
@@ -147,8 +149,8 @@ static TRI_NOINLINE int poll_slow_path(tri_uct_context_t *context, int events)
     if (tri_unlikely(NULL != context->broken) && context->is_tcp && 0 == events) {
         events = drain_sockets(context);
     }
-    if (tri_unlikely(atomic_load_explicit(&tri_uct_accept_has_failed, memory_order_relaxed))) {
-        explain_failed_accept(context);
+    if (tri_unlikely(0 != atomic_load_explicit(&tri_uct_tcp_failures, memory_order_relaxed))) {
+        report_tcp_failures(context);
     }
     if (tri_unlikely(NULL != context->arrivals.head)) {
         events += tri_uct_arrivals_deliver(context);
@@ -177,7 +179,7 @@ TRI_INLINE bool needs_slow_path(const tri_uct_context_t *context)
 {
     tri_assert(context->has_queued_work || !has_queued_work(context));
     return context->has_queued_work
-           || atomic_load_explicit(&tri_uct_accept_has_failed, memory_order_relaxed)
+           || 0 != atomic_load_explicit(&tri_uct_tcp_failures, memory_order_relaxed)
            || atomic_load_explicit(&context->wireup.has_events, memory_order_relaxed);
 }
 

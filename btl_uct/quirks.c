@@ -177,7 +177,7 @@ uint16_t tri_uct_tcp_port(const void *address, size_t length)
 static unsigned log_users;
 static _Thread_local tri_uct_log_t *current_log;
 
-atomic_bool tri_uct_accept_has_failed;
+atomic_uint tri_uct_tcp_failures;
 atomic_bool tri_uct_tcp_resumes;
 
 /* Gives its first line, and leaves the arguments for the next handler. */
@@ -200,15 +200,17 @@ static bool is_of_tcp_connection(const char *file)
            && (NULL != strstr(file, "tcp_ep.c") || NULL != strstr(file, "tcp_cm.c"));
 }
 
-/* For UCX's tcp transport. It accepts connections on UCX's async thread, where it only logs an
- * error and then stops listening. */
-static void TRI_PRINTF(1, 0) watch_for_failed_accept(const char *format, va_list arguments)
+/* UCX's tcp transport only logs these errors. It stops listening after a failed accept, and tries
+ * for ever to grow a pool of buffers. */
+static void TRI_PRINTF(1, 0) watch_for_tcp_failures(const char *format, va_list arguments)
 {
     char text[64];
 
     format_message(text, sizeof(text), format, arguments);
     if (NULL != strstr(text, "accept()")) {
-        atomic_store(&tri_uct_accept_has_failed, true);
+        atomic_fetch_or(&tri_uct_tcp_failures, TRI_UCT_ACCEPT_FAILED);
+    } else if (NULL != strstr(text, "Failed to allocate memory pool (name=uct_tcp_")) {
+        atomic_fetch_or(&tri_uct_tcp_failures, TRI_UCT_POOL_FAILED);
     }
 }
 
@@ -218,7 +220,7 @@ static ucs_log_func_rc_t TRI_PRINTF(6, 0)
                 va_list arguments)
 {
     if (UCS_LOG_LEVEL_ERROR == level) {
-        watch_for_failed_accept(format, arguments);
+        watch_for_tcp_failures(format, arguments);
     }
     if (UCS_LOG_LEVEL_ERROR == level && NULL != current_log
         && '\0' == current_log->first_error[0]) {

@@ -55,9 +55,17 @@ void tri_warn(const tri_component_t *component, const char *device, const char *
 
 void tri_warn_no_memory(const tri_component_t *component, const char *purpose)
 {
-    tri_warn(component, component->devices[0]->caps.name,
-             TRI_FREE_MEMORY ", or raise the locked-memory limit (ulimit -l)",
-             "rank %u is out of memory for %s", tri_name_rank(component->runtime->self), purpose);
+    const char *device = component->devices[0]->caps.name;
+    const unsigned rank = tri_name_rank(component->runtime->self);
+    tri_shortage_t shortage;
+
+    if (tri_lacks_address_space(&shortage)) {
+        tri_warn(component, device, shortage.remedy, "rank %u is out of memory for %s: %s", rank,
+                 purpose, shortage.cause);
+        return;
+    }
+    tri_warn(component, device, TRI_FREE_MEMORY ", or raise the locked-memory limit (ulimit -l)",
+             "rank %u is out of memory for %s", rank, purpose);
 }
 
 /* Passes the skip reason to the verbose output, and through the runtime to the job's report or a

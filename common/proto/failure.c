@@ -34,7 +34,8 @@ static const char *find_shortage(const tri_module_t *module, char *cause, size_t
 {
     tri_shortage_t shortage;
 
-    if (tri_lacks_descriptors(TRI_DESCRIPTORS_TO_CONNECT, &shortage)) {
+    if (tri_lacks_descriptors(TRI_DESCRIPTORS_TO_CONNECT, &shortage)
+        || tri_lacks_address_space(&shortage)) {
         prepend(shortage.cause, cause, size);
         return shortage.remedy;
     }

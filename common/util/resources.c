@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/capability.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
@@ -137,6 +138,27 @@ size_t tri_pinned_memory(void)
     }
     fclose(status);
     return pinned;
+}
+
+/* It maps memory to find out, since reading the process's size would take a malloc. */
+bool tri_lacks_address_space(tri_shortage_t *shortage)
+{
+    struct rlimit limit;
+
+    if (0 != getrlimit(RLIMIT_AS, &limit) || RLIM_INFINITY == limit.rlim_cur) {
+        return false;
+    }
+    void *room = mmap(NULL, LARGEST_POOL, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (MAP_FAILED != room) {
+        munmap(room, LARGEST_POOL);
+        return false;
+    }
+    snprintf(shortage->cause, sizeof(shortage->cause),
+             "this process has run out of address space, which is limited to %zu KiB",
+             (size_t) limit.rlim_cur / TRI_KIB);
+    shortage->remedy = "raise \"ulimit -v\" where the ranks start, or the batch system's limit on "
+                       "virtual memory";
+    return true;
 }
 
 /* UCX's words start with a capital. Ours, which tell of a failed malloc, do not. */

@@ -20,6 +20,9 @@ enum { TRI_DESCRIPTORS_TO_CONNECT = 3, TRI_DESCRIPTORS_TO_OPEN = 12 };
 TRI_API bool tri_lacks_descriptors(unsigned count, tri_shortage_t *shortage);
 TRI_API bool tri_lacks_dev_shm(size_t bytes, tri_shortage_t *shortage);
 
+/* Whether ulimit -v leaves too little for a pool of buffers. If so, it fills in the shortage. */
+TRI_API bool tri_lacks_address_space(tri_shortage_t *shortage);
+
 /* Whether the text holds a library's words for ENOMEM. */
 TRI_API bool tri_quotes_enomem(const char *text);
 

@@ -105,6 +105,26 @@ MPI_TEST(descriptors_run_out)
     exchange_each_size();
 }
 
+/* Leaves too little for the buffers that a library allocates at the first message. */
+static void limit_address_space(void)
+{
+    FILE *file = fopen("/proc/self/statm", "r");
+    char pages[64];
+
+    CHECK(NULL != file && NULL != fgets(pages, sizeof(pages), file));
+    fclose(file);
+    const rlim_t limit = strtoul(pages, NULL, 10) * (rlim_t) getpagesize() + MIB;
+    CHECK_EQUAL(setrlimit(RLIMIT_AS, &(struct rlimit){limit, limit}), 0);
+}
+
+MPI_TEST(address_space_runs_out)
+{
+    if (rank == (int) test_setting("TEST_SHORT_RANK", 0)) {
+        limit_address_space();
+    }
+    exchange_with_all(30000);
+}
+
 /* The others outlive the launcher's SIGTERM and keep sending, so that their libraries notice. */
 TEST(a_peer_aborts)
 {

@@ -240,6 +240,13 @@ def descriptors_run_out(build, transport, rank, log):
     check_told(errors, f"rank {rank} .*run out of file descriptors", "ulimit -n")
 
 
+def address_space_runs_out(build, transport, rank, log):
+    env = {"TEST_SHORT_RANK": rank}
+    errors = build.job(log, "address_space_runs_out", transport, env=env, expect_success=False, limit=30).err
+    check_told(errors, f"rank {rank} .*run out of address space", "ulimit -v")
+    assert errors.count("\n") < 100, "the output was flooded"
+
+
 def a_peer_aborts(build, transport, log):
     result = build.job(log, "a_peer_aborts", transport, expect_success=False, limit=30)
     assert result.status == 42 and not told(result.err) and "An error occurred" not in result.err
@@ -248,6 +255,9 @@ def a_peer_aborts(build, transport, log):
 def shortage_cases(build, component):
     for transport in (on_tcp(component), ofi("shm") if component == "ofi" else uct("posix,cma")):
         for rank, role in enumerate(("connecting", "accepting")):
+            # libfabric's tcp has its buffers from the start, and its shm crashes by itself.
+            if component == "uct":
+                yield f"{transport.label}/address_space/{role}", partial(address_space_runs_out, build, transport, rank)
             # There libfabric 1.17's shm crashes by itself.
             if transport.label == "ofi:shm" and role == "accepting" and not has_datagram_tcp():
                 continue
