@@ -36,6 +36,7 @@ static mca_btl_base_registration_handle_t *handles[REGIONS];
 static char *own_buffers[OWN_OPERATIONS];
 static unsigned completions[OWN_OPERATIONS];
 static uint64_t first_transfer;
+static size_t longest_message;
 
 static tri_module_t *module_of(unsigned rank)
 {
@@ -79,7 +80,7 @@ static tri_status_t put_safely(tri_link_t *link, tri_transfer_t *first, size_t *
 static void read_message(const mca_btl_base_segment_t *segment)
 {
     CHECK(0 == (uintptr_t) segment->seg_addr.pval % TRI_WIRE_ALIGN);
-    CHECK(segment->seg_len <= MESSAGE_SIZE);
+    CHECK(segment->seg_len <= longest_message);
     free(exact_copy(segment->seg_addr.pval, segment->seg_len, 0));
 }
 
@@ -176,6 +177,7 @@ static void start_own_operations(void)
 
 static void set_up(uint8_t form)
 {
+    longest_message = MESSAGE_SIZE;
     start_ranks(form);
     open_regions();
     start_own_operations();
@@ -260,6 +262,8 @@ static void feed_fastbox(const frame_t *frame)
     const tri_fastbox_t *fastbox = NULL != stream ? tri_set_of(stream)->fastbox : NULL;
 
     if (NULL != fastbox && NULL != fastbox->rx.next) {
+        /* A fast box's limit does not depend on the size of a packet. */
+        longest_message = TRI_FASTBOX_MESSAGE_MAX;
         memcpy((void *) fastbox->rx.next, frame->bytes, tri_min(frame->length, TRI_FASTBOX_SLACK));
         progress(TARGET);
     }
@@ -363,12 +367,12 @@ static void seed_messages(uint8_t form)
     seed_save("messages");
 }
 
-static void seed_fastbox_messages(uint8_t form)
+static void seed_fastbox_messages(uint8_t form, uint16_t length)
 {
     const struct {
         tri_fastbox_header_t header;
         char text[8];
-    } fragment = {{.length = 6, .generation = tri_fastbox_generation(0)}, "sample"};
+    } fragment = {{.length = length, .generation = tri_fastbox_generation(0)}, "sample"};
 
     seed_byte(form | FORM_SHARING);
     for (int i = 0; i < PACKETS_FOR_AN_OFFER; i++) {
@@ -439,7 +443,8 @@ void fuzz_make_seeds(void)
         set_up(forms[i]);
         seed_messages(forms[i]);
         seed_wireup(forms[i], 0 == i ? TRI_RECORD_WIREUP_REQUEST : TRI_RECORD_WIREUP_REPLY);
-        seed_fastbox_messages(forms[i]);
+        seed_fastbox_messages(forms[i], 6);
+        seed_fastbox_messages(forms[i], TRI_FASTBOX_MESSAGE_MAX);
         seed_accesses(forms[i]);
         tear_down();
     }
