@@ -117,11 +117,14 @@ static void limit_address_space(void)
     CHECK_EQUAL(setrlimit(RLIMIT_AS, &(struct rlimit){limit, limit}), 0);
 }
 
+/* A message that reached the short rank within MPI_Init would get it those buffers in time. */
 MPI_TEST(address_space_runs_out)
 {
     if (rank == (int) test_setting("TEST_SHORT_RANK", 0)) {
         limit_address_space();
+        signal_raise("limited", 0);
     }
+    signal_await("limited", 0);
     exchange_with_all(30000);
 }
 

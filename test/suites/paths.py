@@ -241,7 +241,8 @@ def descriptors_run_out(build, transport, rank, log):
 
 
 def address_space_runs_out(build, transport, rank, log):
-    env = {"TEST_SHORT_RANK": rank}
+    # malloc would fall back on another thread's arena, whose address space is reserved already.
+    env = {"TEST_SHORT_RANK": rank, "MALLOC_ARENA_MAX": 1}
     errors = build.job(log, "address_space_runs_out", transport, env=env, expect_success=False, limit=30).err
     check_told(errors, f"rank {rank} .*run out of address space", "ulimit -v")
     assert errors.count("\n") < 100, "the output was flooded"
