@@ -35,8 +35,6 @@ TEST(a_lack_of_ordinary_memory_is_not_blamed_on_the_locked_memory_limit)
 
 TEST(a_limit_on_address_space_that_leaves_room_is_not_blamed)
 {
-    const rlim_t ample = (rlim_t) 1 << 50;
-
-    CHECK_EQUAL(setrlimit(RLIMIT_AS, &(struct rlimit){ample, ample}), 0);
+    set_limit(RLIMIT_AS, (rlim_t) 1 << 50);
     check_remedy(TRI_DEVICE_TCP, "Connection reset by peer", "the network");
 }
