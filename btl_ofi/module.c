@@ -252,6 +252,7 @@ static void module_note_failure(tri_component_t *component, const tri_ofi_module
 {
     const char *call = error->call;
     const int rc = error->rc;
+    const bool is_rdma = TRI_DEVICE_RDMA == module->core.caps.device_type;
     tri_shortage_t shortage;
 
     if (0 != module->ep_mode) {
@@ -260,10 +261,7 @@ static void module_note_failure(tri_component_t *component, const tri_ofi_module
                     fi_strerror(-rc));
         return;
     }
-    if (tri_lacks_descriptors(TRI_DESCRIPTORS_TO_OPEN, &shortage)
-        || tri_lacks_address_space(&shortage)
-        || (-FI_ENOMEM == rc && TRI_DEVICE_RDMA == module->core.caps.device_type
-            && tri_lacks_locked_memory(&shortage))) {
+    if (tri_find_shortage(TRI_DESCRIPTORS_TO_OPEN, is_rdma && -FI_ENOMEM == rc, &shortage)) {
         tri_skip_device(component, TRI_SKIP_ERROR, module->core.caps.name, shortage.remedy,
                         "%s (%s failed: %s)", shortage.cause, call, fi_strerror(-rc));
         return;

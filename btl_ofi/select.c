@@ -322,14 +322,8 @@ void tri_ofi_open_modules(tri_component_t *component, const void *param_values)
 {
     const tri_ofi_params_t *params = param_values;
     tri_selector_t selector = make_selector(component, params);
-    tri_shortage_t shortage;
 
-    if (!tri_selector_start(&selector)) {
-        return;
-    }
-    /* Without free descriptors a provider finds no device and gives no reason. */
-    if (tri_lacks_descriptors(TRI_DESCRIPTORS_TO_OPEN, &shortage)) {
-        tri_skip_device(component, TRI_SKIP_ERROR, NULL, shortage.remedy, "%s", shortage.cause);
+    if (!tri_selector_start(&selector) || tri_skip_for_shortage(component, NULL)) {
         return;
     }
     if (0 != params->ep_count) {

@@ -65,14 +65,3 @@ tri_ib_cm_kind_t tri_ib_describe_failure(const char *what, int error, char *text
     }
     return diagnosis.refusal;
 }
-
-bool tri_ib_note_descriptor_shortage(tri_component_t *component, const char *device)
-{
-    tri_shortage_t shortage;
-
-    if (!tri_lacks_descriptors(TRI_DESCRIPTORS_TO_OPEN, &shortage)) {
-        return false;
-    }
-    tri_skip_device(component, TRI_SKIP_ERROR, device, shortage.remedy, "%s", shortage.cause);
-    return true;
-}

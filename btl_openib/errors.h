@@ -46,8 +46,4 @@ tri_ib_diagnosis_t tri_ib_diagnose(int error);
  */
 tri_ib_cm_kind_t tri_ib_describe_failure(const char *what, int error, char *text, size_t size);
 
-/* Records an error if the process is too short of descriptors to open a device. The libraries then
- * return an empty list or an unrelated errno. */
-bool tri_ib_note_descriptor_shortage(tri_component_t *component, const char *device);
-
 #endif

@@ -381,7 +381,7 @@ tri_status_t tri_ib_module_open(tri_component_t *component, const tri_ib_params_
     module_init(module, component);
 
     /* libevent ends the process if it has no descriptors for the event thread. */
-    if (tri_ib_note_descriptor_shortage(component, module->core.caps.name)) {
+    if (tri_skip_for_shortage(component, module->core.caps.name)) {
         goto destroy_module;
     }
     if (!tri_ib_budget_admits(module)) {

@@ -314,14 +314,9 @@ static tri_selector_t make_selector(tri_component_t *component, const tri_uct_pa
 void tri_uct_open_modules(tri_component_t *component, const void *param_values)
 {
     tri_selector_t selector = make_selector(component, param_values);
-    tri_shortage_t shortage;
 
-    if (!tri_uct_library_fits(component) || !tri_selector_start(&selector)) {
-        return;
-    }
-    /* Without free descriptors UCT finds no device and gives no reason. */
-    if (tri_lacks_descriptors(TRI_DESCRIPTORS_TO_OPEN, &shortage)) {
-        tri_skip_device(component, TRI_SKIP_ERROR, NULL, shortage.remedy, "%s", shortage.cause);
+    if (!tri_uct_library_fits(component) || !tri_selector_start(&selector)
+        || tri_skip_for_shortage(component, NULL)) {
         return;
     }
     tri_uct_log_retain();

@@ -120,6 +120,17 @@ void tri_skip_device(tri_component_t *component, tri_skip_severity_t severity, c
     }
 }
 
+bool tri_skip_for_shortage(tri_component_t *component, const char *device)
+{
+    tri_shortage_t shortage;
+
+    if (!tri_find_shortage(TRI_DESCRIPTORS_TO_OPEN, false, &shortage)) {
+        return false;
+    }
+    tri_skip_device(component, TRI_SKIP_ERROR, device, shortage.remedy, "%s", shortage.cause);
+    return true;
+}
+
 void tri_show_skip_message(const tri_component_t *component)
 {
     if ('\0' != component->skip_message[0]

@@ -406,7 +406,6 @@ tri_status_t tri_oob_start(const tri_component_t *component, bool is_for_rdma)
 
 void tri_oob_explain_failure(tri_component_t *component, int error)
 {
-    tri_shortage_t shortage;
     int first;
     int last;
 
@@ -414,9 +413,7 @@ void tri_oob_explain_failure(tri_component_t *component, int error)
         tri_skip_device(component, TRI_SKIP_ERROR, NULL, TRI_WIDEN_PORT_RANGE,
                         "no TCP port from %d to %d is free: %s",
                         first - (int) component->ports_for_btl_tcp, last, strerror(error));
-    } else if (tri_lacks_descriptors(TRI_DESCRIPTORS_TO_OPEN, &shortage)) {
-        tri_skip_device(component, TRI_SKIP_ERROR, NULL, shortage.remedy, "%s", shortage.cause);
-    } else {
+    } else if (!tri_skip_for_shortage(component, NULL)) {
         tri_skip_device(component, TRI_SKIP_ERROR, NULL,
                         "check this host's free memory, and that it allows TCP sockets",
                         "the control port could not be opened: %s", strerror(error));

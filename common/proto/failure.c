@@ -32,21 +32,15 @@ static void prepend(const char *finding, char *cause, size_t size)
 /* Returns the remedy, or NULL if nothing has run out. */
 static const char *find_shortage(const tri_module_t *module, char *cause, size_t size)
 {
+    const bool is_enomem = tri_quotes_enomem(cause);
+    const bool is_rdma = TRI_DEVICE_RDMA == module->caps.device_type;
     tri_shortage_t shortage;
 
-    if (tri_lacks_descriptors(TRI_DESCRIPTORS_TO_CONNECT, &shortage)
-        || tri_lacks_address_space(&shortage)) {
+    if (tri_find_shortage(TRI_DESCRIPTORS_TO_CONNECT, is_rdma && is_enomem, &shortage)) {
         prepend(shortage.cause, cause, size);
         return shortage.remedy;
     }
-    if (!tri_quotes_enomem(cause)) {
-        return NULL != strstr(cause, "out of memory") ? TRI_FREE_MEMORY : NULL;
-    }
-    if (TRI_DEVICE_RDMA == module->caps.device_type && tri_lacks_locked_memory(&shortage)) {
-        prepend(shortage.cause, cause, size);
-        return shortage.remedy;
-    }
-    return TRI_FREE_MEMORY;
+    return is_enomem || NULL != strstr(cause, "out of memory") ? TRI_FREE_MEMORY : NULL;
 }
 
 /* A signal would cut a single sleep short. */

@@ -167,7 +167,7 @@ bool tri_quotes_enomem(const char *text)
     return NULL != strstr(text, strerror(ENOMEM)) || NULL != strstr(text, "Out of memory");
 }
 
-bool tri_lacks_locked_memory(tri_shortage_t *shortage)
+static bool lacks_locked_memory(tri_shortage_t *shortage)
 {
     const size_t limit = tri_memlock_limit();
     const size_t pinned = SIZE_MAX != limit ? tri_pinned_memory() : 0;
@@ -177,4 +177,10 @@ bool tri_lacks_locked_memory(tri_shortage_t *shortage)
              pinned / TRI_KIB);
     shortage->remedy = TRI_RAISE_MEMLOCK;
     return pinned + LARGEST_POOL > limit;
+}
+
+bool tri_find_shortage(unsigned descriptors, bool is_rdma_enomem, tri_shortage_t *shortage)
+{
+    return tri_lacks_descriptors(descriptors, shortage) || tri_lacks_address_space(shortage)
+           || (is_rdma_enomem && lacks_locked_memory(shortage));
 }

@@ -20,14 +20,16 @@ enum { TRI_DESCRIPTORS_TO_CONNECT = 3, TRI_DESCRIPTORS_TO_OPEN = 12 };
 TRI_API bool tri_lacks_descriptors(unsigned count, tri_shortage_t *shortage);
 TRI_API bool tri_lacks_dev_shm(size_t bytes, tri_shortage_t *shortage);
 
-/* Whether ulimit -v leaves too little for a pool of buffers. If so, it fills in the shortage. */
+/* Whether ulimit -v leaves less than 32 MiB, for a pool of buffers. If so, it fills in the
+ * shortage. */
 TRI_API bool tri_lacks_address_space(tri_shortage_t *shortage);
 
 /* Whether the text holds a library's words for ENOMEM. */
 TRI_API bool tri_quotes_enomem(const char *text);
 
-/* For a library that got ENOMEM from a device. It fills in the shortage whatever it returns. */
-TRI_API bool tri_lacks_locked_memory(tri_shortage_t *shortage);
+/* Looks for a limit that explains a failure: on descriptors, on address space and, if a library got
+ * ENOMEM from an RDMA device, on locked memory. If it finds one, it fills in the shortage. */
+TRI_API bool tri_find_shortage(unsigned descriptors, bool is_rdma_enomem, tri_shortage_t *shortage);
 
 #define TRI_RAISE_MEMLOCK                                                      \
     "raise it with \"ulimit -l unlimited\" where the ranks start: memlock in " \

@@ -4,6 +4,7 @@
 
 #include "../../btl_ofi/btl_ofi.h"
 #include "../sim/links.h"
+#include "../sim/startup.h"
 
 static tri_ofi_params_t params;
 
@@ -218,4 +219,10 @@ TEST(small_sends_are_injected_and_large_ones_not_copied)
                             && NULL != strstr(tri_module_of(btl_of(0))->caps.protocol, "shm");
     CHECK_EQUAL(calls_of("multi-receive") > 0, !is_overrun && !is_refused);
     traffic_end();
+}
+
+TEST(each_lack_of_address_space_is_named)
+{
+    prepare(1);
+    check_lack_of_address_space_is_named(tri_ofi_open_modules, &params);
 }

@@ -3,10 +3,10 @@
 #include <errno.h>
 #include <signal.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "../mpi/window.h"
+#include "../support/rlimits.h"
 
 static void exchange_with_all(size_t size)
 {
@@ -84,7 +84,7 @@ static void use_up_descriptors(void)
     enum { LIMIT = 200 };
     char path[4096];
 
-    CHECK_EQUAL(setrlimit(RLIMIT_NOFILE, &(struct rlimit){LIMIT, LIMIT}), 0);
+    set_limit(RLIMIT_NOFILE, LIMIT);
     while (dup(STDERR_FILENO) >= 0) {
     }
     CHECK_EQUAL(errno, EMFILE);
@@ -105,23 +105,12 @@ MPI_TEST(descriptors_run_out)
     exchange_each_size();
 }
 
-/* Leaves too little for the buffers that a library allocates at the first message. */
-static void limit_address_space(void)
-{
-    FILE *file = fopen("/proc/self/statm", "r");
-    char pages[64];
-
-    CHECK(NULL != file && NULL != fgets(pages, sizeof(pages), file));
-    fclose(file);
-    const rlim_t limit = strtoul(pages, NULL, 10) * (rlim_t) getpagesize() + MIB;
-    CHECK_EQUAL(setrlimit(RLIMIT_AS, &(struct rlimit){limit, limit}), 0);
-}
-
-/* A message that reached the short rank within MPI_Init would get it those buffers in time. */
+/* Too little is left for the buffers that a library allocates at the first message. One that
+ * reached the short rank within MPI_Init would get it those buffers in time. */
 MPI_TEST(address_space_runs_out)
 {
     if (rank == (int) test_setting("TEST_SHORT_RANK", 0)) {
-        limit_address_space();
+        leave_address_space(MIB);
         signal_raise("limited", 0);
     }
     signal_await("limited", 0);

@@ -83,7 +83,7 @@ def lab_cases(build, device):
             yield case, partial(with_few_ports, build, within, case)
     else:
         for method, env in {"rdmacm": {}, "direct": {"TEST_CPC": "direct"}}.items():
-            for case in ("both_sides_name_the_locked_memory_limit", "a_request_for_a_failed_link_is_not_blamed_on_memory", "each_lack_of_descriptors_is_named"):
+            for case in ("both_sides_name_the_locked_memory_limit", "a_request_for_a_failed_link_is_not_blamed_on_memory", "each_lack_of_descriptors_is_named", "each_lack_of_address_space_is_named"):
                 yield f"{method}/{case}", partial(alone, case, env=env)
             for side, guest in {"connecting": 1, "accepting": 2}.items():
                 yield f"{method}/smaller_mtu_on_the_{side}_side", partial(unequal_mtus, build, across.but(cpc_include=method), guest)

@@ -2,6 +2,8 @@
 #include "rlimits.h"
 
 #include <linux/capability.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -10,6 +12,16 @@
 void set_limit(int resource, rlim_t value)
 {
     CHECK_EQUAL(setrlimit(resource, &(struct rlimit){value, value}), 0);
+}
+
+void leave_address_space(rlim_t bytes)
+{
+    FILE *file = fopen("/proc/self/statm", "r");
+    char pages[64];
+
+    CHECK(NULL != file && NULL != fgets(pages, sizeof(pages), file));
+    fclose(file);
+    set_limit(RLIMIT_AS, strtoul(pages, NULL, 10) * (rlim_t) getpagesize() + bytes);
 }
 
 void obey_memlock_limit(rlim_t bytes)

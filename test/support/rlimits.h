@@ -7,6 +7,9 @@
 
 void set_limit(int resource, rlim_t value);
 
+/* Limits the address space to this much more than is in use. */
+void leave_address_space(rlim_t bytes);
+
 /* Root is bound by the limit only without its capability. Each later thread inherits that. */
 void obey_memlock_limit(rlim_t bytes);
 

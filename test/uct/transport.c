@@ -5,6 +5,7 @@
 
 #include "../../btl_uct/btl_uct.h"
 #include "../sim/links.h"
+#include "../sim/startup.h"
 #include "opal/mca/common/trident/btl/btl.h"
 
 #include <ucm/api/ucm.h>
@@ -428,4 +429,10 @@ TEST(hooks_of_ucx_and_opal_both_hear_of_freed_memory)
     ucm_unset_event_handler(UCM_EVENT_VM_UNMAPPED, note_unmapped, (void *) &awaited);
     tri_uct_hooks_release();
     free(in_heap);
+}
+
+TEST(each_lack_of_address_space_is_named)
+{
+    prepare(1);
+    check_lack_of_address_space_is_named(tri_uct_open_modules, &params);
 }

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "../../btl_openib/btl_openib.h"
+#include "../sim/startup.h"
 #include "../sim/traffic.h"
 #include "../support/rlimits.h"
 
@@ -214,4 +215,12 @@ TEST(each_lack_of_descriptors_is_named)
         CHECK(0 == status || (WIFEXITED(status) && EXIT_DECLINED == WEXITSTATUS(status)));
     }
     CHECK(count > 1);
+}
+
+/* ---- Address space ---- */
+
+TEST(each_lack_of_address_space_is_named)
+{
+    prepare(1);
+    check_lack_of_address_space_is_named(tri_ib_open_modules, &params);
 }
