@@ -212,7 +212,7 @@ bool tri_ofi_needs_late_options(const tri_ofi_module_t *module);
 bool tri_ofi_refuses_multi_recv_in_flood(const struct fi_info *info);
 bool tri_ofi_overruns_multi_recv(const struct fi_info *info);
 bool tri_ofi_refuses_valid_atomics(const char *provider);
-bool tri_ofi_can_close_unbound_ep(const struct fi_info *info);
+bool tri_ofi_can_close_failed_ep(const struct fi_info *info);
 bool tri_ofi_rxm_can_send_eagerly(const struct fi_info *info);
 int tri_ofi_endpoint_open(const tri_ofi_module_t *module, tri_ofi_context_t *context);
 bool tri_ofi_can_resume(const tri_ofi_module_t *module);

@@ -142,7 +142,7 @@ static tri_status_t context_open_ep(const tri_ofi_module_t *module, tri_ofi_cont
     if (0 == rc) {
         rc = fi_ep_bind(context->endpoint, &context->cq->fid, FI_TRANSMIT | FI_RECV);
     }
-    if (0 != rc && !tri_ofi_can_close_unbound_ep(module->info)) {
+    if (0 != rc && !tri_ofi_can_close_failed_ep(module->info)) {
         context->endpoint = NULL;
     }
     return tri_ofi_check(error, "fi_ep_bind", rc);
@@ -166,6 +166,9 @@ static tri_status_t context_enable(const tri_ofi_module_t *module, tri_ofi_conte
         rc = fi_enable(context->receiver);
     }
     if (0 != rc) {
+        if (!tri_ofi_can_close_failed_ep(module->info)) {
+            context->endpoint = NULL;
+        }
         return tri_ofi_check(error, "fi_enable", rc);
     }
     if (multi && sets_options_late) {

@@ -90,9 +90,9 @@ bool tri_ofi_refuses_valid_atomics(const char *provider)
     return 0 == strcmp(provider, "verbs;ofi_rxm");
 }
 
-/* For ofi_rxm. It crashes when it closes an endpoint that is only partly bound, so such an endpoint
- * is left open. */
-bool tri_ofi_can_close_unbound_ep(const struct fi_info *info)
+/* For ofi_rxm. It crashes when it closes an endpoint that is only partly bound. After a failed
+ * fi_enable, libfabric 2's frees the receive context twice. So such an endpoint is left open. */
+bool tri_ofi_can_close_failed_ep(const struct fi_info *info)
 {
     return NULL == strstr(info->fabric_attr->prov_name, "ofi_rxm");
 }

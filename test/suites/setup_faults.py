@@ -50,8 +50,8 @@ def verdict(build, transport, result):
         # Every fault is a lack of memory.
         names_it = re.search(rf"Cause: .*([Mm]emory|{struck[2]})", result.err)
         return None if said and names_it else "the job failed and Trident did not say why"
-    # ofi_rxm cannot close an endpoint that it could not bind, and stands in for tcp.
-    is_abandoned = re.search(r"fault struck \S+ ep_bind", result.out) and re.search("tcp|rxm", transport.params.get("provider_include", ""))
+    # ofi_rxm cannot close an endpoint that it could not bind or enable, and stands in for tcp.
+    is_abandoned = re.search(r"fault struck \S+ ep_(bind|control)", result.out) and re.search("tcp|rxm", transport.params.get("provider_include", ""))
     if "fault leaked" in result.out and not is_abandoned:
         return "leaked " + ", ".join(sorted(set(re.findall(r"fault leaked \S+ (\S+)", result.out))))
     if result.out.count("rank passed") != 2:
