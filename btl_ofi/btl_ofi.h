@@ -117,6 +117,12 @@ typedef struct tri_ofi_read_backs {
     tri_ofi_read_back_t *unposted; /* the provider had no room for their reads */
 } tri_ofi_read_backs_t;
 
+/* The times of the latest run of failures of one kind. */
+typedef struct tri_ofi_run {
+    uint64_t first;
+    uint64_t last;
+} tri_ofi_run_t;
+
 typedef struct tri_ofi_context {
     tri_worker_t core;
     struct fid_ep *endpoint; /* that transmits */
@@ -130,8 +136,8 @@ typedef struct tri_ofi_context {
     size_t send_slots;   /* operations with a completion that may still be posted */
     size_t spare_slots;  /* the last of them, kept for peers that hold hardly any */
     size_t cq_read_count;
-    uint64_t first_failed_accept; /* in the latest run of them */
-    uint64_t last_failed_accept;
+    tri_ofi_run_t failed_accepts;
+    tri_ofi_run_t posts_without_memory;
     tri_ofi_buffer_t *unposted;
     size_t buffers_in_service; /* posted, or waiting to be */
     tri_ofi_buffer_set_t multi;
@@ -253,6 +259,10 @@ tri_status_t tri_ofi_send(tri_link_t *link, tri_request_t *request);
 uint16_t tri_ofi_tcp_port(const void *address, size_t length);
 TRI_COLD void tri_ofi_report_error(tri_link_t *link, int error, const char *cause);
 TRI_COLD tri_status_t tri_ofi_post_failed(tri_link_t *link, const char *call, ssize_t rc);
+/* For a post that returned -FI_EAGAIN. Returns TRI_AGAIN. */
+tri_status_t tri_ofi_post_refused(tri_link_t *link);
+/* Adds a failure to the run, and returns whether the run is too long for a passing shortage. */
+TRI_COLD bool tri_ofi_shortage_lasts(tri_ofi_run_t *run);
 
 /* rma.c */
 tri_status_t tri_ofi_put(tri_link_t *link, tri_transfer_t *first, size_t *count);
@@ -338,7 +348,7 @@ TRI_INLINE tri_status_t tri_ofi_injected(tri_link_t *link, const char *call, ssi
     if (tri_likely(0 == rc)) {
         return TRI_OK;
     }
-    return -FI_EAGAIN == rc ? TRI_AGAIN : tri_ofi_post_failed(link, call, rc);
+    return -FI_EAGAIN == rc ? tri_ofi_post_refused(link) : tri_ofi_post_failed(link, call, rc);
 }
 
 /* A peer that is outside MPI completes nothing, and must not take the slots that others need. */

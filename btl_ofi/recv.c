@@ -200,9 +200,6 @@ void tri_ofi_buffers_free(tri_ofi_context_t *context)
 
 /* ---- Polling ---- */
 
-/* A program may use all its descriptors briefly, so a shortage must last this long to count. */
-#define SHORTAGE_GRACE_NS (2000 * TRI_NS_PER_MS)
-
 enum { ERROR_TEXT_MAX = TRI_OFI_CAUSE_MAX - 32 };
 
 static tri_request_t *request_release_slot(tri_ofi_context_t *context, void *op_context)
@@ -297,15 +294,10 @@ static TRI_COLD void eq_read_error(tri_ofi_context_t *context)
  * request, and the others try again in every poll. */
 static TRI_COLD void note_failed_accept(tri_ofi_context_t *context)
 {
-    const uint64_t now = tri_now_ns();
     tri_shortage_t shortage;
 
-    if (now - context->last_failed_accept > SHORTAGE_GRACE_NS / 2) {
-        context->first_failed_accept = now;
-    }
-    context->last_failed_accept = now;
     if ((TRI_DEVICE_MEMORY == context->core.device->caps.device_type
-         || now - context->first_failed_accept > SHORTAGE_GRACE_NS)
+         || tri_ofi_shortage_lasts(&context->failed_accepts))
         && tri_lacks_descriptors(TRI_DESCRIPTORS_TO_CONNECT, &shortage)) {
         tri_worker_fail_for_shortage(&context->core, &shortage);
     }

@@ -2,6 +2,7 @@
 /* Inserts and removes a peer's address, and sends packets to it. */
 #include "btl_ofi.h"
 
+#include <errno.h>
 #include <netinet/in.h>
 
 void tri_ofi_report_error(tri_link_t *link, int error, const char *cause)
@@ -22,6 +23,35 @@ tri_status_t tri_ofi_post_failed(tri_link_t *link, const char *call, ssize_t rc)
     snprintf(cause, sizeof(cause), "%s failed: %s", call, fi_strerror((int) -rc));
     tri_ofi_report_error(link, (int) -rc, cause);
     return TRI_FAILED;
+}
+
+/* A program may use all its descriptors or memory briefly, so a shortage must last this long. */
+#define SHORTAGE_GRACE_NS (2000 * TRI_NS_PER_MS)
+
+bool tri_ofi_shortage_lasts(tri_ofi_run_t *run)
+{
+    const uint64_t now = tri_now_ns();
+
+    if (now - run->last > SHORTAGE_GRACE_NS / 2) {
+        run->first = now;
+    }
+    run->last = now;
+    return now - run->first > SHORTAGE_GRACE_NS;
+}
+
+/* ofi_rxm allocates its send buffers at the first post. If it cannot, it only sets errno, and
+ * refuses every post. Each poll clears errno. */
+tri_status_t tri_ofi_post_refused(tri_link_t *link)
+{
+    tri_ofi_run_t *run = &tri_ofi_context_of(link->worker)->posts_without_memory;
+
+    if (tri_likely(ENOMEM != errno)) {
+        run->last = 0;
+    } else if (tri_ofi_shortage_lasts(run)) {
+        run->last = 0;
+        tri_worker_lacks_memory(link->worker, "libfabric's send buffers");
+    }
+    return TRI_AGAIN;
 }
 
 /* The providers that use TCP have socket addresses, whose families keep the port in one place. */

@@ -380,8 +380,11 @@ tri_status_t tri_ib_module_open(tri_component_t *component, const tri_ib_params_
     }
     module_init(module, component);
 
-    /* libevent ends the process if it has no descriptors for the event thread. */
-    if (tri_skip_for_shortage(component, module->core.caps.name)) {
+    /* The devices before this one may have taken the last descriptors. */
+    tri_shortage_t shortage;
+    if (tri_lacks_descriptors(TRI_DESCRIPTORS_TO_OPEN, &shortage)) {
+        tri_skip_device(component, TRI_SKIP_ERROR, module->core.caps.name, shortage.remedy, "%s",
+                        shortage.cause);
         goto destroy_module;
     }
     if (!tri_ib_budget_admits(module)) {

@@ -316,7 +316,7 @@ void tri_uct_open_modules(tri_component_t *component, const void *param_values)
     tri_selector_t selector = make_selector(component, param_values);
 
     if (!tri_uct_library_fits(component) || !tri_selector_start(&selector)
-        || tri_skip_for_shortage(component, NULL)) {
+        || tri_skip_for_shortage(component)) {
         return;
     }
     tri_uct_log_retain();

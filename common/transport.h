@@ -716,7 +716,7 @@ TRI_API TRI_COLD void tri_skip_device(tri_component_t *component, tri_skip_sever
 
 /* Returns whether too few descriptors or too little address space is left to open a device, and if
  * so records it. In that state the libraries miss devices without a reason, or crash. */
-TRI_API TRI_COLD bool tri_skip_for_shortage(tri_component_t *component, const char *device);
+TRI_API TRI_COLD bool tri_skip_for_shortage(tri_component_t *component);
 
 /* Shows a problem now. */
 TRI_API TRI_COLD void tri_warn(const tri_component_t *component, const char *device,

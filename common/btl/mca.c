@@ -336,12 +336,15 @@ mca_btl_base_module_t **tri_mca_init(tri_mca_component_t *mca, int *module_count
         tri_skip_for_no_memory(component);
     } else if (NULL != idle_reason) {
         tri_skip_device(component, TRI_SKIP_BY_CHOICE, NULL, NULL, "%s", idle_reason);
-        tri_modex_publish_absence(component);
     } else {
         inherit_port_range(component);
         open_devices(mca);
     }
     const tri_status_t status = tri_component_start(component);
+    if (TRI_OK != status) {
+        /* A peer that asks for a key that was never published waits for seconds. */
+        tri_modex_publish_absence(component);
+    }
     if (component->settings.require_rdma) {
         check_require_rdma(mca);
     }

@@ -413,11 +413,14 @@ void tri_oob_explain_failure(tri_component_t *component, int error)
         tri_skip_device(component, TRI_SKIP_ERROR, NULL, TRI_WIDEN_PORT_RANGE,
                         "no TCP port from %d to %d is free: %s",
                         first - (int) component->ports_for_btl_tcp, last, strerror(error));
-    } else if (!tri_skip_for_shortage(component, NULL)) {
-        tri_skip_device(component, TRI_SKIP_ERROR, NULL,
-                        "check this host's free memory, and that it allows TCP sockets",
-                        "the control port could not be opened: %s", strerror(error));
+        return;
     }
+    if (tri_skip_for_shortage(component)) {
+        return;
+    }
+    tri_skip_device(component, TRI_SKIP_ERROR, NULL,
+                    "check this host's free memory, and that it allows TCP sockets",
+                    "the control port could not be opened: %s", strerror(error));
 }
 
 void tri_oob_stop(tri_oob_t *oob)

@@ -29,6 +29,12 @@ static void prepend(const char *finding, char *cause, size_t size)
     }
 }
 
+static const char *blame_shortage(const tri_shortage_t *shortage, char *cause, size_t size)
+{
+    prepend(shortage->cause, cause, size);
+    return shortage->remedy;
+}
+
 /* Returns the remedy, or NULL if nothing has run out. */
 static const char *find_shortage(const tri_module_t *module, char *cause, size_t size)
 {
@@ -36,11 +42,29 @@ static const char *find_shortage(const tri_module_t *module, char *cause, size_t
     const bool is_rdma = TRI_DEVICE_RDMA == module->caps.device_type;
     tri_shortage_t shortage;
 
-    if (tri_find_shortage(TRI_DESCRIPTORS_TO_CONNECT, is_rdma && is_enomem, &shortage)) {
-        prepend(shortage.cause, cause, size);
-        return shortage.remedy;
+    if (tri_lacks_descriptors(TRI_DESCRIPTORS_TO_CONNECT, &shortage)) {
+        return blame_shortage(&shortage, cause, size);
     }
-    return is_enomem || NULL != strstr(cause, "out of memory") ? TRI_FREE_MEMORY : NULL;
+    if (!is_enomem && NULL == strstr(cause, "out of memory")) {
+        return NULL;
+    }
+    if (tri_lacks_address_space(TRI_ADDRESS_SPACE_FOR_BUFFERS, &shortage)
+        || (is_enomem && is_rdma && tri_lacks_locked_memory(&shortage))) {
+        return blame_shortage(&shortage, cause, size);
+    }
+    return TRI_FREE_MEMORY;
+}
+
+/* UCX's shared memory reports a lack of address space in words that name no shortage. A healthy job
+ * may have little left too, so this is the last thing to check. */
+static const char *unless_address_space_is_short(const char *remedy, char *cause, size_t size)
+{
+    tri_shortage_t shortage;
+
+    if (tri_lacks_address_space(TRI_ADDRESS_SPACE_FOR_BUFFERS, &shortage)) {
+        return blame_shortage(&shortage, cause, size);
+    }
+    return remedy;
 }
 
 /* A signal would cut a single sleep short. */
@@ -98,7 +122,7 @@ static const char *diagnose_stream(const tri_stream_t *stream, char *cause, size
     tri_context_unlock(stream->context);
 
     if (0 == keepalive.address.port || !keepalive.is_reachable) {
-        return check_network;
+        return unless_address_space_is_short(check_network, cause, size);
     }
     /* The failure detector has seen the end a tick ago or more, and the cause says so. */
     if (keepalive.refusals >= TRI_REFUSALS_TO_FAIL) {
@@ -106,7 +130,7 @@ static const char *diagnose_stream(const tri_stream_t *stream, char *cause, size
     }
     /* Under ULFM the survivors go on, and must not be kept waiting. */
     if (module->component->runtime->has_ulfm || !peer_refuses_probes(module, &keepalive.address)) {
-        return check_network;
+        return unless_address_space_is_short(check_network, cause, size);
     }
     sleep_ms(tri_min(LAUNCHER_WAIT_MS, module->component->settings.peer_timeout_ms / 2));
     prepend("its process has ended or has lost the device", cause, size);
@@ -213,7 +237,9 @@ static void explain_context_failure(const tri_context_t *context)
         remedy = find_shortage(module, cause, sizeof(cause));
     }
     if (NULL == remedy) {
-        remedy = "check the device, the kernel's log and the memory left on this host";
+        remedy = unless_address_space_is_short(
+            "check the device, the kernel's log and the memory left on this host", cause,
+            sizeof(cause));
     }
     tri_warn(module->component, module->caps.name, remedy,
              "rank %u can no longer use the device: %s", tri_name_rank(context->self), cause);

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/capability.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
@@ -87,6 +88,49 @@ bool tri_lacks_dev_shm(size_t bytes, tri_shortage_t *shortage)
     return lacks;
 }
 
+/* UCX aborts if it cannot start its thread. */
+size_t tri_address_space_to_open(void)
+{
+    const size_t for_modules = 8 * TRI_MIB;
+    pthread_attr_t defaults;
+    size_t stack = 0;
+
+    if (0 == pthread_attr_init(&defaults)) {
+        (void) pthread_attr_getstacksize(&defaults, &stack);
+        pthread_attr_destroy(&defaults);
+    }
+    return tri_max(TRI_ADDRESS_SPACE_FOR_BUFFERS, stack + for_modules);
+}
+
+/* It maps memory to find out, since reading the process's size would take a malloc. */
+static bool has_address_space(size_t bytes)
+{
+    const int error = errno;
+    void *room = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    if (MAP_FAILED != room) {
+        munmap(room, bytes);
+    }
+    errno = error;
+    return MAP_FAILED != room;
+}
+
+bool tri_lacks_address_space(size_t bytes, tri_shortage_t *shortage)
+{
+    struct rlimit limit;
+
+    if (0 != getrlimit(RLIMIT_AS, &limit) || RLIM_INFINITY == limit.rlim_cur
+        || has_address_space(bytes)) {
+        return false;
+    }
+    snprintf(shortage->cause, sizeof(shortage->cause),
+             "this process has less than %zu MiB of address space left, of a limit of %zu KiB",
+             bytes / TRI_MIB, (size_t) limit.rlim_cur / TRI_KIB);
+    shortage->remedy = "raise \"ulimit -v\" where the ranks start, or the batch system's limit on "
+                       "virtual memory";
+    return true;
+}
+
 /* The limit does not bind a process with CAP_IPC_LOCK, which root in a container may lack. */
 static bool may_exceed_limit(void)
 {
@@ -140,34 +184,13 @@ size_t tri_pinned_memory(void)
     return pinned;
 }
 
-/* It maps memory to find out, since reading the process's size would take a malloc. */
-bool tri_lacks_address_space(tri_shortage_t *shortage)
-{
-    struct rlimit limit;
-
-    if (0 != getrlimit(RLIMIT_AS, &limit) || RLIM_INFINITY == limit.rlim_cur) {
-        return false;
-    }
-    void *room = mmap(NULL, LARGEST_POOL, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (MAP_FAILED != room) {
-        munmap(room, LARGEST_POOL);
-        return false;
-    }
-    snprintf(shortage->cause, sizeof(shortage->cause),
-             "this process has run out of address space, which is limited to %zu KiB",
-             (size_t) limit.rlim_cur / TRI_KIB);
-    shortage->remedy = "raise \"ulimit -v\" where the ranks start, or the batch system's limit on "
-                       "virtual memory";
-    return true;
-}
-
 /* UCX's words start with a capital. Ours, which tell of a failed malloc, do not. */
 bool tri_quotes_enomem(const char *text)
 {
     return NULL != strstr(text, strerror(ENOMEM)) || NULL != strstr(text, "Out of memory");
 }
 
-static bool lacks_locked_memory(tri_shortage_t *shortage)
+bool tri_lacks_locked_memory(tri_shortage_t *shortage)
 {
     const size_t limit = tri_memlock_limit();
     const size_t pinned = SIZE_MAX != limit ? tri_pinned_memory() : 0;
@@ -177,10 +200,4 @@ static bool lacks_locked_memory(tri_shortage_t *shortage)
              pinned / TRI_KIB);
     shortage->remedy = TRI_RAISE_MEMLOCK;
     return pinned + LARGEST_POOL > limit;
-}
-
-bool tri_find_shortage(unsigned descriptors, bool is_rdma_enomem, tri_shortage_t *shortage)
-{
-    return tri_lacks_descriptors(descriptors, shortage) || tri_lacks_address_space(shortage)
-           || (is_rdma_enomem && lacks_locked_memory(shortage));
 }

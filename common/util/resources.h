@@ -16,20 +16,22 @@ typedef struct tri_shortage {
 /* How many free descriptors still count as none, since a call that fails closes those it opened. */
 enum { TRI_DESCRIPTORS_TO_CONNECT = 3, TRI_DESCRIPTORS_TO_OPEN = 12 };
 
-/* Each returns whether less than that is left, and if so fills in the shortage. Both keep errno. */
+/* Enough address space for the largest pool of buffers that a library allocates at once. */
+#define TRI_ADDRESS_SPACE_FOR_BUFFERS (32 * TRI_MIB)
+
+/* The same, or more if "ulimit -s" gives each new thread a large stack. */
+TRI_API size_t tri_address_space_to_open(void);
+
+/* Each returns whether less than that is left, and if so fills in the shortage. All keep errno. */
 TRI_API bool tri_lacks_descriptors(unsigned count, tri_shortage_t *shortage);
 TRI_API bool tri_lacks_dev_shm(size_t bytes, tri_shortage_t *shortage);
-
-/* Whether ulimit -v leaves less than 32 MiB, for a pool of buffers. If so, it fills in the
- * shortage. */
-TRI_API bool tri_lacks_address_space(tri_shortage_t *shortage);
+TRI_API bool tri_lacks_address_space(size_t bytes, tri_shortage_t *shortage);
 
 /* Whether the text holds a library's words for ENOMEM. */
 TRI_API bool tri_quotes_enomem(const char *text);
 
-/* Looks for a limit that explains a failure: on descriptors, on address space and, if a library got
- * ENOMEM from an RDMA device, on locked memory. If it finds one, it fills in the shortage. */
-TRI_API bool tri_find_shortage(unsigned descriptors, bool is_rdma_enomem, tri_shortage_t *shortage);
+/* For a library that got ENOMEM from a device. It fills in the shortage whatever it returns. */
+TRI_API bool tri_lacks_locked_memory(tri_shortage_t *shortage);
 
 #define TRI_RAISE_MEMLOCK                                                      \
     "raise it with \"ulimit -l unlimited\" where the ranks start: memlock in " \

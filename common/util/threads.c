@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "opal/runtime/opal_progress_threads.h"
+#include "resources.h"
 
 static atomic_uint releases_under_way;
 static pthread_mutex_t setup_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -24,6 +25,13 @@ void tri_setup_unlock(void)
 
 opal_event_base_t *tri_event_thread_retain(const char *name)
 {
+    /* For epoll, a pipe for signals and an eventfd. Without them libevent ends the process. */
+    const unsigned descriptors = 4;
+    tri_shortage_t shortage;
+
+    if (tri_lacks_descriptors(descriptors, &shortage)) {
+        return NULL;
+    }
     return opal_progress_thread_init(name);
 }
 

@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Which remedy a connection gets that fails for lack of memory, under a limit on locked memory. */
+/* What the core does and says when memory or descriptors are short. */
 #include <errno.h>
+#include <unistd.h>
 
 #include "../support/rlimits.h"
 #include "fixture.h"
+#include "opal/mca/common/trident/util/threads.h"
 
 static void check_remedy(tri_device_type_t device_type, const char *cause, const char *remedy)
 {
@@ -37,4 +39,28 @@ TEST(a_limit_on_address_space_that_leaves_room_is_not_blamed)
 {
     set_limit(RLIMIT_AS, (rlim_t) 1 << 50);
     check_remedy(TRI_DEVICE_TCP, "Connection reset by peer", "the network");
+}
+
+TEST(an_event_thread_is_refused_until_libevent_has_its_descriptors)
+{
+    static const memory_config_t config = {SOCKET_LIKE};
+    opal_event_base_t *events;
+    int last = -1;
+
+    start(1, &config);
+    set_limit(RLIMIT_NOFILE, 128);
+    for (int descriptor; (descriptor = dup(STDERR_FILENO)) >= 0;) {
+        last = descriptor;
+    }
+    const int highest = last;
+    while (NULL == (events = tri_event_thread_retain("short"))) {
+        CHECK(highest - last < 16);
+        close(last--);
+    }
+    CHECK(last < highest);
+    tri_event_thread_release("short", events);
+    for (int i = 0; i < 16; i++) {
+        close(last - i);
+    }
+    finish();
 }

@@ -43,6 +43,14 @@ TEST(every_pair_exchanges)
     job_end();
 }
 
+TEST(two_ranks_use_us_and_the_others_decline)
+{
+    job_start(MPI_THREAD_SINGLE);
+    exchange_each_size();
+    CHECK(rank >= 2 || counter_read("messages_sent") > 0);
+    job_end();
+}
+
 TEST(only_the_window_is_ours)
 {
     enum { SIZE = 4096 };
@@ -120,6 +128,8 @@ MPI_TEST(address_space_runs_out)
 /* The others outlive the launcher's SIGTERM and keep sending, so that their libraries notice. */
 TEST(a_peer_aborts)
 {
+    const size_t spare = test_setting("TEST_SPARE_MIB", 0) * MIB;
+
     job_start(MPI_THREAD_SINGLE);
     if (1 != rank) {
         signal(SIGTERM, SIG_IGN);
@@ -128,6 +138,9 @@ TEST(a_peer_aborts)
     job_check_carrier();
     if (1 == rank) {
         MPI_Abort(MPI_COMM_WORLD, 42);
+    }
+    if (spare > 0) {
+        leave_address_space(spare);
     }
     for (;;) {
         send_pattern(8, 0, 1, MPI_COMM_WORLD);

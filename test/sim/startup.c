@@ -19,7 +19,7 @@ static _Noreturn void start_with_room(size_t room, open_modules_fn_t open_module
     }
     const char *message = world.ranks[0].component.skip_message;
     fprintf(stderr, "with %zu KiB free: %s", room / TRI_KIB, message);
-    CHECK(NULL != strstr(message, "out of address space") && NULL != strstr(message, "ulimit -v"));
+    CHECK(NULL != strstr(message, "address space left") && NULL != strstr(message, "ulimit -v"));
     _exit(EXIT_DECLINED);
 }
 

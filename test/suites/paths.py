@@ -244,19 +244,28 @@ def address_space_runs_out(build, transport, rank, log):
     # malloc would fall back on another thread's arena, whose address space is reserved already.
     env = {"TEST_SHORT_RANK": rank, "MALLOC_ARENA_MAX": 1}
     errors = build.job(log, "address_space_runs_out", transport, env=env, expect_success=False, limit=30).err
-    check_told(errors, f"rank {rank} .*run out of address space", "ulimit -v")
+    check_told(errors, f"rank {rank} .*of address space left", "ulimit -v")
     assert errors.count("\n") < 100, "the output was flooded"
 
 
-def a_peer_aborts(build, transport, log):
-    result = build.job(log, "a_peer_aborts", transport, expect_success=False, limit=30)
+def most_ranks_decline(build, transport, log):
+    """PMIx would keep the first two waiting for 8 s for each of the others' addresses."""
+    name = build.names[transport.component]
+    prefix = ["sh", "-c", '[ $OMPI_COMM_WORLD_RANK -lt 2 ] || export "$0"; exec "$@"', f"OMPI_MCA_btl_{name}_port_min=none"]
+    mca = {"btl": f"self,tcp,{name}", "btl_tcp_if_include": "lo"}
+    errors = build.job(log, "two_ranks_use_us_and_the_others_decline", transport, 8, mca, prefix=prefix, quiet=False, limit=30).err
+    check_told(errors, "port_min", "")
+
+
+def a_peer_aborts(build, transport, log, env=None):
+    result = build.job(log, "a_peer_aborts", transport, env=env, expect_success=False, limit=30)
     assert result.status == 42 and not told(result.err) and "An error occurred" not in result.err
 
 
 def shortage_cases(build, component):
     for transport in (on_tcp(component), ofi("shm") if component == "ofi" else uct("posix,cma")):
         for rank, role in enumerate(("connecting", "accepting")):
-            # libfabric's tcp has its buffers from the start, and its shm crashes by itself.
+            # libfabric's plain tcp needs no large pool, and its shm crashes by itself.
             if component == "uct":
                 yield f"{transport.label}/address_space/{role}", partial(address_space_runs_out, build, transport, rank)
             # There libfabric 1.17's shm crashes by itself.
@@ -264,6 +273,12 @@ def shortage_cases(build, component):
                 continue
             yield f"{transport.label}/descriptors/{role}", partial(descriptors_run_out, build, transport, rank)
         yield f"{transport.label}/abort", partial(a_peer_aborts, build, transport)
+    # Without failover, the survivor explains the lost connection before the launcher ends it.
+    yield f"{component}/abort_with_little_address_space", partial(a_peer_aborts, build, on_tcp(component).but(failover=0), env={"TEST_SPARE_MIB": 24})
+    yield f"{component}/most_ranks_decline", partial(most_ranks_decline, build, on_tcp(component))
+    if component == "ofi":
+        for rank, role in enumerate(("connecting", "accepting")):
+            yield f"ofi:tcp;ofi_rxm/address_space/{role}", partial(address_space_runs_out, build, ofi("tcp;ofi_rxm"), rank)
 
 
 # ---- Linking and loading ----

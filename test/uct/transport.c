@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The real btl_uct and the real core in one process, on the transports in TEST_TRANSPORTS. */
+#include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -433,6 +434,19 @@ TEST(hooks_of_ucx_and_opal_both_hear_of_freed_memory)
 
 TEST(each_lack_of_address_space_is_named)
 {
+    prepare(1);
+    check_lack_of_address_space_is_named(tri_uct_open_modules, &params);
+}
+
+/* As under a large "ulimit -s". */
+TEST(a_lack_of_address_space_for_a_large_stack_is_named)
+{
+    pthread_attr_t attributes;
+
+    CHECK_EQUAL(pthread_attr_init(&attributes), 0);
+    CHECK_EQUAL(pthread_attr_setstacksize(&attributes, 64 * TRI_MIB), 0);
+    CHECK_EQUAL(pthread_setattr_default_np(&attributes), 0);
+    pthread_attr_destroy(&attributes);
     prepare(1);
     check_lack_of_address_space_is_named(tri_uct_open_modules, &params);
 }
