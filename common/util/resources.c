@@ -88,10 +88,10 @@ bool tri_lacks_dev_shm(size_t bytes, tri_shortage_t *shortage)
     return lacks;
 }
 
-/* UCX aborts if it cannot start its thread. */
+/* UCX loads its modules, and then aborts if it cannot start its thread. */
 size_t tri_address_space_to_open(void)
 {
-    const size_t for_modules = 8 * TRI_MIB;
+    const size_t for_modules = 24 * TRI_MIB;
     pthread_attr_t defaults;
     size_t stack = 0;
 
