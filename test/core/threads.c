@@ -368,6 +368,36 @@ TEST(threads_for_progress_serve_a_rank_that_stays_away)
     serve_unaided(&(memory_config_t){.inject_size = 128, .can_sleep = true});
 }
 
+static atomic_bool should_linger;
+static atomic_bool is_lingering;
+static atomic_bool has_seen_the_close;
+
+static void linger_in_one_poll(tri_context_t *context)
+{
+    if (TRI_CALLER_PROGRESS == context->caller && atomic_exchange(&should_linger, false)) {
+        is_lingering = true;
+        usleep(100000);
+        has_seen_the_close = context->module->component->is_closing;
+    }
+}
+
+TEST(threads_for_progress_end_before_a_close_without_a_drain_begins)
+{
+    prepare_threaded(2, 1);
+    CHECK(world_start(0, memory_open_modules, &rough));
+    world.settings.progress_thread = true;
+    CHECK(world_start(1, memory_open_modules, &rough));
+    memory_poll_hook = linger_in_one_poll;
+    isend(1, 0, 8);
+    settle();
+    should_linger = true;
+    for (const uint64_t limit = world_deadline(); !is_lingering; usleep(1000)) {
+        CHECK(tri_now_ns() < limit);
+    }
+    finish();
+    CHECK(!has_seen_the_close);
+}
+
 TEST(threads_for_progress_take_turns_with_the_others)
 {
     memory_config_t config = rough;
