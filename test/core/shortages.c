@@ -45,14 +45,10 @@ TEST(an_event_thread_is_refused_until_libevent_has_its_descriptors)
 {
     static const memory_config_t config = {SOCKET_LIKE};
     opal_event_base_t *events;
-    int last = -1;
 
     start(1, &config);
-    set_limit(RLIMIT_NOFILE, 128);
-    for (int descriptor; (descriptor = dup(STDERR_FILENO)) >= 0;) {
-        last = descriptor;
-    }
-    const int highest = last;
+    const int highest = leave_no_descriptors(128);
+    int last = highest;
     while (NULL == (events = tri_event_thread_retain("short"))) {
         CHECK(highest - last < 16);
         close(last--);

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Jobs whose ranks are confined, run short of something, or end early. */
-#include <errno.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -92,10 +91,7 @@ static void use_up_descriptors(void)
     enum { LIMIT = 200 };
     char path[4096];
 
-    set_limit(RLIMIT_NOFILE, LIMIT);
-    while (dup(STDERR_FILENO) >= 0) {
-    }
-    CHECK_EQUAL(errno, EMFILE);
+    (void) leave_no_descriptors(LIMIT);
 
     /* This raises a signal without a descriptor. */
     snprintf(path, sizeof(path), "%s/used_up.0", getenv("TEST_SCRATCH"));

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "rlimits.h"
 
+#include <errno.h>
 #include <linux/capability.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +13,18 @@
 void set_limit(int resource, rlim_t value)
 {
     CHECK_EQUAL(setrlimit(resource, &(struct rlimit){value, value}), 0);
+}
+
+int leave_no_descriptors(rlim_t limit)
+{
+    int last = -1;
+
+    set_limit(RLIMIT_NOFILE, limit);
+    for (int descriptor; (descriptor = dup(STDERR_FILENO)) >= 0;) {
+        last = descriptor;
+    }
+    CHECK_EQUAL(errno, EMFILE);
+    return last;
 }
 
 void leave_address_space(rlim_t bytes)

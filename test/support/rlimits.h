@@ -7,6 +7,9 @@
 
 void set_limit(int resource, rlim_t value);
 
+/* Sets the limit on descriptors and opens all that it allows. Returns the last one opened. */
+int leave_no_descriptors(rlim_t limit);
+
 /* Limits the address space to this much more than is in use. */
 void leave_address_space(rlim_t bytes);
 

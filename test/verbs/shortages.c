@@ -180,13 +180,8 @@ TEST(a_truncated_packet_fails_the_connection)
 
 static _Noreturn void start_with_free_descriptors(int count)
 {
-    int last = -1;
-
     prepare(1);
-    set_limit(RLIMIT_NOFILE, 2 * (rlim_t) DESCRIPTORS_MAX);
-    for (int descriptor; (descriptor = dup(STDERR_FILENO)) >= 0;) {
-        last = descriptor;
-    }
+    const int last = leave_no_descriptors(2 * (rlim_t) DESCRIPTORS_MAX);
     for (int i = 0; i < count; i++) {
         close(last - i);
     }
