@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "threads.h"
 
+#include <errno.h>
 #include <linux/membarrier.h>
 #include <pthread.h>
 #include <sched.h>
@@ -30,6 +31,7 @@ opal_event_base_t *tri_event_thread_retain(const char *name)
     tri_shortage_t shortage;
 
     if (tri_lacks_descriptors(descriptors, &shortage)) {
+        errno = EMFILE;
         return NULL;
     }
     return opal_progress_thread_init(name);

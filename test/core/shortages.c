@@ -49,8 +49,8 @@ TEST(an_event_thread_is_refused_until_libevent_has_its_descriptors)
     start(1, &config);
     const int highest = leave_no_descriptors(128);
     int last = highest;
-    while (NULL == (events = tri_event_thread_retain("short"))) {
-        CHECK(highest - last < 16);
+    for (errno = 0; NULL == (events = tri_event_thread_retain("short")); errno = 0) {
+        CHECK(EMFILE == errno && highest - last < 16);
         close(last--);
     }
     CHECK(last < highest);
