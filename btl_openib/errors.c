@@ -20,7 +20,7 @@ tri_ib_diagnosis_t tri_ib_diagnose(int error)
     tri_ib_diagnosis_t diagnosis = {.refusal = TRI_IB_CM_FAILED};
     tri_shortage_t shortage;
 
-    if (ENOMEM == error && tri_lacks_address_space(TRI_ADDRESS_SPACE_FOR_BUFFERS, &shortage)) {
+    if (ENOMEM == error && tri_lacks_address_space(&shortage)) {
         snprintf(diagnosis.cause, sizeof(diagnosis.cause), "%s", shortage.cause);
         diagnosis.remedy = shortage.remedy;
         diagnosis.refusal = TRI_IB_CM_NO_RESOURCES;

@@ -59,7 +59,7 @@ void tri_warn_no_memory(const tri_component_t *component, const char *purpose)
     const unsigned rank = tri_name_rank(component->runtime->self);
     tri_shortage_t shortage;
 
-    if (tri_lacks_address_space(TRI_ADDRESS_SPACE_FOR_BUFFERS, &shortage)) {
+    if (tri_lacks_address_space(&shortage)) {
         tri_warn(component, device, shortage.remedy, "rank %u is out of memory for %s: %s", rank,
                  purpose, shortage.cause);
         return;
@@ -125,7 +125,7 @@ bool tri_skip_for_shortage(tri_component_t *component)
     tri_shortage_t shortage;
 
     if (tri_lacks_descriptors(TRI_DESCRIPTORS_TO_OPEN, &shortage)
-        || tri_lacks_address_space(tri_address_space_to_open(), &shortage)) {
+        || tri_lacks_address_space_to_open(&shortage)) {
         tri_skip_device(component, TRI_SKIP_ERROR, NULL, shortage.remedy, "%s", shortage.cause);
         return true;
     }

@@ -48,7 +48,7 @@ static const char *find_shortage(const tri_module_t *module, char *cause, size_t
     if (!is_enomem && NULL == strstr(cause, "out of memory")) {
         return NULL;
     }
-    if (tri_lacks_address_space(TRI_ADDRESS_SPACE_FOR_BUFFERS, &shortage)
+    if (tri_lacks_address_space(&shortage)
         || (is_enomem && is_rdma && tri_lacks_locked_memory(&shortage))) {
         return blame_shortage(&shortage, cause, size);
     }
@@ -61,7 +61,7 @@ static const char *unless_address_space_is_short(const char *remedy, char *cause
 {
     tri_shortage_t shortage;
 
-    if (tri_lacks_address_space(TRI_ADDRESS_SPACE_FOR_BUFFERS, &shortage)) {
+    if (tri_lacks_address_space(&shortage)) {
         return blame_shortage(&shortage, cause, size);
     }
     return remedy;

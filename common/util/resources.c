@@ -14,6 +14,9 @@
 
 #include "text.h"
 
+/* Libraries allocate and pin their buffers in pools of up to this size. */
+#define LARGEST_POOL (32 * TRI_MIB)
+
 /* This check opens no descriptor, so it takes none from another thread. It starts at the highest
  * numbers, which the kernel assigns last. */
 static bool has_free_descriptors(int limit, unsigned count)
@@ -88,20 +91,6 @@ bool tri_lacks_dev_shm(size_t bytes, tri_shortage_t *shortage)
     return lacks;
 }
 
-/* UCX loads its modules, and then aborts if it cannot start its thread. */
-size_t tri_address_space_to_open(void)
-{
-    const size_t for_modules = 24 * TRI_MIB;
-    pthread_attr_t defaults;
-    size_t stack = 0;
-
-    if (0 == pthread_attr_init(&defaults)) {
-        (void) pthread_attr_getstacksize(&defaults, &stack);
-        pthread_attr_destroy(&defaults);
-    }
-    return tri_max(TRI_ADDRESS_SPACE_FOR_BUFFERS, stack + for_modules);
-}
-
 /* It maps memory to find out, since reading the process's size would take a malloc. */
 static bool has_address_space(size_t bytes)
 {
@@ -115,7 +104,7 @@ static bool has_address_space(size_t bytes)
     return MAP_FAILED != room;
 }
 
-bool tri_lacks_address_space(size_t bytes, tri_shortage_t *shortage)
+static bool lacks_address_space(size_t bytes, tri_shortage_t *shortage)
 {
     struct rlimit limit;
 
@@ -129,6 +118,25 @@ bool tri_lacks_address_space(size_t bytes, tri_shortage_t *shortage)
     shortage->remedy = "raise \"ulimit -v\" where the ranks start, or the batch system's limit on "
                        "virtual memory";
     return true;
+}
+
+bool tri_lacks_address_space(tri_shortage_t *shortage)
+{
+    return lacks_address_space(LARGEST_POOL, shortage);
+}
+
+/* UCX loads its modules, and then aborts if it cannot start its thread. */
+bool tri_lacks_address_space_to_open(tri_shortage_t *shortage)
+{
+    const size_t for_modules = 24 * TRI_MIB;
+    pthread_attr_t defaults;
+    size_t stack = 0;
+
+    if (0 == pthread_attr_init(&defaults)) {
+        (void) pthread_attr_getstacksize(&defaults, &stack);
+        pthread_attr_destroy(&defaults);
+    }
+    return lacks_address_space(tri_max(LARGEST_POOL, stack + for_modules), shortage);
 }
 
 /* The limit does not bind a process with CAP_IPC_LOCK, which root in a container may lack. */
@@ -161,9 +169,6 @@ size_t tri_memlock_contexts(size_t devices, size_t deferred, size_t wanted)
 {
     return tri_max(1, tri_min(wanted, tri_memlock_limit() / devices / 2 / deferred));
 }
-
-/* Libraries pin their buffers in pools of up to this size. */
-#define LARGEST_POOL (32 * TRI_MIB)
 
 size_t tri_pinned_memory(void)
 {

@@ -16,16 +16,14 @@ typedef struct tri_shortage {
 /* How many free descriptors still count as none, since a call that fails closes those it opened. */
 enum { TRI_DESCRIPTORS_TO_CONNECT = 3, TRI_DESCRIPTORS_TO_OPEN = 12 };
 
-/* Enough address space for the largest pool of buffers that a library allocates at once. */
-#define TRI_ADDRESS_SPACE_FOR_BUFFERS (32 * TRI_MIB)
-
-/* The same, or more if "ulimit -s" gives each new thread a large stack. */
-TRI_API size_t tri_address_space_to_open(void);
-
 /* Each returns whether less than that is left, and if so fills in the shortage. All keep errno. */
 TRI_API bool tri_lacks_descriptors(unsigned count, tri_shortage_t *shortage);
 TRI_API bool tri_lacks_dev_shm(size_t bytes, tri_shortage_t *shortage);
-TRI_API bool tri_lacks_address_space(size_t bytes, tri_shortage_t *shortage);
+
+/* The same for the address space that a library's largest pool of buffers takes. Opening a device
+ * needs more than that if "ulimit -s" gives each new thread a large stack. */
+TRI_API bool tri_lacks_address_space(tri_shortage_t *shortage);
+TRI_API bool tri_lacks_address_space_to_open(tri_shortage_t *shortage);
 
 /* Whether the text holds a library's words for ENOMEM. */
 TRI_API bool tri_quotes_enomem(const char *text);
