@@ -104,11 +104,7 @@ void tri_component_remove_module(tri_component_t *component, tri_module_t *modul
 
 void tri_component_remove_modules(tri_component_t *component)
 {
-    /* Our threads read is_closing, so they must end before it changes. */
-    if (component->has_started) {
-        tri_process_stop_threads(component->process);
-    }
-    component->is_closing = true;
+    tri_component_begin_closing(component);
     while (component->module_count > 0) {
         tri_component_remove_module(component, component->modules[0]);
     }

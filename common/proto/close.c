@@ -260,8 +260,7 @@ void tri_component_drain(tri_component_t *component)
     if (component->is_closing) {
         return;
     }
-    tri_process_stop_threads(component->process);
-    component->is_closing = true;
+    tri_component_begin_closing(component);
     component->only_context = NULL;
     /* A provider with a thread of its own may not have sent an inject by the time we close. */
     for (size_t i = 0; i < component->module_count; i++) {

@@ -72,6 +72,14 @@ void tri_process_stop_threads(tri_process_t *process)
     tri_service_stop(process);
 }
 
+void tri_component_begin_closing(tri_component_t *component)
+{
+    if (component->has_started) {
+        tri_process_stop_threads(component->process);
+    }
+    component->is_closing = true;
+}
+
 static tri_proc_t *create_proc(tri_procs_t *procs, tri_context_t *context, tri_name_t name)
 {
     tri_proc_t *proc = tri_arena_take(&procs->memory, sizeof(*proc));

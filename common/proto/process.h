@@ -102,6 +102,9 @@ void tri_process_remove_component(tri_component_t *component);
 /* Call before any module closes: a thread that frees memory enters the caches of all. */
 void tri_process_stop_threads(tri_process_t *process);
 
+/* Sets is_closing, after it has ended our threads, which read that. */
+void tri_component_begin_closing(tri_component_t *component);
+
 TRI_API tri_counters_t tri_component_counters(tri_component_t *component);
 
 /* Only those that its contexts keep. */
