@@ -8,33 +8,69 @@
 #include "../support/check.h"
 #include "../support/rlimits.h"
 
-enum { EXIT_DECLINED = 3, STEP = 2 * TRI_MIB, ROOM_MAX = 512 * TRI_MIB };
+enum { EXIT_DECLINED = 3, DESCRIPTORS_MAX = 64 };
 
-static _Noreturn void start_with_room(size_t room, open_modules_fn_t open_modules,
-                                      const void *config)
+typedef struct resource {
+    const char *cause;  /* what a refusal calls it */
+    const char *remedy; /* the limit that it must name */
+    void (*leave)(rlim_t amount);
+    rlim_t step;
+    rlim_t enough;
+} resource_t;
+
+static _Noreturn void start_with(const resource_t *resource, rlim_t amount,
+                                 open_modules_fn_t open_modules, const void *config)
 {
-    leave_address_space(room);
+    resource->leave(amount);
     if (world_start(0, open_modules, config)) {
         _exit(EXIT_SUCCESS);
     }
     const char *message = world.ranks[0].component.skip_message;
-    fprintf(stderr, "with %zu KiB free: %s", room / TRI_KIB, message);
-    CHECK(NULL != strstr(message, "address space left") && NULL != strstr(message, "ulimit -v"));
+    const char *cause = strstr(message, resource->cause);
+    fprintf(stderr, "with %zu free: %s", (size_t) amount, message);
+    CHECK(NULL != cause && NULL != strstr(cause, resource->remedy));
     _exit(EXIT_DECLINED);
+}
+
+/* Each further step lets the start-up reach a later call. */
+static void check_lack_is_named(const resource_t *resource, open_modules_fn_t open_modules,
+                                const void *config)
+{
+    rlim_t amount = 0;
+
+    for (int status = -1; 0 != status; amount += resource->step) {
+        const pid_t child = fork();
+
+        if (0 == child) {
+            start_with(resource, amount, open_modules, config);
+        }
+        CHECK(amount < resource->enough && child == waitpid(child, &status, 0));
+        CHECK(0 == status || (WIFEXITED(status) && EXIT_DECLINED == WEXITSTATUS(status)));
+    }
+    CHECK(amount > resource->step);
 }
 
 void check_lack_of_address_space_is_named(open_modules_fn_t open_modules, const void *config)
 {
-    size_t room = 0;
+    static const resource_t address_space = {"address space left", "ulimit -v", leave_address_space,
+                                             2 * TRI_MIB, 512 * TRI_MIB};
 
-    for (int status = -1; 0 != status; room += STEP) {
-        const pid_t child = fork();
+    check_lack_is_named(&address_space, open_modules, config);
+}
 
-        if (0 == child) {
-            start_with_room(room, open_modules, config);
-        }
-        CHECK(room < ROOM_MAX && child == waitpid(child, &status, 0));
-        CHECK(0 == status || (WIFEXITED(status) && EXIT_DECLINED == WEXITSTATUS(status)));
+static void leave_descriptors(rlim_t count)
+{
+    const int last = leave_no_descriptors(2 * (rlim_t) DESCRIPTORS_MAX);
+
+    for (int i = 0; i < (int) count; i++) {
+        close(last - i);
     }
-    CHECK(room > STEP);
+}
+
+void check_lack_of_descriptors_is_named(open_modules_fn_t open_modules, const void *config)
+{
+    static const resource_t descriptors = {"file descriptors", "ulimit -n", leave_descriptors, 1,
+                                           DESCRIPTORS_MAX};
+
+    check_lack_is_named(&descriptors, open_modules, config);
 }

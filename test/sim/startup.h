@@ -5,8 +5,9 @@
 
 #include "world.h"
 
-/* Starts rank 0 in child processes with ever more address space, until it starts. Each refusal must
- * name the limit. */
+/* Each starts rank 0 in child processes that have ever more of it, until it starts. Each refusal
+ * must name the limit. */
+void check_lack_of_descriptors_is_named(open_modules_fn_t open_modules, const void *config);
 void check_lack_of_address_space_is_named(open_modules_fn_t open_modules, const void *config);
 
 #endif

@@ -4,15 +4,12 @@
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "../../btl_openib/btl_openib.h"
 #include "../sim/startup.h"
 #include "../sim/traffic.h"
 #include "../support/rlimits.h"
-
-enum { EXIT_DECLINED = 3, DESCRIPTORS_MAX = 64 };
 
 static tri_ib_params_t params;
 
@@ -176,43 +173,13 @@ TEST(a_truncated_packet_fails_the_connection)
     traffic_end();
 }
 
-/* ---- Descriptors ---- */
+/* ---- Descriptors and address space ---- */
 
-static _Noreturn void start_with_free_descriptors(int count)
-{
-    prepare(1);
-    const int last = leave_no_descriptors(2 * (rlim_t) DESCRIPTORS_MAX);
-    for (int i = 0; i < count; i++) {
-        close(last - i);
-    }
-    if (world_start(0, tri_ib_open_modules, &params)) {
-        _exit(EXIT_SUCCESS);
-    }
-    const char *message = world.ranks[0].component.skip_message;
-    fprintf(stderr, "with %d free: %s", count, message);
-    CHECK(says(message, "file descriptors") && says(remedy_in(message), "ulimit -n"));
-    _exit(EXIT_DECLINED);
-}
-
-/* Each further descriptor lets the start-up reach a later call. */
 TEST(each_lack_of_descriptors_is_named)
 {
-    int status = -1;
-    int count = 0;
-
-    for (; 0 != status; count++) {
-        const pid_t child = fork();
-
-        if (0 == child) {
-            start_with_free_descriptors(count);
-        }
-        CHECK(count < DESCRIPTORS_MAX && child == waitpid(child, &status, 0));
-        CHECK(0 == status || (WIFEXITED(status) && EXIT_DECLINED == WEXITSTATUS(status)));
-    }
-    CHECK(count > 1);
+    prepare(1);
+    check_lack_of_descriptors_is_named(tri_ib_open_modules, &params);
 }
-
-/* ---- Address space ---- */
 
 TEST(each_lack_of_address_space_is_named)
 {
