@@ -11,6 +11,7 @@
 #include "opal/mca/common/trident/util/param.h"
 #include "opal/mca/common/trident/util/text.h"
 
+#include <errno.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
@@ -342,10 +343,23 @@ TRI_INLINE void *tri_ofi_descriptor_of(const tri_request_t *request)
     return NULL != request->mr ? request->mr->descriptor : NULL;
 }
 
+/* Returns the endpoint for a post whose result goes to tri_ofi_injected or tri_ofi_posted. While
+ * posts seem to lack memory, it clears errno, which the program may have set. */
+TRI_INLINE struct fid_ep *tri_ofi_begin_post(const tri_link_t *link)
+{
+    const tri_ofi_context_t *context = tri_ofi_context_of(link->worker);
+
+    if (tri_unlikely(0 != context->posts_without_memory.last)) {
+        errno = 0;
+    }
+    return context->endpoint;
+}
+
 /* Converts the result of a call that generates no completion. */
 TRI_INLINE tri_status_t tri_ofi_injected(tri_link_t *link, const char *call, ssize_t rc)
 {
     if (tri_likely(0 == rc)) {
+        tri_ofi_context_of(link->worker)->posts_without_memory.last = 0;
         return TRI_OK;
     }
     return -FI_EAGAIN == rc ? tri_ofi_post_refused(link) : tri_ofi_post_failed(link, call, rc);

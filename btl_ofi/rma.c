@@ -116,7 +116,7 @@ static tri_status_t post_write(tri_link_t *link, const write_builder_t *builder)
         message.context = tri_ofi_read_back_prepare(context, builder->last->request,
                                                     &write->remote[builder->remote_count - 1]);
     }
-    const ssize_t rc = fi_writemsg(context->endpoint, &message, VISIBLE_FLAGS | inline_flag);
+    const ssize_t rc = fi_writemsg(tri_ofi_begin_post(link), &message, VISIBLE_FLAGS | inline_flag);
     if (reads_back && 0 == rc) {
         tri_ofi_read_back_commit(context);
     }
@@ -128,8 +128,8 @@ static tri_status_t inject_write(tri_link_t *link, tri_transfer_t *put)
     const struct fi_rma_iov target = target_of(put);
     const tri_status_t status = tri_ofi_injected(
         link, "fi_inject_write",
-        fi_inject_write(tri_ofi_context_of(link->worker)->endpoint, put->local, put->size,
-                        tri_ofi_address_of(link), target.addr, target.key));
+        fi_inject_write(tri_ofi_begin_post(link), put->local, put->size, tri_ofi_address_of(link),
+                        target.addr, target.key));
 
     put->started = TRI_OK == status;
     return status;
@@ -170,14 +170,13 @@ tri_status_t tri_ofi_put(tri_link_t *link, tri_transfer_t *first, size_t *count)
 
 tri_status_t tri_ofi_get(tri_link_t *link, tri_transfer_t *get)
 {
-    tri_ofi_context_t *context = tri_ofi_context_of(link->worker);
     const struct fi_rma_iov source = target_of(get);
 
     if (!tri_ofi_has_slot(link)) {
         return TRI_AGAIN;
     }
     return tri_ofi_posted(link, "fi_read",
-                          fi_read(context->endpoint, get->local, get->size,
+                          fi_read(tri_ofi_begin_post(link), get->local, get->size,
                                   tri_ofi_descriptor_of(get->request), tri_ofi_address_of(link),
                                   source.addr, source.key, get->request->scratch));
 }
@@ -235,7 +234,6 @@ void tri_ofi_describe_atomics(tri_ofi_module_t *module)
 /* A card may answer an atomic from its own cache, so this too asks for delivery. */
 tri_status_t tri_ofi_atomic(tri_link_t *link, tri_transfer_t *transfer, tri_atomic_step_t *step)
 {
-    struct fid_ep *endpoint = tri_ofi_context_of(link->worker)->endpoint;
     atomic_vectors_t *vectors = (atomic_vectors_t *) transfer->scratch;
     void **descriptor = &vectors->descriptor;
     const struct fi_msg_atomic message = {.msg_iov = &vectors->operand,
@@ -261,11 +259,11 @@ tri_status_t tri_ofi_atomic(tri_link_t *link, tri_transfer_t *transfer, tri_atom
                                   .descriptor = tri_ofi_descriptor_of(transfer->request)};
     if (TRI_ATOMIC_CSWAP == step->op) {
         return tri_ofi_posted(link, "fi_compare_atomicmsg",
-                              fi_compare_atomicmsg(endpoint, &message, &vectors->compare,
-                                                   descriptor, 1, &vectors->result, descriptor, 1,
-                                                   VISIBLE_FLAGS));
+                              fi_compare_atomicmsg(tri_ofi_begin_post(link), &message,
+                                                   &vectors->compare, descriptor, 1,
+                                                   &vectors->result, descriptor, 1, VISIBLE_FLAGS));
     }
-    return tri_ofi_posted(
-        link, "fi_fetch_atomicmsg",
-        fi_fetch_atomicmsg(endpoint, &message, &vectors->result, descriptor, 1, VISIBLE_FLAGS));
+    return tri_ofi_posted(link, "fi_fetch_atomicmsg",
+                          fi_fetch_atomicmsg(tri_ofi_begin_post(link), &message, &vectors->result,
+                                             descriptor, 1, VISIBLE_FLAGS));
 }

@@ -40,7 +40,7 @@ bool tri_ofi_shortage_lasts(tri_ofi_run_t *run)
 }
 
 /* ofi_rxm allocates its send buffers at the first post. If it cannot, it only sets errno, and
- * refuses every post. Each poll clears errno. */
+ * refuses every post. The first refusal of a run may see the program's errno, but no later one. */
 tri_status_t tri_ofi_post_refused(tri_link_t *link)
 {
     tri_ofi_run_t *run = &tri_ofi_context_of(link->worker)->posts_without_memory;
@@ -127,15 +127,14 @@ void tri_ofi_disconnect(tri_link_t *link)
 
 tri_status_t tri_ofi_inject(tri_link_t *link, const void *packet, size_t length)
 {
-    return tri_ofi_injected(link, "fi_inject",
-                            fi_inject(tri_ofi_context_of(link->worker)->endpoint, packet, length,
-                                      tri_ofi_address_of(link)));
+    return tri_ofi_injected(
+        link, "fi_inject",
+        fi_inject(tri_ofi_begin_post(link), packet, length, tri_ofi_address_of(link)));
 }
 
 /* A provider's default level of completion may wait for the receiver, so this names the lowest. */
 tri_status_t tri_ofi_send(tri_link_t *link, tri_request_t *request)
 {
-    tri_ofi_context_t *context = tri_ofi_context_of(link->worker);
     /* With a descriptor there is one piece, and the registration outlives the operation. */
     const struct fi_msg message = {.msg_iov = request->iov,
                                    .desc = NULL != request->mr ? (void **) &request->mr->descriptor
@@ -149,5 +148,5 @@ tri_status_t tri_ofi_send(tri_link_t *link, tri_request_t *request)
     }
     return tri_ofi_posted(
         link, "fi_sendmsg",
-        fi_sendmsg(context->endpoint, &message, FI_COMPLETION | FI_INJECT_COMPLETE));
+        fi_sendmsg(tri_ofi_begin_post(link), &message, FI_COMPLETION | FI_INJECT_COMPLETE));
 }

@@ -4,13 +4,9 @@
  * whose names start "service". Where the thread is asleep (fixture.h), a case does its work by
  * hand.
  */
-#include <errno.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "../support/rlimits.h"
 #include "fixture.h"
 #include "opal/mca/common/trident/btl/btl.h"
 
@@ -102,19 +98,6 @@ TEST(service_takes_turns_with_a_rank_that_has_no_locks)
         settle();
         finish();
     }
-}
-
-static void deny_membarrier(void)
-{
-    struct sock_filter filter[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_membarrier, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
-    const struct sock_fprog program = {tri_count_of(filter), filter};
-
-    CHECK_EQUAL(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
-    CHECK_EQUAL(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), 0);
 }
 
 TEST(nothing_is_held_or_buffered_without_membarrier)

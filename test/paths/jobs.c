@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Jobs whose ranks are confined, run short of something, or end early. */
+#include <errno.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -119,6 +120,37 @@ MPI_TEST(address_space_runs_out)
     }
     signal_await("limited", 0);
     exchange_with_all(30000);
+}
+
+/* The library refuses the sends while the peer is outside MPI. Without membarrier the service
+ * thread cannot retry them, so each refusal comes right after the program has set errno. */
+TEST(a_handled_malloc_failure_precedes_each_send)
+{
+    enum { SENDS = 300, SIZE = 8 };
+    static char sent[SENDS][SIZE];
+    MPI_Request requests[SENDS];
+
+    deny_membarrier();
+    job_start(MPI_THREAD_SINGLE);
+    if (0 != rank) {
+        signal_await("sent", 0);
+        for (int i = 0; i < SENDS; i++) {
+            receive_pattern(SIZE, i, 0, MPI_COMM_WORLD);
+        }
+    } else {
+        for (int i = 0; i < SENDS; i++) {
+            void *volatile too_much = malloc(SIZE_MAX / 4);
+
+            CHECK(NULL == too_much && ENOMEM == errno);
+            pattern_fill(sent[i], SIZE, i);
+            MPI_Isend(sent[i], SIZE, MPI_BYTE, 1, 0, MPI_COMM_WORLD, &requests[i]);
+            usleep(10000);
+        }
+        signal_raise("sent", 0);
+        MPI_Waitall(SENDS, requests, MPI_STATUSES_IGNORE);
+    }
+    job_check_carrier();
+    job_end();
 }
 
 /* The others outlive the launcher's SIGTERM and keep sending, so that their libraries notice. */

@@ -279,6 +279,8 @@ def shortage_cases(build, component):
     if component == "ofi":
         for rank, role in enumerate(("connecting", "accepting")):
             yield f"ofi:tcp;ofi_rxm/address_space/{role}", partial(address_space_runs_out, build, ofi("tcp;ofi_rxm"), rank)
+        for transport in (ofi("tcp;ofi_rxm"), ofi("shm")):
+            yield f"{transport.label}/handled_malloc_failure", partial(build.job, case="a_handled_malloc_failure_precedes_each_send", transport=transport, limit=30)
 
 
 # ---- Linking and loading ----

@@ -3,8 +3,12 @@
 
 #include <errno.h>
 #include <linux/capability.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -37,6 +41,16 @@ void leave_address_space(rlim_t bytes)
     set_limit(RLIMIT_AS, strtoul(pages, NULL, 10) * (rlim_t) getpagesize() + bytes);
 }
 
+void set_thread_stack(size_t bytes)
+{
+    pthread_attr_t attributes;
+
+    CHECK_EQUAL(pthread_attr_init(&attributes), 0);
+    CHECK_EQUAL(pthread_attr_setstacksize(&attributes, bytes), 0);
+    CHECK_EQUAL(pthread_setattr_default_np(&attributes), 0);
+    pthread_attr_destroy(&attributes);
+}
+
 void obey_memlock_limit(rlim_t bytes)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
@@ -46,4 +60,17 @@ void obey_memlock_limit(rlim_t bytes)
     CHECK_EQUAL(syscall(SYS_capget, &header, sets), 0);
     sets[0].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
     CHECK_EQUAL(syscall(SYS_capset, &header, sets), 0);
+}
+
+void deny_membarrier(void)
+{
+    struct sock_filter filter[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_membarrier, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+    const struct sock_fprog program = {sizeof(filter) / sizeof(filter[0]), filter};
+
+    CHECK_EQUAL(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+    CHECK_EQUAL(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), 0);
 }
