@@ -323,7 +323,7 @@ void tri_ofi_open_modules(tri_component_t *component, const void *param_values)
     const tri_ofi_params_t *params = param_values;
     tri_selector_t selector = make_selector(component, params);
 
-    if (!tri_selector_start(&selector) || tri_skip_for_shortage(component)) {
+    if (!tri_selector_start(&selector) || tri_skip_for_shortage(component, TRI_NEEDS_NO_THREAD)) {
         return;
     }
     if (0 != params->ep_count) {

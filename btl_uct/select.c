@@ -315,8 +315,9 @@ void tri_uct_open_modules(tri_component_t *component, const void *param_values)
 {
     tri_selector_t selector = make_selector(component, param_values);
 
+    /* UCX aborts if it cannot start its thread. */
     if (!tri_uct_library_fits(component) || !tri_selector_start(&selector)
-        || tri_skip_for_shortage(component)) {
+        || tri_skip_for_shortage(component, TRI_NEEDS_THREAD)) {
         return;
     }
     tri_uct_log_retain();

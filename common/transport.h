@@ -714,9 +714,11 @@ TRI_API TRI_COLD void tri_skip_device(tri_component_t *component, tri_skip_sever
 #define tri_skip_for_no_memory(component) \
     tri_skip_device(component, TRI_SKIP_ERROR, NULL, TRI_FREE_MEMORY, "out of memory")
 
+typedef enum tri_start_needs { TRI_NEEDS_NO_THREAD, TRI_NEEDS_THREAD } tri_start_needs_t;
+
 /* Returns whether too few descriptors or too little address space is left to open a device, and if
  * so records it. In that state the libraries miss devices without a reason, or crash. */
-TRI_API TRI_COLD bool tri_skip_for_shortage(tri_component_t *component);
+TRI_API TRI_COLD bool tri_skip_for_shortage(tri_component_t *component, tri_start_needs_t needs);
 
 /* Shows a problem now. */
 TRI_API TRI_COLD void tri_warn(const tri_component_t *component, const char *device,

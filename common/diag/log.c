@@ -120,12 +120,13 @@ void tri_skip_device(tri_component_t *component, tri_skip_severity_t severity, c
     }
 }
 
-bool tri_skip_for_shortage(tri_component_t *component)
+bool tri_skip_for_shortage(tri_component_t *component, tri_start_needs_t needs)
 {
     tri_shortage_t shortage;
 
     if (tri_lacks_descriptors(TRI_DESCRIPTORS_TO_OPEN, &shortage)
-        || tri_lacks_address_space_to_open(&shortage)) {
+        || (TRI_NEEDS_THREAD == needs && tri_lacks_thread_stack(&shortage))
+        || tri_lacks_address_space(&shortage)) {
         tri_skip_device(component, TRI_SKIP_ERROR, NULL, shortage.remedy, "%s", shortage.cause);
         return true;
     }

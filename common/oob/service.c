@@ -415,7 +415,7 @@ void tri_oob_explain_failure(tri_component_t *component, int error)
                         first - (int) component->ports_for_btl_tcp, last, strerror(error));
         return;
     }
-    if (tri_skip_for_shortage(component)) {
+    if (tri_skip_for_shortage(component, TRI_NEEDS_THREAD)) {
         return;
     }
     tri_skip_device(component, TRI_SKIP_ERROR, NULL,

@@ -17,6 +17,9 @@
 /* Libraries allocate and pin their buffers in pools of up to this size. */
 #define LARGEST_POOL (32 * TRI_MIB)
 
+#define RAISE_ADDRESS_SPACE \
+    "raise \"ulimit -v\" where the ranks start, or the batch system's limit on virtual memory"
+
 /* This check opens no descriptor, so it takes none from another thread. It starts at the highest
  * numbers, which the kernel assigns last. */
 static bool has_free_descriptors(int limit, unsigned count)
@@ -115,8 +118,7 @@ static bool lacks_address_space(size_t bytes, tri_shortage_t *shortage)
     snprintf(shortage->cause, sizeof(shortage->cause),
              "this process has less than %zu MiB of address space left, of a limit of %zu KiB",
              bytes / TRI_MIB, (size_t) limit.rlim_cur / TRI_KIB);
-    shortage->remedy = "raise \"ulimit -v\" where the ranks start, or the batch system's limit on "
-                       "virtual memory";
+    shortage->remedy = RAISE_ADDRESS_SPACE;
     return true;
 }
 
@@ -125,8 +127,7 @@ bool tri_lacks_address_space(tri_shortage_t *shortage)
     return lacks_address_space(LARGEST_POOL, shortage);
 }
 
-/* UCX loads its modules, and then aborts if it cannot start its thread. */
-bool tri_lacks_address_space_to_open(tri_shortage_t *shortage)
+bool tri_lacks_thread_stack(tri_shortage_t *shortage)
 {
     const size_t for_modules = 24 * TRI_MIB;
     pthread_attr_t defaults;
@@ -136,7 +137,11 @@ bool tri_lacks_address_space_to_open(tri_shortage_t *shortage)
         (void) pthread_attr_getstacksize(&defaults, &stack);
         pthread_attr_destroy(&defaults);
     }
-    return lacks_address_space(tri_max(LARGEST_POOL, stack + for_modules), shortage);
+    if (!lacks_address_space(stack + for_modules, shortage)) {
+        return false;
+    }
+    shortage->remedy = RAISE_ADDRESS_SPACE ", or lower \"ulimit -s\", which sizes a thread's stack";
+    return true;
 }
 
 /* The limit does not bind a process with CAP_IPC_LOCK, which root in a container may lack. */

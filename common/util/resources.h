@@ -20,10 +20,11 @@ enum { TRI_DESCRIPTORS_TO_CONNECT = 3, TRI_DESCRIPTORS_TO_OPEN = 12 };
 TRI_API bool tri_lacks_descriptors(unsigned count, tri_shortage_t *shortage);
 TRI_API bool tri_lacks_dev_shm(size_t bytes, tri_shortage_t *shortage);
 
-/* The same for the address space that a library's largest pool of buffers takes. Opening a device
- * needs more than that if "ulimit -s" gives each new thread a large stack. */
+/* The same for the address space that a library's largest pool of buffers takes. */
 TRI_API bool tri_lacks_address_space(tri_shortage_t *shortage);
-TRI_API bool tri_lacks_address_space_to_open(tri_shortage_t *shortage);
+
+/* The same for a new thread's stack, beside the modules that a library loads before it. */
+TRI_API bool tri_lacks_thread_stack(tri_shortage_t *shortage);
 
 /* Whether the text holds a library's words for ENOMEM. */
 TRI_API bool tri_quotes_enomem(const char *text);

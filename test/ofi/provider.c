@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The real btl_ofi and the real core in one process, on the provider that TEST_PROVIDER names. */
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include "../../btl_ofi/btl_ofi.h"
 #include "../sim/links.h"
@@ -225,4 +226,19 @@ TEST(each_lack_of_address_space_is_named)
 {
     prepare(1);
     check_lack_of_address_space_is_named(tri_ofi_open_modules, &params);
+}
+
+/* sockets has threads of its own. */
+TEST(starts_without_room_for_a_thread_or_names_the_stack)
+{
+    prepare(2);
+    leave_no_room_for_a_thread();
+    if (0 == strcmp(params.provider_include, "sockets")) {
+        CHECK(!world_start(0, tri_ofi_open_modules, &params));
+        CHECK(NULL != strstr(world.ranks[0].component.skip_message, "ulimit -s"));
+        /* Its failed fi_domain leaks, so this leaves without LeakSanitizer's check. */
+        _exit(EXIT_SUCCESS);
+    }
+    world_start_all(tri_ofi_open_modules, &params);
+    run_random_traffic(300);
 }

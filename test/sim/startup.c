@@ -7,6 +7,7 @@
 
 #include "../support/check.h"
 #include "../support/rlimits.h"
+#include "opal/mca/common/trident/util/threads.h"
 
 enum { EXIT_DECLINED = 3, DESCRIPTORS_MAX = 64 };
 
@@ -56,6 +57,27 @@ void check_lack_of_address_space_is_named(open_modules_fn_t open_modules, const 
                                              2 * TRI_MIB, 512 * TRI_MIB};
 
     check_lack_is_named(&address_space, open_modules, config);
+}
+
+static void leave_room_beside_pools(rlim_t bytes)
+{
+    leave_address_space(64 * TRI_MIB + bytes);
+}
+
+void check_large_stack_is_named(open_modules_fn_t open_modules, const void *config)
+{
+    static const resource_t stack = {"address space left", "ulimit -s", leave_room_beside_pools,
+                                     2 * TRI_MIB, 1024 * TRI_MIB};
+
+    set_thread_stack(128 * TRI_MIB);
+    check_lack_is_named(&stack, open_modules, config);
+}
+
+void leave_no_room_for_a_thread(void)
+{
+    CHECK(NULL != tri_event_thread_retain(NULL));
+    set_thread_stack(2048 * TRI_MIB);
+    leave_address_space(1024 * TRI_MIB);
 }
 
 static void leave_descriptors(rlim_t count)

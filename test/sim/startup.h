@@ -10,4 +10,12 @@
 void check_lack_of_descriptors_is_named(open_modules_fn_t open_modules, const void *config);
 void check_lack_of_address_space_is_named(open_modules_fn_t open_modules, const void *config);
 
+/* For a component that needs a thread: rank 0 must decline, and name "ulimit -s", if the thread's
+ * stack does not fit. With more room it must start. */
+void check_large_stack_is_named(open_modules_fn_t open_modules, const void *config);
+
+/* For one that does not: starts OPAL's event thread as Open MPI would, and leaves ample address
+ * space, but too little for another thread's stack. */
+void leave_no_room_for_a_thread(void);
+
 #endif

@@ -87,6 +87,8 @@ def lab_cases(build, device):
                 yield f"{method}/{case}", partial(alone, case, env=env)
             for side, guest in {"connecting": 1, "accepting": 2}.items():
                 yield f"{method}/smaller_mtu_on_the_{side}_side", partial(unequal_mtus, build, across.but(cpc_include=method), guest)
+        for case in ("a_lack_of_address_space_for_a_large_stack_is_named", "starts_without_room_for_a_thread"):
+            yield case, partial(alone, case)
         yield "rdmacm/unequal_mtus_with_crossed_connects", partial(unequal_mtus_with_crossed_connects, build, across)
         if "uct" in build.names:
             yield "uct/smaller_mtu_on_the_accepting_side", partial(unequal_mtus, build, uct_on_verbs(spread=True), 2)

@@ -438,15 +438,8 @@ TEST(each_lack_of_address_space_is_named)
     check_lack_of_address_space_is_named(tri_uct_open_modules, &params);
 }
 
-/* As under a large "ulimit -s". */
 TEST(a_lack_of_address_space_for_a_large_stack_is_named)
 {
-    pthread_attr_t attributes;
-
-    CHECK_EQUAL(pthread_attr_init(&attributes), 0);
-    CHECK_EQUAL(pthread_attr_setstacksize(&attributes, 64 * TRI_MIB), 0);
-    CHECK_EQUAL(pthread_setattr_default_np(&attributes), 0);
-    pthread_attr_destroy(&attributes);
     prepare(1);
-    check_lack_of_address_space_is_named(tri_uct_open_modules, &params);
+    check_large_stack_is_named(tri_uct_open_modules, &params);
 }

@@ -186,3 +186,17 @@ TEST(each_lack_of_address_space_is_named)
     prepare(1);
     check_lack_of_address_space_is_named(tri_ib_open_modules, &params);
 }
+
+TEST(a_lack_of_address_space_for_a_large_stack_is_named)
+{
+    prepare(1);
+    check_large_stack_is_named(tri_ib_open_modules, &params);
+}
+
+TEST(starts_without_room_for_a_thread)
+{
+    prepare(2);
+    leave_no_room_for_a_thread();
+    world_start_all(tri_ib_open_modules, &params);
+    run_random_traffic(300);
+}
