@@ -214,6 +214,18 @@ static bool has_token(const frame_t *frame)
     return frame->length >= sizeof(token) && 0 == memcmp(frame->bytes, &token, sizeof(token));
 }
 
+/* One who has the token can speak in any rank's name. */
+static bool speaks_as_bystander(const frame_t *frame)
+{
+    tri_packet_header_t header;
+
+    if (!has_token(frame) || frame->length < sizeof(header)) {
+        return false;
+    }
+    memcpy(&header, frame->bytes, sizeof(header));
+    return world.ranks[BYSTANDER].runtime.self == header.source;
+}
+
 static void feed(const frame_t *frame)
 {
     tri_context_t *further = atomic_load(&module_of(TARGET)->contexts[1]);
@@ -285,17 +297,16 @@ static void check_bystander_is_served(void)
 void fuzz_one(const uint8_t *data, size_t size)
 {
     input_t input = {data, size};
+    bool is_bystander_forged = false;
 
     set_up(take_byte(&input));
     for (frame_t frame; take_frame(&input, &frame);) {
         (frame.how & AS_FASTBOX_FRAGMENT ? feed_fastbox : feed)(&frame);
+        is_bystander_forged |= speaks_as_bystander(&frame);
     }
-    /* One who has the token can speak in any rank's name. */
-    const bool is_bystander_unknown =
-        NULL == tri_map_find(&module_of(TARGET)->peers, world.ranks[BYSTANDER].runtime.self);
     (void) endpoint_of(PEER, TARGET);
     progress_all(SETTLING_CALLS);
-    if (is_bystander_unknown) {
+    if (!is_bystander_forged) {
         check_bystander_is_served();
     }
     CHECK(module_of(TARGET)->context_span <= CONTEXTS);
@@ -365,6 +376,18 @@ static void seed_messages(uint8_t form)
     seed_record(0, TRI_RECORD_LINK_DONE, 0, "", 0);
     seed_record(0, TRI_RECORD_DISCONNECT, 0, "", 0);
     seed_save("messages");
+}
+
+/* The rank forgets a peer that has disconnected, so this leaves no trace of the bystander. */
+static void seed_bystanders_disconnect(uint8_t form)
+{
+    packet_t packet = new_packet();
+
+    ((tri_packet_header_t *) packet.bytes)->source = world.ranks[BYSTANDER].runtime.self;
+    add_record(&packet, TRI_RECORD_DISCONNECT, 0, "", 0);
+    seed_byte(form);
+    seed_frame(THEN_PROGRESS, packet.bytes, packet.length);
+    seed_save("bystander");
 }
 
 static void seed_fastbox_messages(uint8_t form, uint16_t length)
@@ -442,6 +465,7 @@ void fuzz_make_seeds(void)
     for (size_t i = 0; i < tri_count_of(forms); i++) {
         set_up(forms[i]);
         seed_messages(forms[i]);
+        seed_bystanders_disconnect(forms[i]);
         seed_wireup(forms[i], 0 == i ? TRI_RECORD_WIREUP_REQUEST : TRI_RECORD_WIREUP_REPLY);
         seed_fastbox_messages(forms[i], 6);
         seed_fastbox_messages(forms[i], TRI_FASTBOX_MESSAGE_MAX);
