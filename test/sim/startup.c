@@ -19,6 +19,14 @@ typedef struct resource {
     rlim_t enough;
 } resource_t;
 
+const char *remedy_in(const char *message)
+{
+    const char *remedy = strstr(message, "Remedy:");
+
+    CHECK(NULL != remedy);
+    return remedy;
+}
+
 static _Noreturn void start_with(const resource_t *resource, rlim_t amount,
                                  open_modules_fn_t open_modules, const void *config)
 {
@@ -27,9 +35,9 @@ static _Noreturn void start_with(const resource_t *resource, rlim_t amount,
         _exit(EXIT_SUCCESS);
     }
     const char *message = world.ranks[0].component.skip_message;
-    const char *cause = strstr(message, resource->cause);
     fprintf(stderr, "with %zu free: %s", (size_t) amount, message);
-    CHECK(NULL != cause && NULL != strstr(cause, resource->remedy));
+    CHECK(NULL != strstr(message, resource->cause));
+    CHECK(NULL != strstr(remedy_in(message), resource->remedy));
     _exit(EXIT_DECLINED);
 }
 

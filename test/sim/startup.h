@@ -5,6 +5,9 @@
 
 #include "world.h"
 
+/* The part of one of our messages that gives the remedy. */
+const char *remedy_in(const char *message);
+
 /* Each starts rank 0 in child processes that have ever more of it, until it starts. Each refusal
  * must name the limit. */
 void check_lack_of_descriptors_is_named(open_modules_fn_t open_modules, const void *config);

@@ -7,6 +7,7 @@
 #include "../../btl_uct/btl_uct.h"
 #include "../sim/links.h"
 #include "../sim/startup.h"
+#include "../support/rlimits.h"
 #include "opal/mca/common/trident/btl/btl.h"
 
 #include <ucm/api/ucm.h>
@@ -441,5 +442,7 @@ TEST(each_lack_of_address_space_is_named)
 TEST(a_lack_of_address_space_for_a_large_stack_is_named)
 {
     prepare(1);
+    set_thread_stack(64 * TRI_MIB);
+    check_lack_of_address_space_is_named(tri_uct_open_modules, &params);
     check_large_stack_is_named(tri_uct_open_modules, &params);
 }

@@ -40,12 +40,6 @@ static bool says(const char *message, const char *phrase)
     return NULL != strstr(message, phrase);
 }
 
-static const char *remedy_in(const char *message)
-{
-    CHECK(says(message, "Remedy:"));
-    return strstr(message, "Remedy:");
-}
-
 /* ---- TCP ports ---- */
 
 /* Listens on this many of each four ephemeral ports. The caller has narrowed their range. */
