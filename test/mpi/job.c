@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "job.h"
 
-#include <fcntl.h>
+#include <errno.h>
+#include <sys/stat.h>
 
 enum { SIGNAL_LIMIT_MS = 30000, GUARD = 64 };
 
@@ -40,8 +41,26 @@ void job_passed(void)
     fflush(stdout);
 }
 
+/* mpirun may crash or hang if a job is aborted while a rank waits in the fence of MPI_Finalize.
+ * This waits as that fence does: it calls progress, and sends no message. */
+static void await_all_ranks(void)
+{
+    int has_message;
+
+    signal_raise("ending", rank);
+    for (int other = 0; other < ranks; other++) {
+        while (!signal_is_raised("ending", other)) {
+            MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_SELF, &has_message, MPI_STATUS_IGNORE);
+            usleep(100);
+        }
+    }
+}
+
 void job_end(void)
 {
+    if (test_setting("TEST_MAY_ABORT", 0)) {
+        await_all_ranks();
+    }
     counters_close();
     MPI_Finalize();
     job_passed();
@@ -92,12 +111,10 @@ static const char *signal_path(const char *name, int number)
     return path;
 }
 
+/* mknod works for a rank that has no descriptor left. */
 void signal_raise(const char *name, int number)
 {
-    const int file = creat(signal_path(name, number), 0600);
-
-    CHECK(file >= 0);
-    close(file);
+    CHECK(0 == mknod(signal_path(name, number), S_IFREG | 0600, 0) || EEXIST == errno);
 }
 
 bool signal_is_raised(const char *name, int number)

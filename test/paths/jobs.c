@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <signal.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
 
 #include "../mpi/window.h"
 #include "../support/rlimits.h"
@@ -87,23 +86,14 @@ TEST(prints_its_peak_memory)
     job_end();
 }
 
-static void use_up_descriptors(void)
-{
-    enum { LIMIT = 200 };
-    char path[4096];
-
-    (void) leave_no_descriptors(LIMIT);
-
-    /* This raises a signal without a descriptor. */
-    snprintf(path, sizeof(path), "%s/used_up.0", getenv("TEST_SCRATCH"));
-    CHECK_EQUAL(mkdir(path, 0700), 0);
-}
-
 /* Rank 0 sends first, so it connects and rank 1 accepts. */
 MPI_TEST(descriptors_run_out)
 {
+    enum { LIMIT = 200 };
+
     if (rank == (int) test_setting("TEST_SHORT_RANK", 0)) {
-        use_up_descriptors();
+        (void) leave_no_descriptors(LIMIT);
+        signal_raise("used_up", 0);
     }
     signal_await("used_up", 0);
     exchange(8, 0);
@@ -151,6 +141,31 @@ TEST(a_handled_malloc_failure_precedes_each_send)
     }
     job_check_carrier();
     job_end();
+}
+
+static int announce_finalize(__attribute__((unused)) MPI_Comm comm, __attribute__((unused)) int key,
+                             __attribute__((unused)) void *value,
+                             __attribute__((unused)) void *state)
+{
+    printf("in MPI_Finalize\n");
+    fflush(stdout);
+    return MPI_SUCCESS;
+}
+
+/* MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF. */
+MPI_TEST(a_rank_aborts_after_its_peer_is_done)
+{
+    int key;
+
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, announce_finalize, &key, NULL);
+    MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
+    exchange(8, 0);
+    if (1 == rank) {
+        job_check_carrier();
+        /* Time for the peer to enter MPI_Finalize, if nothing holds it back. */
+        usleep(300000);
+        MPI_Abort(MPI_COMM_WORLD, 42);
+    }
 }
 
 /* The others outlive the launcher's SIGTERM and keep sending, so that their libraries notice. */

@@ -118,6 +118,9 @@ class Build:
             launcher += ["--mca", key, value]
         for key, value in (env or {}).items():
             launcher += ["-x", f"{key}={value}"]
+        # job_end then keeps the ranks out of the fence in MPI_Finalize until all are done.
+        if not options.get("expect_success", True) and not mca.get("async_mpi_finalize"):
+            launcher += ["-x", "TEST_MAY_ABORT=1"]
         if network:
             if not can_isolate():
                 raise Skip("this user may not make network namespaces")

@@ -262,6 +262,12 @@ def a_peer_aborts(build, transport, log, env=None):
     assert result.status == 42 and not told(result.err) and "An error occurred" not in result.err
 
 
+def no_rank_finalizes_before_an_abort(build, transport, log):
+    """Otherwise mpirun would now and then crash or hang in any case that ends a job."""
+    result = build.job(log, "a_rank_aborts_after_its_peer_is_done", transport, expect_success=False, limit=30)
+    assert result.status == 42 and "in MPI_Finalize" not in result.out
+
+
 def shortage_cases(build, component):
     for transport in (on_tcp(component), ofi("shm") if component == "ofi" else uct("posix,cma")):
         for rank, role in enumerate(("connecting", "accepting")):
@@ -275,6 +281,7 @@ def shortage_cases(build, component):
         yield f"{transport.label}/abort", partial(a_peer_aborts, build, transport)
     # Without failover, the survivor explains the lost connection before the launcher ends it.
     yield f"{component}/abort_with_little_address_space", partial(a_peer_aborts, build, on_tcp(component).but(failover=0), env={"TEST_SPARE_MIB": 24})
+    yield f"{component}/abort_after_the_peer_is_done", partial(no_rank_finalizes_before_an_abort, build, on_tcp(component))
     yield f"{component}/most_ranks_decline", partial(most_ranks_decline, build, on_tcp(component))
     if component == "ofi":
         for rank, role in enumerate(("connecting", "accepting")):
