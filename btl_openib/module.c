@@ -8,8 +8,6 @@
 #include "eager_rdma.h"
 #include "extended.h"
 
-#define THREAD_STEP "starting the event thread"
-
 /* ---- Contexts ---- */
 
 /* Returns NULL on failure. The progress thread then wakes on a timer instead. */
@@ -36,7 +34,7 @@ static tri_status_t context_listen(tri_ib_context_t *context, tri_ib_error_t *er
         return TRI_FAILED;
     }
     if (TRI_OK != tri_ib_events_start(context)) {
-        return tri_ib_error_set(error, THREAD_STEP, errno);
+        return tri_ib_error_set(error, "starting the event thread", errno);
     }
     if ((port->by_oob || uses_pings) && TRI_OK != tri_ib_oob_listen(context, &address.oob)) {
         return tri_ib_error_set(error, "opening the control port", errno);
@@ -300,7 +298,8 @@ static void module_report_error(tri_component_t *component, const tri_ib_module_
     const tri_ib_diagnosis_t diagnosis = tri_ib_diagnose(error->code);
     const char *remedy = diagnosis.remedy;
 
-    if (0 == strcmp(error->step, THREAD_STEP)
+    /* An event thread fails with one of these. */
+    if ((EAGAIN == error->code || EMFILE == error->code)
         && tri_skip_for_shortage(component, TRI_NEEDS_THREAD)) {
         return;
     }

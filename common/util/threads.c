@@ -34,7 +34,12 @@ opal_event_base_t *tri_event_thread_retain(const char *name)
         errno = EMFILE;
         return NULL;
     }
-    return opal_progress_thread_init(name);
+    opal_event_base_t *events = opal_progress_thread_init(name);
+    /* OPAL drops pthread_create's result, which is this for every shortage. */
+    if (NULL == events) {
+        errno = EAGAIN;
+    }
+    return events;
 }
 
 static void wake_event_loop(TRI_UNUSED int descriptor, TRI_UNUSED short what, void *events)

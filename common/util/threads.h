@@ -7,8 +7,8 @@
 
 #include "compat.h"
 
-/* Event threads are shared by name, and NULL names the one that OPAL itself uses. Returns NULL and
- * sets errno if the thread cannot start. */
+/* Event threads are shared by name, and NULL names the one that OPAL itself uses. Returns NULL if
+ * the thread cannot start, with errno EMFILE for a lack of descriptors and EAGAIN otherwise. */
 TRI_API opal_event_base_t *tri_event_thread_retain(const char *name);
 
 /* The last user waits for the thread to end. */

@@ -60,3 +60,14 @@ TEST(an_event_thread_is_refused_until_libevent_has_its_descriptors)
     }
     finish();
 }
+
+TEST(an_event_thread_that_cannot_start_sets_errno)
+{
+    static const memory_config_t config = {SOCKET_LIKE};
+
+    start(1, &config);
+    set_thread_stack((size_t) 1 << 60);
+    CHECK(NULL == tri_event_thread_retain("short"));
+    CHECK_EQUAL(errno, EAGAIN);
+    finish();
+}
