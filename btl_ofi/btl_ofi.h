@@ -359,7 +359,6 @@ TRI_INLINE struct fid_ep *tri_ofi_begin_post(const tri_link_t *link)
 TRI_INLINE tri_status_t tri_ofi_injected(tri_link_t *link, const char *call, ssize_t rc)
 {
     if (tri_likely(0 == rc)) {
-        tri_ofi_context_of(link->worker)->posts_without_memory.last = 0;
         return TRI_OK;
     }
     return -FI_EAGAIN == rc ? tri_ofi_post_refused(link) : tri_ofi_post_failed(link, call, rc);
@@ -378,7 +377,11 @@ TRI_INLINE bool tri_ofi_has_slot(const tri_link_t *link)
 TRI_INLINE tri_status_t tri_ofi_posted(tri_link_t *link, const char *call, ssize_t rc)
 {
     if (tri_likely(0 == rc)) {
-        tri_ofi_context_of(link->worker)->send_slots--;
+        tri_ofi_context_t *context = tri_ofi_context_of(link->worker);
+
+        context->send_slots--;
+        /* This took one of ofi_rxm's send buffers. A small inject needs none. */
+        context->posts_without_memory.last = 0;
     }
     return tri_ofi_injected(link, call, rc);
 }

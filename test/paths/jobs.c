@@ -112,6 +112,32 @@ MPI_TEST(address_space_runs_out)
     exchange_with_all(30000);
 }
 
+/* Rank 0 waits for one send, while its acks for rank 2's messages still leave. */
+MPI_TEST(address_space_runs_out_while_receiving)
+{
+    static char unsent[30000];
+
+    if (0 == rank) {
+        MPI_Request request;
+
+        leave_address_space(MIB);
+        signal_raise("limited", 0);
+        MPI_Issend(unsent, sizeof(unsent), MPI_BYTE, 1, 0, MPI_COMM_WORLD, &request);
+        for (int is_sent = 0; !is_sent; MPI_Test(&request, &is_sent, MPI_STATUS_IGNORE)) {
+            receive_pattern(4000, 0, 2, MPI_COMM_WORLD);
+        }
+        test_fail(__FILE__, __LINE__, "the library had room for its send buffers");
+    }
+    signal_await("limited", 0);
+    if (1 == rank) {
+        MPI_Recv(unsent, sizeof(unsent), MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    }
+    while (2 == rank) {
+        send_pattern(4000, 0, 0, MPI_COMM_WORLD);
+        usleep(5000);
+    }
+}
+
 /* The library refuses the sends while the peer is outside MPI. Without membarrier the service
  * thread cannot retry them, so each refusal comes right after the program has set errno. */
 TEST(a_handled_malloc_failure_precedes_each_send)

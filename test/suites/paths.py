@@ -240,10 +240,10 @@ def descriptors_run_out(build, transport, rank, log):
     check_told(errors, f"rank {rank} .*run out of file descriptors", "ulimit -n")
 
 
-def address_space_runs_out(build, transport, rank, log):
+def address_space_runs_out(build, transport, rank, log, case="address_space_runs_out", ranks=2):
     # malloc would fall back on another thread's arena, whose address space is reserved already.
     env = {"TEST_SHORT_RANK": rank, "MALLOC_ARENA_MAX": 1}
-    errors = build.job(log, "address_space_runs_out", transport, env=env, expect_success=False, limit=30).err
+    errors = build.job(log, case, transport, ranks, env=env, expect_success=False, limit=30).err
     check_told(errors, f"rank {rank} .*of address space left", "ulimit -v")
     assert errors.count("\n") < 100, "the output was flooded"
 
@@ -286,6 +286,8 @@ def shortage_cases(build, component):
     if component == "ofi":
         for rank, role in enumerate(("connecting", "accepting")):
             yield f"ofi:tcp;ofi_rxm/address_space/{role}", partial(address_space_runs_out, build, ofi("tcp;ofi_rxm"), rank)
+        receiving = {"case": "address_space_runs_out_while_receiving", "ranks": 3}
+        yield "ofi:tcp;ofi_rxm/address_space/receiving", partial(address_space_runs_out, build, ofi("tcp;ofi_rxm"), 0, **receiving)
         for transport in (ofi("tcp;ofi_rxm"), ofi("shm")):
             yield f"{transport.label}/handled_malloc_failure", partial(build.job, case="a_handled_malloc_failure_precedes_each_send", transport=transport, limit=30)
 
