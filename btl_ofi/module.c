@@ -264,7 +264,7 @@ static void module_note_failure(tri_component_t *component, const tri_ofi_module
     if (tri_lacks_descriptors(TRI_DESCRIPTORS_TO_OPEN, &shortage)
         || tri_lacks_address_space(&shortage)
         || (is_rdma && -FI_ENOMEM == rc && tri_lacks_locked_memory(&shortage))
-        || tri_lacks_thread_stack(&shortage)) {
+        || (-FI_EADDRINUSE != rc && tri_lacks_thread_stack(&shortage))) {
         tri_skip_device(component, TRI_SKIP_ERROR, module->core.caps.name, shortage.remedy,
                         "%s (%s failed: %s)", shortage.cause, call, fi_strerror(-rc));
         return;

@@ -220,6 +220,23 @@ static tri_status_t start_thread(tri_process_t *process)
     return 0 == opal_event_add(thread->wakeup, NULL) ? TRI_OK : TRI_FAILED;
 }
 
+static void warn_of_no_thread(const tri_component_t *component, int error)
+{
+    const char *cause = strerror(error);
+    const char *remedy = "raise the limits on threads and open files, or unset "
+                         "btl_*_progress_thread";
+    tri_shortage_t shortage;
+
+    if (EAGAIN == error && tri_lacks_thread_stack(&shortage)) {
+        cause = shortage.cause;
+        remedy = shortage.remedy;
+    }
+    tri_warn(component, NULL, remedy,
+             "the progress thread could not start, so large messages and one-sided operations may "
+             "wait for a rank's next MPI call: %s",
+             cause);
+}
+
 void tri_progress_thread_start(tri_process_t *process)
 {
     TRI_FOR_EACH_COMPONENT (component, process) {
@@ -228,11 +245,7 @@ void tri_progress_thread_start(tri_process_t *process)
         }
         tri_setup_lock();
         if (!process->progress_thread.has_started && TRI_OK != start_thread(process)) {
-            tri_warn(component, NULL,
-                     "raise the limits on threads and open files, or unset btl_*_progress_thread",
-                     "the progress thread could not start, so large messages and one-sided "
-                     "operations may wait for a rank's next MPI call: %s",
-                     strerror(errno));
+            warn_of_no_thread(component, errno);
         }
         tri_setup_unlock();
     }

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "../sim/startup.h"
 #include "../support/rlimits.h"
 #include "fixture.h"
 #include "opal/mca/common/trident/util/threads.h"
@@ -69,5 +70,19 @@ TEST(an_event_thread_that_cannot_start_sets_errno)
     set_thread_stack((size_t) 1 << 60);
     CHECK(NULL == tri_event_thread_retain("short"));
     CHECK_EQUAL(errno, EAGAIN);
+    finish();
+}
+
+TEST(a_progress_thread_without_room_names_the_stack)
+{
+    static const memory_config_t config = {SOCKET_LIKE};
+
+    prepare(1);
+    world.settings.progress_thread = true;
+    CHECK(world_start(0, memory_open_modules, &config));
+    leave_no_room_for_a_thread();
+    tri_progress_thread_start(&world.ranks[0].process);
+    CHECK(NULL != strstr(world.ranks[0].last_shown, "the progress thread could not start"));
+    CHECK(NULL != strstr(world.ranks[0].last_shown, "ulimit -s"));
     finish();
 }

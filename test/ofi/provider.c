@@ -242,3 +242,15 @@ TEST(starts_without_room_for_a_thread_or_names_the_stack)
     world_start_all(tri_ofi_open_modules, &params);
     run_random_traffic(300);
 }
+
+TEST(on_tcp_a_full_port_range_is_not_blamed_on_the_stack)
+{
+    prepare(2);
+    world.settings.port_min = 21600;
+    world.settings.port_range = 1;
+    leave_no_room_for_a_thread();
+    CHECK(world_start(0, tri_ofi_open_modules, &params));
+    CHECK(!world_start(1, tri_ofi_open_modules, &params));
+    CHECK(NULL != strstr(world.ranks[1].component.skip_message, "port_range"));
+    traffic_end();
+}

@@ -34,6 +34,8 @@ def cases(build):
     for transport in transports(build):
         provider = transport.params.get("provider_include")
         for case in build.cases_of("ofi-tests") if transport.component == "ofi" else []:
+            if case.startswith("on_tcp") and not provider.startswith("tcp"):
+                continue
             shape = "" if case.startswith(NEED_THE_SHIM) else None
             yield f"ofi/{provider}/{case}", partial(direct, build, case, provider, shape)
     for shape in SHAPES:
