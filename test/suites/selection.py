@@ -137,6 +137,7 @@ EXCUSED_SKIPS = [
     "this kernel has no IPv6",
     "this malloc keeps no statistics",
     "this system does not allow ptrace",
+    "this system ignores a limit on address space",
     "needs 10 GiB of free memory",
     "the lab needs an x86-64 host",
     "this UCX was built without its verbs transports",

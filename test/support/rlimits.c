@@ -35,10 +35,15 @@ void leave_address_space(rlim_t bytes)
 {
     FILE *file = fopen("/proc/self/statm", "r");
     char pages[64];
+    struct rlimit limit;
 
     CHECK(NULL != file && NULL != fgets(pages, sizeof(pages), file));
     fclose(file);
     set_limit(RLIMIT_AS, strtoul(pages, NULL, 10) * (rlim_t) getpagesize() + bytes);
+    CHECK_EQUAL(getrlimit(RLIMIT_AS, &limit), 0);
+    if (RLIM_INFINITY == limit.rlim_cur) {
+        test_skip("this system ignores a limit on address space, as QEMU's user mode does");
+    }
 }
 
 void set_thread_stack(size_t bytes)
