@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <sys/stat.h>
 
-enum { SIGNAL_LIMIT_MS = 30000, GUARD = 64 };
+enum { SIGNAL_LIMIT_MS = 30000, END_POLL_US = 100, GUARD = 64 };
 
 int rank;
 int ranks;
@@ -41,25 +41,11 @@ void job_passed(void)
     fflush(stdout);
 }
 
-/* mpirun may crash or hang if a job is aborted while a rank waits in the fence of MPI_Finalize.
- * This waits as that fence does: it calls progress, and sends no message. */
-static void await_all_ranks(void)
-{
-    int has_message;
-
-    signal_raise("ending", rank);
-    for (int other = 0; other < ranks; other++) {
-        while (!signal_is_raised("ending", other)) {
-            MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_SELF, &has_message, MPI_STATUS_IGNORE);
-            usleep(100);
-        }
-    }
-}
-
 void job_end(void)
 {
+    /* mpirun may crash or hang if a job is aborted while a rank waits in MPI_Finalize. */
     if (test_setting("TEST_MAY_ABORT", 0)) {
-        await_all_ranks();
+        signal_barrier(END_POLL_US);
     }
     counters_close();
     MPI_Finalize();
@@ -130,6 +116,26 @@ void signal_await(const char *name, int number)
         }
         usleep(1000);
     }
+}
+
+static void progress_until_raised(const char *name, int number, unsigned poll_us)
+{
+    for (int flag; !signal_is_raised(name, number); usleep(poll_us)) {
+        MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_SELF, &flag, MPI_STATUS_IGNORE);
+    }
+}
+
+void signal_barrier(unsigned poll_us)
+{
+    static int barriers;
+    char name[32];
+
+    snprintf(name, sizeof(name), "barrier%d", barriers++);
+    for (int other = 1; 0 == rank && other < ranks; other++) {
+        progress_until_raised(name, other, poll_us);
+    }
+    signal_raise(name, rank);
+    progress_until_raised(name, 0, poll_us);
 }
 
 int main(int argc, char **argv)

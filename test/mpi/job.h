@@ -46,6 +46,9 @@ void signal_raise(const char *name, int number);
 bool signal_is_raised(const char *name, int number);
 void signal_await(const char *name, int number);
 
+/* A barrier that calls progress at this interval, and sends no message. */
+void signal_barrier(unsigned poll_us);
+
 /* A case that runs between MPI_Init and MPI_Finalize, and must be carried by Trident. */
 #define MPI_TEST(name)                \
     static void body_##name(void);    \

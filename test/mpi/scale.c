@@ -9,33 +9,12 @@ enum { TRIDENT_BYTES_PER_PEER = 4096, DESCRIPTORS_PER_PEER = 2 };
 static char *outgoing;
 static char *incoming;
 
-/* MPI_Barrier would make connections of its own. */
-static void await_signal(const char *name, int number)
-{
-    for (int flag; !signal_is_raised(name, number); usleep(MEETING_POLL_US)) {
-        MPI_Iprobe(MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, &flag, MPI_STATUS_IGNORE);
-    }
-}
-
-static void meet(void)
-{
-    static int meetings;
-    char name[32];
-
-    snprintf(name, sizeof(name), "meeting%d", meetings++);
-    for (int other = 1; 0 == rank && other < ranks; other++) {
-        await_signal(name, other);
-    }
-    signal_raise(name, rank);
-    await_signal(name, 0);
-}
-
-/* While no rank has anything in flight. */
+/* While no rank has anything in flight. MPI_Barrier would make connections of its own. */
 static footprint_t footprint_at_rest(void)
 {
-    meet();
+    signal_barrier(MEETING_POLL_US);
     const footprint_t footprint = footprint_now();
-    meet();
+    signal_barrier(MEETING_POLL_US);
     return footprint;
 }
 
